@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.25)
+project(temper VERSION 0.1.0 DESCRIPTION "An inference compiler and runtime" LANGUAGES CXX)
+
+option(TEMPER_BUILD_TESTS "Build the tests" ON)
+
+include(cmake/Compiler.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Components.cmake)
+
+# In the order of their includes: a component sees only those above it.
+foreach(component IN ITEMS support ir passes loop backends plan runtime engine import api cli)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${component}/CMakeLists.txt)
+    add_subdirectory(src/${component})
+  endif()
+endforeach()
+
+if(TEMPER_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

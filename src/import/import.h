@@ -1,0 +1,30 @@
+// Reading a model of any format. The format is told from the content.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace temper {
+
+struct ImportOptions {
+  /// The file with the weights, for formats that keep them apart.
+  std::optional<std::filesystem::path> weights;
+  /// Tensors to return instead of the model's own outputs.
+  std::vector<std::string> outputs;
+  /// Shapes to use for these inputs instead of the declared ones. A name that is no input is an error.
+  std::map<std::string, Shape> input_shapes;
+  /// What to put for these named dimensions: a constant, or a symbol with bounds. An unknown name is an error.
+  std::map<std::string, Dim> named_dims;
+};
+
+/// In the result every dimension of an input is a constant or a bare symbol.
+Model import_model(const std::filesystem::path& path, const ImportOptions& options);
+Model import_model_bytes(std::string_view bytes, const ImportOptions& options);
+
+}  // namespace temper

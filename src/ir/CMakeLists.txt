@@ -1,0 +1,1 @@
+temper_component(ir RECURSE DEPENDS temper_support)

@@ -1,0 +1,92 @@
+// The table of scalar operations that `Map` applies. No operation traps, whatever its operands.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+namespace temper {
+
+/// Operands have one type, which is also the result's unless the comment says otherwise. Integers wrap around.
+/// Floats narrower than f32 are computed in f32, and a back end may keep them that wide between fused operations.
+enum class ScalarOp : std::uint8_t {
+  // One number.
+  kNeg,
+  kAbs,
+  kSign,  ///< Keeps NaN.
+  // One float.
+  kFloor,
+  kCeil,
+  kRound,  ///< Ties to even.
+  kSqrt,
+  kRsqrt,
+  kExp,
+  kExpm1,
+  kLog,
+  kLog1p,
+  kSin,
+  kCos,
+  kTan,
+  kAsin,
+  kAcos,
+  kAtan,
+  kSinh,
+  kCosh,
+  kTanh,
+  kAsinh,
+  kAcosh,
+  kAtanh,
+  kErf,
+  kSigmoid,
+  kGelu,      ///< x/2 (1 + erf(x / sqrt 2))
+  kGeluTanh,  ///< x/2 (1 + tanh(sqrt(2/pi) (x + 0.044715 x^3)))
+  // Two numbers.
+  kAdd,
+  kSub,
+  kMul,
+  kDiv,  ///< Integers round towards zero; x / 0 is 0, and the lowest value over -1 is itself.
+  kRem,  ///< Has the sign of the dividend, like fmod. For integers x % 0 is 0.
+  kPow,  ///< Integers multiply exactly; a negative exponent gives 0 unless the base is 1 or -1.
+  // Two of any type. NaN wins.
+  kMax,
+  kMin,
+  // Integers bit by bit, or bools.
+  kNot,
+  kAnd,
+  kOr,
+  kXor,
+  // Two integers. The count is taken as unsigned, and one past the width shifts everything out.
+  kShiftLeft,
+  kShiftRight,  ///< Arithmetic for signed types.
+  // Two of any type, to bool. False if either is NaN.
+  kEqual,
+  kLess,
+  kLessEqual,
+  /// A bool, then the values for true and for false.
+  kSelect,
+  /// To any type. Float to float rounds to nearest even. Float to integer truncates to i64 (u64 for that type),
+  /// saturating, with NaN as 0, and then wraps as integer to integer does. Anything but zero is true.
+  kCast,
+  /// To a type of the same size in bytes.
+  kBitcast,
+};
+
+enum class OperandClass : std::uint8_t { kAny, kNumber, kFloat, kInteger, kBits };
+
+struct ScalarOpInfo {
+  ScalarOp op;
+  std::string_view name;
+  int arity;
+  OperandClass operands;
+  bool is_commutative = false;
+};
+
+std::span<const ScalarOpInfo> all_scalar_ops();
+const ScalarOpInfo& info(ScalarOp op);
+bool is_comparison(ScalarOp op);
+
+/// Found by argument-dependent lookup: the names of an enum's values, in order, for the text form.
+std::span<const std::string_view> enum_names(ScalarOp);
+
+}  // namespace temper

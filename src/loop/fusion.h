@@ -1,0 +1,25 @@
+// Fusion: from a portable graph to a graph of steps.
+#pragma once
+
+#include <functional>
+
+#include "ir/graph.h"
+#include "ir/ops.h"
+
+namespace temper {
+
+struct FusionOptions {
+  /// Whether the back end has a kernel for this attention. If not, it is expanded.
+  std::function<bool(const Attention& op, const Types& inputs)> keeps_attention;
+};
+
+/// The result holds only these nodes, in subgraphs of `If` and `Loop` too:
+/// - `Step`, with no tactic yet;
+/// - `Constant`, and `Reshape`, which is the same memory under another shape;
+/// - `Concat`, whose inputs are steps that write straight into their places, each at a multiple of 16 bytes, and have
+///   no other use;
+/// - the operators that the host runs: `ReadDim`, `If` and `Loop`.
+/// Each output of the graph is memory of its own that a node writes: never an input, a constant or another output.
+Graph fuse(const Graph& graph, const FusionOptions& options);
+
+}  // namespace temper

@@ -1,0 +1,28 @@
+// The target-neutral passes, which take an imported graph to the portable graph that an engine stores.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "ir/graph.h"
+
+namespace temper {
+
+struct PassOptions {
+  /// The type to compute and store f32 tensors in: f32, f16 or bf16. Inputs and outputs keep their types.
+  DType float_type = DType::kF32;
+  /// The type of the f32 inputs and outputs, if it is to change.
+  std::optional<DType> io_float_type;
+  /// Inputs and outputs of these names, [n, c, spatial...] in the model, become [n, spatial..., c].
+  std::set<std::string> channels_last_ports;
+
+  /// For finding a faulty rule.
+  std::set<std::string> disabled_rules;
+  std::optional<int64_t> max_rewrites;
+};
+
+Graph optimise(Graph graph, const PassOptions& options);
+
+}  // namespace temper

@@ -1,0 +1,33 @@
+// Making a plan: fusion, then a tactic for each step.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string_view>
+
+#include "backends/device.h"
+#include "plan/plan.h"
+
+namespace temper {
+
+struct PlanOptions {
+  bool allow_tf32 = false;
+  /// The sizes to tune for. Symbols that are left out get a guess within their bounds.
+  Bindings typical;
+  /// Timing stops after this long, and the remaining steps get their untuned choice. Zero times nothing.
+  double tuning_budget_seconds = 40;
+  /// Read, and then extended. Without one, nothing is remembered.
+  std::optional<std::filesystem::path> timing_cache;
+  /// Only these tactics are considered, besides the loop tactic. Empty means all.
+  std::vector<std::string> tactics;
+  /// Called often, on the calling thread. It may throw to stop the build.
+  std::function<void(std::string_view stage, int done, int total)> progress;
+};
+
+Plan make_plan(const Graph& portable, Device& device, const PlanOptions& options);
+
+/// Where the timing cache is by default: under `$XDG_CACHE_HOME` or `~/.cache`. Nothing if there is no such place.
+std::optional<std::filesystem::path> default_timing_cache();
+
+}  // namespace temper

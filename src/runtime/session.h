@@ -1,0 +1,73 @@
+// Running an executable. A session owns a stream, activations and what it has prepared for recent shapes. It is used
+// by one thread at a time, and stays usable after an error.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/executable.h"
+
+namespace temper {
+
+struct RunSettings {
+  /// A stream of the caller's to work on. Without one the session uses its own.
+  std::optional<std::uintptr_t> stream;
+  /// Where to allocate outputs for which no buffer is given.
+  enum class Outputs : std::uint8_t { kOnHost, kOnDevice } outputs = Outputs::kOnHost;
+  /// If false, and every tensor is on the device, the work may still be running on return.
+  bool wait = true;
+};
+
+struct StepReport {
+  std::string kind;
+  std::vector<std::string> layers;
+  std::string tactic;
+  std::string config;
+  Types inputs;
+  Types outputs;
+  std::vector<Trial> trials;
+  // These are for the sizes that were asked about.
+  int64_t flops = 0;
+  int64_t traffic_bytes = 0;
+  int kernel_count = 0;
+  double time_us = 0;  ///< Only from `Session::profile`.
+};
+
+struct PlanReport {
+  std::vector<StepReport> steps;
+  int64_t activation_bytes = 0;  ///< What is allocated for activations and workspaces.
+  int64_t peak_live_bytes = 0;   ///< The largest set of them that is live at once.
+  int64_t weight_bytes = 0;
+};
+
+/// At the sizes that the plan was tuned for. Steps inside control flow are listed once.
+PlanReport report(const Executable& executable);
+
+class Session {
+ public:
+  explicit Session(std::shared_ptr<const Executable> executable);
+  ~Session();
+
+  /// Both lists are in the graph's order. Inputs are checked, and may be on the host, where any strides will do, or
+  /// dense on the device. An output that holds a tensor is written to, and must be dense and of the right type and
+  /// shape; the others are allocated. Running again with the same shapes and buffers allocates nothing.
+  void run(std::span<const Tensor> inputs, std::span<std::optional<Tensor>> outputs, const RunSettings& settings = {});
+
+  /// The shape of each output for inputs of these shapes, with -1 where it depends on data.
+  std::vector<Ints> output_shapes(std::span<const Ints> input_shapes) const;
+
+  /// Runs once, and times each step.
+  PlanReport profile(std::span<const Tensor> inputs);
+  /// The time of each of `count` runs on the device, in milliseconds, with inputs and outputs staying there.
+  std::vector<double> time_runs(std::span<const Tensor> inputs, int count);
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace temper

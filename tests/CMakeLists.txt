@@ -1,0 +1,8 @@
+find_package(GTest CONFIG REQUIRED)
+
+# Each folder with a CMakeLists.txt is a test program, or a library that several share.
+file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(list IN LISTS lists)
+  get_filename_component(folder ${list} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()
