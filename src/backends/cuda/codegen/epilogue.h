@@ -1,0 +1,47 @@
+// The epilogue of a product as CUDA source. `definition()` is this struct, which a kernel takes by value:
+//
+//   struct Epilogue {
+//     static constexpr int kWidth;  // Consecutive columns that one call handles.
+//     using Accumulator;            // float, double or int
+//     using Index;                  // int if batch, row and column provably fit, else long long
+//     struct Loaded;                // Operands, in registers and still packed: a bias, a residual.
+//
+//     void load_constants(Index batch, Index row, Index column, Loaded&) const;    // May precede await_producers().
+//     void load_activations(Index batch, Index row, Index column, Loaded&) const;  // Must follow it.
+//     void finish(Index batch, Index row, Index column, const Accumulator (&)[kWidth], const Loaded&) const;
+//     void operator()(Index batch, Index row, Index column, const Accumulator (&)[kWidth]) const;  // All three.
+//
+//     // Whether what load_constants reads is the same for all batches and rows, so that one `Loaded` can be copied.
+//     static constexpr bool kConstantsIgnoreRow;
+//     static constexpr bool kLoadsActivations;
+//   };
+//
+// `column` is a multiple of `kWidth`, and the caller keeps all three in range. Accesses are single vector instructions
+// wherever their alignment can be proved, and otherwise go element by element.
+#pragma once
+
+#include <string>
+
+#include "backends/cuda/codegen/operands.h"
+
+namespace temper::cuda {
+
+class EpilogueCode {
+ public:
+  /// `program` is `Epilogue::program` of `problem`. `width` is 1, 2, 4 or 8, and at most `widest(program)`.
+  EpilogueCode(const Problem& problem, const loop::Program& program, int width);
+
+  /// The largest width that provably divides the number of columns.
+  static int widest(const loop::Program& program);
+
+  /// It includes the prelude by itself.
+  const std::string& definition() const { return definition_; }
+  /// In `Kernel::bind`. The result's `add_to` gives the kernel its `Epilogue` parameter.
+  BoundOperands bind(const Bindings& bindings) const { return operands_.bind(bindings); }
+
+ private:
+  Operands operands_;
+  std::string definition_;
+};
+
+}  // namespace temper::cuda

@@ -1,0 +1,47 @@
+// The buffers and symbols of a loop program as one kernel parameter: a struct whose members all take 8 bytes.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "backends/cuda/function.h"
+#include "loop/program.h"
+
+namespace temper::cuda {
+
+/// Operands whose symbols have values.
+class BoundOperands {
+ public:
+  /// Adds the struct as the next parameter.
+  void add_to(KernelArguments& kernel_arguments, const Arguments& arguments) const;
+
+ private:
+  friend class Operands;
+  std::vector<int> inputs_;
+  int output_count_ = 0;
+  Ints symbol_values_;
+};
+
+class Operands {
+ public:
+  explicit Operands(const loop::Program& program);
+
+  struct Member {
+    std::string type;
+    std::string name;
+    int input = -1;  ///< Which input it points to, if any.
+  };
+  /// The inputs that are read, as `in0`; the outputs, as `out0`; and the symbols, as `size0`.
+  const std::vector<Member>& members() const { return members_; }
+  const std::vector<Dim>& symbols() const { return symbols_; }
+
+  BoundOperands bind(const Bindings& bindings) const;
+
+ private:
+  std::vector<int> inputs_;
+  int output_count_;
+  std::vector<Dim> symbols_;
+  std::vector<Member> members_;
+};
+
+}  // namespace temper::cuda

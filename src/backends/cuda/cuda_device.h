@@ -1,0 +1,38 @@
+// The CUDA back end as the rest of Temper sees it. Nothing here needs CUDA's headers.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backends/cuda/driver/library.h"
+#include "backends/cuda/gpu_info.h"
+#include "backends/device.h"
+
+namespace temper {
+
+namespace cuda {
+class Gpu;
+}
+
+/// Throws `kDevice`, with the reason, if there is no driver or no such GPU.
+std::shared_ptr<Device> open_cuda_device(int ordinal);
+
+/// A device for untuned plans for a GPU that is not here: 87 stands for sm_87. It has no memory and no streams.
+std::shared_ptr<Device> open_cuda_target(int architecture);
+
+std::shared_ptr<Device> make_cuda_device(std::shared_ptr<const cuda::Gpu> gpu);
+
+/// Whether the machine has an NVIDIA GPU at all, usable or not.
+bool has_nvidia_hardware();
+
+struct CudaReport {
+  std::vector<cuda::GpuInfo> gpus;  ///< By ordinal.
+  std::string failure;              ///< Why there are none.
+  std::vector<cuda::Library> libraries;
+};
+
+/// For `temper doctor`. It opens every library, and does not throw for what is missing.
+CudaReport describe_cuda();
+
+}  // namespace temper

@@ -1,0 +1,77 @@
+// One GPU as tactics see it: its description, its memory and its compiler. Thread-safe, and always held by a
+// `shared_ptr`, which whatever it hands out shares.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "backends/cuda/driver/driver.h"
+#include "backends/cuda/gpu_info.h"
+#include "backends/device.h"
+
+namespace temper::cuda {
+
+/// Turns self-contained CUDA source into what the driver loads. `target` is such as "sm_90a".
+using Compiler = std::function<std::string(const std::string& source, const std::string& target)>;
+
+class Module;
+
+class Gpu : public std::enable_shared_from_this<Gpu> {
+ public:
+  /// Works in the device's primary context, which it shares with other users of CUDA in the process.
+  Gpu(const Driver& driver, int ordinal, Compiler compiler);
+  /// A GPU that is not here. Kernels compile for it, but nothing runs.
+  Gpu(GpuInfo info, Compiler compiler);
+
+  const GpuInfo& info() const { return info_; }
+  bool is_present() const { return driver_ != nullptr; }
+  int ordinal() const { return ordinal_; }
+  /// Throws `kDevice` unless the GPU is present.
+  const Driver& driver() const;
+  const Compiler& compiler() const { return compiler_; }
+
+  /// Throws `kOutOfMemory`.
+  Memory allocate(int64_t size_bytes) const;
+  /// A copy on the device, complete on return: for a kernel's packed weights. Null if the GPU is not present.
+  Memory upload(const void* from_host, int64_t size_bytes) const;
+
+  /// The module that `key` stands for, which is loaded once however many kernels use it.
+  std::shared_ptr<const Module> module(std::uint64_t key,
+                                       const std::function<std::shared_ptr<const Module>()>& load) const;
+
+  /// Makes the GPU's context current on this thread while it lives, and permits allocation although some stream is
+  /// being captured. `Launch::run` is always called inside one; `compile`, `bind` and destructors make their own
+  /// before they call the driver or a library.
+  class Scope {
+   public:
+    explicit Scope(const Gpu& gpu) noexcept;
+    ~Scope();
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+
+   private:
+    const Driver* driver_;
+    bool pushed_ = false;
+    CUstreamCaptureMode capture_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  };
+
+ private:
+  GpuInfo info_;
+  Compiler compiler_;
+  const Driver* driver_ = nullptr;
+  int ordinal_ = 0;
+  CUcontext context_ = nullptr;
+  mutable std::mutex modules_mutex_;
+  mutable std::map<std::uint64_t, std::weak_ptr<const Module>> modules_;
+};
+
+/// Where `stream`, which a CUDA device made, sends its work just now.
+CUstream native_stream(Stream& stream);
+
+inline CUdeviceptr device_address(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+
+}  // namespace temper::cuda
