@@ -1,6 +1,8 @@
 // Facts about element types, and reading and writing single elements of any type.
 #pragma once
 
+#include <fmt/base.h>
+
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -9,8 +11,6 @@
 #include "temper/tensor.h"
 
 namespace temper {
-
-inline std::string_view format_as(DType dtype) { return dtype_name(dtype); }
 
 std::span<const DType> all_dtypes();
 std::optional<DType> parse_dtype(std::string_view name);
@@ -52,3 +52,10 @@ void store_double(DType dtype, void* data, std::int64_t index, double value);
 void store_int(DType dtype, void* data, std::int64_t index, std::int64_t value);
 
 }  // namespace temper
+
+template <>
+struct fmt::formatter<temper::DType> : fmt::formatter<fmt::string_view> {
+  auto format(temper::DType dtype, fmt::format_context& context) const {
+    return fmt::formatter<fmt::string_view>::format(temper::dtype_name(dtype), context);
+  }
+};
