@@ -81,6 +81,12 @@ class TEMPER_API Tensor {
   void* data() const { return data_; }
   const std::shared_ptr<const void>& owner() const { return owner_; }
 
+  /// Whether both see the same memory in the same way.
+  bool is_same_view(const Tensor& other) const {
+    return data_ == other.data_ && dtype_ == other.dtype_ && location_ == other.location_ && shape_ == other.shape_ &&
+           strides_ == other.strides_;
+  }
+
   /// The elements of a dense host tensor. `T` must have the size of an element.
   template <class T>
   std::span<T> elements() const {
