@@ -95,6 +95,8 @@ class Builder {
   const std::vector<std::string>& layers() const { return layers_; }
   /// Records that the producer of `value` now also does the work of `layers`.
   void credit_layers(Value value, const std::vector<std::string>& layers);
+  /// Lets go of the elements of a constant that no live node uses, nor will. Its node is then only fit to be removed.
+  void discard_constant(Value value) { graph_.nodes[graph_.values[value.id()].producer].op = Constant{}; }
 
   // ---- Symbols
   /// A symbol that no other has the name of. Only importers make these, since a new builder counts from zero again.
