@@ -1,0 +1,54 @@
+#include "backends/cpu/cpu_device.h"
+
+#include <algorithm>
+
+#include "backends/cpu/cpu_stream.h"
+#include "backends/cpu/tactics.h"
+
+namespace temper {
+namespace cpu {
+namespace {
+
+class CpuDevice final : public Device {
+ public:
+  CpuDevice(int threads, InstructionSet instructions)
+      : pool_(threads), host_{instructions, level2_cache_bytes(), pool_} {
+    for (const auto make : {make_loop_tactic, make_primitive_tactic}) {
+      tactics_.push_back(owned_tactics_.emplace_back(make(host_)).get());
+    }
+  }
+
+  Location location() const override { return {}; }
+  std::string name() const override { return name_; }
+  std::string fingerprint() const override {
+    return text("cpu: {}, {}, L2 {}", name_, instruction_set_name(host_.instructions),
+                byte_count_text(host_.level2_bytes));
+  }
+
+  Memory allocate(int64_t size_bytes) override { return allocate_memory(size_bytes); }
+  std::unique_ptr<Stream> create_stream() override { return create_cpu_stream(); }
+
+  std::span<const Tactic* const> tactics() const override { return tactics_; }
+  bool has_attention_kernel(const Attention& /*op*/, const Types& /*inputs*/) const override { return false; }
+
+ private:
+  std::string name_ = processor_name();
+  ThreadPool pool_;
+  Host host_;
+  std::vector<std::unique_ptr<Tactic>> owned_tactics_;
+  std::vector<const Tactic*> tactics_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::shared_ptr<Device> open_cpu_device(int threads, cpu::InstructionSet widest) {
+  constexpr int kMostThreads = 1024;
+  if (threads < 0 || threads > kMostThreads) {
+    fail(Code::kInvalidArgument, "{} threads were asked for; give 1 to {}, or 0 for all cores", threads, kMostThreads);
+  }
+  return std::make_shared<cpu::CpuDevice>(threads == 0 ? cpu::usable_cores() : threads,
+                                          std::min(widest, cpu::best_instruction_set()));
+}
+
+}  // namespace temper

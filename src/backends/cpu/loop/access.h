@@ -1,0 +1,42 @@
+// Moving the elements of a tile between buffers and slabs.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "backends/cpu/loop/slab.h"
+
+namespace temper::cpu {
+
+/// An integer for each element of a tile.
+struct Walk {
+  int64_t first = 0;
+  int64_t per_row = 0;
+  int64_t per_column = 0;
+  Slab extra;  ///< Of i64, or without data.
+
+  bool is_linear() const { return extra.data == nullptr; }
+  bool is_linear_in_rows() const { return is_linear() || extra.is_splat; }
+  int64_t at(int64_t row, int64_t column) const {
+    const int64_t linear = first + row * per_row + column * per_column;
+    // Where a guard fails, the extra part may be anything.
+    return is_linear() ? linear : static_cast<int64_t>(linear + extra.row<uint64_t>(row)[column * extra.column_step()]);
+  }
+};
+
+struct TileSize {
+  int64_t rows = 1;
+  int64_t columns = 1;
+};
+
+/// Whether it is plain from the tile's corners that every guard is at least 0 throughout.
+bool hold_throughout(std::span<const Walk> guards, TileSize size);
+
+/// Elements at which a guard is negative are not read, and become zero.
+void load_tile(const void* buffer, const Walk& from, std::span<const Walk> guards, int64_t element_bytes, TileSize size,
+               const Slab& to);
+void store_tile(const Slab& from, int64_t element_bytes, TileSize size, void* buffer, const Walk& to);
+/// Writes a bool for each element.
+void test_guards(std::span<const Walk> guards, TileSize size, const Slab& to);
+
+}  // namespace temper::cpu

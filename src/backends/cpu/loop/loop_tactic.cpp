@@ -1,0 +1,58 @@
+// The tactic that runs any problem's loop program.
+#include "backends/cpu/loop/parallel_loop.h"
+#include "backends/cpu/tactics.h"
+
+namespace temper::cpu {
+namespace {
+
+class LoopLaunch final : public HostLaunch {
+ public:
+  LoopLaunch(const Host& host, const loop::Program& program, const Bindings& bindings)
+      : loop_(host, program, bindings, workspace_) {}
+
+  void run(const Arguments& arguments, Stream& /*stream*/) override { loop_.run(arguments); }
+
+ private:
+  ParallelLoop loop_;
+};
+
+class LoopKernel final : public Kernel {
+ public:
+  LoopKernel(const Host& host, const loop::Program& program) : host_(host), program_(program) {}
+
+  std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
+    return std::make_unique<LoopLaunch>(host_, program_, bindings);
+  }
+
+ private:
+  const Host& host_;
+  const loop::Program& program_;
+};
+
+class LoopTactic final : public HostTactic {
+ public:
+  using HostTactic::HostTactic;
+
+  std::string_view name() const override { return kLoopTactic; }
+
+  Proposal propose(const Problem& problem, const TacticContext& context) const override {
+    if (!problem.program) return {};
+    constexpr double kFlopsPerUs = 4000;
+    constexpr double kBytesPerUs = 10000;
+    const double time_us = static_cast<double>(problem.flops().evaluate(context.typical)) / kFlopsPerUs +
+                           static_cast<double>(problem.traffic_bytes().evaluate(context.typical)) / kBytesPerUs;
+    return {{{"", 1 + time_us / host_.threads()}}};
+  }
+
+  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view /*config*/, const TacticContext& /*context*/,
+                                  CodeCache& /*code*/) const override {
+    TEMPER_CHECK(problem.program);
+    return std::make_unique<LoopKernel>(host_, *problem.program);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Tactic> make_loop_tactic(const Host& host) { return std::make_unique<LoopTactic>(host); }
+
+}  // namespace temper::cpu

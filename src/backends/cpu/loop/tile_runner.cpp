@@ -1,0 +1,235 @@
+// Running a tile program.
+#include <algorithm>
+#include <cstring>
+
+#include "backends/cpu/loop/access.h"
+#include "backends/cpu/loop/tile_program.h"
+
+namespace temper::cpu {
+namespace {
+
+using Kind = TileOp::Kind;
+
+/// The scratch memory holds the values' elements, a slab for each value, a position on each axis, and then guards.
+class TileRunner {
+ public:
+  TileRunner(const TileProgram& program, const Arguments& arguments, std::byte* scratch)
+      : program_(program),
+        tiling_(program.tiling),
+        arguments_(arguments),
+        elements_(scratch),
+        slabs_(reinterpret_cast<Slab*>(scratch + program.values_bytes)),
+        position_(reinterpret_cast<int64_t*>(slabs_ + program.values.size())),
+        guards_(reinterpret_cast<Walk*>(position_ + tiling_.axis_count())) {}
+
+  void run_tiles(int64_t begin, int64_t end) {
+    std::fill_n(position_, tiling_.axis_count(), 0);
+    int64_t rest = begin;
+    for (int axis = tiling_.parallel_count - 1; rest != 0; --axis) {
+      position_[axis] = rest % tiling_.steps_along(axis) * tiling_.step(axis);
+      rest /= tiling_.steps_along(axis);
+    }
+    measure_tile();
+    for (int64_t tile = begin; tile < end; ++tile) {
+      run_ops();
+      advance(0, tiling_.parallel_count);
+    }
+  }
+
+  void run_block(const ProductBlock& block) {
+    position_[0] = block.batch;
+    for (int64_t row = 0; row < block.rows; row += tiling_.rows) {
+      for (int64_t column = 0; column < block.columns; column += tiling_.columns) {
+        position_[1] = block.first_row + row;
+        position_[2] = block.first_column + column;
+        tile_ = {std::min(tiling_.rows, block.rows - row), std::min(tiling_.columns, block.columns - column)};
+        accumulator_ = {block.values.row<std::byte>(row), block.values.row_stride_bytes};
+        accumulator_column_ = column;
+        run_ops();
+      }
+    }
+  }
+
+ private:
+  void measure_tile() {
+    const auto length = [&](int axis) {
+      return axis == kNoAxis ? 1 : std::min(tiling_.step(axis), tiling_.extents[axis] - position_[axis]);
+    };
+    tile_ = {length(tiling_.row_axis), length(tiling_.column_axis)};
+  }
+
+  /// Moves to the next tile along these axes. After the last, it is back at the first and gives false.
+  bool advance(int first_axis, int end_axis) {
+    int axis = end_axis - 1;
+    for (; axis >= first_axis; --axis) {
+      position_[axis] += tiling_.step(axis);
+      if (position_[axis] < tiling_.extents[axis]) break;
+      position_[axis] = 0;
+    }
+    measure_tile();
+    return axis >= first_axis;
+  }
+
+  void run_ops() {
+    const TileOp* pass_begin = nullptr;
+    for (const TileOp *op = program_.ops.data(), *end = op + program_.ops.size(); op != end; ++op) {
+      switch (op->kind) {
+        case Kind::kConstant:
+          slabs_[op->result] = {Slab::of(&op->constant_bits, 0).data, 0, true};
+          break;
+        case Kind::kIndex:
+          index(*op);
+          break;
+        case Kind::kInRange:
+          test_guards(guards(*op), size_of(*op), oriented(*op, own_slab(op->result)));
+          break;
+        case Kind::kLoad:
+          load(*op);
+          break;
+        case Kind::kAccumulator:
+          borrow(*op, accumulator_.data, accumulator_column_, accumulator_.row_stride_bytes);
+          break;
+        case Kind::kMap:
+          map(*op);
+          break;
+        case Kind::kFold:
+          call(*op, own_slab(op->result));
+          break;
+        case Kind::kAccumulate:
+          call(*op, slabs_[op->result]);
+          break;
+        case Kind::kStore:
+          store(*op);
+          break;
+        case Kind::kBeginPass:
+          pass_begin = op;
+          break;
+        case Kind::kEndPass:
+          if (advance(tiling_.parallel_count, tiling_.axis_count())) op = pass_begin;
+          break;
+      }
+    }
+  }
+
+  int64_t element_bytes(TileValueId value) const { return program_.values[value].element_bytes; }
+
+  const Slab& own_slab(TileValueId id) {
+    const TileValue& value = program_.values[id];
+    const int64_t row_bytes = value.element_bytes * (value.spread.columns ? tile_.columns : 1);
+    return slabs_[id] = {elements_ + value.offset_bytes, value.spread.rows ? row_bytes : 0, !value.spread.columns};
+  }
+
+  const Slab& borrow(const TileOp& op, void* buffer, int64_t first_element, int64_t row_stride_bytes) {
+    return slabs_[op.result] = {static_cast<std::byte*>(buffer) + first_element * element_bytes(op.result),
+                                op.spread.rows ? row_stride_bytes : 0, !op.spread.columns};
+  }
+
+  // What varies only from row to row is stored densely, and is worked on as a single row.
+  bool is_turned(const TileOp& op) const {
+    return op.spread.rows && !op.spread.columns &&
+           (op.kind != Kind::kAccumulate || program_.values[op.result].spread.rows);
+  }
+  TileSize size_of(const TileOp& op) const {
+    if (is_turned(op)) return {1, tile_.rows};
+    return {op.spread.rows ? tile_.rows : 1, op.spread.columns ? tile_.columns : 1};
+  }
+  Slab oriented(const TileOp& op, const Slab& slab) const {
+    return is_turned(op) ? Slab{slab.data, 0, slab.row_stride_bytes == 0} : slab;
+  }
+
+  Walk walk(const TileOp& op, const Address& address) const {
+    Walk walk{address.offset};
+    for (int axis = 0; axis < tiling_.axis_count(); ++axis) walk.first += address.strides[axis] * position_[axis];
+    if (op.spread.rows) walk.per_row = address.strides[tiling_.row_axis];
+    if (op.spread.columns) walk.per_column = address.strides[tiling_.column_axis];
+    if (is_turned(op)) std::swap(walk.per_row, walk.per_column);
+    if (address.extra == kNoValue) return walk;
+    walk.extra = oriented(op, slabs_[address.extra]);
+    if (program_.values[address.extra].spread == Spread{}) return {walk.at(0, 0), walk.per_row, walk.per_column};
+    return walk;
+  }
+
+  std::span<const Walk> guards(const TileOp& op) {
+    for (size_t i = 0; i < op.guards.size(); ++i) guards_[i] = walk(op, op.guards[i]);
+    const std::span<const Walk> all(guards_, op.guards.size());
+    return all.empty() || hold_throughout(all, size_of(op)) ? std::span<const Walk>() : all;
+  }
+
+  void index(const TileOp& op) {
+    const Walk from = walk(op, *op.address);
+    const Slab to = oriented(op, own_slab(op.result));
+    const TileSize size = size_of(op);
+    for (int64_t row = 0; row < size.rows; ++row) {
+      for (int64_t i = 0; i < size.columns; ++i) to.row<int64_t>(row)[i] = from.at(row, i);
+    }
+  }
+
+  void load(const TileOp& op) {
+    const Walk from = walk(op, *op.address);
+    const std::span<const Walk> open_guards = guards(op);
+    void* buffer = arguments_.inputs[op.buffer];
+    const int64_t bytes = element_bytes(op.result);
+    if (open_guards.empty() && from.is_linear() && (from.per_column == 1 || op.spread == Spread{})) {
+      borrow(op, buffer, from.first, is_turned(op) ? bytes : from.per_row * bytes);
+    } else {
+      load_tile(buffer, from, open_guards, bytes, size_of(op), oriented(op, own_slab(op.result)));
+    }
+  }
+
+  void store(const TileOp& op) {
+    const TileValueId value = op.operands[0];
+    store_tile(oriented(op, slabs_[value]), element_bytes(value), size_of(op), arguments_.outputs[op.buffer],
+               walk(op, *op.address));
+  }
+
+  void map(const TileOp& op) {
+    if (!op.address) return call(op, own_slab(op.result));
+    const Walk to = walk(op, *op.address);
+    call(op, borrow(op, arguments_.outputs[op.buffer], to.first, to.per_row * element_bytes(op.result)));
+  }
+
+  void call(const TileOp& op, const Slab& out) {
+    const TileSize size = size_of(op);
+    const auto runs_on = [&](TileValueId value, const Slab& slab) {
+      return slab.row_stride_bytes == (slab.is_splat ? 0 : size.columns * element_bytes(value));
+    };
+    MapCall call{oriented(op, out), {}, size.rows, size.columns, op.from, op.to};
+    bool is_one_run = op.kind != Kind::kFold && !out.is_splat && runs_on(op.result, out);
+    for (size_t i = 0; i < op.operands.size(); ++i) {
+      call.in[i] = oriented(op, slabs_[op.operands[i]]);
+      is_one_run = is_one_run && runs_on(op.operands[i], call.in[i]);
+    }
+    if (is_one_run) call.columns *= std::exchange(call.rows, 1);
+    op.function(call);
+  }
+
+  const TileProgram& program_;
+  const Tiling& tiling_;
+  const Arguments& arguments_;
+  std::byte* elements_;
+  Slab* slabs_;
+  int64_t* position_;
+  Walk* guards_;
+  TileSize tile_;
+  Slab accumulator_;
+  int64_t accumulator_column_ = 0;
+};
+
+}  // namespace
+
+int64_t TileProgram::scratch_bytes() const {
+  size_t guards = 0;
+  for (const TileOp& op : ops) guards = std::max(guards, op.guards.size());
+  return values_bytes + static_cast<int64_t>(values.size() * sizeof(Slab) + tiling.extents.size() * sizeof(int64_t) +
+                                             guards * sizeof(Walk));
+}
+
+void TileProgram::run_tiles(int64_t begin, int64_t end, const Arguments& arguments, std::byte* scratch) const {
+  TileRunner(*this, arguments, scratch).run_tiles(begin, end);
+}
+
+void TileProgram::run_as_epilogue(const ProductBlock& block, const Arguments& arguments, std::byte* scratch) const {
+  TileRunner(*this, arguments, scratch).run_block(block);
+}
+
+}  // namespace temper::cpu

@@ -1,0 +1,212 @@
+#include "backends/cpu/loop/tiling.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace temper::cpu {
+namespace {
+
+using Kind = loop::Instruction::Kind;
+
+// 4 KiB of f32, so that the handful of values that are live at once stay in the first-level cache.
+constexpr int64_t kTileElements = 1024;
+// A reduced axis up to this long is kept whole, which saves computing its values again for each reduction.
+constexpr int64_t kLongestWholeAxis = 8192;
+constexpr int64_t kTransposingColumns = 64;
+
+/// From best to worst.
+enum class Motion : std::uint8_t { kStill, kAdjacent, kStrided, kIrregular };
+/// How one load or store moves along each axis.
+using Access = std::vector<Motion>;
+
+Motion motion_of(const Dim& index, const Dim& variable) {
+  const std::optional<Linear> linear = linear_in(index, variable);
+  if (!linear || !linear->coefficient.is_constant()) return Motion::kIrregular;
+  if (linear->coefficient == 0) return Motion::kStill;
+  return linear->coefficient == 1 ? Motion::kAdjacent : Motion::kStrided;
+}
+
+std::vector<Access> describe_accesses(const loop::Program& program) {
+  const std::vector<loop::Axis> axes = all_axes(program);
+  const auto access_of = [&](const Dim& index) {
+    Access access;
+    for (const loop::Axis& axis : axes) access.push_back(motion_of(index, axis.variable));
+    return access;
+  };
+  std::vector<Access> accesses;
+  std::vector<Access> values;  // Of each register, where only being still or not matters.
+  for (const loop::Instruction& instruction : program.code) {
+    Access access = access_of(instruction.index);
+    for (int axis = 0; axis < count_of(axes); ++axis) {
+      const auto moves = [&](loop::Register operand) { return values[operand][axis] != Motion::kStill; };
+      if (std::any_of(instruction.operands.begin(), instruction.operands.end(), moves))
+        access[axis] = Motion::kIrregular;
+    }
+    if (instruction.kind == Kind::kLoad) accesses.push_back(access);
+    values.push_back(std::move(access));
+  }
+  for (const loop::Store& store : program.stores) accesses.push_back(access_of(store.index));
+  return accesses;
+}
+
+Motion motion_along(const Access& access, int axis) { return axis == kNoAxis ? Motion::kStill : access[axis]; }
+
+void size_tile(Tiling& tiling, int64_t column_limit) {
+  if (tiling.column_axis != kNoAxis) {
+    const int64_t extent = std::max<int64_t>(1, tiling.extents[tiling.column_axis]);
+    const bool stays_whole = extent <= (tiling.is_reduced(tiling.column_axis) ? kLongestWholeAxis : column_limit);
+    tiling.columns = stays_whole ? extent : round_up(ceil_div(extent, ceil_div(extent, column_limit)), 16);
+  }
+  if (tiling.row_axis != kNoAxis) {
+    const int64_t extent = std::max<int64_t>(1, tiling.extents[tiling.row_axis]);
+    tiling.rows = ceil_div(extent, ceil_div(extent, ceil_div(kTileElements, tiling.columns)));
+  }
+}
+
+double access_cycles(const Tiling& tiling, const Access& access) {
+  const auto elements = static_cast<double>(tiling.rows * tiling.columns);
+  const Motion along_rows = motion_along(access, tiling.row_axis);
+  switch (motion_along(access, tiling.column_axis)) {
+    case Motion::kIrregular:
+      return (along_rows == Motion::kStill ? 4 : 8) * elements;
+    case Motion::kStrided:
+      return (along_rows <= Motion::kAdjacent && tiling.rows > 1 ? 1 : 3) * elements;
+    default:
+      break;
+  }
+  // Rows that are far apart cost a little more, which breaks ties in favour of the order in memory.
+  return static_cast<double>(tiling.rows) * (along_rows == Motion::kIrregular ? 20 : 1);
+}
+
+double estimate_cycles(const Tiling& tiling, const loop::Program& program, const std::vector<Access>& accesses) {
+  const auto rows = static_cast<double>(tiling.rows);
+  const auto vectors = static_cast<double>(ceil_div(tiling.columns, 16));
+  double per_tile = 0;
+  for (const loop::Instruction& instruction : program.code) {
+    per_tile += 25;
+    if (instruction.kind == Kind::kMap || instruction.kind == Kind::kReduce) per_tile += rows * (4 + 1.5 * vectors);
+    if (instruction.kind == Kind::kReduce && tiling.is_reduced(tiling.column_axis)) per_tile += rows * 15;
+  }
+  for (const Access& access : accesses) per_tile += access_cycles(tiling, access);
+  return per_tile * static_cast<double>(tiling.parallel_tiles()) *
+         static_cast<double>(std::max<int64_t>(1, tiling.reduced_tiles()));
+}
+
+Tiling untiled(const loop::Program& program, const Bindings& bindings) {
+  Tiling tiling;
+  for (const loop::Axis& axis : all_axes(program)) tiling.extents.push_back(axis.extent.evaluate(bindings));
+  tiling.parallel_count = count_of(program.parallel);
+  return tiling;
+}
+
+/// A constant that divides the axis' extent, and by which `dim` divides a sum that has the axis' variable as a term.
+std::optional<int64_t> find_divisor(const Dim& dim, const loop::Axis& axis) {
+  for (const Term& term : dim.terms()) {
+    for (const AtomRef& atom : term.factors) {
+      const bool divides = atom->kind == Atom::Kind::kFloorDiv || atom->kind == Atom::Kind::kMod;
+      if (divides && atom->operands[0] == axis.variable) {
+        const int64_t divisor = atom->operands[1].constant().value_or(0);
+        if (divisor > 1 && divisor < axis.extent.value() && axis.extent.value() % divisor == 0) return divisor;
+      }
+      for (const Dim& operand : atom->operands) {
+        if (const std::optional<int64_t> divisor = find_divisor(operand, axis)) return divisor;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+std::vector<Dim*> all_addresses(loop::Program& program) {
+  std::vector<Dim*> addresses;
+  for (loop::Instruction& instruction : program.code) {
+    addresses.push_back(&instruction.index);
+    for (Dim& guard : instruction.guards) addresses.push_back(&guard);
+  }
+  for (loop::Store& store : program.stores) addresses.push_back(&store.index);
+  return addresses;
+}
+
+bool try_split(std::vector<loop::Axis>& axes, int position, const std::vector<Dim*>& addresses) {
+  const loop::Axis axis = axes[position];
+  std::optional<int64_t> divisor;
+  for (const Dim* address : addresses) divisor = divisor ? divisor : find_divisor(*address, axis);
+  if (!divisor) return false;
+
+  const std::string& name = axis.variable.as_symbol()->name;
+  const int64_t outer_extent = axis.extent.value() / *divisor;
+  const loop::Axis outer{Dim::index(name + ".outer", outer_extent), outer_extent};
+  const loop::Axis inner{Dim::index(name + ".inner", *divisor), *divisor};
+  for (Dim* address : addresses) {
+    *address = address->substitute([&](const Atom& symbol) {
+      return symbol.name == name ? std::optional(outer.variable * *divisor + inner.variable) : std::nullopt;
+    });
+  }
+  axes[position] = inner;
+  axes.insert(axes.begin() + position, outer);
+  return true;
+}
+
+}  // namespace
+
+int64_t Tiling::parallel_tiles() const {
+  int64_t tiles = 1;
+  for (int axis = 0; axis < parallel_count; ++axis) tiles = checked_mul(tiles, steps_along(axis));
+  return tiles;
+}
+
+int64_t Tiling::reduced_tiles() const {
+  int64_t tiles = 1;
+  for (int axis = parallel_count; axis < axis_count(); ++axis) tiles = checked_mul(tiles, steps_along(axis));
+  return tiles;
+}
+
+std::vector<loop::Axis> all_axes(const loop::Program& program) {
+  std::vector<loop::Axis> axes = program.parallel;
+  axes.insert(axes.end(), program.reduced.begin(), program.reduced.end());
+  return axes;
+}
+
+loop::Program split_divided_axes(loop::Program program) {
+  const std::vector<Dim*> addresses = all_addresses(program);
+  for (std::vector<loop::Axis>* axes : {&program.parallel, &program.reduced}) {
+    for (int position = 0; position < count_of(*axes);) {
+      if ((*axes)[position].variable.as_symbol() == nullptr || !try_split(*axes, position, addresses)) ++position;
+    }
+  }
+  return program;
+}
+
+Tiling choose_tiling(const loop::Program& program) {
+  const std::vector<Access> accesses = describe_accesses(program);
+  Tiling tiling = untiled(program, {});
+  Tiling best = tiling;
+  best.cycles = estimate_cycles(tiling, program, accesses);
+  // Inner axes come first, and win ties.
+  for (int column_axis = tiling.axis_count() - 1; column_axis >= 0; --column_axis) {
+    for (int row_axis = tiling.axis_count() - 1; row_axis >= kNoAxis; --row_axis) {
+      if (row_axis == column_axis) continue;
+      const bool transposes = std::any_of(accesses.begin(), accesses.end(), [&](const Access& access) {
+        return access[column_axis] == Motion::kStrided && motion_along(access, row_axis) == Motion::kAdjacent;
+      });
+      tiling.row_axis = row_axis;
+      tiling.column_axis = column_axis;
+      tiling.rows = 1;
+      size_tile(tiling, transposes ? std::max(kTransposingColumns, kTileElements / (tiling.extents[row_axis] + 1))
+                                   : kTileElements);
+      tiling.cycles = estimate_cycles(tiling, program, accesses);
+      if (tiling.cycles < 0.97 * best.cycles) best = tiling;
+    }
+  }
+  return best;
+}
+
+Tiling epilogue_tiling(const loop::Program& program, const Bindings& bindings, int64_t columns) {
+  Tiling tiling = untiled(program, bindings);
+  TEMPER_CHECK(tiling.parallel_count == 3 && tiling.axis_count() == 3);
+  tiling.row_axis = 1;
+  tiling.column_axis = 2;
+  size_tile(tiling, std::min(columns, kTileElements));
+  return tiling;
+}
+
+}  // namespace temper::cpu

@@ -1,0 +1,29 @@
+// What the processor and the operating system offer to this process.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace temper::cpu {
+
+/// The baseline is what the compiler may assume everywhere: SSE2 on x86-64, NEON on Arm.
+enum class InstructionSet : std::uint8_t { kBaseline, kAvx2, kAvx512 };
+
+InstructionSet best_instruction_set();
+std::string_view instruction_set_name(InstructionSet set);
+std::string processor_name();
+int64_t level2_cache_bytes();
+/// Takes the memory out of all caches, on processors that let a program do so.
+void evict(std::span<const std::byte> memory);
+
+/// How many cores' worth of time this process's control groups allow, rounded up. Nothing if they set no limit.
+std::optional<int> cpu_quota(const std::filesystem::path& root = "/");
+/// The physical cores in the affinity mask, within the quota.
+int usable_cores();
+
+}  // namespace temper::cpu

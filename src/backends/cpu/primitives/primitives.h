@@ -1,0 +1,28 @@
+// The primitives that are not loop programs.
+#pragma once
+
+#include <memory>
+
+#include "backends/cpu/host.h"
+
+namespace temper::cpu {
+
+/// An input with its sizes known.
+struct Operand {
+  DType dtype = DType::kF32;
+  Ints shape;
+
+  int64_t element_count() const { return checked_product(shape); }
+};
+using Operands = std::vector<Operand>;
+
+std::unique_ptr<Launch> bind_scatter(const Host& host, const Scatter& op, const Operands& inputs);
+std::unique_ptr<Launch> bind_scan(const Host& host, const Scan& op, const Operand& input);
+std::unique_ptr<Launch> bind_sort(const Host& host, const Sort& op, const Operand& input, const Bindings& bindings);
+std::unique_ptr<Launch> bind_suppress(const Host& host, const Suppress& op, const Operand& boxes,
+                                      const Bindings& bindings);
+
+/// The type that arithmetic on `dtype` is done in.
+DType working_type(DType dtype);
+
+}  // namespace temper::cpu

@@ -1,0 +1,294 @@
+// The scalar operations on f32, a vector at a time.
+#include "backends/cpu/loop/scalar_math.h"
+#include "backends/cpu/simd/kernels.h"
+#include "backends/cpu/simd/targets.h"
+
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/maps.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace temper::cpu::HWY_NAMESPACE {
+namespace {
+
+using Mask = hn::Mask<Floats>;
+template <class T>
+constexpr hn::Rebind<T, Floats> kLanesOf;
+template <class T>
+using VectorOf = hn::Vec<hn::Rebind<T, Floats>>;
+
+/// Reads along a row. A splat is spread over a vector first, which is then read again and again.
+template <class T>
+class Reader {
+ public:
+  HWY_INLINE Reader(const Slab& slab, int64_t row, T* spread) : next_(slab.row<T>(row)) {
+    if (!slab.is_splat) return;
+    hn::StoreU(hn::Set(kLanesOf<T>, *next_), kLanesOf<T>, spread);
+    next_ = spread;
+    step_ = 0;
+  }
+  HWY_INLINE VectorOf<T> next() { return hn::LoadU(kLanesOf<T>, std::exchange(next_, next_ + step_)); }
+  HWY_INLINE VectorOf<T> last(int64_t count) const { return hn::LoadN(kLanesOf<T>, next_, count); }
+
+ private:
+  const T* next_;
+  int64_t step_ = kLanes;
+};
+
+template <class Out, auto function, class... In>
+HWY_INLINE void map_row(Out* out, int64_t columns, Reader<In>... in) {
+  for (; columns >= kLanes; columns -= kLanes, out += kLanes) hn::StoreU(function(in.next()...), kLanesOf<Out>, out);
+  if (columns > 0) hn::StoreN(function(in.last(columns)...), kLanesOf<Out>, out, columns);
+}
+
+template <auto function, class Out = float, class In = float>
+void unary(const MapCall& call) {
+  HWY_ALIGN In spread[kLanes];
+  for (int64_t row = 0; row < call.rows; ++row) {
+    map_row<Out, function>(call.out.row<Out>(row), call.columns, Reader<In>(call.in[0], row, spread));
+  }
+}
+
+template <auto function, class Out = float>
+void binary(const MapCall& call) {
+  HWY_ALIGN float spread[2][kLanes];
+  for (int64_t row = 0; row < call.rows; ++row) {
+    map_row<Out, function>(call.out.row<Out>(row), call.columns, Reader<float>(call.in[0], row, spread[0]),
+                           Reader<float>(call.in[1], row, spread[1]));
+  }
+}
+
+HWY_INLINE Vector choose(VectorOf<uint8_t> condition, Vector yes, Vector no) {
+  const auto is_false = hn::Eq(hn::PromoteTo(kLanesOf<int32_t>, condition), hn::Zero(kLanesOf<int32_t>));
+  return hn::IfThenElse(hn::RebindMask(kFloats, is_false), no, yes);
+}
+
+void select(const MapCall& call) {
+  HWY_ALIGN float spread[2][kLanes];
+  HWY_ALIGN uint8_t spread_condition[kLanes];
+  for (int64_t row = 0; row < call.rows; ++row) {
+    map_row<float, choose>(call.out.row<float>(row), call.columns, Reader<uint8_t>(call.in[0], row, spread_condition),
+                           Reader<float>(call.in[1], row, spread[0]), Reader<float>(call.in[2], row, spread[1]));
+  }
+}
+
+HWY_INLINE VectorOf<uint8_t> to_bools(Mask mask) {
+  const auto ones = hn::BitCast(kLanesOf<uint32_t>, hn::VecFromMask(kFloats, mask));
+  return hn::TruncateTo(kLanesOf<uint8_t>, hn::ShiftRight<31>(ones));
+}
+
+HWY_INLINE Vector same(Vector x) { return x; }
+HWY_INLINE Vector negate(Vector x) { return hn::Neg(x); }
+HWY_INLINE Vector absolute(Vector x) { return hn::Abs(x); }
+HWY_INLINE Vector floor(Vector x) { return hn::Floor(x); }
+HWY_INLINE Vector ceil(Vector x) { return hn::Ceil(x); }
+HWY_INLINE Vector round(Vector x) { return hn::Round(x); }
+HWY_INLINE Vector sqrt(Vector x) { return hn::Sqrt(x); }
+HWY_INLINE Vector rsqrt(Vector x) { return splat(1) / hn::Sqrt(x); }
+HWY_INLINE Vector add(Vector a, Vector b) { return a + b; }
+HWY_INLINE Vector subtract(Vector a, Vector b) { return a - b; }
+HWY_INLINE Vector multiply(Vector a, Vector b) { return a * b; }
+HWY_INLINE Vector divide(Vector a, Vector b) { return a / b; }
+HWY_INLINE VectorOf<uint8_t> equal(Vector a, Vector b) { return to_bools(hn::Eq(a, b)); }
+HWY_INLINE VectorOf<uint8_t> less(Vector a, Vector b) { return to_bools(hn::Lt(a, b)); }
+HWY_INLINE VectorOf<uint8_t> less_equal(Vector a, Vector b) { return to_bools(hn::Le(a, b)); }
+
+MapFunction find_map(ScalarOp op) {
+  using enum ScalarOp;
+  switch (op) {
+    case kNeg:
+      return unary<negate>;
+    case kAbs:
+      return unary<absolute>;
+    case kFloor:
+      return unary<floor>;
+    case kCeil:
+      return unary<ceil>;
+    case kRound:
+      return unary<round>;
+    case kSqrt:
+      return unary<sqrt>;
+    case kRsqrt:
+      return unary<rsqrt>;
+    case kExp:
+      return unary<exp>;
+    case kLog:
+      return unary<log>;
+    case kTanh:
+      return unary<tanh>;
+    case kErf:
+      return unary<erf>;
+    case kSigmoid:
+      return unary<sigmoid>;
+    case kGelu:
+      return unary<gelu>;
+    case kGeluTanh:
+      return unary<gelu_tanh>;
+    case kAdd:
+      return binary<add>;
+    case kSub:
+      return binary<subtract>;
+    case kMul:
+      return binary<multiply>;
+    case kDiv:
+      return binary<divide>;
+    case kMax:
+      return binary<maximum>;
+    case kMin:
+      return binary<minimum>;
+    case kEqual:
+      return binary<equal, uint8_t>;
+    case kLess:
+      return binary<less, uint8_t>;
+    case kLessEqual:
+      return binary<less_equal, uint8_t>;
+    case kSelect:
+      return select;
+    default:
+      return nullptr;
+  }
+}
+
+/// Leaves the combination of all lanes in the first.
+template <auto combine, int kDistance = kLanes / 2>
+HWY_INLINE Vector fold_lanes(Vector x) {
+  if constexpr (kDistance == 0) {
+    return x;
+  } else {
+    return fold_lanes<combine, kDistance / 2>(combine(x, hn::SlideDownLanes(kFloats, x, kDistance)));
+  }
+}
+
+template <auto combine>
+HWY_INLINE void fold(const MapCall& call, Vector identity) {
+  HWY_ALIGN float spread[kLanes];
+  for (int64_t row = 0; row < call.rows; ++row) {
+    Reader<float> in(call.in[0], row, spread);
+    Vector partial[4] = {identity, identity, identity, identity};
+    int64_t left = call.columns;
+    for (; left >= 4 * kLanes; left -= 4 * kLanes) {
+#pragma GCC unroll 4
+      for (Vector& x : partial) x = combine(x, in.next());
+    }
+    Vector total = combine(combine(partial[0], partial[1]), combine(partial[2], partial[3]));
+    for (; left >= kLanes; left -= kLanes) total = combine(total, in.next());
+    if (left > 0) total = combine(total, hn::IfThenElse(hn::FirstN(kFloats, left), in.last(left), identity));
+    *call.out.row<float>(row) = hn::GetLane(fold_lanes<combine>(total));
+  }
+}
+
+void fold_sum(const MapCall& call) { fold<add>(call, splat(0)); }
+void fold_product(const MapCall& call) { fold<multiply>(call, splat(1)); }
+void fold_maximum(const MapCall& call) { fold<maximum>(call, splat(-kInfinity)); }
+void fold_minimum(const MapCall& call) { fold<minimum>(call, splat(kInfinity)); }
+
+MapFunction find_fold(ScalarOp op) {
+  if (op == ScalarOp::kAdd) return fold_sum;
+  if (op == ScalarOp::kMul) return fold_product;
+  return op == ScalarOp::kMax ? fold_maximum : fold_minimum;
+}
+
+template <class T>
+HWY_INLINE Vector from_integer(VectorOf<T> x) {
+  if constexpr (sizeof(T) == 4) {
+    return hn::ConvertTo(kFloats, x);
+  } else {
+    return hn::ConvertTo(kFloats, hn::PromoteTo(kLanesOf<int32_t>, x));
+  }
+}
+
+HWY_INLINE VectorOf<int32_t> to_i32(Vector x) {
+  if (hn::AllTrue(kFloats, hn::Lt(hn::Abs(x), splat(0x1p31F)))) return hn::ConvertInRangeTo(kLanesOf<int32_t>, x);
+  float wide[kLanes];
+  int32_t wrapped[kLanes];
+  store(x, wide);
+  for (int i = 0; i < kLanes; ++i) wrapped[i] = scalar::cast<int32_t>(wide[i]);
+  return hn::LoadU(kLanesOf<int32_t>, wrapped);
+}
+
+HWY_INLINE VectorOf<uint8_t> to_byte(Vector x) {
+  return hn::TruncateTo(kLanesOf<uint8_t>, hn::BitCast(kLanesOf<uint32_t>, to_i32(x)));
+}
+
+HWY_INLINE Vector from_bf16(VectorOf<uint16_t> bits) {
+  return hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::PromoteTo(kLanesOf<uint32_t>, bits)));
+}
+
+HWY_INLINE VectorOf<uint16_t> to_bf16(Vector x) {
+  const auto words = kLanesOf<uint32_t>;
+  const auto bits =
+      hn::BitCast(words, hn::IfThenElse(hn::IsNaN(x), hn::BitCast(kFloats, hn::Set(words, 0x7FC00000)), x));
+  const auto to_even = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
+  return hn::TruncateTo(kLanesOf<uint16_t>, hn::ShiftRight<16>(bits + hn::Set(words, 0x7FFF) + to_even));
+}
+
+// Highway's emulation of f16, for targets without instructions for it, has no infinities or NaN.
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64
+HWY_INLINE Vector from_f16(VectorOf<uint16_t> bits) {
+  return hn::PromoteTo(kFloats, hn::BitCast(kLanesOf<hwy::float16_t>, bits));
+}
+HWY_INLINE VectorOf<uint16_t> to_f16(Vector x) {
+  return hn::BitCast(kLanesOf<uint16_t>, hn::DemoteTo(kLanesOf<hwy::float16_t>, x));
+}
+constexpr MapFunction kFromF16 = unary<from_f16, float, uint16_t>;
+constexpr MapFunction kToF16 = unary<to_f16, uint16_t>;
+#else
+constexpr MapFunction kFromF16 = nullptr;
+constexpr MapFunction kToF16 = nullptr;
+#endif
+
+MapFunction cast_to_f32(DType from) {
+  switch (from) {
+    case DType::kF32:
+      return unary<same>;
+    case DType::kF16:
+      return kFromF16;
+    case DType::kBF16:
+      return unary<from_bf16, float, uint16_t>;
+    case DType::kI32:
+      return unary<from_integer<int32_t>, float, int32_t>;
+    case DType::kI8:
+      return unary<from_integer<int8_t>, float, int8_t>;
+    case DType::kU8:
+    case DType::kBool:
+      return unary<from_integer<uint8_t>, float, uint8_t>;
+    default:
+      return nullptr;
+  }
+}
+
+MapFunction cast_from_f32(DType to) {
+  switch (to) {
+    case DType::kF16:
+      return kToF16;
+    case DType::kBF16:
+      return unary<to_bf16, uint16_t>;
+    case DType::kI32:
+      return unary<to_i32, int32_t>;
+    case DType::kI8:
+    case DType::kU8:
+      return unary<to_byte, uint8_t>;
+    default:
+      return nullptr;
+  }
+}
+
+MapFunction find_cast(DType from, DType to) {
+  if (to == DType::kF32) return cast_to_f32(from);
+  return from == DType::kF32 ? cast_from_f32(to) : nullptr;
+}
+
+constexpr MapKernels kMapKernels{find_map, find_fold, find_cast};
+
+}  // namespace
+}  // namespace temper::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace temper::cpu {
+
+const MapKernels& map_kernels(InstructionSet set) { return TEMPER_FOR_INSTRUCTION_SET(set, kMapKernels); }
+
+}  // namespace temper::cpu
+#endif

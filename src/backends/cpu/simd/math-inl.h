@@ -1,0 +1,145 @@
+// Vector functions of f32 that are good to a few units in the last place over the whole domain, and give what the C
+// library gives for NaN and the infinities. The polynomials are minimax fits of the relative error.
+#if defined(TEMPER_SIMD_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TEMPER_SIMD_MATH_INL_H
+#undef TEMPER_SIMD_MATH_INL_H
+#else
+#define TEMPER_SIMD_MATH_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <limits>
+#include <numbers>
+
+HWY_BEFORE_NAMESPACE();
+namespace temper::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+inline constexpr Floats kFloats;
+inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+HWY_INLINE Vector splat(float x) { return hn::Set(kFloats, x); }
+HWY_INLINE Vector load(const float* from) { return hn::LoadU(kFloats, from); }
+HWY_INLINE void store(Vector x, float* to) { hn::StoreU(x, kFloats, to); }
+
+/// These touch only the first `count` elements; one of `kLanes` or more means all.
+HWY_INLINE Vector load(const float* from, int64_t count) {
+  return HWY_LIKELY(count >= kLanes) ? load(from) : hn::LoadN(kFloats, from, count);
+}
+HWY_INLINE void store(Vector x, float* to, int64_t count) {
+  if (HWY_LIKELY(count >= kLanes)) return store(x, to);
+  hn::StoreN(x, kFloats, to, count);
+}
+
+/// NaN stays. On x86, the maximum and the minimum give their second operand if either is NaN; on Arm they give NaN.
+HWY_INLINE Vector clamp(Vector x, Vector low, Vector high) {
+#if HWY_ARCH_X86
+  return hn::Min(high, hn::Max(low, x));
+#else
+  return hn::IfThenElse(hn::Gt(x, high), high, hn::IfThenElse(hn::Lt(x, low), low, x));
+#endif
+}
+HWY_INLINE Vector maximum(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b); }
+HWY_INLINE Vector minimum(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b); }
+
+/// The coefficients start with the constant one.
+template <class... Rest>
+HWY_INLINE Vector polynomial(Vector x, float first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return splat(first);
+  } else {
+    return hn::MulAdd(polynomial(x, rest...), x, splat(first));
+  }
+}
+
+/// `x * 2^n`, for a whole `n` of at most 250 either way.
+HWY_INLINE Vector scale_by_power_of_two(Vector x, Vector n) {
+#if HWY_TARGET == HWY_AVX3
+  return hn::MulByFloorPow2(x, n);
+#else
+  // In two halves, since 2^n itself may be out of range.
+  const hn::RebindToSigned<Floats> ints;
+  const auto whole = hn::ConvertInRangeTo(ints, n);
+  const auto half = hn::ShiftRight<1>(whole);
+  const auto bias = hn::Set(ints, 127);
+  return x * hn::BitCast(kFloats, hn::ShiftLeft<23>(half + bias)) *
+         hn::BitCast(kFloats, hn::ShiftLeft<23>(whole - half + bias));
+#endif
+}
+
+HWY_INLINE Vector exp(Vector x) {
+  // Masked scores are common, and underflowing is slow on some processors, so what is sure to be zero is set aside.
+  const auto vanishes = hn::Lt(x, splat(-104));
+  x = hn::IfThenZeroElse(vanishes, hn::IfThenElse(hn::Gt(x, splat(89)), splat(89), x));
+  const Vector rounder = splat(0x1.8p23F);
+  const Vector n = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), rounder) - rounder;
+  // x - n ln 2, with ln 2 in two parts of which the first multiplies exactly.
+  const Vector r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
+  const Vector near = polynomial(r, 1.F, 1.F, 0.5F, 0.166665771F, 0.0416668539F, 0.00836317389F, 0.00139012899F);
+  return hn::IfThenZeroElse(vanishes, scale_by_power_of_two(near, n));
+}
+
+HWY_INLINE Vector log(Vector x) {
+  const hn::RebindToSigned<Floats> ints;
+  const auto is_subnormal = hn::Lt(x, splat(std::numeric_limits<float>::min()));
+  const auto bits = hn::BitCast(ints, hn::IfThenElse(is_subnormal, x * splat(0x1p23F), x));
+  // x = m 2^e with m in [sqrt(1/2), sqrt(2)), and log m = 2 atanh(s) with s = (m - 1) / (m + 1).
+  const auto exponent = hn::ShiftRight<23>(bits - hn::BitCast(ints, splat(std::numbers::sqrt2_v<float> / 2)));
+  const Vector m = hn::BitCast(kFloats, bits - hn::ShiftLeft<23>(exponent));
+  const Vector e = hn::ConvertTo(kFloats, exponent) - hn::IfThenElseZero(is_subnormal, splat(23));
+  const Vector s = (m - splat(1)) / (m + splat(1));
+  const Vector log_m = s * polynomial(s * s, 2.F, 2.F / 3, 2.F / 5, 2.F / 7, 2.F / 9);
+  const Vector ordinary = hn::MulAdd(e, splat(std::numbers::ln2_v<float>), log_m);
+  const Vector special =
+      hn::IfThenElse(hn::Eq(x, splat(0)), splat(-kInfinity), hn::IfThenElse(hn::Lt(x, splat(0)), hn::NaN(kFloats), x));
+  return hn::IfThenElse(hn::And(hn::Gt(x, splat(0)), hn::Lt(x, splat(kInfinity))), ordinary, special);
+}
+
+HWY_INLINE Vector sigmoid(Vector x) {
+  const Vector small = exp(hn::Neg(hn::Abs(x)));
+  return hn::IfThenElse(hn::Lt(x, splat(0)), small, splat(1)) / (splat(1) + small);
+}
+
+HWY_INLINE Vector tanh(Vector x) {
+  const Vector size = hn::Abs(x);
+  const Vector near =
+      size * polynomial(x * x, 1.F, -0.333333303F, 0.133329137F, -0.0538737801F, 0.0211103082F, -0.00626827421F);
+  const Vector far = splat(1) - splat(2) / (exp(size + size) + splat(1));
+  return hn::CopySign(hn::IfThenElse(hn::Lt(size, splat(0.6F)), near, far), x);
+}
+
+/// The standard normal distribution's mass above `x >= 0`, given `x^2 / 2` too.
+HWY_INLINE Vector normal_tail(Vector x, Vector half_square) {
+  const Vector t = splat(1) / hn::MulAdd(x, splat(0.3F), splat(1));
+  return exp(hn::Neg(half_square)) * t *
+         polynomial(t, 0.119632016F, 0.120712005F, 0.100176765F, 0.127689081F, -0.0520289468F, 0.204551298F,
+                    -0.156155278F, 0.0354229783F);
+}
+
+HWY_INLINE Vector erf(Vector x) {
+  const Vector size = hn::Abs(x);
+  const Vector near = size * polynomial(x * x, 1.12837915F, -0.376125232F, 0.112821404F, -0.0267788917F, 0.00501193399F,
+                                        -0.000609019593F);
+  const Vector far = hn::NegMulAdd(splat(2), normal_tail(size * splat(std::numbers::sqrt2_v<float>), x * x), splat(1));
+  return hn::CopySign(hn::IfThenElse(hn::Lt(size, splat(0.9F)), near, far), x);
+}
+
+HWY_INLINE Vector gelu(Vector x) {
+  const Vector tail = normal_tail(hn::Abs(x), x * x * splat(0.5F));
+  return x * hn::IfThenElse(hn::Lt(x, splat(0)), tail, splat(1) - tail);
+}
+
+// (1 + tanh u) / 2 = sigmoid(2 u), which does not cancel for negative u.
+HWY_INLINE Vector gelu_tanh(Vector x) {
+  constexpr float kFactor = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return x * sigmoid(x * polynomial(x * x, kFactor, kFactor * 0.044715F));
+}
+
+}  // namespace temper::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,198 @@
+#include "backends/cpu/thread_pool.h"
+
+#include <hwy/cache_control.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <climits>
+#include <exception>
+#include <memory>
+#include <system_error>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "support/log.h"
+
+namespace temper::cpu {
+namespace {
+
+// Longer than the gaps between the steps of a run, and than most gaps between runs in a loop.
+constexpr std::chrono::microseconds kSpinTime(300);
+
+std::atomic<int> forks = 0;
+
+int fork_count() {
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+  return forks.load(std::memory_order_relaxed);
+}
+
+/// Whether the condition came true within the spin time.
+template <class Condition>
+bool spin_until(const Condition& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  for (int round = 0;; ++round) {
+    for (int i = 0; i < 64; ++i) {
+      if (condition()) return true;
+      hwy::Pause();
+    }
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    if (round >= 8) sched_yield();  // The thread that we wait for may want this core.
+  }
+}
+
+void sleep_while_equal(std::atomic<uint32_t>& word, uint32_t value) {
+  syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, nullptr, nullptr, 0);
+}
+
+void wake_all(std::atomic<uint32_t>& word) {
+  syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0);
+}
+
+}  // namespace
+
+/// The workers of one process, and what they share.
+class ThreadPool::Crew {
+ public:
+  explicit Crew(int size) : shares_(size) {}
+  Crew(const Crew&) = delete;
+  Crew& operator=(const Crew&) = delete;
+
+  ~Crew() {
+    is_stopping_ = true;
+    announce();
+    for (std::thread& worker : workers_) worker.join();
+  }
+
+  bool was_lost_in_fork() const { return forks_at_birth_ != fork_count(); }
+
+  /// False, with nothing done, if another caller has the workers.
+  bool try_run(const Job& job) {
+    if (is_taken_.exchange(true, std::memory_order_acquire)) return false;
+    if (!has_started_) start_workers();
+    open(job);
+    work(0);
+    close();
+    const std::exception_ptr error = std::exchange(error_, nullptr);
+    has_failed_.store(false, std::memory_order_relaxed);
+    is_taken_.store(false, std::memory_order_release);
+    if (error) std::rethrow_exception(error);
+    return true;
+  }
+
+ private:
+  struct alignas(128) Share {
+    std::atomic<int64_t> next = 0;
+    int64_t end = 0;
+  };
+  static constexpr uint32_t kOpen = 1U << 31;
+  static constexpr uint32_t kCallerSleeps = 1U << 30;
+
+  int size() const { return static_cast<int>(shares_.size()); }
+
+  void start_workers() {
+    has_started_ = true;
+    try {
+      for (int thread = 1; thread < size(); ++thread) workers_.emplace_back([this, thread] { serve(thread); });
+    } catch (const std::exception& error) {
+      log(LogLevel::kWarning, "running on {} of {} threads, since no more could start: {}", workers_.size() + 1, size(),
+          error.what());
+    }
+  }
+
+  void open(const Job& job) {
+    job_ = job;
+    for (int i = 0; i < size(); ++i) {
+      shares_[i].next.store((job.task_count * i + size() - 1) / size(), std::memory_order_relaxed);
+      shares_[i].end = (job.task_count * (i + 1) + size() - 1) / size();
+    }
+    door_.store(kOpen, std::memory_order_release);
+    announce();
+  }
+
+  void announce() {
+    ++announcements_;
+    if (sleepers_ != 0) wake_all(announcements_);
+  }
+
+  void close() {
+    door_ &= ~kOpen;
+    if (spin_until([&] { return door_.load(std::memory_order_acquire) == 0; })) return;
+    for (uint32_t door = door_ |= kCallerSleeps; door != kCallerSleeps; door = door_) sleep_while_equal(door_, door);
+  }
+
+  bool enter() {
+    for (uint32_t door = door_.load(std::memory_order_relaxed); (door & kOpen) != 0;) {
+      if (door_.compare_exchange_weak(door, door + 1, std::memory_order_acquire)) return true;
+    }
+    return false;
+  }
+
+  void serve(int thread) {
+    pthread_setname_np(pthread_self(), "temper");
+    for (uint32_t seen = 0; !is_stopping_;) {
+      if (!spin_until([&] { return announcements_.load(std::memory_order_relaxed) != seen; })) {
+        ++sleepers_;
+        while (announcements_ == seen) sleep_while_equal(announcements_, seen);
+        --sleepers_;
+      }
+      seen = announcements_;
+      if (!enter()) continue;
+      work(thread);
+      if (--door_ == kCallerSleeps) wake_all(door_);
+    }
+  }
+
+  void work(int thread) {
+    try {
+      for (int i = 0; i < size(); ++i) {
+        Share& share = shares_[(thread + i) % size()];
+        while (share.next.load(std::memory_order_relaxed) < share.end) {
+          const int64_t task = share.next.fetch_add(1, std::memory_order_relaxed);
+          if (task < share.end) job_.call(job_.closure, task, thread);
+        }
+      }
+    } catch (...) {
+      if (!has_failed_.exchange(true)) error_ = std::current_exception();
+    }
+  }
+
+  std::vector<Share> shares_;
+  std::vector<std::thread> workers_;
+  const int forks_at_birth_ = fork_count();
+  bool has_started_ = false;
+  std::atomic<bool> is_taken_ = false;
+  std::atomic<bool> has_failed_ = false;
+  std::exception_ptr error_;
+
+  // One cache line, so that a hand-off moves just one.
+  alignas(128) std::atomic<uint32_t> announcements_ = 0;
+  std::atomic<uint32_t> door_ = 0;  // The two flags, and how many workers are inside the job.
+  std::atomic<int> sleepers_ = 0;
+  std::atomic<bool> is_stopping_ = false;
+  Job job_;
+};
+
+// A crew that was lost in a fork is left alone, here and below: its threads do not exist, so they cannot be joined.
+ThreadPool::~ThreadPool() {
+  const Crew* crew = crew_;
+  if (crew != nullptr && !crew->was_lost_in_fork()) delete crew;
+}
+
+ThreadPool::Crew& ThreadPool::crew() {
+  Crew* crew = crew_.load(std::memory_order_acquire);
+  if (crew != nullptr && !crew->was_lost_in_fork()) return *crew;
+  auto fresh = std::make_unique<Crew>(size_);
+  return crew_.compare_exchange_strong(crew, fresh.get()) ? *fresh.release() : *crew;
+}
+
+void ThreadPool::run(const Job& job) {
+  if (size_ > 1 && job.task_count > 1 && crew().try_run(job)) return;
+  for (int64_t task = 0; task < job.task_count; ++task) job.call(job.closure, task, 0);
+}
+
+}  // namespace temper::cpu
