@@ -1,0 +1,60 @@
+#include "import/files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <system_error>
+
+#include "support/fail.h"
+
+namespace temper {
+namespace {
+
+[[noreturn]] void fail_with_errno(std::string_view action) {
+  fail(Code::kFile, "cannot {} the file: {}", action, std::generic_category().message(errno));
+}
+
+}  // namespace
+
+InputFile::InputFile(const std::filesystem::path& path) {
+  struct stat status{};
+  if (::stat(path.c_str(), &status) != 0) fail_with_errno("open");
+  is_pipe_ = S_ISFIFO(status.st_mode);
+  if (!is_pipe_ && !S_ISREG(status.st_mode)) {
+    fail(Code::kFile, "this is a {}, not a file", S_ISDIR(status.st_mode) ? "folder" : "device");
+  }
+  size_bytes_ = is_pipe_ ? 0 : status.st_size;
+  descriptor_ = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor_ < 0) fail_with_errno("open");
+}
+
+InputFile::~InputFile() { ::close(descriptor_); }
+
+void InputFile::read(std::int64_t offset, std::int64_t size_bytes, void* destination) const {
+  for (std::int64_t done = 0; done < size_bytes;) {
+    const ssize_t count =
+        ::pread(descriptor_, static_cast<char*>(destination) + done, size_bytes - done, offset + done);
+    if (count < 0 && errno != EINTR) fail_with_errno("read");
+    if (count == 0)
+      fail(Code::kFile, "the file ends after {} bytes, but {} are needed", offset + done, offset + size_bytes);
+    if (count > 0) done += count;
+  }
+}
+
+std::string InputFile::read_all() const {
+  std::string bytes(size_bytes_, '\0');
+  read(0, size_bytes_, bytes.data());
+  std::array<char, 16384> block{};
+  while (is_pipe_) {
+    const ssize_t count = ::read(descriptor_, block.data(), block.size());
+    if (count < 0 && errno != EINTR) fail_with_errno("read");
+    if (count == 0) break;
+    if (count > 0) bytes.append(block.data(), count);
+  }
+  return bytes;
+}
+
+}  // namespace temper

@@ -1,0 +1,29 @@
+// Reading the files of a model. Errors leave it to the caller to say which file.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+namespace temper {
+
+class InputFile {
+ public:
+  explicit InputFile(const std::filesystem::path& path);
+  ~InputFile();
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+
+  /// Zero for a pipe.
+  std::int64_t size_bytes() const { return size_bytes_; }
+  void read(std::int64_t offset, std::int64_t size_bytes, void* destination) const;
+  /// Works on pipes too.
+  std::string read_all() const;
+
+ private:
+  int descriptor_ = -1;
+  std::int64_t size_bytes_ = 0;
+  bool is_pipe_ = false;
+};
+
+}  // namespace temper

@@ -1,0 +1,24 @@
+// What a model format provides to `import_model`. The list of formats is in `import.cpp`.
+#pragma once
+
+#include "import/import.h"
+
+namespace temper {
+
+struct ModelSource {
+  std::string_view bytes;
+  std::optional<std::filesystem::path> path;  ///< Nothing for a model in memory.
+};
+
+struct Format {
+  std::string_view name;
+  /// Whether the bytes start as a model of this format does. They may be damaged further on.
+  bool (*recognize)(std::string_view bytes);
+  Model (*import)(const ModelSource& source, const ImportOptions& options);
+};
+
+/// Throws if the bytes are something that is often mistaken for a model: nothing at all, a Git LFS pointer, a web page,
+/// an archive or a checkpoint.
+void reject_lookalikes(std::string_view bytes);
+
+}  // namespace temper

@@ -1,0 +1,45 @@
+#include "import/import.h"
+
+#include <array>
+
+#include "import/files.h"
+#include "import/format.h"
+#include "import/onnx/onnx.h"
+#include "support/log.h"
+
+namespace temper {
+namespace {
+
+/// The first that recognises a file reads it.
+constexpr std::array kFormats = {
+    Format{"ONNX", onnx::recognize, onnx::import},
+};
+
+Model import_source(const ModelSource& source, const ImportOptions& options) {
+  reject_lookalikes(source.bytes);
+  std::vector<std::string_view> names;
+  for (const Format& format : kFormats) {
+    if (format.recognize(source.bytes)) {
+      log(LogLevel::kDebug, "reading {} of {}", byte_count_text(std::ssize(source.bytes)), format.name);
+      Model model = format.import(source, options);
+      model.graph = remove_dead_nodes(model.graph);
+      return model;
+    }
+    names.push_back(format.name);
+  }
+  fail(Code::kInvalidModel, "this is not a model in a format that Temper reads ({}): it starts with {}",
+       join(names, ", "), quote(source.bytes.substr(0, 16)));
+}
+
+}  // namespace
+
+Model import_model(const std::filesystem::path& path, const ImportOptions& options) {
+  return at_place([&] { return path.string(); },
+                  [&] { return import_source({InputFile(path).read_all(), path}, options); });
+}
+
+Model import_model_bytes(std::string_view bytes, const ImportOptions& options) {
+  return import_source({bytes, std::nullopt}, options);
+}
+
+}  // namespace temper

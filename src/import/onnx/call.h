@@ -1,0 +1,86 @@
+// What the importer of an operator sees: one node, with its operands and attributes. Whatever is missing or of the
+// wrong kind throws.
+#pragma once
+
+#include "import/onnx/item.h"
+#include "import/onnx/model.h"
+#include "import/onnx/shape_math.h"
+
+namespace temper::onnx {
+
+class Scope;
+
+class Call {
+ public:
+  Call(const NodeDef& node, Items inputs, int64_t opset, Builder& builder, const Scope& scope)
+      : node_(&node), inputs_(std::move(inputs)), opset_(opset), builder_(&builder), scope_(&scope) {}
+
+  const std::string& op() const { return node_->op; }
+  const std::string& name() const { return node_->name; }
+  /// The version of the node's domain.
+  int64_t opset() const { return opset_; }
+
+  int input_count() const { return count_of(inputs_); }
+  bool has_input(int index) const { return index < input_count() && inputs_[index]; }
+  const Item& item(int index) const;
+  const Sequence& sequence(int index) const;
+  Value input(int index) const;
+  /// Null if it is left out.
+  Value optional_input(int index) const { return has_input(index) ? input(index) : Value(); }
+  /// All of them, and at least one.
+  Values inputs() const;
+  /// For what older opsets have as an attribute and newer ones as an input: whichever is there, or else null.
+  Value optional_operand(int index, std::string_view attribute) const;
+  Value operand(int index, std::string_view attribute) const;
+
+  int output_count() const { return count_of(node_->outputs); }
+  bool wants_output(int index) const { return index < output_count() && !node_->outputs[index].empty(); }
+
+  // Without a fallback, an attribute is required.
+  bool has(std::string_view name) const { return node_->attributes.contains(name); }
+  int64_t integer(std::string_view name, std::optional<int64_t> fallback = {}) const;
+  int64_t positive(std::string_view name, std::optional<int64_t> fallback = {}) const;
+  bool flag(std::string_view name, bool fallback = false) const { return integer(name, fallback) != 0; }
+  double real(std::string_view name, std::optional<double> fallback = {}) const;
+  std::string word(std::string_view name, std::optional<std::string> fallback = {}) const;
+  /// The attribute, which must be one of `choices`. The first is the default.
+  std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
+  int axis(int rank, std::optional<int64_t> fallback) const { return resolve_axis(integer("axis", fallback), rank); }
+  DType dtype(std::string_view name, DType fallback) const;
+  /// A list that is missing is empty.
+  Ints ints(std::string_view name) const;
+  Reals reals(std::string_view name) const;
+  Names words(std::string_view name) const;
+  /// A list of exactly `count`, which are all `fallback` if it is missing.
+  Ints ints(std::string_view name, int count, std::optional<int64_t> fallback) const;
+  /// A tensor, a number or a list of numbers.
+  Tensor tensor(std::string_view name) const;
+  const TypeDef& type(std::string_view name) const;
+  const GraphDef& graph(std::string_view name) const;
+
+  /// Adds a subgraph of this node to `b`, which is the node's builder or one inside it.
+  Items import_graph(Builder& b, const GraphDef& graph, const Items& inputs) const;
+  /// The value that this node's condition is being taken to have: see `BranchRanksDiffer`.
+  std::optional<bool> assumed_condition() const;
+
+ private:
+  template <class T>
+  const T* find(std::string_view name) const;
+  template <class T>
+  const T& require(std::string_view name, std::string_view kind) const;
+
+  const NodeDef* node_;
+  Items inputs_;
+  int64_t opset_;
+  Builder* builder_;
+  const Scope* scope_;
+};
+
+/// Thrown by an `If` whose results differ in rank between its branches. The scope then imports the nodes that follow
+/// once for each value of the condition, until the ranks agree again.
+struct BranchRanksDiffer : std::exception {
+  explicit BranchRanksDiffer(Value scalar) : condition(scalar) {}
+  Value condition;
+};
+
+}  // namespace temper::onnx

@@ -1,0 +1,42 @@
+#include "import/onnx/operators.h"
+
+namespace temper::onnx {
+
+Items Operator::import(Builder& b, const Call& node) const {
+  if (const auto* importer = std::get_if<Importer<Value>>(&importer_)) return {(*importer)(b, node)};
+  if (const auto* importer = std::get_if<Importer<Items>>(&importer_)) return (*importer)(b, node);
+  const Values values = std::get<Importer<Values>>(importer_)(b, node);
+  return {values.begin(), values.end()};
+}
+
+const std::vector<Family>& families() {
+  static const std::vector<Family> all = {
+      {"", "Arithmetic and logic", arithmetic_operators()},
+      {"", "Activations", activation_operators()},
+      {"", "Casts", cast_operators()},
+      {"", "Constants and ranges", generator_operators()},
+      {"", "Shapes", reshaping_operators()},
+      {"", "Slicing and padding", slicing_operators()},
+      {"", "Gathers and scatters", indexing_operators()},
+      {"", "Reductions", reduction_operators()},
+      {"", "Matrices", matrix_operators()},
+      {"", "Convolutions", convolution_operators()},
+      {"", "Pooling", pooling_operators()},
+      {"", "Normalisation", normalization_operators()},
+  };
+  return all;
+}
+
+const Operator* find_operator(const NodeDef& node) {
+  static const auto by_name = [] {
+    std::map<std::pair<std::string_view, std::string_view>, const Operator*> table;
+    for (const Family& family : families()) {
+      for (const Operator& op : family.operators) table[{family.domain, op.name()}] = &op;
+    }
+    return table;
+  }();
+  const auto found = by_name.find({node.domain, node.op});
+  return found == by_name.end() ? nullptr : found->second;
+}
+
+}  // namespace temper::onnx

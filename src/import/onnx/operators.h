@@ -1,0 +1,59 @@
+// The table of ONNX operators. Each family is one file in `operators/`, and `docs/operators.md` is printed from here.
+#pragma once
+
+#include "import/onnx/call.h"
+
+namespace temper::onnx {
+
+inline constexpr int64_t kNewestOpset = 26;
+
+class Operator {
+ public:
+  /// A result that is not wanted may be null.
+  template <class Results>
+  using Importer = Results (*)(Builder& b, const Call& node);
+
+  /// `limits` is for the manual: what of the specification is not covered.
+  Operator(std::string_view name, Importer<Value> importer, std::string_view limits = {})
+      : name_(name), importer_(importer), limits_(limits) {}
+  Operator(std::string_view name, Importer<Values> importer, std::string_view limits = {})
+      : name_(name), importer_(importer), limits_(limits) {}
+  Operator(std::string_view name, Importer<Items> importer, std::string_view limits = {})
+      : name_(name), importer_(importer), limits_(limits) {}
+
+  std::string_view name() const { return name_; }
+  std::string_view limits() const { return limits_; }
+  Items import(Builder& b, const Call& node) const;
+
+ private:
+  std::string_view name_;
+  std::variant<Importer<Value>, Importer<Values>, Importer<Items>> importer_;
+  std::string_view limits_;
+};
+
+using Operators = std::vector<Operator>;
+
+struct Family {
+  std::string_view domain;
+  std::string_view title;
+  Operators operators;
+};
+
+const std::vector<Family>& families();
+/// Null if there is none for the node.
+const Operator* find_operator(const NodeDef& node);
+
+Operators activation_operators();
+Operators arithmetic_operators();
+Operators cast_operators();
+Operators convolution_operators();
+Operators generator_operators();
+Operators indexing_operators();
+Operators matrix_operators();
+Operators normalization_operators();
+Operators pooling_operators();
+Operators reduction_operators();
+Operators reshaping_operators();
+Operators slicing_operators();
+
+}  // namespace temper::onnx

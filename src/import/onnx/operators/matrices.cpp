@@ -1,0 +1,72 @@
+#include "import/onnx/operators/matrices.h"
+
+#include "import/onnx/operators.h"
+#include "import/onnx/operators/reductions.h"
+
+namespace temper::onnx {
+namespace {
+
+Value matmul(Builder& b, const Call& node) { return b.matmul(node.input(0), node.input(1)); }
+
+/// One column of Gaussian elimination with partial pivoting: the matrices [batch, n, n] and the determinant so far.
+Values eliminate(Builder& b, Value matrices, Value product, Value column) {
+  const Dim& size = matrices.dim(1);
+  const Value rows = b.arange(size, 1, 3);
+  const auto column_of = [&](Value x) { return b.take(x, b.reshape(column, {1}), 2); };
+  const Value pivot_row =
+      first_extreme(b, b.select(b.less(rows, column), -1, b.abs(column_of(matrices))), 1, Combine::kMax);
+  const Value source = b.select(b.equal(rows, column), pivot_row, b.select(b.equal(rows, pivot_row), column, rows));
+  const Value swapped = b.add(Gather{matrices.shape(), {0, kIndexed, 2}}, {matrices, source});
+  const Value top = b.take(swapped, b.reshape(column, {1}), 1);
+  const Value pivot = column_of(top);
+  const Value factors = b.select(b.less(column, rows) & ~b.equal(pivot, 0), column_of(swapped) / pivot, 0);
+  return {swapped - factors * top, product * b.select(b.equal(pivot_row, column), pivot, -pivot)};
+}
+
+Value determinant(Builder& b, const Call& node) {
+  const Value x = b.at_least_f32(node.input(0));
+  require_rank(x, 2, INT32_MAX, "the input");
+  const Shape batch = sizes_between(x.shape(), 0, x.rank() - 2);
+  const Dim& size = x.dim(x.rank() - 1);
+  b.require_equal(x.dim(x.rank() - 2), size, "the matrices have {} rows but {} columns");
+  const Values start = {b.reshape(x, {element_count(batch), size, size}),
+                        b.full({element_count(batch), 1, 1}, 1, x.dtype())};
+  const auto body = b.subgraph();
+  const Value column = body->input("", {DType::kI64, {}});
+  const Value matrices = body->input("", start[0].type());
+  const Value product = body->input("", start[1].type());
+  body->output("", body->scalar(1, DType::kBool));
+  for (const Value next : eliminate(*body, matrices, product, column)) body->output("", next);
+  return b.cast(b.reshape(b.add_loop(b.dim(size), b.scalar(1, DType::kBool), start, *body)[1], batch),
+                node.input(0).dtype());
+}
+
+}  // namespace
+
+Value scaled(Value x, double factor) {
+  if (factor == 1) return x;
+  Builder& b = x.builder();
+  return is_float(x.dtype()) ? x * factor : b.cast(b.cast(x, DType::kF64) * factor, x.dtype());
+}
+
+Value swap_last_axes(Value x) {
+  require_rank(x, 2, INT32_MAX, "an operand to transpose");
+  return x.builder().move_axis(x, x.rank() - 1, x.rank() - 2);
+}
+
+Value gemm(Builder& b, const Call& node) {
+  Value x = node.input(0);
+  const Value w = node.input(1);
+  // Models converted from Caffe leave out the Flatten before a dense layer.
+  if (x.rank() > 2) x = b.reshape(x, {x.dim(0), element_count(sizes_between(x.shape(), 1, x.rank()))});
+  require_rank(x, 2, "A");
+  require_rank(w, 2, "B");
+  const Value product =
+      b.add(MatMul{}, {node.flag("transA") ? swap_last_axes(x) : x, node.flag("transB") ? w : swap_last_axes(w)});
+  const Value result = scaled(product, node.real("alpha", 1));
+  return node.has_input(2) && node.real("beta", 1) != 0 ? result + scaled(node.input(2), node.real("beta", 1)) : result;
+}
+
+Operators matrix_operators() { return {{"Det", determinant}, {"Einsum", einsum}, {"Gemm", gemm}, {"MatMul", matmul}}; }
+
+}  // namespace temper::onnx

@@ -1,0 +1,226 @@
+#include "import/onnx/scope.h"
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+
+#include "import/onnx/operators.h"
+
+namespace temper::onnx {
+namespace {
+
+// Functions that call themselves, or each call the next twice, must end in an error rather than exhaust the machine.
+constexpr int kDeepestNesting = 64;
+constexpr int64_t kMostNodes = 4'000'000;
+
+/// Puts the caller's attributes in for the references to them.
+GraphDef with_attributes(GraphDef graph, const Attributes& given) {
+  for (NodeDef& node : graph.nodes) {
+    Attributes bound;
+    for (const auto& [name, attribute] : node.attributes) {
+      if (const auto* reference = std::get_if<AttributeReference>(&attribute)) {
+        if (given.contains(reference->name)) bound.emplace(name, given.at(reference->name));
+      } else if (const auto* inner = std::get_if<std::shared_ptr<const GraphDef>>(&attribute)) {
+        bound.emplace(name, std::make_shared<const GraphDef>(with_attributes(**inner, given)));
+      } else {
+        bound.emplace(name, attribute);
+      }
+    }
+    node.attributes = std::move(bound);
+  }
+  return graph;
+}
+
+void note_operands(Error& error, const NodeDef& node, const Items& inputs) {
+  if (error.code() != Code::kInvalidModel || !subgraphs_of(node).empty()) return;
+  Names operands;
+  for (int i = 0; i < std::min(count_of(inputs), 6); ++i) {
+    if (inputs[i].tensor) operands.push_back(text("{} is {}", quote(node.inputs[i]), inputs[i].tensor.type()));
+  }
+  if (!operands.empty()) error.add_note(text("input {}", join(operands, ", ")));
+}
+
+}  // namespace
+
+Scope::Scope(ModelImport& import, const Opsets& opsets, Builder& builder, int depth)
+    : import_(&import), opsets_(&opsets), builder_(&builder), depth_(depth) {
+  if (depth > kDeepestNesting) {
+    fail(Code::kUnsupported, "functions and subgraphs nest more than {} deep; one may call itself", kDeepestNesting);
+  }
+}
+
+Scope Scope::inner_scope(Builder& b) const {
+  Scope inner(*import_, *opsets_, b, depth_ + 1);
+  inner.outer_ = this;
+  inner.layer_prefix_ = layer_prefix_;
+  return inner;
+}
+
+Items Scope::import_graph(const GraphDef& graph, const Items& inputs, const std::vector<PortDef>& outputs) {
+  if (inputs.size() != graph.inputs.size()) {
+    fail(Code::kInvalidModel, "the subgraph takes {} inputs, but is given {}", graph.inputs.size(), inputs.size());
+  }
+  graph_ = &graph;
+  schedule_ = std::make_shared<const Schedule>(make_schedule(graph, outputs));
+  for (int i = 0; i < count_of(inputs); ++i) items_[graph.inputs[i].name] = inputs[i];
+  const std::vector<std::string> layers = builder_->layers();
+  for (int position = 0; position < count_of(schedule_->nodes);) position = step(position);
+  builder_->set_layers(layers);
+  Items results;
+  for (const PortDef& output : outputs) results.push_back(lookup(output.name));
+  return results;
+}
+
+Items Scope::import_subgraph(Builder& b, const GraphDef& graph, const Items& inputs) const {
+  return inner_scope(b).import_graph(graph, inputs, graph.outputs);
+}
+
+std::optional<bool> Scope::assumed_condition(const NodeDef& node) const {
+  return assumptions_.contains(&node) ? std::optional(assumptions_.at(&node)) : std::nullopt;
+}
+
+Item Scope::lookup(const std::string& name) const {
+  for (const Scope* scope = this; scope != nullptr; scope = scope->outer_) {
+    if (const auto found = scope->items_.find(name); found != scope->items_.end()) {
+      if (!found->second) throw NeedsUnsupportedNode();
+      return local(*builder_, *found->second);
+    }
+    if (scope->graph_->weights.contains(name)) {
+      return builder_->constant(scope->graph_->weights.at(name).get());
+    }
+  }
+  fail(Code::kInvalidModel, "no node, input or initializer gives {}", quote(name));
+}
+
+Items Scope::lookup(const Names& names) const {
+  Items items;
+  for (const std::string& name : names) items.push_back(name.empty() ? Item() : lookup(name));
+  return items;
+}
+
+int Scope::step(int position) {
+  const NodeDef& node = *schedule_->nodes[position];
+  if (++import_->node_count > kMostNodes)
+    fail(Code::kInvalidModel, "the model expands to more than {} nodes", kMostNodes);
+  try {
+    try {
+      import_node(node);
+      return position + 1;
+    } catch (const BranchRanksDiffer& branches) {
+      return fork(position, branches.condition);
+    }
+  } catch (const NeedsUnsupportedNode&) {
+    import_->unsupported.add_if_unknown(node);
+  } catch (Error& error) {
+    if (error.code() != Code::kUnsupported) {
+      error.add_place(describe(node));
+      throw;
+    }
+    import_->unsupported.add(node, error.what());
+  }
+  for (const std::string& name : node.outputs) items_[name] = std::nullopt;
+  return position + 1;
+}
+
+void Scope::import_node(const NodeDef& node) {
+  builder_->set_layers({layer_prefix_ + node.name});
+  const Items results = apply(node, lookup(node.inputs));
+  for (int i = 0; i < count_of(node.outputs); ++i) {
+    if (node.outputs[i].empty()) continue;
+    if (i < count_of(results) && results[i]) {
+      items_[node.outputs[i]] = results[i];
+    } else if (schedule_->last_use.contains(node.outputs[i])) {
+      fail(Code::kInvalidModel, "output {}, {}, is used, but the operator does not give it", i, quote(node.outputs[i]));
+    }
+  }
+}
+
+Items Scope::apply(const NodeDef& node, Items inputs) {
+  if (const FunctionDef* function = find_function(*import_->model, node)) {
+    return call_function(node, *function, std::move(inputs));
+  }
+  const Operator* found = find_operator(node);
+  if (found == nullptr) throw NeedsUnsupportedNode();
+  const Opsets& opsets = opsets_->contains(node.domain) ? *opsets_ : import_->model->opsets;
+  const int64_t opset = opsets.contains(node.domain) ? opsets.at(node.domain) : kNewestOpset;
+  try {
+    return found->import(*builder_, Call(node, inputs, opset, *builder_, *this));
+  } catch (Error& error) {
+    note_operands(error, node, inputs);
+    throw;
+  } catch (const std::logic_error&) {
+    fail(Code::kInvalidModel, "the ranks or sizes of the operands do not fit the operator");
+  }
+}
+
+Items Scope::call_function(const NodeDef& node, const FunctionDef& function, Items inputs) const {
+  if (inputs.size() < function.body.inputs.size()) inputs.resize(function.body.inputs.size());
+  Attributes given = node.attributes;
+  given.insert(function.defaults.begin(), function.defaults.end());
+  const GraphDef body = with_attributes(function.body, given);
+  Scope inner(*import_, function.opsets, *builder_, depth_ + 1);
+  inner.layer_prefix_ = text("{}{}/", layer_prefix_, node.name);
+  return inner.import_graph(body, inputs, body.outputs);
+}
+
+Names Scope::live_names(int first, int end) const {
+  Names names;
+  for (int position = first; position < end; ++position) {
+    for (const std::string& name : schedule_->nodes[position]->outputs) {
+      if (schedule_->last_use.contains(name) && schedule_->last_use.at(name) >= end) names.push_back(name);
+    }
+  }
+  return names;
+}
+
+bool Scope::fits_declared_ranks(const Names& names) const {
+  return std::ranges::all_of(graph_->outputs, [&](const PortDef& output) {
+    if (!output.type.shape || std::ranges::count(names, output.name) == 0) return true;
+    const Value tensor = lookup(output.name).tensor;
+    return !tensor || tensor.rank() == count_of(*output.type.shape);
+  });
+}
+
+int Scope::commit_to_branch(int position, Value condition, bool branch) {
+  const NodeDef& node = *schedule_->nodes[position];
+  builder_->require({read_dim(*builder_, condition, {0, 1}) - (branch ? 1 : 0),
+                     text("{} takes a branch whose rank does not fit the nodes after it", describe(node))});
+  assumptions_[&node] = branch;
+  import_node(node);
+  return position + 1;
+}
+
+int Scope::fork(int position, Value condition) {
+  const std::array builders = {builder_->subgraph(), builder_->subgraph()};
+  std::array branches = {inner_scope(*builders[0]), inner_scope(*builders[1])};
+  std::array positions = {position, position};
+  for (const int branch : {0, 1}) {
+    branches[branch].graph_ = graph_;
+    branches[branch].schedule_ = schedule_;
+    branches[branch].assumptions_[schedule_->nodes[position]] = branch == 1;
+  }
+  Names live;
+  while (std::min(positions[0], positions[1]) < count_of(schedule_->nodes)) {
+    const int behind = positions[0] <= positions[1] ? 0 : 1;
+    try {
+      positions[behind] = branches[behind].step(positions[behind]);
+    } catch (const Error& error) {
+      if (error.code() != Code::kInvalidModel) throw;
+      return commit_to_branch(position, condition, behind == 0);
+    }
+    if (positions[0] != positions[1]) continue;
+    live = live_names(position, positions[0]);
+    const Items if_false = branches[0].lookup(live);
+    const Items if_true = branches[1].lookup(live);
+    if (!ranks_agree(if_true, if_false)) continue;
+    const Items results = join_branches(*builder_, condition, *builders[1], if_true, *builders[0], if_false);
+    for (int i = 0; i < count_of(live); ++i) items_[live[i]] = results[i];
+    return positions[0];
+  }
+  const bool true_fits = branches[1].fits_declared_ranks(live);
+  if (true_fits != branches[0].fits_declared_ranks(live)) return commit_to_branch(position, condition, true_fits);
+  fail(Code::kUnsupported,
+       "the rank of an output of the graph depends on the branch taken; fixed input shapes may settle it");
+}
+
+}  // namespace temper::onnx

@@ -1,0 +1,194 @@
+#include "import/onnx/shape_math.h"
+
+#include <algorithm>
+
+#include "support/tensors.h"
+
+namespace temper::onnx {
+namespace {
+
+/// More than any list of axes, sizes or parts has.
+constexpr int64_t kLongestList = 1 << 16;
+
+Values scalars_within(Builder& b, Value x, int depth) {
+  const auto count = element_count(x.shape()).constant();
+  if (!count || *count > kLongestList) {
+    fail(Code::kUnsupported, "an operand of shape {} decides a rank, so its length must be fixed",
+         bracketed(x.shape()));
+  }
+  Values scalars;
+  if (depth > 0 && x.rank() == 1 && x.produced_by<Concat>() != nullptr) {
+    for (int part = 0; part < count_of(x.producer()->inputs); ++part) {
+      const Values inner = scalars_within(b, x.operand(part), depth - 1);
+      scalars.insert(scalars.end(), inner.begin(), inner.end());
+    }
+    return scalars;
+  }
+  for (int64_t i = 0; i < *count; ++i) scalars.push_back(*count == 1 ? as_scalar(x) : pick(flatten(x), 0, i));
+  return scalars;
+}
+
+Value build_from(Builder& b, Value axis, int first, int count, const std::function<Value(Builder&, int)>& build) {
+  if (first + 1 >= count) return build(b, first);
+  const auto matches = b.subgraph();
+  const auto other = b.subgraph();
+  matches->output("", build(*matches, first));
+  other->output("", build_from(*other, axis, first + 1, count, build));
+  return b.add_if(b.equal(axis, first), *matches, *other).front();
+}
+
+}  // namespace
+
+int resolve_axis(int64_t axis, int rank) {
+  if (axis < -rank || axis >= rank) fail(Code::kInvalidModel, "axis {} is out of range for rank {}", axis, rank);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+Axes resolve_axes(const Ints& axes, int rank) {
+  Axes result;
+  for (const int64_t axis : axes) {
+    const int resolved = resolve_axis(axis, rank);
+    if (std::ranges::count(result, resolved) > 0) fail(Code::kInvalidModel, "axes {} repeat an axis", bracketed(axes));
+    result.push_back(resolved);
+  }
+  return result;
+}
+
+void require_rank(Value x, int least, int most, std::string_view role) {
+  if (x.rank() >= least && x.rank() <= most) return;
+  const std::string_view bound = least == most ? "" : x.rank() < least ? "at least " : "at most ";
+  fail(Code::kInvalidModel, "{} is {}, but must have rank {}{}", role, x.type(), bound,
+       x.rank() < least ? least : most);
+}
+
+Shape sizes_between(const Shape& shape, int first, int end) {
+  TEMPER_CHECK(0 <= first && first <= end && end <= count_of(shape));
+  return {shape.begin() + first, shape.begin() + end};
+}
+
+Shape joined(Shape front, const Shape& back) {
+  front.insert(front.end(), back.begin(), back.end());
+  return front;
+}
+
+Value flatten(Value x) { return x.builder().reshape(x, {element_count(x.shape())}); }
+
+Value as_scalar(Value x) { return x.builder().reshape(x, {}); }
+
+Value pick(Value x, int axis, const Dim& index) {
+  return x.builder().squeeze(x.builder().slice(x, axis, index, 1), {axis});
+}
+
+Value as_i64(Value x) { return to_integer(x.builder(), x, DType::kI64); }
+
+Values scalars_of(Value x) { return scalars_within(x.builder(), x, 8); }
+
+std::optional<Ints> known_ints(Value x) {
+  if (x.constant() != nullptr) return to_ints(*x.constant());
+  if (element_count(x.shape()) == 0) return Ints{};
+  const auto dims = x.dims();
+  return dims ? static_sizes(*dims) : std::nullopt;
+}
+
+Ints require_known_ints(Value x, std::string_view role) {
+  const auto values = known_ints(x);
+  if (!values) fail(Code::kUnsupported, "{} must be a constant", role);
+  return *values;
+}
+
+Dim read_dim(Builder& b, Value x, Interval bounds) {
+  x = as_scalar(as_i64(b.local(x)));
+  if (bounds != kAnyOffset) return b.to_dim(x, bounds);
+  if (const auto dims = x.dims()) {
+    const auto constant = dims->front().constant();
+    return constant ? Dim(std::clamp(*constant, bounds.min, bounds.max)) : dims->front();
+  }
+  return b.to_dim(b.clamp(x, b.dim(bounds.min), b.dim(bounds.max)), bounds);
+}
+
+std::vector<Dim> read_dims(Builder& b, Value x, Interval bounds) {
+  std::vector<Dim> dims;
+  for (const Value scalar : scalars_of(x)) dims.push_back(read_dim(b, scalar, bounds));
+  return dims;
+}
+
+Dim from_start(const Dim& position, const Dim& size) {
+  if (provably(less_equal(0, position))) return position;
+  return provably(less(position, 0)) ? position + size : position + size * one_if_less(position, 0);
+}
+
+Value from_start(Value indices, const Dim& size) {
+  Builder& b = indices.builder();
+  if (!is_integer(indices.dtype())) fail(Code::kInvalidModel, "indices must be integers, but are {}", indices.type());
+  if (indices.constant() != nullptr) {
+    const Ints values = to_ints(*indices.constant());
+    for (const int64_t index : values) {
+      if (size.is_constant() && (index < -size.value() || index >= size.value())) {
+        fail(Code::kInvalidModel, "index {} is out of range for an axis of size {}", index, size);
+      }
+    }
+    if (std::ranges::all_of(values, [](int64_t index) { return index >= 0; })) return indices;
+  }
+  indices = as_i64(indices);
+  return b.select(b.less(indices, 0), indices + b.dim(size), indices);
+}
+
+Values spread_over_axes(Builder& b, const Values& values, Value axes, int rank, int64_t fallback) {
+  const Values targets = scalars_of(axes ? axes : b.arange(count_of(values)));
+  if (targets.size() != values.size()) {
+    fail(Code::kInvalidModel, "there are {} axes, but values for {}", targets.size(), values.size());
+  }
+  Values spread(rank);
+  if (const auto known = known_ints(axes ? axes : b.arange(count_of(values)))) {
+    const Axes resolved = resolve_axes(*known, rank);
+    for (int i = 0; i < count_of(values); ++i) spread[resolved[i]] = values[i];
+    return spread;
+  }
+  spread.assign(rank, b.dim(fallback));
+  for (int i = 0; i < count_of(values); ++i) {
+    const Value target = from_start(targets[i], rank);
+    for (int axis = 0; axis < rank; ++axis)
+      spread[axis] = b.select(b.equal(target, axis), as_i64(values[i]), spread[axis]);
+  }
+  return spread;
+}
+
+Value mark_axes(Builder& b, Value axes, int rank) {
+  const Value matches = b.equal(b.arange(rank, 0, 2), from_start(flatten(axes), rank));
+  return b.reduce(Combine::kMax, matches, {1}, KeepDims::kNo);
+}
+
+Value squeeze_axes(Builder& b, Value x, Value axes) {
+  if (const auto known = known_ints(axes)) {
+    Axes resolved = resolve_axes(*known, x.rank());
+    std::ranges::sort(resolved);
+    for (const int axis : resolved) b.require_equal(x.dim(axis), 1, "an axis to remove has size {}, but needs {}");
+    return b.squeeze(x, resolved);
+  }
+  const int removed = count_of(scalars_of(axes));
+  require_rank(x, removed, INT32_MAX, "the input");
+  const Value kept = b.add(Sort{x.rank() - removed}, {b.cast(mark_axes(b, axes, x.rank()), DType::kI32)});
+  return b.reshape(x, read_dims(b, b.take(b.dims(x.shape()), kept, 0)));
+}
+
+Value for_axis(Builder& b, Value axis, int rank, int count, const std::function<Value(Builder&, int)>& build) {
+  axis = as_scalar(axis);
+  const auto known = known_ints(axis);
+  const int first = resolve_axis(known ? known->front() : 0, rank);
+  if (first >= count) fail(Code::kInvalidModel, "the axis is {}, but must be below {}", first, count);
+  return known ? build(b, first) : build_from(b, from_start(axis, rank), 0, count, build);
+}
+
+Value count_at_most(Builder& b, Value sorted, Value values) {
+  const int last = values.rank();
+  return b.sum(b.cast(b.less_equal(sorted, b.unsqueeze(values, {last})), DType::kI64), {last}, KeepDims::kNo);
+}
+
+Value true_positions(Builder& b, Value mask) {
+  const Value flags = b.cast(mask, DType::kI64);
+  const Dim count = b.to_dim(b.sum(flags, {0}), {0, mask.dim(0).bounds().max});
+  const Value places = b.select(mask, b.add(Scan{Combine::kSum, 0}, {flags}) - 1, -1);
+  return b.add(Scatter{{kIndexed}}, {b.full({count}, 0, DType::kI64), b.arange(mask.dim(0)), places});
+}
+
+}  // namespace temper::onnx
