@@ -1,0 +1,90 @@
+#include "passes/patterns.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace temper {
+
+NodeId id_of(const Graph& graph, const Node& node) { return graph.values[node.outputs.at(0)].producer; }
+
+Types result_types(const Graph& graph, const Node& node) {
+  Types types;
+  for (const ValueId output : node.outputs) types.push_back(graph.type(output));
+  return types;
+}
+
+Values operands_of(Value value) {
+  Values operands;
+  for (int i = 0; i < count_of(value.producer()->inputs); ++i) operands.push_back(value.operand(i));
+  return operands;
+}
+
+bool is_map(const Op& op, ScalarOp scalar_op) {
+  const auto* map = op.as<Map>();
+  return map != nullptr && map->op == scalar_op;
+}
+
+bool is_map(Value value, ScalarOp scalar_op) {
+  return value.producer() != nullptr && is_map(value.producer()->op, scalar_op);
+}
+
+bool only_moves(const Op& op) {
+  return op.is<Reshape>() || op.is<Transpose>() || op.is<Slice>() || op.is<Broadcast>() || op.is<Reindex>() ||
+         op.is<Concat>() || op.is<Gather>();
+}
+
+bool is_elementwise(const Op& op) { return op.is<Map>() || op.is<Quantize>() || op.is<Dequantize>(); }
+
+bool is_product(const Op& op) { return op.is<MatMul>() || op.is<Conv>() || op.is<ConvTranspose>(); }
+
+bool is_about(double actual, double number, DType dtype) {
+  // Models write sqrt(2) and its like with as few as five digits.
+  const double tolerance = is_narrow_float(dtype) ? 1e-2 : 2e-5;
+  return std::abs(actual - number) <= tolerance * std::abs(number);
+}
+
+bool is_about(Value value, double number) { return value.scalar() && is_about(*value.scalar(), number, value.dtype()); }
+
+namespace {
+
+/// The operands of a float map of two, the second of which is a number.
+std::optional<WithNumber> with_number(Value value, ScalarOp op) {
+  if (!is_map(value, op) || !is_float(value.dtype())) return std::nullopt;
+  const std::optional<double> number = value.operand(1).scalar();
+  if (!number || !std::isfinite(*number) || value.operand(0).type() != value.type()) return std::nullopt;
+  return WithNumber{value.operand(0), *number};
+}
+
+}  // namespace
+
+std::optional<WithNumber> as_scaled(Value value) {
+  if (const auto quotient = with_number(value, ScalarOp::kDiv); quotient && quotient->number != 0) {
+    return WithNumber{quotient->base, 1 / quotient->number};
+  }
+  return with_number(value, ScalarOp::kMul);
+}
+
+std::optional<WithNumber> as_shifted(Value value) { return with_number(value, ScalarOp::kAdd); }
+
+Value without_broadcast(Value value) {
+  if (value.produced_by<Broadcast>() == nullptr) return value;
+  const Value small = value.operand(0);
+  for (int axis = 0; axis < small.rank(); ++axis) {
+    if (small.dim(axis) != 1 && small.dim(axis) != value.dim(axis)) return value;
+  }
+  return small;
+}
+
+bool is_channel_constant(Value value) {
+  const Tensor* tensor = value.constant();
+  return tensor != nullptr && tensor->element_count() > 0 &&
+         (tensor->rank() == 0 || tensor->element_count() == tensor->shape().back());
+}
+
+bool keeps_memory_order(const Shape& shape, const Axes& order) {
+  Axes moved = order;
+  std::erase_if(moved, [&](int axis) { return shape[axis] == 1; });
+  return std::is_sorted(moved.begin(), moved.end());
+}
+
+}  // namespace temper

@@ -1,0 +1,75 @@
+#include "passes/pipeline.h"
+
+#include "ir/rebuild.h"
+#include "passes/layout.h"
+#include "passes/ports.h"
+#include "passes/precision/float_types.h"
+#include "passes/rules/rules.h"
+#include "passes/siblings.h"
+#include "passes/unused_rows.h"
+
+namespace temper {
+namespace {
+
+/// A reshape stops an order of axes from spreading. Each round carries it past one more.
+constexpr int kMostLayoutRounds = 4;
+
+Rules operator+(Rules rules, const Rules& more) {
+  rules.insert(rules.end(), more.begin(), more.end());
+  return rules;
+}
+
+class Pipeline {
+ public:
+  explicit Pipeline(const PassOptions& options)
+      : options_(options), gate_(options.disabled_rules, options.max_rewrites) {}
+
+  Graph simplify(Graph graph) {
+    graph = rewrite(std::move(graph), basic_ + control_rules() + activation_rules(), gate_);
+    graph = transform_subgraphs(std::move(graph), [&](const Graph& subgraph) { return simplify(subgraph); });
+    // Attention takes its scales before they could go into weights, and brings transposes for layout to cancel.
+    graph = rewrite(std::move(graph), basic_ + attention_rules(), gate_);
+    for (int round = 0; round < kMostLayoutRounds; ++round) {
+      if (!run(choose_layouts, graph, basic_)) break;
+    }
+    graph = rewrite(std::move(graph), late_ + product_rules(), gate_);
+    run(merge_sibling_products, graph, late_);
+    run(skip_unused_rows, graph, late_);
+    return graph;
+  }
+
+  Graph choose_precision(Graph graph) {
+    graph = transform_subgraphs(std::move(graph), [&](const Graph& subgraph) { return choose_precision(subgraph); });
+    graph = narrow_floats(graph, {.float_type = options_.float_type});
+    return rewrite(std::move(graph), late_, gate_);
+  }
+
+ private:
+  /// Runs a pass and, if it changed anything, the rules that tidy up after it. Returns whether it did.
+  bool run(Graph (*pass)(Graph, RewriteGate&), Graph& graph, const Rules& rules) {
+    const int64_t before = gate_.count();
+    graph = pass(std::move(graph), gate_);
+    if (gate_.count() == before) return false;
+    graph = rewrite(std::move(graph), rules, gate_);
+    return true;
+  }
+
+  const PassOptions& options_;
+  RewriteGate gate_;
+  const Rules basic_ = constant_rules() + algebra_rules() + movement_rules() + transpose_rules();
+  const Rules late_ = basic_ + late_transpose_rules();
+};
+
+}  // namespace
+
+Graph optimise(Graph graph, const PassOptions& options) {
+  Pipeline pipeline(options);
+  if (!options.channels_last_ports.empty()) graph = with_channels_last_ports(graph, options.channels_last_ports);
+  graph = pipeline.simplify(std::move(graph));
+  if (options.io_float_type) graph = with_float_ports(graph, *options.io_float_type);
+  if (options.float_type != DType::kF32 || options.io_float_type) graph = pipeline.choose_precision(std::move(graph));
+  verify(graph);
+  return graph;
+}
+
+}  // namespace temper

@@ -1,0 +1,17 @@
+// Changing the types and layouts in which a graph takes its inputs and gives its outputs.
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "ir/graph.h"
+
+namespace temper {
+
+/// The ports of these names, [n, c, spatial...] before, become [n, spatial..., c].
+Graph with_channels_last_ports(const Graph& graph, const std::set<std::string>& names);
+
+/// The f32 ports get the type `dtype`.
+Graph with_float_ports(const Graph& graph, DType dtype);
+
+}  // namespace temper

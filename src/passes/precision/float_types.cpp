@@ -1,0 +1,242 @@
+#include "passes/precision/float_types.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ir/rebuild.h"
+#include "passes/patterns.h"
+#include "passes/weights.h"
+
+namespace temper {
+namespace {
+
+using enum ScalarOp;
+
+bool is_any_map(const Op& op, std::initializer_list<ScalarOp> ops) {
+  return std::any_of(ops.begin(), ops.end(), [&](ScalarOp each) { return is_map(op, each); });
+}
+
+bool is_normalisation(const Op& op) { return op.is<Softmax>() || op.is<LayerNorm>() || op.is<RmsNorm>(); }
+
+/// The operators for whose speed a narrow type is chosen. What is kept f32 by rule ends at these.
+bool is_heavy(const Graph& graph, const Node& node) {
+  // An outer product is how exporters multiply positions by frequencies.
+  if (node.op.is<MatMul>()) return graph.type(node.inputs[0]).shape.back() != 1;
+  return is_product(node.op) || node.op.is<Attention>();
+}
+
+bool takes_any_float(const Op& op) {
+  return (op.is<Map>() && !is_any_map(op, {kCast, kBitcast})) || only_moves(op) || is_product(op) ||
+         is_normalisation(op) || op.is<Attention>() || op.is<Pool>() || op.is<Reduce>() || op.is<Scan>() ||
+         op.is<Scatter>() || op.is<Sort>();
+}
+
+/// What later nodes do with a value, before the next heavy operator.
+struct Demand {
+  bool needs_precision = false;
+  bool is_brought_back = false;  ///< It is summed, divided or has its root taken, so it may be larger than the results.
+};
+
+std::vector<Demand> find_demands(const Graph& graph) {
+  std::vector<Demand> demands(graph.values.size());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const Op& op = node->op;
+    if (is_heavy(graph, *node) || is_normalisation(op)) continue;
+    const DType result = graph.type(node->outputs.at(0)).dtype;
+    Demand demand = is_float(result) ? demands[node->outputs[0]] : Demand{};
+    demand.needs_precision |= is_any_map(op, {kFloor, kCeil, kRound, kRem, kSin, kCos, kTan, kBitcast}) ||
+                              (is_map(op, kCast) && is_integer(result)) || op.is<Suppress>();
+    demand.is_brought_back |=
+        op.is<Reduce>() || op.is<Scan>() || op.is<Pool>() || is_any_map(op, {kSqrt, kRsqrt, kLog, kLog1p, kDiv});
+    for (const ValueId input : node->inputs) {
+      demands[input].needs_precision |= demand.needs_precision;
+      demands[input].is_brought_back |= demand.is_brought_back;
+    }
+  }
+  return demands;
+}
+
+enum class Content : std::uint8_t {
+  kPlain,  ///< Fine in the narrow type.
+  kExact,  ///< Worth keeping in f32 until it meets a plain value.
+  kLarge,  ///< May be out of range, and so may whatever is computed from it, until something normalises that.
+};
+
+class TypeChoice {
+ public:
+  TypeChoice(const Graph& graph, const FloatPolicy& policy)
+      : graph_(graph), policy_(policy), demands_(find_demands(graph)), contents_(graph.values.size(), Content::kPlain) {
+    for (const Port& input : graph.inputs) contents_[input.value] = Content::kExact;
+  }
+
+  /// Nodes are to be asked about in order.
+  DType choose(const Node& node) {
+    const ValueId result = node.outputs.at(0);
+    if (!takes_any_float(node.op)) {
+      contents_[result] = content_of_source(node);
+      return DType::kF32;
+    }
+    const std::optional<DType> asked = asked_type(node);
+    if (asked == DType::kF32 && !only_moves(node.op)) {
+      contents_[result] = is_bounded(node) ? Content::kPlain : Content::kLarge;
+    }
+    if (asked) return *asked;
+    if (policy_.float_type == DType::kF32) return DType::kF32;
+
+    const Operands in = survey(node);
+    if (is_heavy(graph_, node)) {
+      if (in.has_large_constant) contents_[result] = Content::kLarge;
+      return in.has_large_constant || meets_measured_overflow(node) ? DType::kF32 : policy_.float_type;
+    }
+    if (in.has_large || in.has_large_constant || (in.has_tiny_number && is_any_map(node.op, {kAdd, kSub, kMax})) ||
+        (grows_fast(node) && demands_[result].is_brought_back)) {
+      const bool is_normalised = is_bounded(node) || (is_quotient_of_values(node, in) && !in.has_large_constant);
+      contents_[result] = is_normalised ? Content::kPlain : Content::kLarge;
+      return DType::kF32;
+    }
+    if ((in.has_exact && !in.has_plain) || in.has_tiny_number || is_long_sum(node) ||
+        demands_[result].needs_precision) {
+      contents_[result] = is_bounded(node) ? Content::kPlain : Content::kExact;
+      return DType::kF32;
+    }
+    return meets_measured_overflow(node) ? DType::kF32 : policy_.float_type;
+  }
+
+  bool is_large(ValueId value, DType dtype) const {
+    const Tensor* constant = graph_.constant(value);
+    if (constant != nullptr && constant->dtype() == DType::kF32) {
+      return largest_magnitude(*constant) > highest_value(dtype);
+    }
+    return contents_[value] == Content::kLarge;
+  }
+
+ private:
+  /// What is among a node's f32 inputs.
+  struct Operands {
+    bool has_plain = false;
+    bool has_exact = false;
+    bool has_large = false;
+    bool has_large_constant = false;
+    bool has_tiny_number = false;
+    int computed_count = 0;
+  };
+
+  /// A mask is not counted, since attention takes it in either type.
+  std::vector<ValueId> f32_inputs(const Node& node) const {
+    std::vector<ValueId> inputs = node.inputs;
+    if (node.op.is<Attention>()) inputs.resize(3);
+    std::erase_if(inputs, [&](ValueId input) { return graph_.type(input).dtype != DType::kF32; });
+    return inputs;
+  }
+
+  Operands survey(const Node& node) const {
+    const double least_normal = std::ldexp(1, 1 - float_format(policy_.float_type).bias);
+    Operands in;
+    for (const ValueId input : f32_inputs(node)) {
+      if (const Tensor* constant = graph_.constant(input)) {
+        const double magnitude = largest_magnitude(*constant);
+        in.has_large_constant |= magnitude > highest_value(policy_.float_type);
+        in.has_tiny_number |= constant->element_count() == 1 && magnitude > 0 && magnitude < least_normal;
+        continue;
+      }
+      ++in.computed_count;
+      in.has_plain |= contents_[input] == Content::kPlain;
+      in.has_exact |= contents_[input] == Content::kExact;
+      in.has_large |= contents_[input] == Content::kLarge;
+    }
+    return in;
+  }
+
+  Content content_of_source(const Node& node) const {
+    if (!is_map(node.op, kCast)) return Content::kPlain;
+    const ValueId source = node.inputs[0];
+    const DType dtype = graph_.type(source).dtype;
+    const bool is_narrow_port = is_narrow_float(dtype) && graph_.producer(source) == nullptr;
+    return dtype == DType::kBool || is_narrow_port ? Content::kPlain : Content::kExact;
+  }
+
+  std::optional<DType> asked_type(const Node& node) const {
+    for (auto rule = policy_.layer_types.rbegin(); rule != policy_.layer_types.rend(); ++rule) {
+      const auto matches = [&](const std::string& layer) { return matches_pattern(rule->pattern, layer); };
+      if (std::any_of(node.layers.begin(), node.layers.end(), matches)) return rule->dtype;
+    }
+    return std::nullopt;
+  }
+
+  bool meets_measured_overflow(const Node& node) const {
+    if (policy_.measured.empty()) return false;
+    const auto overflows = [&](ValueId value) { return is_near_overflow(policy_.measured[value], policy_.float_type); };
+    const std::vector<ValueId> inputs = f32_inputs(node);
+    return overflows(node.outputs[0]) || std::any_of(inputs.begin(), inputs.end(), overflows);
+  }
+
+  static bool is_bounded(const Node& node) {
+    return is_normalisation(node.op) || is_any_map(node.op, {kTanh, kSigmoid, kErf, kSin, kCos, kAtan, kSign});
+  }
+
+  /// The last step of a normalisation that is written by hand.
+  static bool is_quotient_of_values(const Node& node, const Operands& in) {
+    if (in.computed_count != 2 || node.inputs[0] == node.inputs[1]) return false;
+    return is_map(node.op, kDiv) || (is_map(node.op, kMul) && (in.has_plain || in.has_exact));
+  }
+
+  static bool grows_fast(const Node& node) {
+    return is_any_map(node.op, {kExp, kExpm1, kPow, kSinh, kCosh}) ||
+           (is_map(node.op, kMul) && node.inputs[0] == node.inputs[1]);
+  }
+
+  /// One that may overflow before it is divided into a mean, although its terms are of ordinary size.
+  bool is_long_sum(const Node& node) const {
+    constexpr int64_t kMostNarrowTerms = 64;
+    const auto* reduce = node.op.as<Reduce>();
+    if (reduce == nullptr || (reduce->combine != Combine::kSum && reduce->combine != Combine::kProduct)) return false;
+    const Dim terms = element_count(permute(graph_.type(node.inputs[0]).shape, reduce->axes));
+    return !provably(less_equal(terms, kMostNarrowTerms));
+  }
+
+  const Graph& graph_;
+  const FloatPolicy& policy_;
+  std::vector<Demand> demands_;
+  std::vector<Content> contents_;
+};
+
+}  // namespace
+
+bool matches_pattern(std::string_view pattern, std::string_view name) {
+  std::size_t at_pattern = 0;
+  std::size_t at_name = 0;
+  std::optional<std::pair<std::size_t, std::size_t>> retry;  // After the last star, and where it stops in the name.
+  while (at_name < name.size()) {
+    if (at_pattern < pattern.size() && pattern[at_pattern] == '*') {
+      retry = {++at_pattern, at_name};
+    } else if (at_pattern < pattern.size() && (pattern[at_pattern] == '?' || pattern[at_pattern] == name[at_name])) {
+      ++at_pattern;
+      ++at_name;
+    } else if (retry) {
+      at_pattern = retry->first;
+      at_name = ++retry->second;
+    } else {
+      return false;
+    }
+  }
+  return pattern.find_first_not_of('*', at_pattern) == std::string_view::npos;
+}
+
+bool is_near_overflow(double magnitude, DType dtype) { return magnitude > highest_value(dtype) / 2; }
+
+Graph narrow_floats(const Graph& graph, const FloatPolicy& policy) {
+  TypeChoice choice(graph, policy);
+  const auto narrow = [&](Builder& b, const Node& node, Values inputs) -> std::optional<Values> {
+    const DType dtype = choice.choose(node);
+    if (dtype == DType::kF32) return std::nullopt;
+    for (int i = 0; i < count_of(inputs); ++i) {
+      const bool is_wide_mask =
+          node.op.is<Attention>() && i == 3 && (inputs[0].dtype() != dtype || choice.is_large(node.inputs[i], dtype));
+      if (inputs[i].dtype() == DType::kF32 && !is_wide_mask) inputs[i] = b.cast(inputs[i], dtype);
+    }
+    return Values{b.cast(b.add(node.op, inputs), graph.type(node.outputs[0]).dtype)};
+  };
+  return rebuild(graph, narrow, Folding::kOff);
+}
+
+}  // namespace temper

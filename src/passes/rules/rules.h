@@ -1,0 +1,26 @@
+// The rewrite rules, by subject. Each file's rules are listed at its end.
+#pragma once
+
+#include "passes/rewrite.h"
+
+namespace temper {
+
+/// Folds constants, and keeps repeated values small.
+Rules constant_rules();
+/// Inlines decided branches, and moves constants into subgraphs.
+Rules control_rules();
+/// Identities of maps and reductions, and the canonical forms that the other rules expect: constants come last.
+Rules algebra_rules();
+/// Merges and removes reshapes, slices and concatenations.
+Rules movement_rules();
+/// Merges transposes and moves them past reshapes.
+Rules transpose_rules();
+/// Turns transposes that move no memory into reshapes. That hides them from the layout pass, so these come after it.
+Rules late_transpose_rules();
+/// Recognises norms, softmax and GELU that are written out in pieces.
+Rules activation_rules();
+Rules attention_rules();
+/// Folds scales, shifts, pads and transposes into matmuls and convolutions. These change rounding.
+Rules product_rules();
+
+}  // namespace temper
