@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "ir/graph.h"
@@ -209,9 +210,9 @@ class Builder {
   std::set<std::string> known_checks_;
   Builder* parent_ = nullptr;
   int depth_ = 0;
-  int next_symbol_ = 0;                  // Counted in the outermost builder.
-  std::map<ValueId, ValueId> captured_;  // From the parent's value to ours.
-  std::map<ValueId, Dim> read_dims_;
+  int next_symbol_ = 0;                                                      // Counted in the outermost builder.
+  std::map<ValueId, ValueId> captured_;                                      // From the parent's value to ours.
+  std::map<std::tuple<ValueId, int64_t, int64_t, int64_t>, Dim> read_dims_;  // By value, element and bounds.
 };
 
 // These add their node to the innermost of the operands' builders.

@@ -1,0 +1,41 @@
+#include "support/host_memory.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <new>
+
+#include "support/integers.h"
+
+namespace temper {
+namespace {
+
+constexpr std::align_val_t kAlignment{256};
+
+// From this size a block is mapped by itself, so that freeing it gives the memory back at once, which a heap that has
+// held hundreds of weights does not.
+constexpr int64_t kMappedFromBytes = int64_t{1} << 20;
+
+[[noreturn]] void throw_out_of_memory(int64_t size_bytes) {
+  const int64_t free_bytes = sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  fail(Code::kOutOfMemory, "out of host memory: {} bytes ({}) are needed, and {} is free", size_bytes,
+       byte_count_text(size_bytes), byte_count_text(free_bytes));
+}
+
+}  // namespace
+
+std::shared_ptr<void> allocate_host(int64_t size_bytes) {
+  TEMPER_CHECK(size_bytes >= 0);
+  const auto size = static_cast<size_t>(size_bytes);
+  if (size_bytes < kMappedFromBytes) {
+    void* data = operator new(size, kAlignment, std::nothrow);
+    if (data == nullptr) throw_out_of_memory(size_bytes);
+    return {data, [](void* block) { operator delete(block, kAlignment); }};
+  }
+  void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (data == MAP_FAILED) throw_out_of_memory(size_bytes);
+  madvise(data, size, MADV_HUGEPAGE);  // Only a hint: fewer page faults and TLB misses.
+  return {data, [size](void* block) { munmap(block, size); }};
+}
+
+}  // namespace temper
