@@ -1,0 +1,1 @@
+temper_component(loop DEPENDS temper_ir)

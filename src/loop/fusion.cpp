@@ -1,0 +1,167 @@
+#include "loop/fusion.h"
+
+#include <algorithm>
+#include <set>
+
+#include "ir/rebuild.h"
+#include "loop/domain.h"
+#include "loop/groups.h"
+#include "loop/step_body.h"
+
+namespace temper {
+namespace {
+
+// A loop tests each part at each element, so wider concatenations become trees.
+constexpr int kMostParts = 16;
+constexpr ValueId kNoValue = -1;
+
+bool is_pointwise(const Conv& conv, const Shape& weights) {
+  const auto all_are = [](const auto& items, int value) {
+    return std::all_of(items.begin(), items.end(), [&](const auto& item) { return item == value; });
+  };
+  const Window& window = conv.window;
+  return conv.groups == 1 && all_are(Shape(weights.begin() + 1, weights.end() - 1), 1) && all_are(window.strides, 1) &&
+         all_are(window.pads_before, 0) && all_are(window.pads_after, 0);
+}
+
+Value concat_tree(Builder& b, const Concat& concat, Values parts) {
+  while (count_of(parts) > 1) {
+    Values joined;
+    for (int first = 0; first < count_of(parts); first += kMostParts) {
+      const Values some(parts.begin() + first, parts.begin() + std::min(first + kMostParts, count_of(parts)));
+      joined.push_back(some.size() == 1 ? some[0] : b.add(concat, some));
+    }
+    parts = std::move(joined);
+  }
+  return parts[0];
+}
+
+std::optional<Values> in_fusable_form(Builder& b, const Node& node, const Values& inputs) {
+  if (const auto* conv = node.op.as<Conv>(); conv != nullptr && is_pointwise(*conv, inputs[1].shape())) {
+    const Value weights = b.add(Reshape{{inputs[1].shape().front(), inputs[1].shape().back()}}, {inputs[1]});
+    return Values{b.add(MatMul{}, {inputs[0], weights})};
+  }
+  if (const auto* concat = node.op.as<Concat>(); concat != nullptr && count_of(inputs) > kMostParts) {
+    return Values{concat_tree(b, *concat, inputs)};
+  }
+  return std::nullopt;
+}
+
+Graph prepare(const Graph& graph, const FusionOptions& options) {
+  const auto should_expand = [&](const Op& op, const Types& inputs) {
+    if (const auto* attention = op.as<Attention>())
+      return !options.keeps_attention || !options.keeps_attention(*attention, inputs);
+    return !loop::is_product(op);
+  };
+  return rebuild(expand_composites(graph, should_expand), in_fusable_form, Folding::kOff);
+}
+
+// Writes the graph of steps.
+class Assembler {
+ public:
+  Assembler(const Graph& graph, const FusionOptions& options)
+      : graph_(graph), options_(options), stored_(graph.values.size(), kNoValue) {}
+
+  Graph run() && {
+    result_.checks = graph_.checks;
+    for (const Port& input : graph_.inputs) {
+      stored_[input.value] = loop::append_input(result_, input.name, graph_.type(input.value));
+    }
+    for (const loop::Group& group : loop::find_groups(graph_)) {
+      if (group.kind == loop::Group::Kind::kHost) {
+        add_host_node(graph_.nodes[group.leader]);
+      } else if (group.kind == loop::Group::Kind::kPlacedConcat) {
+        add_placed_concat(graph_.nodes[group.leader]);
+      } else {
+        loop::StepBody body = loop::body_of(graph_, group);
+        add(Step{std::move(body.graph), group.output_strides}, in_memory(body.inputs), group.outputs,
+            std::move(body.layers));
+      }
+    }
+    for (const Port& output : graph_.outputs) result_.outputs.push_back({output.name, in_own_memory(output.value)});
+    return std::move(result_);
+  }
+
+ private:
+  void add(Op op, std::vector<ValueId> inputs, const std::vector<ValueId>& values, std::vector<std::string> layers) {
+    Types types;
+    types.reserve(values.size());
+    for (const ValueId value : values) types.push_back(graph_.type(value));
+    const Node& node = loop::append_node(result_, std::move(op), std::move(inputs), types, std::move(layers));
+    for (int at = 0; at < count_of(values); ++at) stored_[values[at]] = node.outputs[at];
+  }
+
+  void add_host_node(const Node& node) {
+    add(with_subgraphs(node.op, [&](const Graph& subgraph) { return fuse(subgraph, options_); }),
+        in_memory(node.inputs), node.outputs, node.layers);
+  }
+
+  void add_placed_concat(const Node& node) {
+    std::vector<ValueId> parts = in_memory(node.inputs);
+    for (ValueId& part : parts) {
+      const Node* producer = result_.producer(part);
+      const Step* step = producer != nullptr ? producer->op.as<Step>() : nullptr;
+      if (step != nullptr && !step->output_strides.empty()) continue;
+      part = copy(part, dense_strides(graph_.type(node.outputs[0]).shape), node.layers);
+    }
+    add(node.op, std::move(parts), node.outputs, node.layers);
+  }
+
+  ValueId copy(ValueId value, Shape strides, std::vector<std::string> layers) {
+    const TensorType& type = result_.type(value);
+    return loop::append_node(result_, Step{loop::copying_body(type), std::move(strides)}, {value}, {type},
+                             std::move(layers))
+        .outputs[0];
+  }
+
+  // Constants and reshapes are added when they are first needed.
+  ValueId in_memory(ValueId value) {
+    ValueId base = value;
+    while (stored_[base] == kNoValue && graph_.producer(base)->op.is<Reshape>())
+      base = graph_.producer(base)->inputs[0];
+    if (stored_[base] == kNoValue) {
+      const Node& constant = *graph_.producer(base);
+      TEMPER_CHECK(constant.op.is<Constant>());
+      add(constant.op, {}, constant.outputs, constant.layers);
+    }
+    if (base != value) {
+      const Node& reshape = *graph_.producer(value);
+      add(reshape.op, {stored_[base]}, reshape.outputs, reshape.layers);
+    }
+    return stored_[value];
+  }
+
+  std::vector<ValueId> in_memory(std::vector<ValueId> values) {
+    for (ValueId& value : values) value = in_memory(value);
+    return values;
+  }
+
+  ValueId in_own_memory(ValueId value) {
+    const ValueId stored = in_memory(value);
+    ValueId base = stored;
+    const Node* writer = result_.producer(base);
+    while (writer != nullptr && writer->op.is<Reshape>()) {
+      base = writer->inputs[0];
+      writer = result_.producer(base);
+    }
+    const bool is_written = writer != nullptr && !writer->op.is<Constant>() && !writer->op.is<ReadDim>();
+    if (is_written && given_out_.insert(base).second) return stored;
+    const Node* producer = graph_.producer(value);
+    return copy(stored, {}, producer != nullptr ? producer->layers : std::vector<std::string>());
+  }
+
+  const Graph& graph_;
+  const FusionOptions& options_;
+  Graph result_;
+  std::vector<ValueId> stored_;  // For each value of `graph_`, where `result_` has it.
+  std::set<ValueId> given_out_;
+};
+
+}  // namespace
+
+Graph fuse(const Graph& graph, const FusionOptions& options) {
+  const Graph prepared = prepare(graph, options);
+  return Assembler(prepared, options).run();
+}
+
+}  // namespace temper

@@ -1,0 +1,13 @@
+// Recognising the epilogues that libraries can do.
+#pragma once
+
+#include <optional>
+
+#include "loop/problem.h"
+
+namespace temper::loop {
+
+/// `epilogue` follows a product of type `product`.
+std::optional<SimpleEpilogue> recognise_simple_epilogue(const Program& epilogue, DType product);
+
+}  // namespace temper::loop

@@ -1,0 +1,112 @@
+#include "loop/step_body.h"
+
+#include <map>
+#include <set>
+
+#include "ir/ops.h"
+#include "loop/costs.h"
+#include "loop/lower.h"
+
+namespace temper::loop {
+namespace {
+
+class BodyMaker {
+ public:
+  BodyMaker(const Graph& graph, const Group& group) : graph_(graph), group_(group) {}
+
+  StepBody run() && {
+    const Node& leader = graph_.nodes[group_.leader];
+    credit(leader);
+    std::vector<ValueId> operands;
+    for (const InPlaceRead& read : group_.operands) {
+      // A primitive takes the step's inputs as its operands, even if two are the same.
+      ValueId value = is_lone_primitive(leader.op) ? new_input(read.base) : input(read.base);
+      for (auto id = read.nodes.rbegin(); id != read.nodes.rend(); ++id) value = copy(graph_.nodes[*id], {value});
+      operands.push_back(value);
+    }
+    for (const NodeId id : group_.nodes) {
+      const Node& node = graph_.nodes[id];
+      computed_.emplace(node.outputs[0],
+                        copy(node, id == group_.leader && !operands.empty() ? operands : inputs_of(node)));
+    }
+    for (const ValueId output : group_.outputs) {
+      body_.outputs.push_back({text("out{}", body_.outputs.size()), computed_.at(output)});
+    }
+    result_.graph = std::make_shared<const Graph>(std::move(body_));
+    return std::move(result_);
+  }
+
+ private:
+  std::vector<ValueId> inputs_of(const Node& node) {
+    std::vector<ValueId> inputs;
+    inputs.reserve(node.inputs.size());
+    for (const ValueId value : node.inputs) {
+      const Node* producer = graph_.producer(value);
+      if (producer != nullptr && is_immediate(*producer) && !computed_.contains(value)) {
+        computed_.emplace(value, copy(*producer, {}));
+      }
+      const auto found = computed_.find(value);
+      inputs.push_back(found != computed_.end() ? found->second : input(value));
+    }
+    return inputs;
+  }
+
+  ValueId input(ValueId value) {
+    const auto found = inputs_.find(value);
+    return found != inputs_.end() ? found->second : inputs_.emplace(value, new_input(value)).first->second;
+  }
+
+  ValueId new_input(ValueId value) {
+    result_.inputs.push_back(value);
+    return append_input(body_, text("in{}", body_.inputs.size()), graph_.type(value));
+  }
+
+  ValueId copy(const Node& node, std::vector<ValueId> inputs) {
+    if (!node.op.is<Constant>()) credit(node);
+    return append_node(body_, node.op, std::move(inputs), {graph_.type(node.outputs[0])}).outputs[0];
+  }
+
+  void credit(const Node& node) {
+    for (const std::string& layer : node.layers) {
+      if (credited_.insert(layer).second) result_.layers.push_back(layer);
+    }
+  }
+
+  const Graph& graph_;
+  const Group& group_;
+  Graph body_;
+  StepBody result_;
+  std::map<ValueId, ValueId> inputs_;
+  std::map<ValueId, ValueId> computed_;
+  std::set<std::string_view> credited_;
+};
+
+}  // namespace
+
+StepBody body_of(const Graph& graph, const Group& group) { return BodyMaker(graph, group).run(); }
+
+GraphRef copying_body(const TensorType& type) {
+  Graph body;
+  const ValueId input = append_input(body, "in0", type);
+  body.outputs.push_back({"out0", append_node(body, Reshape{type.shape}, {input}, {type}).outputs[0]});
+  return std::make_shared<const Graph>(std::move(body));
+}
+
+const Node& append_node(Graph& graph, Op op, std::vector<ValueId> inputs, const Types& results,
+                        std::vector<std::string> layers) {
+  std::vector<ValueId> outputs;
+  outputs.reserve(results.size());
+  for (const TensorType& type : results) {
+    outputs.push_back(count_of(graph.values));
+    graph.values.push_back({type, count_of(graph.nodes)});
+  }
+  return graph.nodes.emplace_back(Node{std::move(op), std::move(inputs), std::move(outputs), std::move(layers)});
+}
+
+ValueId append_input(Graph& graph, std::string name, TensorType type) {
+  graph.inputs.push_back({std::move(name), count_of(graph.values)});
+  graph.values.push_back({std::move(type)});
+  return graph.inputs.back().value;
+}
+
+}  // namespace temper::loop
