@@ -10,6 +10,8 @@ template auto dragonbox::to_decimal(float) noexcept -> dragonbox::decimal_fp<flo
 template auto dragonbox::to_decimal(double) noexcept -> dragonbox::decimal_fp<double>;
 template auto thousands_sep_impl(locale_ref) -> thousands_sep_result<char>;
 template auto decimal_point_impl(locale_ref) -> char;
+template auto native_formatter<string_view, char, type::string_type>::format(const string_view&, context&) const
+    -> appender;
 }  // namespace fmt::detail
 
 namespace temper {

@@ -1,0 +1,100 @@
+#include "loop/problem.h"
+
+#include <gmock/gmock.h>
+
+#include "loop/check_fusion.h"
+
+namespace temper::testing {
+namespace {
+
+using ::testing::ElementsAre;
+using Activation = SimpleEpilogue::Activation;
+
+const std::vector<Bindings> kSizes = {{{"n", 2}, {"s", 3}}, {{"n", 1}, {"s", 1}}};
+const Dim kN = Dim::symbol("n");
+const Dim kS = Dim::symbol("s");
+
+std::optional<SimpleEpilogue> simple_epilogue_of(std::string_view result) {
+  const Fused fused = fuse_and_check(
+      text("x: f16[n,s,3]; w: f16[4,3]; b: f16[1,1,4]; r: f16[n,s,4]; p = matmul(x, w); y = add(p, b); return {}",
+           result),
+      kSizes);
+  return fused.step().as<MatMulProblem>()->epilogue.simple;
+}
+
+TEST(MatMulProblem, ALinearLayerHasNoBatch) {
+  const Fused fused = fuse_and_check("x: f32[n,s,3]; w: f32[4,3]; return matmul(x, w)", kSizes);
+  const MatMulProblem& matmul = *fused.step().as<MatMulProblem>();
+  EXPECT_THAT(matmul.x.shape, ElementsAre(kN * kS, 3));
+  EXPECT_THAT(matmul.w.shape, ElementsAre(4, 3));
+  EXPECT_EQ(fused.step().flops(), kN * kS * 24);
+}
+
+TEST(MatMulProblem, APointwiseConvIsOne) {
+  EXPECT_EQ(fuse_and_check("x: f32[n,s,5,3]; w: f32[4,1,1,3]; return conv(x, w)", kSizes).kinds(), "matmul");
+  EXPECT_EQ(fuse_and_check("x: f32[n,4,4,3]; w: f32[4,1,1,3]; return conv(x, w, strides=[2,2])", kSizes).kinds(),
+            "conv");
+}
+
+TEST(MatMulProblem, ReadsThroughTransposesAndSlices) {
+  const Fused fused = fuse_and_check(R"(x: f32[n,s,2,4]; w: f32[n,2,6,5]
+      part = slice(w, shape=[n,2,4,5], starts=[0,0,1,0], steps=[1,1,1,1])
+      return matmul(transpose(x, order=[0,2,1,3]), transpose(part, order=[0,1,3,2])))",
+                                     kSizes);
+  const MatMulProblem& matmul = *fused.step().as<MatMulProblem>();
+  EXPECT_THAT(matmul.x.strides, ElementsAre(kS * 8, 4, 8, 1));
+  EXPECT_THAT(matmul.w.strides, ElementsAre(60, 30, 1, 5));
+  EXPECT_EQ(matmul.w.offset, 5);
+}
+
+TEST(MatMulProblem, AnOperandWithoutAUnitStrideIsCopied) {
+  EXPECT_EQ(fuse_and_check(R"(x: f32[3,8]; w: f32[5,4]
+      return matmul(slice(x, shape=[3,4], starts=[0,0], steps=[1,2]), w))")
+                .kinds(),
+            "loop matmul");
+}
+
+TEST(AttentionProblem, ReadsMergedProjectionsInPlace) {
+  const Fused fused = fuse_and_check(R"(x: f32[n,s,8]; w: f32[24,8]; mask: f32[n,1,1,s]; all = matmul(x, w)
+      q = reshape(slice(all, shape=[n,s,8], starts=[0,0,0], steps=[1,1,1]), shape=[n,s,2,4])
+      k = reshape(slice(all, shape=[n,s,8], starts=[0,0,8], steps=[1,1,1]), shape=[n,s,2,4])
+      v = reshape(slice(all, shape=[n,s,8], starts=[0,0,16], steps=[1,1,1]), shape=[n,s,2,4])
+      return matmul(reshape(attention(q, k, v, mask), shape=[n,s,8]), w))",
+                                     kSizes);
+  ASSERT_EQ(fused.kinds(), "matmul attention matmul");
+  const AttentionProblem& attention = *fused.steps[1].as<AttentionProblem>();
+  EXPECT_THAT(attention.v.strides, ElementsAre(kS * 24, 24, 4, 1));
+  EXPECT_EQ(attention.v.offset, 16);
+  EXPECT_THAT(attention.mask->strides, ElementsAre(kS, 0, 0, 1));
+}
+
+TEST(PrimitiveProblem, HasAnInputForEachOperand) {
+  const Fused fused = fuse_and_check("x: i64[4]; return scatter(x, x, x, from=[-1])");
+  EXPECT_EQ(fused.step().kind(), "scatter");
+  EXPECT_EQ(fused.step().inputs.size(), 3);
+}
+
+TEST(SimpleEpilogue, KnowsTheActivationsOfLibraries) {
+  EXPECT_EQ(simple_epilogue_of("y").value().activation, Activation::kNone);
+  EXPECT_EQ(simple_epilogue_of("max(0, y)").value().activation, Activation::kRelu);
+  EXPECT_EQ(simple_epilogue_of("gelu(y)").value().activation, Activation::kGelu);
+  EXPECT_EQ(simple_epilogue_of("mul(sigmoid(y), y)").value().activation, Activation::kSilu);
+  const SimpleEpilogue clamp = simple_epilogue_of("min(max(add(r, y), 0), 6)").value();
+  EXPECT_EQ(clamp.activation, Activation::kClamp);
+  EXPECT_EQ(clamp.clamp_high, 6);
+  EXPECT_TRUE(clamp.bias && clamp.residual);
+}
+
+TEST(SimpleEpilogue, DeclinesNearMisses) {
+  for (const char* result : {"max(y, 1)", "add(y, b)", "add(y, p)", "add(max(y, 0), r)", "mul(sigmoid(p), y)",
+                             "cast(y, to=f32)", "transpose(y, order=[1,0,2])", "y, exp(y)"}) {
+    EXPECT_FALSE(simple_epilogue_of(result)) << result;
+  }
+}
+
+TEST(Problem, IsNamedByAnIdentifier) {
+  EXPECT_EQ(fuse_and_check(R"(x: f32[2]; y = exp(x) from ["/a.0/*/b\"\xff"]; return y)").step().name, "loop_a_0_b");
+}
+
+}  // namespace
+}  // namespace temper::testing
