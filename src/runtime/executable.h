@@ -10,9 +10,13 @@ namespace temper {
 
 struct Routine;
 
+/// What to do when a step's tactic cannot be had here, as when its library is missing or of another version.
+enum class MissingTactic : bool { kUseAnother, kFail };
+
 class Executable {
  public:
-  Executable(std::shared_ptr<const Plan> plan, std::shared_ptr<Device> device);
+  Executable(std::shared_ptr<const Plan> plan, std::shared_ptr<Device> device,
+             MissingTactic if_missing = MissingTactic::kUseAnother);
   ~Executable();
 
   const Plan& plan() const { return *plan_; }
@@ -22,7 +26,8 @@ class Executable {
  private:
   std::shared_ptr<Device> device_;
   std::shared_ptr<const Plan> plan_;
-  std::unique_ptr<const Routine> main_;
+  Memory weights_;
+  std::unique_ptr<Routine> main_;
 };
 
 }  // namespace temper

@@ -1,0 +1,1 @@
+temper_component(plan DEPENDS temper_loop)

@@ -1,0 +1,72 @@
+#include "plan/choices.h"
+
+#include <algorithm>
+
+#include "ir/text.h"
+#include "support/hash.h"
+#include "support/log.h"
+
+namespace temper {
+
+std::string Choice::str() const {
+  return candidate.config.empty() ? std::string(tactic->name()) : text("{}({})", tactic->name(), candidate.config);
+}
+
+bool is_fatal(const Error& error) { return error.code() == Code::kCancelled; }
+
+Choices gather_choices(const Device& device, const Problem& problem, const TacticContext& context,
+                       const std::vector<std::string>& allowed) {
+  Choices choices;
+  for (const Tactic* tactic : device.tactics()) {
+    const bool is_allowed = allowed.empty() || tactic->name() == kLoopTactic || !problem.program ||
+                            std::find(allowed.begin(), allowed.end(), tactic->name()) != allowed.end();
+    if (!is_allowed) continue;
+    Proposal proposal;
+    try {
+      proposal = tactic->propose(problem, context);
+    } catch (const Error& error) {
+      if (is_fatal(error)) throw;
+      proposal = Proposal::decline(error.what());
+    }
+    for (Candidate& candidate : proposal.candidates) choices.by_estimate.push_back({tactic, std::move(candidate)});
+    if (!proposal.declined_because.empty())
+      choices.declined.push_back(
+          {.tactic = std::string(tactic->name()), .rejected = std::move(proposal.declined_because)});
+  }
+  if (choices.by_estimate.empty()) {
+    Error error(Code::kUnsupported, text("{} has no way to run this {}", device.name(), problem.kind()));
+    for (const Trial& trial : choices.declined) error.add_note(text("{}: {}", trial.tactic, trial.rejected));
+    throw Error(std::move(error));
+  }
+  std::stable_sort(choices.by_estimate.begin(), choices.by_estimate.end(),
+                   [](const Choice& a, const Choice& b) { return a.candidate.estimate_us < b.candidate.estimate_us; });
+  return choices;
+}
+
+CompiledChoice compile_first(const std::vector<Choice>& choices, const Problem& problem, const TacticContext& context,
+                             CodeCache& code) {
+  for (const Choice& choice : choices) {
+    try {
+      return {choice, choice.tactic->compile(problem, choice.candidate.config, context, code)};
+    } catch (const Error& error) {
+      if (is_fatal(error) || &choice == &choices.back()) throw;
+      log(LogLevel::kWarning, "{}: the tactic {} is dropped: {}", problem.name, choice, error.what());
+    }
+  }
+  fail(Code::kInternal, "a step has no tactic");
+}
+
+std::uint64_t problem_key(const Graph& graph, const Node& step) {
+  const Step& op = *step.op.as<Step>();
+  std::string description = print_graph(*op.body, {.with_names = false}) + bracketed(op.output_strides);
+  for (const ValueId input : step.inputs) description += graph.constant(input) != nullptr ? 'c' : 'v';
+  return hash_text(description);
+}
+
+std::string place_of(const Node& node) {
+  if (node.layers.empty()) return {};
+  const size_t others = node.layers.size() - 1;
+  return text("node {}{}", quote(node.layers[0]), others == 0 ? "" : text(" and {} fused with it", others));
+}
+
+}  // namespace temper

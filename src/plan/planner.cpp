@@ -1,0 +1,138 @@
+#include "plan/planner.h"
+
+#include "ir/rebuild.h"
+#include "loop/fusion.h"
+#include "plan/tuner.h"
+#include "plan/typical_sizes.h"
+#include "support/parallel.h"
+
+namespace temper {
+namespace {
+
+class Planner {
+ public:
+  Planner(Device& device, const PlanOptions& options) : device_(device), options_(options) {}
+
+  Plan run(const Graph& portable) {
+    plan_.device_fingerprint = device_.fingerprint();
+    plan_.allow_tf32 = options_.allow_tf32;
+    report("fusing", 0, 1);
+    Graph fused = fuse(
+        portable, {[&](const Attention& op, const Types& inputs) { return device_.has_attention_kernel(op, inputs); }});
+    plan_.typical = complete_typical_sizes(fused, options_.typical);
+
+    collect_tasks(fused, input_sizes(fused, plan_.typical));
+    for_each_task("surveying", [&](int i) {
+      tasks_[i].choices = gather_choices(device_, tasks_[i].problem, context_, options_.tactics);
+    });
+    tune(tasks_, device_, context_, options_);
+    choose();
+    plan_.graph = with_choices(std::move(fused));
+    return std::move(plan_);
+  }
+
+ private:
+  void report(std::string_view stage, int done, int total) const {
+    if (options_.progress) options_.progress(stage, done, total);
+  }
+
+  void for_each_task(std::string_view stage, const std::function<void(int)>& job) {
+    const auto placed_job = [&](int i) { at_place([&] { return tasks_[i].place; }, [&] { job(i); }); };
+    const int threads = device_.location().is_host() ? 1 : available_cores();
+    run_jobs(count_of(tasks_), threads, placed_job, [&](int done) { report(stage, done, count_of(tasks_)); });
+  }
+
+  /// `sizes` is nothing where the typical sizes are no valid input.
+  void collect_tasks(const Graph& graph, std::optional<Bindings> sizes) {
+    if (sizes && !satisfies_checks(graph, *sizes)) sizes.reset();
+    for (const Node& node : graph.nodes) {
+      if (const auto* step = node.op.as<Step>()) {
+        const auto [entry, is_new] = task_of_key_.emplace(problem_key(graph, node), count_of(tasks_));
+        if (is_new) add_task(graph, node, entry->first, sizes);
+        ++tasks_[entry->second].step_count;
+        key_of_step_[step] = entry->first;
+        continue;
+      }
+      node.op.read_fields([&](std::string_view, FieldRef field) {
+        if (auto* const* subgraph = std::get_if<GraphRef*>(&field)) collect_tasks(***subgraph, sizes);
+      });
+    }
+  }
+
+  void add_task(const Graph& graph, const Node& node, std::uint64_t key, const std::optional<Bindings>& sizes) {
+    report("fusing", 0, 1);
+    Task& task = tasks_.emplace_back(
+        at_place([&] { return place_of(node); }, [&] { return describe_step(graph, node); }), code_);
+    task.key = key;
+    task.place = place_of(node);
+    const SymbolNames symbols = mentioned_symbols(graph, node);
+    if (!sizes || !has_all(*sizes, symbols)) return;
+    task.sizes.emplace();
+    for (const std::string& name : symbols) (*task.sizes)[name] = sizes->at(name);
+  }
+
+  void choose() {
+    for (Task& task : tasks_) {
+      chosen_.push_back(task.ranking()[0]);
+      std::vector<Trial>& trials = plan_.trials[task.key] = task.trials;
+      trials.insert(trials.end(), task.choices.declined.begin(), task.choices.declined.end());
+    }
+    if (!device_.location().is_host()) collect_code();
+  }
+
+  // Problems can share code, which is named after whichever asked first. So that builds repeat, code that was not made
+  // by the earliest problem to use it is made again by that one.
+  void collect_code() {
+    std::vector<CodeByKey> used(tasks_.size());
+    std::vector<bool> is_stale(tasks_.size(), true);
+    const auto compile = [&](int i) {
+      if (!is_stale[i]) return;
+      tasks_[i].code.take_used();
+      chosen_[i] = compile_first(tasks_[i].ranking(), tasks_[i].problem, context_, tasks_[i].code).choice;
+      used[i] = tasks_[i].code.take_used();
+    };
+    for_each_task("compiling", compile);
+
+    std::set<std::uint64_t> seen;
+    for (size_t i = 0; i < tasks_.size(); ++i) {
+      is_stale[i] = false;
+      for (const auto& [key, code] : used[i]) {
+        if (!seen.insert(key).second || tasks_[i].code.has_made(key)) continue;
+        code_.forget(key);
+        is_stale[i] = true;
+      }
+    }
+    for_each_task("compiling", compile);
+    for (const CodeByKey& code : used) plan_.code.insert(code.begin(), code.end());
+  }
+
+  Graph with_choices(Graph graph) const {
+    for (Node& node : graph.nodes) {
+      if (const auto* step = node.op.as<Step>()) {
+        const Choice& choice = chosen_[task_of_key_.at(key_of_step_.at(step))];
+        node.op = Step{step->body, step->output_strides, std::string(choice.tactic->name()), choice.candidate.config};
+      } else {
+        node.op = with_subgraphs(node.op, [&](const Graph& subgraph) { return with_choices(subgraph); });
+      }
+    }
+    return graph;
+  }
+
+  Device& device_;
+  const PlanOptions& options_;
+  Plan plan_;
+  TacticContext context_{plan_.typical, options_.allow_tf32};
+  CodeStore code_;
+  std::deque<Task> tasks_;
+  std::vector<Choice> chosen_;
+  std::map<std::uint64_t, int> task_of_key_;
+  std::map<const Step*, std::uint64_t> key_of_step_;
+};
+
+}  // namespace
+
+Plan make_plan(const Graph& portable, Device& device, const PlanOptions& options) {
+  return Planner(device, options).run(portable);
+}
+
+}  // namespace temper

@@ -1,0 +1,36 @@
+// Remembered timings, so that a problem is timed once on a machine and a second build repeats the first.
+//
+// The file is text. The first line is `temper timing cache 1`. Each other line is a checksum of the rest of the line,
+// a key, and then four fields for each trial (tactic, configuration, microseconds, reason for rejection), all separated
+// by tabs. Lines are only appended, each in one write, so builds can share a file. The first line with a key counts.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "plan/plan.h"
+
+namespace temper {
+
+/// Never throws over its file: what cannot be read or written costs a warning, and time.
+class TimingCache {
+ public:
+  explicit TimingCache(std::optional<std::filesystem::path> path);
+
+  const std::vector<Trial>* find(std::uint64_t key) const;
+  /// Returns the trials as a later build will read them.
+  const std::vector<Trial>& add(std::uint64_t key, std::vector<Trial> trials);
+
+ private:
+  void read();
+  void append(const std::string& line);
+  void give_up(std::string_view reason);
+
+  std::optional<std::filesystem::path> path_;
+  std::map<std::uint64_t, std::vector<Trial>> entries_;
+};
+
+}  // namespace temper

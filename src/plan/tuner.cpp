@@ -1,0 +1,129 @@
+#include "plan/tuner.h"
+
+#include <algorithm>
+#include <chrono>
+#include <numeric>
+
+#include "plan/contest.h"
+#include "plan/timing_cache.h"
+#include "support/hash.h"
+#include "support/log.h"
+#include "support/parallel.h"
+
+namespace temper {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+/// The choices are part of the key, so a new tactic or library makes the problem be timed again.
+std::uint64_t timing_key(const Task& task, const Device& device, const TacticContext& context) {
+  std::string description =
+      text("{}|{}|{}|{}|{}", kPlanVersion, device.name(), device.fingerprint(), task.key, context.allow_tf32);
+  for (const auto& [name, size] : *task.sizes) description += text("|{}={}", name, size);
+  for (const Choice& choice : task.choices.by_estimate) description += "|" + choice.str();
+  return hash_text(description);
+}
+
+bool is_worth_timing(const Task& task) {
+  if (!task.sizes || task.choices.by_estimate.size() < 2) return false;
+  const auto is_empty = [&](const TensorType& type) { return element_count(type.shape).evaluate(*task.sizes) <= 0; };
+  return !std::all_of(task.problem.outputs.begin(), task.problem.outputs.end(), is_empty);
+}
+
+double weight_of(const Task* task) { return task->step_count * task->choices.by_estimate[0].candidate.estimate_us; }
+
+class Tuner {
+ public:
+  Tuner(Device& device, const TacticContext& context, const PlanOptions& options)
+      : device_(device), context_(context), options_(options), cache_(options.timing_cache) {}
+
+  void run(std::deque<Task>& tasks) {
+    for (Task& task : tasks) {
+      if (!is_worth_timing(task)) continue;
+      const std::vector<Trial>* known = cache_.find(timing_key(task, device_, context_));
+      if (known != nullptr && known->size() == task.choices.by_estimate.size()) {
+        task.trials = *known;
+      } else {
+        waiting_.push_back(&task);
+      }
+    }
+    if (waiting_.empty() || options_.tuning_budget_seconds <= 0) return;
+    std::stable_sort(waiting_.begin(), waiting_.end(), [](Task* a, Task* b) { return weight_of(a) > weight_of(b); });
+
+    stream_ = device_.create_stream();
+    while (done_ < count_of(waiting_) && has_time()) run_round();
+    if (done_ < count_of(waiting_))
+      log(LogLevel::kInfo, "the time budget is spent; {} of {} problems keep their untuned tactic",
+          count_of(waiting_) - done_, waiting_.size());
+  }
+
+ private:
+  bool has_time() const {
+    return std::chrono::duration<double>(Clock::now() - start_).count() < options_.tuning_budget_seconds;
+  }
+
+  void poll() const {
+    if (options_.progress) options_.progress("tuning", done_, count_of(waiting_));
+  }
+
+  // Compiling for a GPU takes far longer than timing, so a few problems' entrants are compiled side by side first.
+  // Nothing compiles while anything is timed. The CPU has nothing slow to compile.
+  void run_round() {
+    const int threads = device_.location().is_host() ? 1 : available_cores();
+    std::deque<Contest> contests;
+    std::vector<std::pair<Contest*, int>> jobs;
+    for (int i = done_; i < count_of(waiting_) && (contests.empty() || (threads > 1 && count_of(jobs) < 6 * threads));
+         ++i) {
+      Task& task = *waiting_[i];
+      Contest& contest = contests.emplace_back(task.problem, task.choices.by_estimate, context_, task.code);
+      for (const int entrant : contest.entrants()) jobs.emplace_back(&contest, entrant);
+    }
+    if (threads > 1)
+      run_jobs(count_of(jobs), threads, [&](int i) { jobs[i].first->compile(jobs[i].second); }, [&](int) { poll(); });
+    for (Contest& contest : contests) {
+      hold(contest, *waiting_[done_]);
+      ++done_;
+    }
+  }
+
+  void hold(Contest& contest, Task& task) {
+    try {
+      std::vector<Trial> trials = contest.hold(device_, *stream_, [&] { poll(); });
+      // A device that has failed altogether says nothing about the tactics.
+      if (std::any_of(trials.begin(), trials.end(), [](const Trial& trial) { return trial.time_us > 0; }))
+        task.trials = cache_.add(timing_key(task, device_, context_), std::move(trials));
+    } catch (const Error& error) {
+      if (error.code() != Code::kOutOfMemory) throw;
+      log(LogLevel::kWarning, "{}: not tuned: {}", task.problem.name, error.what());
+    }
+  }
+
+  Device& device_;
+  const TacticContext& context_;
+  const PlanOptions& options_;
+  TimingCache cache_;
+  std::unique_ptr<Stream> stream_;
+  std::vector<Task*> waiting_;
+  int done_ = 0;
+  Clock::time_point start_ = Clock::now();
+};
+
+}  // namespace
+
+std::vector<Choice> Task::ranking() const {
+  if (trials.empty()) return choices.by_estimate;
+  std::vector<size_t> order(trials.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::erase_if(order, [&](size_t i) { return !trials[i].rejected.empty(); });
+  const auto rank = [&](size_t i) { return std::pair(trials[i].time_us == 0, trials[i].time_us); };
+  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return rank(a) < rank(b); });
+  std::vector<Choice> result;
+  for (const size_t i : order) result.push_back(choices.by_estimate[i]);
+  return result.empty() ? choices.by_estimate : result;
+}
+
+void tune(std::deque<Task>& tasks, Device& device, const TacticContext& context, const PlanOptions& options) {
+  Tuner(device, context, options).run(tasks);
+}
+
+}  // namespace temper

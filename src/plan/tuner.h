@@ -1,0 +1,35 @@
+// Choosing a tactic for each distinct problem of a plan.
+#pragma once
+
+#include <deque>
+
+#include "plan/choices.h"
+#include "plan/code_store.h"
+#include "plan/planner.h"
+
+namespace temper {
+
+/// A problem that one or more steps pose.
+struct Task {
+  Task(Problem posed, CodeStore& store) : problem(std::move(posed)), code(store) {}
+
+  Problem problem;
+  std::uint64_t key = 0;
+  std::string place;
+  int step_count = 0;
+  /// The values of its symbols, unless they depend on data or break a check. Only then can it be timed.
+  std::optional<Bindings> sizes;
+  CodeUse code;
+
+  Choices choices;
+  std::vector<Trial> trials;  ///< One for each choice, if it was timed.
+
+  /// The choices that have not failed, fastest first.
+  std::vector<Choice> ranking() const;
+};
+
+/// Fills in the trials, from the cache or by timing, starting with the tasks that matter most, until the budget is
+/// spent.
+void tune(std::deque<Task>& tasks, Device& device, const TacticContext& context, const PlanOptions& options);
+
+}  // namespace temper

@@ -1,0 +1,20 @@
+// The sizes that a plan is tuned for.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace temper {
+
+/// `given`, with a guess within its bounds for every other symbol of the graph and its subgraphs.
+Bindings complete_typical_sizes(const Graph& graph, Bindings given);
+
+/// Those of `sizes` that the graph's inputs decide. The others depend on data, and a guess at them may describe no
+/// run that can happen, so nothing may be run with it.
+Bindings input_sizes(const Graph& graph, const Bindings& sizes);
+
+bool has_all(const Bindings& sizes, const SymbolNames& names);
+
+/// Whether the checks hold, as far as `sizes` decides them.
+bool satisfies_checks(const Graph& graph, const Bindings& sizes);
+
+}  // namespace temper

@@ -1,0 +1,111 @@
+#include "runtime/executable.h"
+
+#include <algorithm>
+
+#include "plan/choices.h"
+#include "plan/code_store.h"
+#include "plan/memory_plan.h"
+#include "runtime/routine.h"
+#include "support/log.h"
+#include "support/parallel.h"
+
+namespace temper {
+namespace {
+
+std::unique_ptr<Kernel> compile_as_planned(const CompiledStep& step, const Device& device, const TacticContext& context,
+                                           CodeCache& code) {
+  for (const Tactic* tactic : device.tactics())
+    if (tactic->name() == step.tactic) return tactic->compile(step.problem, step.config, context, code);
+  fail(Code::kUnsupported, "this build of Temper has no tactic {}", quote(step.tactic));
+}
+
+void compile_step(CompiledStep& step, const Graph& graph, const Device& device, const TacticContext& context,
+                  CodeCache& code, MissingTactic if_missing) {
+  const Step& op = *step.node->op.as<Step>();
+  step.problem = describe_step(graph, *step.node);
+  step.tactic = op.tactic;
+  step.config = op.config;
+  try {
+    step.kernel = compile_as_planned(step, device, context, code);
+  } catch (const Error& error) {
+    if (if_missing == MissingTactic::kFail || is_fatal(error) || error.code() == Code::kOutOfMemory) throw;
+    CompiledChoice other =
+        compile_first(gather_choices(device, step.problem, context).by_estimate, step.problem, context, code);
+    log(LogLevel::kWarning, "{}: using the untuned tactic {} instead of {}: {}", step.problem.name, other.choice,
+        quote(op.tactic), error.what());
+    step.kernel = std::move(other.kernel);
+    step.tactic = other.choice.tactic->name();
+    step.config = other.choice.candidate.config;
+  }
+}
+
+/// The constants that something reads from their own memory.
+std::vector<Storage*> needed_constants(Routine& main) {
+  std::vector<Storage*> needed;
+  for_each_routine(main, [&](Routine& routine) {
+    const auto need = [&](ValueId value) {
+      Storage& storage = routine.storages[routine.storage_of(value)];
+      if (storage.kind == Storage::Kind::kConstant) needed.push_back(&storage);
+    };
+    for (const Segment& segment : routine.segments) {
+      for (const CompiledStep& step : segment.steps)
+        for (int i = 0; i < count_of(step.node->inputs); ++i)
+          if (step.kernel->reads_input(i)) need(step.node->inputs[i]);
+      if (segment.then) std::for_each(segment.then->node->inputs.begin(), segment.then->node->inputs.end(), need);
+    }
+  });
+  return needed;
+}
+
+/// Copies each distinct constant once, all into one block.
+Memory upload_constants(const std::vector<Storage*>& constants, Device& device) {
+  const auto identity = [](const Storage* storage) {
+    return std::pair(storage->constant->data(), storage->constant->size_bytes());
+  };
+  std::map<std::pair<void*, int64_t>, int64_t> offsets;
+  int64_t total_bytes = 0;
+  for (const Storage* storage : constants)
+    if (offsets.emplace(identity(storage), total_bytes).second)
+      total_bytes += round_up(storage->constant->size_bytes(), kArenaAlignment);
+
+  Memory memory = at_place([] { return "the weights"; }, [&] { return device.allocate(total_bytes); });
+  char* const base = static_cast<char*>(memory.get());
+  const std::unique_ptr<Stream> stream = device.create_stream();
+  for (const auto& [source, offset] : offsets)
+    if (source.second > 0) stream->upload(base + offset, source.first, source.second);
+  stream->synchronize();
+  for (Storage* storage : constants) storage->constant_address = base + offsets.at(identity(storage));
+  return memory;
+}
+
+}  // namespace
+
+Executable::Executable(std::shared_ptr<const Plan> plan, std::shared_ptr<Device> device, MissingTactic if_missing)
+    : device_(std::move(device)), plan_(std::move(plan)), main_(lay_out_routine(plan_->graph)) {
+  std::vector<std::pair<CompiledStep*, const Graph*>> steps;
+  for_each_routine(*main_, [&](Routine& routine) {
+    for (Segment& segment : routine.segments)
+      for (CompiledStep& step : segment.steps) steps.emplace_back(&step, routine.graph);
+  });
+
+  CodeStore code(plan_->code);
+  const TacticContext context{plan_->typical, plan_->allow_tf32};
+  const bool is_host = device_->location().is_host();
+  // A CPU kernel packs its weights on the device's own threads.
+  run_jobs(count_of(steps), is_host ? 1 : available_cores(), [&](int i) {
+    CompiledStep& step = *steps[i].first;
+    at_place([&] { return place_of(*step.node); },
+             [&] { compile_step(step, *steps[i].second, *device_, context, code, if_missing); });
+  });
+
+  const std::vector<Storage*> constants = needed_constants(*main_);
+  if (is_host) {
+    for (Storage* storage : constants) storage->constant_address = storage->constant->data();
+  } else if (!constants.empty()) {
+    weights_ = upload_constants(constants, *device_);
+  }
+}
+
+Executable::~Executable() = default;
+
+}  // namespace temper

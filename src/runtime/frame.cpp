@@ -1,0 +1,77 @@
+#include "runtime/frame.h"
+
+#include <algorithm>
+
+#include "plan/choices.h"
+
+namespace temper {
+namespace {
+
+// Bounds the memory of a session that sees ever new shapes, and covers a server's usual batch sizes and length buckets.
+constexpr size_t kShapesKept = 64;
+
+}  // namespace
+
+Frame::Frame(const Routine& routine, Machine& machine)
+    : routine_(&routine),
+      machine_(&machine),
+      is_callers_(routine.storages.size(), false),
+      buffers_(routine.storages.size()),
+      bound_(routine.segments.size()),
+      callees_(routine.segments.size()) {
+  for (const Storage& storage : routine.storages) addresses_.push_back(storage.constant_address);
+  for (size_t i = 0; i < routine.segments.size(); ++i)
+    if (const std::optional<HostCall>& call = routine.segments[i].then)
+      for (const std::unique_ptr<Routine>& callee : call->callees) callees_[i].emplace_back(*callee, machine);
+}
+
+void Frame::set_input(int index, void* address) {
+  addresses_[routine_->storage_of(routine_->graph->inputs[index].value)] = address;
+}
+
+void* Frame::stage_input(int index, int64_t size_bytes) {
+  return reserve(routine_->storage_of(routine_->graph->inputs[index].value), size_bytes);
+}
+
+void Frame::set_output(int index, void* address) {
+  const int storage = routine_->storage_of(routine_->graph->outputs[index].value);
+  is_callers_[storage] = address != nullptr;
+  addresses_[storage] = address;
+}
+
+void* Frame::reserve(int storage, int64_t size_bytes, int64_t keep_bytes) {
+  if (!is_callers_[storage])
+    addresses_[storage] = buffers_[storage].reserve(machine_->device, *machine_->stream, size_bytes, keep_bytes);
+  return addresses_[storage];
+}
+
+BoundSegment& Frame::bind(size_t segment) {
+  std::vector<std::unique_ptr<BoundSegment>>& recent = bound_[segment];
+  auto found =
+      std::find_if(recent.begin(), recent.end(), [&](const auto& bound) { return bound->is_for(machine_->bindings); });
+  if (found == recent.end()) {
+    auto bound = std::make_unique<BoundSegment>(*routine_, routine_->segments[segment], machine_->bindings);
+    if (recent.size() == kShapesKept) recent.pop_back();
+    found = recent.insert(recent.end(), std::move(bound));
+  }
+  std::rotate(recent.begin(), found, found + 1);
+  return *recent.front();
+}
+
+void Frame::run() {
+  for (size_t i = 0; i < routine_->segments.size(); ++i) {
+    const Segment& segment = routine_->segments[i];
+    BoundSegment& bound = bind(i);
+    at_place([] { return "the activations"; },
+             [&] {
+               for (size_t k = 0; k < segment.kept.size(); ++k) reserve(segment.kept[k], bound.kept_bytes()[k]);
+               arena_.reserve(machine_->device, *machine_->stream, bound.arena().size_bytes);
+             });
+    bound.run(*machine_->stream, addresses_, arena_.data());
+    if (machine_->observe) machine_->observe(bound);
+    if (segment.then)
+      at_place([&] { return place_of(*segment.then->node); }, [&] { call_host(*segment.then, callees_[i]); });
+  }
+}
+
+}  // namespace temper

@@ -1,0 +1,67 @@
+// One session's state for one routine: its memory, and its segments as bound to recent sizes.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "runtime/bound_segment.h"
+#include "runtime/growing_buffer.h"
+
+namespace temper {
+
+/// What all the frames of a session share. Symbols have unique names, so one set of bindings serves them all.
+struct Machine {
+  Device& device;
+  std::unique_ptr<Stream> stream;
+  Bindings bindings;
+  /// If set, it sees each segment just after that has run, while its operands are still in place.
+  std::function<void(const BoundSegment&)> observe;
+};
+
+class Frame {
+ public:
+  Frame(const Routine& routine, Machine& machine);
+
+  /// The routine's input symbols must be bound, and each input given an address, before a run.
+  void set_input(int index, void* address);
+  /// Memory of the frame's own for an input, which the caller then fills.
+  void* stage_input(int index, int64_t size_bytes);
+  /// Has the next runs write an output to `address`, which must be large enough; or, if null, to the frame's own
+  /// memory.
+  void set_output(int index, void* address);
+
+  void run();
+
+  /// Valid until the next run.
+  void* output(int index) const { return address(routine_->graph->outputs[index].value); }
+
+ private:
+  void* address(ValueId value) const { return addresses_[routine_->storage_of(value)]; }
+  void* reserve(int storage, int64_t size_bytes, int64_t keep_bytes = 0);
+  BoundSegment& bind(size_t segment);
+
+  // In `frame_control.cpp`.
+  void call_host(const HostCall& call, std::vector<Frame>& callees);
+  void read_dim(const Node& node);
+  void branch(const HostCall& call, std::vector<Frame>& branches);
+  void iterate(const HostCall& call, Frame& body);
+  void take_result(ValueId result, const void* data, int64_t size_bytes, int64_t offset_bytes = 0);
+  void accept_shape(const Shape& declared, const Ints& sizes, const SymbolNames& definable, std::string_view what);
+  Ints output_sizes(int index) const;
+  template <class T>
+  T read_scalar(const void* address);
+
+  const Routine* routine_;
+  Machine* machine_;
+  // By storage.
+  std::vector<void*> addresses_;
+  std::vector<bool> is_callers_;
+  std::vector<GrowingBuffer> buffers_;
+  GrowingBuffer arena_;
+  // By segment. The bound ones are most recent first.
+  std::vector<std::vector<std::unique_ptr<BoundSegment>>> bound_;
+  std::vector<std::vector<Frame>> callees_;
+};
+
+}  // namespace temper

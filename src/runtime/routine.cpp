@@ -1,0 +1,173 @@
+#include "runtime/routine.h"
+
+#include <algorithm>
+
+namespace temper {
+namespace {
+
+using Kind = Storage::Kind;
+
+void sort_unique(std::vector<int>& items) {
+  std::sort(items.begin(), items.end());
+  items.erase(std::unique(items.begin(), items.end()), items.end());
+}
+
+class RoutineBuilder {
+ public:
+  RoutineBuilder(const Graph& graph, SymbolNames outer_symbols) : graph_(graph), known_(std::move(outer_symbols)) {}
+
+  std::unique_ptr<Routine> build() {
+    routine_->graph = &graph_;
+    routine_->places.resize(graph_.values.size(), {kUnplaced});
+    for (const Port& input : graph_.inputs) {
+      place_alone(input.value, Kind::kInput);
+      for (const Dim& dim : graph_.type(input.value).shape)
+        if (const Atom* symbol = dim.as_symbol(); symbol != nullptr && known_.insert(symbol->name).second)
+          routine_->input_symbols.insert(symbol->name);
+    }
+    place_concatenations();
+    for (const ShapeCheck& check : graph_.checks) undecided_.push_back(&check);
+
+    start_segment();
+    for (const Node& node : graph_.nodes) add(node);
+    place_outputs();
+    finish_segments();
+    return std::move(routine_);
+  }
+
+ private:
+  static constexpr int kUnplaced = -1;
+
+  Storage& storage(ValueId value) { return routine_->storages[routine_->storage_of(value)]; }
+  Segment& segment() { return routine_->segments.back(); }
+
+  Storage& place_alone(ValueId value, Kind kind) {
+    routine_->places[value] = {count_of(routine_->storages)};
+    return routine_->storages.emplace_back(Storage{kind, size_bytes(graph_.type(value))});
+  }
+
+  /// The parts are written where the whole will be. Backwards, so that the whole is placed before its parts.
+  void place_concatenations() {
+    for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) {
+      const auto* concat = node->op.as<Concat>();
+      const bool is_placed = !node->outputs.empty() && routine_->storage_of(node->outputs[0]) != kUnplaced;
+      if (node->op.is<Reshape>() && is_placed) routine_->places[node->inputs[0]] = routine_->places[node->outputs[0]];
+      if (concat == nullptr) continue;
+      if (!is_placed) place_alone(node->outputs[0], Kind::kScratch);
+      const TensorType& whole = graph_.type(node->outputs[0]);
+      const Dim stride_bytes = dense_strides(whole.shape)[concat->axis] * dtype_size_bytes(whole.dtype);
+      Place next = routine_->places[node->outputs[0]];
+      for (const ValueId part : node->inputs) {
+        routine_->places[part] = next;
+        next.offset_bytes += graph_.type(part).dim(concat->axis) * stride_bytes;
+      }
+    }
+  }
+
+  void start_segment() {
+    routine_->segments.emplace_back();
+    symbols_.emplace_back();
+    std::erase_if(undecided_, [&](const ShapeCheck* check) {
+      SymbolNames names;
+      add_symbols(check->must_be_zero, names);
+      for (const Dim& dim : check->shown) add_symbols(dim, names);
+      if (!std::includes(known_.begin(), known_.end(), names.begin(), names.end())) return false;
+      segment().checks.push_back(check);
+      symbols_.back().merge(names);
+      return true;
+    });
+  }
+
+  void add(const Node& node) {
+    if (const auto* constant = node.op.as<Constant>()) {
+      place_alone(node.outputs[0], Kind::kConstant).constant = &constant->value;
+    } else if (node.op.is<Reshape>()) {
+      routine_->places[node.outputs[0]] = routine_->places[node.inputs[0]];
+    } else if (node.op.is<Step>()) {
+      add_step(node);
+    } else if (node.op.is<ReadDim>() || node.op.is<If>() || node.op.is<Loop>()) {
+      add_host_call(node);
+    } else if (!node.op.is<Concat>()) {
+      fail(Code::kDamagedEngine, "a plan cannot hold the operator {}", node.op.name());
+    }
+  }
+
+  void add_step(const Node& node) {
+    const int index = count_of(segment().steps);
+    const int segment_index = count_of(routine_->segments) - 1;
+    const auto touch = [&](ValueId value) {
+      Storage& used = storage(value);
+      if (used.kind == Kind::kScratch && used.segment < 0)
+        std::tie(used.segment, used.first_step) = std::pair(segment_index, index);
+      if (used.kind == Kind::kScratch && used.segment != segment_index) used.kind = Kind::kKept;
+      used.last_step = index;
+      segment().movable.push_back(routine_->storage_of(value));
+      add_symbols(used.size_bytes, symbols_.back());
+      add_symbols(routine_->places[value].offset_bytes, symbols_.back());
+    };
+    for (const ValueId output : node.outputs)
+      if (routine_->storage_of(output) == kUnplaced) place_alone(output, Kind::kScratch);
+    std::for_each(node.inputs.begin(), node.inputs.end(), touch);
+    std::for_each(node.outputs.begin(), node.outputs.end(), touch);
+    symbols_.back().merge(mentioned_symbols(graph_, node));
+    segment().steps.emplace_back().node = &node;
+  }
+
+  void keep(ValueId value) {
+    if (storage(value).kind == Kind::kScratch) storage(value).kind = Kind::kKept;
+  }
+
+  void add_host_call(const Node& node) {
+    HostCall& call = segment().then.emplace(HostCall{&node});
+    node.op.read_fields([&](std::string_view, FieldRef field) {
+      if (auto* const* subgraph = std::get_if<GraphRef*>(&field))
+        call.callees.push_back(lay_out_routine(***subgraph, known_));
+    });
+    for (const ValueId input : node.inputs) keep(input);
+    for (const ValueId output : node.outputs) place_alone(output, Kind::kKept);
+    for (const std::string& name : bound_symbols(graph_, node))
+      if (known_.insert(name).second) call.defines.insert(name);
+    start_segment();
+  }
+
+  void place_outputs() {
+    std::set<int> taken;
+    for (const Port& output : graph_.outputs) {
+      keep(output.value);
+      if (storage(output.value).kind != Kind::kKept || !taken.insert(routine_->storage_of(output.value)).second)
+        fail(Code::kDamagedEngine, "the plan does not write output {}", quote(output.name));
+    }
+  }
+
+  void finish_segments() {
+    for (int i = 0; i < count_of(routine_->storages); ++i) {
+      const Storage& used = routine_->storages[i];
+      if (used.segment < 0) continue;
+      Segment& owner = routine_->segments[used.segment];
+      (used.kind == Kind::kScratch ? owner.scratch : owner.kept).push_back(i);
+    }
+    for (size_t i = 0; i < symbols_.size(); ++i) {
+      Segment& each = routine_->segments[i];
+      each.symbols.assign(symbols_[i].begin(), symbols_[i].end());
+      sort_unique(each.movable);
+      std::erase_if(each.movable, [&](int index) {
+        const Kind kind = routine_->storages[index].kind;
+        return kind == Kind::kScratch || kind == Kind::kConstant;
+      });
+    }
+  }
+
+  const Graph& graph_;
+  SymbolNames known_;
+  std::unique_ptr<Routine> routine_ = std::make_unique<Routine>();
+  std::vector<const ShapeCheck*> undecided_;
+  std::vector<SymbolNames> symbols_;  // By segment.
+};
+
+}  // namespace
+
+std::unique_ptr<Routine> lay_out_routine(const Graph& graph, const SymbolNames& outer_symbols) {
+  return RoutineBuilder(graph, outer_symbols).build();
+}
+
+}  // namespace temper

@@ -1,0 +1,219 @@
+#include "runtime/session.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "runtime/frame.h"
+#include "runtime/interface_checks.h"
+#include "runtime/report.h"
+
+namespace temper {
+namespace {
+
+using Outputs = std::span<std::optional<Tensor>>;
+
+bool overlap(const Tensor& a, const Tensor& b) {
+  const auto start = [](const Tensor& tensor) { return reinterpret_cast<std::uintptr_t>(tensor.data()); };
+  return a.location() == b.location() && start(a) < start(b) + b.size_bytes() && start(b) < start(a) + a.size_bytes();
+}
+
+bool only_mentions(const Dim& dim, const SymbolNames& names) {
+  bool is_within = true;
+  dim.for_each_symbol([&](const Atom& symbol) { is_within &= names.contains(symbol.name); });
+  return is_within;
+}
+
+}  // namespace
+
+class Session::State {
+ public:
+  explicit State(std::shared_ptr<const Executable> shared)
+      : executable(std::move(shared)),
+        graph(executable->plan().graph),
+        machine{executable->device(), executable->device().create_stream()},
+        frame_(executable->main(), machine),
+        location_(machine.device.location()),
+        is_written_in_place_(graph.outputs.size()) {
+    for (const TensorType& type : graph.output_types())
+      is_sized_by_inputs_.push_back(std::all_of(type.shape.begin(), type.shape.end(),
+                                                [&](const Dim& dim) { return depends_on_inputs_only(dim); }));
+  }
+
+  // Work that was only enqueued still uses this memory.
+  ~State() {
+    try {
+      machine.stream->synchronize();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a device that has failed runs nothing more.
+    }
+  }
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+
+  bool depends_on_inputs_only(const Dim& dim) const { return only_mentions(dim, executable->main().input_symbols); }
+
+  void run(std::span<const Tensor> inputs, Outputs outputs, const RunSettings& settings) {
+    check(inputs, outputs);
+    machine.stream->redirect(settings.stream);
+    for (int i = 0; i < count_of(inputs); ++i) place_input(i, inputs[i]);
+    for (int i = 0; i < count_of(outputs); ++i) place_output(i, inputs, outputs);
+    frame_.run();
+    for (int i = 0; i < count_of(outputs); ++i)
+      if (!is_written_in_place_[i]) deliver_output(i, outputs[i], settings);
+    if (settings.wait) machine.stream->synchronize();
+  }
+
+  /// The same values in the device's memory.
+  Tensor to_device(const Tensor& tensor) {
+    if (tensor.location() == location_) return tensor.dense();
+    Tensor copy = allocate_on_device(tensor.dtype(), tensor.shape());
+    if (copy.size_bytes() > 0) machine.stream->upload(copy.data(), tensor.dense().data(), copy.size_bytes());
+    return copy;
+  }
+
+  void check(std::span<const Tensor> inputs, Outputs outputs) {
+    if (inputs.size() != graph.inputs.size() || outputs.size() != graph.outputs.size())
+      fail(Code::kInvalidArgument, "the engine has {} inputs and {} outputs, but {} and {} were given",
+           graph.inputs.size(), graph.outputs.size(), inputs.size(), outputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      check_dtype(graph, graph.inputs[i], inputs[i], "input");
+      check_location(graph.inputs[i], inputs[i], location_, "input");
+    }
+    bind_inputs(graph, [&](size_t i) -> const Ints& { return inputs[i].shape(); }, machine.bindings);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (!outputs[i]) continue;
+      constexpr std::string_view kRole = "the buffer for output";
+      check_dtype(graph, graph.outputs[i], *outputs[i], kRole);
+      check_location(graph.outputs[i], *outputs[i], location_, kRole);
+      if (!outputs[i]->is_dense())
+        fail(Code::kInvalidArgument, "{} {} has gaps or another order, but must be dense", kRole,
+             quote(graph.outputs[i].name));
+      if (is_sized_by_inputs_[i]) check_output_shape(graph, graph.outputs[i], *outputs[i], machine.bindings);
+    }
+  }
+
+  const std::shared_ptr<const Executable> executable;
+  const Graph& graph;
+  Machine machine;
+
+ private:
+  bool is_usable_in_place(const Tensor& tensor) const {
+    const int64_t alignment = location_.is_host() ? dtype_size_bytes(tensor.dtype()) : kOperandAlignment;
+    return tensor.location() == location_ && tensor.is_dense() && tensor.element_count() > 0 &&
+           reinterpret_cast<std::uintptr_t>(tensor.data()) % alignment == 0;
+  }
+
+  Tensor allocate_on_device(DType dtype, const Ints& shape) const {
+    const Memory memory =
+        machine.device.allocate(std::max<int64_t>(checked_mul(checked_product(shape), dtype_size_bytes(dtype)), 1));
+    return Tensor::view(dtype, shape, memory.get(), location_, {}, memory);
+  }
+
+  void place_input(int index, const Tensor& tensor) {
+    if (is_usable_in_place(tensor)) return frame_.set_input(index, tensor.data());
+    void* const staged = frame_.stage_input(index, tensor.size_bytes());
+    if (tensor.size_bytes() == 0) return;
+    const auto send = [&](const Tensor& dense) {
+      if (dense.location().is_host()) return machine.stream->upload(staged, dense.data(), dense.size_bytes());
+      machine.stream->copy(staged, dense.data(), dense.size_bytes());
+    };
+    if (tensor.is_dense()) return send(tensor);
+    send(at_place([&] { return "input " + quote(graph.inputs[index].name); }, [&] { return tensor.dense(); }));
+  }
+
+  // A new output on a GPU is copied from the frame's memory, whose address stays the same for the recording.
+  void place_output(int index, std::span<const Tensor> inputs, Outputs outputs) {
+    std::optional<Tensor>& output = outputs[index];
+    if (!output && is_sized_by_inputs_[index] && location_.is_host()) {
+      // A shape that breaks a check must be reported as that, and not as a size that cannot be allocated.
+      for (const ShapeCheck* check : executable->main().segments[0].checks) check->enforce(machine.bindings);
+      const TensorType& type = graph.type(graph.outputs[index].value);
+      output = Tensor::empty(type.dtype, evaluate(type.shape, machine.bindings));
+    }
+    bool is_in_place = output && is_sized_by_inputs_[index] && is_usable_in_place(*output);
+    // Callers feed a state back by giving one buffer as both an input and an output.
+    for (const Tensor& input : inputs) is_in_place = is_in_place && !overlap(*output, input);
+    for (int earlier = 0; earlier < index; ++earlier)
+      is_in_place = is_in_place && !(outputs[earlier] && overlap(*output, *outputs[earlier]));
+    is_written_in_place_[index] = is_in_place;
+    frame_.set_output(index, is_in_place ? output->data() : nullptr);
+  }
+
+  void deliver_output(int index, std::optional<Tensor>& output, const RunSettings& settings) {
+    if (output) {
+      check_output_shape(graph, graph.outputs[index], *output, machine.bindings);
+    } else {
+      const TensorType& type = graph.type(graph.outputs[index].value);
+      const Ints shape = evaluate(type.shape, machine.bindings);
+      const bool is_for_host = settings.outputs == RunSettings::Outputs::kOnHost;
+      output = is_for_host ? Tensor::empty(type.dtype, shape) : allocate_on_device(type.dtype, shape);
+    }
+    if (output->size_bytes() == 0) return;
+    if (output->location().is_host())
+      return machine.stream->download(output->data(), frame_.output(index), output->size_bytes());
+    machine.stream->copy(output->data(), frame_.output(index), output->size_bytes());
+  }
+
+  Frame frame_;
+  Location location_;
+  std::vector<bool> is_sized_by_inputs_;
+  std::vector<bool> is_written_in_place_;
+};
+
+Session::Session(std::shared_ptr<const Executable> executable)
+    : state_(std::make_unique<State>(std::move(executable))) {}
+Session::~Session() = default;
+
+void Session::run(std::span<const Tensor> inputs, Outputs outputs, const RunSettings& settings) {
+  state_->run(inputs, outputs, settings);
+}
+
+std::vector<Ints> Session::output_shapes(std::span<const Ints> input_shapes) const {
+  const Graph& graph = state_->graph;
+  if (input_shapes.size() != graph.inputs.size())
+    fail(Code::kInvalidArgument, "the engine has {} inputs, but {} shapes were given", graph.inputs.size(),
+         input_shapes.size());
+  Bindings bindings;
+  bind_inputs(graph, [&](size_t i) -> const Ints& { return input_shapes[i]; }, bindings);
+  for (const ShapeCheck* check : state_->executable->main().segments[0].checks) check->enforce(bindings);
+  std::vector<Ints> shapes;
+  for (const TensorType& type : graph.output_types()) {
+    Ints& sizes = shapes.emplace_back();
+    for (const Dim& dim : type.shape)
+      sizes.push_back(state_->depends_on_inputs_only(dim) ? dim.evaluate(bindings) : -1);
+  }
+  return shapes;
+}
+
+// Timing a step runs it again on whatever its operands then hold, which spoils later results. So each segment is timed
+// and then run once more, before anything depends on it.
+PlanReport Session::profile(std::span<const Tensor> inputs) {
+  Machine& machine = state_->machine;
+  ReportBuilder builder(*state_->executable);
+  machine.observe = [&](const BoundSegment& segment) {
+    builder.add(segment, machine.bindings, machine.stream.get());
+    machine.stream->run(segment.calls());
+  };
+  std::vector<std::optional<Tensor>> outputs(state_->graph.outputs.size());
+  try {
+    run(inputs, outputs);
+  } catch (...) {
+    machine.observe = nullptr;
+    throw;
+  }
+  machine.observe = nullptr;
+  return builder.finish();
+}
+
+std::vector<double> Session::time_runs(std::span<const Tensor> inputs, int count) {
+  std::vector<std::optional<Tensor>> outputs(state_->graph.outputs.size());
+  state_->check(inputs, outputs);
+  std::vector<Tensor> resident;
+  for (const Tensor& input : inputs) resident.push_back(state_->to_device(input));
+  const RunSettings settings{.outputs = RunSettings::Outputs::kOnDevice, .wait = false};
+  // The first run allocates the outputs, the second sees their addresses, and the third records.
+  constexpr int kSettlingRuns = 3;
+  for (int i = 0; i < kSettlingRuns; ++i) run(resident, outputs, settings);
+  return state_->machine.stream->time_each_ms(count, [&] { run(resident, outputs, settings); });
+}
+
+}  // namespace temper

@@ -1,0 +1,92 @@
+#include "support/parallel.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+namespace temper {
+namespace {
+
+class JobQueue {
+ public:
+  JobQueue(int count, const std::function<void(int)>& job) : count_(count), job_(job) {}
+
+  void work() {
+    std::unique_lock lock(mutex_);
+    while (next_ < count_ && !failure_) {
+      const int index = next_++;
+      attempt(lock, [&] { job_(index); });
+      ++done_;
+      changed_.notify_one();
+    }
+  }
+
+  void watch(const std::function<void(int)>& poll) {
+    std::unique_lock lock(mutex_);
+    while (done_ < count_ && !failure_) {
+      changed_.wait_for(lock, std::chrono::milliseconds(100));
+      if (poll) attempt(lock, [&, done = done_] { poll(done); });
+    }
+  }
+
+  void rethrow() const {
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  void attempt(std::unique_lock<std::mutex>& lock, const std::function<void()>& action) {
+    std::exception_ptr failure;
+    lock.unlock();
+    try {
+      action();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    lock.lock();
+    if (!failure_) failure_ = failure;
+  }
+
+  const int count_;
+  const std::function<void(int)>& job_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  int next_ = 0;
+  int done_ = 0;
+  std::exception_ptr failure_;
+};
+
+}  // namespace
+
+int available_cores() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return std::max(CPU_COUNT(&allowed), 1);
+  return std::max(static_cast<int>(std::thread::hardware_concurrency()), 1);
+}
+
+void run_jobs(int count, int threads, const std::function<void(int)>& job, const std::function<void(int)>& poll) {
+  JobQueue queue(count, job);
+  std::vector<std::jthread> workers;
+  threads = std::min(threads, count);
+  try {
+    for (int i = 0; threads > 1 && i < threads; ++i) workers.emplace_back([&] { queue.work(); });
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the threads that did start do all the work.
+  }
+  if (workers.empty()) {
+    for (int i = 0; i < count; ++i) {
+      job(i);
+      if (poll) poll(i + 1);
+    }
+    return;
+  }
+  queue.watch(poll);
+  workers.clear();
+  queue.rethrow();
+}
+
+}  // namespace temper

@@ -1,0 +1,16 @@
+// Spreading slow, independent jobs, such as compiling kernels, over the cores. Runs use the CPU back end's pool
+// instead.
+#pragma once
+
+#include <functional>
+
+namespace temper {
+
+/// The cores that this process may run on.
+int available_cores();
+
+/// Runs `job(0)` to `job(count - 1)` on up to `threads` threads. The calling thread calls `poll` with the number of
+/// finished jobs several times a second. If either throws, no further job starts, and the exception is passed on.
+void run_jobs(int count, int threads, const std::function<void(int)>& job, const std::function<void(int)>& poll = {});
+
+}  // namespace temper
