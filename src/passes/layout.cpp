@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/rebuild.h"
+#include "passes/axis_orders.h"
 #include "passes/patterns.h"
 
 namespace temper {
@@ -72,8 +73,9 @@ struct Crossing {
   int from = kFixed;
   int to = kFixed;
   Axes order;
-  const Shape* shape = nullptr;  ///< Before `order`.
-  double cost = 0;               ///< Of transposing it.
+  const Shape* shape = nullptr;     ///< Before `order`.
+  double cost = 0;                  ///< Of transposing it.
+  const Reshape* reader = nullptr;  ///< If it goes to a reshape.
 };
 
 class LayoutChoice {
@@ -129,7 +131,7 @@ class LayoutChoice {
     // A transpose straight after a product keeps the maps that follow out of its epilogue.
     constexpr double kAfterProduct = 1.5;
     crossings_.resize(graph_.nodes.size());
-    const auto add = [&](ValueId value, int to, double weight) {
+    const auto add = [&](ValueId value, int to, double weight, const Reshape* reader = nullptr) {
       Axes order = axis_range(0, graph_.type(value).rank());
       const Node* source = graph_.producer(value);
       if (source != nullptr && source->op.is<Transpose>()) {
@@ -140,7 +142,7 @@ class LayoutChoice {
       if (order.size() < 2 || group_of(value) == to || graph_.constant(value) != nullptr) return;
       weight *= source == nullptr ? kAtPort : (is_product(source->op) ? kAfterProduct : 1);
       const Shape& shape = graph_.type(value).shape;
-      const Crossing crossing{group_of(value), to, order, &shape, weight * guessed_size(shape)};
+      const Crossing crossing{group_of(value), to, order, &shape, weight * guessed_size(shape), reader};
       for (const int group : {crossing.from, crossing.to}) {
         if (group != kFixed) crossings_[group].push_back(crossing);
       }
@@ -149,7 +151,7 @@ class LayoutChoice {
       const Node& node = graph_.nodes[id];
       if (node.op.is<Transpose>()) continue;
       const double weight = node.op.is<MatMul>() || node.op.is<Attention>() ? kReadInPlace : 1;
-      for (const ValueId input : node.inputs) add(input, group_[id], weight);
+      for (const ValueId input : node.inputs) add(input, group_[id], weight, node.op.as<Reshape>());
     }
     for (const Port& output : graph_.outputs) add(output.value, kFixed, kAtPort);
   }
@@ -165,13 +167,18 @@ class LayoutChoice {
   double cost_of(const Axes& order, int group) const {
     // What remains of a transpose of axes of size 1 is a reshape, which still hides a pattern from later stages.
     constexpr double kReshapeShare = 1e-6;
+    // A transpose that can move on past a reshape is likely to cancel in the next round.
+    constexpr double kPassingShare = 0.05;
     double cost = 0;
     for (const Crossing& crossing : crossings_[group]) {
       const std::optional<Axes> wanted = wanted_order(crossing, group);
       if (!wanted || *wanted == order) continue;
       const Shape shape = crossing.to == group ? permute(*crossing.shape, crossing.order) : *crossing.shape;
       const bool is_reshape = keeps_memory_order(permute(shape, *wanted), permute(inverse_order(*wanted), order));
-      cost += crossing.cost * (is_reshape ? kReshapeShare : 1);
+      const bool passes = crossing.reader != nullptr &&
+                          order_after_reshape(permute(shape, order), permute(inverse_order(order), crossing.order),
+                                              crossing.reader->shape);
+      cost += crossing.cost * (is_reshape ? kReshapeShare : (passes ? kPassingShare : 1));
     }
     return cost;
   }

@@ -1,6 +1,5 @@
 #include "passes/patterns.h"
 
-#include <algorithm>
 #include <cmath>
 
 namespace temper {
@@ -26,6 +25,10 @@ bool is_map(const Op& op, ScalarOp scalar_op) {
 
 bool is_map(Value value, ScalarOp scalar_op) {
   return value.producer() != nullptr && is_map(value.producer()->op, scalar_op);
+}
+
+bool does_work(const Op& op) {
+  return !op.is<Constant>() && !op.is<Reshape>() && !op.is<Transpose>() && !is_map(op, ScalarOp::kCast);
 }
 
 bool only_moves(const Op& op) {
@@ -79,12 +82,6 @@ bool is_channel_constant(Value value) {
   const Tensor* tensor = value.constant();
   return tensor != nullptr && tensor->element_count() > 0 &&
          (tensor->rank() == 0 || tensor->element_count() == tensor->shape().back());
-}
-
-bool keeps_memory_order(const Shape& shape, const Axes& order) {
-  Axes moved = order;
-  std::erase_if(moved, [&](int axis) { return shape[axis] == 1; });
-  return std::is_sorted(moved.begin(), moved.end());
 }
 
 }  // namespace temper

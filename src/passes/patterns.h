@@ -15,6 +15,8 @@ Values operands_of(Value value);
 
 bool is_map(const Op& op, ScalarOp scalar_op);
 bool is_map(Value value, ScalarOp scalar_op);
+/// Whether the operator does the work of a layer. Constants, reshapes, transposes and casts come and go around those.
+bool does_work(const Op& op);
 /// Whether the operator only moves or repeats the elements of its inputs.
 bool only_moves(const Op& op);
 /// Whether each element of the result depends only on the same element of operands that broadcast.
@@ -41,8 +43,5 @@ Value without_broadcast(Value value);
 
 /// Whether `value` is a constant whose axes, but for the last, have size 1.
 bool is_channel_constant(Value value);
-
-/// Whether transposing that shape leaves every element where it is in memory.
-bool keeps_memory_order(const Shape& shape, const Axes& order);
 
 }  // namespace temper

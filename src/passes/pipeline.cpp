@@ -3,7 +3,7 @@
 #include "ir/rebuild.h"
 #include "passes/layout.h"
 #include "passes/ports.h"
-#include "passes/precision/float_types.h"
+#include "passes/precision/choose_precision.h"
 #include "passes/rules/rules.h"
 #include "passes/siblings.h"
 #include "passes/unused_rows.h"
@@ -21,8 +21,7 @@ Rules operator+(Rules rules, const Rules& more) {
 
 class Pipeline {
  public:
-  explicit Pipeline(const PassOptions& options)
-      : options_(options), gate_(options.disabled_rules, options.max_rewrites) {}
+  explicit Pipeline(const PassOptions& options) : gate_(options.disabled_rules, options.max_rewrites) {}
 
   Graph simplify(Graph graph) {
     graph = rewrite(std::move(graph), basic_ + control_rules() + activation_rules(), gate_);
@@ -38,9 +37,9 @@ class Pipeline {
     return graph;
   }
 
-  Graph choose_precision(Graph graph) {
-    graph = transform_subgraphs(std::move(graph), [&](const Graph& subgraph) { return choose_precision(subgraph); });
-    graph = narrow_floats(graph, {.float_type = options_.float_type});
+  /// Folds and cancels the casts that a change of precision leaves, in subgraphs too.
+  Graph tidy(Graph graph) {
+    graph = transform_subgraphs(std::move(graph), [&](const Graph& subgraph) { return tidy(subgraph); });
     return rewrite(std::move(graph), late_, gate_);
   }
 
@@ -54,7 +53,6 @@ class Pipeline {
     return true;
   }
 
-  const PassOptions& options_;
   RewriteGate gate_;
   const Rules basic_ = constant_rules() + algebra_rules() + movement_rules() + transpose_rules();
   const Rules late_ = basic_ + late_transpose_rules();
@@ -64,10 +62,10 @@ class Pipeline {
 
 Graph optimise(Graph graph, const PassOptions& options) {
   Pipeline pipeline(options);
+  require_matching_layers(graph, options.layer_types);
   if (!options.channels_last_ports.empty()) graph = with_channels_last_ports(graph, options.channels_last_ports);
   graph = pipeline.simplify(std::move(graph));
-  if (options.io_float_type) graph = with_float_ports(graph, *options.io_float_type);
-  if (options.float_type != DType::kF32 || options.io_float_type) graph = pipeline.choose_precision(std::move(graph));
+  graph = choose_precision(std::move(graph), options, [&](Graph cast) { return pipeline.tidy(std::move(cast)); });
   verify(graph);
   return graph;
 }

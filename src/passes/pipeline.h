@@ -5,8 +5,11 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "ir/graph.h"
+#include "passes/precision/float_types.h"
+#include "passes/precision/samples.h"
 
 namespace temper {
 
@@ -17,6 +20,12 @@ struct PassOptions {
   std::optional<DType> io_float_type;
   /// Inputs and outputs of these names, [n, c, spatial...] in the model, become [n, spatial..., c].
   std::set<std::string> channels_last_ports;
+  /// Exceptions to `float_type`.
+  std::vector<LayerType> layer_types;
+  /// If there are any, the layers that would overflow on them stay f32.
+  Samples samples;
+  /// The most relative error that the outputs may have on the samples. Sensitive layers stay f32 until they meet it.
+  std::optional<double> max_error;
 
   /// For finding a faulty rule.
   std::set<std::string> disabled_rules;

@@ -31,9 +31,6 @@ void add_layers(Layers& layers, const Layers& more) {
   }
 }
 
-/// Whether the node stands for work that a reader of the model would look for in the result.
-bool does_work(const Op& op) { return !op.is<Constant>() && !op.is<Reshape>() && !op.is<Transpose>(); }
-
 bool have_types(const Values& values, const Types& types) {
   return std::equal(values.begin(), values.end(), types.begin(), types.end(),
                     [](const Value& value, const TensorType& type) { return value.type() == type; });

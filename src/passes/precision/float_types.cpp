@@ -31,6 +31,31 @@ bool takes_any_float(const Op& op) {
          op.is<Scatter>() || op.is<Sort>();
 }
 
+/// A mask is not counted, since attention takes it in either type.
+std::vector<ValueId> f32_inputs(const Graph& graph, const Node& node) {
+  std::vector<ValueId> inputs = node.inputs;
+  if (node.op.is<Attention>()) inputs.resize(3);
+  std::erase_if(inputs, [&](ValueId input) { return graph.type(input).dtype != DType::kF32; });
+  return inputs;
+}
+
+bool has_matching_layer(const Node& node, std::string_view pattern) {
+  return std::any_of(node.layers.begin(), node.layers.end(),
+                     [&](const std::string& layer) { return matches_pattern(pattern, layer); });
+}
+
+bool has_matching_layer(const Graph& graph, std::string_view pattern) {
+  bool found = false;
+  for (auto node = graph.nodes.begin(); node != graph.nodes.end() && !found; ++node) {
+    found = has_matching_layer(*node, pattern);
+    node->op.read_fields([&](std::string_view /*name*/, FieldRef field) {
+      if (auto* const* subgraph = std::get_if<GraphRef*>(&field))
+        found = found || has_matching_layer(***subgraph, pattern);
+    });
+  }
+  return found;
+}
+
 /// What later nodes do with a value, before the next heavy operator.
 struct Demand {
   bool needs_precision = false;
@@ -76,30 +101,21 @@ class TypeChoice {
       contents_[result] = content_of_source(node);
       return DType::kF32;
     }
-    const std::optional<DType> asked = asked_type(node);
-    if (asked == DType::kF32 && !only_moves(node.op)) {
-      contents_[result] = is_bounded(node) ? Content::kPlain : Content::kLarge;
-    }
-    if (asked) return *asked;
-    if (policy_.float_type == DType::kF32) return DType::kF32;
+    const DType by_rule = policy_.float_type == DType::kF32 ? DType::kF32 : choose_by_rule(node);
+    const DType dtype = asked_type(node).value_or(by_rule);
+    // What follows a widened product by itself, such as its bias and activation, stays wide with it.
+    if (dtype != by_rule)
+      contents_[result] = dtype == DType::kF32 && is_product(node.op) ? Content::kExact : Content::kPlain;
+    return dtype;
+  }
 
-    const Operands in = survey(node);
-    if (is_heavy(graph_, node)) {
-      if (in.has_large_constant) contents_[result] = Content::kLarge;
-      return in.has_large_constant || meets_measured_overflow(node) ? DType::kF32 : policy_.float_type;
+  /// What the policy says about this node in particular.
+  std::optional<DType> asked_type(const Node& node) const {
+    for (auto rule = policy_.layer_types.rbegin(); rule != policy_.layer_types.rend(); ++rule) {
+      if (has_matching_layer(node, rule->pattern)) return rule->dtype;
     }
-    if (in.has_large || in.has_large_constant || (in.has_tiny_number && is_any_map(node.op, {kAdd, kSub, kMax})) ||
-        (grows_fast(node) && demands_[result].is_brought_back)) {
-      const bool is_normalised = is_bounded(node) || (is_quotient_of_values(node, in) && !in.has_large_constant);
-      contents_[result] = is_normalised ? Content::kPlain : Content::kLarge;
-      return DType::kF32;
-    }
-    if ((in.has_exact && !in.has_plain) || in.has_tiny_number || is_long_sum(node) ||
-        demands_[result].needs_precision) {
-      contents_[result] = is_bounded(node) ? Content::kPlain : Content::kExact;
-      return DType::kF32;
-    }
-    return meets_measured_overflow(node) ? DType::kF32 : policy_.float_type;
+    if (!policy_.is_spared.empty() && policy_.is_spared[id_of(graph_, node)]) return DType::kF32;
+    return std::nullopt;
   }
 
   bool is_large(ValueId value, DType dtype) const {
@@ -121,18 +137,10 @@ class TypeChoice {
     int computed_count = 0;
   };
 
-  /// A mask is not counted, since attention takes it in either type.
-  std::vector<ValueId> f32_inputs(const Node& node) const {
-    std::vector<ValueId> inputs = node.inputs;
-    if (node.op.is<Attention>()) inputs.resize(3);
-    std::erase_if(inputs, [&](ValueId input) { return graph_.type(input).dtype != DType::kF32; });
-    return inputs;
-  }
-
   Operands survey(const Node& node) const {
     const double least_normal = std::ldexp(1, 1 - float_format(policy_.float_type).bias);
     Operands in;
-    for (const ValueId input : f32_inputs(node)) {
+    for (const ValueId input : f32_inputs(graph_, node)) {
       if (const Tensor* constant = graph_.constant(input)) {
         const double magnitude = largest_magnitude(*constant);
         in.has_large_constant |= magnitude > highest_value(policy_.float_type);
@@ -155,19 +163,25 @@ class TypeChoice {
     return dtype == DType::kBool || is_narrow_port ? Content::kPlain : Content::kExact;
   }
 
-  std::optional<DType> asked_type(const Node& node) const {
-    for (auto rule = policy_.layer_types.rbegin(); rule != policy_.layer_types.rend(); ++rule) {
-      const auto matches = [&](const std::string& layer) { return matches_pattern(rule->pattern, layer); };
-      if (std::any_of(node.layers.begin(), node.layers.end(), matches)) return rule->dtype;
+  DType choose_by_rule(const Node& node) {
+    const ValueId result = node.outputs[0];
+    const Operands in = survey(node);
+    if (is_heavy(graph_, node)) {
+      if (in.has_large_constant) contents_[result] = Content::kLarge;
+      return in.has_large_constant ? DType::kF32 : policy_.float_type;
     }
-    return std::nullopt;
-  }
-
-  bool meets_measured_overflow(const Node& node) const {
-    if (policy_.measured.empty()) return false;
-    const auto overflows = [&](ValueId value) { return is_near_overflow(policy_.measured[value], policy_.float_type); };
-    const std::vector<ValueId> inputs = f32_inputs(node);
-    return overflows(node.outputs[0]) || std::any_of(inputs.begin(), inputs.end(), overflows);
+    if (in.has_large || in.has_large_constant || (in.has_tiny_number && is_any_map(node.op, {kAdd, kSub, kMax})) ||
+        (grows_fast(node) && demands_[result].is_brought_back)) {
+      const bool is_normalised = is_bounded(node) || (is_quotient_of_values(node, in) && !in.has_large_constant);
+      contents_[result] = is_normalised ? Content::kPlain : Content::kLarge;
+      return DType::kF32;
+    }
+    if ((in.has_exact && !in.has_plain) || in.has_tiny_number || is_long_sum(node) ||
+        demands_[result].needs_precision) {
+      contents_[result] = is_bounded(node) ? Content::kPlain : Content::kExact;
+      return DType::kF32;
+    }
+    return policy_.float_type;
   }
 
   static bool is_bounded(const Node& node) {
@@ -222,13 +236,37 @@ bool matches_pattern(std::string_view pattern, std::string_view name) {
   return pattern.find_first_not_of('*', at_pattern) == std::string_view::npos;
 }
 
-bool is_near_overflow(double magnitude, DType dtype) { return magnitude > highest_value(dtype) / 2; }
+void require_matching_layers(const Graph& graph, const std::vector<LayerType>& layer_types) {
+  for (const LayerType& rule : layer_types) {
+    if (has_matching_layer(graph, rule.pattern)) continue;
+    fail(Code::kInvalidArgument,
+         "a precision is set for the layers {}, but the model has none of that name\n"
+         "note: a pattern must match a whole name, and * stands for any text; `temper inspect` lists the layers",
+         quote(rule.pattern));
+  }
+}
+
+std::vector<bool> nodes_near_overflow(const Graph& graph, const std::vector<double>& peaks, DType dtype) {
+  const auto is_near = [&](ValueId value) { return peaks[value] > highest_value(dtype) / 2; };
+  std::vector<bool> result;
+  for (const Node& node : graph.nodes) {
+    const std::vector<ValueId> inputs = f32_inputs(graph, node);
+    result.push_back(std::any_of(inputs.begin(), inputs.end(), is_near) ||
+                     std::any_of(node.outputs.begin(), node.outputs.end(), is_near));
+  }
+  return result;
+}
 
 Graph narrow_floats(const Graph& graph, const FloatPolicy& policy) {
   TypeChoice choice(graph, policy);
   const auto narrow = [&](Builder& b, const Node& node, Values inputs) -> std::optional<Values> {
     const DType dtype = choice.choose(node);
-    if (dtype == DType::kF32) return std::nullopt;
+    if (dtype == DType::kF32) {
+      const auto enter = [&](const Graph& subgraph) {
+        return narrow_floats(subgraph, {choice.asked_type(node).value_or(policy.float_type), policy.layer_types});
+      };
+      return b.add_node(with_subgraphs(node.op, enter), inputs);
+    }
     for (int i = 0; i < count_of(inputs); ++i) {
       const bool is_wide_mask =
           node.op.is<Attention>() && i == 3 && (inputs[0].dtype() != dtype || choice.is_large(node.inputs[i], dtype));

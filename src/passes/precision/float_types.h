@@ -21,18 +21,23 @@ struct FloatPolicy {
   DType float_type = DType::kF32;
   /// The last that matches a node's layers wins.
   std::vector<LayerType> layer_types;
-  /// The largest magnitude that each value was seen to have, or empty if nothing was measured.
-  std::vector<double> measured;
+  /// For each node of the outermost graph, whether it and its subgraphs stay f32. Empty means none.
+  std::vector<bool> is_spared;
 };
 
 /// Puts casts around each node that is to compute in a narrow type; rewriting then folds those of weights and cancels
-/// most others. Unless a layer type says otherwise, a node stays f32 if:
+/// most others. Subgraphs are entered, and keep their interfaces. Unless a layer type says otherwise, a node stays f32
+/// if:
 /// - it works only on inputs or integers, as preprocessing and coordinate arithmetic do;
 /// - its result is rounded, becomes an index or a phase, or goes to an operator that needs f32;
-/// - it may meet a value out of the narrow range: a constant, a sum of squares, or one that was measured.
+/// - it may meet a value out of the narrow range: a constant, or a sum of squares;
+/// - the policy spares it.
 Graph narrow_floats(const Graph& graph, const FloatPolicy& policy);
 
-/// Whether a value of that magnitude is too close to the end of the type's range for other inputs to be safe.
-bool is_near_overflow(double magnitude, DType dtype);
+/// For each node, whether it reads or writes a value whose peak leaves too little room in `dtype` for other inputs.
+std::vector<bool> nodes_near_overflow(const Graph& graph, const std::vector<double>& peaks, DType dtype);
+
+/// Throws if a pattern matches no layer of the graph or its subgraphs.
+void require_matching_layers(const Graph& graph, const std::vector<LayerType>& layer_types);
 
 }  // namespace temper

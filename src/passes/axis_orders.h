@@ -1,0 +1,17 @@
+// How transposes relate to reshapes.
+#pragma once
+
+#include <optional>
+
+#include "ir/type.h"
+
+namespace temper {
+
+/// Whether transposing that shape leaves every element where it is in memory.
+bool keeps_memory_order(const Shape& shape, const Axes& order);
+
+/// The `q` for which `reshape(transpose(x, order), to)` is `transpose(reshape(x), q)`. There is one if the axes that
+/// the reshape merges are neighbours in `x` too.
+std::optional<Axes> order_after_reshape(const Shape& x, const Axes& order, const Shape& to);
+
+}  // namespace temper

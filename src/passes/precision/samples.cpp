@@ -1,0 +1,30 @@
+#include "passes/precision/samples.h"
+
+#include "support/tensors.h"
+
+namespace temper {
+
+Runner reference_runner(const Graph& graph) {
+  return [graph](const Tensors& inputs) { return evaluate_graph(graph, inputs); };
+}
+
+Tensors as_inputs_of(const Graph& graph, Tensors inputs) {
+  for (int i = 0; i < count_of(inputs); ++i) {
+    const DType dtype = graph.type(graph.inputs.at(i).value).dtype;
+    if (is_float(dtype) && is_float(inputs[i].dtype())) inputs[i] = convert(inputs[i], dtype);
+  }
+  return inputs;
+}
+
+std::vector<Tensors> Samples::run(const Graph& graph, std::string_view stage) const {
+  const Runner runner = make_runner(graph);
+  std::vector<Tensors> outputs;
+  for (int i = 0; i < count_of(inputs); ++i) {
+    if (!stage.empty()) progress(stage, i, count_of(inputs));
+    const auto place = [&] { return text("sample {}", i + 1); };
+    outputs.push_back(at_place(place, [&] { return runner(as_inputs_of(graph, inputs[i])); }));
+  }
+  return outputs;
+}
+
+}  // namespace temper

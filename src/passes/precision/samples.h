@@ -1,0 +1,32 @@
+// Learning about a graph by running it on sample inputs. The passes know no back end, so the caller lends one.
+#pragma once
+
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "ir/reference/evaluate.h"
+
+namespace temper {
+
+/// Runs one graph on dense host tensors of its input types. The results are dense and on the host.
+using Runner = std::function<Tensors(const Tensors& inputs)>;
+using MakeRunner = std::function<Runner(const Graph& graph)>;
+
+/// A runner that uses the reference evaluator.
+Runner reference_runner(const Graph& graph);
+
+/// `inputs`, with each float converted to the type that `graph` takes.
+Tensors as_inputs_of(const Graph& graph, Tensors inputs);
+
+struct Samples {
+  std::vector<Tensors> inputs;  ///< Each in the order and the layouts of the optimised graph's inputs.
+  MakeRunner make_runner = reference_runner;
+  /// May throw to stop.
+  std::function<void(std::string_view stage, int done, int total)> progress = [](std::string_view, int, int) {};
+
+  /// The outputs for each sample. Progress is reported under `stage`, if there is one.
+  std::vector<Tensors> run(const Graph& graph, std::string_view stage = {}) const;
+};
+
+}  // namespace temper

@@ -1,0 +1,1 @@
+temper_test(passes DEPENDS temper_passes)
