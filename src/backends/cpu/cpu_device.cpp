@@ -4,6 +4,7 @@
 
 #include "backends/cpu/cpu_stream.h"
 #include "backends/cpu/tactics.h"
+#include "support/host_memory.h"
 
 namespace temper {
 namespace cpu {
@@ -13,7 +14,8 @@ class CpuDevice final : public Device {
  public:
   CpuDevice(int threads, InstructionSet instructions)
       : pool_(threads), host_{instructions, level2_cache_bytes(), pool_} {
-    for (const auto make : {make_loop_tactic, make_primitive_tactic}) {
+    for (const auto make : {make_loop_tactic, make_primitive_tactic, make_gemm_tactic, make_winograd_tactic,
+                            make_depthwise_tactic, make_attention_tactic}) {
       tactics_.push_back(owned_tactics_.emplace_back(make(host_)).get());
     }
   }
@@ -25,11 +27,13 @@ class CpuDevice final : public Device {
                 byte_count_text(host_.level2_bytes));
   }
 
-  Memory allocate(int64_t size_bytes) override { return allocate_memory(size_bytes); }
+  Memory allocate(int64_t size_bytes) override { return allocate_host(size_bytes); }
   std::unique_ptr<Stream> create_stream() override { return create_cpu_stream(); }
 
   std::span<const Tactic* const> tactics() const override { return tactics_; }
-  bool has_attention_kernel(const Attention& /*op*/, const Types& /*inputs*/) const override { return false; }
+  bool has_attention_kernel(const Attention& /*op*/, const Types& inputs) const override {
+    return takes_attention(inputs[0].dtype);
+  }
 
  private:
   std::string name_ = processor_name();

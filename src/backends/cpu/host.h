@@ -5,8 +5,8 @@
 #include <span>
 
 #include "backends/cpu/machine.h"
-#include "backends/cpu/memory.h"
 #include "backends/cpu/thread_pool.h"
+#include "backends/cpu/workspace.h"
 #include "backends/tactic.h"
 
 namespace temper::cpu {

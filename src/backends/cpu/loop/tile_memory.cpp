@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "backends/cpu/memory.h"
+#include "backends/cpu/workspace.h"
 
 namespace temper::cpu {
 namespace {

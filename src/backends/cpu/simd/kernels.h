@@ -1,5 +1,11 @@
 // The innermost loops, compiled once for each instruction set. They work on one thread and allocate nothing.
+// Strides are in elements.
 #pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <span>
 
 #include "backends/cpu/loop/slab.h"
 #include "backends/cpu/machine.h"
@@ -13,5 +19,94 @@ struct MapKernels {
   MapFunction (*cast)(DType from, DType to);
 };
 const MapKernels& map_kernels(InstructionSet set);
+
+/// Where rows of sums go, as `clamp(sum + bias[column] + residual[row, column], low, high)`.
+struct Destination {
+  float* data = nullptr;
+  int64_t row_stride = 0;
+  const float* bias = nullptr;
+  const float* residual = nullptr;
+  int64_t residual_stride = 0;
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+
+  Destination at(int64_t row, int64_t column) const {
+    Destination moved = *this;
+    moved.data += row * row_stride + column;
+    if (bias != nullptr) moved.bias += column;
+    if (residual != nullptr) moved.residual += row * residual_stride + column;
+    return moved;
+  }
+};
+
+/// The left operand of a product, read in place. Each row is `taps` runs of adjacent elements.
+struct Rows {
+  int64_t count = 0;
+  const float* first = nullptr;  ///< Without a table there is one tap, and the rows are `stride` apart.
+  int64_t stride = 0;
+  const float* const* table = nullptr;  ///< A run starts `skip` elements after `table[tap * stride + row]`.
+  int64_t taps = 1;
+  int64_t skip = 0;
+};
+
+/// Rows times one panel of weights, which is [taps * depth, columns], with the columns padded to whole vectors.
+struct PanelProduct {
+  Rows rows;
+  int64_t depth = 0;
+  const float* panel = nullptr;
+  int64_t columns = 0;
+  Destination to;
+  bool accumulates = false;            ///< The sums start from what `to` holds.
+  std::span<const float> fetch_ahead;  ///< Brought into the cache meanwhile.
+};
+
+struct GemmKernels {
+  int64_t lanes;
+  int64_t tile_rows;
+  int64_t panel_columns;
+  void (*multiply)(const PanelProduct& product);
+  /// Makes a panel of `from[column * column_stride + k * depth_stride]`. One of the strides is 1.
+  void (*pack)(const float* from, int64_t column_stride, int64_t depth_stride, int64_t columns, int64_t depth,
+               float* panel);
+};
+const GemmKernels& gemm_kernels(InstructionSet set);
+
+/// The transforms of Winograd's F(m x m, 3 x 3), whose tiles have (m + 2)^2 positions.
+struct WinogradKernels {
+  /// From 9 taps of `count` elements each, a multiple of the lanes.
+  void (*transform_weights)(const float* taps, int64_t tap_stride, int64_t count, float* to, int64_t position_stride);
+  /// `pixels` has an address for each position.
+  void (*transform_input)(const float* const* pixels, int64_t channels, float* to, int64_t position_stride);
+  /// Gives the first pixels of the first lines of a tile: line `i` is the rows of `lines[i]`.
+  void (*transform_output)(const float* from, int64_t position_stride, int64_t channels,
+                           std::span<const Destination> lines, int64_t pixels);
+};
+/// `m` is 2, 4 or 6.
+const WinogradKernels& winograd_kernels(InstructionSet set, int m);
+
+/// Adjacent pixels of one output line of a depthwise convolution. Channels are last, and pixels are dense.
+struct DepthwiseLine {
+  const float* input = nullptr;  ///< The first input line that is not padding.
+  int64_t input_line_stride = 0;
+  int64_t input_lines = 0;
+  int64_t input_width = 0;
+  int64_t channels = 0;
+  const float* weights = nullptr;  ///< [input_lines, kernel_width, channels padded to whole vectors]
+  int64_t kernel_width = 0;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t first_x = 0;  ///< Of the first pixel's first tap. It may lie in the padding.
+  int64_t pixels = 0;
+  Destination to;
+};
+using DepthwiseFunction = void (*)(const DepthwiseLine& line);
+DepthwiseFunction depthwise_kernel(InstructionSet set);
+
+struct SoftmaxKernels {
+  /// Replaces each `x` by `exp(scale * x + mask - largest)`, and gives the factor that makes their sum 1, or else 0.
+  /// `mask` may be null. `scores` has room for whole vectors.
+  float (*exponentiate)(float* scores, int64_t count, float scale, const float* mask);
+};
+const SoftmaxKernels& softmax_kernels(InstructionSet set);
 
 }  // namespace temper::cpu

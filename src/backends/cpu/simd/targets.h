@@ -5,7 +5,6 @@
 
 #include "backends/cpu/machine.h"
 
-#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_BASELINE_TARGETS))
 #define HWY_DISABLE_PCLMUL_AES
 
 /// The object of that name in the namespace of the instruction set.
@@ -15,7 +14,10 @@
    : (set) == InstructionSet::kAvx2 ? N_AVX2::name \
                                     : HWY_STATIC_DISPATCH(name))
 #define HWY_COMPILE_ALL_ATTAINABLE
+#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE2))
 #else
 #define TEMPER_FOR_INSTRUCTION_SET(set, name) ((void)(set), HWY_STATIC_DISPATCH(name))
 #define HWY_COMPILE_ONLY_STATIC
+// Vectors whose size is not known when compiling cannot be put in arrays.
+#define HWY_DISABLED_TARGETS (HWY_ALL_SVE | HWY_RVV)
 #endif

@@ -1,17 +1,14 @@
-// Host memory for weights and activations, and the scratch areas of a launch.
+// The scratch areas of a launch.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
-#include "backends/device.h"
+#include "support/integers.h"
 
 namespace temper::cpu {
 
 inline constexpr int64_t kCacheLineBytes = 64;
-
-/// Aligned to 256 bytes and not initialised. Large blocks lie on huge pages where the system has them.
-Memory allocate_memory(int64_t size_bytes);
 
 /// A part of a workspace, in one or several copies.
 struct Region {

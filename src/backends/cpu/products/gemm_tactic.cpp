@@ -1,0 +1,305 @@
+// Matmuls and convolutions as products of rows, read in place, with packed weights.
+//
+// Narrow floats and 8-bit integers are widened to f32. Sums of 256 products of such integers are below 2^24 and so are
+// exact; they are then added up as i32.
+#include <algorithm>
+
+#include "backends/cpu/products/gemm_blocking.h"
+#include "backends/cpu/products/panels.h"
+#include "backends/cpu/products/product_kernel.h"
+#include "backends/cpu/tactics.h"
+
+namespace temper::cpu {
+namespace {
+
+constexpr int64_t kExactIntegerDepth = 256;
+
+GemmShape shape_of(const Problem& problem, const Bindings& bindings) {
+  if (const auto* conv = problem.as<ConvProblem>()) {
+    const ConvGeometry geometry(*conv, bindings);
+    return {geometry.groups, geometry.output_pixels(), geometry.output_channels / geometry.groups, Runs::of(geometry)};
+  }
+  const BoundView x(Product::of(problem).x, bindings);
+  const BoundView w(Product::of(problem).w, bindings);
+  return {checked_product({x.shape.begin(), x.shape.end() - 2}),
+          x.size_from_end(2),
+          w.size_from_end(2),
+          {1, x.size_from_end(1)}};
+}
+
+/// The distinct matrices in the weights of a matmul, or of a convolution with that many groups.
+class WeightMatrices {
+ public:
+  WeightMatrices(const BoundView& w, std::optional<int64_t> groups) : view_(w), groups_(groups) {
+    if (groups) {
+      count_ = *groups;
+      columns_ = w.shape[0] / *groups;
+      column_stride_ = depth_ = w.shape[0] == 0 ? 0 : elements_of(w, 1, w.rank());
+      return;
+    }
+    for (int axis = 0; axis < w.rank() - 2; ++axis) count_ *= w.strides[axis] == 0 ? 1 : w.shape[axis];
+    columns_ = w.size_from_end(2);
+    depth_ = w.size_from_end(1);
+    column_stride_ = w.stride_from_end(2);
+    depth_stride_ = w.stride_from_end(1);
+  }
+
+  Panels panels(const GemmKernels& kernels) const { return {kernels, columns_, depth_}; }
+  int64_t count() const { return count_; }
+
+  /// Which of them a batch or a group uses.
+  int64_t index_for(int64_t matrix) const {
+    if (groups_) return matrix;
+    int64_t index = 0;
+    int64_t place = 1;
+    for (int axis = view_.rank() - 3; axis >= 0; matrix /= view_.shape[axis--]) {
+      if (view_.strides[axis] == 0) continue;
+      index += matrix % view_.shape[axis] * place;
+      place *= view_.shape[axis];
+    }
+    return index;
+  }
+
+  void pack(const Host& host, const float* from, float* to) const {
+    const Panels layout = panels(gemm_kernels(host.instructions));
+    const Partition tasks =
+        split_into_tasks(host, count_ * layout.count(), static_cast<double>(count_ * layout.elements()));
+    host.pool.run(tasks.parts, [&](int64_t task, int /*thread*/) {
+      for (int64_t i = tasks.begin(task); i < tasks.end(task); ++i) {
+        const int64_t index = i / layout.count();
+        layout.pack(i % layout.count(), from + offset_of(index), column_stride_, depth_stride_,
+                    to + index * layout.elements());
+      }
+    });
+  }
+
+ private:
+  static int64_t elements_of(const BoundView& view, int first_axis, int end_axis) {
+    int64_t elements = 1;
+    for (int axis = first_axis; axis < end_axis; ++axis) elements *= view.shape[axis];
+    return elements;
+  }
+
+  int64_t offset_of(int64_t index) const {
+    if (groups_) return index * columns_ * depth_;
+    int64_t offset = 0;
+    for (int axis = view_.rank() - 3; axis >= 0; --axis) {
+      if (view_.strides[axis] == 0) continue;
+      offset += index % view_.shape[axis] * view_.strides[axis];
+      index /= view_.shape[axis];
+    }
+    return offset;
+  }
+
+  const BoundView& view_;
+  std::optional<int64_t> groups_;
+  int64_t count_ = 1;
+  int64_t columns_ = 0;
+  int64_t depth_ = 0;
+  int64_t column_stride_ = 0;
+  int64_t depth_stride_ = 1;
+};
+
+std::optional<int64_t> groups_of(const Problem& problem) {
+  const auto* conv = problem.as<ConvProblem>();
+  return conv == nullptr ? std::nullopt : std::optional(conv->groups);
+}
+
+class GemmLaunch final : public ProductLaunch {
+ public:
+  GemmLaunch(const Setting& setting, int64_t depth_limit)
+      : ProductLaunch(setting),
+        kernels_(gemm_kernels(host_.instructions)),
+        shape_(shape_of(setting.problem, setting.bindings)),
+        w_(Product::of(setting.problem).w, setting.bindings),
+        matrices_(w_, groups_of(setting.problem)),
+        panels_(matrices_.panels(kernels_)),
+        depth_blocks_(cut_depth(shape_.depth, depth_limit)),
+        tasks_(plan_tasks(host_, shape_, depth_limit)),
+        largest_{tasks_.row_tiles.largest() * kernels_.tile_rows, tasks_.panels.largest() * kernels_.panel_columns},
+        epilogue_(host_, setting.problem, setting.bindings, largest_, workspace_) {
+    if (const auto* conv = setting.problem.as<ConvProblem>()) {
+      conv_rows_.emplace(ConvGeometry(*conv, setting.bindings), largest_.rows, host_.threads(), workspace_);
+    }
+    if (is_integer(w_.dtype)) {
+      integers_ = {workspace_.add<float>(largest_.rows * kernels_.panel_columns, host_.threads()),
+                   find_cast(host_.instructions, DType::kF32, DType::kI32),
+                   find_map(host_.instructions, ScalarOp::kAdd, DType::kI32)};
+    }
+  }
+
+ private:
+  struct Task {
+    int64_t matrix = 0;
+    int64_t first_row = 0;
+    int64_t rows = 0;
+    int64_t first_panel = 0;
+    int64_t end_panel = 0;
+  };
+  struct IntegerSums {
+    Region partial;
+    MapFunction convert;
+    MapFunction add;
+  };
+
+  int64_t task_count() const { return shape_.matrices * tasks_.row_tiles.parts * tasks_.panels.parts; }
+
+  // Neighbouring tasks, which one thread does, share a part of the larger operand.
+  Task task_at(int64_t index) const {
+    const Partition& rows = tasks_.row_tiles;
+    const Partition& panels = tasks_.panels;
+    const int64_t within = index % (rows.parts * panels.parts);
+    const bool by_rows = shape_.rows >= shape_.columns;
+    const int64_t row_part = by_rows ? within / panels.parts : within % rows.parts;
+    const int64_t panel_part = by_rows ? within % panels.parts : within / rows.parts;
+    const int64_t first_row = rows.begin(row_part) * kernels_.tile_rows;
+    return {index / (rows.parts * panels.parts), first_row,
+            std::min(shape_.rows, rows.end(row_part) * kernels_.tile_rows) - first_row, panels.begin(panel_part),
+            panels.end(panel_part)};
+  }
+
+  std::span<const float> slice(const float* weights, const Task& task, int64_t panel, const DepthBlock& block) const {
+    return panels_.slice(weights + matrices_.index_for(task.matrix) * panels_.elements(), panel,
+                         block.first_run * shape_.depth.length + block.skip, block.runs * block.length);
+  }
+
+  /// The weights that come after those of this panel and depth block.
+  std::span<const float> next_slice(const float* weights, int64_t index, const Task& task, int64_t panel,
+                                    const DepthBlock& block) const {
+    if (panel + 1 < task.end_panel) return slice(weights, task, panel + 1, block);
+    if (&block != &depth_blocks_.back()) return slice(weights, task, task.first_panel, *(&block + 1));
+    if (index + 1 == task_count()) return {};
+    const Task next = task_at(index + 1);
+    return slice(weights, next, next.first_panel, depth_blocks_.front());
+  }
+
+  Rows rows_of(const float* x, const Task& task, void* workspace, int thread) const {
+    if (conv_rows_) return conv_rows_->find(x, task.matrix, task.first_row, task.rows, workspace, thread);
+    const int64_t stride = x_view().stride_from_end(2);
+    return {task.rows, x + x_view().matrix_offset(task.matrix) + task.first_row * stride, stride};
+  }
+
+  static Rows part_of(Rows rows, const DepthBlock& block) {
+    rows.taps = block.runs;
+    rows.skip = block.skip;
+    if (rows.table == nullptr) {
+      rows.first += block.skip;
+    } else {
+      rows.table += block.first_run * rows.stride;
+    }
+    return rows;
+  }
+
+  void multiply_integers(PanelProduct product, void* workspace, int thread) const {
+    const Slab total = Slab::of(product.to.data, product.to.row_stride);
+    const bool accumulates = std::exchange(product.accumulates, false);
+    product.to = {integers_->partial.in<float>(workspace, thread), kernels_.panel_columns};
+    kernels_.multiply(product);
+    const Slab partial = Slab::of(product.to.data, product.to.row_stride);
+    integers_->convert({accumulates ? partial : total, {partial}, product.rows.count, product.columns});
+    if (accumulates) integers_->add({total, {total, partial}, product.rows.count, product.columns});
+  }
+
+  void run_task(int64_t index, const float* x, const float* weights, const Arguments& arguments, int thread) const {
+    const Task task = task_at(index);
+    const Rows rows = rows_of(x, task, arguments.workspace, thread);
+    const int64_t first_column = panels_.first_column(task.first_panel);
+    const Corner corner = conv_rows_ ? Corner{0, task.first_row, task.matrix * shape_.columns + first_column}
+                                     : Corner{task.matrix, task.first_row, first_column};
+    const Destination finished = epilogue_.open(arguments, thread, corner);
+    for (const DepthBlock& block : depth_blocks_) {
+      const Destination to =
+          &block == &depth_blocks_.back() ? finished : Destination{finished.data, finished.row_stride};
+      for (int64_t panel = task.first_panel; panel < task.end_panel; ++panel) {
+        const PanelProduct product{.rows = part_of(rows, block),
+                                   .depth = block.length,
+                                   .panel = slice(weights, task, panel, block).data(),
+                                   .columns = panels_.columns(panel),
+                                   .to = to.at(0, panels_.first_column(panel) - first_column),
+                                   .accumulates = &block != &depth_blocks_.front(),
+                                   .fetch_ahead = next_slice(weights, index, task, panel, block)};
+        if (integers_) {
+          multiply_integers(product, arguments.workspace, thread);
+        } else {
+          kernels_.multiply(product);
+        }
+      }
+    }
+    epilogue_.close(arguments, thread, corner, finished,
+                    {task.rows, panels_.first_column(task.end_panel) - first_column});
+  }
+
+  void compute(const float* x, const float* weights, const Arguments& arguments) const override {
+    host_.pool.run(task_count(), [&](int64_t task, int thread) { run_task(task, x, weights, arguments, thread); });
+  }
+
+  const GemmKernels& kernels_;
+  GemmShape shape_;
+  BoundView w_;
+  WeightMatrices matrices_;
+  Panels panels_;
+  std::vector<DepthBlock> depth_blocks_;
+  GemmTasks tasks_;
+  TileSize largest_;
+  BoundEpilogue epilogue_;
+  std::optional<ConvRows> conv_rows_;
+  std::optional<IntegerSums> integers_;
+};
+
+class GemmTactic final : public HostTactic {
+ public:
+  using HostTactic::HostTactic;
+
+  std::string_view name() const override { return "gemm"; }
+
+  Proposal propose(const Problem& problem, const TacticContext& context) const override {
+    const auto* conv = problem.as<ConvProblem>();
+    if (conv == nullptr && problem.as<MatMulProblem>() == nullptr) return {};
+    const auto [x, w, epilogue] = Product::of(problem);
+    if (!fits_f32(x.dtype) || !fits_f32(w.dtype)) return Proposal::decline(text("{} does not fit f32", x.dtype));
+    if (conv != nullptr && conv->window.rank() > ConvGeometry::kMostAxes)
+      return Proposal::decline("too many spatial axes");
+
+    const GemmShape shape = shape_of(problem, context.typical);
+    const double weight_bytes = 4 * static_cast<double>(element_count(w.shape).evaluate(context.typical));
+    const double memory_cycles = weight_bytes / kMemoryBytesPerCycle / host_.threads();
+    const double packing_cycles = is_fixed_constant(problem, w) ? 0 : memory_cycles;
+    Proposal proposal;
+    // The first is the best on most processors. A limit that the whole depth is within makes no difference.
+    int64_t lowest_whole = std::numeric_limits<int64_t>::max();
+    for (const int64_t limit : is_integer(w.dtype) ? Ints{kExactIntegerDepth} : Ints{384, 128, 1024}) {
+      if (limit >= shape.total_depth() && std::exchange(lowest_whole, limit) != std::numeric_limits<int64_t>::max())
+        continue;
+      const double cycles = std::max(plan_tasks(host_, shape, limit).cycles, memory_cycles) + packing_cycles;
+      proposal.candidates.push_back(
+          {text("depth={}", limit), cycles / kCyclesPerUs * (proposal.candidates.empty() ? 1 : 1.05)});
+    }
+    return proposal;
+  }
+
+  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view config, const TacticContext& /*context*/,
+                                  CodeCache& /*code*/) const override {
+    const int64_t depth_limit =
+        config_value(config, "depth", 1, is_integer(Product::of(problem).w.dtype) ? kExactIntegerDepth : 1 << 20);
+    const std::optional<int64_t> groups = groups_of(problem);
+    const Host& host = host_;
+    return make_product_kernel(
+        host, problem,
+        [&host, groups](const BoundView& w) {
+          const WeightMatrices matrices(w, groups);
+          return checked_mul(matrices.count(), matrices.panels(gemm_kernels(host.instructions)).elements());
+        },
+        [&host, groups](const BoundView& w, const float* from, float* to) {
+          WeightMatrices(w, groups).pack(host, from, to);
+        },
+        [depth_limit](const ProductLaunch::Setting& setting) {
+          return std::make_unique<GemmLaunch>(setting, depth_limit);
+        });
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Tactic> make_gemm_tactic(const Host& host) { return std::make_unique<GemmTactic>(host); }
+
+}  // namespace temper::cpu

@@ -1,0 +1,61 @@
+// What our tactics for matmuls and convolutions have in common.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string_view>
+
+#include "backends/cpu/products/epilogue.h"
+#include "backends/cpu/products/operands.h"
+
+namespace temper::cpu {
+
+/// The parts that a matmul and a convolution share.
+struct Product {
+  const View& x;
+  const View& w;
+  const Epilogue& epilogue;
+
+  static Product of(const Problem& problem);
+};
+
+/// A launch that works from f32 activations and arranged weights.
+class ProductLaunch : public HostLaunch {
+ public:
+  struct Setting {
+    const Host& host;
+    const Problem& problem;
+    const WeightSource& weights;
+    const Bindings& bindings;
+  };
+
+  explicit ProductLaunch(const Setting& setting);
+
+  void run(const Arguments& arguments, Stream& stream) final;
+  std::span<const std::byte> packed_weights() const final { return weights_.constant_bytes(); }
+
+ protected:
+  virtual void compute(const float* x, const float* weights, const Arguments& arguments) const = 0;
+  const BoundView& x_view() const { return x_.view(); }
+
+  const Host& host_;
+
+ private:
+  FloatOperand x_;
+  WeightSource::Bound weights_;
+};
+
+using MakeLaunch = std::function<std::unique_ptr<Launch>(const ProductLaunch::Setting& setting)>;
+std::unique_ptr<Kernel> make_product_kernel(const Host& host, const Problem& problem, WeightSource::Measure measure,
+                                            WeightSource::Arrange arrange, MakeLaunch make_launch);
+
+/// The value of `key=123` in a configuration. Throws unless it is there and in `[least, most]`.
+int64_t config_value(std::string_view config, std::string_view key, int64_t least, int64_t most);
+
+// What estimates are made of. They describe one core of a recent server, and only their ratios matter.
+inline constexpr double kCyclesPerUs = 3000;
+inline constexpr double kMemoryBytesPerCycle = 6;
+inline constexpr double kSharedCacheBytesPerCycle = 16;
+double multiply_adds_per_cycle(const Host& host);
+
+}  // namespace temper::cpu

@@ -1,0 +1,295 @@
+// 3x3 convolutions by Winograd's F(m x m, 3 x 3), which takes (m + 2)^2 multiplications for m^2 outputs in place of
+// 9 m^2.
+//
+// A block of tiles goes through three phases: the input transform, a matrix product for each position in a tile, and
+// the output transform. Where the weights are small, each thread takes small blocks through all three within its own
+// cache. Where they are large, the threads share the phases of large blocks, so that the weights are read seldom.
+#include <algorithm>
+
+#include "backends/cpu/products/conv_geometry.h"
+#include "backends/cpu/products/panels.h"
+#include "backends/cpu/products/product_kernel.h"
+#include "backends/cpu/tactics.h"
+
+namespace temper::cpu {
+namespace {
+
+constexpr int kLargestSide = 8;
+
+struct Variant {
+  int m = 4;
+  int64_t block_tiles = 0;
+  bool is_shared = false;
+
+  int side() const { return m + 2; }
+  int positions() const { return side() * side(); }
+  std::string str() const { return text("m={} block={} shared={}", m, block_tiles, static_cast<int>(is_shared)); }
+
+  static Variant parse(std::string_view config) {
+    return {static_cast<int>(config_value(config, "m", 2, 6)) / 2 * 2, config_value(config, "block", 1, 1024),
+            config_value(config, "shared", 0, 1) != 0};
+  }
+};
+
+/// The tiles along an axis. With a dilation, the pixels of a tile are that far apart, and tiles interleave.
+struct TileAxis {
+  ConvAxis axis;
+  int m = 0;
+
+  int64_t count() const {
+    const int64_t span = m * axis.dilation;
+    return axis.output / span * axis.dilation + std::min(axis.output % span, axis.dilation);
+  }
+  int64_t first_output(int64_t tile) const { return tile / axis.dilation * m * axis.dilation + tile % axis.dilation; }
+  int64_t outputs_from(int64_t first) const {
+    return std::min<int64_t>(m, ceil_div(axis.output - first, axis.dilation));
+  }
+};
+
+int64_t tile_count(const ConvGeometry& conv, int m) {
+  return conv.images * TileAxis{conv.height(), m}.count() * TileAxis{conv.width(), m}.count();
+}
+
+/// An odd number of cache lines, so that the positions of a tile fall into different cache sets.
+int64_t position_stride(int64_t elements) { return (ceil_div(elements, 16) | 1) * 16; }
+
+class WinogradLaunch final : public ProductLaunch {
+ public:
+  WinogradLaunch(const Setting& setting, const Variant& variant)
+      : ProductLaunch(setting),
+        variant_(variant),
+        transforms_(winograd_kernels(host_.instructions, variant.m)),
+        conv_(*setting.problem.as<ConvProblem>(), setting.bindings),
+        height_{conv_.height(), variant.m},
+        width_{conv_.width(), variant.m},
+        panels_(gemm_kernels(host_.instructions), conv_.output_channels, conv_.input_channels),
+        blocks_(Partition::at_most(tile_count(conv_, variant.m), variant.block_tiles)),
+        zeros_(conv_.input_channels),
+        epilogue_(host_, setting.problem, setting.bindings, {int64_t{variant.m} * variant.m, conv_.output_channels},
+                  workspace_) {
+    if (!variant.is_shared) blocks_.parts = std::min(blocks_.count, round_up(blocks_.parts, host_.threads()));
+    const auto add = [&](int64_t channels) {
+      const int64_t row_stride = round_up(channels, 16);
+      const int64_t stride = position_stride(blocks_.largest() * row_stride);
+      return Transformed{workspace_.add<float>(stride * variant.positions(), variant.is_shared ? 1 : host_.threads()),
+                         row_stride, stride};
+    };
+    inputs_ = add(conv_.input_channels);
+    products_ = add(conv_.output_channels);
+  }
+
+ private:
+  /// [positions, tiles of a block, channels]
+  struct Transformed {
+    Region region;
+    int64_t tile_stride = 0;
+    int64_t position_stride = 0;
+  };
+  struct Block {
+    int64_t first_tile;
+    int64_t tiles;
+    float* inputs;
+    float* products;
+  };
+  struct Place {
+    int64_t image;
+    int64_t y;
+    int64_t x;
+  };
+
+  Block block_at(int64_t index, void* workspace, int copy) const {
+    return {blocks_.begin(index), blocks_.size(index), inputs_.region.in<float>(workspace, copy),
+            products_.region.in<float>(workspace, copy)};
+  }
+
+  Place place_of(int64_t tile) const {
+    const int64_t line = tile / tiles_across_;
+    return {line / tiles_down_, height_.first_output(line % tiles_down_), width_.first_output(tile % tiles_across_)};
+  }
+
+  void transform_input(const Block& block, int64_t tile, const float* x) const {
+    const Place place = place_of(block.first_tile + tile);
+    const ConvAxis& height = height_.axis;
+    const ConvAxis& width = width_.axis;
+    const float* pixels[kLargestSide * kLargestSide];
+    const float** next = pixels;
+    for (int i = 0; i < variant_.side(); ++i) {
+      const int64_t y = height.source(place.y, i);
+      const int64_t line = (place.image * height.input + y) * width.input;
+      for (int j = 0; j < variant_.side(); ++j) {
+        const int64_t column = width.source(place.x, j);
+        *next++ =
+            height.contains(y) && width.contains(column) ? x + (line + column) * conv_.input_channels : zeros_.data();
+      }
+    }
+    transforms_.transform_input(pixels, conv_.input_channels, block.inputs + tile * inputs_.tile_stride,
+                                inputs_.position_stride);
+  }
+
+  void multiply(const Block& block, int64_t position, const float* weights) const {
+    const int64_t stride = position_stride(panels_.elements());
+    const float* next = weights + (position + 1) % variant_.positions() * stride;
+    panels_.multiply({.rows = {block.tiles, block.inputs + position * inputs_.position_stride, inputs_.tile_stride},
+                      .depth = conv_.input_channels,
+                      .to = {block.products + position * products_.position_stride, products_.tile_stride}},
+                     weights + position * stride, panels_.slice(next, 0, 0, conv_.input_channels));
+  }
+
+  void transform_output(const Block& block, int64_t tile, const Arguments& arguments, int thread) const {
+    const Place place = place_of(block.first_tile + tile);
+    const int64_t line_count = height_.outputs_from(place.y);
+    const int64_t pixels = width_.outputs_from(place.x);
+    const int64_t pixel_step = width_.axis.dilation;
+    const auto corner_of = [&](int64_t line) {
+      const int64_t y = place.y + line * height_.axis.dilation;
+      return Corner{0, (place.image * height_.axis.output + y) * width_.axis.output + place.x, 0};
+    };
+    std::array<Destination, kLargestSide - 2> lines;
+    for (int64_t i = 0; i < line_count; ++i)
+      lines[i] = epilogue_.open(arguments, thread, corner_of(i), i * variant_.m, pixel_step);
+    transforms_.transform_output(block.products + tile * products_.tile_stride, products_.position_stride,
+                                 conv_.output_channels, std::span(lines).first(line_count), pixels);
+    for (int64_t i = 0; i < line_count; ++i) {
+      epilogue_.close(arguments, thread, corner_of(i), lines[i], {pixels, conv_.output_channels}, pixel_step);
+    }
+  }
+
+  /// `for_each(count, body)` calls `body(item, thread)` for each item, and returns when all are done.
+  template <class ForEach>
+  void run_block(const Block& block, const float* x, const float* weights, const Arguments& arguments,
+                 const ForEach& for_each) const {
+    for_each(block.tiles, [&](int64_t tile, int /*thread*/) { transform_input(block, tile, x); });
+    for_each(variant_.positions(), [&](int64_t position, int /*thread*/) { multiply(block, position, weights); });
+    for_each(block.tiles, [&](int64_t tile, int thread) { transform_output(block, tile, arguments, thread); });
+  }
+
+  void compute(const float* x, const float* weights, const Arguments& arguments) const override {
+    if (variant_.is_shared) {
+      for (int64_t index = 0; index < blocks_.parts; ++index) {
+        run_block(block_at(index, arguments.workspace, 0), x, weights, arguments,
+                  [&](int64_t count, const auto& body) { host_.pool.run(count, body); });
+      }
+      return;
+    }
+    host_.pool.run(blocks_.parts, [&](int64_t index, int thread) {
+      run_block(block_at(index, arguments.workspace, thread), x, weights, arguments,
+                [&](int64_t count, const auto& body) {
+                  for (int64_t item = 0; item < count; ++item) body(item, thread);
+                });
+    });
+  }
+
+  Variant variant_;
+  const WinogradKernels& transforms_;
+  ConvGeometry conv_;
+  TileAxis height_;
+  TileAxis width_;
+  int64_t tiles_down_ = height_.count();
+  int64_t tiles_across_ = width_.count();
+  Panels panels_;
+  Partition blocks_;
+  std::vector<float> zeros_;
+  BoundEpilogue epilogue_;
+  Transformed inputs_;
+  Transformed products_;
+};
+
+/// From [out, 3, 3, in] to panels for each position.
+void transform_weights(const Host& host, int m, const BoundView& w, const float* from, float* to) {
+  const GemmKernels& kernels = gemm_kernels(host.instructions);
+  const int64_t depth = w.size_from_end(1);
+  const Panels panels(kernels, w.shape[0], depth);
+  host.pool.run(panels.count(), [&](int64_t panel, int /*thread*/) {
+    constexpr int64_t kTapElements = 1024;
+    alignas(kCacheLineBytes) float taps[9][kTapElements];
+    const int64_t width = panels.width(panel);
+    for (int64_t k = 0; k < depth; k += kTapElements / width) {
+      const int64_t count = std::min(kTapElements / width, depth - k);
+      for (int tap = 0; tap < 9; ++tap) {
+        kernels.pack(from + (panels.first_column(panel) * 9 + tap) * depth + k, 9 * depth, 1, panels.columns(panel),
+                     count, taps[tap]);
+      }
+      winograd_kernels(host.instructions, m)
+          .transform_weights(taps[0], kTapElements, count * width, to + panels.offset(panel) + k * width,
+                             position_stride(panels.elements()));
+    }
+  });
+}
+
+double estimate_us(const Host& host, const ConvGeometry& conv, const Variant& variant) {
+  const int64_t lanes = gemm_kernels(host.instructions).lanes;
+  const auto in = static_cast<double>(conv.input_channels);
+  const auto out = static_cast<double>(round_up(conv.output_channels, lanes));
+  const Partition blocks = Partition::at_most(tile_count(conv, variant.m), variant.block_tiles);
+  const double rows = static_cast<double>(blocks.count) * variant.positions();
+  const double weight_bytes = variant.positions() * in * out * sizeof(float);
+  const double block_bytes = static_cast<double>(blocks.largest()) * variant.positions() * (in + out) * sizeof(float);
+  const auto cache_bytes = static_cast<double>(host.level2_bytes);
+
+  const double arithmetic = rows * (in + 8) * out / multiply_adds_per_cycle(host);
+  double loads = weight_bytes / kMemoryBytesPerCycle;
+  if (weight_bytes + block_bytes > cache_bytes) {
+    const double reads =
+        static_cast<double>(variant.is_shared ? blocks.parts : std::max<int64_t>(blocks.parts, host.threads()));
+    loads += (reads - 1) * weight_bytes /
+             (weight_bytes > 8 * cache_bytes ? kMemoryBytesPerCycle : kSharedCacheBytesPerCycle);
+  }
+  double transforms = rows * (in + out) / static_cast<double>(lanes) * 4;
+  if (variant.is_shared || block_bytes > cache_bytes)
+    transforms += rows * (in + out) * sizeof(float) / kSharedCacheBytesPerCycle;
+  return (std::max(arithmetic, loads) + std::min(arithmetic, loads) / 4 + transforms) / kCyclesPerUs / host.threads();
+}
+
+class WinogradTactic final : public HostTactic {
+ public:
+  using HostTactic::HostTactic;
+
+  std::string_view name() const override { return "winograd"; }
+
+  Proposal propose(const Problem& problem, const TacticContext& context) const override {
+    constexpr int64_t kLeastChannels = 8;
+    const auto* conv = problem.as<ConvProblem>();
+    if (conv == nullptr || conv->is_transposed || conv->groups != 1 || conv->window.strides != Ints{1, 1} ||
+        conv->w.shape[1] != 3 || conv->w.shape[2] != 3) {
+      return {};
+    }
+    if (!is_float(conv->x.dtype) || !fits_f32(conv->x.dtype))
+      return Proposal::decline(text("{} is no float that fits f32", conv->x.dtype));
+    if (!is_fixed_constant(problem, conv->w)) return Proposal::decline("the weights are not constant");
+    const ConvGeometry geometry(*conv, context.typical);
+    if (geometry.input_channels < kLeastChannels)
+      return Proposal::decline("with so few channels, the transforms cost more than they save");
+
+    Proposal proposal;
+    for (const int m : {2, 4, 6}) {
+      for (const Variant variant : {Variant{m, 12, false}, Variant{m, 24, false}, Variant{m, 120, true}}) {
+        proposal.candidates.push_back({variant.str(), estimate_us(host_, geometry, variant)});
+      }
+    }
+    return proposal;
+  }
+
+  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view config, const TacticContext& /*context*/,
+                                  CodeCache& /*code*/) const override {
+    const Variant variant = Variant::parse(config);
+    const Host& host = host_;
+    return make_product_kernel(
+        host, problem,
+        [&host, variant](const BoundView& w) {
+          const Panels panels(gemm_kernels(host.instructions), w.shape[0], w.size_from_end(1));
+          return checked_mul(variant.positions(), position_stride(panels.elements()));
+        },
+        [&host, variant](const BoundView& w, const float* from, float* to) {
+          transform_weights(host, variant.m, w, from, to);
+        },
+        [variant](const ProductLaunch::Setting& setting) {
+          return std::make_unique<WinogradLaunch>(setting, variant);
+        });
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Tactic> make_winograd_tactic(const Host& host) { return std::make_unique<WinogradTactic>(host); }
+
+}  // namespace temper::cpu

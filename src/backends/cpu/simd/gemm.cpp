@@ -1,0 +1,164 @@
+// The product of rows with a panel of weights: a tile of sums stays in registers, while each step along the depth loads
+// one row of the panel and broadcasts one element of each row.
+#include <algorithm>
+
+#include "backends/cpu/simd/kernels.h"
+#include "backends/cpu/simd/targets.h"
+#include "support/integers.h"
+
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/gemm.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd/destination-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace temper::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int kTileRows = 6;
+constexpr int kPanelVectors = HWY_REGISTERS >= 32 ? 4 : 2;
+
+/// Walks over the memory to fetch, a little for each step along the depth.
+struct Fetcher {
+  const char* next;
+  int64_t step_bytes;
+
+  HWY_INLINE void advance() {
+    __builtin_prefetch(next, 0, 2);
+    next += step_bytes;
+  }
+};
+// One fetch for each of this many steps is enough for four tiles to fetch a whole panel.
+constexpr int kStepsPerFetch = kPanelVectors * kLanes >= 64 ? 1 : 4;
+
+template <int kRows, int kVectors>
+HWY_INLINE void multiply_step(const float* (&rows)[kRows], int64_t k, const float*& panel,
+                              Vector (&sums)[kVectors][kRows]) {
+  Vector weights[kVectors];
+  TEMPER_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = hn::Load(kFloats, panel + v * kLanes);
+  panel += kVectors * kLanes;
+  TEMPER_UNROLL for (int r = 0; r < kRows; ++r) {
+    const Vector x = splat(rows[r][k]);
+    TEMPER_UNROLL for (int v = 0; v < kVectors; ++v) sums[v][r] = hn::MulAdd(x, weights[v], sums[v][r]);
+  }
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t first_row, Fetcher& fetcher) {
+  Vector sums[kVectors][kRows];
+  TEMPER_UNROLL for (auto& column : sums) { TEMPER_UNROLL for (Vector& sum : column) sum = hn::Zero(kFloats); }
+  const Rows& left = product.rows;
+  const float* panel = product.panel;
+  const int64_t depth = product.depth;
+  for (int64_t tap = 0; tap < left.taps; ++tap) {
+    const float* rows[kRows];
+    TEMPER_UNROLL for (int r = 0; r < kRows; ++r) {
+      rows[r] = left.table == nullptr ? left.first + (first_row + r) * left.stride
+                                      : left.table[tap * left.stride + first_row + r] + left.skip;
+    }
+    int64_t k = 0;
+    for (; k + kStepsPerFetch <= depth; k += kStepsPerFetch) {
+      fetcher.advance();
+      TEMPER_UNROLL for (int i = 0; i < kStepsPerFetch; ++i) multiply_step(rows, k + i, panel, sums);
+    }
+#pragma GCC unroll 1
+    for (; k < depth; ++k) multiply_step(rows, k, panel, sums);
+  }
+
+  const Destination to = product.to.at(first_row, 0);
+  TEMPER_UNROLL for (int v = 0; v < kVectors; ++v) {
+    const int64_t count = v + 1 < kVectors ? kLanes : product.columns - v * kLanes;
+    if (product.accumulates) {
+      TEMPER_UNROLL for (int r = 0; r < kRows; ++r) sums[v][r] += load(to.data + r * to.row_stride + v * kLanes, count);
+    }
+    finish(sums[v], kRows, to, v * kLanes, count);
+  }
+}
+
+template <int kRows, int kVectors>
+HWY_NOINLINE void multiply_tiles(const PanelProduct& product, int64_t first_row, int64_t end_row, Fetcher& shared) {
+  Fetcher fetcher = shared;
+  for (int64_t row = first_row; row < end_row; row += kRows) multiply_tile<kRows, kVectors>(product, row, fetcher);
+  shared = fetcher;
+}
+
+using TilesFunction = void (*)(const PanelProduct&, int64_t, int64_t, Fetcher&);
+
+template <int kRows = kTileRows, int kVectors = kPanelVectors>
+HWY_INLINE TilesFunction tiles_function(int64_t rows, int64_t vectors) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows) return tiles_function<kRows - 1, kVectors>(rows, vectors);
+  }
+  if constexpr (kVectors > 1) {
+    if (vectors < kVectors) return tiles_function<kRows, kVectors - 1>(rows, vectors);
+  }
+  return multiply_tiles<kRows, kVectors>;
+}
+
+// All tiles have nearly the same height, since a low one cannot keep the arithmetic units busy.
+void multiply(const PanelProduct& product) {
+  const int64_t rows = product.rows.count;
+  const int64_t tiles = ceil_div(rows, kTileRows);
+  const int64_t height = ceil_div(rows, tiles);
+  const int64_t low_rows = (height * tiles - rows) * (height - 1);
+  const int64_t vectors = ceil_div(product.columns, kLanes);
+
+  const int64_t fetches = std::max<int64_t>(1, tiles * product.rows.taps * (product.depth / kStepsPerFetch));
+  const auto fetch_bytes = static_cast<int64_t>(product.fetch_ahead.size_bytes());
+  Fetcher fetcher{reinterpret_cast<const char*>(fetch_bytes == 0 ? product.panel : product.fetch_ahead.data()),
+                  std::min<int64_t>(64, ceil_div(fetch_bytes, fetches))};
+  tiles_function(height, vectors)(product, 0, rows - low_rows, fetcher);
+  if (low_rows > 0) tiles_function(height - 1, vectors)(product, rows - low_rows, rows, fetcher);
+}
+
+// Each round of interleaving moves one bit of an element's row number into its column number.
+HWY_INLINE void transpose([[maybe_unused]] Vector (&block)[kLanes]) {
+#if HWY_TARGET != HWY_SCALAR
+  TEMPER_UNROLL for (int round = 1; round < kLanes; round *= 2) {
+    Vector mixed[kLanes];
+    TEMPER_UNROLL for (int i = 0; i < kLanes / 2; ++i) {
+      mixed[2 * i] = hn::InterleaveWholeLower(kFloats, block[i], block[i + kLanes / 2]);
+      mixed[2 * i + 1] = hn::InterleaveWholeUpper(kFloats, block[i], block[i + kLanes / 2]);
+    }
+    TEMPER_UNROLL for (int i = 0; i < kLanes; ++i) block[i] = mixed[i];
+  }
+#endif
+}
+
+void pack(const float* from, int64_t column_stride, int64_t depth_stride, int64_t columns, int64_t depth,
+          float* panel) {
+  const int64_t width = round_up(columns, kLanes);
+  if (column_stride == 1 || columns == 1) {
+    for (int64_t k = 0; k < depth; ++k) {
+      for (int64_t c = 0; c < columns; c += kLanes)
+        store(load(from + k * depth_stride + c, columns - c), panel + k * width + c);
+    }
+    return;
+  }
+  for (int64_t c = 0; c < columns; c += kLanes) {
+    for (int64_t k = 0; k < depth; k += kLanes) {
+      Vector block[kLanes];
+      TEMPER_UNROLL for (int i = 0; i < kLanes; ++i) {
+        block[i] = c + i < columns ? load(from + (c + i) * column_stride + k, depth - k) : hn::Zero(kFloats);
+      }
+      transpose(block);
+      TEMPER_UNROLL for (int i = 0; i < kLanes; ++i) {
+        if (k + i < depth) store(block[i], panel + (k + i) * width + c);
+      }
+    }
+  }
+}
+
+constexpr GemmKernels kGemmKernels{kLanes, kTileRows, kPanelVectors * kLanes, multiply, pack};
+
+}  // namespace
+}  // namespace temper::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace temper::cpu {
+
+const GemmKernels& gemm_kernels(InstructionSet set) { return TEMPER_FOR_INSTRUCTION_SET(set, kGemmKernels); }
+
+}  // namespace temper::cpu
+#endif

@@ -1,0 +1,50 @@
+// The softmax of attention, on one row of scores.
+#include "backends/cpu/simd/kernels.h"
+#include "backends/cpu/simd/targets.h"
+
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/softmax.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace temper::cpu::HWY_NAMESPACE {
+namespace {
+
+float exponentiate(float* scores, int64_t count, float scale, const float* mask) {
+  Vector largest = splat(-kInfinity);
+  for (int64_t i = 0; i < count; i += kLanes) {
+    Vector x = load(scores + i, count - i) * splat(scale);
+    if (mask != nullptr) x += load(mask + i, count - i);
+    if (count - i < kLanes) x = hn::IfThenElse(hn::FirstN(kFloats, count - i), x, splat(-kInfinity));
+    store(x, scores + i);
+    largest = hn::Max(largest, x);
+  }
+  largest = hn::MaxOfLanes(kFloats, largest);
+  largest = hn::IfThenZeroElse(hn::Eq(largest, splat(-kInfinity)), largest);
+
+  Vector sum = hn::Zero(kFloats);
+  for (int64_t i = 0; i < count; i += kLanes) {
+    // Weights below e^-80 change nothing, and would make the product that follows work on slow subnormal numbers.
+    const Vector x = load(scores + i) - largest;
+    const Vector weight = exp(hn::IfThenElse(hn::Lt(x, splat(-80)), splat(-kInfinity), x));
+    store(weight, scores + i);
+    sum += weight;
+  }
+  const float total = hn::ReduceSum(kFloats, sum);
+  return total == 0 ? 0 : 1 / total;
+}
+
+constexpr SoftmaxKernels kSoftmaxKernels{exponentiate};
+
+}  // namespace
+}  // namespace temper::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace temper::cpu {
+
+const SoftmaxKernels& softmax_kernels(InstructionSet set) { return TEMPER_FOR_INSTRUCTION_SET(set, kSoftmaxKernels); }
+
+}  // namespace temper::cpu
+#endif

@@ -1,0 +1,141 @@
+// Winograd's transforms, a vector of channels at a time. Each is applied to the columns of a tile, and then its lines.
+#include "backends/cpu/simd/kernels.h"
+#include "backends/cpu/simd/targets.h"
+#include "backends/cpu/simd/winograd_points.h"
+
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/winograd.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd/destination-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace temper::cpu::HWY_NAMESPACE {
+namespace {
+
+template <int kOutputs>
+struct Transforms {
+  using Points = WinogradPoints<kOutputs>;
+  static constexpr int kSide = kOutputs + 2;
+  static constexpr int kPairs = Points::kPairs;
+
+  /// Of every other input with the coefficients of a polynomial whose leading one is 1.
+  static HWY_INLINE Vector dot(const Vector* in, const typename Points::Coefficients& coefficients, int degree) {
+    Vector sum = in[2 * degree];
+    TEMPER_UNROLL for (int i = 0; i < degree; ++i) sum = hn::MulAdd(in[2 * i], splat(coefficients[i]), sum);
+    return sum;
+  }
+
+  static HWY_INLINE void input_line(const Vector (&in)[kSide], Vector (&out)[kSide]) {
+    out[0] = dot(in, Points::kWholeProduct, kPairs);
+    out[kSide - 1] = dot(in + 1, Points::kWholeProduct, kPairs);
+    TEMPER_UNROLL for (int pair = 0; pair < kPairs; ++pair) {
+      const Vector even = dot(in + 2, Points::kProductWithout[pair], kPairs - 1);
+      const Vector odd = dot(in + 1, Points::kProductWithout[pair], kPairs - 1);
+      out[2 * pair + 1] = hn::MulAdd(odd, splat(Points::kPoints[pair]), even);
+      out[2 * pair + 2] = hn::NegMulAdd(odd, splat(Points::kPoints[pair]), even);
+    }
+  }
+
+  static HWY_INLINE void weights_line(const Vector (&in)[3], Vector (&out)[kSide]) {
+    out[0] = in[0] * splat(1 / Points::kWholeProduct[0]);
+    out[kSide - 1] = in[2];
+    TEMPER_UNROLL for (int pair = 0; pair < kPairs; ++pair) {
+      const Vector even = hn::MulAdd(in[2], splat(Points::power(pair, 2)), in[0]) * splat(1 / Points::derivative(pair));
+      const Vector factor = splat(Points::kPoints[pair] / Points::derivative(pair));
+      out[2 * pair + 1] = hn::MulAdd(in[1], factor, even);
+      out[2 * pair + 2] = hn::NegMulAdd(in[1], factor, even);
+    }
+  }
+
+  static HWY_INLINE void output_line(const Vector (&in)[kSide], Vector (&out)[kOutputs]) {
+    TEMPER_UNROLL for (int pair = 0; pair < kPairs; ++pair) {
+      const Vector parts[2] = {in[2 * pair + 1] + in[2 * pair + 2], in[2 * pair + 1] - in[2 * pair + 2]};
+      TEMPER_UNROLL for (int i = 0; i < kOutputs; ++i) {
+        const Vector factor = splat(Points::power(pair, i));
+        out[i] = pair == 0 ? parts[i % 2] * factor : hn::MulAdd(parts[i % 2], factor, out[i]);
+      }
+    }
+    out[0] += in[0];
+    out[kOutputs - 1] += in[kSide - 1];
+  }
+
+  static HWY_INLINE void store_line(const Vector (&line)[kSide], int y, float* to, int64_t position_stride) {
+    TEMPER_UNROLL for (int x = 0; x < kSide; ++x) store(line[x], to + (y * kSide + x) * position_stride);
+  }
+
+  static void weights(const float* taps, int64_t tap_stride, int64_t count, float* to, int64_t position_stride) {
+    for (int64_t i = 0; i < count; i += kLanes) {
+      Vector columns[3][kSide];
+      TEMPER_UNROLL for (int x = 0; x < 3; ++x) {
+        const float* top = taps + x * tap_stride + i;
+        weights_line({load(top), load(top + 3 * tap_stride), load(top + 6 * tap_stride)}, columns[x]);
+      }
+      TEMPER_UNROLL for (int y = 0; y < kSide; ++y) {
+        Vector line[kSide];
+        weights_line({columns[0][y], columns[1][y], columns[2][y]}, line);
+        store_line(line, y, to + i, position_stride);
+      }
+    }
+  }
+
+  static HWY_INLINE void input_vector(const float* const* pixels, int64_t channel, int64_t count, float* to,
+                                      int64_t position_stride) {
+    Vector columns[kSide][kSide];
+    Vector in[kSide];
+#pragma GCC unroll 1
+    for (int x = 0; x < kSide; ++x) {
+      TEMPER_UNROLL for (int y = 0; y < kSide; ++y) in[y] = load(pixels[y * kSide + x] + channel, count);
+      input_line(in, columns[x]);
+    }
+#pragma GCC unroll 1
+    for (int y = 0; y < kSide; ++y) {
+      TEMPER_UNROLL for (int x = 0; x < kSide; ++x) in[x] = columns[x][y];
+      Vector line[kSide];
+      input_line(in, line);
+      store_line(line, y, to + channel, position_stride);
+    }
+  }
+
+  static void input(const float* const* pixels, int64_t channels, float* to, int64_t position_stride) {
+    int64_t channel = 0;
+    for (; channel + kLanes <= channels; channel += kLanes) input_vector(pixels, channel, kLanes, to, position_stride);
+    if (channel < channels) input_vector(pixels, channel, channels - channel, to, position_stride);
+  }
+
+  static void output(const float* from, int64_t position_stride, int64_t channels, std::span<const Destination> lines,
+                     int64_t pixels) {
+    for (int64_t channel = 0; channel < channels; channel += kLanes) {
+      Vector columns[kSide][kOutputs];
+      Vector in[kSide];
+#pragma GCC unroll 1
+      for (int x = 0; x < kSide; ++x) {
+        TEMPER_UNROLL for (int y = 0; y < kSide; ++y) in[y] = load(from + (y * kSide + x) * position_stride + channel);
+        output_line(in, columns[x]);
+      }
+      for (size_t y = 0; y < lines.size(); ++y) {
+        TEMPER_UNROLL for (int x = 0; x < kSide; ++x) in[x] = columns[x][y];
+        Vector line[kOutputs];
+        output_line(in, line);
+        finish(line, pixels, lines[y], channel, channels - channel);
+      }
+    }
+  }
+
+  static constexpr WinogradKernels kKernels{weights, input, output};
+};
+
+constexpr std::array kWinogradKernels{Transforms<2>::kKernels, Transforms<4>::kKernels, Transforms<6>::kKernels};
+
+}  // namespace
+}  // namespace temper::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace temper::cpu {
+
+const WinogradKernels& winograd_kernels(InstructionSet set, int m) {
+  return TEMPER_FOR_INSTRUCTION_SET(set, kWinogradKernels).at(m / 2 - 1);
+}
+
+}  // namespace temper::cpu
+#endif

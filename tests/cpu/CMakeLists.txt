@@ -1,0 +1,1 @@
+temper_test(cpu DEPENDS temper_cpu temper_testing)

@@ -1,0 +1,132 @@
+#include <cmath>
+
+#include "cpu/on_each_width.h"
+#include "support/tensors.h"
+
+namespace temper::cpu {
+namespace {
+
+TEST_ON_EACH_WIDTH(Gemm);
+TEST_ON_EACH_WIDTH(Winograd);
+TEST_ON_EACH_WIDTH(Depthwise);
+TEST_ON_EACH_WIDTH(FusedAttention);
+
+const testing::GraphCase kWeights{.weights = {"w"}};
+
+TEST_P(Gemm, CoversEveryShapeOfTile) {
+  std::vector<Bindings> sizes;
+  for (const int64_t m : {13, 1, 2, 3, 4, 5, 6, 0}) {
+    for (const int64_t n : {70, 1, 17, 40, 64}) sizes.push_back({{"m", m}, {"n", n}, {"k", 3 + m}});
+  }
+  sizes.push_back({{"m", 3}, {"n", 5}, {"k", 0}});
+  check_tactic("gemm", "x: f32[m,k]; w: f32[n,k]; return matmul(x, w)", {.sizes = sizes});
+}
+
+TEST_P(Gemm, FinishesOnlyAfterTheLastPartOfTheDepth) {
+  check_tactic(
+      "gemm",
+      "x: f32[9,1100]; w: f32[70,1100]; b: f32[1,70]; r: f32[9,70]; return max(add(add(matmul(x, w), b), r), 0)",
+      kWeights);
+}
+
+TEST_P(Gemm, AppliesAnyEpilogue) {
+  for (const char* result : {"gelu(y)", "min(max(y, -1), 1)", "mul(y, sigmoid(y))", "tanh(y), cast(y, to=f16)",
+                             "reindex(y, shape=[75,110], index=[@1,@0])", "concat(y, y, axis=1)"}) {
+    check_tactic("gemm", text("x: f32[110,5]; w: f32[75,5]; b: f32[1,75]; y = add(matmul(x, w), b); return {}", result),
+                 kWeights);
+  }
+}
+
+TEST_P(Gemm, ReadsTransposedAndBroadcastOperands) {
+  check_tactic("gemm",
+               "a: f32[2,3,9,20]; b: f32[2,1,9,33]; return matmul(reindex(a, shape=[2,3,20,9], index=[@0,@1,@3,@2]),"
+               "reindex(b, shape=[2,1,33,9], index=[@0,@1,@3,@2]))");
+  check_tactic("gemm", "x: f32[1,3,7,9]; w: f32[2,3,18,9]; return matmul(x, w)", kWeights);
+}
+
+TEST_P(Gemm, WidensNarrowFloats) {
+  check_tactic("gemm", "x: f16[9,50]; w: f16[20,50]; b: f16[1,20]; return add(matmul(x, w), b)", kWeights);
+  check_tactic("gemm", "x: bf16[1,6,6,5]; w: bf16[9,2,2,5]; return conv(x, w)");
+}
+
+TEST_P(Gemm, IsExactForBytes) {
+  check_tactic("gemm", "x: u8[7,1500]; w: u8[19,1500]; return matmul(x, w)",
+               {.inputs = Tensors{random_tensor(DType::kU8, {7, 1500}, 1, 250, 255),
+                                  random_tensor(DType::kU8, {19, 1500}, 2, 250, 255)},
+                .tolerance = 0});
+  check_tactic("gemm", "x: u8[1,5,5,40]; w: i8[9,3,3,40]; return conv(x, w, pads_before=[1,1])",
+               {.weights = {"w"}, .tolerance = 0});
+}
+
+TEST_P(Gemm, ConvolvesWithAnyWindow) {
+  for (const char* graph : {
+           "x: f32[2,13,15,3]; w: f32[20,7,7,3]; return conv(x, w, strides=[2,2], pads_before=[3,3], pads_after=[3,3])",
+           "x: f32[1,9,8,50]; w: f32[9,3,3,50]; return conv(x, w, dilations=[2,1], pads_before=[2,-1], "
+           "pads_after=[0,3])",
+           "x: f32[2,7,7,12]; w: f32[15,3,3,4]; b: f32[1,1,1,15]; return add(conv(x, w, groups=3, pads_before=[1,1]), "
+           "b)",
+           "x: f32[3,40,5]; w: f32[7,4,5]; return conv(x, w, strides=[3], dilations=[2], pads_after=[4])",
+           "x: f32[2,4,5,6,3]; w: f32[7,2,3,2,3]; return conv(x, w, strides=[2,1,2], pads_before=[1,1,1])",
+           "x: f32[2,5,4,6]; w: f32[8,3,4,3]; return conv_transpose(x, w, groups=2, strides=[2,3], pads_before=[1,0], "
+           "pads_after=[-1,2])",
+       }) {
+    check_tactic("gemm", graph, kWeights);
+  }
+}
+
+// F(6,3) magnifies rounding errors about thirty times.
+const testing::GraphCase kWinogradCase{.weights = {"w"}, .tolerance = 2e-5};
+
+TEST_P(Winograd, HandlesTilesThatHangOverTheEdge) {
+  testing::GraphCase options = kWinogradCase;
+  options.sizes = {{{"n", 2}, {"h", 13}, {"v", 9}}, {{"n", 1}, {"h", 1}, {"v", 1}}};
+  check_tactic("winograd",
+               "x: f32[n,h,v,9]; w: f32[19,3,3,9]; b: f32[1,1,1,19]; r: f32[n,h,v,19];"
+               "return max(add(add(conv(x, w, pads_before=[1,1], pads_after=[1,1]), b), r), 0)",
+               options);
+}
+
+TEST_P(Winograd, CoversSeveralPanelsAndBlocks) {
+  check_tactic("winograd", "x: f32[1,5,5,20]; w: f32[70,3,3,20]; return conv(x, w)", kWinogradCase);
+  check_tactic("winograd", "x: f32[1,26,26,8]; w: f32[2,3,3,8]; return conv(x, w)", kWinogradCase);
+}
+
+TEST_P(Winograd, InterleavesTilesUnderADilation) {
+  for (const char* result : {"gelu(y)", "reindex(y, shape=[1,5,11,8], index=[@0,@2,@3,@1])"}) {
+    check_tactic(
+        "winograd",
+        text("x: f32[1,11,12,8]; w: f32[5,3,3,8]; y = conv(x, w, dilations=[2,3], pads_before=[2,2], pads_after=[2,0]);"
+             "return {}",
+             result),
+        kWinogradCase);
+  }
+}
+
+TEST_P(Depthwise, TakesAnyWindowAndAnyNumberOfChannels) {
+  for (const auto& [side, stride, dilation] :
+       {std::tuple(3, 1, 1), {3, 2, 1}, {5, 1, 1}, {7, 1, 1}, {5, 2, 1}, {3, 1, 4}}) {
+    check_tactic(
+        "depthwise",
+        text("x: f32[2,9,19,21]; w: f32[21,{0},{0},1]; b: f32[1,1,1,21];"
+             "y = conv(x, w, groups=21, strides=[{1},{1}], dilations=[{2},{2}], pads_before=[4,1], pads_after=[1,2]);"
+             "return min(max(add(y, b), 0), 0.5)",
+             side, stride, dilation),
+        kWeights);
+  }
+  check_tactic("depthwise", "x: f16[1,300,40]; w: f16[40,4,1]; return tanh(conv(x, w, groups=40, pads_before=[3]))");
+}
+
+TEST_P(FusedAttention, MatchesTheDefinition) {
+  const std::vector<Bindings> sizes = {
+      {{"m", 55}, {"n", 70}}, {{"m", 1}, {"n", 17}}, {{"m", 9}, {"n", 4}}, {{"m", 2}, {"n", 0}}};
+  const std::string inputs = "q: f32[2,m,4,9]; k: f32[2,n,2,9]; v: f32[2,n,2,5];";
+  check_tactic("attention", inputs + "return attention(q, k, v, scale=0.7, causal=true)", {.sizes = sizes});
+  check_tactic("attention", inputs + "mask: f32[2,1,1,n]; return attention(q, k, v, mask, scale=30)", {.sizes = sizes});
+}
+
+TEST_P(FusedAttention, GivesZerosForARowThatIsAllMasked) {
+  check_tactic("attention", "q: f32[1,2,1,4]; k: f32[1,3,1,4]; return attention(q, k, k, f32[1,1,2,1]{-inf,0})");
+}
+
+}  // namespace
+}  // namespace temper::cpu
