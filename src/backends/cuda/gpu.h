@@ -69,6 +69,10 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   mutable std::map<std::uint64_t, std::weak_ptr<const Module>> modules_;
 };
 
+/// Asks the driver, without starting a context. Throws `kDevice` if there is no such GPU.
+GpuInfo query_gpu(const Driver& driver, int ordinal);
+int count_gpus(const Driver& driver);
+
 /// Where `stream`, which a CUDA device made, sends its work just now.
 CUstream native_stream(Stream& stream);
 

@@ -1,9 +1,14 @@
 #include "backends/cuda/tactics.h"
 
+#include "backends/cuda/loop/loop_tactic.h"
+#include "backends/cuda/primitives/primitives.h"
+
 namespace temper::cuda {
 
-Tactics make_tactics(const Gpu& /*gpu*/) {
+Tactics make_tactics(const Gpu& gpu) {
   Tactics tactics;
+  tactics.push_back(make_loop_tactic(gpu));
+  tactics.push_back(make_primitive_tactic(gpu));
   return tactics;
 }
 

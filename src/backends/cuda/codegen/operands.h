@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/cuda/codegen/index_printer.h"
 #include "backends/cuda/function.h"
 #include "loop/program.h"
 
@@ -29,11 +30,11 @@ class Operands {
   struct Member {
     std::string type;
     std::string name;
-    int input = -1;  ///< Which input it points to, if any.
   };
   /// The inputs that are read, as `in0`; the outputs, as `out0`; and the symbols, as `size0`.
   const std::vector<Member>& members() const { return members_; }
-  const std::vector<Dim>& symbols() const { return symbols_; }
+  /// Knows the symbols by those names.
+  IndexPrinter index_printer() const;
 
   BoundOperands bind(const Bindings& bindings) const;
 

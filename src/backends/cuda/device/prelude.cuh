@@ -58,3 +58,9 @@ struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Pack {
   DEVICE T& operator[](int lane) { return lanes[lane]; }
   DEVICE const T& operator[](int lane) const { return lanes[lane]; }
 };
+
+/// Tells the compiler of the alignment that every operand has, so that it can merge neighbouring accesses.
+template <class T>
+DEVICE T* aligned(T* operand) {
+  return static_cast<T*>(__builtin_assume_aligned(operand, 16));
+}

@@ -47,9 +47,11 @@ namespace temper::cuda {
   X(cuEventDestroy, 12000)                                \
   X(cuEventRecord, 12000)                                 \
   X(cuEventSynchronize, 12000)                            \
+  X(cuEventQuery, 12000)                                  \
   X(cuEventElapsedTime, 12000)                            \
   X(cuGraphDestroy, 12000)                                \
   X(cuGraphNodeGetType, 12000)                            \
+  X(cuGraphAddChildGraphNode, 12000)                      \
   X(cuGraphInstantiateWithFlags, 12000)                   \
   X(cuGraphUpload, 12000)                                 \
   X(cuGraphLaunch, 12000)                                 \

@@ -1,0 +1,177 @@
+#include "backends/cuda/codegen/body.h"
+
+#include <algorithm>
+
+namespace temper::cuda {
+namespace {
+
+using Kind = loop::Instruction::Kind;
+
+// Whether the smallest change in an operand can change the result by a whole step.
+bool is_step(const loop::Instruction& instruction) {
+  using enum ScalarOp;
+  if (instruction.kind != Kind::kMap) return false;
+  const ScalarOp op = instruction.op;
+  return op == kFloor || op == kCeil || op == kRound || op == kSign || op == kRem || !is_float(instruction.dtype);
+}
+
+std::vector<Accuracy> needed_accuracies(const loop::Program& program) {
+  const bool only_16_bits = std::all_of(program.outputs.begin(), program.outputs.end(), [](const loop::Buffer& output) {
+    return output.dtype == DType::kF16 || output.dtype == DType::kBF16;
+  });
+  std::vector<Accuracy> accuracies(program.code.size(), only_16_bits ? Accuracy::kQuick : Accuracy::kFull);
+  for (loop::Register r = count_of(program.code) - 1; r >= 0; --r) {
+    const loop::Instruction& instruction = program.code[r];
+    // The last bit of a reduction depends on its order anyway.
+    if (instruction.kind == Kind::kReduce || (accuracies[r] != Accuracy::kUnfused && !is_step(instruction))) continue;
+    for (const loop::Register operand : instruction.operands) accuracies[operand] = Accuracy::kUnfused;
+  }
+  return accuracies;
+}
+
+}  // namespace
+
+bool is_direct_load(const loop::Instruction& instruction) {
+  return instruction.kind == Kind::kLoad && instruction.operands.empty();
+}
+
+bool is_constant_load(const Problem& problem, const loop::Instruction& instruction) {
+  return is_direct_load(instruction) && instruction.buffer < count_of(problem.constants) &&
+         problem.constants[instruction.buffer].has_value();
+}
+
+Registers stored_registers(const std::vector<loop::Store>& stores) {
+  Registers values;
+  for (const loop::Store& store : stores) values.push_back(store.value);
+  return values;
+}
+
+Body::Body(const Lanes& lanes, const IndexPrinter& index, Writer& out)
+    : lanes_(&lanes),
+      index_(&index),
+      out_(&out),
+      accuracies_(needed_accuracies(lanes.program())),
+      is_defined_(lanes.program().code.size()) {}
+
+Registers Body::missing(const Registers& roots) const {
+  std::vector<bool> is_needed(is_defined_.size());
+  for (const loop::Register root : roots) is_needed[root] = true;
+  Registers result;
+  for (loop::Register r = count_of(is_needed) - 1; r >= 0; --r) {
+    if (!is_needed[r] || is_defined_[r]) continue;
+    result.push_back(r);
+    if (at(r).kind == Kind::kReduce) continue;
+    for (const loop::Register operand : at(r).operands) is_needed[operand] = true;
+  }
+  std::reverse(result.begin(), result.end());
+  return result;
+}
+
+void Body::compute(const Registers& roots) {
+  for (const loop::Register r : missing(roots)) {
+    const std::string declared = declaration(r, text("r{}", r));
+    if (at(r).kind == Kind::kLoad) {
+      compute_load(r);
+    } else if (lanes_->varies(r)) {
+      out_->line("{}; {}{} = {};", declared, for_all_lanes(), (*this)[r], expression(r));
+    } else {
+      out_->line("const {} = {};", declared, expression(r));
+    }
+    define(r);
+  }
+}
+
+std::string Body::declaration(loop::Register value, std::string_view name) const {
+  return text("{} {}{}", wide_type(at(value).dtype), name, lanes_->varies(value) ? text("[{}]", lanes_->width()) : "");
+}
+
+std::string Body::operator[](loop::Register value) const {
+  return text("r{}{}", value, lanes_->varies(value) ? "[lane]" : "");
+}
+
+std::string Body::for_all_lanes() const {
+  return lanes_->width() > 1 ? text("FOR_EACH(lane, {}) ", lanes_->width()) : "";
+}
+
+std::string Body::for_its_lanes(loop::Register value) const { return lanes_->varies(value) ? for_all_lanes() : ""; }
+
+std::string Body::expression(loop::Register value) const {
+  const loop::Instruction& instruction = at(value);
+  std::vector<std::string> operands;
+  for (const loop::Register operand : instruction.operands) operands.push_back((*this)[operand]);
+  const DType from = operands.empty() ? instruction.dtype : at(instruction.operands.back()).dtype;
+  switch (instruction.kind) {
+    case Kind::kConstant:
+      return is_float(from) ? float_literal(from, instruction.float_value)
+                            : typed_integer_literal(from, instruction.int_value);
+    case Kind::kIndex:
+      return (*index_)(instruction.index);
+    case Kind::kInRange:
+      return index_->all_hold(instruction.guards);
+    case Kind::kAccumulator:
+      return lanes_->varies(value) ? "accumulators[lane]" : "accumulators[0]";
+    case Kind::kMap:
+      return map_expression(instruction.op, from, instruction.dtype, operands, accuracies_[value]);
+    case Kind::kNarrow:
+      return text("widen(narrow<{}>({}))", element_type(instruction.narrow), operands[0]);
+    default:
+      fail(Code::kInternal, "a kernel needs the result of a reduction before it is known");
+  }
+}
+
+std::string Body::fetched_type(loop::Register load) const {
+  const std::string_view element = element_type(lanes_->program().inputs[at(load).buffer].dtype);
+  const Access::Kind kind = lanes_->access(at(load)).kind;
+  if (kind == Access::Kind::kUniform) return std::string(element);
+  return text("{}<{}, {}>", kind == Access::Kind::kVector ? "Packed" : "Pack", element, lanes_->width());
+}
+
+void Body::fetch(loop::Register load, const std::string& into) const {
+  const loop::Instruction& instruction = at(load);
+  const Access access = lanes_->access(instruction);
+  std::string index = (*index_)(access.index);
+  if (!instruction.operands.empty()) index += " + " + (*this)[instruction.operands[0]];
+  std::string value = text("in{}[{}]", instruction.buffer, index);
+  if (access.kind == Access::Kind::kVector) value = text("load_pack<{}>(&{})", lanes_->width(), value);
+
+  const bool is_scattered = access.kind == Access::Kind::kScattered;
+  const std::string target = is_scattered ? into + "[lane]" : into;
+  const std::string loop = is_scattered ? for_all_lanes() : "";
+  if (instruction.guards.empty()) {
+    out_->line("{}{} = {};", loop, target, value);
+  } else {
+    out_->line("{} = {{}};", into);
+    out_->line("{}if ({}) {} = {};", loop, index_->all_hold(instruction.guards), target, value);
+  }
+}
+
+void Body::compute_load(loop::Register load) {
+  const auto found = fetched_.find(load);
+  const std::string fetched = found != fetched_.end() ? found->second : text("f{}", load);
+  if (found == fetched_.end()) {
+    out_->line("{} {};", fetched_type(load), fetched);
+    fetch(load, fetched);
+  }
+  const std::string declared = declaration(load, text("r{}", load));
+  if (lanes_->varies(load)) {
+    out_->line("{}; unpack(r{}, {});", declared, load, fetched);
+  } else {
+    out_->line("const {} = widen({});", declared, fetched);
+  }
+}
+
+void Body::store(const loop::Store& store) {
+  const Access access = lanes_->access(store);
+  const std::string target = text("out{}[{}]", store.buffer, (*index_)(access.index));
+  if (access.kind != Access::Kind::kVector) {
+    const bool by_lane = access.kind == Access::Kind::kScattered || lanes_->varies(store.value);
+    out_->line("{}assign({}, {});", by_lane ? for_all_lanes() : "", target, (*this)[store.value]);
+  } else if (lanes_->varies(store.value)) {
+    out_->line("store_pack(&{}, r{});", target, store.value);
+  } else {
+    out_->line("{{ {} all[{}]; {}all[lane] = r{}; store_pack(&{}, all); }}", wide_type(at(store.value).dtype),
+               lanes_->width(), for_all_lanes(), store.value, target);
+  }
+}
+
+}  // namespace temper::cuda

@@ -1,0 +1,126 @@
+#include "backends/cuda/codegen/epilogue.h"
+
+#include <algorithm>
+
+#include "backends/cuda/codegen/body.h"
+
+namespace temper::cuda {
+namespace {
+
+constexpr std::string_view kPoint = "Index batch, Index row, Index column";
+
+DType accumulator_dtype(const Problem& problem) {
+  const auto* matmul = problem.as<MatMulProblem>();
+  const auto* conv = problem.as<ConvProblem>();
+  TEMPER_CHECK(matmul != nullptr || conv != nullptr);
+  const DType operands = matmul != nullptr ? matmul->x.dtype : conv->x.dtype;
+  return operands == DType::kI8 || operands == DType::kU8 ? DType::kI32 : wide_dtype(operands);
+}
+
+bool ignores_row(const loop::Program& program, const loop::Instruction& load) {
+  const auto mentions_row = [&](const Dim& dim) {
+    return std::any_of(program.parallel.begin(), program.parallel.end() - 1, [&](const loop::Axis& axis) {
+      return axis.variable.as_symbol() != nullptr && dim.depends_on(axis.variable.as_symbol()->name);
+    });
+  };
+  return !mentions_row(load.index) && std::none_of(load.guards.begin(), load.guards.end(), mentions_row);
+}
+
+class EpiloguePrinter {
+ public:
+  EpiloguePrinter(const Problem& problem, const Lanes& lanes, const Operands& operands)
+      : problem_(problem),
+        lanes_(lanes),
+        program_(lanes.program()),
+        operands_(operands),
+        index_(operands.index_printer()),
+        body_(lanes, index_, out_) {
+    index_.define(program_.parallel[0].variable, "batch");
+    index_.define(program_.parallel[1].variable, "row");
+    index_.define(program_.parallel[2].variable, "column", lanes.width());
+    index_.define(lanes.lane(), "lane");
+    for (const loop::Register r : body_.missing(stored_registers(program_.stores))) {
+      if (is_direct_load(program_.code[r])) {
+        (is_constant_load(problem, program_.code[r]) ? constants_ : activations_).push_back(r);
+      }
+    }
+  }
+
+  std::string print() {
+    out_.line("#include \"backends/cuda/device/math.cuh\"\n");
+    out_.open("struct Epilogue");
+    print_members();
+    print_loads("load_constants", constants_);
+    print_loads("load_activations", activations_);
+    print_finish();
+    out_.close(";");
+    return out_.take();
+  }
+
+ private:
+  void print_members() {
+    const auto& axes = program_.parallel;
+    const bool is_small =
+        fits_in_int(axes[0].extent) && fits_in_int(axes[1].extent) && fits_in_int(axes[2].extent * lanes_.width());
+    out_.line("static constexpr int kWidth = {};", lanes_.width());
+    out_.line("static constexpr bool kConstantsIgnoreRow = {};",
+              std::all_of(constants_.begin(), constants_.end(),
+                          [&](loop::Register r) { return ignores_row(program_, program_.code[r]); }));
+    out_.line("static constexpr bool kLoadsActivations = {};", !activations_.empty());
+    out_.line("using Accumulator = {};", wide_type(accumulator_dtype(problem_)));
+    out_.line("using Index = {};\n", is_small ? "int" : "i64");
+    for (const auto& [type, name] : operands_.members()) out_.line("{} {};", type, name);
+    out_.line("");
+    out_.open("struct Loaded");
+    for (const Registers* loads : {&constants_, &activations_}) {
+      for (const loop::Register r : *loads) out_.line("{} f{};", body_.fetched_type(r), r);
+    }
+    out_.close(";\n");
+  }
+
+  void print_loads(std::string_view name, const Registers& loads) {
+    out_.open("DEVICE void {}({}, Loaded& loaded) const", name, kPoint);
+    for (const loop::Register r : loads) {
+      body_.fetch(r, text("loaded.f{}", r));
+      body_.use_fetched(r, text("loaded.f{}", r));
+    }
+    out_.close("\n");
+  }
+
+  void print_finish() {
+    constexpr std::string_view kAccumulators = "const Accumulator (&accumulators)[kWidth]";
+    out_.open("DEVICE void finish({}, {}, const Loaded& loaded) const", kPoint, kAccumulators);
+    body_.compute(stored_registers(program_.stores));
+    for (const loop::Store& store : program_.stores) body_.store(store);
+    out_.close("\n");
+
+    out_.open("DEVICE void operator()({}, {}) const", kPoint, kAccumulators);
+    out_.line("Loaded loaded;");
+    out_.line("load_constants(batch, row, column, loaded);");
+    out_.line("load_activations(batch, row, column, loaded);");
+    out_.line("finish(batch, row, column, accumulators, loaded);");
+    out_.close();
+  }
+
+  const Problem& problem_;
+  const Lanes& lanes_;
+  const loop::Program& program_;
+  const Operands& operands_;
+  Writer out_;
+  IndexPrinter index_;
+  Body body_;
+  Registers constants_;
+  Registers activations_;
+};
+
+}  // namespace
+
+EpilogueCode::EpilogueCode(const Problem& problem, const loop::Program& program, int width) : operands_(program) {
+  TEMPER_CHECK(program.parallel.size() == 3 && program.reduced.empty());
+  const Lanes lanes(program, Along::kParallel, width);
+  definition_ = EpiloguePrinter(problem, lanes, operands_).print();
+}
+
+int EpilogueCode::widest(const loop::Program& program) { return widest_lanes(program, Along::kParallel, 8); }
+
+}  // namespace temper::cuda

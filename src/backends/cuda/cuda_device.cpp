@@ -1,0 +1,86 @@
+#include "backends/cuda/cuda_device.h"
+
+#include <filesystem>
+
+#include "backends/cuda/driver/nvrtc.h"
+#include "backends/cuda/stream/cuda_stream.h"
+#include "backends/cuda/tactics.h"
+
+namespace temper {
+namespace {
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(std::shared_ptr<const cuda::Gpu> gpu) : gpu_(std::move(gpu)), owned_(cuda::make_tactics(*gpu_)) {
+    for (const auto& tactic : owned_) tactics_.push_back(tactic.get());
+  }
+
+  Location location() const override { return {Location::Kind::kCuda, gpu_->ordinal()}; }
+  std::string name() const override { return gpu_->info().name; }
+
+  // Machine code depends on the architecture, and on the major version of CUDA. Opening the libraries to learn their
+  // versions would cost every load a second, so their tactics check those themselves.
+  std::string fingerprint() const override {
+    const std::string version = gpu_->is_present() ? std::to_string(gpu_->driver().version / 1000)
+                                                   : cuda::open_library(cuda::LibraryId::kNvrtc).version;
+    return text("cuda {} sm_{}", version.substr(0, version.find('.')), gpu_->info().architecture);
+  }
+
+  Memory allocate(int64_t size_bytes) override { return gpu_->allocate(size_bytes); }
+
+  std::unique_ptr<Stream> create_stream() override {
+    const cuda::Gpu::Scope scope(*gpu_);
+    return std::make_unique<cuda::CudaStream>(*gpu_);
+  }
+
+  std::span<const Tactic* const> tactics() const override { return tactics_; }
+
+  bool has_attention_kernel(const Attention& op, const Types& inputs) const override {
+    return cuda::has_attention_tactic(*gpu_, op, inputs);
+  }
+
+ private:
+  std::shared_ptr<const cuda::Gpu> gpu_;
+  cuda::Tactics owned_;
+  std::vector<const Tactic*> tactics_;
+};
+
+}  // namespace
+
+std::shared_ptr<Device> make_cuda_device(std::shared_ptr<const cuda::Gpu> gpu) {
+  return std::make_shared<CudaDevice>(std::move(gpu));
+}
+
+std::shared_ptr<Device> open_cuda_device(int ordinal) {
+  return make_cuda_device(std::make_shared<cuda::Gpu>(cuda::system_driver(), ordinal, cuda::compile_with_nvrtc));
+}
+
+std::shared_ptr<Device> open_cuda_target(int architecture) {
+  return make_cuda_device(std::make_shared<cuda::Gpu>(cuda::GpuInfo::typical(architecture), cuda::compile_with_nvrtc));
+}
+
+bool has_nvidia_hardware() {
+  std::error_code ignored;
+  // The device files of a discrete card's driver, and of a Jetson's.
+  return std::filesystem::exists("/dev/nvidiactl", ignored) || std::filesystem::exists("/dev/nvgpu", ignored);
+}
+
+CudaReport describe_cuda() {
+  using cuda::LibraryId;
+  CudaReport report;
+  for (const LibraryId id : {LibraryId::kDriver, LibraryId::kNvrtc, LibraryId::kCublasLt, LibraryId::kCudnn}) {
+    report.libraries.push_back(cuda::open_library(id));
+  }
+  try {
+    const cuda::Driver& driver = cuda::system_driver();
+    for (int ordinal = 0; ordinal < cuda::count_gpus(driver); ++ordinal) {
+      report.gpus.push_back(cuda::query_gpu(driver, ordinal));
+    }
+    if (report.gpus.empty()) report.failure = "the driver lists no GPU";
+  } catch (const Error& error) {
+    report.failure = error.what();
+  }
+  return report;
+}
+
+}  // namespace temper

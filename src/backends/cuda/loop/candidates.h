@@ -1,0 +1,19 @@
+// The schedules that are worth considering for a loop program.
+#pragma once
+
+#include <vector>
+
+#include "backends/cuda/gpu_info.h"
+#include "backends/cuda/loop/schedule.h"
+
+namespace temper::cuda {
+
+struct RankedSchedule {
+  Schedule schedule;
+  double estimate_us = 0;
+};
+
+/// Best first, and never empty. Each is right for all sizes, and was chosen for `typical`.
+std::vector<RankedSchedule> rank_schedules(const loop::Program& program, const Bindings& typical, const GpuInfo& gpu);
+
+}  // namespace temper::cuda

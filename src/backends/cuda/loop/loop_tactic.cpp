@@ -1,0 +1,114 @@
+#include "backends/cuda/loop/loop_tactic.h"
+
+#include <algorithm>
+
+#include "backends/cuda/loop/candidates.h"
+#include "backends/cuda/loop/loop_source.h"
+
+namespace temper::cuda {
+namespace {
+
+struct Stage {
+  Function function;
+  int splits = 1;
+};
+
+class LoopLaunch final : public Launch {
+ public:
+  LoopLaunch(const std::vector<Stage>& stages, BoundOperands operands, const LaunchShape& shape,
+             int64_t workspace_bytes)
+      : stages_(stages), operands_(std::move(operands)), shape_(shape), workspace_bytes_(workspace_bytes) {}
+
+  int64_t workspace_bytes() const override { return workspace_bytes_; }
+  int kernel_count() const override { return count_of(stages_); }
+
+  void run(const Arguments& arguments, Stream& stream) override {
+    KernelArguments values;
+    operands_.add_to(values, arguments);
+    values.add(arguments.workspace);
+    for (const Stage& stage : stages_) {
+      shape_.grid.y = stage.splits;
+      stage.function.launch(stream, shape_, values);
+    }
+  }
+
+ private:
+  const std::vector<Stage>& stages_;
+  BoundOperands operands_;
+  LaunchShape shape_;
+  int64_t workspace_bytes_;
+};
+
+class LoopKernel final : public Kernel {
+ public:
+  LoopKernel(const Gpu& gpu, const Problem& problem, const loop::Program& program, const Schedule& schedule,
+             CodeCache& code)
+      : operands_(program), block_threads_(schedule.block_threads()) {
+    LoopSource source = print_loop(problem, program, operands_, schedule);
+    for (LoopSource::Stage& stage : source.stages) {
+      stages_.push_back({Function(gpu, {problem.name, std::move(stage.text)}, code), stage.splits});
+    }
+    blocks_ = source.blocks;
+    workspace_bytes_ = source.workspace_bytes;
+  }
+
+  std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
+    const LaunchShape shape{.grid = {blocks_.evaluate(bindings)}, .block = {block_threads_}};
+    return std::make_unique<LoopLaunch>(stages_, operands_.bind(bindings), shape, workspace_bytes_.evaluate(bindings));
+  }
+
+ private:
+  Operands operands_;
+  int block_threads_;
+  std::vector<Stage> stages_;
+  Dim blocks_;
+  Dim workspace_bytes_;
+};
+
+// Each candidate costs a compilation, so only those are proposed that could gain something worth having.
+std::size_t candidates_worth_timing(const Problem& problem, double best_estimate_us) {
+  if (problem.as<LoopProblem>() == nullptr) return 2;  // Other tactics nearly always win.
+  if (problem.program->reduced.empty()) return best_estimate_us < 1.6 ? 1 : 3;
+  return 6;
+}
+
+class LoopTactic final : public Tactic {
+ public:
+  explicit LoopTactic(const Gpu& gpu) : gpu_(gpu) {}
+
+  std::string_view name() const override { return kLoopTactic; }
+
+  Proposal propose(const Problem& problem, const TacticContext& context) const override {
+    if (!problem.program) return {};
+    std::vector<RankedSchedule> ranked = rank_schedules(*problem.program, context.typical, gpu_.info());
+    ranked.resize(std::min(ranked.size(), candidates_worth_timing(problem, ranked[0].estimate_us)));
+    Proposal proposal;
+    for (const auto& [schedule, estimate_us] : ranked) {
+      if (estimate_us <= 2 * ranked[0].estimate_us) proposal.candidates.push_back({schedule.str(), estimate_us});
+    }
+    return proposal;
+  }
+
+  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view config, const TacticContext& /*context*/,
+                                  CodeCache& code) const override {
+    if (!problem.program) fail(Code::kDamagedEngine, "a {} step cannot run as a loop", problem.kind());
+    const loop::Program& program = *problem.program;
+    return std::make_unique<LoopKernel>(gpu_, problem, program, Schedule::parse(config, program), code);
+  }
+
+ private:
+  const Gpu& gpu_;
+};
+
+}  // namespace
+
+std::unique_ptr<Tactic> make_loop_tactic(const Gpu& gpu) { return std::make_unique<LoopTactic>(gpu); }
+
+std::unique_ptr<Kernel> compile_loop(const Gpu& gpu, const Problem& problem, const loop::Program& program,
+                                     const Bindings& typical, CodeCache& code) {
+  // Ranked for the same GPU everywhere, since the choice is not part of the caller's configuration.
+  const Schedule schedule = rank_schedules(program, typical, GpuInfo::typical(90))[0].schedule;
+  return std::make_unique<LoopKernel>(gpu, problem, program, schedule, code);
+}
+
+}  // namespace temper::cuda

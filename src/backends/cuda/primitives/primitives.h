@@ -1,0 +1,55 @@
+// Scatter, scan, sort and suppression on the GPU. Their kernels take sizes as parameters, so each is compiled once for
+// an element type. All give the same bits on every run.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "backends/cuda/function.h"
+
+namespace temper::cuda {
+
+std::unique_ptr<Tactic> make_primitive_tactic(const Gpu& gpu);
+
+/// What compiling a primitive needs.
+struct PrimitiveRequest {
+  const Gpu& gpu;
+  const Problem& problem;
+  const Bindings& typical;
+  CodeCache& code;
+
+  /// The kernel in `primitives/FILE`, after the `definitions` that it expects.
+  Function compile(std::string_view file, std::string_view definitions) const;
+};
+
+/// Defines `Element`, `Value` and `combine`.
+std::string combine_definitions(Combine combine, DType dtype);
+
+std::unique_ptr<Kernel> compile_primitive(const PrimitiveRequest& request, const Scatter& op);
+std::unique_ptr<Kernel> compile_primitive(const PrimitiveRequest& request, const Scan& op);
+std::unique_ptr<Kernel> compile_primitive(const PrimitiveRequest& request, const Suppress& op);
+/// Sorts a tensor of that type, which need not be the problem's input.
+std::unique_ptr<Kernel> compile_sort(const PrimitiveRequest& request, const Sort& op, const TensorType& input);
+
+class SimpleLaunch final : public Launch {
+ public:
+  using Run = std::function<void(const Arguments&, Stream&)>;
+  SimpleLaunch(int kernel_count, int64_t workspace_bytes, Run run)
+      : kernel_count_(kernel_count), workspace_bytes_(workspace_bytes), run_(std::move(run)) {}
+
+  int64_t workspace_bytes() const override { return workspace_bytes_; }
+  int kernel_count() const override { return kernel_count_; }
+  void run(const Arguments& arguments, Stream& stream) override { run_(arguments, stream); }
+
+ private:
+  int kernel_count_;
+  int64_t workspace_bytes_;
+  Run run_;
+};
+
+inline void* advanced(void* address, int64_t bytes) { return static_cast<std::byte*>(address) + bytes; }
+
+}  // namespace temper::cuda

@@ -1,0 +1,93 @@
+#include <algorithm>
+#include <bit>
+
+#include "backends/cuda/codegen/scalar_code.h"
+#include "backends/cuda/primitives/parameters.cuh"
+#include "backends/cuda/primitives/primitives.h"
+
+namespace temper::cuda {
+namespace {
+
+constexpr int kFewestSlots = 256;
+
+int power_of_two_from(int64_t value) {
+  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::min<int64_t>(value, kSortTile))));
+}
+
+// What is left of `length` items when no more than `kept` of each `group` stay.
+int64_t surviving(int64_t length, int64_t group, int64_t kept) {
+  return length / group * kept + std::min(length % group, kept);
+}
+
+std::vector<SortPass> plan_passes(int64_t rows, int64_t length, int64_t count) {
+  const int tile = power_of_two_from(length);
+  const int64_t first_run = std::min<int64_t>(count, tile);
+  std::vector<SortPass> passes{{.rows = rows,
+                                .length = length,
+                                .run = 1,
+                                .out_length = surviving(length, tile, first_run),
+                                .out_run = first_run,
+                                .tile = tile,
+                                .best = power_of_two_from(count)}};
+  while (passes.back().out_length > passes.back().out_run) {
+    const SortPass last = passes.back();
+    const int64_t group = kMergeWays * last.out_run;
+    const int64_t run = std::min(count, group);
+    passes.push_back({.rows = rows,
+                      .length = last.out_length,
+                      .run = last.out_run,
+                      .out_length = surviving(last.out_length, group, run),
+                      .out_run = run});
+  }
+  passes.back().is_last = 1;
+  return passes;
+}
+
+LaunchShape shape_of(const SortPass& pass) {
+  if (pass.tile == 0) return {.grid = {ceil_div(pass.rows * pass.length, kMergeThreads)}, .block = {kMergeThreads}};
+  const int slots = std::max(pass.tile, kFewestSlots);
+  return {.grid = {ceil_div(pass.rows * ceil_div(pass.length, pass.tile), slots / pass.tile)}, .block = {slots / 2}};
+}
+
+class SortKernel final : public Kernel {
+ public:
+  SortKernel(const PrimitiveRequest& request, const Sort& op, const TensorType& input)
+      : type_(input),
+        count_(op.count),
+        function_(request.compile("sort.cuh", text("using Element = {};\nconstexpr bool kDescending = {};\n",
+                                                   element_type(input.dtype), op.descending))) {}
+
+  std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
+    const Ints sizes = evaluate(type_.shape, bindings);
+    const int64_t length = sizes.back();
+    if (length > INT32_MAX) fail(Code::kUnsupported, "the GPU sorts up to {} elements, not {}", INT32_MAX, length);
+    const int64_t rows = checked_product(sizes) / length;
+    const std::vector<SortPass> passes = plan_passes(rows, length, count_.evaluate(bindings));
+
+    // The passes take turns with two buffers, and none writes more than the first.
+    const int64_t entry_bytes = dtype_size_bytes(type_.dtype) == 8 ? 16 : 8;
+    const int64_t buffer_bytes = round_up(checked_mul(rows * passes[0].out_length, entry_bytes), 16);
+    const auto run = [=, this](const Arguments& arguments, Stream& stream) {
+      const void* from = arguments.inputs[0];
+      for (int i = 0; i < count_of(passes); ++i) {
+        void* to = passes[i].is_last != 0 ? arguments.outputs[0] : advanced(arguments.workspace, i % 2 * buffer_bytes);
+        function_.launch(stream, shape_of(passes[i]), KernelArguments(from, to, passes[i]));
+        from = to;
+      }
+    };
+    return std::make_unique<SimpleLaunch>(count_of(passes), std::min(count_of(passes) - 1, 2) * buffer_bytes, run);
+  }
+
+ private:
+  TensorType type_;
+  Dim count_;
+  Function function_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> compile_sort(const PrimitiveRequest& request, const Sort& op, const TensorType& input) {
+  return std::make_unique<SortKernel>(request, op, input);
+}
+
+}  // namespace temper::cuda

@@ -1,0 +1,169 @@
+// Sorting rows: bitonic networks over tiles in shared memory, and then merges of several runs at a time. Whatever
+// cannot be among the first `count` is dropped at every level. The includer defines `Element` and `kDescending`.
+#pragma once
+
+#include "backends/cuda/primitives/parameters.cuh"
+
+// ---- Entries. A key is an unsigned integer in the order of its element; the position breaks ties, so no two are
+// equal.
+
+template <class Bits, class Float>
+DEVICE Bits float_key(Float x) {
+  constexpr Bits kSign = Bits(1) << (8 * sizeof(Bits) - 1);
+  if (x != x) return ~Bits(0);
+  const Bits bits = x == 0 ? 0 : bit_cast<Bits>(x);
+  return (bits & kSign) != 0 ? ~bits : bits | kSign;
+}
+DEVICE u32 key_of(f32 x) { return float_key<u32>(x); }
+DEVICE u64 key_of(f64 x) { return float_key<u64>(x); }
+DEVICE u32 key_of(int x) { return u32(x) ^ 0x80000000; }
+DEVICE u32 key_of(u32 x) { return x; }
+DEVICE u64 key_of(i64 x) { return u64(x) ^ u64(1) << 63; }
+DEVICE u64 key_of(u64 x) { return x; }
+
+struct alignas(16) LongEntry {
+  u64 key;
+  u64 position;
+};
+DEVICE bool operator<(const LongEntry& a, const LongEntry& b) {
+  return a.key < b.key || (a.key == b.key && a.position < b.position);
+}
+DEVICE u64 make_entry(u32 key, u32 position) { return u64(key) << 32 | position; }
+DEVICE LongEntry make_entry(u64 key, u32 position) { return {key, position}; }
+DEVICE i64 position_of(u64 entry) { return u32(entry); }
+DEVICE i64 position_of(const LongEntry& entry) { return entry.position; }
+
+using Key = decltype(key_of(widen(Element())));
+using Entry = decltype(make_entry(Key(), 0));
+
+DEVICE void emit(void* out, i64 index, const Entry& entry, const SortPass& pass) {
+  if (pass.is_last) {
+    static_cast<i64*>(out)[index] = position_of(entry);
+  } else {
+    static_cast<Entry*>(out)[index] = entry;
+  }
+}
+
+// ---- Tiles. Each thread has one pair of slots at each stage.
+
+// A stage whose pairs lie within spans of 64 slots keeps each warp to its own.
+DEVICE void wait_for_span(int span) {
+  if (span > 64) {
+    __syncthreads();
+  } else {
+    __syncwarp();
+  }
+}
+
+DEVICE void order(Entry* slots, int low, int high) {
+  const Entry a = slots[low];
+  const Entry b = slots[high];
+  if (b < a) {
+    slots[low] = b;
+    slots[high] = a;
+  }
+}
+
+DEVICE int lower_of_pair(int pair, int distance) { return 2 * pair - (pair & (distance - 1)); }
+
+// Sorts each bitonic stretch of `length` slots. The stage before had spans of twice that.
+DEVICE void sort_bitonic(Entry* slots, int pair, int length, bool takes_part) {
+  for (int distance = length / 2; distance > 0; distance /= 2) {
+    wait_for_span(4 * distance);
+    const int low = lower_of_pair(pair, distance);
+    if (takes_part) order(slots, low, low + distance);
+  }
+}
+
+DEVICE void sort_runs(Entry* slots, int run) {
+  for (int half = 1; half < run; half *= 2) {
+    wait_for_span(2 * half);
+    const int low = lower_of_pair(threadIdx.x, half);
+    order(slots, low, low ^ (2 * half - 1));
+    sort_bitonic(slots, threadIdx.x, half, true);
+  }
+}
+
+// Of two sorted runs, the lesser of each entry and its mirror image in the other are the best half, in bitonic order.
+DEVICE void keep_best_of_tile(Entry* slots, int best, int tile) {
+  const int pairs = greater(best / 2, 1);
+  for (int spacing = best; spacing < tile; spacing *= 2) {
+    const int survivors = blockDim.x / spacing;
+    __syncthreads();
+    if (const int run = threadIdx.x / best, i = threadIdx.x % best; run < survivors) {
+      Entry* const first = slots + run * 2 * spacing;
+      first[i] = lesser(first[i], first[spacing + best - 1 - i]);
+    }
+    __syncthreads();
+    const int run = threadIdx.x / pairs;
+    sort_bitonic(slots + lesser(run, survivors - 1) * 2 * spacing, threadIdx.x % pairs, best, run < survivors);
+  }
+}
+
+DEVICE void sort_tiles(const Element* x, void* out, const SortPass& pass) {
+  __shared__ Entry slots[kSortTile];
+  const i64 tiles = (pass.length + pass.tile - 1) / pass.tile;
+  const auto for_each_slot = [&](auto visit) {
+    FOR_EACH(half, 2) {
+      const int slot = threadIdx.x + half * blockDim.x;
+      const i64 unit = i64(blockIdx.x) * (2 * blockDim.x / pass.tile) + slot / pass.tile;
+      visit(slots[slot], unit / tiles, unit % tiles, slot % pass.tile);
+    }
+  };
+  for_each_slot([&](Entry& entry, i64 row, i64 tile, int i) {
+    const i64 position = tile * pass.tile + i;
+    Key key = ~Key(0);
+    if (row < pass.rows && position < pass.length) {
+      key = key_of(widen(x[row * pass.length + position]));
+      if (kDescending) key = ~key;
+    }
+    entry = make_entry(key, u32(position));
+  });
+  __syncthreads();
+  sort_runs(slots, pass.best);
+  keep_best_of_tile(slots, pass.best, pass.tile);
+  __syncthreads();
+  for_each_slot([&](Entry& entry, i64 row, i64 tile, int i) {
+    const i64 place = tile * pass.out_run + i;
+    if (row < pass.rows && i < pass.out_run && place < pass.out_length)
+      emit(out, row * pass.out_length + place, entry, pass);
+  });
+}
+
+// ---- Merges. An entry's place is the number of lesser ones in all the runs of its group.
+
+DEVICE void merge_runs(const Entry* entries, void* out, const SortPass& pass) {
+  const i64 index = i64(blockIdx.x) * kMergeThreads + threadIdx.x;
+  if (index >= pass.rows * pass.length) return;
+  const i64 row = index / pass.length;
+  const i64 group = index % pass.length / (kMergeWays * pass.run);
+  const i64 group_start = group * kMergeWays * pass.run;
+  const Entry* const runs = entries + row * pass.length + group_start;
+  const Entry mine = entries[index];
+
+  // The searches go in step, so that their loads overlap.
+  u32 below[kMergeWays] = {};
+  for (u32 step = 0x80000000 >> __clz(u32(lesser<i64>(pass.run, pass.length))); step > 0; step /= 2) {
+    FOR_EACH(way, kMergeWays) {
+      const i64 probe = i64(below[way]) + step - 1;
+      const i64 at = way * pass.run + probe;
+      const bool is_inside = probe < pass.run && group_start + at < pass.length;
+      const Entry other = runs[is_inside ? at : 0];
+      if (is_inside && other < mine) below[way] += step;
+    }
+  }
+  i64 rank = 0;
+  FOR_EACH(way, kMergeWays) rank += below[way];
+  if (rank < pass.out_run) emit(out, row * pass.out_length + group * pass.out_run + rank, mine, pass);
+}
+
+extern "C" __global__ void __launch_bounds__(kSortTile / 2)
+    KERNEL_NAME(const void* in, void* out, const SortPass pass) {
+  release_dependents();
+  await_producers();
+  if (pass.tile > 0) {
+    sort_tiles(static_cast<const Element*>(in), out, pass);
+  } else {
+    merge_runs(static_cast<const Entry*>(in), out, pass);
+  }
+}
