@@ -2,10 +2,12 @@ cmake_minimum_required(VERSION 3.25)
 project(temper VERSION 0.1.0 DESCRIPTION "An inference compiler and runtime" LANGUAGES CXX)
 
 option(TEMPER_BUILD_TESTS "Build the tests" ON)
+option(TEMPER_BUILD_PYTHON "Build the Python extension, if Python and nanobind are found" ON)
 
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Components.cmake)
+include(cmake/Bundle.cmake)
 
 # In the order of their includes: a component sees only those above it.
 foreach(component IN ITEMS support ir passes loop backends plan runtime engine import api cli)
@@ -13,6 +15,11 @@ foreach(component IN ITEMS support ir passes loop backends plan runtime engine i
     add_subdirectory(src/${component})
   endif()
 endforeach()
+
+if(TEMPER_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
+include(cmake/Install.cmake)
 
 if(TEMPER_BUILD_TESTS)
   enable_testing()

@@ -1,4 +1,4 @@
-# Everything that building Temper needs. `scripts/setup` creates this environment.
+# Everything that building Temper needs. `scripts/environment` creates it.
 name: temper
 channels:
   - conda-forge

@@ -20,7 +20,8 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O1")
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  # With relative paths, other clones and the build of a wheel find the same objects.
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE} base_dir=${PROJECT_SOURCE_DIR})
 endif()
 
 option(TEMPER_WARNINGS_AS_ERRORS "Stop at a compiler warning" OFF)

@@ -1,0 +1,25 @@
+# `cmake --install` gives a folder that works wherever it is moved: bin/, lib/ and include/, with the files by which
+# CMake and pkg-config find them. A wheel holds the same folder inside the Python package.
+
+include(CMakePackageConfigHelpers)
+
+install(TARGETS temper EXPORT temper LIBRARY DESTINATION lib)
+install(TARGETS temper_command RUNTIME DESTINATION bin)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/ DESTINATION lib USE_SOURCE_PERMISSIONS FILES_MATCHING PATTERN "libtemper-*")
+install(DIRECTORY include/temper DESTINATION include)
+install(FILES LICENSE DESTINATION share/doc/temper)
+
+install(EXPORT temper NAMESPACE temper:: FILE temperConfig.cmake DESTINATION lib/cmake/temper)
+write_basic_package_version_file(temperConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/temperConfigVersion.cmake DESTINATION lib/cmake/temper)
+
+file(CONFIGURE OUTPUT temper.pc @ONLY CONTENT [[
+prefix=${pcfiledir}/../..
+
+Name: Temper
+Description: @PROJECT_DESCRIPTION@
+Version: @PROJECT_VERSION@
+Cflags: -I${prefix}/include
+Libs: -L${prefix}/lib -Wl,-rpath,${prefix}/lib -ltemper
+]])
+install(FILES ${PROJECT_BINARY_DIR}/temper.pc DESTINATION lib/pkgconfig)

@@ -1,0 +1,114 @@
+// Building, saving, loading and running engines. Every function here reports failure by throwing `temper::Error`.
+//
+// Handles keep alive what they need, so engines, contexts and tensors may be destroyed in any order.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "temper/export.h"
+#include "temper/options.h"
+#include "temper/tensor.h"
+
+namespace temper {
+
+using TensorMap = std::map<std::string, Tensor>;
+using ShapeMap = std::map<std::string, Tensor::Sizes>;
+
+/// An input or an output of an engine.
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::kF32;
+  Tensor::Sizes shape;                 ///< -1 where the size is not fixed.
+  std::vector<std::string> dim_names;  ///< For each axis, the name or formula of a size that is not fixed, or "".
+  Layout layout = Layout::kRowMajor;
+};
+
+/// The memory and the stream for one run at a time. Use one for each thread or stream. It stays usable after an error.
+///
+/// Inputs on the host may have any strides. Tensors on the GPU, and outputs, must be dense in their `layout`.
+/// A stream is a `cudaStream_t` or `CUstream`; on the CPU it is ignored.
+class TEMPER_API Context {
+ public:
+  class State;
+  explicit Context(std::unique_ptr<State> state);
+  Context(Context&& other) noexcept;
+  Context& operator=(Context&& other) noexcept;
+  ~Context();
+
+  /// Runs, and waits for the outputs. They belong to the caller, and are on the GPU if any input is.
+  TensorMap run(const TensorMap& inputs);
+  /// Writes into the tensors that `outputs` holds, and adds those that it lacks. The work goes to `stream`, or else to
+  /// the context's own. A repeated run with the same tensors allocates nothing.
+  void run(const TensorMap& inputs, TensorMap& outputs, std::optional<void*> stream = std::nullopt);
+
+  /// Sets every input and every output for `enqueue`. They are held until the next `bind`.
+  void bind(const TensorMap& inputs, const TensorMap& outputs);
+  /// Starts a run on the bound tensors. If they are all on the GPU it does not wait for the end.
+  void enqueue(void* stream);
+
+  /// The outputs' shapes for inputs of these shapes, with -1 where a size depends on the data.
+  /// Inputs of fixed shape may be left out.
+  ShapeMap output_shapes(const ShapeMap& inputs);
+
+  /// Not part of the API.
+  State& state() const;
+
+ private:
+  std::unique_ptr<State> state_;
+};
+
+/// A network that is ready to run on one device. Copies share it, and every method is thread-safe.
+class TEMPER_API Engine {
+ public:
+  class State;
+  explicit Engine(std::shared_ptr<const State> state);
+  // No moves, so that there is no empty engine.
+  Engine(const Engine&) = default;
+  Engine& operator=(const Engine&) = default;
+
+  static Engine load(const std::filesystem::path& path, const LoadOptions& options = {});
+  static Engine load(std::span<const std::byte> bytes, const LoadOptions& options = {});
+
+  /// Replaces the file all at once: after any failure it is as it was.
+  void save(const std::filesystem::path& path) const;
+  /// What `save` would write.
+  std::vector<std::byte> serialize() const;
+
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+  /// The source model's metadata.
+  const std::map<std::string, std::string>& metadata() const;
+  /// With the range of every input dimension that was given one, in `dims`, under its entry in `dim_names`.
+  const std::vector<Profile>& profiles() const;
+  Precision precision() const;
+  /// "cpu" or "cuda:N".
+  std::string device() const;
+
+  Context create_context() const;
+  /// `Context::run`, on a context that the engine keeps for the purpose.
+  TensorMap run(const TensorMap& inputs) const;
+
+  /// Not part of the API.
+  const State& state() const { return *state_; }
+
+ private:
+  std::shared_ptr<const State> state_;
+};
+
+/// Builds from a model of any supported format, or adds a tuned plan for this device to an engine.
+TEMPER_API Engine build(const std::filesystem::path& path, const BuildOptions& options = {});
+TEMPER_API Engine build(std::span<const std::byte> bytes, const BuildOptions& options = {});
+
+/// The release, such as "0.1.0".
+TEMPER_API std::string_view version();
+
+}  // namespace temper

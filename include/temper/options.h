@@ -1,0 +1,73 @@
+// What can be asked of building and loading an engine.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace temper {
+
+/// How the model's f32 tensors are stored and computed with. TF32 is FP32 with tensor-core products on a GPU.
+enum class Precision : std::uint8_t { kFP32, kTF32, kFP16, kBF16 };
+
+/// The element type of the inputs and outputs that the model declares as f32.
+enum class IoType : std::uint8_t { kModel, kFP16, kBF16 };
+
+/// The order of a tensor's elements in memory. It never changes the shape: a channels-last image is still
+/// [n, c, h, w], with the strides of [n, h, w, c].
+enum class Layout : std::uint8_t { kRowMajor, kChannelsLast };
+
+/// The sizes that a dimension may have, both ends included, and the one to be fastest at.
+struct Range {
+  Range(std::int64_t size = 1) : Range(size, size, size) {}  // NOLINT(google-explicit-constructor): a fixed size.
+  Range(std::int64_t least, std::int64_t best, std::int64_t most) : min(least), opt(best), max(most) {}
+  bool operator==(const Range&) const = default;
+
+  std::int64_t min;
+  std::int64_t opt;
+  std::int64_t max;
+};
+
+/// A family of input shapes that gets a plan of its own. Dimensions that it leaves out stay as the model has them.
+struct Profile {
+  std::map<std::string, std::vector<Range>> shapes;  ///< By input.
+  std::map<std::string, Range> dims;                 ///< By the model's name for a dimension, in all inputs at once.
+};
+
+struct LoadOptions {
+  std::string device = "auto";  ///< "auto", "cpu", "cuda" or "cuda:N".
+  int threads = 0;              ///< On the CPU. Zero means as many as the process may use.
+  /// Refuse an engine that has no plan for this device, or whose plan needs a missing library, instead of being slower.
+  bool strict = false;
+  /// Use none of the machine code in the file. For engines from a source that is not trusted.
+  bool ignore_plans = false;
+};
+
+struct BuildOptions {
+  std::string device = "auto";
+  int threads = 0;
+
+  // These describe a model. An engine has them fixed already.
+  std::optional<std::filesystem::path> weights;  ///< For formats that keep them in a second file.
+  std::vector<std::string> outputs;              ///< Tensors to return instead of the model's own outputs.
+  Precision precision = Precision::kFP32;
+  IoType io_type = IoType::kModel;
+  Layout io_layout = Layout::kRowMajor;  ///< Of the inputs and outputs of rank 4 and 5.
+  /// A run uses the first profile that admits its inputs. With none, it may have any shape that the model allows.
+  std::vector<Profile> profiles;
+
+  /// Timing candidates stops after this long; the remaining steps get their untuned choice. Zero times nothing.
+  double time_budget_seconds = 40;
+  bool use_timing_cache = true;
+  /// By default it is under `$XDG_CACHE_HOME` or `~/.cache`.
+  std::optional<std::filesystem::path> timing_cache;
+  /// Called often, on the calling thread. Returning false stops the build with `ErrorCode::kCancelled`.
+  std::function<bool(std::string_view stage, int done, int total)> progress;
+};
+
+}  // namespace temper

@@ -1,0 +1,8 @@
+// The whole C++ API.
+#pragma once
+
+#include "temper/engine.h"
+#include "temper/error.h"
+#include "temper/log.h"
+#include "temper/options.h"
+#include "temper/tensor.h"

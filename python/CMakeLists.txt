@@ -1,0 +1,48 @@
+# The extension uses only the public headers, so it can also be built on its own against an installed Temper:
+#   cmake -S python -B DIR -DCMAKE_PREFIX_PATH=INSTALLATION
+# Either way, the build folder gets a package that works with PYTHONPATH=DIR/python.
+
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  cmake_minimum_required(VERSION 3.25)
+  project(temper_python LANGUAGES CXX)
+  find_package(temper CONFIG REQUIRED)
+  cmake_path(SET temper_root NORMALIZE ${temper_DIR}/../../..)
+else()
+  set(temper_root ${PROJECT_BINARY_DIR})
+endif()
+
+find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module)
+if(Python_FOUND)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                  OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  find_package(nanobind CONFIG QUIET)
+endif()
+if(NOT nanobind_FOUND)
+  if(SKBUILD OR CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+    message(FATAL_ERROR "The extension needs Python 3.10 or later, its headers, and nanobind")
+  endif()
+  message(STATUS "Python or nanobind was not found, so the extension is left out")
+  return()
+endif()
+
+# Debian keeps part of Python's headers there, which a compiler with a sysroot of its own does not search.
+add_compile_options("SHELL:-idirafter /usr/include")
+set(package ${PROJECT_BINARY_DIR}/python/temper)
+nanobind_add_module(temper_python NB_DOMAIN temper NB_SUPPRESS_WARNINGS native/module.cpp native/tensors.cpp)
+target_link_libraries(temper_python PRIVATE temper::temper)
+set_target_properties(temper_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
+if(COMMAND temper_bundle)
+  temper_bundle(temper_python RPATH "$ORIGIN/lib")
+  add_dependencies(temper_python temper_command)
+endif()
+if(SKBUILD)
+  install(TARGETS temper_python LIBRARY DESTINATION .)
+endif()
+
+file(MAKE_DIRECTORY ${package})
+file(GLOB sources CONFIGURE_DEPENDS temper/*)
+list(FILTER sources EXCLUDE REGEX __pycache__)
+foreach(source IN LISTS sources ITEMS ${temper_root}/bin ${temper_root}/lib)
+  cmake_path(GET source FILENAME name)
+  file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
+endforeach()

@@ -1,0 +1,168 @@
+// `temper._native`: the C++ API, one to one. The Python package makes it pleasant; `_native.pyi` has the types.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "strings.h"
+#include "temper/temper.h"
+#include "tensors.h"
+
+namespace temper::python {
+namespace {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+void translate_error(const std::exception_ptr& exception, void* error_type) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Error& error) {
+    const nb::handle type(static_cast<PyObject*>(error_type));
+    PyErr_SetObject(type.ptr(), type(std::string(error.what()), error_code_name(error.code())).ptr());
+  }
+}
+
+/// Calls `use` with the path, or with the content of a bytes object, and without the GIL.
+template <class Use>
+Engine with_source(nb::handle source, Use&& use) {
+  if (nb::isinstance<nb::bytes>(source)) {
+    const auto bytes = nb::borrow<nb::bytes>(source);
+    const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
+    const nb::gil_scoped_release unlocked;
+    return use(content);
+  }
+  const auto path = nb::cast<std::filesystem::path>(source);
+  const nb::gil_scoped_release unlocked;
+  return use(path);
+}
+
+/// Ctrl-C, or an exception from `progress`, stops the build and is then raised.
+Engine build_interruptibly(nb::handle source, BuildOptions options, nb::handle progress) {
+  std::exception_ptr raised;
+  options.progress = [&](std::string_view stage, int done, int total) {
+    const nb::gil_scoped_acquire locked;
+    try {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      return progress.is_none() || !progress(stage, done, total).is(Py_False);
+    } catch (const nb::python_error&) {
+      raised = std::current_exception();
+      return false;
+    }
+  };
+  try {
+    return with_source(source, [&](const auto& model) { return build(model, options); });
+  } catch (const Error&) {
+    if (raised) std::rethrow_exception(raised);
+    throw;
+  }
+}
+
+void bind_options(nb::module_& module) {
+  nb::enum_<Precision>(module, "Precision")
+      .value("fp32", Precision::kFP32)
+      .value("tf32", Precision::kTF32)
+      .value("fp16", Precision::kFP16)
+      .value("bf16", Precision::kBF16);
+  nb::enum_<IoType>(module, "IoType")
+      .value("fp32", IoType::kModel)
+      .value("fp16", IoType::kFP16)
+      .value("bf16", IoType::kBF16);
+  nb::enum_<Layout>(module, "Layout")
+      .value("row_major", Layout::kRowMajor)
+      .value("channels_last", Layout::kChannelsLast);
+  nb::enum_<LogLevel>(module, "LogLevel")
+      .value("debug", LogLevel::kDebug)
+      .value("info", LogLevel::kInfo)
+      .value("warning", LogLevel::kWarning)
+      .value("error", LogLevel::kError);
+
+  nb::class_<Range>(module, "Range")
+      .def(nb::init<std::int64_t, std::int64_t, std::int64_t>())
+      .def_ro("min", &Range::min)
+      .def_ro("opt", &Range::opt)
+      .def_ro("max", &Range::max);
+  nb::class_<Profile>(module, "Profile")
+      .def(nb::init())
+      .def_rw("shapes", &Profile::shapes)
+      .def_rw("dims", &Profile::dims);
+  nb::class_<BuildOptions>(module, "BuildOptions")
+      .def(nb::init())
+      .def_rw("device", &BuildOptions::device)
+      .def_rw("threads", &BuildOptions::threads)
+      .def_rw("weights", &BuildOptions::weights, nb::for_setter("path"_a.none()))
+      .def_rw("outputs", &BuildOptions::outputs)
+      .def_rw("precision", &BuildOptions::precision)
+      .def_rw("io_type", &BuildOptions::io_type)
+      .def_rw("io_layout", &BuildOptions::io_layout)
+      .def_rw("profiles", &BuildOptions::profiles)
+      .def_rw("time_budget_seconds", &BuildOptions::time_budget_seconds)
+      .def_rw("use_timing_cache", &BuildOptions::use_timing_cache)
+      .def_rw("timing_cache", &BuildOptions::timing_cache, nb::for_setter("path"_a.none()));
+}
+
+TensorMap run_context(Context& context, const TensorMap& inputs, TensorMap outputs,
+                      std::optional<std::uintptr_t> stream) {
+  context.run(inputs, outputs, stream ? std::optional(reinterpret_cast<void*>(*stream)) : std::nullopt);
+  return outputs;
+}
+
+nb::bytes serialize(const Engine& engine) {
+  const std::vector<std::byte> bytes = [&] {
+    const nb::gil_scoped_release unlocked;
+    return engine.serialize();
+  }();
+  return nb::bytes(bytes.data(), bytes.size());
+}
+
+void bind_engine(nb::module_& module) {
+  nb::class_<TensorInfo>(module, "TensorInfo")
+      .def_ro("name", &TensorInfo::name)
+      .def_ro("dtype", &TensorInfo::dtype)
+      .def_ro("shape", &TensorInfo::shape)
+      .def_ro("dim_names", &TensorInfo::dim_names)
+      .def_ro("layout", &TensorInfo::layout);
+  nb::class_<Context>(module, "Context")
+      .def("run", run_context, "inputs"_a, "outputs"_a, "stream"_a.none(), WithoutGil())
+      .def("bind", &Context::bind)
+      .def(
+          "enqueue", [](Context& context, std::uintptr_t stream) { context.enqueue(reinterpret_cast<void*>(stream)); },
+          WithoutGil())
+      .def("output_shapes", &Context::output_shapes, WithoutGil());
+  nb::class_<Engine>(module, "Engine")
+      .def("save", &Engine::save, WithoutGil())
+      .def("serialize", serialize)
+      .def_prop_ro("inputs", &Engine::inputs)
+      .def_prop_ro("outputs", &Engine::outputs)
+      .def_prop_ro("metadata", &Engine::metadata)
+      .def_prop_ro("profiles", &Engine::profiles)
+      .def_prop_ro("precision", &Engine::precision)
+      .def_prop_ro("device", &Engine::device)
+      .def("create_context", &Engine::create_context);
+
+  module.def("build", build_interruptibly, "source"_a, "options"_a, "progress"_a.none());
+  module.def("load", [](nb::handle source, const std::string& device, int threads, bool strict, bool ignore_plans) {
+    return with_source(source,
+                       [&](const auto& file) { return Engine::load(file, {device, threads, strict, ignore_plans}); });
+  });
+}
+
+}  // namespace
+}  // namespace temper::python
+
+NB_MODULE(_native, module) {
+  namespace nb = nanobind;
+  using namespace temper;
+
+  nb::set_leak_warnings(false);  // An engine that lives until the interpreter exits is no fault.
+  nb::object error_type = nb::module_::import_("temper._error").attr("Error");
+  nb::register_exception_translator(python::translate_error, error_type.release().ptr());
+  python::bind_tensors(module);
+  python::bind_options(module);
+  python::bind_engine(module);
+  module.def("set_log_level", set_log_level);
+  module.def("version", version);
+}

@@ -1,0 +1,12 @@
+"""Temper compiles a trained network into an engine, and runs it on a GPU or a CPU."""
+
+from temper import _native
+from temper._build import build, load, set_log_level
+from temper._engine import Context, Engine, TensorInfo
+from temper._error import Error
+from temper._options import Profile
+from temper._tensors import DeviceTensor
+
+__version__ = _native.version()
+
+__all__ = ["Context", "DeviceTensor", "Engine", "Error", "Profile", "TensorInfo", "build", "load", "set_log_level"]

@@ -1,0 +1,95 @@
+"""Building and loading engines."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+
+from temper import _native
+from temper._engine import Engine
+from temper._error import Error
+from temper._options import Profile, Size, choose, native_profile
+
+Path = str | os.PathLike[str]
+Source = Path | bytes | bytearray | memoryview
+
+
+def _path_or_bytes(source: Source) -> str | bytes:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if not isinstance(source, str | os.PathLike):
+        raise Error(f"a model or an engine is given as a path or as bytes, not as a {type(source).__name__}")
+    return os.fsdecode(source)
+
+
+def build(
+    source: Source,
+    *,
+    device: str = "auto",
+    threads: int = 0,
+    precision: str = "fp32",
+    io_type: str = "fp32",
+    io_layout: str = "row-major",
+    weights: Path | None = None,
+    outputs: Sequence[str] | None = None,
+    shapes: Mapping[str, Sequence[Size]] | None = None,
+    dims: Mapping[str, Size] | None = None,
+    profiles: Sequence[Profile] | None = None,
+    time_budget: float | None = None,
+    timing_cache: Path | bool = True,
+    progress: Callable[[str, int, int], bool | None] | None = None,
+) -> Engine:
+    """Builds from a model of any supported format, or adds a tuned plan for this device to an engine.
+
+    Args:
+        source: A path, or the content of the file.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        threads: On the CPU. Zero means as many as the process may use.
+        precision: "fp32", "tf32", "fp16" or "bf16".
+        io_type: "fp32", "fp16" or "bf16": the type of the inputs and outputs that the model has as float32.
+        io_layout: "row-major" or "channels-last": the memory order of inputs and outputs of rank 4 and 5.
+        weights: For formats that keep them in a second file.
+        outputs: Tensors to return instead of the model's own outputs.
+        shapes: By input. Each size is a number or (min, opt, max).
+        dims: The same for a named dimension, in all inputs at once.
+        profiles: Instead of `shapes` and `dims`. A run uses the first that admits its inputs.
+        time_budget: Timing candidates stops after this many seconds, by default 40. Zero times nothing.
+        timing_cache: A file, or True for the default one, or False for none.
+        progress: Called with (stage, done, total). Returning False, or raising, stops the build.
+    """
+    if shapes or dims:
+        if profiles:
+            raise Error("give either profiles, or shapes and dims")
+        profiles = [Profile(shapes or {}, dims or {})]
+    options = _native.BuildOptions()
+    options.device = device
+    options.threads = threads
+    options.precision = choose(_native.Precision, precision, "precision")
+    options.io_type = choose(_native.IoType, io_type, "io_type")
+    options.io_layout = choose(_native.Layout, io_layout, "io_layout")
+    options.weights = weights
+    options.outputs = [outputs] if isinstance(outputs, str) else list(outputs or ())
+    options.profiles = [native_profile(profile) for profile in profiles or ()]
+    if time_budget is not None:
+        options.time_budget_seconds = time_budget
+    options.use_timing_cache = bool(timing_cache)
+    options.timing_cache = None if isinstance(timing_cache, bool) else timing_cache
+    return Engine(_native.build(_path_or_bytes(source), options, progress), device, threads)
+
+
+def load(
+    source: Source, *, device: str = "auto", threads: int = 0, strict: bool = False, ignore_plans: bool = False
+) -> Engine:
+    """Loads an engine. If it has no plan for the device, an untuned one is made and a warning says so.
+
+    Args:
+        source: A path, or the content of the file.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        threads: On the CPU. Zero means as many as the process may use.
+        strict: Raise instead of making a plan.
+        ignore_plans: Use none of the machine code in the file. For engines from a source that is not trusted.
+    """
+    return Engine(_native.load(_path_or_bytes(source), device, threads, strict, ignore_plans), device, threads)
+
+
+def set_log_level(level: str) -> None:
+    """What Temper writes to standard error: "debug", "info", "warning" (the default) or "error"."""
+    _native.set_log_level(choose(_native.LogLevel, level, "the log level"))

@@ -1,0 +1,161 @@
+"""Engines, and the contexts that run them."""
+
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from temper import _native, _tensors
+from temper._error import Error
+from temper._options import Profile, choice_name
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or an output. A size that is not fixed appears as its name or formula."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str, ...]
+    layout: str
+    """Either "row-major" or "channels-last". It is a matter of strides, and never changes the shape."""
+
+
+def _describe(info: _native.TensorInfo) -> TensorInfo:
+    shape = tuple(size if size >= 0 else name for size, name in zip(info.shape, info.dim_names, strict=True))
+    return TensorInfo(info.name, _tensors.numpy_dtype(info.dtype), shape, choice_name(info.layout))
+
+
+def _convert(
+    role: str, values: Mapping[str, Any], convert: Callable[[str, Any], _native.Tensor]
+) -> dict[str, _native.Tensor]:
+    tensors = {}
+    for name, value in values.items():
+        try:
+            tensors[str(name)] = convert(name, value)
+        except (Error, TypeError, ValueError, OverflowError, BufferError) as error:
+            raise Error(f'{role} "{name}" cannot be used: {error}') from None
+    return tensors
+
+
+class Context:
+    """The memory and the stream for one run at a time. Threads that share one take turns."""
+
+    def __init__(self, engine: "Engine") -> None:
+        self._native = engine._native.create_context()
+        self._input_dtypes = {info.name: info.dtype for info in engine.inputs}
+        self._output_names = [info.name for info in engine.outputs]
+        self._lock = threading.Lock()
+
+    def run(
+        self, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None, stream: Any = None
+    ) -> dict[str, Any]:
+        """Runs as `Engine.run` does, writing into the arrays of `out` and allocating the other outputs.
+
+        The work goes to `stream`. If one is given, `out` has every output and all tensors are on the GPU, the call
+        returns without waiting for the end, and the tensors must be kept until then.
+        """
+        out = {} if out is None else out
+        if not isinstance(inputs, Mapping) or not isinstance(out, Mapping):
+            raise Error(f"tensors are given as a dict by name; the engine's inputs are {list(self._input_dtypes)}")
+        if stream is None:
+            handle = _tensors.implied_stream([*inputs.values(), *out.values()])
+        else:
+            handle = _tensors.stream_handle(stream)
+        dtypes = self._input_dtypes
+        given = _convert("input", inputs, lambda name, value: _tensors.input_tensor(value, dtypes.get(name), handle))
+        buffers = _convert("output", out, lambda _, value: _tensors.output_tensor(value, handle))
+        with self._lock:
+            if stream is not None and buffers.keys() == set(self._output_names):
+                self._native.bind(given, buffers)
+                self._native.enqueue(handle or 0)
+                return {name: out[name] for name in self._output_names}
+            results = self._native.run(given, buffers, handle)
+        return {name: out[name] if name in out else _tensors.result(results[name]) for name in self._output_names}
+
+    def output_shapes(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
+        """The outputs' shapes for inputs of these shapes, with -1 where a size depends on the data."""
+        with self._lock:
+            results = self._native.output_shapes({name: list(shape) for name, shape in shapes.items()})
+        return {name: tuple(results[name]) for name in self._output_names}
+
+
+class Engine:
+    """A network that is ready to run on one device. It comes from `build` or `load`, is thread-safe, and pickles."""
+
+    def __init__(self, native: _native.Engine, device: str, threads: int) -> None:
+        self._native = native
+        self._requested = (device, threads)
+        self._inputs = tuple(map(_describe, native.inputs))
+        self._outputs = tuple(map(_describe, native.outputs))
+        self._idle: list[Context] = []
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        return list(self._inputs)
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        return list(self._outputs)
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The source model's metadata."""
+        return self._native.metadata
+
+    @property
+    def profiles(self) -> list[Profile]:
+        """Each has the ranges of the inputs' variable dimensions, under their names in `inputs`."""
+        return [
+            Profile(dims={name: (size.min, size.opt, size.max) for name, size in profile.dims.items()})
+            for profile in self._native.profiles
+        ]
+
+    @property
+    def precision(self) -> str:
+        return self._native.precision.name
+
+    @property
+    def device(self) -> str:
+        """Either "cpu" or "cuda:N"."""
+        return self._native.device
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Runs on arrays of NumPy or DLPack, and gives the outputs by name, in the model's order.
+
+        They belong to the caller. They are NumPy arrays, or `DeviceTensor`s if any input is on the GPU.
+        """
+        try:
+            context = self._idle.pop()
+        except IndexError:
+            context = self.create_context()
+        try:
+            return context.run(inputs)
+        finally:
+            self._idle.append(context)
+
+    def create_context(self) -> Context:
+        return Context(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Replaces the file all at once: after any failure it is as it was."""
+        self._native.save(path)
+
+    def serialize(self) -> bytes:
+        """What `save` would write."""
+        return self._native.serialize()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The device as it was asked for, so that "auto" chooses anew on the machine that unpickles.
+        return _unpickle, (self.serialize(), *self._requested)
+
+    def __repr__(self) -> str:
+        inputs, outputs = ([info.name for info in infos] for infos in (self._inputs, self._outputs))
+        return f"<temper.Engine {inputs} -> {outputs}, {self.precision} on {self.device}>"
+
+
+def _unpickle(content: bytes, device: str, threads: int) -> Engine:
+    return Engine(_native.load(content, device, threads, False, False), device, threads)

@@ -1,0 +1,91 @@
+import enum
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+# The members of the enums are looked up by name. Those of `DType` have NumPy's names.
+class DType(enum.Enum):
+    float32 = ...
+
+class Precision(enum.Enum):
+    fp32 = ...
+
+class IoType(enum.Enum):
+    fp32 = ...
+
+class Layout(enum.Enum):
+    row_major = ...
+
+class LogLevel(enum.Enum):
+    warning = ...
+
+class Tensor:
+    dtype: DType
+    shape: list[int]
+    strides: list[int]
+    address: int
+    gpu: int | None
+    @staticmethod
+    def reading(array: Any, dtype: DType | None) -> Tensor: ...
+    @staticmethod
+    def writing(array: Any, dtype: DType | None) -> Tensor: ...
+    @staticmethod
+    def at_address(address: int, dtype: DType, shape: list[int], gpu: int | None) -> Tensor: ...
+    def numpy_bits(self) -> np.ndarray[Any, Any]: ...
+    def dlpack(self) -> Any: ...
+
+class Range:
+    min: int
+    opt: int
+    max: int
+    def __init__(self, least: int, best: int, most: int, /) -> None: ...
+
+class Profile:
+    shapes: dict[str, list[Range]]
+    dims: dict[str, Range]
+
+class BuildOptions:
+    device: str
+    threads: int
+    weights: str | os.PathLike[str] | None
+    outputs: list[str]
+    precision: Precision
+    io_type: IoType
+    io_layout: Layout
+    profiles: list[Profile]
+    time_budget_seconds: float
+    use_timing_cache: bool
+    timing_cache: str | os.PathLike[str] | None
+
+class TensorInfo:
+    name: str
+    dtype: DType
+    shape: list[int]
+    dim_names: list[str]
+    layout: Layout
+
+class Context:
+    def run(self, inputs: dict[str, Tensor], outputs: dict[str, Tensor], stream: int | None) -> dict[str, Tensor]: ...
+    def bind(self, inputs: dict[str, Tensor], outputs: dict[str, Tensor], /) -> None: ...
+    def enqueue(self, stream: int, /) -> None: ...
+    def output_shapes(self, inputs: dict[str, list[int]], /) -> dict[str, list[int]]: ...
+
+class Engine:
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+    metadata: dict[str, str]
+    profiles: list[Profile]
+    precision: Precision
+    device: str
+    def save(self, path: str | os.PathLike[str], /) -> None: ...
+    def serialize(self) -> bytes: ...
+    def create_context(self) -> Context: ...
+
+def build(
+    source: str | bytes, options: BuildOptions, progress: Callable[[str, int, int], bool | None] | None
+) -> Engine: ...
+def load(source: str | bytes, device: str, threads: int, strict: bool, ignore_plans: bool, /) -> Engine: ...
+def set_log_level(level: LogLevel, /) -> None: ...
+def version() -> str: ...

@@ -1,0 +1,224 @@
+#include "api/build.h"
+
+#include <algorithm>
+
+#include "api/boundary.h"
+#include "api/state.h"
+#include "backends/open_device.h"
+#include "engine/container.h"
+#include "passes/pipeline.h"
+#include "plan/planner.h"
+#include "support/log.h"
+
+namespace temper {
+namespace {
+
+using Executables = std::vector<std::shared_ptr<const Executable>>;
+
+void report_progress(const BuildOptions& options, std::string_view stage, int done = 0, int total = 1) {
+  if (options.progress && !options.progress(stage, done, total)) fail(Code::kCancelled, "the build was cancelled");
+}
+
+// ---- From a model to the portable graph
+
+std::set<std::string> channels_last_ports(const Graph& graph, Layout layout) {
+  std::set<std::string> names;
+  for (const auto* ports : {&graph.inputs, &graph.outputs})
+    for (const Port& port : *ports)
+      if (const int rank = graph.type(port.value).rank(); layout == Layout::kChannelsLast && (rank == 4 || rank == 5))
+        names.insert(port.name);
+  return names;
+}
+
+std::vector<Layout> layouts_of(const std::vector<Port>& ports, const std::set<std::string>& channels_last) {
+  std::vector<Layout> layouts;
+  for (const Port& port : ports)
+    layouts.push_back(channels_last.contains(port.name) ? Layout::kChannelsLast : Layout::kRowMajor);
+  return layouts;
+}
+
+PassOptions pass_options(const Graph& graph, const BuildOptions& options) {
+  PassOptions passes;
+  if (options.precision == Precision::kFP16) passes.float_type = DType::kF16;
+  if (options.precision == Precision::kBF16) passes.float_type = DType::kBF16;
+  if (options.io_type == IoType::kFP16) passes.io_float_type = DType::kF16;
+  if (options.io_type == IoType::kBF16) passes.io_float_type = DType::kBF16;
+  passes.channels_last_ports = channels_last_ports(graph, options.io_layout);
+  return passes;
+}
+
+EngineContents compile_model(const Importer& import, const BuildOptions& options) {
+  report_progress(options, "importing");
+  auto [model, profiles] =
+      import_with_profiles(import, {.weights = options.weights, .outputs = options.outputs}, options.profiles);
+  report_progress(options, "optimising");
+  const PassOptions passes = pass_options(model.graph, options);
+  Graph portable = optimise(std::move(model.graph), passes);
+  Interface interface{.precision = options.precision,
+                      .input_layouts = layouts_of(portable.inputs, passes.channels_last_ports),
+                      .output_layouts = layouts_of(portable.outputs, passes.channels_last_ports),
+                      .profiles = std::move(profiles),
+                      .metadata = std::move(model.metadata)};
+  return {std::move(interface), std::move(portable)};
+}
+
+/// `model` gives the graph, unless the source is an engine.
+EngineContents read_contents(const ByteSource& source, const Importer& model, const BuildOptions& options) {
+  if (!starts_like_engine(source)) return compile_model(model, options);
+  EngineContents contents = read_engine(source, Plans::kRead);
+  refuse_model_options(contents.interface.precision, options);
+  return contents;
+}
+
+Importer importer_of(std::string_view bytes) {
+  return [bytes](const ImportOptions& options) { return import_model_bytes(bytes, options); };
+}
+
+EngineContents read_contents(const ByteSource& source, const std::filesystem::path& path, const BuildOptions& options) {
+  // The importer opens a model again, to find the files beside it, and puts the path in its own errors.
+  if (source.is_regular_file() && !starts_like_engine(source))
+    return compile_model([&](const ImportOptions& import) { return import_model(path, import); }, options);
+  const Importer piped = [&](const ImportOptions& import) {
+    return importer_of(source.read(0, source.size()))(import);
+  };
+  return about_file(path, [&] { return read_contents(source, piped, options); });
+}
+
+// ---- From the portable graph to executables
+
+auto is_plan_for(const Device& device, int profile) {
+  return [fingerprint = device.fingerprint(), profile](const StoredPlan& stored) {
+    return stored.profile == profile && stored.plan->device_fingerprint == fingerprint;
+  };
+}
+
+/// Makes a plan, which takes the place of any that `contents` has for this device and profile.
+std::shared_ptr<const Plan> add_plan(EngineContents& contents, int profile, Device& device,
+                                     const BuildOptions& options) {
+  PlanOptions planning;
+  planning.allow_tf32 = contents.interface.precision == Precision::kTF32;
+  for (const auto& [symbol, range] : contents.interface.profiles[profile]) planning.typical[symbol] = range.opt;
+  planning.tuning_budget_seconds = options.time_budget_seconds / count_of(contents.interface.profiles);
+  if (options.use_timing_cache)
+    planning.timing_cache = options.timing_cache ? options.timing_cache : default_timing_cache();
+  planning.progress = [&](std::string_view stage, int done, int total) {
+    report_progress(options, stage, done, total);
+  };
+
+  auto plan = std::make_shared<const Plan>(make_plan(contents.portable, device, planning));
+  std::erase_if(contents.plans, is_plan_for(device, profile));
+  contents.plans.push_back({profile, plan});
+  return plan;
+}
+
+/// Throws `kUnsupported` if there is no such plan.
+std::shared_ptr<const Executable> use_stored_plan(const EngineContents& contents, int profile,
+                                                  const std::shared_ptr<Device>& device, MissingTactic if_missing) {
+  const auto found = std::find_if(contents.plans.begin(), contents.plans.end(), is_plan_for(*device, profile));
+  if (found != contents.plans.end()) return std::make_shared<const Executable>(found->plan, device, if_missing);
+  std::set<std::string> others;
+  for (const StoredPlan& stored : contents.plans) others.insert(quote(stored.plan->device_fingerprint));
+  fail(Code::kUnsupported, "the engine has no plan for {}{}", quote(device->fingerprint()),
+       others.empty() ? "" : ", only for " + join(others, " and "));
+}
+
+std::shared_ptr<const Executable> load_profile(EngineContents& contents, int profile,
+                                               const std::shared_ptr<Device>& device, const LoadOptions& options) {
+  constexpr std::string_view kAdvice = "`temper build ENGINE -o ENGINE` adds a tuned plan for this machine";
+  try {
+    if (!options.ignore_plans)
+      return use_stored_plan(contents, profile, device,
+                             options.strict ? MissingTactic::kFail : MissingTactic::kUseAnother);
+  } catch (Error& error) {
+    if (error.code() == Code::kOutOfMemory) throw;
+    if (options.strict) {
+      error.add_note(kAdvice);
+      throw;
+    }
+    log(LogLevel::kWarning, "{}; lowering its portable graph again, untuned. {}", error.what(), kAdvice);
+  }
+  return std::make_shared<const Executable>(add_plan(contents, profile, *device, {.time_budget_seconds = 0}), device);
+}
+
+template <class MakeExecutable>
+Engine assemble(EngineContents contents, MakeExecutable&& make) {
+  Executables executables;
+  for (int profile = 0; profile < count_of(contents.interface.profiles); ++profile)
+    executables.push_back(make(contents, profile));
+  return Engine(std::make_shared<const Engine::State>(LoadedEngine(std::move(contents), std::move(executables))));
+}
+
+/// Checks the options and opens the device first, so that neither fails after a long import.
+Engine build_contents(const BuildOptions& options, const std::function<EngineContents()>& make_contents) {
+  if (!(options.time_budget_seconds >= 0))
+    fail(Code::kInvalidArgument, "the time budget is {} s, but must be zero or more", options.time_budget_seconds);
+  const std::shared_ptr<Device> device = open_device(options.device, options.threads);
+  return assemble(make_contents(), [&](EngineContents& contents, int profile) {
+    const std::shared_ptr<const Plan> plan = add_plan(contents, profile, *device, options);
+    report_progress(options, "loading");
+    return std::make_shared<const Executable>(plan, device);
+  });
+}
+
+}  // namespace
+
+void refuse_model_options(Precision precision, const BuildOptions& options) {
+  const auto refuse_if = [](bool is_given, std::string_view what) {
+    if (is_given)
+      fail(Code::kInvalidArgument, "this is an engine, so its {} cannot change\nnote: build from the model instead",
+           what);
+  };
+  refuse_if(options.weights.has_value(), "weights");
+  refuse_if(!options.outputs.empty(), "outputs");
+  refuse_if(options.precision != Precision::kFP32 && options.precision != precision, "precision");
+  refuse_if(options.io_type != IoType::kModel || options.io_layout != Layout::kRowMajor, "input and output formats");
+  refuse_if(!options.profiles.empty(), "shapes");
+}
+
+ByteSource open_source(const std::filesystem::path& path) {
+  return about_file(path, [&] { return ByteSource(path); });
+}
+
+Engine build_imported(const Importer& import, const BuildOptions& options) {
+  return build_contents(options, [&] { return compile_model(import, options); });
+}
+
+Engine build_from(const ByteSource& source, const std::filesystem::path& path, const BuildOptions& options) {
+  return build_contents(options, [&] { return read_contents(source, path, options); });
+}
+
+EngineContents build_for_absent(Device& target, const ByteSource& source, const std::filesystem::path& path,
+                                BuildOptions options) {
+  options.time_budget_seconds = 0;
+  EngineContents contents = read_contents(source, path, options);
+  for (int profile = 0; profile < count_of(contents.interface.profiles); ++profile)
+    add_plan(contents, profile, target, options);
+  return contents;
+}
+
+Engine load_from(const ByteSource& source, const LoadOptions& options) {
+  EngineContents contents = read_engine(source, options.ignore_plans ? Plans::kIgnore : Plans::kRead);
+  const std::shared_ptr<Device> device = open_device(options.device, options.threads);
+  return assemble(std::move(contents),
+                  [&](EngineContents& read, int profile) { return load_profile(read, profile, device, options); });
+}
+
+Engine build(const std::filesystem::path& path, const BuildOptions& options) {
+  return guarded([&] { return build_from(open_source(path), path, options); });
+}
+
+Engine build(std::span<const std::byte> bytes, const BuildOptions& options) {
+  const Importer model = importer_of({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+  return guarded(
+      [&] { return build_contents(options, [&] { return read_contents(ByteSource(bytes), model, options); }); });
+}
+
+Engine Engine::load(const std::filesystem::path& path, const LoadOptions& options) {
+  return about_file(path, [&] { return load_from(ByteSource(path), options); });
+}
+
+Engine Engine::load(std::span<const std::byte> bytes, const LoadOptions& options) {
+  return guarded([&] { return load_from(ByteSource(bytes), options); });
+}
+
+}  // namespace temper

@@ -1,0 +1,30 @@
+// The ways into an engine that the command line and the tests need beyond the public ones.
+#pragma once
+
+#include "api/profiles.h"
+#include "backends/device.h"
+#include "temper/engine.h"
+
+namespace temper {
+
+/// Builds whatever `import` gives.
+Engine build_imported(const Importer& import, const BuildOptions& options);
+
+/// With the path in any error.
+ByteSource open_source(const std::filesystem::path& path);
+
+/// `temper::build` and `Engine::load` for a file that is open already. `path` is the one it was opened by.
+Engine build_from(const ByteSource& source, const std::filesystem::path& path, const BuildOptions& options);
+Engine load_from(const ByteSource& source, const LoadOptions& options);
+
+/// Builds with untuned plans for a device that is not here. The result can be saved, but not run.
+EngineContents build_for_absent(Device& target, const ByteSource& source, const std::filesystem::path& path,
+                                BuildOptions options);
+
+/// `Engine::save`. Returns the size of the file.
+int64_t save_contents(const EngineContents& contents, const std::filesystem::path& path);
+
+/// Throws if `options` ask for what only a model allows, and not an engine of that precision.
+void refuse_model_options(Precision precision, const BuildOptions& options);
+
+}  // namespace temper

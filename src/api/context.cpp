@@ -1,0 +1,198 @@
+#include <algorithm>
+
+#include "api/boundary.h"
+#include "api/profiles.h"
+#include "api/state.h"
+
+namespace temper {
+namespace {
+
+template <class Map>
+void require_known_names(const Map& given, const std::vector<TensorInfo>& ports, std::string_view role) {
+  for (const auto& entry : given)
+    if (std::none_of(ports.begin(), ports.end(), [&](const TensorInfo& port) { return port.name == entry.first; }))
+      fail(Code::kInvalidArgument, "the engine has no {} named {}; it has {}", role, quote(entry.first),
+           names_of(ports));
+}
+
+/// The graph would report a wrong channels-last shape in its own axis order, which the caller has never seen.
+void require_logical_shape(const TensorInfo& port, const Ints& shape, std::string_view role) {
+  const auto fits = [](int64_t size, int64_t declared) { return declared < 0 || size == declared; };
+  if (port.layout == Layout::kChannelsLast &&
+      !std::equal(shape.begin(), shape.end(), port.shape.begin(), port.shape.end(), fits))
+    fail(Code::kInvalidArgument,
+         "{} {} has shape {}, but the engine needs {}\nnote: a channels-last tensor keeps its channels on axis 1; "
+         "only its strides differ",
+         role, quote(port.name), bracketed(shape), bracketed(port.shape));
+}
+
+Tensor borrowed(const Tensor& tensor) {
+  return Tensor::view(tensor.dtype(), tensor.shape(), tensor.data(), tensor.location(), tensor.strides_elements());
+}
+
+Tensor in_memory_order(const TensorInfo& port, const Tensor& tensor, std::string_view role, bool must_be_dense) {
+  require_logical_shape(port, tensor.shape(), role);
+  Tensor view = borrowed(tensor).permuted(memory_order(port.layout, tensor.rank()));
+  if (must_be_dense && !view.is_dense())
+    fail(Code::kInvalidArgument, "{} {} has strides {}, but must be dense in {} order", role, quote(port.name),
+         bracketed(tensor.strides_elements()), port.layout == Layout::kChannelsLast ? "channels-last" : "row-major");
+  return view;
+}
+
+bool is_unchanged(const std::optional<Tensor>& before, const Tensor& now) {
+  return before && before->is_same_view(now);
+}
+
+std::uintptr_t stream_handle(void* stream) { return reinterpret_cast<std::uintptr_t>(stream); }
+
+}  // namespace
+
+std::string names_of(const std::vector<TensorInfo>& ports) {
+  std::vector<std::string> names;
+  for (const TensorInfo& port : ports) names.push_back(quote(port.name));
+  return names.empty() ? "none" : join(names, ", ");
+}
+
+Axes memory_order(Layout layout, int rank) {
+  Axes order = axis_range(0, rank);
+  if (layout == Layout::kChannelsLast) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
+PortTensors::PortTensors(const LoadedEngine& engine)
+    : inputs(engine.inputs.size()),
+      outputs(engine.outputs.size()),
+      engine_(engine),
+      given_inputs_(inputs.size()),
+      given_outputs_(outputs.size()),
+      input_shapes_(inputs.size()) {}
+
+void PortTensors::set(const TensorMap& given_inputs, const TensorMap& given_outputs) {
+  require_known_names(given_inputs, engine_.inputs, "input");
+  require_known_names(given_outputs, engine_.outputs, "output");
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const TensorInfo& port = engine_.inputs[index];
+    const auto found = given_inputs.find(port.name);
+    if (found == given_inputs.end())
+      fail(Code::kInvalidArgument, "input {} is missing; the engine needs {}", quote(port.name),
+           names_of(engine_.inputs));
+    if (!is_unchanged(given_inputs_[index], found->second)) {
+      given_inputs_[index].reset();
+      inputs[index] = in_memory_order(port, found->second, "input", !found->second.location().is_host());
+      given_inputs_[index] = borrowed(found->second);
+    }
+    input_shapes_[index] = &inputs[index].shape();
+  }
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    const auto found = given_outputs.find(engine_.outputs[index].name);
+    if (found != given_outputs.end() && is_unchanged(given_outputs_[index], found->second)) continue;
+    given_outputs_[index].reset();
+    outputs[index].reset();
+    if (found == given_outputs.end()) continue;
+    outputs[index] = in_memory_order(engine_.outputs[index], found->second, "output", true);
+    given_outputs_[index] = borrowed(found->second);
+  }
+  profile = choose_profile(engine_.contents, input_shapes_);
+}
+
+void PortTensors::collect(TensorMap& results) {
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    if (given_outputs_[index]) continue;
+    const TensorInfo& port = engine_.outputs[index];
+    const Tensor result = std::exchange(outputs[index], std::nullopt).value();
+    results.emplace(port.name, result.permuted(inverse_order(memory_order(port.layout, result.rank()))));
+  }
+}
+
+bool PortTensors::any_input_is_on_gpu() const {
+  return std::any_of(inputs.begin(), inputs.end(), [](const Tensor& input) { return !input.location().is_host(); });
+}
+
+Session& Context::State::session(int profile) {
+  std::unique_ptr<Session>& session = sessions_.at(profile);
+  if (!session) session = std::make_unique<Session>(engine->executables[profile]);
+  return *session;
+}
+
+Context::Context(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Context::Context(Context&& other) noexcept = default;
+Context& Context::operator=(Context&& other) noexcept = default;
+Context::~Context() = default;
+
+Context::State& Context::state() const {
+  if (!state_) fail(Code::kInvalidArgument, "the context has been moved from");
+  return *state_;
+}
+
+TensorMap Context::run(const TensorMap& inputs) {
+  TensorMap outputs;
+  run(inputs, outputs);
+  return outputs;
+}
+
+void Context::run(const TensorMap& inputs, TensorMap& outputs, std::optional<void*> stream) {
+  guarded([&] {
+    PortTensors& ports = state().running;
+    ports.set(inputs, outputs);
+    RunSettings settings;
+    if (stream) settings.stream = stream_handle(*stream);
+    if (ports.any_input_is_on_gpu()) settings.outputs = RunSettings::Outputs::kOnDevice;
+    state().session(ports.profile).run(ports.inputs, ports.outputs, settings);
+    ports.collect(outputs);
+  });
+}
+
+void Context::bind(const TensorMap& inputs, const TensorMap& outputs) {
+  guarded([&] {
+    State& context = state();
+    context.bound.reset();
+    PortTensors ports(*context.engine);
+    ports.set(inputs, outputs);
+    for (const TensorInfo& port : context.engine->outputs)
+      if (!outputs.contains(port.name))
+        fail(Code::kInvalidArgument, "output {} is not bound\nnote: run() allocates the outputs that it is not given",
+             quote(port.name));
+    context.bound_inputs = inputs;
+    context.bound_outputs = outputs;
+    context.bound.emplace(std::move(ports));
+  });
+}
+
+void Context::enqueue(void* stream) {
+  guarded([&] {
+    std::optional<PortTensors>& ports = state().bound;
+    if (!ports) fail(Code::kInvalidArgument, "nothing is bound: call bind() before enqueue()");
+    state()
+        .session(ports->profile)
+        .run(ports->inputs, ports->outputs, {.stream = stream_handle(stream), .wait = false});
+  });
+}
+
+ShapeMap Context::output_shapes(const ShapeMap& inputs) {
+  return guarded([&] {
+    const LoadedEngine& engine = *state().engine;
+    require_known_names(inputs, engine.inputs, "input");
+    std::vector<Ints> shapes;
+    for (const TensorInfo& port : engine.inputs) {
+      const Ints& shape = inputs.contains(port.name) ? inputs.at(port.name) : port.shape;
+      if (std::any_of(shape.begin(), shape.end(), [](int64_t size) { return size < 0; }))
+        fail(Code::kInvalidArgument, "input {} has shape {}, but every size must be given", quote(port.name),
+             bracketed(shape));
+      require_logical_shape(port, shape, "input");
+      shapes.push_back(permute(shape, memory_order(port.layout, count_of(shape))));
+    }
+    std::vector<const Ints*> references;
+    for (const Ints& shape : shapes) references.push_back(&shape);
+    const std::vector<Ints> results =
+        state().session(choose_profile(engine.contents, references)).output_shapes(shapes);
+
+    ShapeMap by_name;
+    for (size_t index = 0; index < results.size(); ++index) {
+      const TensorInfo& port = engine.outputs[index];
+      by_name[port.name] = permute(results[index], inverse_order(memory_order(port.layout, count_of(port.shape))));
+    }
+    return by_name;
+  });
+}
+
+}  // namespace temper

@@ -1,0 +1,29 @@
+// Profiles: from what the user says of shapes and dimensions to ranges of the graph's symbols, and back.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "engine/engine_file.h"
+#include "import/import.h"
+
+namespace temper {
+
+using Importer = std::function<Model(const ImportOptions&)>;
+
+struct ProfiledModel {
+  Model model;
+  std::vector<SymbolRanges> profiles;  ///< At least one.
+};
+
+/// A dimension with one size in all profiles becomes a constant. Any other is a symbol that spans all their ranges.
+ProfiledModel import_with_profiles(const Importer& import, ImportOptions options, const std::vector<Profile>& profiles);
+
+/// The first profile that admits inputs of these shapes. If none does, the error shows the ranges.
+int choose_profile(const EngineContents& contents, std::span<const Ints* const> input_shapes);
+
+/// "8", or "1:8:32"
+std::string range_text(const Range& range);
+
+}  // namespace temper

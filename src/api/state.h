@@ -1,0 +1,86 @@
+// What stands behind the handles `Engine` and `Context`.
+#pragma once
+
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "engine/engine_file.h"
+#include "runtime/session.h"
+#include "temper/engine.h"
+
+namespace temper {
+
+/// An engine's contents, with an executable for each profile. Constant.
+struct LoadedEngine {
+  LoadedEngine(EngineContents engine_contents, std::vector<std::shared_ptr<const Executable>> by_profile);
+
+  Device& device() const { return executables.front()->device(); }
+
+  EngineContents contents;
+  std::vector<std::shared_ptr<const Executable>> executables;
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+  std::vector<Profile> profiles;
+};
+
+class Engine::State {
+ public:
+  explicit State(LoadedEngine engine) : loaded(std::make_shared<const LoadedEngine>(std::move(engine))) {}
+
+  std::shared_ptr<const LoadedEngine> loaded;
+  // The contexts of `Engine::run`. They hold `loaded` and not this state, or neither would ever be freed.
+  mutable std::mutex idle_mutex;
+  mutable std::list<Context> idle;
+};
+
+/// The caller's tensors in the order and the layouts of the graph's ports. Setting the same ones again allocates
+/// nothing, and none of them is kept alive.
+class PortTensors {
+ public:
+  explicit PortTensors(const LoadedEngine& engine);
+
+  void set(const TensorMap& given_inputs, const TensorMap& given_outputs);
+  /// Moves the outputs that a run allocated into `results`.
+  void collect(TensorMap& results);
+  bool any_input_is_on_gpu() const;
+
+  std::vector<Tensor> inputs;
+  std::vector<std::optional<Tensor>> outputs;
+  int profile = 0;
+
+ private:
+  const LoadedEngine& engine_;
+  // What the caller gave last time.
+  std::vector<std::optional<Tensor>> given_inputs_;
+  std::vector<std::optional<Tensor>> given_outputs_;
+  std::vector<const Ints*> input_shapes_;
+};
+
+class Context::State {
+ public:
+  explicit State(std::shared_ptr<const LoadedEngine> loaded)
+      : engine(std::move(loaded)), running(*engine), sessions_(engine->executables.size()) {}
+
+  /// Made when it is first needed, since it holds the profile's activations.
+  Session& session(int profile);
+
+  std::shared_ptr<const LoadedEngine> engine;
+  PortTensors running;
+  std::optional<PortTensors> bound;
+  TensorMap bound_inputs;
+  TensorMap bound_outputs;
+
+ private:
+  std::vector<std::unique_ptr<Session>> sessions_;
+};
+
+/// For messages.
+std::string names_of(const std::vector<TensorInfo>& ports);
+
+/// The axis order that takes a tensor from the caller's shape to the graph's.
+Axes memory_order(Layout layout, int rank);
+
+}  // namespace temper

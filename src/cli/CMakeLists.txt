@@ -1,0 +1,19 @@
+find_package(CLI11 CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(indicators CONFIG REQUIRED)
+find_package(JPEG REQUIRED)
+find_package(PNG REQUIRED)
+find_package(ZLIB REQUIRED)
+
+temper_component(cli RECURSE DEPENDS temper_api)
+target_link_libraries(temper_cli PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json indicators::indicators JPEG::JPEG
+                                         PNG::PNG ZLIB::ZLIB ${CMAKE_DL_LIBS})
+# Their libraries are large templates that run once.
+set_property(SOURCE command_line.cpp json.cpp progress_bar.cpp APPEND PROPERTY COMPILE_OPTIONS -O0)
+
+# The command shows more of an engine than the public API does, so it links the components and not libtemper.
+# Its `main` is in temper_cli.
+add_executable(temper_command $<TARGET_OBJECTS:temper_cli>)
+target_link_libraries(temper_command PRIVATE temper_cli)
+set_target_properties(temper_command PROPERTIES OUTPUT_NAME temper)
+temper_bundle(temper_command)

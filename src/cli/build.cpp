@@ -1,0 +1,82 @@
+#include "api/build.h"
+
+#include <chrono>
+
+#include "api/boundary.h"
+#include "api/state.h"
+#include "backends/cuda/cuda_device.h"
+#include "cli/open_engine.h"
+#include "cli/progress_bar.h"
+#include "cli/terminal.h"
+#include "engine/container.h"
+#include "support/log.h"
+
+namespace temper::cli {
+namespace {
+
+BuildOptions build_options(const EngineArguments& arguments) {
+  BuildOptions options = arguments.build;
+  if (!arguments.profile.shapes.empty() || !arguments.profile.dims.empty()) options.profiles = {arguments.profile};
+  return options;
+}
+
+/// Calls `build` with options that show progress and heed Ctrl-C.
+template <class Build>
+auto interactively(const EngineArguments& arguments, Build&& build) {
+  const DeferredInterrupt interrupt;
+  ProgressBar bar;
+  BuildOptions options = build_options(arguments);
+  options.progress = [&](std::string_view stage, int done, int total) {
+    bar.show(stage, done, total);
+    return !DeferredInterrupt::happened();
+  };
+  auto result = build(options);
+  if (DeferredInterrupt::happened()) fail(Code::kCancelled, "the build was cancelled");
+  return result;
+}
+
+/// A mistyped folder should not cost a whole build.
+void require_folder_of(const std::filesystem::path& output) {
+  if (output.has_parent_path() && !std::filesystem::is_directory(output.parent_path()))
+    fail(Code::kFile, "{}: its folder does not exist", printable(output.string()));
+}
+
+}  // namespace
+
+Engine open_engine(const EngineArguments& arguments, Profile* sizes_to_run) {
+  const ByteSource source = open_source(arguments.file);
+  if (!starts_like_engine(source))
+    return interactively(arguments,
+                         [&](const BuildOptions& options) { return build_from(source, arguments.file, options); });
+  return about_file(arguments.file, [&] {
+    const BuildOptions& build = arguments.build;
+    const Engine engine = load_from(source, {build.device, build.threads, arguments.strict, arguments.ignore_plans});
+    refuse_model_options(engine.precision(), sizes_to_run == nullptr ? build_options(arguments) : build);
+    if (sizes_to_run != nullptr) *sizes_to_run = arguments.profile;
+    return engine;
+  });
+}
+
+void build_command(const BuildArguments& arguments) {
+  const auto start = std::chrono::steady_clock::now();
+  const std::string& file = arguments.engine.file;
+  const ByteSource source = open_source(file);
+  require_folder_of(arguments.output);
+
+  std::string device_name;
+  const EngineContents contents = interactively(arguments.engine, [&](const BuildOptions& options) {
+    if (arguments.target_architecture) {
+      device_name = text("sm_{}", *arguments.target_architecture);
+      return build_for_absent(*open_cuda_target(*arguments.target_architecture), source, file, options);
+    }
+    const Engine engine = build_from(source, file, options);
+    device_name = engine.state().loaded->device().name();
+    return engine.state().loaded->contents;
+  });
+  const int64_t size_bytes = save_contents(contents, arguments.output);
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  log(LogLevel::kInfo, "wrote {} ({}, {}) for {} in {:.1f} s", printable(arguments.output), byte_count_text(size_bytes),
+      precision_name(contents.interface.precision), device_name, elapsed.count());
+}
+
+}  // namespace temper::cli

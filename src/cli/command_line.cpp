@@ -1,0 +1,221 @@
+// The options of every command. This is the only file that sees CLI11.
+#include <CLI/CLI.hpp>
+
+#include <functional>
+#include <map>
+
+#include "cli/commands.h"
+#include "cli/values.h"
+#include "support/text.h"
+#include "temper/temper.h"
+
+namespace temper::cli {
+namespace {
+
+using Setter = std::function<void(const std::string& value)>;
+
+CLI::Option* add_value(CLI::App& command, const std::string& name, const std::string& form, const std::string& help,
+                       const Setter& set) {
+  const auto set_each = [name, set](const CLI::results_t& values) {
+    try {
+      for (const std::string& value : values) set(value);
+    } catch (const UsageError& error) {
+      throw UsageError(text("{}: {}", name, error.what()));
+    }
+    return true;
+  };
+  return command.add_option(name, set_each, help)->type_name(form);
+}
+
+void add_values(CLI::App& command, const std::string& name, const std::string& form, const std::string& help,
+                const Setter& add) {
+  add_value(command, name, form, help, add)->take_all();
+}
+
+template <class T>
+void add_choice(CLI::App& command, const std::string& name, T& target, const std::string& help,
+                const std::vector<std::pair<std::string, T>>& choices) {
+  std::vector<std::string> names;
+  for (const auto& choice : choices) names.push_back(choice.first);
+  add_value(command, name, join(names, "|"), help, [&target, choices, names](const std::string& value) {
+    const auto found = std::find(names.begin(), names.end(), value);
+    if (found == names.end()) throw UsageError(text("{} is not one of {}", quote(value), join(names, ", ")));
+    target = choices[found - names.begin()].second;
+  });
+}
+
+Setter set_count(int& target) {
+  return [&target](const std::string& value) {
+    if (parse_size(value) > std::numeric_limits<int>::max()) throw UsageError(text("{} is too large", value));
+    target = static_cast<int>(parse_size(value));
+  };
+}
+
+Setter set_seconds(double& target) {
+  return [&target](const std::string& value) {
+    target = parse_number(value);
+    if (target < 0) throw UsageError("a time cannot be negative");
+  };
+}
+
+Setter set_numbers(std::vector<double>& target) {
+  return [&target](const std::string& list) {
+    for (const std::string& number : split(list, ',')) target.push_back(parse_number(number));
+  };
+}
+
+void add_model_options(CLI::App& command, EngineArguments& engine) {
+  BuildOptions& build = engine.build;
+  command.option_defaults()->group("For a model");
+  add_value(command, "--weights", "FILE", "The weights, for formats that keep them in a second file",
+            [&](const std::string& path) { build.weights = path; });
+  add_values(command, "--output-tensor", "NAME", "A tensor to return instead of the model's outputs (repeatable)",
+             [&](const std::string& name) { build.outputs.push_back(name); });
+  add_choice(
+      command, "--precision", build.precision, "How to store and compute f32 tensors (default: fp32)",
+      {{"fp32", Precision::kFP32}, {"tf32", Precision::kTF32}, {"fp16", Precision::kFP16}, {"bf16", Precision::kBF16}});
+  add_choice(command, "--io-type", build.io_type, "The type of the model's f32 inputs and outputs",
+             {{"fp32", IoType::kModel}, {"fp16", IoType::kFP16}, {"bf16", IoType::kBF16}});
+  add_choice(command, "--io-layout", build.io_layout, "The memory order of inputs and outputs of rank 4 and 5",
+             {{"row-major", Layout::kRowMajor}, {"channels-last", Layout::kChannelsLast}});
+  add_values(command, "--shape", "NAME=1x3x224x224", "An input's shape; a size may be MIN:OPT:MAX (repeatable)",
+             [&](const std::string& value) {
+               const auto [name, shape] = split_assignment(value);
+               engine.profile.shapes[name] = parse_shape(shape);
+             });
+  add_values(command, "--dim", "NAME=1:8:32", "The size or MIN:OPT:MAX of a named dimension (repeatable)",
+             [&](const std::string& value) {
+               const auto [name, range] = split_assignment(value);
+               engine.profile.dims[name] = parse_range(range);
+             });
+  add_value(command, "--time-budget", "SECONDS", "Stop timing candidates after this long (default: 40)",
+            set_seconds(build.time_budget_seconds));
+  add_value(command, "--timing-cache", "FILE|none", "Where timings are kept (default: under ~/.cache)",
+            [&](const std::string& path) {
+              build.use_timing_cache = path != "none";
+              build.timing_cache = path;
+            });
+}
+
+void check_device(const std::string& device) {
+  if (device.starts_with("cuda:")) {
+    parse_size(device.substr(device.find(':') + 1));
+  } else if (device != "auto" && device != "cpu" && device != "cuda") {
+    throw UsageError(text("{} is not one of auto, cpu, cuda, cuda:N", quote(device)));
+  }
+}
+
+/// Adds the options that all commands on a model or an engine have. The command's own come first in its help.
+void add_engine_options(CLI::App& command, EngineArguments& engine) {
+  add_value(command, "file", "MODEL|ENGINE", "The kind is told from the content", [&](const std::string& path) {
+    engine.file = path;
+  })->required();
+  command.option_defaults()->group("General");
+  add_value(command, "--device", "auto|cpu|cuda|cuda:N", "Where to run (default: auto)",
+            [&](const std::string& device) {
+              check_device(device);
+              engine.build.device = device;
+            });
+  add_value(command, "--threads", "N", "CPU threads (default: all)", set_count(engine.build.threads));
+  command.add_flag_callback("--strict", [&] { engine.strict = true; }, "Fail if an engine has no plan for this device");
+  command.add_flag_callback("-v,--verbose", [] { set_log_level(LogLevel::kDebug); }, "Log details");
+  command.add_flag_callback("-q,--quiet", [] { set_log_level(LogLevel::kError); }, "Log only errors");
+  if (command.get_name() != "build")
+    command.add_flag_callback(
+        "--ignore-plans", [&] { engine.ignore_plans = true; }, "Use no machine code from the file");
+  add_model_options(command, engine);
+}
+
+void add_input_options(CLI::App& command, InputArguments& inputs) {
+  add_values(command, "-i,--input", "[NAME=]FILE", "An .npy, .npz, .pb, PNG or JPEG file (repeatable)",
+             [&](const std::string& file) { inputs.files.push_back(file); });
+  command.option_defaults()->group("For images, whose values become (pixel - mean) * scale");
+  add_value(command, "--image-size", "HxW", "Resize to this (default: the size that the input needs)",
+            [&](const std::string& size) {
+              const std::vector<std::string> parts = split(size, 'x');
+              if (parts.empty() || parts.size() > 2) throw UsageError(text("{} is not of the form HxW", quote(size)));
+              inputs.image.size = {parse_size(parts.front()), parse_size(parts.back())};
+            });
+  add_value(command, "--mean", "A[,B,C]", "On the pixels' scale of 0 to 255 (default: 0)",
+            set_numbers(inputs.image.mean));
+  add_value(command, "--scale", "A[,B,C]", "Fractions are allowed (default: 1/255, or 1 for integer inputs)",
+            set_numbers(inputs.image.scale));
+  add_choice(command, "--channel-order", inputs.image.is_bgr, "What the input expects (default: rgb)",
+             {{"rgb", false}, {"bgr", true}});
+}
+
+/// `declare` adds the options, and `run` is called once they are parsed.
+template <class Arguments>
+void add_command(CLI::App& app, const char* name, const char* help, void (*declare)(CLI::App&, Arguments&),
+                 void (*run)(const Arguments&)) {
+  const auto arguments = std::make_shared<Arguments>();
+  CLI::App& command = *app.add_subcommand(name, help);
+  declare(command, *arguments);
+  add_engine_options(command, arguments->engine);
+  command.callback([arguments, run] { run(*arguments); });
+}
+
+void add_switch(CLI::App& command, const char* name, bool& target, const char* help) {
+  command.add_flag_callback(name, [&target] { target = true; }, help);
+}
+
+void declare_build(CLI::App& command, BuildArguments& arguments) {
+  add_value(command, "-o,--output", "FILE", "The engine to write", [&](const std::string& path) {
+    arguments.output = path;
+  })->required();
+  add_value(command, "--target", "sm_87", "Compile an untuned plan for a GPU that is not here",
+            [&](const std::string& target) {
+              if (!target.starts_with("sm_")) throw UsageError(text("{} is not of the form sm_87", quote(target)));
+              set_count(arguments.target_architecture.emplace())(target.substr(3));
+            });
+}
+
+void declare_run(CLI::App& command, RunArguments& arguments) {
+  add_value(command, "--output-dir", "DIR", "Write each output there as NAME.npy",
+            [&](const std::string& path) { arguments.output_folder = path; });
+  add_input_options(command, arguments.inputs);
+}
+
+void declare_bench(CLI::App& command, BenchArguments& arguments) {
+  add_switch(command, "--json", arguments.json, "Print JSON");
+  add_switch(command, "--profile", arguments.profile, "Also time each step, and compare it with its floor");
+  add_value(command, "--warm-up", "SECONDS", "Run this long first (default: 0.2)",
+            set_seconds(arguments.timing.warm_up_seconds));
+  add_value(command, "--duration", "SECONDS", "Measure for at least this long (default: 2)",
+            set_seconds(arguments.timing.duration_seconds));
+  add_value(command, "--iterations", "N", "Measure at least this many runs (default: 10)",
+            set_count(arguments.timing.least_runs));
+  add_input_options(command, arguments.inputs);
+}
+
+void declare_inspect(CLI::App& command, InspectArguments& arguments) {
+  add_switch(command, "--json", arguments.json, "Print JSON");
+  add_switch(command, "--trials", arguments.trials, "Also list the candidates that each step was chosen from");
+  add_choice(command, "--graph", arguments.graph, "Print that graph as text instead",
+             {{"portable", "portable"}, {"plan", "plan"}});
+}
+
+}  // namespace
+
+int run_command_line(int argc, const char* const* argv) {
+  CLI::App app("Temper compiles a trained network into an engine, and runs it on a GPU or a CPU.", "temper");
+  app.set_version_flag("--version", text("temper {}", version()));
+  app.require_subcommand(0, 1);
+  app.get_formatter()->column_width(40);
+  add_command(app, "build", "Build an engine, or add a plan for this machine to one", declare_build, build_command);
+  add_command(app, "run", "Run on inputs from files", declare_run, run_command);
+  add_command(app, "bench", "Measure the time of a run", declare_bench, bench_command);
+  add_command(app, "inspect", "Show the interface, the steps and the memory", declare_inspect, inspect_command);
+  app.add_subcommand("doctor", "List the devices and the libraries that would be used")->callback(doctor_command);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(error.what());
+  }
+  if (app.get_subcommands().empty()) throw UsageError("a command is needed: build, run, bench, inspect or doctor");
+  return 0;
+}
+
+}  // namespace temper::cli

@@ -1,0 +1,76 @@
+// The commands, each as a function of its parsed arguments. Results go to standard output, and failures throw.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "cli/files/image.h"
+#include "temper/options.h"
+
+namespace temper::cli {
+
+/// A command line that cannot be meant: exit status 2.
+struct UsageError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// The model or engine that a command is about, and how to build or load it.
+struct EngineArguments {
+  std::string file;
+  BuildOptions build;  ///< Without profiles.
+  Profile profile;
+  bool strict = false;
+  bool ignore_plans = false;
+};
+
+struct InputArguments {
+  std::vector<std::string> files;  ///< Each is `FILE` or `NAME=FILE`.
+  ImageOptions image;
+};
+
+struct BuildArguments {
+  EngineArguments engine;
+  std::string output;
+  std::optional<int> target_architecture;
+};
+
+struct RunArguments {
+  EngineArguments engine;
+  InputArguments inputs;
+  std::string output_folder;
+};
+
+struct TimingArguments {
+  double warm_up_seconds = 0.2;
+  double duration_seconds = 2;
+  int least_runs = 10;
+};
+
+struct BenchArguments {
+  EngineArguments engine;
+  InputArguments inputs;
+  TimingArguments timing;
+  bool profile = false;
+  bool json = false;
+};
+
+struct InspectArguments {
+  EngineArguments engine;
+  bool json = false;
+  bool trials = false;
+  std::string graph;  ///< "portable" or "plan" to print that graph instead.
+};
+
+void build_command(const BuildArguments& arguments);
+void run_command(const RunArguments& arguments);
+void bench_command(const BenchArguments& arguments);
+void inspect_command(const InspectArguments& arguments);
+void doctor_command();
+
+/// Parses the command line and runs its command. Returns the exit status.
+int run_command_line(int argc, const char* const* argv);
+
+}  // namespace temper::cli

@@ -1,0 +1,19 @@
+// Reading the zip archives that .npz files are: stored or deflated, with 64-bit sizes.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace temper::cli {
+
+struct ZipMember {
+  std::string name;
+  std::string content;
+};
+
+bool is_zip(std::string_view bytes);
+/// Any bytes are safe.
+std::vector<ZipMember> unzip(std::string_view archive);
+
+}  // namespace temper::cli

@@ -1,0 +1,158 @@
+#include "cli/inputs.h"
+
+#include <algorithm>
+
+#include "api/boundary.h"
+#include "api/state.h"
+#include "cli/files/npy.h"
+#include "cli/files/zip.h"
+#include "import/tensor_proto.h"
+#include "support/tensors.h"
+
+namespace temper::cli {
+namespace {
+
+struct InputFile {
+  const TensorInfo* input = nullptr;  ///< If the argument names one.
+  std::string path;
+};
+
+const TensorInfo* find_input(const Engine& engine, std::string_view name) {
+  for (const TensorInfo& input : engine.inputs())
+    if (input.name == name) return &input;
+  return nullptr;
+}
+
+[[noreturn]] void fail_unknown_input(const Engine& engine, std::string_view name) {
+  fail(Code::kInvalidArgument, "the engine has no input named {}; it has {}", quote(name), names_of(engine.inputs()));
+}
+
+/// Both names and paths may hold `=`, so the engine's names decide where to split.
+InputFile split_argument(const Engine& engine, const std::string& argument) {
+  for (size_t equals = argument.rfind('='); equals != std::string::npos && equals > 0;
+       equals = argument.rfind('=', equals - 1))
+    if (const TensorInfo* input = find_input(engine, argument.substr(0, equals)))
+      return {input, argument.substr(equals + 1)};
+  std::error_code ignored;
+  if (argument.find('=') != std::string::npos && !std::filesystem::exists(argument, ignored))
+    fail_unknown_input(engine, argument.substr(0, argument.rfind('=')));
+  return {nullptr, argument};
+}
+
+class InputReader {
+ public:
+  InputReader(const Engine& engine, const ImageOptions& image) : engine_(engine), image_(image) {}
+
+  void read(const InputFile& file) {
+    const std::string bytes = read_file(file.path);
+    if (is_image(bytes)) {
+      const TensorInfo& input = file.input != nullptr ? *file.input : first_without_file();
+      add(input, image_as_input(decode_image(bytes), input, image_));
+      return;
+    }
+    const std::vector<NamedTensor> tensors = parse_tensors(bytes);
+    for (const auto& [name, tensor] : tensors) {
+      const TensorInfo* named = find_input(engine_, name);
+      if (tensors.size() == 1) {
+        add(file.input != nullptr ? *file.input : named != nullptr ? *named : first_without_file(), tensor);
+      } else if (file.input == nullptr) {
+        if (named == nullptr && !name.starts_with("arr_")) fail_unknown_input(engine_, name);
+        add(named != nullptr ? *named : first_without_file(), tensor);
+      } else if (named == file.input) {
+        add(*named, tensor);
+      }
+    }
+  }
+
+  TensorMap finish() { return std::move(inputs_); }
+
+ private:
+  static std::vector<NamedTensor> parse_tensors(std::string_view bytes) {
+    if (bytes.empty()) fail(Code::kInvalidArgument, "the file is empty");
+    if (is_npy(bytes)) return {{"", parse_npy(bytes)}};
+    if (is_zip(bytes)) {
+      std::vector<NamedTensor> tensors;
+      for (const auto& [name, content] : unzip(bytes))
+        tensors.push_back({name.ends_with(".npy") ? name.substr(0, name.size() - 4) : name, parse_npy(content)});
+      return tensors;
+    }
+    try {
+      return {parse_tensor_proto(bytes)};
+    } catch (Error& error) {
+      error.add_note("it was read as an ONNX tensor, since it is not an .npy, .npz, PNG or JPEG file");
+      throw;
+    }
+  }
+
+  const TensorInfo& first_without_file() const {
+    for (const TensorInfo& input : engine_.inputs())
+      if (!inputs_.contains(input.name)) return input;
+    fail(Code::kInvalidArgument, "no input is left for this file; the engine has {}", names_of(engine_.inputs()));
+  }
+
+  void add(const TensorInfo& input, const Tensor& tensor) {
+    // Files for a model in f32 go on working for an engine whose inputs were narrowed, and .npy has no bf16.
+    const bool narrows = tensor.dtype() == DType::kF32 && is_narrow_float(input.dtype);
+    if (!inputs_.emplace(input.name, narrows ? convert(tensor.dense(), input.dtype) : tensor).second)
+      fail(Code::kInvalidArgument, "input {} is given twice", quote(input.name));
+  }
+
+  const Engine& engine_;
+  const ImageOptions& image_;
+  TensorMap inputs_;
+};
+
+void bind_named_sizes(const TensorInfo& input, const Ints& shape, Bindings& sizes) {
+  for (size_t axis = 0; axis < std::min(shape.size(), input.shape.size()); ++axis)
+    if (input.shape[axis] < 0) sizes[input.dim_names[axis]] = shape[axis];
+}
+
+Ints optimum_of(const std::vector<Range>& shape) {
+  Ints sizes;
+  for (const Range& range : shape) sizes.push_back(range.opt);
+  return sizes;
+}
+
+}  // namespace
+
+TensorMap read_inputs(const Engine& engine, const InputArguments& arguments) {
+  std::vector<InputFile> files;
+  for (const std::string& argument : arguments.files) files.push_back(split_argument(engine, argument));
+  std::stable_partition(files.begin(), files.end(), [](const InputFile& file) { return file.input != nullptr; });
+  InputReader reader(engine, arguments.image);
+  for (const InputFile& file : files) about_file(file.path, [&] { reader.read(file); });
+  return reader.finish();
+}
+
+void add_missing_inputs(const Engine& engine, const Profile& sizes, TensorMap& inputs) {
+  const LoadedEngine& loaded = *engine.state().loaded;
+  Bindings named = loaded.executables.front()->plan().typical;
+  for (const auto& [name, range] : sizes.dims) {
+    if (!named.contains(name)) fail(Code::kInvalidArgument, "the engine has no variable dimension {}", quote(name));
+    named[name] = range.opt;
+  }
+  for (const auto& [name, shape] : sizes.shapes) {
+    const TensorInfo* input = find_input(engine, name);
+    if (input == nullptr) fail_unknown_input(engine, name);
+    bind_named_sizes(*input, optimum_of(shape), named);
+  }
+  for (const auto& [name, tensor] : inputs) bind_named_sizes(*find_input(engine, name), tensor.shape(), named);
+
+  for (const TensorInfo& input : engine.inputs()) {
+    if (inputs.contains(input.name)) continue;
+    Ints shape = input.shape;
+    for (size_t axis = 0; axis < shape.size(); ++axis)
+      if (shape[axis] < 0) shape[axis] = named.try_emplace(input.dim_names[axis], 1).first->second;
+    if (sizes.shapes.contains(input.name)) shape = optimum_of(sizes.shapes.at(input.name));
+    inputs[input.name] = random_tensor(input.dtype, shape, inputs.size(), is_float(input.dtype) ? -1 : 1, 1);
+  }
+}
+
+std::string type_text(const TensorInfo& info) {
+  std::vector<std::string> dims;
+  for (size_t axis = 0; axis < info.shape.size(); ++axis)
+    dims.push_back(info.shape[axis] < 0 ? printable(info.dim_names[axis]) : text("{}", info.shape[axis]));
+  return text("{}{}", info.dtype, bracketed(dims));
+}
+
+}  // namespace temper::cli

@@ -1,0 +1,20 @@
+// The tensors to run an engine on.
+#pragma once
+
+#include "cli/commands.h"
+#include "temper/engine.h"
+
+namespace temper::cli {
+
+/// A file goes to the input that the argument names, or else to the one that the file names, or else to the first
+/// that has none.
+TensorMap read_inputs(const Engine& engine, const InputArguments& arguments);
+
+/// Makes up the inputs that `inputs` lacks: floats are random, and integers are 1, which suits masks and indices.
+/// Each size is that of `inputs`, or else the optimum in `sizes`, or else the one that the engine was tuned for.
+void add_missing_inputs(const Engine& engine, const Profile& sizes, TensorMap& inputs);
+
+/// "f32[batch,3,224,224]"
+std::string type_text(const TensorInfo& info);
+
+}  // namespace temper::cli

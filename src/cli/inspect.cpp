@@ -1,0 +1,128 @@
+#include "api/boundary.h"
+#include "api/profiles.h"
+#include "api/state.h"
+#include "cli/inputs.h"
+#include "cli/open_engine.h"
+#include "cli/steps.h"
+#include "cli/terminal.h"
+#include "engine/weights.h"
+#include "ir/text.h"
+
+namespace temper::cli {
+namespace {
+
+Json port_json(const TensorInfo& port) {
+  Json::Array shape;
+  for (size_t axis = 0; axis < port.shape.size(); ++axis)
+    shape.push_back(port.shape[axis] < 0 ? Json(port.dim_names[axis]) : Json(port.shape[axis]));
+  return Json::Object{
+      {"name", port.name}, {"dtype", dtype_name(port.dtype)}, {"shape", shape}, {"layout", layout_name(port.layout)}};
+}
+
+Json profile_json(const Profile& profile) {
+  Json::Object ranges;
+  for (const auto& [name, range] : profile.dims)
+    ranges.emplace_back(name, Json::Object{{"min", range.min}, {"opt", range.opt}, {"max", range.max}});
+  return ranges;
+}
+
+Json plan_json(const StoredPlan& stored) {
+  return Json::Object{{"device", stored.plan->device_fingerprint},
+                      {"profile", stored.profile},
+                      {"tuned_for", json_object(stored.plan->typical)}};
+}
+
+Json engine_json(const Engine& engine, const PlanReport& plan) {
+  const LoadedEngine& loaded = *engine.state().loaded;
+  return Json::Object{
+      {"device", engine.device()},
+      {"device_name", loaded.device().name()},
+      {"precision", precision_name(engine.precision())},
+      {"inputs", json_array(engine.inputs(), port_json)},
+      {"outputs", json_array(engine.outputs(), port_json)},
+      {"profiles", json_array(engine.profiles(), profile_json)},
+      {"metadata", json_object(engine.metadata())},
+      {"plans", json_array(loaded.contents.plans, plan_json)},
+      {"weight_bytes", plan.weight_bytes},
+      {"activation_bytes", plan.activation_bytes},
+      {"peak_live_bytes", plan.peak_live_bytes},
+      {"kernels", kernel_count(plan)},
+      {"steps", json_array(plan.steps, [&](const StepReport& step) { return step_json(step, engine); })}};
+}
+
+void add_port_rows(std::vector<Row>& rows, const char* role, const std::vector<TensorInfo>& ports) {
+  for (const TensorInfo& port : ports)
+    rows.push_back({role, text("{}: {}{}", printable(port.name), type_text(port),
+                               port.layout == Layout::kChannelsLast ? ", channels-last" : "")});
+}
+
+void print_overview(const Engine& engine, const PlanReport& plan) {
+  constexpr size_t kLongestMetadata = 80;
+  const LoadedEngine& loaded = *engine.state().loaded;
+  std::vector<Row> rows = {{"device", text("{} ({})", engine.device(), loaded.device().name())},
+                           {"precision", std::string(precision_name(engine.precision()))}};
+  add_port_rows(rows, "input", engine.inputs());
+  add_port_rows(rows, "output", engine.outputs());
+  for (const Profile& profile : engine.profiles()) {
+    std::vector<std::string> ranges;
+    for (const auto& [name, range] : profile.dims) ranges.push_back(text("{}={}", printable(name), range_text(range)));
+    if (!ranges.empty()) rows.push_back({"profile", join(ranges, " ")});
+  }
+  for (const auto& [key, value] : engine.metadata())
+    rows.push_back({"metadata", text("{} = {}{}", printable(key), quote(value.substr(0, kLongestMetadata)),
+                                     value.size() > kLongestMetadata ? "..." : "")});
+  for (const StoredPlan& stored : loaded.contents.plans)
+    rows.push_back({"plan", printable(stored.plan->device_fingerprint)});
+  rows.push_back({"weights", byte_count_text(plan.weight_bytes)});
+  rows.push_back({"activations", text("{}, of which at most {} are live at once",
+                                      byte_count_text(plan.activation_bytes), byte_count_text(plan.peak_live_bytes))});
+  rows.push_back({"steps", text("{}, in {} kernels", plan.steps.size(), kernel_count(plan))});
+  print_table("ll", rows);
+}
+
+Row trial_row(const Trial& trial, const StepReport& step) {
+  const bool won = trial.tactic == step.tactic && trial.config == step.config;
+  const std::string outcome = !trial.rejected.empty() ? printable(trial.rejected)
+                              : trial.time_us > 0     ? text("{:.1f} us", trial.time_us)
+                                                      : "not timed";
+  return {"",     won ? "  *" : "", printable(trial.tactic), "", trial.config.empty() ? "" : printable(trial.config),
+          outcome};
+}
+
+void print_steps(const Engine& engine, const PlanReport& plan, bool with_trials) {
+  std::vector<Row> rows = {{}, {"step", "kind", "tactic", "precision", "outputs", "layers"}};
+  int number = 0;
+  for (const StepReport& step : plan.steps) {
+    rows.push_back({text("{}", number++), step.kind, printable(step.tactic), step_precision(step, engine),
+                    outputs_text(step), layers_text(step)});
+    if (!with_trials) continue;
+    for (const Trial& trial : step.trials) rows.push_back(trial_row(trial, step));
+  }
+  print_table("rlllll", rows);
+}
+
+void print_graph_text(const Graph& graph) {
+  WeightWriter weights;
+  print_line("{}", print_graph(graph, {.store_weight = [&](const Tensor& tensor) { return weights.store(tensor); }}));
+}
+
+}  // namespace
+
+void inspect_command(const InspectArguments& arguments) {
+  const Engine engine = open_engine(arguments.engine);
+  const LoadedEngine& loaded = *engine.state().loaded;
+  const Executable& executable = *loaded.executables.front();
+  if (!arguments.graph.empty()) {
+    print_graph_text(arguments.graph == "plan" ? executable.plan().graph : loaded.contents.portable);
+    return;
+  }
+  const PlanReport plan = report(executable);
+  if (arguments.json) {
+    print_line("{}", engine_json(engine, plan));
+  } else {
+    print_overview(engine, plan);
+    print_steps(engine, plan, arguments.trials);
+  }
+}
+
+}  // namespace temper::cli

@@ -1,0 +1,13 @@
+// From a command's file to a running engine.
+#pragma once
+
+#include "cli/commands.h"
+#include "temper/engine.h"
+
+namespace temper::cli {
+
+/// Loads an engine, or builds a model. An engine's shapes are settled, so for one `--shape` and `--dim` are put in
+/// `sizes_to_run`, or without that are an error.
+Engine open_engine(const EngineArguments& arguments, Profile* sizes_to_run = nullptr);
+
+}  // namespace temper::cli

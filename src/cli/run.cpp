@@ -1,0 +1,98 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <set>
+
+#include "api/boundary.h"
+#include "cli/files/npy.h"
+#include "cli/inputs.h"
+#include "cli/open_engine.h"
+#include "cli/terminal.h"
+#include "support/log.h"
+#include "support/tensors.h"
+
+namespace temper::cli {
+namespace {
+
+constexpr int64_t kShownValues = 5;
+
+std::string element_text(const Tensor& tensor, int64_t index) {
+  if (is_float(tensor.dtype())) return text("{:.4g}", load_as_double(tensor.dtype(), tensor.data(), index));
+  const int64_t value = load_as_int(tensor.dtype(), tensor.data(), index);
+  return tensor.dtype() == DType::kU64 ? text("{}", static_cast<std::uint64_t>(value)) : text("{}", value);
+}
+
+std::string statistics_text(const Tensor& tensor) {
+  double least = INFINITY;
+  double most = -INFINITY;
+  double sum = 0;
+  int64_t nans = 0;
+  for (int64_t index = 0; index < tensor.element_count(); ++index) {
+    const double value = load_as_double(tensor.dtype(), tensor.data(), index);
+    least = std::fmin(least, value);
+    most = std::fmax(most, value);
+    sum += value;
+    nans += std::isnan(value) ? 1 : 0;
+  }
+  return text("min {:.4g}, mean {:.4g}, max {:.4g}{}", least, sum / static_cast<double>(tensor.element_count()), most,
+              nans > 0 ? text(", {} NaN", nans) : "");
+}
+
+/// For a single row of scores, the classes are what one looks for.
+std::string largest_text(const Tensor& scores) {
+  std::vector<double> values = to_doubles(scores);
+  std::replace_if(values.begin(), values.end(), [](double value) { return std::isnan(value); }, -INFINITY);
+  Ints order(values.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::partial_sort(order.begin(), order.begin() + kShownValues, order.end(),
+                    [&](int64_t a, int64_t b) { return std::pair(-values[a], a) < std::pair(-values[b], b); });
+  std::vector<std::string> entries;
+  for (int rank = 0; rank < kShownValues; ++rank)
+    entries.push_back(text("[{}] {}", order[rank], element_text(scores, order[rank])));
+  return join(entries, "  ");
+}
+
+void print_summary(const std::string& name, const Tensor& tensor) {
+  print_line("{}: {}{}", printable(name), tensor.dtype(), bracketed(tensor.shape()));
+  const int64_t count = tensor.element_count();
+  if (count == 0) return;
+  std::vector<std::string> first;
+  for (int64_t index = 0; index < std::min(count, kShownValues); ++index) first.push_back(element_text(tensor, index));
+  print_line("  values   {}{}", join(first, "  "), count > kShownValues ? "  ..." : "");
+  if (count <= kShownValues) return;
+  print_line("  range    {}", statistics_text(tensor));
+  if (is_float(tensor.dtype()) && std::count(tensor.shape().begin(), tensor.shape().end(), count) == 1)
+    print_line("  largest  {}", largest_text(tensor));
+}
+
+/// A name from a model must not lead out of the folder, nor onto the file of another output.
+std::string file_name_for(const std::string& output, std::set<std::string>& taken) {
+  constexpr size_t kLongestStem = 200;
+  std::string stem = output.substr(0, kLongestStem);
+  std::replace_if(stem.begin(), stem.end(), [](unsigned char c) { return c == '/' || c < ' ' || c == 0x7f; }, '_');
+  std::string name = stem;
+  for (int copy = 2; name != output && !taken.insert(name).second; ++copy) name = text("{}-{}", stem, copy);
+  return name + ".npy";
+}
+
+void write_outputs(const TensorMap& outputs, const std::filesystem::path& folder) {
+  about_file(folder, [&] { std::filesystem::create_directories(folder); });
+  std::set<std::string> taken;
+  for (const auto& [name, tensor] : outputs) taken.insert(name);
+  for (const auto& [name, tensor] : outputs) {
+    const std::string file_name = file_name_for(name, taken);
+    about_file(folder / file_name, [&] { write_npy(folder / file_name, tensor); });
+    if (file_name != name + ".npy") log(LogLevel::kInfo, "output {} is in {}", quote(name), printable(file_name));
+  }
+}
+
+}  // namespace
+
+void run_command(const RunArguments& arguments) {
+  const Engine engine = open_engine(arguments.engine);
+  const TensorMap outputs = engine.run(read_inputs(engine, arguments.inputs));
+  if (!arguments.output_folder.empty()) write_outputs(outputs, arguments.output_folder);
+  for (const TensorInfo& output : engine.outputs()) print_summary(output.name, outputs.at(output.name).dense());
+}
+
+}  // namespace temper::cli

@@ -1,0 +1,57 @@
+#include "cli/terminal.h"
+
+#include <sys/time.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+
+#include "support/fail.h"
+
+namespace temper::cli {
+namespace {
+
+std::atomic<bool> interrupted = false;
+
+void note_interrupt(int /*signal*/) {
+  if (interrupted.exchange(true)) return;
+  std::signal(SIGALRM, [](int) { end_as_interrupted(); });
+  const itimerval grace = {.it_value = {.tv_usec = 500'000}};
+  setitimer(ITIMER_REAL, &grace, nullptr);
+}
+
+}  // namespace
+
+void flush_output() {
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) fail(Code::kFile, "cannot write to standard output");
+}
+
+void print_table(std::string_view alignment, const std::vector<Row>& rows) {
+  std::vector<size_t> widths(alignment.size());
+  for (const Row& row : rows)
+    for (size_t column = 0; column < row.size(); ++column)
+      widths.at(column) = std::max(widths[column], row[column].size());
+  for (const Row& row : rows) {
+    std::string line;
+    for (size_t column = 0; column < row.size(); ++column) {
+      const std::string padding(widths[column] - row[column].size(), ' ');
+      line += "  " + (alignment[column] == 'r' ? padding + row[column] : row[column] + padding);
+    }
+    print_line("{}", line.substr(0, line.find_last_not_of(' ') + 1));
+  }
+}
+
+DeferredInterrupt::DeferredInterrupt() : previous_(std::signal(SIGINT, SIG_IGN)) {
+  if (previous_ != SIG_IGN) std::signal(SIGINT, note_interrupt);  // A background job is meant to ignore it.
+}
+
+DeferredInterrupt::~DeferredInterrupt() { std::signal(SIGINT, previous_); }
+
+bool DeferredInterrupt::happened() { return interrupted; }
+
+void end_as_interrupted() {
+  std::signal(SIGINT, SIG_DFL);
+  std::raise(SIGINT);
+}
+
+}  // namespace temper::cli

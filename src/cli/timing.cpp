@@ -1,0 +1,100 @@
+#include "cli/timing.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <numeric>
+
+#include "api/build.h"
+#include "api/state.h"
+#include "cli/inputs.h"
+#include "ir/builder.h"
+#include "support/tensors.h"
+
+namespace temper::cli {
+namespace {
+
+/// Runs in batches that grow, since one run may take a microsecond or a minute.
+std::vector<double> run_for(const Measure& time_runs, double seconds, int least_runs) {
+  constexpr int64_t kLargestBatch = 1000;
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  std::vector<double> times;
+  for (int64_t batch = std::max(least_runs, 1); batch > 0;) {
+    const std::vector<double> more = time_runs(static_cast<int>(std::min(batch, kLargestBatch)));
+    times.insert(times.end(), more.begin(), more.end());
+    const double elapsed = std::chrono::duration<double>(Clock::now() - start).count();
+    const auto done = static_cast<double>(times.size());
+    const double fitting = std::ceil((seconds - elapsed) / elapsed * done);
+    batch = static_cast<int64_t>(std::max(std::min(fitting, 4 * done), least_runs - done));
+  }
+  return times;
+}
+
+/// The report of the slowest step of `compute` on a tensor of that type.
+StepReport time_step(const BuildOptions& options, const TensorType& type, const std::function<Value(Value)>& compute) {
+  const auto import = [&](const ImportOptions&) {
+    Builder b;
+    b.output("y", compute(b.input("x", type)));
+    return Model{b.finish()};
+  };
+  const Engine engine = build_imported(import, options);
+  TensorMap inputs;
+  add_missing_inputs(engine, {}, inputs);
+  const std::vector<StepReport> steps =
+      Session(engine.state().loaded->executables.front()).profile({&inputs.at("x"), 1}).steps;
+  TEMPER_CHECK(!steps.empty());
+  return *std::max_element(steps.begin(), steps.end(),
+                           [](const auto& a, const auto& b) { return a.time_us < b.time_us; });
+}
+
+}  // namespace
+
+Times::Times(std::vector<double> times_ms) : sorted_(std::move(times_ms)) {
+  TEMPER_CHECK(!sorted_.empty());
+  std::sort(sorted_.begin(), sorted_.end());
+}
+
+double Times::total() const { return std::accumulate(sorted_.begin(), sorted_.end(), 0.0); }
+
+double Times::percentile(double percent) const {
+  const auto rank = static_cast<int64_t>(std::ceil(percent * static_cast<double>(count()) / 100));
+  return sorted_[std::clamp<int64_t>(rank, 1, count()) - 1];
+}
+
+double Times::median() const { return (sorted_[(count() - 1) / 2] + sorted_[count() / 2]) / 2; }
+
+Times measure(const Measure& time_runs, const TimingArguments& arguments) {
+  run_for(time_runs, arguments.warm_up_seconds, 1);
+  return Times(run_for(time_runs, arguments.duration_seconds, arguments.least_runs));
+}
+
+double Peaks::floor_us(const StepReport& step) const {
+  return empty_step_us + std::max(static_cast<double>(step.flops) / flops_per_us,
+                                  static_cast<double>(step.traffic_bytes) / bytes_per_us);
+}
+
+Peaks measure_peaks(const BuildOptions& options, Precision precision) {
+  const bool on_cpu = options.device == "cpu";
+  const BuildOptions probe{.device = options.device,
+                           .threads = options.threads,
+                           .precision = precision,
+                           .time_budget_seconds = 1,
+                           .use_timing_cache = options.use_timing_cache,
+                           .timing_cache = options.timing_cache};
+  const DType dtype = precision == Precision::kFP16   ? DType::kF16
+                      : precision == Precision::kBF16 ? DType::kBF16
+                                                      : DType::kF32;
+  const int64_t side = on_cpu ? 1024 : 4096;
+  const auto product = [&](Value x) {
+    return x.builder().matmul(x, x.builder().constant(random_tensor(dtype, {side, side}, 0)));
+  };
+  const auto negate = [](Value x) { return -x; };
+  const StepReport arithmetic = time_step(probe, {dtype, {side, side}}, product);
+  const StepReport traffic = time_step(probe, {dtype, {side, side}}, negate);
+  return {.flops_per_us = static_cast<double>(arithmetic.flops) / arithmetic.time_us,
+          .bytes_per_us = static_cast<double>(traffic.traffic_bytes) / traffic.time_us,
+          .empty_step_us = time_step(probe, {dtype, {1}}, negate).time_us};
+}
+
+}  // namespace temper::cli

@@ -1,0 +1,71 @@
+#include "cli/values.h"
+
+#include <charconv>
+#include <cmath>
+
+#include "cli/commands.h"
+#include "support/text.h"
+
+namespace temper::cli {
+namespace {
+
+template <class T>
+bool parse_whole(std::string_view digits, T& value) {
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value);
+  return error == std::errc() && end == digits.end();
+}
+
+}  // namespace
+
+std::vector<std::string> split(std::string_view list, char separator) {
+  std::vector<std::string> parts;
+  if (!list.empty()) parts.emplace_back();
+  for (const char character : list) {
+    if (character == separator) {
+      parts.emplace_back();
+    } else {
+      parts.back() += character;
+    }
+  }
+  return parts;
+}
+
+std::pair<std::string, std::string> split_assignment(std::string_view assignment) {
+  const size_t equals = assignment.rfind('=');
+  if (equals == std::string_view::npos) throw UsageError(text("{} is not of the form NAME=VALUE", quote(assignment)));
+  return {std::string(assignment.substr(0, equals)), std::string(assignment.substr(equals + 1))};
+}
+
+std::int64_t parse_size(std::string_view digits) {
+  std::int64_t size = 0;
+  if (!parse_whole(digits, size) || size < 0) throw UsageError(text("{} is not a size", quote(digits)));
+  return size;
+}
+
+Range parse_range(std::string_view range) {
+  const std::vector<std::string> parts = split(range, ':');
+  if (parts.empty() || parts.size() > 3) throw UsageError(text("{} is neither a size nor MIN:OPT:MAX", quote(range)));
+  const Range result(parse_size(parts.front()), parse_size(parts[parts.size() / 2]), parse_size(parts.back()));
+  if (result.min > result.opt || result.opt > result.max)
+    throw UsageError(text("the range {} is not in the order MIN:OPT:MAX", quote(range)));
+  return result;
+}
+
+std::vector<Range> parse_shape(std::string_view shape) {
+  std::vector<Range> ranges;
+  for (const std::string& part : split(shape, 'x')) ranges.push_back(parse_range(part));
+  return ranges;
+}
+
+double parse_number(std::string_view number) {
+  const size_t slash = number.find('/');
+  double value = 0;
+  double divisor = 1;
+  if (!parse_whole(number.substr(0, slash), value) ||
+      (slash != std::string_view::npos && !parse_whole(number.substr(slash + 1), divisor)) ||
+      !std::isfinite(value / divisor))
+    throw UsageError(text("{} is not a number", quote(number)));
+  return value / divisor;
+}
+
+}  // namespace temper::cli

@@ -1,0 +1,1 @@
+temper_component(engine DEPENDS temper_plan temper_ir)

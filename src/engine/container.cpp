@@ -1,0 +1,147 @@
+#include "engine/container.h"
+
+#include <array>
+#include <cstddef>
+#include <cstring>
+
+#include "support/fail.h"
+#include "support/hash.h"
+
+namespace temper {
+namespace {
+
+// The first byte is no text, and a transfer that rewrites line ends changes the last.
+constexpr std::string_view kMagic = "\x89TEMPER\n";
+constexpr std::uint32_t kRequiredFlag = 1;
+constexpr std::uint32_t kMostSections = 65536;
+
+struct Header {
+  std::array<char, 8> magic;
+  std::uint32_t format_version;
+  std::uint32_t section_count;
+  std::uint64_t file_size;
+  std::uint64_t checksum;  // Of the fields above and of the table.
+};
+
+struct TableEntry {
+  std::array<char, 32> name;
+  std::uint32_t version;
+  std::uint32_t flags;
+  std::uint64_t offset;
+  std::uint64_t size_bytes;
+  std::uint64_t checksum;
+};
+
+static_assert(sizeof(Header) == 32 && sizeof(TableEntry) == 64);
+
+template <class T>
+std::string_view bytes_of(const T* items, size_t count) {
+  return {reinterpret_cast<const char*>(items), count * sizeof(T)};
+}
+
+std::uint64_t head_checksum(const Header& header, const std::vector<TableEntry>& table) {
+  const std::array pieces = {bytes_of(&header, 1).substr(0, offsetof(Header, checksum)),
+                             bytes_of(table.data(), table.size())};
+  return hash_pieces(pieces);
+}
+
+Header read_header(const ByteSource& source) {
+  if (source.size() == 0) fail(Code::kDamagedEngine, "this is not an engine: it is empty");
+  if (!starts_like_engine(source))
+    fail(Code::kDamagedEngine,
+         "this is not a Temper engine\nnote: a model must be built first; so must the model behind a TensorRT plan");
+  if (source.size() < sizeof(Header)) fail(Code::kDamagedEngine, "the engine is cut short within its header");
+  Header header{};
+  source.read(0, &header, sizeof(header));
+  if (header.format_version > kFormatVersion)
+    fail(Code::kUnsupported,
+         "the engine has format version {}, but this release reads up to version {}\nnote: upgrade Temper",
+         header.format_version, kFormatVersion);
+  if (source.size() != header.file_size)
+    fail(Code::kDamagedEngine, "the engine is {}: it has {} bytes, but its header says {}",
+         source.size() < header.file_size ? "cut short" : "damaged", source.size(), header.file_size);
+  if (header.section_count > kMostSections ||
+      header.section_count * sizeof(TableEntry) > source.size() - sizeof(Header))
+    fail(Code::kDamagedEngine, "the engine is damaged: it cannot hold {} sections", header.section_count);
+  return header;
+}
+
+}  // namespace
+
+std::string_view padding_after(std::uint64_t size_bytes) {
+  static constexpr std::array<char, kFileAlignment> kZeros{};
+  return {kZeros.data(), -size_bytes % kFileAlignment};
+}
+
+void ContainerWriter::add(const SectionKind& kind, std::string content) {
+  add_borrowed(kind, {owned_.emplace_back(std::move(content))});
+}
+
+void ContainerWriter::add_borrowed(const SectionKind& kind, std::vector<std::string_view> content) {
+  sections_.push_back({kind, std::move(content)});
+}
+
+std::vector<std::string_view> ContainerWriter::finish() {
+  std::vector<std::string_view> pieces(2);  // For the header and the table.
+  std::vector<TableEntry> table;
+  std::uint64_t end = sizeof(Header) + sections_.size() * sizeof(TableEntry);
+  for (const auto& [kind, content] : sections_) {
+    end += pieces.emplace_back(padding_after(end)).size();
+    TableEntry entry{.version = kind.version,
+                     .flags = kind.required ? kRequiredFlag : 0,
+                     .offset = end,
+                     .checksum = hash_pieces(content)};
+    kind.name.copy(entry.name.data(), entry.name.size());
+    for (const std::string_view piece : content) entry.size_bytes += pieces.emplace_back(piece).size();
+    end += entry.size_bytes;
+    table.push_back(entry);
+  }
+  Header header{
+      .format_version = kFormatVersion, .section_count = static_cast<std::uint32_t>(table.size()), .file_size = end};
+  kMagic.copy(header.magic.data(), header.magic.size());
+  header.checksum = head_checksum(header, table);
+  pieces[0] = owned_.emplace_back(bytes_of(&header, 1));
+  pieces[1] = owned_.emplace_back(bytes_of(table.data(), table.size()));
+  return pieces;
+}
+
+bool starts_like_engine(const ByteSource& source) {
+  return source.size() > 1 && kMagic.starts_with(source.read(0, std::min<std::uint64_t>(source.size(), kMagic.size())));
+}
+
+ContainerReader::ContainerReader(const ByteSource& source) : source_(source) {
+  const Header header = read_header(source);
+  std::vector<TableEntry> table(header.section_count);
+  source.read(sizeof(Header), table.data(), table.size() * sizeof(TableEntry));
+  if (head_checksum(header, table) != header.checksum)
+    fail(Code::kDamagedEngine, "the engine is damaged: its table of sections does not match its checksum");
+
+  std::uint64_t end = sizeof(Header) + table.size() * sizeof(TableEntry);
+  for (const TableEntry& entry : table) {
+    const std::string name(entry.name.data(), strnlen(entry.name.data(), entry.name.size()));
+    const std::string_view padding = padding_after(end);
+    if (entry.offset != end + padding.size() || entry.offset > source.size() ||
+        entry.size_bytes > source.size() - entry.offset)
+      fail(Code::kDamagedEngine, "the engine is damaged: section {} is out of place", quote(name));
+    if (source.read(end, padding.size()) != padding)
+      fail(Code::kDamagedEngine, "the engine is damaged: the padding before section {} is not zero", quote(name));
+    sections_.push_back(
+        {name, entry.version, (entry.flags & kRequiredFlag) != 0, entry.offset, entry.size_bytes, entry.checksum});
+    end = entry.offset + entry.size_bytes;
+  }
+  if (end != source.size()) fail(Code::kDamagedEngine, "the engine is damaged: bytes follow its last section");
+}
+
+void ContainerReader::read(const Section& section, void* to) const {
+  source_.read(section.offset, to, section.size_bytes);
+  if (hash_bytes(to, section.size_bytes) != section.checksum)
+    fail(Code::kDamagedEngine, "the engine is damaged: section {} does not match its checksum", quote(section.name));
+}
+
+std::string ContainerReader::read(const Section& section) const {
+  std::string bytes(section.size_bytes, '\0');
+  read(section, bytes.data());
+  return bytes;
+}
+
+}  // namespace temper

@@ -1,0 +1,94 @@
+#include "engine/engine_file.h"
+
+#include <algorithm>
+#include <array>
+
+#include "engine/container.h"
+#include "engine/sections.h"
+#include "engine/weights.h"
+#include "support/log.h"
+
+namespace temper {
+namespace {
+
+constexpr SectionKind kInterface{"interface"};
+constexpr SectionKind kGraph{"graph"};
+constexpr SectionKind kWeights{"weights"};
+constexpr SectionKind kPlan{"plan", kPlanVersion, false};
+
+void refuse_unknown_sections(const ContainerReader& reader) {
+  constexpr std::array kKnown = {kInterface, kGraph, kWeights};
+  for (const Section& section : reader.sections()) {
+    const auto knows = [&](const SectionKind& kind) {
+      return kind.name == section.name && kind.version >= section.version;
+    };
+    if (section.required && std::none_of(kKnown.begin(), kKnown.end(), knows))
+      fail(Code::kUnsupported,
+           "the engine needs version {} of section {}, which this release cannot read\nnote: upgrade Temper",
+           section.version, quote(section.name));
+  }
+}
+
+const Section& find_section(const ContainerReader& reader, const SectionKind& kind) {
+  for (const Section& section : reader.sections())
+    if (section.name == kind.name) return section;
+  fail(Code::kDamagedEngine, "the engine is damaged: it has no section {}", quote(kind.name));
+}
+
+/// What would be a fault of a model is here one of the engine.
+template <class Decode>
+auto decode_section(const ContainerReader& reader, const Section& section, Decode&& decode) {
+  const std::string bytes = reader.read(section);
+  try {
+    return decode(bytes);
+  } catch (const Error& error) {
+    const bool keeps_code = error.code() == Code::kUnsupported || error.code() == Code::kOutOfMemory ||
+                            error.code() == Code::kMissingPlugin;
+    fail(keeps_code ? error.code() : Code::kDamagedEngine, "section {}: {}", quote(section.name), error.what());
+  }
+}
+
+}  // namespace
+
+void write_engine(const EngineContents& contents, const std::function<void(Pieces file)>& write) {
+  WeightWriter weights;
+  const PrintOptions print{.store_weight = [&](const Tensor& tensor) { return weights.store(tensor); }};
+  ContainerWriter file;
+  file.add(kInterface, encode_interface(contents.interface));
+  file.add(kGraph, print_graph(contents.portable, print));
+  for (const StoredPlan& plan : contents.plans) file.add(kPlan, encode_plan(plan, print));
+  file.add_borrowed(kWeights, weights.pieces());
+  write(file.finish());
+}
+
+EngineContents read_engine(const ByteSource& source, Plans plans) {
+  const ContainerReader reader(source);
+  refuse_unknown_sections(reader);
+
+  const Section& weights_section = find_section(reader, kWeights);
+  const Tensor weights = Tensor::empty(DType::kU8, {static_cast<int64_t>(weights_section.size_bytes)});
+  reader.read(weights_section, weights.data());
+  const LoadWeight load_weight = [&](int64_t offset, DType dtype, const Ints& shape) {
+    return weight_at(weights, offset, dtype, shape);
+  };
+
+  EngineContents contents;
+  contents.portable = decode_section(reader, find_section(reader, kGraph),
+                                     [&](std::string_view bytes) { return parse_graph(bytes, load_weight); });
+  contents.interface = decode_section(reader, find_section(reader, kInterface), [&](std::string_view bytes) {
+    return decode_interface(bytes, contents.portable);
+  });
+  for (const Section& section : reader.sections()) {
+    if (section.name != kPlan.name || plans == Plans::kIgnore) continue;
+    if (section.version == kPlan.version) {
+      contents.plans.push_back(decode_section(
+          reader, section, [&](std::string_view bytes) { return decode_plan(bytes, load_weight, contents); }));
+    } else {
+      log(LogLevel::kInfo, "skipping a plan of version {}; this release uses version {}", section.version,
+          kPlanVersion);
+    }
+  }
+  return contents;
+}
+
+}  // namespace temper

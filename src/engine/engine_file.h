@@ -1,0 +1,52 @@
+// What an engine holds, and how that is written to and read from a file. Equal contents give equal bytes.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/files.h"
+#include "plan/plan.h"
+#include "temper/options.h"
+
+namespace temper {
+
+/// A profile as the graph sees it: the ranges of symbols of its inputs.
+using SymbolRanges = std::map<std::string, Range>;
+
+/// What callers need to know besides the names and types in the graph.
+struct Interface {
+  Precision precision = Precision::kFP32;
+  /// In the order of the graph's ports. The graph has a channels-last port as [n, spatial..., c].
+  std::vector<Layout> input_layouts;
+  std::vector<Layout> output_layouts;
+  std::vector<SymbolRanges> profiles;  ///< At least one, which may be empty.
+  std::map<std::string, std::string> metadata;
+};
+
+struct StoredPlan {
+  int profile = 0;
+  std::shared_ptr<const Plan> plan;
+};
+
+struct EngineContents {
+  Interface interface;
+  Graph portable;
+  std::vector<StoredPlan> plans;
+};
+
+std::string_view precision_name(Precision precision);
+std::string_view layout_name(Layout layout);
+
+/// Hands the whole file to `write`. The weights are not copied.
+void write_engine(const EngineContents& contents, const std::function<void(Pieces file)>& write);
+
+enum class Plans : bool { kIgnore, kRead };
+
+/// Holds the weights once, for all the graphs. Plans that another release wrote are left out.
+EngineContents read_engine(const ByteSource& source, Plans plans);
+
+}  // namespace temper

@@ -1,0 +1,160 @@
+#include "engine/sections.h"
+
+#include <algorithm>
+#include <array>
+
+#include "engine/encoding.h"
+
+namespace temper {
+namespace {
+
+// In the order of the enums. Files hold the names, so the enums are free to change.
+constexpr std::array<std::string_view, 4> kPrecisionNames = {"fp32", "tf32", "fp16", "bf16"};
+constexpr std::array<std::string_view, 2> kLayoutNames = {"row-major", "channels-last"};
+
+template <class Enum>
+Enum decode_enum(Decoder& in, std::span<const std::string_view> names) {
+  const std::string name = in.string();
+  const auto found = std::find(names.begin(), names.end(), name);
+  if (found == names.end()) fail(Code::kUnsupported, "this release does not know {}", quote(name));
+  return static_cast<Enum>(found - names.begin());
+}
+
+void encode_layouts(Encoder& out, const std::vector<Layout>& layouts) {
+  out.count(layouts.size());
+  for (const Layout layout : layouts) out.string(layout_name(layout));
+}
+
+std::vector<Layout> decode_layouts(Decoder& in, const Types& ports) {
+  if (in.count() != ports.size()) fail(Code::kDamagedEngine, "it does not list the graph's inputs and outputs");
+  std::vector<Layout> layouts;
+  for (const TensorType& port : ports)
+    if (layouts.emplace_back(decode_enum<Layout>(in, kLayoutNames)) == Layout::kChannelsLast && port.rank() < 3)
+      fail(Code::kDamagedEngine, "a tensor of rank {} cannot be channels-last", port.rank());
+  return layouts;
+}
+
+void encode_profile(Encoder& out, const SymbolRanges& profile) {
+  out.count(profile.size());
+  for (const auto& [symbol, range] : profile) {
+    out.string(symbol);
+    for (const int64_t size : {range.min, range.opt, range.max}) out.number(size);
+  }
+}
+
+SymbolRanges decode_profile(Decoder& in) {
+  SymbolRanges profile;
+  for (auto left = in.count(); left > 0; --left) {
+    Range& range = profile[in.string()];
+    for (int64_t* size : {&range.min, &range.opt, &range.max}) *size = in.number<int64_t>();
+    if (range.min < 0 || range.min > range.opt || range.opt > range.max)
+      fail(Code::kDamagedEngine, "{}:{}:{} is not a range", range.min, range.opt, range.max);
+  }
+  return profile;
+}
+
+void encode_trials(Encoder& out, const std::vector<Trial>& trials) {
+  out.count(trials.size());
+  for (const Trial& trial : trials) {
+    out.string(trial.tactic);
+    out.string(trial.config);
+    out.number(trial.time_us);
+    out.string(trial.rejected);
+  }
+}
+
+std::vector<Trial> decode_trials(Decoder& in) {
+  std::vector<Trial> trials;
+  for (auto left = in.count(); left > 0; --left)
+    trials.push_back({in.string(), in.string(), in.number<double>(), in.string()});  // Braces evaluate in order.
+  return trials;
+}
+
+}  // namespace
+
+std::string_view precision_name(Precision precision) { return kPrecisionNames.at(static_cast<size_t>(precision)); }
+
+std::string_view layout_name(Layout layout) { return kLayoutNames.at(static_cast<size_t>(layout)); }
+
+std::string encode_interface(const Interface& interface) {
+  Encoder out;
+  out.string(precision_name(interface.precision));
+  encode_layouts(out, interface.input_layouts);
+  encode_layouts(out, interface.output_layouts);
+  out.count(interface.profiles.size());
+  for (const SymbolRanges& profile : interface.profiles) encode_profile(out, profile);
+  out.count(interface.metadata.size());
+  for (const auto& [key, value] : interface.metadata) {
+    out.string(key);
+    out.string(value);
+  }
+  return out.finish();
+}
+
+Interface decode_interface(std::string_view bytes, const Graph& portable) {
+  Decoder in(bytes);
+  Interface interface;
+  interface.precision = decode_enum<Precision>(in, kPrecisionNames);
+  interface.input_layouts = decode_layouts(in, portable.input_types());
+  interface.output_layouts = decode_layouts(in, portable.output_types());
+  for (auto left = in.count(); left > 0; --left) interface.profiles.push_back(decode_profile(in));
+  if (interface.profiles.empty()) fail(Code::kDamagedEngine, "it has no profile");
+  for (auto left = in.count(); left > 0; --left) {
+    std::string& value = interface.metadata[in.string()];
+    value = in.string();
+  }
+  return interface;
+}
+
+std::string encode_plan(const StoredPlan& stored, const PrintOptions& print) {
+  const Plan& plan = *stored.plan;
+  Encoder out;
+  out.string(plan.device_fingerprint);
+  out.count(stored.profile);
+  out.number<std::uint8_t>(plan.allow_tf32 ? 1 : 0);
+  out.count(plan.typical.size());
+  for (const auto& [symbol, size] : plan.typical) {
+    out.string(symbol);
+    out.number(size);
+  }
+  out.string(print_graph(plan.graph, print));
+  out.count(plan.code.size());
+  for (const auto& [key, code] : plan.code) {
+    out.number(key);
+    out.string(*code);
+  }
+  out.count(plan.trials.size());
+  for (const auto& [key, trials] : plan.trials) {
+    out.number(key);
+    encode_trials(out, trials);
+  }
+  return out.finish();
+}
+
+StoredPlan decode_plan(std::string_view bytes, const LoadWeight& load_weight, const EngineContents& contents) {
+  Decoder in(bytes);
+  auto plan = std::make_shared<Plan>();
+  plan->device_fingerprint = in.string();
+  const std::uint64_t profile = in.count();
+  if (profile >= contents.interface.profiles.size()) fail(Code::kDamagedEngine, "there is no profile {}", profile);
+  plan->allow_tf32 = in.number<std::uint8_t>() != 0;
+  for (auto left = in.count(); left > 0; --left) {
+    int64_t& size = plan->typical[in.string()];
+    size = in.number<int64_t>();
+  }
+  plan->graph = parse_graph(in.string(), load_weight);
+  if (plan->graph.input_types() != contents.portable.input_types() ||
+      plan->graph.outputs.size() != contents.portable.outputs.size())
+    fail(Code::kDamagedEngine, "its inputs and outputs are not the engine's");
+  for (auto left = in.count(); left > 0; --left) {
+    auto& code = plan->code[in.number<std::uint64_t>()];
+    code = std::make_shared<const std::string>(in.string());
+  }
+  for (auto left = in.count(); left > 0; --left) {
+    auto& trials = plan->trials[in.number<std::uint64_t>()];
+    trials = decode_trials(in);
+  }
+  return {static_cast<int>(profile), std::move(plan)};
+}
+
+}  // namespace temper

@@ -1,0 +1,1 @@
+temper_test(api DEPENDS temper_api)

@@ -1,0 +1,1 @@
+temper_test(engine DEPENDS temper_engine)

@@ -1,0 +1,52 @@
+"""What the Python tests share. They test whichever `temper` Python finds; scripts/test points it at build/python."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import temper
+
+ROOT = Path(__file__).parents[2]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--packaging", action="store_true", help="also install the last commit with pip, and test that")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_timing_cache():
+    """Keeps the tests' timings out of the user's cache. Yields the environment as it was."""
+    original = dict(os.environ)
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        # Downloaded models stay where they are.
+        user_cache = Path(original.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        patch.setenv("HF_HOME", original.get("HF_HOME", str(user_cache / "huggingface")))
+        patch.setenv("XDG_CACHE_HOME", folder)
+        yield original
+
+
+@pytest.fixture(scope="session")
+def command():
+    return Path(temper.__file__).parent / "bin" / "temper"
+
+
+@pytest.fixture
+def cli(command, tmp_path):
+    """Runs the `temper` command in the test's folder, and checks its exit status."""
+
+    def run(*arguments, status=0, **options):
+        line = [command, *map(str, arguments)]
+        done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, timeout=300, **options)
+        assert done.returncode == status, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def digits():
+    """A trained network: image f32[batch,1,8,8] -> probabilities f32[batch,10]."""
+    return ROOT / "examples" / "digits" / "digits.onnx"

@@ -1,0 +1,19 @@
+// Expecting a `temper::Error`.
+#pragma once
+
+#include <gmock/gmock.h>
+
+#include <string>
+
+#include "temper/error.h"
+
+namespace temper::testing {
+
+/// Matches a function that throws an error of this code with these words in its message.
+inline auto fails_with(ErrorCode code, const std::string& words) {
+  using ::testing::Property;
+  return ::testing::Throws<Error>(
+      ::testing::AllOf(Property(&Error::code, code), Property(&Error::what, ::testing::HasSubstr(words))));
+}
+
+}  // namespace temper::testing
