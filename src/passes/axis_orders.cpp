@@ -48,6 +48,18 @@ bool keeps_memory_order(const Shape& shape, const Axes& order) {
   return std::is_sorted(moved.begin(), moved.end());
 }
 
+std::optional<Axes> axes_kept_by_reshape(const Shape& from, const Shape& to) {
+  Axes remaining = axis_range(0, count_of(from));
+  std::erase_if(remaining, [&](int axis) { return from[axis] == 1; });
+  auto next = remaining.begin();
+  Axes sources;
+  for (const Dim& size : to) {
+    if (size != 1 && (next == remaining.end() || from[*next] != size)) return std::nullopt;
+    sources.push_back(size == 1 ? -1 : *next++);
+  }
+  return next == remaining.end() ? std::optional(sources) : std::nullopt;
+}
+
 std::optional<Axes> order_after_reshape(const Shape& x, const Axes& order, const Shape& to) {
   std::optional<std::vector<AxisGroup>> groups = reshape_groups(permute(x, order), to);
   if (!groups) return std::nullopt;

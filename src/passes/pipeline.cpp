@@ -54,7 +54,7 @@ class Pipeline {
   }
 
   RewriteGate gate_;
-  const Rules basic_ = constant_rules() + algebra_rules() + movement_rules() + transpose_rules();
+  const Rules basic_ = constant_rules() + algebra_rules() + index_rules() + movement_rules() + transpose_rules();
   const Rules late_ = basic_ + late_transpose_rules();
 };
 

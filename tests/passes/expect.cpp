@@ -11,7 +11,7 @@ namespace {
 
 Rules all_rules() {
   Rules all;
-  for (const auto group : {constant_rules, control_rules, algebra_rules, movement_rules, transpose_rules,
+  for (const auto group : {constant_rules, control_rules, algebra_rules, index_rules, movement_rules, transpose_rules,
                            late_transpose_rules, activation_rules, attention_rules, product_rules}) {
     for (const Rule& rule : group()) all.push_back(rule);
   }

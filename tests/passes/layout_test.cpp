@@ -75,6 +75,13 @@ TEST(Layout, PassesReductionsAndNorms) {
       "reduce matmul sigmoid mul");
 }
 
+TEST(Layout, PassesAGroupNorm) {
+  expect_between_convs("b = mul(reshape(layer_norm(reshape(a, shape=[n,2,72]), axes=[2]), shape=[n,4,6,6]), wc)",
+                       "layer_norm mul");
+  expect_no_rewrite("normalise_before_flattening",
+                    "x: f32[2,5,4]; return layer_norm(reshape(transpose(x, order=[0,2,1]), shape=[2,5,4]), axes=[2])");
+}
+
 TEST(Layout, PassesABlockThatIsChannelsLastAlready) {
   expect_between_convs(
       "m = matmul(layer_norm(transpose(add(a, wc), order=[0,2,3,1]), axes=[3]), w4);"

@@ -149,6 +149,17 @@ TEST(RecogniseGroupedHeads, LeavesHeadsThatAreTiled) {
       kv = reshape(broadcast(k, shape=[1,5,3,2,4]), shape=[1,5,6,4]); return attention(q, kv, kv))");
 }
 
+TEST(AttentionMask, BecomesCausalAtAnyLength) {
+  constexpr std::string_view kInputs = "q: f32[1,t,1,4]; past: f32[1,p,1,4]; k = concat(past, q, axis=1)";
+  const auto masked = [&](std::string_view comparison) {
+    return text(R"({}; query = add(iota(shape=[t,1]), dims(shape=[], values=[p])); key = iota(shape=[1,p+t], axis=1)
+                   return attention(q, k, k, select(reshape({}(query, key), shape=[1,1,t,p+t]), -inf, 0)))",
+                kInputs, comparison);
+  };
+  expect_rewrite("recognise_causal_mask", masked("less"), text("{}; return attention(q, k, k, causal=true)", kInputs));
+  expect_no_rewrite("recognise_causal_mask", masked("less_equal"));
+}
+
 TEST(AttentionMask, BecomesCausalOrGoes) {
   constexpr std::string_view kInputs = "q: f32[1,2,1,4]; k: f32[1,3,1,4]";
   const auto masked = [&](std::string_view mask) {

@@ -100,6 +100,19 @@ TEST(Movement, MergesReshapesAndBroadcasts) {
   expect_no_rewrite("merge_broadcasts", "x: f32[1,3]; return broadcast(x, shape=[2,3])");
 }
 
+TEST(Movement, AddsAxesBeforeBroadcasting) {
+  expect_rewrite("reshape_before_broadcast", "x: f32[1,3]; return reshape(broadcast(x, shape=[2,3]), shape=[2,3,1])",
+                 "x: f32[1,3]; return broadcast(reshape(x, shape=[1,3,1]), shape=[2,3,1])");
+  expect_no_rewrite("reshape_before_broadcast", "x: f32[1,3]; return reshape(broadcast(x, shape=[2,3]), shape=[3,2])");
+}
+
+TEST(Indices, DecidesComparisonsOfRanges) {
+  expect_rewrite("decide_index_comparison",
+                 "x: f32[n]; return less(sub(reshape(iota(shape=[n]), shape=[1,n]), dims(shape=[], values=[n])), 0)",
+                 "x: f32[n]; return broadcast(true, shape=[1,n])");
+  expect_no_rewrite("decide_index_comparison", "x: i64[n]; return less(iota(shape=[n]), 2), less(x, 0)");
+}
+
 TEST(Movement, MergesSlices) {
   expect_rewrite(
       "merge_slices",

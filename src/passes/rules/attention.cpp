@@ -208,31 +208,8 @@ std::optional<Value> recognise_grouped_heads(Builder& b, const Match<Attention>&
   return b.add(attention.op, inputs);
 }
 
-// attention(q, k, v, a constant triangle) -> causal attention(q, k, v)
-std::optional<Value> recognise_causal_mask(Builder& b, const Match<Attention>& attention) {
-  const Tensor* mask = attention.inputs.size() == 4 ? attention.input(3).constant() : nullptr;
-  if (mask == nullptr) return std::nullopt;
-  if (attention.input(3).shape() != Shape{1, 1, attention.input(0).dim(1), attention.input(1).dim(1)}) {
-    return std::nullopt;
-  }
-  const int64_t queries = mask->shape()[2];
-  const int64_t keys = mask->shape()[3];
-  if (queries > keys) return std::nullopt;
-  // Each query sees a key, so a score this far below the others has no weight at all.
-  constexpr double kHidden = -9000;
-  for (int64_t i = 0; i < queries * keys; ++i) {
-    const double entry = load_as_double(mask->dtype(), mask->data(), i);
-    const bool is_visible = i % keys <= i / keys + keys - queries;
-    if (is_visible ? entry != 0 : !(entry <= kHidden)) return std::nullopt;
-  }
-  return b.add(Attention{.scale = attention.op.scale, .causal = true},
-               {attention.input(0), attention.input(1), attention.input(2)});
-}
-
 }  // namespace
 
-Rules attention_rules() {
-  return {TEMPER_RULE(recognise_attention), TEMPER_RULE(recognise_grouped_heads), TEMPER_RULE(recognise_causal_mask)};
-}
+Rules attention_rules() { return {TEMPER_RULE(recognise_attention), TEMPER_RULE(recognise_grouped_heads)}; }
 
 }  // namespace temper

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "passes/axis_orders.h"
 #include "passes/patterns.h"
 #include "passes/rules/rules.h"
 #include "support/tensors.h"
@@ -25,6 +26,17 @@ std::optional<Value> merge_broadcasts(Builder& b, const Match<Broadcast>& broadc
   if (x.shape() == broadcast.op.shape) return x;
   if (without_broadcast(x) == x) return std::nullopt;
   return b.add(broadcast.op, {without_broadcast(x)});
+}
+
+// reshape(broadcast(x)) -> broadcast(reshape(x)), if only axes of size 1 come and go
+std::optional<Value> reshape_before_broadcast(Builder& b, const Match<Reshape>& reshape) {
+  const Value small = without_broadcast(reshape.input(0));
+  if (small == reshape.input(0) || small.rank() == 0) return std::nullopt;
+  const std::optional<Axes> sources = axes_kept_by_reshape(reshape.input(0).shape(), reshape.op.shape);
+  if (!sources) return std::nullopt;
+  Shape shape;
+  for (const int source : *sources) shape.push_back(source < 0 ? 1 : small.dim(source));
+  return b.broadcast(b.reshape(small, shape), reshape.op.shape);
 }
 
 // slice(slice(x)) -> slice(x), and a slice of everything -> x
@@ -135,9 +147,9 @@ std::optional<Value> map_before_reshape(Builder& b, const Match<Map>& map) {
 }  // namespace
 
 Rules movement_rules() {
-  return {TEMPER_RULE(merge_reshapes),         TEMPER_RULE(merge_broadcasts),  TEMPER_RULE(merge_slices),
-          TEMPER_RULE(slice_before_broadcast), TEMPER_RULE(slice_one_part),    TEMPER_RULE(merge_concats),
-          TEMPER_RULE(gather_as_slice),        TEMPER_RULE(map_before_reshape)};
+  return {TEMPER_RULE(merge_reshapes), TEMPER_RULE(merge_broadcasts),       TEMPER_RULE(reshape_before_broadcast),
+          TEMPER_RULE(merge_slices),   TEMPER_RULE(slice_before_broadcast), TEMPER_RULE(slice_one_part),
+          TEMPER_RULE(merge_concats),  TEMPER_RULE(gather_as_slice),        TEMPER_RULE(map_before_reshape)};
 }
 
 }  // namespace temper

@@ -37,6 +37,24 @@ std::optional<Value> merge_transposes_across_reshape(Builder& b, const Match<Tra
   return b.reshape(b.transpose(transposed.operand(0), permute(inner->order, inverse_order(*back))), result);
 }
 
+// layer_norm(flatten(transpose(x))) -> flatten(layer_norm(transpose(x))), so that the transpose can pass a group norm
+std::optional<Value> normalise_before_flattening(Builder& b, const Match<LayerNorm>& norm) {
+  const Value flat = norm.input(0);
+  if (flat.produced_by<Reshape>() == nullptr || norm.op.axes != Axes{flat.rank() - 1}) return std::nullopt;
+  const Value x = flat.operand(0);
+  if (x.produced_by<Transpose>() == nullptr) return std::nullopt;
+  // The last axis gives back as many whole axes of `x` as it holds.
+  Shape split = flat.shape();
+  const int last = flat.rank() - 1;
+  for (int axis = x.rank() - 1; axis > 0 && split[last] != 1 && provably(divisible(split[last], x.dim(axis))); --axis) {
+    split[last] = floor_div(split[last], x.dim(axis));
+    split.insert(split.begin() + last + 1, x.dim(axis));
+  }
+  if (!order_after_reshape(x.operand(0).shape(), x.produced_by<Transpose>()->order, split)) return std::nullopt;
+  const LayerNorm wider{axis_range(last, count_of(split)), norm.op.epsilon};
+  return b.reshape(b.add(wider, {b.reshape(x, split)}), flat.shape());
+}
+
 // transpose(x) -> reshape(x), if only axes of size 1 move
 std::optional<Value> transpose_as_reshape(Builder& b, const Match<Transpose>& transpose) {
   if (!keeps_memory_order(transpose.input(0).shape(), transpose.op.order)) return std::nullopt;
@@ -47,7 +65,7 @@ std::optional<Value> transpose_as_reshape(Builder& b, const Match<Transpose>& tr
 
 Rules transpose_rules() {
   return {TEMPER_RULE(merge_transposes), TEMPER_RULE(reshape_before_transpose),
-          TEMPER_RULE(merge_transposes_across_reshape)};
+          TEMPER_RULE(merge_transposes_across_reshape), TEMPER_RULE(normalise_before_flattening)};
 }
 
 Rules late_transpose_rules() { return {TEMPER_RULE(transpose_as_reshape)}; }
