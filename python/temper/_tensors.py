@@ -1,6 +1,7 @@
 """Arrays of NumPy and DLPack as Temper's tensors, and back."""
 
 import functools
+import importlib
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -17,11 +18,9 @@ _DLPACK_DEFAULT_STREAM = 1  # DLPack does not allow CUDA's own name for it, 0.
 
 @functools.cache
 def numpy_dtype(dtype: _native.DType) -> np.dtype[Any]:
-    if hasattr(np, dtype.name):
-        return np.dtype(dtype.name)
-    import ml_dtypes  # noqa: PLC0415 - only some models need it
-
-    return np.dtype(getattr(ml_dtypes, dtype.name))
+    if not hasattr(np, dtype.name):
+        importlib.import_module("ml_dtypes")  # It teaches NumPy the other names.
+    return np.dtype(dtype.name)
 
 
 @functools.cache
