@@ -3,8 +3,6 @@
 #include <charconv>
 #include <cstring>
 
-#include "ir/ops/primitives.h"
-
 namespace temper::graph_text {
 namespace {
 
@@ -147,9 +145,6 @@ Dim LiteralReader::factor() {
     Dim inner = dim();
     tokens_.expect(")");
     return inner;
-  }
-  if (next.kind == Token::Kind::kPosition) {
-    return Reindex::position(parse_number<std::uint8_t>(tokens_.take().spelling.substr(1), "axis"));
   }
   if (next.kind != Token::Kind::kWord && next.kind != Token::Kind::kString) tokens_.fail_expecting("a size");
   if (tokens_.peek_second().is("(")) return function();

@@ -9,7 +9,9 @@ namespace {
 constexpr int kDeepestNesting = 256;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
-bool is_word_part(char c) { return is_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
+bool is_word_part(char c) {
+  return is_digit(c) || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || c == '$' || c == '@';
+}
 
 size_t end_of(std::string_view rest, size_t from, bool (*belongs)(char)) {
   return std::find_if_not(rest.begin() + from, rest.end(), belongs) - rest.begin();
@@ -76,9 +78,7 @@ Token Tokens::scan() {
   if (is_digit(first)) return cut(kNumber, number_length(rest_));
   if (is_word_part(first)) return cut(kWord, end_of(rest_, 0, is_word_part));
   if (const size_t length = first == '"' ? string_length(rest_) : 0; length > 0) return cut(kString, length);
-  if ((first == '%' || first == '@') && rest_.size() > 1 && is_digit(rest_[1])) {
-    return cut(first == '%' ? kNumbered : kPosition, end_of(rest_, 1, is_digit));
-  }
+  if (first == '%' && rest_.size() > 1 && is_digit(rest_[1])) return cut(kNumbered, end_of(rest_, 1, is_digit));
   return cut(kMark, 1);
 }
 

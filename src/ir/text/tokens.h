@@ -12,11 +12,10 @@ namespace temper::graph_text {
 struct Token {
   enum class Kind : std::uint8_t {
     kEnd,
-    kWord,      ///< `conv`
+    kWord,      ///< `conv`, `$0` or `@1`
     kString,    ///< `"conv/1"`
     kNumber,    ///< `12`, `1e-5` or `0x7fc1`, never with a sign
     kNumbered,  ///< `%12`
-    kPosition,  ///< `@1`
     kMark,      ///< Any other single character.
   };
   Kind kind = Kind::kEnd;
