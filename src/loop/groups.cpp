@@ -182,6 +182,7 @@ class Grouper {
 
     const bool is_pinned = pinned_.contains(value);
     if (!is_pinned && node.op.is<Concat>() && try_place_parts(id, demand, false)) return;
+    if (node.op.is<Map>() && burdens_an_epilogue(demand) && try_store_in_consumer(id, demand)) return;
     const bool is_inlined =
         (!demand.in_memory || node.op.is<Reshape>() || is_immediate(node)) && try_inline(id, demand.uses);
     if (is_inlined) demand.uses.clear();
@@ -194,6 +195,12 @@ class Grouper {
     } else if (!(node.op.is<Concat>() && try_place_parts(id, demand, true)) && !try_store_in_consumer(id, demand)) {
       start_loop(id, demand);
     }
+  }
+
+  // Libraries can add a stored tensor to a product, but cannot compute one.
+  bool burdens_an_epilogue(const Demand& demand) const {
+    return std::any_of(demand.uses.begin(), demand.uses.end(),
+                       [&](const Use& use) { return groups_[use.group].kind == Group::Kind::kProduct; });
   }
 
   void need_in_memory(ValueId value, Turn reader) {

@@ -95,6 +95,14 @@ TEST(Fusion, AProductLeavesTheWideningOfANormToTheNorm) {
   EXPECT_EQ(fused.steps[0].outputs, (Types{{DType::kF16, {Dim::symbol("n"), 8}}}));
 }
 
+TEST(Fusion, ANormStoresTheResidualThatAProductWillAdd) {
+  const Fused fused = fuse_and_check(R"(x: f32[n,8]; places: f32[1,8]; w: f32[8,8]; r = add(x, places)
+      return add(matmul(layer_norm(r, axes=[1]), w), r))",
+                                     kSizes);
+  ASSERT_EQ(fused.kinds(), "loop matmul");
+  EXPECT_TRUE(fused.steps[1].as<MatMulProblem>()->epilogue.simple);
+}
+
 TEST(Fusion, AProductStoresThroughAReshapeAndATranspose) {
   EXPECT_EQ(fuse_and_check(R"(x: f32[n,s,3]; w: f32[8,3]
       return transpose(exp(reshape(matmul(x, w), shape=[n,s,2,4])), order=[0,2,1,3]))",

@@ -9,18 +9,25 @@
 namespace temper::testing {
 namespace {
 
-constexpr int64_t kLargestSize = 5;
-constexpr int64_t kMostElements = 1500;
+struct Scale {
+  int largest_symbol;
+  int64_t most_elements;
+  std::vector<int> fixed_sizes;
+};
+
+const Scale kSmall = {5, 1500, {1, 1, 2, 3, 4, 4, 6, 8, 17}};
+// Enough for whole vectors, several tiles and several threads.
+const Scale kLarge = {21, 80000, {1, 2, 3, 8, 16, 16, 24, 32, 33, 64, 130}};
 
 // Each move takes a float tensor and gives another, or nothing if it does not apply.
 class Generator {
  public:
-  explicit Generator(std::uint64_t seed) : dice_(seed) {}
+  Generator(std::uint64_t seed, const Scale& scale) : dice_(seed), scale_(scale) {}
 
   RandomGraph run() {
     dtype_ = dice_.pick<DType>({DType::kF32, DType::kF32, DType::kF32, DType::kF32, DType::kF16, DType::kF64});
     may_be_empty_ = dice_.one_in(3);
-    const Interval bounds{may_be_empty_ ? 0 : 1, dice_.one_in(2) ? kLargestSize : Interval::kHighest};
+    const Interval bounds{may_be_empty_ ? 0 : 1, dice_.one_in(2) ? scale_.largest_symbol : Interval::kHighest};
     symbols_ = {Dim::symbol("n", bounds), Dim::symbol("s", bounds)};
     b_.input("sizes", {DType::kBool, symbols_});
     pool_.push_back(b_.input("x", {dtype_, random_shape(dice_.between(1, 4))}));
@@ -31,7 +38,7 @@ class Generator {
     const auto sizes = [&](int low, int high) {
       return Bindings{{"n", dice_.between(low, high)}, {"s", dice_.between(low, high)}};
     };
-    return {remove_dead_nodes(b_.finish()), {sizes(2, kLargestSize), sizes(may_be_empty_ ? 0 : 1, 2)}};
+    return {remove_dead_nodes(b_.finish()), {sizes(2, scale_.largest_symbol), sizes(may_be_empty_ ? 0 : 1, 2)}};
   }
 
  private:
@@ -47,25 +54,25 @@ class Generator {
     for (int tries = 0; tries < 10; ++tries) {
       const Value x = dice_.one_in(4) ? dice_.pick(pool_) : pool_.back();
       const Value y = (this->*dice_.pick(moves))(x);
-      if (!y || y.rank() > 6 || largest_count(y.shape()) > kMostElements) continue;
+      if (!y || y.rank() > 6 || largest_count(y.shape()) > scale_.most_elements) continue;
       pool_.push_back(y);
       return;
     }
   }
 
-  static int64_t largest_count(const Shape& shape) {
-    return element_count(shape).substitute([](const Atom&) { return std::optional<Dim>(kLargestSize); }).value();
+  int64_t largest_count(const Shape& shape) const {
+    return element_count(shape)
+        .substitute([&](const Atom&) { return std::optional<Dim>(scale_.largest_symbol); })
+        .value();
   }
 
-  Dim random_size() {
-    return dice_.one_in(3) ? dice_.pick(symbols_) : Dim(dice_.pick<int>({1, 1, 2, 3, 4, 4, 6, 8, 17}));
-  }
+  Dim random_size() { return dice_.one_in(3) ? dice_.pick(symbols_) : Dim(dice_.pick(scale_.fixed_sizes)); }
 
   Shape random_shape(int rank) {
     Shape shape;
     while (count_of(shape) < rank) {
       shape.push_back(random_size());
-      if (largest_count(shape) > kMostElements / 4) shape.back() = 1;
+      if (largest_count(shape) > scale_.most_elements / 4) shape.back() = 1;
     }
     return shape;
   }
@@ -217,7 +224,7 @@ class Generator {
     return b_.sum(x, axes, keep) * scale_for(permute(x.shape(), axes));
   }
 
-  static double scale_for(const Shape& summed) { return 2.0 / static_cast<double>(largest_count(summed) + 1); }
+  double scale_for(const Shape& summed) const { return 2.0 / static_cast<double>(largest_count(summed) + 1); }
 
   Value reduce(Value x) {
     return x.rank() == 0 ? Value()
@@ -326,6 +333,7 @@ class Generator {
   }
 
   Dice dice_;
+  const Scale& scale_;
   Builder b_;
   DType dtype_ = DType::kF32;
   bool may_be_empty_ = false;
@@ -336,6 +344,8 @@ class Generator {
 
 }  // namespace
 
-RandomGraph random_graph(std::uint64_t seed) { return Generator(seed).run(); }
+RandomGraph random_graph(std::uint64_t seed, Extent extent) {
+  return Generator(seed, extent == Extent::kLarge ? kLarge : kSmall).run();
+}
 
 }  // namespace temper::testing

@@ -18,8 +18,11 @@ struct RandomGraph {
   std::vector<Bindings> sizes;  ///< Values for its symbols: ordinary ones first, then extremes.
 };
 
+/// Whether tensors have up to about a thousand elements, or a hundred thousand.
+enum class Extent : bool { kSmall, kLarge };
+
 /// The same for every run of one build.
-RandomGraph random_graph(std::uint64_t seed);
+RandomGraph random_graph(std::uint64_t seed, Extent extent = Extent::kSmall);
 
 /// Floats are in [-1, 1) and integers in [0, 7].
 Tensors random_inputs(const Graph& graph, const Bindings& sizes, std::uint64_t seed);

@@ -87,7 +87,7 @@ class TileRunner {
           load(*op);
           break;
         case Kind::kAccumulator:
-          borrow(*op, accumulator_.data, accumulator_column_, accumulator_.row_stride_bytes);
+          read_accumulator(*op);
           break;
         case Kind::kMap:
           map(*op);
@@ -174,6 +174,16 @@ class TileRunner {
     } else {
       load_tile(buffer, from, open_guards, bytes, size_of(op), oriented(op, own_slab(op.result)));
     }
+  }
+
+  void read_accumulator(const TileOp& op) {
+    if (!is_turned(op)) {
+      borrow(op, accumulator_.data, accumulator_column_, accumulator_.row_stride_bytes);
+      return;
+    }
+    const int64_t bytes = element_bytes(op.result);
+    load_tile(accumulator_.data, {accumulator_column_, 0, accumulator_.row_stride_bytes / bytes}, {}, bytes,
+              size_of(op), oriented(op, own_slab(op.result)));
   }
 
   void store(const TileOp& op) {
