@@ -14,6 +14,8 @@ ROOT = Path(__file__).parents[2]
 
 def pytest_addoption(parser):
     parser.addoption("--packaging", action="store_true", help="also install the last commit with pip, and test that")
+    parser.addoption("--device", default="cpu", help="where the ONNX tests run: cpu or cuda")
+    parser.addoption("--onnx-data", type=Path, help="a copy of onnx/backend/test/data, if the package lacks it")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -26,6 +28,11 @@ def private_timing_cache():
         patch.setenv("HF_HOME", original.get("HF_HOME", str(user_cache / "huggingface")))
         patch.setenv("XDG_CACHE_HOME", folder)
         yield original
+
+
+@pytest.fixture(scope="session")
+def device(pytestconfig):
+    return pytestconfig.getoption("device")
 
 
 @pytest.fixture(scope="session")

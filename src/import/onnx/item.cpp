@@ -58,4 +58,14 @@ Items join_branches(Builder& b, Value condition, Builder& then_branch, const Ite
   return items;
 }
 
+Items require_condition(Builder& b, Value condition, bool expected, std::string message, Items items) {
+  const Dim fault = b.to_dim(condition, {0, 1}) - (expected ? 1 : 0);
+  b.require({fault, std::move(message)});
+  // A condition that is data is only read, and so only checked, if something depends on it.
+  for (Item& item : items) {
+    if (item.tensor && !condition.dims()) item.tensor = b.select(b.equal(b.dim(fault), 0), item.tensor, 0);
+  }
+  return items;
+}
+
 }  // namespace temper::onnx

@@ -44,4 +44,7 @@ bool ranks_agree(const Items& first, const Items& second);
 Items join_branches(Builder& b, Value condition, Builder& then_branch, const Items& if_true, Builder& else_branch,
                     const Items& if_false);
 
+/// Makes it an error for `condition` to be other than `expected` when `items` are used.
+Items require_condition(Builder& b, Value condition, bool expected, std::string message, Items items);
+
 }  // namespace temper::onnx

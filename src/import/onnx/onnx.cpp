@@ -11,12 +11,12 @@ namespace temper::onnx {
 namespace {
 
 /// The names of the tensors of an item, in the order of its layout. The metadata gets a line if it is not one tensor.
-Names port_names(const std::string& name, const Layout& layout, Model& model) {
+Names port_names(const std::string& name, const Layout& layout, std::string_view role, Model& model) {
   Names names = {name};
   if (layout.sequence) names.push_back(name + "/shapes");
   if (layout.is_optional) names.push_back(name + "/present");
   if (names.size() > 1) {
-    model.metadata["temper.structure." + name] =
+    model.metadata[text("temper.structure.{}.{}", role, name)] =
         text("{}{}", layout.is_optional ? "optional " : "", layout.sequence ? "sequence" : "tensor");
   }
   return names;
@@ -39,7 +39,7 @@ Items add_inputs(Builder& b, const GraphDef& graph, const ImportOptions& options
   for (const auto& [name, type] : graph.inputs) {
     dtypes.push_back(
         at_place([&] { return text("input {}", quote(name)); }, [&] { return dtype_of(type.element_code); }));
-    const Names names = port_names(name, layouts.emplace_back(layout_of(type)), model);
+    const Names names = port_names(name, layouts.emplace_back(layout_of(type)), "input", model);
     declared.push_back({name, type.is_sequence ? std::vector<DeclaredDim>(1) : type.shape});
     if (type.is_sequence) {
       declared.push_back({names[1], std::vector<DeclaredDim>(2)});
@@ -83,7 +83,7 @@ std::vector<PortDef> chosen_outputs(const GraphDef& graph, const ImportOptions& 
 void add_output(Builder& b, const PortDef& output, const Item& item, Model& model) {
   Layout layout = Layout::of(item);
   if (output.type.element_code != 0) layout.is_optional = output.type.is_optional;
-  const Names names = port_names(output.name, layout, model);
+  const Names names = port_names(output.name, layout, "output", model);
   const Values values = layout.flatten(b, item);
   for (int i = 0; i < count_of(names); ++i) b.output(names[i], values[i]);
 }

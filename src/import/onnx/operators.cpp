@@ -23,6 +23,20 @@ const std::vector<Family>& families() {
       {"", "Convolutions", convolution_operators()},
       {"", "Pooling", pooling_operators()},
       {"", "Normalisation", normalization_operators()},
+      {"", "Resizing", resize_operators()},
+      {"", "Sampling and regions", sampling_operators()},
+      {"", "Sorting and selecting", selection_operators()},
+      {"", "Attention", attention_operators()},
+      {"", "Recurrent layers", recurrent_operators()},
+      {"", "Quantisation", quantization_operators()},
+      {"", "Signals", signal_operators()},
+      {"", "Losses", loss_operators()},
+      {"", "Random numbers", random_operators()},
+      {"", "Text", text_operators()},
+      {"", "Control flow", control_operators()},
+      {"", "Sequences and optionals", sequence_operators()},
+      {"com.microsoft", "Fused layers", fused_operators()},
+      {"com.microsoft", "Fused attention", fused_attention_operators()},
   };
   return all;
 }

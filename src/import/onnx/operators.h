@@ -45,15 +45,29 @@ const Operator* find_operator(const NodeDef& node);
 
 Operators activation_operators();
 Operators arithmetic_operators();
+Operators attention_operators();
 Operators cast_operators();
+Operators control_operators();
 Operators convolution_operators();
+Operators fused_attention_operators();
+Operators fused_operators();
 Operators generator_operators();
 Operators indexing_operators();
+Operators loss_operators();
 Operators matrix_operators();
 Operators normalization_operators();
 Operators pooling_operators();
+Operators quantization_operators();
+Operators random_operators();
+Operators recurrent_operators();
 Operators reduction_operators();
 Operators reshaping_operators();
+Operators resize_operators();
+Operators sampling_operators();
+Operators selection_operators();
+Operators sequence_operators();
+Operators signal_operators();
 Operators slicing_operators();
+Operators text_operators();
 
 }  // namespace temper::onnx

@@ -183,10 +183,12 @@ bool Scope::fits_declared_ranks(const Names& names) const {
 
 int Scope::commit_to_branch(int position, Value condition, bool branch) {
   const NodeDef& node = *schedule_->nodes[position];
-  builder_->require({read_dim(*builder_, condition, {0, 1}) - (branch ? 1 : 0),
-                     text("{} takes a branch whose rank does not fit the nodes after it", describe(node))});
   assumptions_[&node] = branch;
   import_node(node);
+  const Names names = live_names(position, position + 1);
+  const Items results = require_condition(
+      *builder_, condition, branch, "the branch taken has a rank that does not fit the nodes after it", lookup(names));
+  for (int i = 0; i < count_of(names); ++i) items_[names[i]] = results[i];
   return position + 1;
 }
 

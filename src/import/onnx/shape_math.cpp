@@ -79,6 +79,10 @@ Value pick(Value x, int axis, const Dim& index) {
   return x.builder().squeeze(x.builder().slice(x, axis, index, 1), {axis});
 }
 
+Value reversed(Value x, int axis) { return x.builder().slice(x, axis, x.dim(axis) - 1, x.dim(axis), -1); }
+
+Value size_as(Builder& b, const Dim& size, DType dtype) { return b.cast(b.dim(size), dtype); }
+
 Value as_i64(Value x) { return to_integer(x.builder(), x, DType::kI64); }
 
 Values scalars_of(Value x) { return scalars_within(x.builder(), x, 8); }
@@ -177,6 +181,20 @@ Value for_axis(Builder& b, Value axis, int rank, int count, const std::function<
   const int first = resolve_axis(known ? known->front() : 0, rank);
   if (first >= count) fail(Code::kInvalidModel, "the axis is {}, but must be below {}", first, count);
   return known ? build(b, first) : build_from(b, from_start(axis, rank), 0, count, build);
+}
+
+Values split_by_sizes(Builder& b, Value x, int axis, const std::vector<Dim>& sizes) {
+  for (const Dim& size : sizes) b.require_at_most(0, size, "a part needs a size of at least {}, but has {}");
+  Dim total = 0;
+  for (const Dim& size : sizes) total += size;
+  b.require_equal(total, x.dim(axis), "the parts add up to {}, but the axis has size {}");
+  Values parts;
+  Dim start = 0;
+  for (const Dim& size : sizes) {
+    parts.push_back(b.slice(x, axis, start, size));
+    start += size;
+  }
+  return parts;
 }
 
 Value count_at_most(Builder& b, Value sorted, Value values) {

@@ -25,7 +25,10 @@ Value flatten(Value x);
 Value as_scalar(Value x);
 /// `x[..., index, ...]`, for an index that the caller vouches for.
 Value pick(Value x, int axis, const Dim& index);
+Value reversed(Value x, int axis);
 Value as_i64(Value x);
+/// A size as a scalar of that type.
+Value size_as(Builder& b, const Dim& size, DType dtype);
 
 /// The elements of a short tensor of fixed size, as scalars. A concatenation is seen through, so that the parts that
 /// are known stay known.
@@ -53,6 +56,7 @@ Value squeeze_axes(Builder& b, Value x, Value axes);
 /// `build(axis)`, for one of the first `count` axes of a tensor of that rank. If it is not known yet, each is built.
 Value for_axis(Builder& b, Value axis, int rank, int count, const std::function<Value(Builder&, int)>& build);
 
+Values split_by_sizes(Builder& b, Value x, int axis, const std::vector<Dim>& sizes);
 /// For each of `values`, how many elements of the ascending vector `sorted` are at most that.
 Value count_at_most(Builder& b, Value sorted, Value values);
 /// The positions at which a bool vector is true.

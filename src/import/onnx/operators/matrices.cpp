@@ -1,5 +1,6 @@
 #include "import/onnx/operators/matrices.h"
 
+#include "import/onnx/loops.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/operators/reductions.h"
 
@@ -9,7 +10,7 @@ namespace {
 Value matmul(Builder& b, const Call& node) { return b.matmul(node.input(0), node.input(1)); }
 
 /// One column of Gaussian elimination with partial pivoting: the matrices [batch, n, n] and the determinant so far.
-Values eliminate(Builder& b, Value matrices, Value product, Value column) {
+Items eliminate(Builder& b, Value matrices, Value product, Value column) {
   const Dim& size = matrices.dim(1);
   const Value rows = b.arange(size, 1, 3);
   const auto column_of = [&](Value x) { return b.take(x, b.reshape(column, {1}), 2); };
@@ -29,16 +30,12 @@ Value determinant(Builder& b, const Call& node) {
   const Shape batch = sizes_between(x.shape(), 0, x.rank() - 2);
   const Dim& size = x.dim(x.rank() - 1);
   b.require_equal(x.dim(x.rank() - 2), size, "the matrices have {} rows but {} columns");
-  const Values start = {b.reshape(x, {element_count(batch), size, size}),
-                        b.full({element_count(batch), 1, 1}, 1, x.dtype())};
-  const auto body = b.subgraph();
-  const Value column = body->input("", {DType::kI64, {}});
-  const Value matrices = body->input("", start[0].type());
-  const Value product = body->input("", start[1].type());
-  body->output("", body->scalar(1, DType::kBool));
-  for (const Value next : eliminate(*body, matrices, product, column)) body->output("", next);
-  return b.cast(b.reshape(b.add_loop(b.dim(size), b.scalar(1, DType::kBool), start, *body)[1], batch),
-                node.input(0).dtype());
+  const Items start = {b.reshape(x, {element_count(batch), size, size}),
+                       b.full({element_count(batch), 1, 1}, 1, x.dtype())};
+  const Trip last = build_loop(b, {b.dim(size)}, start, [](Builder& body, Value column, const Items& states) {
+    return Trip{eliminate(body, states[0].tensor, states[1].tensor, column)};
+  });
+  return b.cast(b.reshape(last.states[1].tensor, batch), node.input(0).dtype());
 }
 
 }  // namespace

@@ -105,10 +105,12 @@ Value max_unpool(Builder& b, const Call& node) {
     shape[axis + 2] = (shape[axis + 2] - 1) * window.strides[axis] + kernel[axis] - window.pads_before[axis] -
                       window.pads_after[axis];
   }
-  // The positions are in the tensor that was pooled, whose shape the third input gives.
-  if (node.has_input(2)) shape = read_dims(b, node.input(2));
   const Value zeros = b.full({element_count(shape)}, 0, x.dtype());
-  return b.reshape(b.add(Scatter{{kIndexed}}, {zeros, flatten(x), flatten(node.input(1))}), shape);
+  const Value result = b.reshape(b.add(Scatter{{kIndexed}}, {zeros, flatten(x), flatten(node.input(1))}), shape);
+  if (!node.has_input(2)) return result;
+  std::vector<Dim> extra = read_dims(b, node.input(2));
+  for (int axis = 0; axis < count_of(extra); ++axis) extra[axis] += -result.dim(axis);
+  return b.pad(result, std::vector<Dim>(x.rank(), 0), extra, 0);
 }
 
 }  // namespace

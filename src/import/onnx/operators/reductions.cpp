@@ -105,13 +105,11 @@ Value position_of(Builder& b, const Call& node) {
   return node.flag("keepdims", true) ? position : b.squeeze(position, {axis});
 }
 
-Value reversed(Builder& b, Value x, int axis) { return b.slice(x, axis, x.dim(axis) - 1, x.dim(axis), -1); }
-
 template <Combine kCombine>
 Value cumulative(Builder& outer, const Call& node) {
   const int rank = node.input(0).rank();
   return for_axis(outer, node.input(1), rank, rank, [&](Builder& b, int axis) {
-    Value x = node.flag("reverse") ? reversed(b, node.input(0), axis) : node.input(0);
+    Value x = node.flag("reverse") ? reversed(b.local(node.input(0)), axis) : node.input(0);
     if (node.flag("exclusive")) {
       std::vector<Dim> before(rank, 0);
       std::vector<Dim> after(rank, 0);
@@ -120,7 +118,7 @@ Value cumulative(Builder& outer, const Call& node) {
       x = b.pad(x, before, after, kCombine == Combine::kSum ? 0 : 1);
     }
     x = b.add(Scan{kCombine, axis}, {x});
-    return node.flag("reverse") ? reversed(b, x, axis) : x;
+    return node.flag("reverse") ? reversed(x, axis) : x;
   });
 }
 

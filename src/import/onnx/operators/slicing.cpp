@@ -47,18 +47,8 @@ Values split(Builder& b, const Call& node) {
     sizes.assign(count, ceil_div(x.dim(axis), count));
     // Only from opset 18 may the last part be smaller.
     if (node.opset() >= 18) sizes.back() = x.dim(axis) - sizes.front() * (count - 1);
-    b.require_at_most(0, sizes.back(), "a part needs a size of at least {}, but the last is left with {}");
   }
-  Dim total = 0;
-  for (const Dim& size : sizes) total += size;
-  b.require_equal(total, x.dim(axis), "the parts add up to {}, but the axis has size {}");
-  Values parts;
-  Dim start = 0;
-  for (const Dim& size : sizes) {
-    parts.push_back(b.slice(x, axis, start, size));
-    start += size;
-  }
-  return parts;
+  return split_by_sizes(b, x, axis, sizes);
 }
 
 Dim mirrored(const Dim& index, const Dim& size) {

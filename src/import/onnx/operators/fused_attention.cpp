@@ -1,0 +1,190 @@
+// The attention operators that ONNX Runtime's optimiser writes.
+#include <algorithm>
+
+#include "import/onnx/operators.h"
+#include "import/onnx/operators/attention.h"
+
+namespace temper::onnx {
+namespace {
+
+void refuse(bool is_used, std::string_view feature) {
+  if (is_used) fail(Code::kUnsupported, "{} is not supported", feature);
+}
+
+std::optional<double> given_scale(const Call& node) {
+  return node.real("scale", 0) != 0 ? std::optional(node.real("scale")) : std::nullopt;
+}
+
+/// A padding mask is a length for each row, ends and then starts, or a 0 or 1 for each key or each pair.
+Value visible_keys(Builder& b, Value mask, const Attending& attending) {
+  const Dim& batch = attending.queries.dim(0);
+  if (mask.rank() == 2) return b.unsqueeze(b.cast(mask, DType::kBool), {1, 2});
+  if (mask.rank() == 3) return b.unsqueeze(b.cast(mask, DType::kBool), {1});
+  refuse(mask.rank() != 1, "a padding mask of rank 4");
+  const Value key = b.arange(attending.keys.dim(1), 3, 4);
+  const auto bound = [&](const Dim& first) {
+    return b.along_axis(b.take(as_i64(mask), b.arange(batch) + b.dim(first), 0), 0, 4);
+  };
+  const Value start = b.select(b.equal(b.dim(mask.dim(0)), b.dim(batch * 2)), bound(batch), 0);
+  return b.less(key, bound(0)) & b.less_equal(start, key);
+}
+
+/// Applies the attributes that Attention and MultiHeadAttention share.
+Value attend_with_masks(Builder& b, const Call& node, Attending attending, Value padding, Value bias) {
+  attending.scale = given_scale(node);
+  if (node.flag("unidirectional")) attending.causal_offset = attending.keys.dim(1) - attending.queries.dim(1);
+  if (padding) {
+    const DType dtype = attending.queries.dtype() == DType::kF64 ? DType::kF64 : DType::kF32;
+    attending.add_mask(
+        b, additive_mask(b, visible_keys(b, padding, attending), dtype, node.real("mask_filter_value", -10000)));
+  }
+  if (bias) attending.add_mask(b, bias);
+  return merge_heads(b, attending.attend(b));
+}
+
+Values projected_attention(Builder& b, const Call& node) {
+  refuse(node.flag("do_rotary"), "do_rotary");
+  refuse(node.flag("past_present_share_buffer"), "past_present_share_buffer");
+  Value projected = b.matmul(node.input(0), node.input(1));
+  if (node.has_input(2)) projected = projected + node.input(2);
+  const Shape widths = node.ints("qkv_hidden_sizes").empty() ? Shape(3, floor_div(projected.dim(2), 3))
+                                                             : to_shape(node.ints("qkv_hidden_sizes", 3, {}));
+  Values parts = split_by_sizes(b, projected, 2, widths);
+  for (Value& part : parts) part = split_heads(b, part, node.positive("num_heads"));
+  if (node.has_input(4)) {
+    const Values past = split_by_sizes(b, node.input(4), 0, {1, 1});
+    for (const int i : {0, 1}) parts[i + 1] = after_cache(b, b.squeeze(past[i], {0}), parts[i + 1]);
+  }
+  const auto layer = [&](Value x) { return b.unsqueeze(swap_heads(b, x), {0}); };
+  return {attend_with_masks(b, node, {parts[0], parts[1], parts[2]}, node.optional_input(3), node.optional_input(5)),
+          node.wants_output(1) ? b.concat({layer(parts[1]), layer(parts[2])}, 0) : Value()};
+}
+
+/// Queries, keys and values, from whichever way they are packed.
+Values unpack_heads(Builder& b, const Call& node) {
+  const auto unpack = [&](Value packed, int count) {
+    Values parts = split_by_sizes(b, packed, 3, Shape(count, 1));
+    for (Value& part : parts) part = b.squeeze(part, {3});
+    return parts;
+  };
+  if (node.input(0).rank() == 5) return unpack(node.input(0), 3);
+  const auto heads_of = [&](Value x) {
+    return x.rank() == 4 ? swap_heads(b, x) : split_heads(b, x, node.positive("num_heads"));
+  };
+  if (node.input(1).rank() != 5) return {heads_of(node.input(0)), heads_of(node.input(1)), heads_of(node.input(2))};
+  const Values pair = unpack(node.input(1), 2);
+  return {heads_of(node.input(0)), pair[0], pair[1]};
+}
+
+Values multi_head_attention(Builder& b, const Call& node) {
+  refuse(node.has_input(8) || node.has_input(9), "a cache that is shared between past and present");
+  refuse(node.wants_output(3), "the output of the scores");
+  Values parts = unpack_heads(b, node);
+  if (node.has_input(3)) {
+    Shape widths;
+    for (const Value part : parts) widths.push_back(part.dim(2) * part.dim(3));
+    const Values biases = split_by_sizes(b, node.input(3), 0, widths);
+    // Keys and values that come with their heads first were projected, bias included, in an earlier run.
+    const int biased = node.has_input(1) && node.input(1).rank() == 4 ? 1 : 3;
+    for (int i = 0; i < biased; ++i) parts[i] = parts[i] + b.reshape(biases[i], {parts[i].dim(2), parts[i].dim(3)});
+  }
+  const Attending attending{parts[0], after_cache(b, node.optional_input(6), parts[1]),
+                            after_cache(b, node.optional_input(7), parts[2])};
+  return {attend_with_masks(b, node, attending, node.optional_input(4), node.optional_input(5)),
+          swap_heads(b, attending.keys), swap_heads(b, attending.values)};
+}
+
+Values grouped_heads(Builder& b, const Call& node) {
+  const Shape heads = {node.positive("num_heads"), node.positive("kv_num_heads"), node.positive("kv_num_heads")};
+  if (!node.has_input(1)) return split_by_sizes(b, split_heads(b, node.input(0), heads[0] + heads[1] * 2), 2, heads);
+  return {split_heads(b, node.input(0), heads[0]), split_heads(b, node.input(1), heads[1]),
+          split_heads(b, node.input(2), heads[2])};
+}
+
+/// A cache of `capacity` with its heads first: each row's `kept` entries of `past`, then `x`, then zeros.
+Value extend_cache(Builder& b, Value past, Value x, Value kept, const Dim& capacity) {
+  const Shape shape = {x.dim(0), x.dim(2), capacity, x.dim(3)};
+  const Value slot = b.arange(capacity, 2, 4);
+  const Value fresh = b.add(Gather{shape, {0, kIndexed, 1, 3}}, {x, slot - kept});
+  const Value rest = b.select(b.less(slot - kept, b.dim(x.dim(1))), fresh, 0);
+  return past ? b.select(b.less(slot, kept), b.add(Gather{shape, {0, 1, kIndexed, 3}}, {past, slot}), rest) : rest;
+}
+
+Value grouped_mask(Builder& b, const Call& node, const Attending& attending, Value positions) {
+  const Value distance = positions - b.arange(attending.keys.dim(1), 3, 4);
+  Value is_visible = b.less_equal(0, distance);
+  if (node.integer("local_window_size", -1) > 0)
+    is_visible = is_visible & b.less(distance, b.dim(node.integer("local_window_size")));
+  return additive_mask(b, is_visible, attending.queries.dtype(), kMinusInfinity);
+}
+
+/// A sink is one more score in each row, whose share goes to no value.
+Value attend_with_sink(Builder& b, const Call& node, const Attending& attending) {
+  const Value scores = attending.masked(b, soft_cap(b, attending.scores(b), node.real("softcap", 0)));
+  Value sink = b.scalar(node.integer("smooth_softmax", 0) == 1 ? 0 : kMinusInfinity, scores.dtype());
+  if (node.has_input(11)) sink = b.along_axis(b.cast(node.input(11), scores.dtype()), 1, 4);
+  const Value largest = b.max(b.reduce(Combine::kMax, scores, {3}), sink);
+  const Value shares = b.exp(scores - largest);
+  return attending.weigh_values(b, shares / (b.sum(shares, {3}) + b.exp(sink - largest)));
+}
+
+Values group_query_attention(Builder& b, const Call& node) {
+  for (int index = 12; index < node.input_count(); ++index)
+    refuse(node.has_input(index), "a quantised cache, a norm or packed rows");
+  refuse(node.wants_output(3) || node.flag("sliding_window_cache") || !node.flag("causal", true),
+         "qk_output, sliding_window_cache or causal=0");
+  Values parts = grouped_heads(b, node);
+  const Dim length = parts[0].dim(1);
+  const Dim total = read_dim(b, node.input(6));
+  // A first prompt may be padded on the right; later, each row has its own number of earlier entries.
+  const Value lengths = b.reshape(as_i64(node.input(5)), {parts[0].dim(0), 1, 1, 1}) + 1;
+  const Value kept = b.select(b.equal(b.dim(total), b.dim(length)), 0, b.max(lengths - b.dim(length), 0));
+  const Value positions = kept + b.arange(length, 2, 4);
+  if (node.flag("do_rotary")) {
+    const Value rows = node.has_input(9) ? node.input(9) : b.squeeze(positions, {1, 3});
+    for (const int i : {0, 1})
+      parts[i] = rotate(b, parts[i], b.take(node.input(7), rows, 0), b.take(node.input(8), rows, 0),
+                        node.flag("rotary_interleaved"));
+  }
+  const Dim capacity = node.has_input(3) ? max(node.input(3).dim(2), total) : total;
+  const Value keys = extend_cache(b, node.optional_input(3), parts[1], kept, capacity);
+  const Value values = extend_cache(b, node.optional_input(4), parts[2], kept, capacity);
+  Attending attending{parts[0], swap_heads(b, keys), swap_heads(b, values), given_scale(node)};
+  attending.add_mask(b, grouped_mask(b, node, attending, positions));
+  if (node.has_input(10))
+    attending.add_mask(b, b.pad(node.input(10), Shape(4, 0), {0, 0, 0, capacity - node.input(10).dim(3)}, 0));
+  const bool is_plain = node.real("softcap", 0) <= 0 && node.integer("smooth_softmax", 0) != 1 && !node.has_input(11);
+  return {merge_heads(b, is_plain ? attending.attend(b) : attend_with_sink(b, node, attending)), keys, values};
+}
+
+Value rotary_embedding(Builder& b, const Call& node) {
+  const Value x = node.input(0);
+  const int64_t heads = node.integer("num_heads", 0);
+  const Value split =
+      x.rank() == 4 ? swap_heads(b, x)
+                    : split_heads(b, x, heads > 0 ? heads : floor_div(x.dim(2), max(node.input(2).dim(1) * 2, 1)));
+  // A single position is that of the first token.
+  const Value given = as_i64(node.input(1));
+  const Value rows = given.rank() == 2 ? given : as_scalar(given) + b.arange(split.dim(1), 1, 2);
+  const int64_t rotated = node.integer("rotary_embedding_dim", 0);
+  const auto table = [&](int index) {
+    const Value whole = node.input(index);
+    return b.take(b.slice(whole, 1, 0, rotated > 0 ? min(whole.dim(1), rotated / 2) : whole.dim(1)), rows, 0);
+  };
+  const Value result = rotate(b, split, table(2), table(3), node.flag("interleaved"));
+  return x.rank() == 4 ? swap_heads(b, result) : merge_heads(b, result);
+}
+
+}  // namespace
+
+Operators fused_attention_operators() {
+  return {
+      {"Attention", projected_attention, "Not `do_rotary`, a shared cache buffer or a mask of rank 4."},
+      {"GroupQueryAttention", group_query_attention,
+       "Not a quantised or sliding cache, built-in norms or `output_qk`."},
+      {"MultiHeadAttention", multi_head_attention, "Not a shared cache buffer or the output `qk`."},
+      {"RotaryEmbedding", rotary_embedding},
+  };
+}
+
+}  // namespace temper::onnx

@@ -1,0 +1,39 @@
+#include "import/onnx/operators.h"
+#include "import/onnx/operators/activations.h"
+
+namespace temper::onnx {
+namespace {
+
+Value negative_log_likelihood(Builder& b, const Call& node, Value log_probabilities) {
+  const Value x = b.at_least_f32(log_probabilities);
+  const Value targets = as_i64(node.input(1));
+  require_rank(targets, 1, INT32_MAX, "the tensor of targets");
+  require_rank(x, targets.rank() + 1, "the input");
+  Value weights =
+      node.has_input(2) ? b.take(b.at_least_f32(node.input(2)), targets, 0) : b.full(targets.shape(), 1, x.dtype());
+  Value losses = -b.squeeze(b.take_along(x, b.unsqueeze(targets, {1}), 1), {1}) * weights;
+  if (node.has("ignore_index")) {
+    const Value is_ignored = b.equal(targets, b.dim(node.integer("ignore_index")));
+    weights = b.select(is_ignored, 0, weights);
+    losses = b.select(is_ignored, 0, losses);
+  }
+  const std::string_view reduction = node.choice("reduction", {"mean", "sum", "none"});
+  const auto total = [&](Value each) { return b.sum(each, axis_range(0, each.rank()), KeepDims::kNo); };
+  if (reduction != "none") losses = reduction == "sum" ? total(losses) : total(losses) / total(weights);
+  return b.cast(losses, log_probabilities.dtype());
+}
+
+Value likelihood_loss(Builder& b, const Call& node) { return negative_log_likelihood(b, node, node.input(0)); }
+
+Values cross_entropy_loss(Builder& b, const Call& node) {
+  const Value log_probabilities = log_softmax(b, node.input(0), 1);
+  return {negative_log_likelihood(b, node, log_probabilities), log_probabilities};
+}
+
+}  // namespace
+
+Operators loss_operators() {
+  return {{"NegativeLogLikelihoodLoss", likelihood_loss}, {"SoftmaxCrossEntropyLoss", cross_entropy_loss}};
+}
+
+}  // namespace temper::onnx

@@ -1,0 +1,176 @@
+// Operators that read an image at places that are data.
+#include "import/onnx/operators.h"
+#include "import/onnx/operators/convolutions.h"
+#include "import/onnx/operators/interpolation.h"
+
+namespace temper::onnx {
+namespace {
+
+/// Folds `place` into [low, high] as between two mirrors.
+Value reflect(Builder& b, Value place, Value low, Value high) {
+  const Value span = high - low;
+  const Value phase = b.map(ScalarOp::kRem, b.abs(place - low), span * 2);
+  return b.select(b.less(0, span), low + b.min(phase, span * 2 - phase), low);
+}
+
+/// `coordinate` runs from -1 to 1 across the axis.
+Taps grid_taps(Builder& b, const Call& node, Value coordinate, const Dim& size) {
+  const std::string_view mode = node.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
+  const std::string_view padding = node.choice("padding_mode", {"zeros", "border", "reflection"});
+  const double margin = node.flag("align_corners") ? 0 : 0.5;
+  const Value last = size_as(b, size - 1, coordinate.dtype());
+  const Value low = b.scalar(-margin, last.dtype());
+  Value place = margin == 0 ? (coordinate + 1) / 2 * last : ((coordinate + 1) * (last + 1) - 1) / 2;
+  // A cubic applies the padding to each tap, and the others to the place itself.
+  if (padding != "zeros" && !mode.ends_with("cubic")) {
+    place = b.clamp(padding == "border" ? place : reflect(b, place, low, last + margin), 0, last);
+  }
+  Taps taps = mode == "nearest"         ? Taps{{b.cast(b.round(place), DType::kI64)}}
+              : mode.ends_with("cubic") ? cubic_taps(b, place, -0.75)
+                                        : linear_taps(b, place);
+  if (padding == "reflection" && mode.ends_with("cubic")) {
+    for (Tap& tap : taps)
+      tap.index = b.cast(reflect(b, b.cast(tap.index, last.dtype()), low, last + margin), DType::kI64);
+  }
+  return padding == "zeros" ? only_inside(b, taps, size) : taps;
+}
+
+Value grid_sample(Builder& b, const Call& node) {
+  const Value x = node.input(0);
+  const Value grid = b.at_least_f32(node.input(1));
+  const int rank = x.rank();
+  require_rank(x, 3, INT32_MAX, "the input");
+  require_rank(grid, rank, "the grid");
+  b.require_equal(grid.dim(0), x.dim(0), "there are {} grids, but {} images");
+  b.require_equal(grid.dim(rank - 1), rank - 2, "the grid has {} coordinates, but the image has {} axes");
+  std::vector<Taps> taps;
+  for (int axis = 2; axis < rank; ++axis)
+    taps.push_back(grid_taps(b, node, b.slice(grid, rank - 1, rank - 1 - axis, 1), x.dim(axis)));
+  const Value images = b.to_channels_last(is_float(x.dtype()) ? b.at_least_f32(x) : b.cast(x, DType::kF64));
+  const Shape shape = joined(sizes_between(grid.shape(), 0, rank - 1), {x.dim(1)});
+  return b.to_channels_first(b.cast(interpolate(b, images, b.arange(grid.dim(0), 0, rank), taps, shape), x.dtype()));
+}
+
+Value affine_grid(Builder& b, const Call& node) {
+  const Value theta = b.at_least_f32(node.input(0));
+  const Shape size = read_dims(b, node.input(1));
+  const int rank = count_of(size);
+  if (rank < 3) fail(Code::kInvalidModel, "the size has {} values, but needs a batch, channels and an image", rank);
+  const int spatial = rank - 2;
+  const Value columns = b.reshape(theta, joined(joined({theta.dim(0)}, Shape(spatial, 1)), {spatial, spatial + 1}));
+  Value grid = pick(columns, rank, spatial);
+  for (int axis = 0; axis < spatial; ++axis) {
+    const Value position = b.cast(b.arange(size[axis + 2], axis + 1, rank), theta.dtype());
+    const Value count = size_as(b, size[axis + 2], theta.dtype());
+    const Value coordinate =
+        node.flag("align_corners") ? position * 2 / b.max(count - 1, 1) - 1 : (position * 2 + 1) / count - 1;
+    grid = grid + coordinate * pick(columns, rank, spatial - 1 - axis);
+  }
+  return b.cast(grid, node.input(0).dtype());
+}
+
+/// One axis of RoiAlign's samples, which are laid out as [region, row, column, row sample, column sample, channel].
+struct RegionAxis {
+  Taps taps;
+  Dim most_samples;
+  Value samples;  ///< In each bin of a region.
+  Value is_sample;
+};
+
+RegionAxis region_axis(Builder& b, const Call& node, Value regions, int axis, const Dim& bins, const Dim& size) {
+  const DType real = regions.dtype();
+  const bool is_shifted =
+      node.opset() >= 16 || node.has("coordinate_transformation_mode")
+          ? node.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == "half_pixel"
+          : false;
+  const auto edge = [&](int column) {
+    return b.along_axis(pick(regions, 1, column), 0, 6) * node.real("spatial_scale", 1) - (is_shifted ? 0.5 : 0);
+  };
+  const Value start = edge(1 - axis);
+  const Value extent = edge(3 - axis) - start;
+  const Value bin = (is_shifted ? extent : b.max(extent, 1)) / size_as(b, bins, real);
+  RegionAxis result{.most_samples = node.integer("sampling_ratio", 0)};
+  const bool is_fixed = result.most_samples.value() > 0;
+  result.samples = is_fixed ? size_as(b, result.most_samples, real) : b.ceil(bin);
+  if (!is_fixed) result.most_samples = read_dim(b, b.max(b.reduce(Combine::kMax, result.samples, {0}), 1));
+  const Value sample = b.cast(b.arange(result.most_samples, 3 + axis, 6), real);
+  const Value place = start + b.cast(b.arange(bins, 1 + axis, 6), real) * bin + (sample + 0.5) * bin / result.samples;
+  const Value is_near = b.less_equal(-1, place) & b.less_equal(place, size_as(b, size, real));
+  result.is_sample = b.less(sample, result.samples);
+  result.taps = linear_taps(b, b.clamp(place, 0, size_as(b, size - 1, real)));
+  for (Tap& tap : result.taps) tap.weight = b.select(is_near, tap.weight, 0);
+  return result;
+}
+
+Value roi_align(Builder& b, const Call& node) {
+  const Value x = b.at_least_f32(node.input(0));
+  require_rank(x, 4, "the input");
+  const Value regions = b.reshape(b.cast(node.input(1), x.dtype()), {node.input(1).dim(0), 4});
+  const Shape bins = {node.positive("output_height", 1), node.positive("output_width", 1)};
+  const RegionAxis rows = region_axis(b, node, regions, 0, bins[0], x.dim(2));
+  const RegionAxis columns = region_axis(b, node, regions, 1, bins[1], x.dim(3));
+  const Combine combine = node.choice("mode", {"avg", "max"}) == "avg" ? Combine::kSum : Combine::kMax;
+  const Value image = b.reshape(node.input(2), joined({regions.dim(0)}, Shape(5, 1)));
+  const Shape shape = {regions.dim(0), bins[0], bins[1], rows.most_samples, columns.most_samples, x.dim(1)};
+  const Value samples = interpolate(b, b.to_channels_last(x), image, {rows.taps, columns.taps}, shape, combine);
+  const Value pooled = b.reduce(
+      combine, b.select(rows.is_sample & columns.is_sample, samples, b.constant(identity_of(combine, x.dtype()))),
+      {3, 4});
+  const Value count = b.max(rows.samples, 0) * b.max(columns.samples, 0);
+  const Value result = b.select(b.less(0, count), combine == Combine::kSum ? pooled / count : pooled, 0);
+  return b.to_channels_first(b.cast(b.squeeze(result, {3, 4}), node.input(0).dtype()));
+}
+
+Value deformable_convolution(Builder& b, const Call& node) {
+  const Value x = node.input(0);
+  const Value weights = node.input(1);
+  require_rank(x, 3, INT32_MAX, "the input");
+  require_rank(weights, x.rank(), "the tensor of weights");
+  const int spatial = x.rank() - 2;
+  const Shape kernel = sizes_between(weights.shape(), 2, x.rank());
+  const Window window = explicit_window(node, spatial);
+  Shape output;
+  for (int axis = 0; axis < spatial; ++axis) output.push_back(window.output_size(axis, x.dim(axis + 2), kernel[axis]));
+
+  // Each offset group is an image of its own. Samples are [image, kernel..., output..., channel].
+  const Dim groups = node.positive("offset_group", 1);
+  const Dim images = x.dim(0) * groups;
+  const Dim channels = floor_div(x.dim(1), groups);
+  const Shape places = joined(joined({images}, kernel), joined(output, {1}));
+  const int rank = count_of(places);
+  const Value offsets =
+      b.reshape(b.at_least_f32(node.input(2)), {images, element_count(kernel), spatial, element_count(output)});
+  std::vector<Taps> taps;
+  for (int axis = 0; axis < spatial; ++axis) {
+    const Value regular = b.arange(kernel[axis], 1 + axis, rank) * b.dim(window.dilations[axis]) +
+                          b.arange(output[axis], 1 + spatial + axis, rank) * b.dim(window.strides[axis]) -
+                          b.dim(window.pads_before[axis]);
+    const Value place = b.reshape(pick(offsets, 2, axis), places) + b.cast(regular, offsets.dtype());
+    taps.push_back(only_inside(b, linear_taps(b, place), x.dim(axis + 2)));
+  }
+  const Value grouped =
+      b.to_channels_last(b.reshape(x, joined({images, channels}, sizes_between(x.shape(), 2, x.rank()))));
+  Value samples =
+      interpolate(b, grouped, b.arange(images, 0, rank), taps, joined(sizes_between(places, 0, rank - 1), {channels}));
+  if (node.has_input(4)) samples = samples * b.reshape(node.input(4), places);
+
+  // What is left is a pointwise convolution over every channel and tap.
+  samples = b.transpose(b.reshape(samples, {x.dim(0), groups, element_count(kernel), element_count(output), channels}),
+                        {0, 3, 1, 4, 2});
+  const Value columns = b.reshape(samples, joined(joined({x.dim(0)}, output), {x.dim(1) * element_count(kernel)}));
+  const Value filters =
+      b.reshape(weights, joined(joined({weights.dim(0)}, Shape(spatial, 1)), {weights.dim(1) * element_count(kernel)}));
+  const Value result = b.add(Conv{Window::plain(spatial), node.positive("group", 1)}, {columns, filters});
+  return b.to_channels_first(node.has_input(3) ? result + node.input(3) : result);
+}
+
+}  // namespace
+
+Operators sampling_operators() {
+  return {{"AffineGrid", affine_grid},
+          {"DeformConv", deformable_convolution},
+          {"GridSample", grid_sample},
+          {"RoiAlign", roi_align}};
+}
+
+}  // namespace temper::onnx

@@ -1,0 +1,118 @@
+// Fourier transforms, as products with a matrix of sines and cosines, and the windows and filters that go with them.
+#include <numbers>
+
+#include "import/onnx/operators.h"
+
+namespace temper::onnx {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+
+struct Transform {
+  Dim length;
+  bool is_inverse = false;
+  bool is_one_sided = false;
+};
+
+/// [frequency, part of the result, sample, part of the sample], where the parts are real and imaginary.
+Value fourier_matrix(Builder& b, const Transform& transform, const Shape& shape) {
+  const Value length = b.dim(transform.length);
+  const Value sample = b.arange(shape[2], 2, 4);
+  // Reducing the angle in integers keeps it exact. The imaginary parts are a quarter of a turn away from the real ones.
+  const Value steps = b.map(ScalarOp::kRem, b.arange(shape[0], 0, 4) * sample, length);
+  const Value turns = b.cast(steps, DType::kF64) / b.cast(length, DType::kF64) * (transform.is_inverse ? 1 : -1);
+  const Value quarters = b.cast(b.arange(shape[3], 3, 4) - b.arange(shape[1], 1, 4), DType::kF64);
+  const Value matrix = b.map(ScalarOp::kCos, {(turns + quarters / 4) * kTurn});
+  if (!transform.is_inverse) return matrix;
+  // A one-sided spectrum stands for its mirror image too.
+  const Value has_mirror = b.less(0, sample) & b.less(sample * 2, length);
+  return (transform.is_one_sided ? b.select(has_mirror, matrix * 2, matrix) : matrix) / b.cast(length, DType::kF64);
+}
+
+/// Along the last axis but one. The last has a real part and maybe an imaginary one.
+Value fourier(Builder& b, Value x, const Transform& transform) {
+  const int axis = x.rank() - 2;
+  b.require_at_most(x.dim(axis + 1), 2, "the last axis has size {}, but a complex number has {} parts");
+  const Dim half = floor_div(transform.length, 2) + 1;
+  const bool gives_reals = transform.is_inverse && transform.is_one_sided;
+  const Dim samples = min(x.dim(axis), gives_reals ? half : transform.length);
+  const Shape result = {transform.is_one_sided && !transform.is_inverse ? half : transform.length, gives_reals ? 1 : 2};
+  const Shape batch = sizes_between(x.shape(), 0, axis);
+  const Dim width = samples * x.dim(axis + 1);
+  const Value rows = b.reshape(b.slice(b.at_least_f32(x), axis, 0, samples), {element_count(batch), width});
+  const Value matrix = b.cast(fourier_matrix(b, transform, joined(result, {samples, x.dim(axis + 1)})), rows.dtype());
+  const Value product = b.add(MatMul{}, {rows, b.reshape(matrix, {element_count(result), width})});
+  return b.cast(b.reshape(product, joined(batch, result)), x.dtype());
+}
+
+Value dft(Builder& outer, const Call& node) {
+  const Value x = node.input(0);
+  require_rank(x, 2, INT32_MAX, "the input");
+  const int last = x.rank() - 2;
+  const Value given = node.optional_operand(2, "axis");
+  return for_axis(outer, given ? given : outer.dim(node.opset() < 20 ? 1 : -2), x.rank(), last + 1,
+                  [&](Builder& b, int axis) {
+                    Transform transform{x.dim(axis), node.flag("inverse"), node.flag("onesided")};
+                    if (transform.is_inverse && transform.is_one_sided) transform.length = x.dim(axis) * 2 - 2;
+                    if (node.has_input(1)) transform.length = read_dim(b, node.input(1));
+                    return b.move_axis(fourier(b, b.move_axis(x, axis, last), transform), last, axis);
+                  });
+}
+
+Value stft(Builder& b, const Call& node) {
+  const Value x = node.input(0).rank() == 2 ? b.unsqueeze(node.input(0), {2}) : node.input(0);
+  require_rank(x, 3, "the signal");
+  const Dim step = read_dim(b, node.input(1), {1, Interval::kHighest});
+  const Dim length = node.has_input(2)   ? node.input(2).dim(0)
+                     : node.has_input(3) ? read_dim(b, node.input(3))
+                                         : x.dim(1);
+  b.require_at_most(1, step, "frames must be at least {} apart, but are {}");
+  b.require_at_most(length, x.dim(1), "a frame has {} samples, but the signal only {}");
+  const auto at = Reindex::position;
+  Value frames = b.add(Reindex{{x.dim(0), floor_div(x.dim(1) - length, step) + 1, length, x.dim(2)},
+                               {at(0), at(1) * step + at(2), at(3)}},
+                       {x});
+  if (node.has_input(2)) frames = frames * b.along_axis(node.input(2), 2, 4);
+  return fourier(b, frames, {.length = length, .is_one_sided = node.flag("onesided", true)});
+}
+
+/// `a0 - a1 cos(t) + a2 cos(2 t)` over one turn.
+Value cosine_window(Builder& b, const Call& node, double a0, double a1, double a2) {
+  const Dim size = read_dim(b, node.input(0));
+  const Value angle = b.cast(b.arange(size), DType::kF64) * kTurn /
+                      size_as(b, node.flag("periodic", true) ? size : size - 1, DType::kF64);
+  const Value window = a0 - b.map(ScalarOp::kCos, {angle}) * a1 + b.map(ScalarOp::kCos, {angle * 2}) * a2;
+  return b.cast(window, node.dtype("output_datatype", DType::kF32));
+}
+
+Value hann(Builder& b, const Call& node) { return cosine_window(b, node, 0.5, 0.5, 0); }
+Value hamming(Builder& b, const Call& node) { return cosine_window(b, node, 25.0 / 46, 21.0 / 46, 0); }
+Value blackman(Builder& b, const Call& node) { return cosine_window(b, node, 0.42, 0.5, 0.08); }
+
+// Triangles whose corners are evenly spaced in log(1 + f / 700), and rounded down to whole bins.
+Value mel_weights(Builder& b, const Call& node) {
+  const auto real = [&](int index) { return b.cast(as_scalar(node.input(index)), DType::kF64); };
+  const Dim bands = read_dim(b, node.input(0));
+  const Value low = b.log1p(real(3) / 700);
+  const Value step = (b.log1p(real(4) / 700) - low) / (real(0) + 2);
+  const auto corner = [&](double offset) {
+    const Value hertz =
+        b.map(ScalarOp::kExpm1, {low + (b.cast(b.arange(bands, 1, 2), DType::kF64) + offset) * step}) * 700;
+    return b.floor((real(1) + 1) * hertz / real(2));
+  };
+  const Value bin = b.cast(b.arange(floor_div(read_dim(b, node.input(1)), 2) + 1, 0, 2), DType::kF64);
+  const Value peak = corner(1);
+  const Value width = b.select(b.less(bin, peak), peak - corner(0), corner(2) - peak);
+  const Value weights = b.select(b.equal(bin, peak), 1, b.max(1 - b.abs(bin - peak) / width, 0));
+  return b.cast(weights, node.dtype("output_datatype", DType::kF32));
+}
+
+}  // namespace
+
+Operators signal_operators() {
+  constexpr std::string_view kQuadratic = "Time and memory grow with the square of the transform's length.";
+  return {{"BlackmanWindow", blackman}, {"DFT", dft, kQuadratic},         {"HammingWindow", hamming},
+          {"HannWindow", hann},         {"MelWeightMatrix", mel_weights}, {"STFT", stft, kQuadratic}};
+}
+
+}  // namespace temper::onnx
