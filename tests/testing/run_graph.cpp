@@ -117,15 +117,22 @@ void expect_tactic_matches_reference(const std::shared_ptr<Device>& device, std:
     std::erase_if(choices.by_estimate, [&](const Choice& choice) { return choice.tactic->name() != tactic; });
     for (const Trial& trial : choices.declined) reasons += trial.rejected + "\n";
     const int count = std::min(most, count_of(choices.by_estimate));
-    for (int i = 0; i < count; ++i, ++tried) {
+    for (int i = 0; i < count; ++i) {
       const Choice& choice = choices.by_estimate[i * choices.by_estimate.size() / count];
       SCOPED_TRACE(choice.str());
       node.op = Step{original.body, original.output_strides, std::string(tactic), choice.candidate.config};
-      EXPECT_NO_THROW(comparison.expect_match());
+      try {
+        comparison.expect_match();
+        ++tried;
+      } catch (const Error& error) {
+        // A library only says when it is asked whether it has a kernel.
+        EXPECT_EQ(error.code(), Code::kUnsupported) << error.what();
+        reasons += text("{}: {}\n", choice, error.what());
+      }
     }
     node.op = original;
   }
-  EXPECT_GT(tried, 0) << tactic << " proposed nothing\n" << reasons;
+  EXPECT_GT(tried, 0) << tactic << " ran nothing\n" << reasons;
 }
 
 }  // namespace temper::testing

@@ -29,7 +29,7 @@ void expect_matches_reference(const std::shared_ptr<Device>& device, std::string
                               const GraphCase& options = {});
 
 /// The same for every configuration that `tactic` proposes for the graph's steps, or for `most` of them, evenly spread.
-/// It is a failure if the tactic proposes none.
+/// It is a failure if the tactic has none that runs.
 void expect_tactic_matches_reference(const std::shared_ptr<Device>& device, std::string_view tactic,
                                      std::string_view graph_text, const GraphCase& options = {}, int most = 1000);
 

@@ -1,5 +1,6 @@
 #include "backends/cuda/tactics.h"
 
+#include "backends/cuda/libraries/library_tactics.h"
 #include "backends/cuda/loop/loop_tactic.h"
 #include "backends/cuda/primitives/primitives.h"
 
@@ -9,6 +10,8 @@ Tactics make_tactics(const Gpu& gpu) {
   Tactics tactics;
   tactics.push_back(make_loop_tactic(gpu));
   tactics.push_back(make_primitive_tactic(gpu));
+  tactics.push_back(make_cublas_tactic(gpu));
+  tactics.push_back(make_cudnn_tactic(gpu));
   return tactics;
 }
 

@@ -1,0 +1,160 @@
+#!/usr/bin/env python3
+"""Time Temper on the GPU beside torch.compile: `gpu.py [CASE ...]`.
+
+Each case is built, saved, and then run and timed from the saved engine by the `temper` command. A case whose outputs
+are not PyTorch's, within the tolerance, fails and is not timed.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from cases import CASES
+from export import export_missing
+
+TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2}
+
+
+@dataclass
+class Result:
+    case: str
+    build_s: float = 0
+    warm_build_s: float = 0
+    error: float = 0
+    median_ms: float = 0
+    kernels: int = 0
+    peer_ms: float = 0
+    failure: str = ""
+
+
+class CaseError(Exception):
+    pass
+
+
+def temper(args: argparse.Namespace, *words: object) -> str:
+    done = subprocess.run([args.temper, *map(str, words)], capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        raise CaseError(f"temper {words[0]} gave status {done.returncode}: {done.stderr.strip()[-600:]}")
+    sys.stderr.write(done.stderr[:2000] if "warning" in done.stderr else "")
+    return done.stdout
+
+
+def build(args: argparse.Namespace, case: str, engine: Path, cache: Path) -> float:
+    options = ["--device", args.device, "--strict", "--precision", args.precision, "--timing-cache", cache]
+    if args.precision == "fp16":
+        options += ["--io-type", "fp16", "--io-layout", "channels-last"]
+    if args.time_budget is not None:
+        options += ["--time-budget", args.time_budget]
+    started = time.monotonic()
+    temper(args, "build", args.models / f"{case}.onnx", "-o", engine, *options)
+    return time.monotonic() - started
+
+
+def write_inputs(args: argparse.Namespace, arrays: Any, folder: Path) -> list[str]:
+    options = []
+    for number, key in enumerate(key for key in arrays if key.startswith("input:")):
+        x = arrays[key]
+        path = folder / f"input{number}.npy"
+        np.save(path, x.astype(np.float16) if args.precision == "fp16" and x.dtype == np.float32 else x)
+        options += ["--input", f"{key.removeprefix('input:')}={path}"]
+    return options
+
+
+def largest_error(arrays: Any, folder: Path) -> float:
+    errors = []
+    for key in (key for key in arrays if key.startswith("output:")):
+        actual = np.load(folder / f"{key.removeprefix('output:')}.npy").astype(np.float64)
+        errors.append(np.linalg.norm(actual - arrays[key]) / np.linalg.norm(arrays[key]))
+    return float(np.max(errors))
+
+
+def measure(args: argparse.Namespace, result: Result, folder: Path) -> None:
+    engine, cache = folder / "engine.temper", args.timing_cache or folder / "timings"
+    result.build_s = build(args, result.case, engine, cache)
+    if args.warm_build:
+        result.warm_build_s = build(args, result.case, engine, cache)
+
+    arrays = np.load(args.models / f"{result.case}.npz")
+    options = [engine, "--device", args.device, "--strict", *write_inputs(args, arrays, folder)]
+    temper(args, "run", *options, "--output-dir", folder)
+    result.error = largest_error(arrays, folder)
+    if not result.error <= TOLERANCES[args.precision]:
+        raise CaseError(f"the outputs are off by {result.error:.2g}")
+
+    timing = json.loads(temper(args, "bench", *options, "--json", *(["--profile"] if args.results else [])))
+    result.median_ms, result.kernels = timing["median_ms"], timing["kernels"]
+    if args.results:
+        plan = json.loads(temper(args, "inspect", engine, "--device", args.device, "--json")) if args.trials else None
+        args.details[result.case] = {"bench": timing, "inspect": plan}
+
+
+def print_table(results: list[Result]) -> None:
+    print("| case | Temper, ms | kernels | torch.compile, ms | speed-up | error | build, s | warm build, s |")
+    print("|---|---|---|---|---|---|---|---|")
+    for r in results:
+        peer = f"{r.peer_ms:.3f} | {r.peer_ms / r.median_ms:.2f}" if r.peer_ms and r.median_ms else " | "
+        warm = f"{r.warm_build_s:.1f}" if r.warm_build_s else ""
+        figures = f"{r.median_ms:.3f} | {r.kernels} | {peer} | {r.error:.1e} | {r.build_s:.1f} | {warm}"
+        print(f"| {r.case} | {r.failure or figures} |")
+    for batch in sorted({r.case.rsplit("-b", 1)[1] for r in results}, key=int):
+        gains = [
+            r.peer_ms / r.median_ms for r in results if r.case.endswith(f"-b{batch}") and r.peer_ms and r.median_ms
+        ]
+        if gains:
+            print(f"batch {batch}: geometric mean of {len(gains)} speed-ups is {statistics.geometric_mean(gains):.2f}")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="*", default=CASES, metavar="CASE", help=" ".join(CASES))
+    parser.add_argument("--temper", default="temper", help="the command to time")
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--precision", default="fp16", choices=TOLERANCES)
+    parser.add_argument("--models", type=Path, default=Path("build/models"), help="where cases are exported to")
+    parser.add_argument("--timing-cache", type=Path, help="by default each case starts with an empty one")
+    parser.add_argument("--time-budget", type=float, metavar="SECONDS")
+    parser.add_argument("--warm-build", action="store_true", help="also time a second build, from the timing cache")
+    parser.add_argument("--no-peer", action="store_true", help="leave out torch.compile, which takes about 90 s")
+    parser.add_argument("--results", type=Path, metavar="FILE", help="write the figures and per-step profiles as JSON")
+    parser.add_argument("--trials", action="store_true", help="put every timed tactic into --results too")
+    return parser.parse_args(namespace=argparse.Namespace(details={}))
+
+
+def main() -> None:
+    args = parse_arguments()
+    export_missing(args.cases, args.models)
+    results = [Result(case) for case in args.cases]
+
+    def save() -> None:
+        if args.results:
+            args.results.write_text(json.dumps({"cases": [asdict(r) for r in results], "details": args.details}))
+
+    for result in results:
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                measure(args, result, Path(folder))
+            except CaseError as error:
+                result.failure = str(error)
+        print(result, file=sys.stderr, flush=True)
+        save()
+    if args.precision == "fp16" and not args.no_peer:
+        from torch_peer import time_cases
+
+        peers = time_cases(args.cases)
+        for result in results:
+            result.peer_ms = peers[result.case]["median_ms"]
+        save()
+    print_table(results)
+    sys.exit(any(result.failure for result in results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,154 @@
+#include "backends/cuda/libraries/library_tactic.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstdlib>
+
+#include "backends/cuda/loop/loop_tactic.h"
+
+namespace temper::cuda {
+namespace {
+
+// The libraries' first suggestion is often not their fastest, and the fifth hardly ever is.
+constexpr int kFusedRanks = 4;
+constexpr int kSeparateRanks = 3;
+
+std::string config_of(bool is_fused, int rank) { return text("{},{}", is_fused ? "fused" : "separate", rank); }
+
+double estimate_us(const Problem& problem, DType dtype, const GpuInfo& gpu, const TacticContext& context) {
+  // Large products on an H200 reach 5 TFLOP/s an SM in f16, and a fifteenth of that in f32.
+  const bool has_tensor_cores = dtype_size_bytes(dtype) <= 2;
+  const double share = has_tensor_cores ? 1 : context.allow_tf32 && dtype == DType::kF32 ? 0.4 : 0.07;
+  const double flops_per_us = gpu.sm_count * (gpu.architecture == 90 ? 4.5e6 : 1.5e6) * share;
+  constexpr double kStartUs = 4;
+  return kStartUs + std::max(static_cast<double>(problem.flops().evaluate(context.typical)) / flops_per_us,
+                             static_cast<double>(problem.traffic_bytes().evaluate(context.typical)) /
+                                 (0.7 * gpu.memory_bytes_per_us));
+}
+
+/// The product goes to the start of the workspace, where the epilogue reads it.
+class TwoPassLaunch final : public Launch {
+ public:
+  TwoPassLaunch(std::unique_ptr<Launch> product, std::unique_ptr<Launch> epilogue, int64_t product_bytes,
+                size_t input_count)
+      : product_(std::move(product)),
+        epilogue_(std::move(epilogue)),
+        product_bytes_(round_up(product_bytes, 256)),
+        inputs_(input_count) {}
+
+  int64_t workspace_bytes() const override {
+    return product_bytes_ + std::max(product_->workspace_bytes(), epilogue_->workspace_bytes());
+  }
+  int kernel_count() const override { return product_->kernel_count() + epilogue_->kernel_count(); }
+
+  void run(const Arguments& arguments, Stream& stream) override {
+    void* const rest = static_cast<char*>(arguments.workspace) + product_bytes_;
+    const std::array<void*, 1> product = {arguments.workspace};
+    product_->run({arguments.inputs, product, rest}, stream);
+    std::copy(arguments.inputs.begin(), arguments.inputs.end(), inputs_.begin());
+    inputs_.back() = arguments.workspace;
+    epilogue_->run({inputs_, arguments.outputs, rest}, stream);
+  }
+
+ private:
+  std::unique_ptr<Launch> product_;
+  std::unique_ptr<Launch> epilogue_;
+  int64_t product_bytes_;
+  std::vector<void*> inputs_;
+};
+
+class LibraryKernel final : public Kernel {
+ public:
+  using Bind = std::function<std::unique_ptr<Launch>(const Bindings&, int rank)>;
+
+  LibraryKernel(Bind bind, int rank) : bind_(std::move(bind)), rank_(rank) {}
+
+  std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
+    if (!any_shape) return bind_rank(bindings, rank_);
+    for (const int rank : {rank_, 0}) {
+      try {
+        return bind_rank(bindings, rank);
+      } catch (const Error& error) {
+        if (error.code() != Code::kUnsupported) throw;
+      }
+    }
+    return any_shape->bind(bindings);
+  }
+
+  std::unique_ptr<Launch> bind_rank(const Bindings& bindings, int rank) const {
+    std::unique_ptr<Launch> product = bind_(bindings, rank);
+    if (!epilogue) return product;
+    return std::make_unique<TwoPassLaunch>(std::move(product), epilogue->bind(bindings),
+                                           product_bytes.evaluate(bindings), epilogue_input_count);
+  }
+
+  std::unique_ptr<Kernel> epilogue;
+  Dim product_bytes;
+  size_t epilogue_input_count = 0;
+  /// For dynamic sizes at which the library has nothing, such as an empty sum.
+  std::unique_ptr<Kernel> any_shape;
+
+ private:
+  Bind bind_;
+  int rank_;
+};
+
+std::atomic<bool> is_exiting = false;
+
+}  // namespace
+
+Proposal LibraryTactic::propose(const Problem& problem, const TacticContext& context) const {
+  const Epilogue* epilogue = epilogue_of(problem);
+  if (epilogue == nullptr) return {};
+  if (std::string reason = objection(problem); !reason.empty()) return Proposal::decline(std::move(reason));
+  if (!gpu_.is_present()) return Proposal::decline("the library needs the GPU itself to choose a kernel");
+  if (const Library& library = open_library(library_); !library.is_open()) return Proposal::decline(library.failure);
+
+  const double estimate = estimate_us(problem, operand_type(problem), gpu_.info(), context);
+  const bool is_fused = epilogue->simple && can_fuse(problem, *epilogue->simple);
+  Proposal proposal;
+  for (int rank = 0; is_fused && rank < kFusedRanks; ++rank)
+    proposal.candidates.push_back({config_of(true, rank), estimate * (1 + 0.02 * rank)});
+  for (int rank = 0; rank < (is_fused ? 1 : kSeparateRanks); ++rank)
+    proposal.candidates.push_back({config_of(false, rank), 2 + estimate * (1.3 + 0.02 * rank)});
+  return proposal;
+}
+
+std::unique_ptr<Kernel> LibraryTactic::compile(const Problem& problem, std::string_view config,
+                                               const TacticContext& context, CodeCache& code) const {
+  const Epilogue* epilogue = epilogue_of(problem);
+  const int rank = config.empty() ? -1 : config.back() - '0';
+  const bool is_fused = config == config_of(true, rank);
+  if (epilogue == nullptr || !objection(problem).empty() || rank < 0 ||
+      (is_fused ? !epilogue->simple || !can_fuse(problem, *epilogue->simple) : config != config_of(false, rank)))
+    fail(Code::kUnsupported, "{} has no configuration {} for this step", name(), quote(config));
+
+  const DType dtype = operand_type(problem);
+  const LibraryJob job{is_float(dtype) ? dtype : DType::kI32, is_fused ? epilogue->simple : std::nullopt, rank,
+                       context.allow_tf32};
+  const auto bind_job = [this, &problem, job](const Bindings& bindings, int chosen_rank) {
+    const Gpu::Scope scope(gpu_);
+    LibraryJob chosen = job;
+    chosen.rank = chosen_rank;
+    return bind(problem, chosen, bindings);
+  };
+  auto kernel = std::make_unique<LibraryKernel>(bind_job, rank);
+  bind_job(context.typical, rank);  // Finds out now, while there are other choices, whether the library can do it.
+  if (!is_fused) {
+    const loop::Program pass = epilogue->as_separate_pass(job.output_type);
+    kernel->epilogue = compile_loop(gpu_, problem, pass, context.typical, code);
+    kernel->product_bytes = pass.inputs.back().span_elements * dtype_size_bytes(job.output_type);
+    kernel->epilogue_input_count = pass.inputs.size();
+  }
+  if (!loop::free_symbols(*problem.program).empty())
+    kernel->any_shape = compile_loop(gpu_, problem, *problem.program, context.typical, code);
+  return kernel;
+}
+
+void watch_for_exit() {
+  std::atexit([] { is_exiting = true; });
+}
+bool process_is_exiting() { return is_exiting; }
+
+}  // namespace temper::cuda

@@ -1,0 +1,1 @@
+temper_test(ir DEPENDS temper_ir)

@@ -1,0 +1,1 @@
+temper_test(plan DEPENDS temper_testing temper_cpu)

@@ -1,0 +1,107 @@
+#include <gmock/gmock.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "ir/text.h"
+#include "plan/planner.h"
+#include "plan/rigged_device.h"
+#include "runtime/session.h"
+#include "temper/log.h"
+#include "testing/errors.h"
+
+namespace temper {
+namespace {
+
+using ::testing::HasSubstr;
+
+class Tuner : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    set_log_handler([this](LogLevel, std::string_view message) { warnings_ += std::string(message) + "\n"; });
+  }
+  void TearDown() override {
+    set_log_handler({});
+    std::filesystem::remove(cache_);
+  }
+
+  Plan plan(std::vector<std::string> configs, const PlanOptions& options = {}) {
+    device_->offer(std::move(configs));
+    return make_plan(parse_graph("x: f32[100000]; return exp(x)"), *device_, options);
+  }
+
+  static std::string choice(const Plan& plan) {
+    const Step& step = *plan.graph.nodes.back().op.as<Step>();
+    return step.tactic == kLoopTactic ? step.tactic : step.config;
+  }
+
+  std::string cache_text() const {
+    std::ifstream file(cache_);
+    return {std::istreambuf_iterator<char>(file), {}};
+  }
+
+  std::shared_ptr<testing::RiggedDevice> device_ = std::make_shared<testing::RiggedDevice>();
+  std::filesystem::path cache_ = std::filesystem::temp_directory_path() / text("temper-timings-{}", getpid());
+  std::string warnings_;
+};
+
+TEST_F(Tuner, TakesTheFastestAndNotTheFirst) {
+  EXPECT_EQ(choice(plan({"slow", "quick"})), "quick");
+  EXPECT_EQ(warnings_, "");
+}
+
+TEST_F(Tuner, DropsWhatIsFastButWrongWithAWarning) {
+  EXPECT_EQ(choice(plan({"slow", "idle", "wrong", "overrunning", "failing", "uncompilable"})), "slow");
+  EXPECT_THAT(warnings_, HasSubstr("rigged(idle) is dropped: its output is off by inf"));
+  EXPECT_THAT(warnings_, HasSubstr("rigged(wrong) is dropped: its output is off by 0.7"));
+  EXPECT_THAT(warnings_, HasSubstr("rigged(overrunning) is dropped: it wrote outside its output"));
+  EXPECT_THAT(warnings_, HasSubstr("rigged(failing) is dropped: the launch failed"));
+  EXPECT_THAT(warnings_, HasSubstr("rigged(uncompilable) is dropped: the compiler crashed"));
+}
+
+TEST_F(Tuner, WithoutABudgetTakesTheLowestEstimate) {
+  EXPECT_EQ(choice(plan({"slow", "quick"}, {.tuning_budget_seconds = 0})), "slow");
+  EXPECT_EQ(device_->timings, 0);
+}
+
+TEST_F(Tuner, TimesNothingTwiceUnlessThereIsANewChoice) {
+  plan({"slow", "quick"}, {.timing_cache = cache_});
+  device_->timings = 0;
+  EXPECT_EQ(choice(plan({"slow", "quick"}, {.timing_cache = cache_})), "quick");
+  EXPECT_EQ(device_->timings, 0);
+  EXPECT_EQ(choice(plan({"slow", "quick", "new"}, {.timing_cache = cache_})), "new");
+}
+
+TEST_F(Tuner, IgnoresADamagedLineOfTheCache) {
+  plan({"slow", "quick"}, {.timing_cache = cache_});
+  std::string damaged = cache_text();
+  damaged.replace(damaged.find("slow\t5"), 6, "slow\t1");
+  std::ofstream(cache_) << damaged;
+  EXPECT_EQ(choice(plan({"slow", "quick"}, {.timing_cache = cache_})), "quick");
+  EXPECT_THAT(warnings_, HasSubstr("1 damaged line(s) of this timing cache are ignored"));
+}
+
+TEST_F(Tuner, LeavesAloneAFileThatIsNoCache) {
+  std::ofstream(cache_) << "somebody's notes";
+  EXPECT_EQ(choice(plan({"slow", "quick"}, {.timing_cache = cache_})), "quick");
+  EXPECT_THAT(warnings_, HasSubstr("not a timing cache"));
+  EXPECT_EQ(cache_text(), "somebody's notes");
+}
+
+TEST_F(Tuner, StopsWhenProgressThrows) {
+  const auto cancel = [](std::string_view stage, int, int) {
+    if (stage == "tuning") fail(Code::kCancelled, "stopped");
+  };
+  EXPECT_EQ(testing::error_of([&] { plan({"slow"}, {.progress = cancel}); }), "cancelled: stopped");
+}
+
+TEST_F(Tuner, APlansMissingTacticIsReplacedUnlessStrict) {
+  const auto stored = std::make_shared<Plan>(plan({"quick"}));
+  EXPECT_THAT(testing::error_of([&] { Executable(stored, open_cpu_device(1), MissingTactic::kFail); }),
+              HasSubstr("has no tactic \"rigged\""));
+  EXPECT_EQ(report(Executable(stored, open_cpu_device(1))).steps[0].tactic, kLoopTactic);
+  EXPECT_THAT(warnings_, HasSubstr("instead of \"rigged\""));
+}
+
+}  // namespace
+}  // namespace temper

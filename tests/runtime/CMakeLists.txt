@@ -1,0 +1,1 @@
+temper_test(runtime DEPENDS temper_testing temper_cpu)

@@ -1,0 +1,1 @@
+temper_test(support DEPENDS temper_support)

@@ -1,0 +1,56 @@
+#include <gmock/gmock.h>
+
+#include <atomic>
+#include <cmath>
+
+#include "support/parallel.h"
+#include "support/tensors.h"
+#include "testing/errors.h"
+
+namespace temper {
+namespace {
+
+using testing::error_of;
+using ::testing::HasSubstr;
+
+TEST(Tensor, APermutedViewBecomesDenseInItsNewOrder) {
+  const Tensor x = tensor_of_ints(DType::kI16, {2, 3}, {0, 1, 2, 3, 4, 5}).permuted(std::array{1, 0});
+  EXPECT_FALSE(x.is_dense());
+  EXPECT_EQ(to_ints(x), (Ints{0, 3, 1, 4, 2, 5}));
+}
+
+TEST(Tensor, AbsurdSizesAreErrors) {
+  EXPECT_THAT(error_of([] { Tensor::empty(DType::kF32, {2, -1}); }), HasSubstr("[2,-1] has a negative size"));
+  EXPECT_THAT(error_of([] { Tensor::empty(DType::kF32, {INT64_MAX, 2}); }), HasSubstr("does not fit in 64 bits"));
+  EXPECT_THAT(error_of([] { Tensor::empty(DType::kU8, {int64_t{1} << 60}); }),
+              HasSubstr("out_of_memory: out of host memory: 1152921504606846976 bytes"));
+}
+
+TEST(RelativeError, OnlyForgivesNansThatAgree) {
+  const auto tensor = [](double last) { return tensor_of_doubles(DType::kF64, {3}, {3, 4, last}); };
+  EXPECT_EQ(relative_error(tensor(1), tensor(0)), 0.2);
+  EXPECT_EQ(relative_error(tensor(NAN), tensor(NAN)), 0);
+  EXPECT_TRUE(std::isinf(relative_error(tensor(NAN), tensor(0))));
+}
+
+TEST(Quote, KeepsTextAndEscapesWhatATerminalWouldObey) {
+  EXPECT_EQ(quote("é\"\x1b[2J\xc2\x9b\xff"), "\"é\\\"\\x1b[2J\\xc2\\x9b\\xff\"");
+}
+
+TEST(Error, GathersPlacesOnTheWayOut) {
+  const auto inner = [] { at_place([] { return "node"; }, [] { fail(Code::kInvalidModel, "found {}", 3); }); };
+  EXPECT_EQ(error_of([&] { at_place([] { return "file"; }, inner); }), "invalid_model: file: node: found 3");
+}
+
+TEST(RunJobs, RunsEachOnceAndPassesOnAFailure) {
+  std::atomic<int> total = 0;
+  run_jobs(100, 4, [&](int i) { total += i; });
+  EXPECT_EQ(total, 4950);
+  const auto job = [](int i) {
+    if (i == 7) fail(Code::kDevice, "seven");
+  };
+  EXPECT_EQ(error_of([&] { run_jobs(100, 4, job); }), "device: seven");
+}
+
+}  // namespace
+}  // namespace temper
