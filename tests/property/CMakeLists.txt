@@ -1,0 +1,1 @@
+temper_test(property DEPENDS temper_passes temper_runtime temper_backends temper_random_graph)
