@@ -20,19 +20,14 @@ struct Results {
 Results benchmark(const BenchArguments& arguments) {
   Profile sizes;
   const Engine engine = open_engine(arguments.engine, &sizes);
-  const LoadedEngine& loaded = *engine.state().loaded;
   TensorMap inputs = read_inputs(engine, arguments.inputs);
   add_missing_inputs(engine, sizes, inputs);
-  PortTensors ports(loaded);
-  ports.set(inputs, {});
-  for (Tensor& input : ports.inputs) input = input.dense();
-
-  Session session(loaded.executables[ports.profile]);
-  const Times times = measure([&](int count) { return session.time_runs(ports.inputs, count); }, arguments.timing);
-  if (!arguments.profile) return {engine, inputs, times, report(*loaded.executables[ports.profile])};
+  TimedRun run(engine, inputs);
+  const Times times(run.measure(arguments.timing));
+  if (!arguments.profile) return {engine, inputs, times, report(*run.executable)};
   BuildOptions same_device = arguments.engine.build;
   same_device.device = engine.device();
-  return {engine, inputs, times, session.profile(ports.inputs), measure_peaks(same_device, engine.precision())};
+  return {engine, inputs, times, run.session.profile(run.inputs), measure_peaks(same_device, engine.precision())};
 }
 
 Json results_json(const Results& results) {

@@ -1,13 +1,12 @@
 #include "api/build.h"
 
-#include <chrono>
-
 #include "api/boundary.h"
 #include "api/state.h"
 #include "backends/cuda/cuda_device.h"
 #include "cli/open_engine.h"
 #include "cli/progress_bar.h"
 #include "cli/terminal.h"
+#include "cli/timing.h"
 #include "engine/container.h"
 #include "support/log.h"
 
@@ -24,7 +23,7 @@ BuildOptions build_options(const EngineArguments& arguments) {
 template <class Build>
 auto interactively(const EngineArguments& arguments, Build&& build) {
   const DeferredInterrupt interrupt;
-  ProgressBar bar;
+  ProgressBar bar(arguments.show_progress);
   BuildOptions options = build_options(arguments);
   options.progress = [&](std::string_view stage, int done, int total) {
     bar.show(stage, done, total);
@@ -58,7 +57,7 @@ Engine open_engine(const EngineArguments& arguments, Profile* sizes_to_run) {
 }
 
 void build_command(const BuildArguments& arguments) {
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch watch;
   const std::string& file = arguments.engine.file;
   const ByteSource source = open_source(file);
   require_folder_of(arguments.output);
@@ -74,9 +73,8 @@ void build_command(const BuildArguments& arguments) {
     return engine.state().loaded->contents;
   });
   const int64_t size_bytes = save_contents(contents, arguments.output);
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   log(LogLevel::kInfo, "wrote {} ({}, {}) for {} in {:.1f} s", printable(arguments.output), byte_count_text(size_bytes),
-      precision_name(contents.interface.precision), device_name, elapsed.count());
+      precision_name(contents.interface.precision), device_name, watch.seconds());
 }
 
 }  // namespace temper::cli

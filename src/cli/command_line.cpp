@@ -197,7 +197,7 @@ void declare_inspect(CLI::App& command, InspectArguments& arguments) {
 
 }  // namespace
 
-int run_command_line(int argc, const char* const* argv) {
+void run_command_line(int argc, const char* const* argv) {
   CLI::App app("Temper compiles a trained network into an engine, and runs it on a GPU or a CPU.", "temper");
   app.set_version_flag("--version", text("temper {}", version()));
   app.require_subcommand(0, 1);
@@ -207,15 +207,16 @@ int run_command_line(int argc, const char* const* argv) {
   add_command(app, "bench", "Measure the time of a run", declare_bench, bench_command);
   add_command(app, "inspect", "Show the interface, the steps and the memory", declare_inspect, inspect_command);
   app.add_subcommand("doctor", "List the devices and the libraries that would be used")->callback(doctor_command);
+  app.add_subcommand("trtexec", "Take the command line of TensorRT's trtexec");  // `main` sees it first.
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
-    return app.exit(request);
+    app.exit(request);
+    return;
   } catch (const CLI::ParseError& error) {
     throw UsageError(error.what());
   }
-  if (app.get_subcommands().empty()) throw UsageError("a command is needed: build, run, bench, inspect or doctor");
-  return 0;
+  if (app.get_subcommands().empty()) throw UsageError("a command is needed");
 }
 
 }  // namespace temper::cli

@@ -24,6 +24,7 @@ struct EngineArguments {
   Profile profile;
   bool strict = false;
   bool ignore_plans = false;
+  bool show_progress = true;
 };
 
 struct InputArguments {
@@ -70,7 +71,7 @@ void bench_command(const BenchArguments& arguments);
 void inspect_command(const InspectArguments& arguments);
 void doctor_command();
 
-/// Parses the command line and runs its command. Returns the exit status.
-int run_command_line(int argc, const char* const* argv);
+/// Parses the command line and runs its command.
+void run_command_line(int argc, const char* const* argv);
 
 }  // namespace temper::cli

@@ -132,9 +132,7 @@ void add_missing_inputs(const Engine& engine, const Profile& sizes, TensorMap& i
     named[name] = range.opt;
   }
   for (const auto& [name, shape] : sizes.shapes) {
-    const TensorInfo* input = find_input(engine, name);
-    if (input == nullptr) fail_unknown_input(engine, name);
-    bind_named_sizes(*input, optimum_of(shape), named);
+    bind_named_sizes(input_named(engine, name), optimum_of(shape), named);
   }
   for (const auto& [name, tensor] : inputs) bind_named_sizes(*find_input(engine, name), tensor.shape(), named);
 
@@ -146,6 +144,12 @@ void add_missing_inputs(const Engine& engine, const Profile& sizes, TensorMap& i
     if (sizes.shapes.contains(input.name)) shape = optimum_of(sizes.shapes.at(input.name));
     inputs[input.name] = random_tensor(input.dtype, shape, inputs.size(), is_float(input.dtype) ? -1 : 1, 1);
   }
+}
+
+const TensorInfo& input_named(const Engine& engine, std::string_view name) {
+  const TensorInfo* input = find_input(engine, name);
+  if (input == nullptr) fail_unknown_input(engine, name);
+  return *input;
 }
 
 std::string type_text(const TensorInfo& info) {

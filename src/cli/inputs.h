@@ -14,6 +14,9 @@ TensorMap read_inputs(const Engine& engine, const InputArguments& arguments);
 /// Each size is that of `inputs`, or else the optimum in `sizes`, or else the one that the engine was tuned for.
 void add_missing_inputs(const Engine& engine, const Profile& sizes, TensorMap& inputs);
 
+/// Throws if there is none.
+const TensorInfo& input_named(const Engine& engine, std::string_view name);
+
 /// "f32[batch,3,224,224]"
 std::string type_text(const TensorInfo& info);
 

@@ -2,6 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "api/boundary.h"
+#include "engine/files.h"
+
 namespace temper::cli {
 namespace {
 
@@ -25,6 +28,11 @@ struct Converter {
 
 std::string Json::str() const {
   return std::visit(Converter(), value).dump(2, ' ', true, nlohmann::ordered_json::error_handler_t::replace);
+}
+
+void write_json(const std::string& path, const Json& json) {
+  const std::string content = json.str();
+  about_file(path, [&] { replace_file(path, std::array<std::string_view, 2>{content, "\n"}); });
 }
 
 }  // namespace temper::cli

@@ -28,6 +28,8 @@ struct Json {
   std::variant<std::int64_t, double, std::string, Array, Object> value;
 };
 
+void write_json(const std::string& path, const Json& json);
+
 template <class Range, class Convert>
 Json::Array json_array(const Range& items, Convert&& convert) {
   Json::Array array;

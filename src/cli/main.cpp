@@ -1,33 +1,22 @@
 #include <csignal>
-#include <cstdio>
+#include <filesystem>
 
-#include "api/boundary.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "support/log.h"
+#include "cli/trtexec/trtexec.h"
+#include "temper/log.h"
 
 int main(int argc, char** argv) {
-  using namespace temper;
-  constexpr int kFailure = 1;
-  constexpr int kWrongUsage = 2;
-
-  set_log_level(LogLevel::kInfo);
+  using namespace temper::cli;
+  temper::set_log_level(temper::LogLevel::kInfo);
   std::signal(SIGXFSZ, SIG_IGN);  // So that a limit on file size is an error like any other.
-  try {
-    try {
-      const int status = cli::run_command_line(argc, argv);
-      cli::flush_output();
-      return status;
-    } catch (const cli::UsageError& error) {
-      write_log(LogLevel::kError,
-                text("{}\nnote: `temper --help` lists the commands, and each has a --help", error.what()));
-      return kWrongUsage;
-    } catch (const std::exception&) {
-      rethrow_as_error();
-    }
-  } catch (const Error& error) {
-    write_log(LogLevel::kError, error.what());
-    if (error.code() == Code::kCancelled) cli::end_as_interrupted();
-    return kFailure;
+
+  // These two have grammars of their own. They answer as a command, or through a link of their name.
+  for (int position = 0; position < std::min(argc, 2); ++position) {
+    const std::string name = position == 0 ? std::filesystem::path(argv[0]).filename().string() : argv[1];
+    const std::vector<std::string> rest(argv + position + 1, argv + argc);
+    if (name == "trtexec") return trtexec_main(rest);
+    if (name == "onnx2trt") return onnx2trt_main(rest);
   }
+  return exit_status_of([&] { run_command_line(argc, argv); });
 }

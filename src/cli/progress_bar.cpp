@@ -20,8 +20,8 @@ struct ProgressBar::Display {
   std::string label;
 };
 
-ProgressBar::ProgressBar() {
-  if (isatty(STDERR_FILENO) == 0 || !log_is_enabled(LogLevel::kInfo)) return;
+ProgressBar::ProgressBar(bool is_wanted) {
+  if (!is_wanted || isatty(STDERR_FILENO) == 0 || !log_is_enabled(LogLevel::kInfo)) return;
   display_ = std::make_unique<Display>();
   set_log_handler([](LogLevel level, std::string_view message) {
     erase_line();

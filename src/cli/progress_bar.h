@@ -9,7 +9,7 @@ namespace temper::cli {
 /// Shows nothing unless standard error is a terminal. Log lines go above it, and it leaves no trace.
 class ProgressBar {
  public:
-  ProgressBar();
+  explicit ProgressBar(bool is_wanted);
   ~ProgressBar();
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;

@@ -6,12 +6,19 @@
 #include <atomic>
 #include <csignal>
 
-#include "support/fail.h"
+#include "api/boundary.h"
+#include "cli/commands.h"
+#include "support/log.h"
 
 namespace temper::cli {
 namespace {
 
 std::atomic<bool> interrupted = false;
+
+void end_as_interrupted() {
+  std::signal(SIGINT, SIG_DFL);
+  std::raise(SIGINT);
+}
 
 void note_interrupt(int /*signal*/) {
   if (interrupted.exchange(true)) return;
@@ -22,8 +29,25 @@ void note_interrupt(int /*signal*/) {
 
 }  // namespace
 
-void flush_output() {
-  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) fail(Code::kFile, "cannot write to standard output");
+int exit_status_of(const std::function<void()>& command) {
+  constexpr int kFailure = 1;
+  constexpr int kWrongUsage = 2;
+  try {
+    try {
+      command();
+      if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) fail(Code::kFile, "cannot write to standard output");
+      return 0;
+    } catch (const UsageError& error) {
+      log(LogLevel::kError, "{}\nnote: --help shows the usage", error.what());
+      return kWrongUsage;
+    } catch (const std::exception&) {
+      rethrow_as_error();
+    }
+  } catch (const Error& error) {
+    write_log(LogLevel::kError, error.what());
+    if (error.code() == Code::kCancelled) end_as_interrupted();
+    return kFailure;
+  }
 }
 
 void print_table(std::string_view alignment, const std::vector<Row>& rows) {
@@ -48,10 +72,5 @@ DeferredInterrupt::DeferredInterrupt() : previous_(std::signal(SIGINT, SIG_IGN))
 DeferredInterrupt::~DeferredInterrupt() { std::signal(SIGINT, previous_); }
 
 bool DeferredInterrupt::happened() { return interrupted; }
-
-void end_as_interrupted() {
-  std::signal(SIGINT, SIG_DFL);
-  std::raise(SIGINT);
-}
 
 }  // namespace temper::cli

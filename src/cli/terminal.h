@@ -1,7 +1,8 @@
-// Standard output, tables and Ctrl-C.
+// Standard output, tables, exit statuses and Ctrl-C.
 #pragma once
 
 #include <cstdio>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -15,8 +16,9 @@ void print_line(fmt::format_string<Args...> pattern, Args&&... args) {
   std::fwrite(line.data(), 1, line.size(), stdout);
 }
 
-/// Throws if any of the output could not be written.
-void flush_output();
+/// Runs a command and logs its failure: 0, or 1 for a failure, or 2 for wrong usage. After Ctrl-C the process ends by
+/// that signal instead, which tells a calling script to stop too.
+int exit_status_of(const std::function<void()>& command);
 
 using Row = std::vector<std::string>;
 /// Prints rows in columns. `alignment` has an `l` or an `r` for each.
@@ -36,8 +38,5 @@ class DeferredInterrupt {
  private:
   void (*previous_)(int);
 };
-
-/// Ends the process by SIGINT, which tells a calling script to stop too.
-void end_as_interrupted();
 
 }  // namespace temper::cli

@@ -1,7 +1,6 @@
 #include "cli/timing.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <numeric>
 
@@ -15,20 +14,26 @@ namespace temper::cli {
 namespace {
 
 /// Runs in batches that grow, since one run may take a microsecond or a minute.
-std::vector<double> run_for(const Measure& time_runs, double seconds, int least_runs) {
+std::vector<double> run_for(TimedRun& run, double seconds, int least_runs) {
   constexpr int64_t kLargestBatch = 1000;
-  using Clock = std::chrono::steady_clock;
-  const Clock::time_point start = Clock::now();
+  const Stopwatch watch;
   std::vector<double> times;
   for (int64_t batch = std::max(least_runs, 1); batch > 0;) {
-    const std::vector<double> more = time_runs(static_cast<int>(std::min(batch, kLargestBatch)));
+    const std::vector<double> more =
+        run.session.time_runs(run.inputs, static_cast<int>(std::min(batch, kLargestBatch)));
     times.insert(times.end(), more.begin(), more.end());
-    const double elapsed = std::chrono::duration<double>(Clock::now() - start).count();
+    const double elapsed = watch.seconds();
     const auto done = static_cast<double>(times.size());
     const double fitting = std::ceil((seconds - elapsed) / elapsed * done);
     batch = static_cast<int64_t>(std::max(std::min(fitting, 4 * done), least_runs - done));
   }
   return times;
+}
+
+PortTensors ports_of(const LoadedEngine& engine, const TensorMap& inputs) {
+  PortTensors ports(engine);
+  ports.set(inputs, {});
+  return ports;
 }
 
 /// The report of the slowest step of `compute` on a tensor of that type.
@@ -41,8 +46,8 @@ StepReport time_step(const BuildOptions& options, const TensorType& type, const 
   const Engine engine = build_imported(import, options);
   TensorMap inputs;
   add_missing_inputs(engine, {}, inputs);
-  const std::vector<StepReport> steps =
-      Session(engine.state().loaded->executables.front()).profile({&inputs.at("x"), 1}).steps;
+  TimedRun run(engine, inputs);
+  const std::vector<StepReport> steps = run.session.profile(run.inputs).steps;
   TEMPER_CHECK(!steps.empty());
   return *std::max_element(steps.begin(), steps.end(),
                            [](const auto& a, const auto& b) { return a.time_us < b.time_us; });
@@ -64,9 +69,20 @@ double Times::percentile(double percent) const {
 
 double Times::median() const { return (sorted_[(count() - 1) / 2] + sorted_[count() / 2]) / 2; }
 
-Times measure(const Measure& time_runs, const TimingArguments& arguments) {
-  run_for(time_runs, arguments.warm_up_seconds, 1);
-  return Times(run_for(time_runs, arguments.duration_seconds, arguments.least_runs));
+TimedRun::TimedRun(const Engine& engine, const TensorMap& given)
+    : TimedRun(*engine.state().loaded, ports_of(*engine.state().loaded, given)) {}
+
+TimedRun::TimedRun(const LoadedEngine& engine, const PortTensors& ports)
+    : executable(engine.executables[ports.profile]), session(executable) {
+  for (const Tensor& input : ports.inputs) inputs.push_back(input.dense());
+}
+
+std::vector<double> TimedRun::measure(const TimingArguments& timing, double* wall_seconds) {
+  run_for(*this, timing.warm_up_seconds, 1);
+  const Stopwatch watch;
+  std::vector<double> times = run_for(*this, timing.duration_seconds, timing.least_runs);
+  if (wall_seconds != nullptr) *wall_seconds = watch.seconds();
+  return times;
 }
 
 double Peaks::floor_us(const StepReport& step) const {

@@ -1,14 +1,22 @@
 // Timing runs, and the fastest that a device could do a step.
 #pragma once
 
+#include <chrono>
 #include <memory>
-#include <span>
 #include <vector>
 
+#include "api/state.h"
 #include "cli/commands.h"
-#include "runtime/session.h"
 
 namespace temper::cli {
+
+class Stopwatch {
+ public:
+  double seconds() const { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
 
 /// A set of measured times, in milliseconds. It is never empty.
 class Times {
@@ -26,10 +34,20 @@ class Times {
   std::vector<double> sorted_;
 };
 
-/// Gives the times of so many more runs.
-using Measure = std::function<std::vector<double>(int count)>;
+/// What timing an engine on some inputs takes. The inputs must outlive it.
+struct TimedRun {
+  TimedRun(const Engine& engine, const TensorMap& given);
 
-Times measure(const Measure& time_runs, const TimingArguments& arguments);
+  /// Warms up, and gives the time of each run in milliseconds. `wall_seconds` gets the time of all but the warm-up.
+  std::vector<double> measure(const TimingArguments& timing, double* wall_seconds = nullptr);
+
+  std::vector<Tensor> inputs;  ///< Dense, and in the graph's order and layouts.
+  std::shared_ptr<const Executable> executable;
+  Session session;
+
+ private:
+  TimedRun(const LoadedEngine& engine, const PortTensors& ports);
+};
 
 /// What a device reaches at best, measured with Temper's own tactics on large, simple problems.
 struct Peaks {

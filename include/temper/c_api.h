@@ -1,0 +1,93 @@
+/* Loading and running engines from C, and from any language that can call it. Its binary interface only grows.
+ *
+ * A function that can fail returns a status, and `temper_last_error` then has the message. An engine is thread-safe;
+ * a context is for one thread at a time. They may be released in any order. */
+#ifndef TEMPER_C_API_H
+#define TEMPER_C_API_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "temper/export.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum temper_status {
+  TEMPER_OK = 0,
+  TEMPER_INVALID_MODEL = 1,
+  TEMPER_UNSUPPORTED = 2,
+  TEMPER_INVALID_ARGUMENT = 3,
+  TEMPER_DAMAGED_ENGINE = 4,
+  TEMPER_MISSING_PLUGIN = 5,
+  TEMPER_OUT_OF_MEMORY = 6,
+  TEMPER_DEVICE_ERROR = 7,
+  TEMPER_FILE_ERROR = 8,
+  TEMPER_CANCELLED = 9,
+  TEMPER_INTERNAL_ERROR = 10
+} temper_status;
+
+typedef enum temper_log_level {
+  TEMPER_LOG_DEBUG,
+  TEMPER_LOG_INFO,
+  TEMPER_LOG_WARNING,
+  TEMPER_LOG_ERROR
+} temper_log_level;
+
+/* The flags of `temper_engine_load`, as in `temper::LoadOptions`. */
+enum { TEMPER_LOAD_STRICT = 1, TEMPER_LOAD_IGNORE_PLANS = 2 };
+
+typedef struct temper_engine temper_engine;
+typedef struct temper_context temper_context;
+
+/* It owns nothing. A tensor that is filled with zeros is dense and on the host. */
+typedef struct temper_tensor {
+  const char* name;
+  const char* dtype; /* "f32", "f16", "i64", "bool" and so on. */
+  int32_t rank;
+  const int64_t* shape;
+  const int64_t* strides; /* In elements. NULL means dense and row-major. */
+  void* data;
+  int32_t is_on_gpu; /* The engine's GPU. */
+} temper_tensor;
+
+TEMPER_API const char* temper_version(void);
+/* The message of this thread's latest failure. It is valid until the next one. */
+TEMPER_API const char* temper_last_error(void);
+
+/* Messages from `least` upwards go to `callback`, from any thread but one at a time. NULL means standard error. */
+TEMPER_API temper_status temper_set_logger(temper_log_level least,
+                                           void (*callback)(temper_log_level level, const char* message, void* user),
+                                           void* user);
+
+/* `device` is "auto", "cpu", "cuda" or "cuda:N"; NULL means "auto". Zero threads means all. */
+TEMPER_API temper_status temper_engine_load(const char* path, const char* device, int32_t threads, uint32_t flags,
+                                            temper_engine** engine);
+TEMPER_API temper_status temper_engine_load_bytes(const void* bytes, size_t size, const char* device, int32_t threads,
+                                                  uint32_t flags, temper_engine** engine);
+TEMPER_API void temper_engine_release(temper_engine* engine);
+
+/* The names, types and shapes, with -1 for a size that is not fixed. They are valid as long as the engine. */
+TEMPER_API const temper_tensor* temper_engine_inputs(const temper_engine* engine, size_t* count);
+TEMPER_API const temper_tensor* temper_engine_outputs(const temper_engine* engine, size_t* count);
+
+TEMPER_API temper_status temper_context_create(const temper_engine* engine, temper_context** context);
+TEMPER_API void temper_context_release(temper_context* context);
+
+/* Runs, and waits. `*outputs` gets all the engine's outputs, in its order. They are on the GPU if any input is, and
+ * belong to the context until its next run. */
+TEMPER_API temper_status temper_context_run(temper_context* context, const temper_tensor* inputs, size_t input_count,
+                                            const temper_tensor** outputs);
+
+/* Sets every input and every output for `temper_context_enqueue`. The memory stays the caller's. */
+TEMPER_API temper_status temper_context_bind(temper_context* context, const temper_tensor* inputs, size_t input_count,
+                                             const temper_tensor* outputs, size_t output_count);
+/* Starts a run on a CUDA stream, and does not wait if all tensors are on the GPU. Repeating it allocates nothing. */
+TEMPER_API temper_status temper_context_enqueue(temper_context* context, void* stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

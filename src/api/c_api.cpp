@@ -1,0 +1,196 @@
+#include "temper/c_api.h"
+
+#include <array>
+#include <deque>
+
+#include "api/boundary.h"
+#include "api/state.h"
+#include "support/dtype.h"
+#include "temper/log.h"
+
+namespace temper {
+namespace {
+
+static_assert(static_cast<int>(Code::kInternal) == TEMPER_INTERNAL_ERROR);
+static_assert(static_cast<int>(LogLevel::kError) == TEMPER_LOG_ERROR);
+
+/// Descriptions, and the storage that they point into.
+class TensorList {
+ public:
+  void add(const std::string& name, DType dtype, const Ints& shape) {
+    list_.push_back({.name = texts_.emplace_back(name).c_str(),
+                     .dtype = texts_.emplace_back(dtype_name(dtype)).c_str(),
+                     .rank = count_of(shape),
+                     .shape = sizes_.emplace_back(shape).data()});
+  }
+  void add(const std::string& name, const Tensor& tensor) {
+    add(name, tensor.dtype(), tensor.shape());
+    if (!tensor.is_dense()) list_.back().strides = sizes_.emplace_back(tensor.strides_elements()).data();
+    list_.back().data = tensors_.emplace_back(tensor).data();
+    list_.back().is_on_gpu = tensor.location().is_host() ? 0 : 1;
+  }
+
+  const temper_tensor* get(size_t* count) const {
+    if (count != nullptr) *count = list_.size();
+    return list_.data();
+  }
+
+ private:
+  std::vector<temper_tensor> list_;
+  std::deque<std::string> texts_;
+  std::deque<Ints> sizes_;
+  std::vector<Tensor> tensors_;
+};
+
+thread_local std::optional<Error> last_error;
+
+template <class Body>
+temper_status status_of(Body&& body) noexcept {
+  try {
+    guarded(body);
+    return TEMPER_OK;
+  } catch (const Error& error) {
+    last_error = error;
+    return static_cast<temper_status>(error.code());
+  } catch (...) {  // Not even the message could be made.
+    last_error.reset();
+    return TEMPER_OUT_OF_MEMORY;
+  }
+}
+
+template <class T>
+T* required(T* pointer, std::string_view what) {
+  if (pointer == nullptr) fail(Code::kInvalidArgument, "{} is NULL", what);
+  return pointer;
+}
+
+Tensor view_of(const temper_tensor& tensor, Location gpu) {
+  const std::optional<DType> dtype = parse_dtype(required(tensor.dtype, "its dtype"));
+  if (!dtype) fail(Code::kInvalidArgument, "{} is not an element type", quote(tensor.dtype));
+  if (tensor.rank < 0) fail(Code::kInvalidArgument, "its rank is {}", tensor.rank);
+  if (tensor.is_on_gpu != 0 && gpu.is_host())
+    fail(Code::kInvalidArgument, "it is on a GPU, but the engine is on the CPU");
+  const Ints shape = tensor.rank == 0 ? Ints() : Ints(required(tensor.shape, "its shape"), tensor.shape + tensor.rank);
+  if (checked_product(shape) != 0) required(tensor.data, "its data");
+  return Tensor::view(*dtype, shape, tensor.data, tensor.is_on_gpu != 0 ? gpu : Location(),
+                      tensor.strides != nullptr ? Ints(tensor.strides, tensor.strides + tensor.rank) : Ints());
+}
+
+TensorMap views_of(const temper_tensor* tensors, size_t count, const Context& context) {
+  TensorMap views;
+  for (size_t index = 0; index < count; ++index) {
+    const temper_tensor& tensor = required(tensors, "a list of tensors")[index];
+    const char* const name = required(tensor.name, "a tensor's name");
+    views[name] = at_place([&] { return "tensor " + quote(name); },
+                           [&] { return view_of(tensor, context.state().engine->device().location()); });
+  }
+  return views;
+}
+
+LoadOptions load_options(const char* device, int threads, std::uint32_t flags) {
+  if ((flags & ~std::uint32_t{TEMPER_LOAD_STRICT | TEMPER_LOAD_IGNORE_PLANS}) != 0)
+    fail(Code::kUnsupported, "this release does not know all of the flags {:#x}", flags);
+  return {device != nullptr ? device : "auto", threads, (flags & TEMPER_LOAD_STRICT) != 0,
+          (flags & TEMPER_LOAD_IGNORE_PLANS) != 0};
+}
+
+/// Sets `*result` to a new handle around what `make` gives, or to null.
+template <class Handle, class Make>
+temper_status create(Handle** result, Make&& make) {
+  return status_of([&] {
+    *required(result, "the place for the result") = nullptr;
+    *result = new Handle(make());
+  });
+}
+
+}  // namespace
+}  // namespace temper
+
+using namespace temper;
+
+struct temper_engine {
+  explicit temper_engine(const Engine& loaded) : engine(loaded) {
+    for (const TensorInfo& input : engine.inputs()) inputs.add(input.name, input.dtype, input.shape);
+    for (const TensorInfo& output : engine.outputs()) outputs.add(output.name, output.dtype, output.shape);
+  }
+  Engine engine;
+  TensorList inputs;
+  TensorList outputs;
+};
+
+struct temper_context {
+  explicit temper_context(Context created) : context(std::move(created)) {}
+  Context context;
+  TensorList results;
+};
+
+const char* temper_version() { return version().data(); }
+
+const char* temper_last_error() { return last_error ? last_error->what() : ""; }
+
+temper_status temper_set_logger(temper_log_level least, void (*callback)(temper_log_level, const char*, void*),
+                                void* user) {
+  const auto forward = [=](LogLevel level, std::string_view message) {
+    callback(static_cast<temper_log_level>(level), std::string(message).c_str(), user);
+  };
+  return status_of([&] {
+    set_log_handler(callback != nullptr ? forward : LogHandler());
+    set_log_level(static_cast<LogLevel>(least));
+  });
+}
+
+temper_status temper_engine_load(const char* path, const char* device, int32_t threads, uint32_t flags,
+                                 temper_engine** engine) {
+  return create(engine, [&] { return Engine::load(required(path, "the path"), load_options(device, threads, flags)); });
+}
+
+temper_status temper_engine_load_bytes(const void* bytes, size_t size, const char* device, int32_t threads,
+                                       uint32_t flags, temper_engine** engine) {
+  return create(engine, [&] {
+    const std::span content(static_cast<const std::byte*>(required(bytes, "the engine's content")), size);
+    return Engine::load(content, load_options(device, threads, flags));
+  });
+}
+
+void temper_engine_release(temper_engine* engine) { delete engine; }
+
+const temper_tensor* temper_engine_inputs(const temper_engine* engine, size_t* count) {
+  if (count != nullptr) *count = 0;
+  return engine != nullptr ? engine->inputs.get(count) : nullptr;
+}
+
+const temper_tensor* temper_engine_outputs(const temper_engine* engine, size_t* count) {
+  if (count != nullptr) *count = 0;
+  return engine != nullptr ? engine->outputs.get(count) : nullptr;
+}
+
+temper_status temper_context_create(const temper_engine* engine, temper_context** context) {
+  return create(context, [&] { return required(engine, "the engine")->engine.create_context(); });
+}
+
+void temper_context_release(temper_context* context) { delete context; }
+
+temper_status temper_context_run(temper_context* context, const temper_tensor* inputs, size_t input_count,
+                                 const temper_tensor** outputs) {
+  return status_of([&] {
+    *required(outputs, "the place for the outputs") = nullptr;
+    Context& runner = required(context, "the context")->context;
+    const TensorMap results = runner.run(views_of(inputs, input_count, runner));
+    context->results = {};  // Only now, since an earlier result may have been an input.
+    for (const TensorInfo& output : runner.state().engine->outputs)
+      context->results.add(output.name, results.at(output.name));
+    *outputs = context->results.get(nullptr);
+  });
+}
+
+temper_status temper_context_bind(temper_context* context, const temper_tensor* inputs, size_t input_count,
+                                  const temper_tensor* outputs, size_t output_count) {
+  return status_of([&] {
+    Context& runner = required(context, "the context")->context;
+    runner.bind(views_of(inputs, input_count, runner), views_of(outputs, output_count, runner));
+  });
+}
+
+temper_status temper_context_enqueue(temper_context* context, void* stream) {
+  return status_of([&] { required(context, "the context")->context.enqueue(stream); });
+}
