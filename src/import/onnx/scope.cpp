@@ -31,6 +31,17 @@ GraphDef with_attributes(GraphDef graph, const Attributes& given) {
   return graph;
 }
 
+/// The last resort for the results of a subgraph: a scalar is taken for a vector of one.
+void align_single_elements(Items& first, Items& second) {
+  for (int i = 0; i < count_of(first); ++i) {
+    Value& x = first[i].tensor;
+    Value& y = second[i].tensor;
+    if (!x || !y || element_count(x.shape()) != 1 || element_count(y.shape()) != 1) continue;
+    x = x.builder().with_rank(x, std::max(x.rank(), y.rank()));
+    y = y.builder().with_rank(y, x.rank());
+  }
+}
+
 void note_operands(Error& error, const NodeDef& node, const Items& inputs) {
   if (error.code() != Code::kInvalidModel || !subgraphs_of(node).empty()) return;
   Names operands;
@@ -212,8 +223,9 @@ int Scope::fork(int position, Value condition) {
     }
     if (positions[0] != positions[1]) continue;
     live = live_names(position, positions[0]);
-    const Items if_false = branches[0].lookup(live);
-    const Items if_true = branches[1].lookup(live);
+    Items if_false = branches[0].lookup(live);
+    Items if_true = branches[1].lookup(live);
+    if (depth_ > 0 && positions[0] == count_of(schedule_->nodes)) align_single_elements(if_true, if_false);
     if (!ranks_agree(if_true, if_false)) continue;
     const Items results = join_branches(*builder_, condition, *builders[1], if_true, *builders[0], if_false);
     for (int i = 0; i < count_of(live); ++i) items_[live[i]] = results[i];

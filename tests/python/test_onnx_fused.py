@@ -1,0 +1,148 @@
+"""The operators of com.microsoft, against ONNX Runtime."""
+
+import numpy as np
+import pytest
+from onnx_text import expect_peer_results, normal, parse, seeded  # noqa: F401
+
+TYPES = {"float32": "float", "int32": "int32", "int64": "int64", "uint8": "uint8"}
+
+
+@pytest.fixture
+def check(device):
+    """Runs one node. Operands in `weights` are constants, and the other keywords are inputs."""
+
+    def run(node, weights=None, **inputs):
+        outputs, call = node.split(" = ")
+        ports = ", ".join(f"{TYPES[x.dtype.name]}{list(x.shape) or ''} {name}" for name, x in inputs.items())
+        model = parse(f"g ({ports}) => () {{ {outputs} = com.microsoft.{call} }}", **(weights or {}))
+        for name in model.graph.node[0].output:
+            if name:
+                model.graph.output.add(name=name)
+        expect_peer_results(model, device, inputs.values())
+
+    return run
+
+
+@pytest.mark.parametrize("call", ["Gelu(x)", "BiasGelu(x, b)", "FastGelu(x, b)", "QuickGelu<alpha=1.5>(x)"])
+def test_gelu_variants(check, call):
+    check(f"y = {call}", {"b": normal(8)}, x=normal(2, 3, 8))
+
+
+@pytest.mark.parametrize(
+    "call", ["SkipLayerNormalization(x, skip, g, b, c)", "SkipSimplifiedLayerNormalization(x, skip, g, c)"]
+)
+def test_skip_norms(check, call):
+    check(
+        f'y, "", "", sum = {call}',
+        {"g": normal(8), "b": normal(8), "c": normal(8)},
+        x=normal(2, 3, 8),
+        skip=normal(2, 3, 8),
+    )
+
+
+def test_embeddings(check):
+    weights = {"words": normal(9, 8), "places": normal(6, 8), "kinds": normal(2, 8), "g": normal(8), "b": normal(8)}
+    check(
+        "y, lengths, sum = EmbedLayerNormalization(ids, segments, words, places, kinds, g, b, mask)",
+        weights,
+        ids=np.int32([[1, 8, 3], [0, 2, 2]]),
+        segments=np.int32([[0, 0, 1], [0, 1, 1]]),
+        mask=np.int32([[1, 1, 0], [1, 1, 1]]),
+    )
+
+
+def test_convolution_with_residual_and_activation(check):
+    node = 'y = FusedConv<pads=[1,1,1,1], activation="Clip", activation_params=[-1.0,2.0]>(x, w, b, z)'
+    check(node, {"w": normal(4, 3, 3, 3), "b": normal(4)}, x=normal(1, 3, 5, 5), z=normal(1, 4, 5, 5))
+
+
+@pytest.mark.parametrize("flags", ["transA=1", "transB=1", "transBatchA=1, transA=1", "transBatchB=1"])
+def test_transposing_product(check, flags):
+    check(f"y = FusedMatMul<alpha=0.5, {flags}>(a, b)", a=normal(3, 3, 3, 3), b=normal(3, 3, 3, 3))
+
+
+@pytest.mark.parametrize(("bits", "k"), [(4, 48), (4, 40), (8, 32)])
+@pytest.mark.parametrize("zeros", ['""', "packed", "real"])
+def test_block_quantised_product(check, bits, k, zeros):
+    if (bits, zeros) == (8, "real"):
+        pytest.skip("ONNX Runtime lacks this combination")
+    blocks = -(-k // 16)
+    weights = {
+        "w": np.random.randint(0, 256, (5, blocks, 2 * bits), np.uint8),
+        "s": normal(5 * blocks) / 2**bits,
+        "packed": np.random.randint(0, 256, 5 * -(-blocks * bits // 8), np.uint8),
+        "real": normal(5 * blocks) + 8,
+    }
+    check(f"y = MatMulNBits<K={k}, N=5, bits={bits}, block_size=16>(x, w, s, {zeros})", weights, x=normal(2, 3, k))
+
+
+def test_dynamically_quantised_product(check):
+    weights = {
+        "w": np.random.randint(0, 256, (8, 5), np.uint8),
+        "s": normal(5) / 99,
+        "z": np.uint8([1, 90, 128, 200, 7]),
+        "b": normal(5),
+    }
+    check("y = DynamicQuantizeMatMul(x, w, s, z, b)", weights, x=normal(2, 3, 8))
+
+
+@pytest.mark.parametrize("causal", [0, 1])
+@pytest.mark.parametrize("mask", [[5, 3], [5, 4, 1, 0], [[1, 0, 1, 1, 1], [1, 1, 0, 1, 0]]])
+def test_attention_with_projection_and_cache(check, mask, causal):
+    check(
+        f"y, present = Attention<num_heads=2, unidirectional={causal}>(x, w, b, mask, past)",
+        {"w": normal(6, 24), "b": normal(24)},
+        x=normal(2, 3, 6),
+        mask=np.int32(mask),
+        past=normal(2, 2, 2, 2, 4),
+    )
+
+
+def test_multi_head_attention_with_biases_and_cache(check):
+    check(
+        "y, keys, values = MultiHeadAttention<num_heads=2, scale=0.3>(q, k, v, b, mask, extra, past_k, past_v)",
+        {"b": normal(24)},
+        q=normal(2, 3, 8),
+        k=normal(2, 3, 8),
+        v=normal(2, 3, 8),
+        mask=np.int32([[0, 1, 1, 1, 1], [1, 1, 0, 1, 0]]),
+        extra=normal(1, 2, 3, 5),
+        past_k=normal(2, 2, 2, 4),
+        past_v=normal(2, 2, 2, 4),
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "scale=0.2",
+        "do_rotary=1",
+        "do_rotary=1, rotary_interleaved=1",
+        "local_window_size=2",
+        "softcap=1.5",
+        "smooth_softmax=1",
+    ],
+)
+@pytest.mark.parametrize(
+    ("length", "past", "totals"), [(4, 0, [4, 4]), (1, 4, [5, 3]), (2, 3, [5])], ids=["prompt", "token", "more"]
+)
+def test_group_query_attention(check, options, length, past, totals):
+    batch = len(totals)
+    check(
+        f"y, keys, values = GroupQueryAttention<num_heads=4, kv_num_heads=2, {options}>(q, k, v, pk, pv, n, total, c, s)",
+        {"c": normal(8, 8), "s": normal(8, 8)},
+        q=normal(batch, length, 64),
+        k=normal(batch, length, 32),
+        v=normal(batch, length, 32),
+        pk=normal(batch, 2, past, 16),
+        pv=normal(batch, 2, past, 16),
+        n=np.int32(totals) - 1,
+        total=np.array(max(totals), np.int32),
+    )
+
+
+@pytest.mark.parametrize("positions", [[2], [[0, 4, 1], [5, 5, 2]]])
+@pytest.mark.parametrize("options", ["interleaved=1", "num_heads=1, rotary_embedding_dim=8"])
+def test_rotary_embedding(check, options, positions):
+    tables = {"c": normal(6, 4), "s": normal(6, 4)}
+    check(f"y = RotaryEmbedding<{options}>(x, p, c, s)", tables, x=normal(2, 3, 16), p=np.int64(positions))

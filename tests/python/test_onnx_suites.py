@@ -1,0 +1,73 @@
+"""The test data of the `onnx` package, and the field cases, through build, save, load and run."""
+
+import fnmatch
+import json
+import unittest
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx_cases import assert_matches, run_case
+
+from temper import onnx_backend
+
+HERE = Path(__file__).parent
+FIELD_CASES = sorted((HERE.parent / "cases" / "field").iterdir())
+
+
+def known_failures():
+    lines = (HERE / "onnx_known_failures.txt").read_text().splitlines()
+    return dict(line.split(maxsplit=1) for line in lines if line and not line.startswith("#"))
+
+
+def data_folder(config):
+    return config.getoption("onnx_data") or Path(onnx.__file__).parent / "backend" / "test" / "data"
+
+
+def pytest_generate_tests(metafunc):
+    data = data_folder(metafunc.config)
+    if "light_model" in metafunc.fixturenames:
+        metafunc.parametrize("light_model", sorted(data.glob("light/*.onnx")), ids=lambda path: path.stem)
+    if "case" not in metafunc.fixturenames:
+        return
+    known = known_failures()
+    cases = []
+    for suite in ("node", "simple", "pytorch-converted", "pytorch-operator"):
+        for folder in sorted(data.glob(f"{suite}/test_*")):
+            name = f"{suite}/{folder.name}"
+            reasons = [reason for pattern, reason in known.items() if fnmatch.fnmatchcase(name, pattern)]
+            marks = [pytest.mark.xfail(reason=reason, strict=True) for reason in reasons]
+            cases.append(pytest.param(folder, id=name, marks=marks))
+    metafunc.parametrize("case", cases)
+
+
+def test_onnx_case(case, device):
+    run_case(case, device, time_budget=0)
+
+
+def test_light_model(light_model, device):
+    """Whole networks whose weights are all one constant. The input is the one that ONNX's runner makes."""
+    prepared = onnx_backend.prepare(light_model, device, time_budget=0)
+    (shape,) = (info.shape for info in prepared.engine.inputs)
+    count = np.prod(shape)
+    (result,) = prepared.run((np.arange(count).reshape(shape) / count).astype(np.float32))
+    expected = onnx.load_tensor(light_model.with_name(f"{light_model.stem}_output_0.pb"))
+    assert_matches(result, onnx.numpy_helper.to_array(expected), rtol=2e-3, atol=1e-7)
+
+
+@pytest.mark.parametrize("folder", FIELD_CASES, ids=lambda folder: folder.name)
+def test_field_case(folder, device):
+    settings = json.loads((folder / "case.json").read_text())
+    run_case(folder, device, settings["rtol"], settings["atol"], precision=settings["precision"])
+
+
+def test_plugs_into_the_runner_of_onnx(pytestconfig):
+    if pytestconfig.getoption("onnx_data"):
+        pytest.skip("the runner only finds the data in its own package")
+    from onnx.backend.test import BackendTest
+
+    runner = BackendTest(onnx_backend).include("^test_(add|if_seq|identity_opt)_cpu$")
+    result = runner.test_suite.run(unittest.TestResult())
+    assert result.wasSuccessful(), result.errors + result.failures
+    assert len(list(runner.test_suite)) - len(result.skipped) == 3
