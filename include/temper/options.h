@@ -55,6 +55,9 @@ struct BuildOptions {
   // These describe a model. An engine has them fixed already.
   std::optional<std::filesystem::path> weights;  ///< For formats that keep them in a second file.
   std::vector<std::string> outputs;              ///< Tensors to return instead of the model's own outputs.
+  /// Corrects fields of layers: `{"NMS.numClasses", "5"}`. A list has commas. The field `plugin` binds a layer to one.
+  std::map<std::string, std::string> fields;
+  bool random_weights = false;  ///< Seeded random values stand in for the weights that the files lack.
   Precision precision = Precision::kFP32;
   IoType io_type = IoType::kModel;
   Layout io_layout = Layout::kRowMajor;  ///< Of the inputs and outputs of rank 4 and 5.

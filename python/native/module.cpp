@@ -95,6 +95,8 @@ void bind_options(nb::module_& module) {
       .def_rw("threads", &BuildOptions::threads)
       .def_rw("weights", &BuildOptions::weights, nb::for_setter("path"_a.none()))
       .def_rw("outputs", &BuildOptions::outputs)
+      .def_rw("fields", &BuildOptions::fields)
+      .def_rw("random_weights", &BuildOptions::random_weights)
       .def_rw("precision", &BuildOptions::precision)
       .def_rw("io_type", &BuildOptions::io_type)
       .def_rw("io_layout", &BuildOptions::io_layout)

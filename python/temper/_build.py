@@ -10,6 +10,11 @@ from temper._options import Profile, Size, choose, native_profile
 
 Path = str | os.PathLike[str]
 Source = Path | bytes | bytearray | memoryview
+Field = Path | float | Sequence[float]
+
+
+def _field_text(value: Field) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
 def _path_or_bytes(source: Source) -> str | bytes:
@@ -29,6 +34,8 @@ def build(
     io_type: str = "fp32",
     io_layout: str = "row-major",
     weights: Path | None = None,
+    random_weights: bool = False,
+    fields: Mapping[str, Field] | None = None,
     outputs: Sequence[str] | None = None,
     shapes: Mapping[str, Sequence[Size]] | None = None,
     dims: Mapping[str, Size] | None = None,
@@ -47,6 +54,8 @@ def build(
         io_type: "fp32", "fp16" or "bf16": the type of the inputs and outputs that the model has as float32.
         io_layout: "row-major" or "channels-last": the memory order of inputs and outputs of rank 4 and 5.
         weights: For formats that keep them in a second file.
+        random_weights: Seeded random values stand in for the weights that the files lack.
+        fields: Corrects fields of layers, as in {"NMS.numClasses": 5}. The field "plugin" binds a layer to one.
         outputs: Tensors to return instead of the model's own outputs.
         shapes: By input. Each size is a number or (min, opt, max).
         dims: The same for a named dimension, in all inputs at once.
@@ -66,6 +75,8 @@ def build(
     options.io_type = choose(_native.IoType, io_type, "io_type")
     options.io_layout = choose(_native.Layout, io_layout, "io_layout")
     options.weights = weights
+    options.random_weights = random_weights
+    options.fields = {name: _field_text(value) for name, value in (fields or {}).items()}
     options.outputs = [outputs] if isinstance(outputs, str) else list(outputs or ())
     options.profiles = [native_profile(profile) for profile in profiles or ()]
     if time_budget is not None:

@@ -51,6 +51,8 @@ class BuildOptions:
     threads: int
     weights: str | os.PathLike[str] | None
     outputs: list[str]
+    fields: dict[str, str]
+    random_weights: bool
     precision: Precision
     io_type: IoType
     io_layout: Layout

@@ -49,8 +49,12 @@ PassOptions pass_options(const Graph& graph, const BuildOptions& options) {
 
 EngineContents compile_model(const Importer& import, const BuildOptions& options) {
   report_progress(options, "importing");
-  auto [model, profiles] =
-      import_with_profiles(import, {.weights = options.weights, .outputs = options.outputs}, options.profiles);
+  auto [model, profiles] = import_with_profiles(import,
+                                                {.weights = options.weights,
+                                                 .outputs = options.outputs,
+                                                 .corrections = options.fields,
+                                                 .random_weights = options.random_weights},
+                                                options.profiles);
   report_progress(options, "optimising");
   const PassOptions passes = pass_options(model.graph, options);
   Graph portable = optimise(std::move(model.graph), passes);
@@ -168,7 +172,8 @@ void refuse_model_options(Precision precision, const BuildOptions& options) {
       fail(Code::kInvalidArgument, "this is an engine, so its {} cannot change\nnote: build from the model instead",
            what);
   };
-  refuse_if(options.weights.has_value(), "weights");
+  refuse_if(options.weights.has_value() || options.random_weights, "weights");
+  refuse_if(!options.fields.empty(), "layers");
   refuse_if(!options.outputs.empty(), "outputs");
   refuse_if(options.precision != Precision::kFP32 && options.precision != precision, "precision");
   refuse_if(options.io_type != IoType::kModel || options.io_layout != Layout::kRowMajor, "input and output formats");

@@ -69,6 +69,12 @@ void add_model_options(CLI::App& command, EngineArguments& engine) {
   command.option_defaults()->group("For a model");
   add_value(command, "--weights", "FILE", "The weights, for formats that keep them in a second file",
             [&](const std::string& path) { build.weights = path; });
+  command.add_flag("--random-weights", build.random_weights, "Make up the weights that are missing, to measure speed");
+  add_values(command, "--set", "LAYER.FIELD=VALUE",
+             "Correct a field of a layer; LAYER.plugin=NAME binds it (repeatable)", [&](const std::string& assignment) {
+               const auto [field, value] = split_assignment(assignment);
+               build.fields[field] = value;
+             });
   add_values(command, "--output-tensor", "NAME", "A tensor to return instead of the model's outputs (repeatable)",
              [&](const std::string& name) { build.outputs.push_back(name); });
   add_choice(

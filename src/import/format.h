@@ -20,5 +20,7 @@ struct Format {
 /// Throws if the bytes are something that is often mistaken for a model: nothing at all, a Git LFS pointer, a web page,
 /// an archive or a checkpoint.
 void reject_lookalikes(std::string_view bytes);
+/// Throws for what only its name gives away: an encrypted file, or the folder of a SavedModel.
+void reject_by_name(const std::filesystem::path& path);
 
 }  // namespace temper

@@ -2,9 +2,12 @@
 
 #include <array>
 
+#include "import/caffe/caffe.h"
 #include "import/files.h"
 #include "import/format.h"
 #include "import/onnx/onnx.h"
+#include "import/tensorflow/tensorflow.h"
+#include "import/uff/uff.h"
 #include "support/log.h"
 
 namespace temper {
@@ -13,6 +16,9 @@ namespace {
 /// The first that recognises a file reads it.
 constexpr std::array kFormats = {
     Format{"ONNX", onnx::recognize, onnx::import},
+    Format{"UFF", uff::recognize, uff::import},
+    Format{"TensorFlow", tensorflow::recognize, tensorflow::import},
+    Format{"Caffe", caffe::recognize, caffe::import},
 };
 
 Model import_source(const ModelSource& source, const ImportOptions& options) {
@@ -27,6 +33,7 @@ Model import_source(const ModelSource& source, const ImportOptions& options) {
     }
     names.push_back(format.name);
   }
+  if (source.path) reject_by_name(*source.path);
   fail(Code::kInvalidModel, "this is not a model in a format that Temper reads ({}): it starts with {}",
        join(names, ", "), quote(source.bytes.substr(0, 16)));
 }
@@ -35,7 +42,10 @@ Model import_source(const ModelSource& source, const ImportOptions& options) {
 
 Model import_model(const std::filesystem::path& path, const ImportOptions& options) {
   return at_place([&] { return path.string(); },
-                  [&] { return import_source({InputFile(path).read_all(), path}, options); });
+                  [&] {
+                    if (std::error_code error; is_directory(path, error)) reject_by_name(path);
+                    return import_source({InputFile(path).read_all(), path}, options);
+                  });
 }
 
 Model import_model_bytes(std::string_view bytes, const ImportOptions& options) {

@@ -51,6 +51,14 @@ Window with_ceiling(Window window, const Shape& input, const Shape& kernel) {
   return window;
 }
 
+Window cropped_to(Window window, const Shape& input, const Shape& kernel, const Shape& output) {
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    const Dim full = (input[axis] - 1) * window.strides[axis] + kernel_extent(window, axis, kernel[axis]);
+    window.pads_after[axis] = full - window.pads_before[axis] - output[axis];
+  }
+  return window;
+}
+
 Value average_pool(Value x, const Ints& kernel, const Window& window, const Window& counted) {
   Builder& b = x.builder();
   const Value mean = b.add(Pool{PoolKind::kAverage, kernel, window}, {x});

@@ -24,6 +24,9 @@ Window with_same_padding(Window window, const Shape& input, const Shape& kernel,
 /// Padded further at the end, so that output sizes round up. No window starts after the input.
 Window with_ceiling(Window window, const Shape& input, const Shape& kernel);
 
+/// For a transposed convolution: cut or filled at the end, so that the result has the sizes `output`.
+Window cropped_to(Window window, const Shape& input, const Shape& kernel, const Shape& output);
+
 /// Divides each sum by the number of its taps that fall in the input or in the padding of `counted`.
 Value average_pool(Value x, const Ints& kernel, const Window& window, const Window& counted);
 

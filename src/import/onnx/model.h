@@ -48,6 +48,7 @@ struct NodeDef {
   Names inputs;  ///< An empty name is an operand left out.
   Names outputs;
   Attributes attributes;
+  std::map<std::string, std::string> corrections;  ///< The user's, by field.
 };
 
 struct GraphDef {

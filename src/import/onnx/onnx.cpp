@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "import/onnx/plugins.h"
 #include "import/onnx/scope.h"
 #include "import/wire.h"
 
@@ -101,7 +102,8 @@ bool recognize(std::string_view bytes) {
 }
 
 Model import(const ModelSource& source, const ImportOptions& options) {
-  const ModelDef file = parse_model(source.bytes, {source.path, options.weights});
+  ModelDef file = parse_model(source.bytes, {source.path, options.weights});
+  correct_nodes(file, options);
   Model model{.metadata = file.metadata};
   Builder b;
   ModelImport state{&file, UnsupportedNodes(file)};

@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "import/onnx/operators.h"
+#include "import/onnx/plugins.h"
 
 namespace temper::onnx {
 namespace {
@@ -150,6 +151,7 @@ Items Scope::apply(const NodeDef& node, Items inputs) {
   if (const FunctionDef* function = find_function(*import_->model, node)) {
     return call_function(node, *function, std::move(inputs));
   }
+  if (is_plugin(node)) return apply_plugin(*builder_, node, inputs);
   const Operator* found = find_operator(node);
   if (found == nullptr) throw NeedsUnsupportedNode();
   const Opsets& opsets = opsets_->contains(node.domain) ? *opsets_ : import_->model->opsets;

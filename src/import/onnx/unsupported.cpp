@@ -1,6 +1,7 @@
 #include "import/onnx/unsupported.h"
 
 #include "import/onnx/operators.h"
+#include "import/onnx/plugins.h"
 #include "import/onnx/schedule.h"
 
 namespace temper::onnx {
@@ -23,7 +24,7 @@ void UnsupportedNodes::add_if_unknown(const NodeDef& node) {
     std::vector<const GraphDef*> graphs = subgraphs_of(next);
     if (const FunctionDef* function = find_function(*model_, next)) {
       if (searched_.insert(function).second) graphs.push_back(&function->body);
-    } else if (find_operator(next) == nullptr) {
+    } else if (find_operator(next) == nullptr && !is_plugin(next)) {
       add(next, "unknown operator");
     }
     for (const GraphDef* graph : graphs) {

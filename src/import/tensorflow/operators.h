@@ -1,0 +1,18 @@
+// TensorFlow's operators, whose fields are their attributes. UFF's are defined in terms of these.
+#pragma once
+
+#include "import/layers/formulas.h"
+#include "import/layers/layer.h"
+
+namespace temper::tensorflow {
+
+/// Null if there is none.
+LayerFunction find_operator(std::string_view name);
+
+LayerTable math_operators();
+LayerTable array_operators();
+LayerTable indexing_operators();
+LayerTable image_operators();
+LayerTable recurrent_operators();
+
+}  // namespace temper::tensorflow

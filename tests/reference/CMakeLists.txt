@@ -1,0 +1,1 @@
+temper_test(reference DEPENDS temper_ir)

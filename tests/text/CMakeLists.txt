@@ -1,0 +1,1 @@
+temper_test(text DEPENDS temper_ir)
