@@ -19,19 +19,6 @@ Tensor random_like(const TensorType& type, const Bindings& sizes, std::uint64_t 
   return random_tensor(type.dtype, evaluate(type.shape, sizes), seed, is_real ? -1 : 0, is_real ? 1 : 9);
 }
 
-Graph with_weights(const Graph& graph, const std::vector<std::string>& weights) {
-  Builder b(Folding::kOff);
-  Values inputs;
-  for (const Port& port : graph.inputs) {
-    const TensorType& type = graph.type(port.value);
-    const bool is_weight = std::find(weights.begin(), weights.end(), port.name) != weights.end();
-    inputs.push_back(is_weight ? b.constant(random_like(type, {}, 100 + inputs.size())) : b.input(port.name, type));
-  }
-  const Values outputs = b.inline_graph(graph, inputs);
-  for (size_t i = 0; i < outputs.size(); ++i) b.output(graph.outputs[i].name, outputs[i]);
-  return b.finish();
-}
-
 double default_tolerance(const Graph& graph) {
   double tolerance = 1e-5;
   for (const ValueInfo& value : graph.values) {
@@ -94,6 +81,19 @@ class Comparison {
 };
 
 }  // namespace
+
+Graph with_weights(const Graph& graph, const std::vector<std::string>& weights) {
+  Builder b(Folding::kOff);
+  Values inputs;
+  for (const Port& port : graph.inputs) {
+    const TensorType& type = graph.type(port.value);
+    const bool is_weight = std::find(weights.begin(), weights.end(), port.name) != weights.end();
+    inputs.push_back(is_weight ? b.constant(random_like(type, {}, 100 + inputs.size())) : b.input(port.name, type));
+  }
+  const Values outputs = b.inline_graph(graph, inputs);
+  for (size_t i = 0; i < outputs.size(); ++i) b.output(graph.outputs[i].name, outputs[i]);
+  return b.finish();
+}
 
 void expect_matches_reference(const std::shared_ptr<Device>& device, std::string_view graph_text,
                               const GraphCase& options) {

@@ -24,6 +24,9 @@ struct GraphCase {
   bool allow_tf32 = false;
 };
 
+/// The graph with the inputs of these names made random constants.
+Graph with_weights(const Graph& graph, const std::vector<std::string>& weights);
+
 /// Plans the graph as it is, untuned and without passes, and expects the reference's results.
 void expect_matches_reference(const std::shared_ptr<Device>& device, std::string_view graph_text,
                               const GraphCase& options = {});

@@ -1,0 +1,114 @@
+// What a warp can do from Ampere on: asynchronous copies, and products of f16 or bf16 (by `kIsBf16`) on the tensor
+// cores. Shared memory is named by 32-bit addresses.
+#pragma once
+
+#include "backends/cuda/device/prelude.cuh"
+
+namespace kernels {
+
+DEVICE constexpr int clamped(int value, int low, int high) { return value < low ? low : value > high ? high : value; }
+DEVICE constexpr int divide_up(int value, int divisor) { return (value + divisor - 1) / divisor; }
+
+DEVICE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
+
+/// Two elements in a word, the first in its lower half.
+DEVICE u32 pack_pair(float first, float second) {
+  u32 pair;
+  if constexpr (kIsBf16) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  }
+  return pair;
+}
+
+DEVICE float widened(u16 element) {
+  if constexpr (kIsBf16) return __uint_as_float((u32)element << 16);
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(element));
+  return value;
+}
+
+DEVICE float element_of(u32 pair, int which) {
+  u16 halves[2];
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(pair));
+  return widened(halves[which]);
+}
+
+/// Starts to copy 4, 8 or 16 bytes into shared memory, or to write zeros there.
+template <int kBytes = 16>
+DEVICE void copy_async(u32 to, const void* from, bool is_present = true) {
+  const int present_bytes = is_present ? kBytes : 0;
+  if constexpr (kBytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(present_bytes) : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(kBytes), "r"(present_bytes)
+                 : "memory");
+  }
+}
+
+/// The same for 1, 2, 4 or 8 elements at `from[offset]`, which need not exist unless they are present.
+template <int kCount>
+DEVICE void copy_elements(u32 to, const u16* from, i64 offset, bool is_present) {
+  if constexpr (kCount == 1) {
+    const u16 element = is_present ? from[offset] : 0;
+    asm volatile("st.shared.b16 [%0], %1;" ::"r"(to), "h"(element) : "memory");
+  } else {
+    copy_async<2 * kCount>(to, from + offset, is_present);
+  }
+}
+
+DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+/// Waits until at most `kPending` of this thread's committed groups are still on their way.
+template <int kPending>
+DEVICE void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+DEVICE Pack<float, 4> load_shared_floats(u32 from) {
+  Pack<float, 4> values;
+  asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(values[0]), "=f"(values[1]), "=f"(values[2]), "=f"(values[3])
+               : "r"(from)
+               : "memory");
+  return values;
+}
+
+/// Four matrices of 8 by 8. Lanes 8i to 8i+7 give the addresses of the rows of matrix i.
+DEVICE void load_matrices(u32 (&matrices)[4], u32 row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3])
+               : "r"(row)
+               : "memory");
+}
+
+DEVICE void load_matrices_transposed(u32 (&matrices)[4], u32 row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3])
+               : "r"(row)
+               : "memory");
+}
+
+#define MULTIPLY_16X8(type)                                                  \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+
+/// Adds the product of 16 rows and 8 columns, 16 deep, to four sums a thread.
+DEVICE void multiply_16x8(float* sums, const u32 (&a)[4], const u32* b) {
+  if constexpr (kIsBf16) {
+    MULTIPLY_16X8("bf16");
+  } else {
+    MULTIPLY_16X8("f16");
+  }
+}
+
+/// The same for 16 columns and eight sums.
+DEVICE void multiply_16x16(float* sums, const u32 (&a)[4], const u32 (&b)[4]) {
+  multiply_16x8(sums, a, b);
+  multiply_16x8(sums + 4, a, b + 2);
+}
+
+}  // namespace kernels

@@ -1,0 +1,75 @@
+// A matrix product or a convolution with constant weights, in the one form that our kernels take: a convolution of
+// images of f16 or bf16. A matrix is one line of pixels under a 1x1 kernel.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+
+#include "backends/cuda/kernels/kernel_text.h"
+#include "loop/problem.h"
+
+namespace temper::cuda {
+
+/// One spatial axis.
+struct Sweep {
+  Dim input = 1;
+  Dim output = 1;
+  int kernel = 1;
+  int stride = 1;
+  int dilation = 1;
+  int pad_before = 0;
+
+  /// The positions that the kernel spans.
+  int reach() const { return (kernel - 1) * dilation + 1; }
+  /// The positions that `outputs` neighbouring outputs read between them.
+  int patch(int outputs) const { return (outputs - 1) * stride + reach(); }
+};
+
+/// A matrix of 16-bit elements on the host. A column's depth runs over the taps, and within each over the channels.
+struct WeightMatrix {
+  const std::uint16_t* data = nullptr;
+  int64_t column_stride = 0;
+  int64_t depth_stride = 0;
+
+  std::uint16_t at(int64_t column, int64_t depth) const { return data[column * column_stride + depth * depth_stride]; }
+};
+
+/// It refers to its problem.
+struct Product {
+  DType dtype = DType::kF16;
+  bool is_convolution = false;
+
+  int image_input = 0;
+  Dim image_offset;  ///< In elements, like the stride.
+  Dim pixel_stride;
+  Dim images = 1;
+  Sweep y;
+  Sweep x;
+  int channels = 0;  ///< Of a group.
+  int groups = 1;
+
+  int weight_input = 0;
+  WeightMatrix weights;
+  int columns = 0;
+
+  const loop::Program* epilogue = nullptr;
+
+  Dim rows() const { return images * y.output * x.output; }
+  int taps() const { return y.kernel * x.kernel; }
+  int depth() const { return taps() * channels; }
+  /// The most channels, up to 8, that can always be read with one aligned access.
+  int channel_vector() const;
+  /// The most columns that the epilogue takes at once.
+  int epilogue_width() const;
+  /// The neighbouring columns that a thread of a tensor-core kernel holds: see `device/tile_writer.cuh`.
+  static int run_for(int warp_columns) { return warp_columns % 32 == 0 ? 8 : 4; }
+
+  /// The constants and sizes that all the kernels share.
+  KernelText start_text(std::string_view file) const;
+};
+
+/// The product, or why there is none. The reason is empty for a problem of another kind.
+std::variant<Product, std::string> find_product(const Problem& problem);
+
+}  // namespace temper::cuda

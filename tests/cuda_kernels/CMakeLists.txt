@@ -1,0 +1,1 @@
+temper_test(cuda_kernels DEPENDS temper_testing temper_cuda)

@@ -1,0 +1,136 @@
+#include "cuda_kernels/check_kernel.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "backends/cuda/cuda_device.h"
+#include "ir/text.h"
+#include "loop/fusion.h"
+#include "plan/planner.h"
+
+namespace temper::testing {
+namespace {
+
+constexpr int kHopper = 90;
+const std::vector<std::string> kWeights = {"w", "bias"};
+
+/// Proposes the given configurations wherever another tactic proposes any.
+class PinnedTactic final : public Tactic {
+ public:
+  PinnedTactic(const Tactic& inner, std::vector<std::string> configs) : inner_(inner), configs_(std::move(configs)) {}
+
+  std::string_view name() const override { return inner_.name(); }
+  Proposal propose(const Problem& problem, const TacticContext& context) const override {
+    Proposal proposal = inner_.propose(problem, context);
+    if (!proposal.candidates.empty() && !configs_.empty()) {
+      proposal.candidates.clear();
+      for (const std::string& config : configs_) proposal.candidates.push_back({config});
+    }
+    for (Candidate& candidate : proposal.candidates) candidate.estimate_us /= 1000;
+    return proposal;
+  }
+  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view config, const TacticContext& context,
+                                  CodeCache& code) const override {
+    return inner_.compile(problem, config, context, code);
+  }
+
+ private:
+  const Tactic& inner_;
+  std::vector<std::string> configs_;
+};
+
+/// A device that has only the loop tactic and the one under test, which it prefers.
+class PinnedDevice final : public Device {
+ public:
+  PinnedDevice(std::shared_ptr<Device> inner, std::string_view tactic, const std::vector<std::string>& configs)
+      : inner_(std::move(inner)) {
+    for (const Tactic* known : inner_->tactics()) {
+      if (known->name() == kLoopTactic) tactics_.push_back(known);
+      if (known->name() == tactic) tactics_.push_back(&pinned_.emplace(*known, configs));
+    }
+  }
+
+  Location location() const override { return inner_->location(); }
+  std::string name() const override { return inner_->name(); }
+  std::string fingerprint() const override { return inner_->fingerprint(); }
+  Memory allocate(int64_t size_bytes) override { return inner_->allocate(size_bytes); }
+  std::unique_ptr<Stream> create_stream() override { return inner_->create_stream(); }
+  std::span<const Tactic* const> tactics() const override { return tactics_; }
+  bool has_attention_kernel(const Attention& op, const Types& inputs) const override {
+    return inner_->has_attention_kernel(op, inputs);
+  }
+
+ private:
+  std::shared_ptr<Device> inner_;
+  std::optional<PinnedTactic> pinned_;
+  std::vector<const Tactic*> tactics_;
+};
+
+std::shared_ptr<Device> gpu_for(std::string_view tactic) {
+  static const std::vector<cuda::GpuInfo> gpus = has_nvidia_hardware() ? describe_cuda().gpus : decltype(gpus){};
+  if (gpus.empty()) return nullptr;
+  const int architecture = gpus[0].architecture;
+  if (tactic == "hopper_gemm" ? architecture != kHopper : architecture < 80) return nullptr;
+  static const std::shared_ptr<Device> device = open_cuda_device(0);
+  return device;
+}
+
+void expect_planned(std::string_view tactic, const KernelCase& options, int architecture) {
+  SCOPED_TRACE(text("sm_{} {}: {}", architecture, join(options.configs, " "), options.graph));
+  PinnedDevice device(open_cuda_target(architecture), tactic, options.configs);
+  const Plan plan = make_plan(with_weights(parse_graph(options.graph), kWeights), device,
+                              {.typical = options.sizes.at(0), .tuning_budget_seconds = 0});
+  EXPECT_TRUE(std::any_of(plan.graph.nodes.begin(), plan.graph.nodes.end(), [&](const Node& node) {
+    return node.op.is<Step>() && node.op.as<Step>()->tactic == tactic;
+  }));
+}
+
+}  // namespace
+
+void check_kernel(std::string_view tactic, const KernelCase& options) {
+  if (const std::shared_ptr<Device> gpu = gpu_for(tactic)) {
+    expect_tactic_matches_reference(std::make_shared<PinnedDevice>(gpu, tactic, options.configs), tactic, options.graph,
+                                    {.sizes = options.sizes, .weights = kWeights, .inputs = options.inputs},
+                                    options.configs.empty() ? 3 : count_of(options.configs));
+    return;
+  }
+  if (options.configs.empty()) expect_planned(tactic, options, kHopper);
+  for (const std::string& config : options.configs) {
+    expect_planned(tactic, {options.graph, {config}, options.sizes}, kHopper);
+  }
+  GTEST_SKIP() << "compiled, but there is no GPU to run it on";
+}
+
+void expect_compiles(std::string_view tactic, std::string_view graph, const std::vector<int>& architectures) {
+  for (const int architecture : architectures) expect_planned(tactic, {std::string(graph)}, architecture);
+}
+
+std::string objection(std::string_view tactic, std::string_view graph, int architecture) {
+  const Graph steps = fuse(with_weights(parse_graph(graph), kWeights), {[](const auto&, const auto&) { return true; }});
+  const std::shared_ptr<Device> device = open_cuda_target(architecture);
+  std::string reasons;
+  for (const Node& node : steps.nodes) {
+    for (const Tactic* known : device->tactics()) {
+      if (!node.op.is<Step>() || known->name() != tactic) continue;
+      reasons += known->propose(describe_step(steps, node), {Bindings{}}).declined_because;
+    }
+  }
+  return reasons;
+}
+
+std::string Convolution::graph() const {
+  const bool is_flat = kernel.find(',') == std::string::npos;
+  return text(
+      "x: {0}[{1},{2}]; w: {0}[{3},{4},{5}]; bias: {0}[{6},{3}]; return max(add(conv(x, w, {7}, groups={8}), bias), 0)",
+      dtype, image, channels, columns, kernel, channels / groups, is_flat ? "1,1" : "1,1,1", window, groups);
+}
+
+std::string linear_graph(std::string_view rows, int columns, int depth, std::string_view dtype) {
+  return text(
+      "x: {0}[{1},{3}]; w: {0}[{2},{3}]; bias: {0}[1,{2}]; r: {0}[{1},{2}]; return gelu(add(add(matmul(x, w), bias), "
+      "r))",
+      dtype, rows, columns, depth);
+}
+
+}  // namespace temper::testing

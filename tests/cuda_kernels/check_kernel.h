@@ -1,0 +1,46 @@
+// Checking a hand-written GPU tactic on a graph whose inputs `w` and `bias` are weights.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "testing/run_graph.h"
+
+namespace temper::testing {
+
+struct KernelCase {
+  std::string graph;
+  /// Empty means those that the tactic proposes.
+  std::vector<std::string> configs = {};
+  std::vector<Bindings> sizes = {{}};
+  std::optional<Tensors> inputs = {};
+};
+
+/// Expects the reference's results from each configuration. Without a GPU that can run the tactic, it only compiles
+/// them (of those proposed, the first) for Hopper, and marks the test as skipped.
+void check_kernel(std::string_view tactic, const KernelCase& options);
+
+/// Expects the tactic's first choice to compile for each of those architectures.
+void expect_compiles(std::string_view tactic, std::string_view graph, const std::vector<int>& architectures);
+
+/// Why the tactic proposes nothing for the graph's product or attention.
+std::string objection(std::string_view tactic, std::string_view graph, int architecture = 90);
+
+struct Convolution {
+  std::string image;  ///< Such as "n,9,11".
+  int channels = 0;
+  int columns = 0;
+  std::string kernel = "3,3";
+  std::string window = "pads_before=[1,1], pads_after=[1,1]";
+  int groups = 1;
+  std::string dtype = "f16";
+
+  /// With a bias and a ReLU.
+  std::string graph() const;
+};
+
+/// A linear layer with a bias, a residual and a GELU.
+std::string linear_graph(std::string_view rows, int columns, int depth, std::string_view dtype = "f16");
+
+}  // namespace temper::testing
