@@ -50,7 +50,8 @@ std::string compile_with_nvrtc(const std::string& source, const std::string& tar
 
   const std::string architecture = "--gpu-architecture=" + target;
   // Diagnostics 177 and 550 are about names that go unused, which generated code is free to have.
-  const std::array options = {architecture.c_str(), "--std=c++17", "--diag-suppress=177,550"};
+  const std::array options = {architecture.c_str(), "--std=c++17", "--device-as-default-execution-space",
+                              "--diag-suppress=177,550"};
   const nvrtcResult result = nvrtc.nvrtcCompileProgram(program, options.size(), options.data());
   if (result == NVRTC_ERROR_INVALID_OPTION) {
     throw Error(Code::kUnsupported,
