@@ -147,7 +147,7 @@ void Body::fetch(loop::Register load, const std::string& into) const {
 
 void Body::compute_load(loop::Register load) {
   const auto found = fetched_.find(load);
-  const std::string fetched = found != fetched_.end() ? found->second : text("f{}", load);
+  const std::string fetched = found != fetched_.end() ? found->second : text("fetched{}", load);
   if (found == fetched_.end()) {
     out_->line("{} {};", fetched_type(load), fetched);
     fetch(load, fetched);

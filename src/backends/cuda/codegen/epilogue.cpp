@@ -73,7 +73,7 @@ class EpiloguePrinter {
     out_.line("");
     out_.open("struct Loaded");
     for (const Registers* loads : {&constants_, &activations_}) {
-      for (const loop::Register r : *loads) out_.line("{} f{};", body_.fetched_type(r), r);
+      for (const loop::Register r : *loads) out_.line("{} fetched{};", body_.fetched_type(r), r);
     }
     out_.close(";\n");
   }
@@ -81,8 +81,8 @@ class EpiloguePrinter {
   void print_loads(std::string_view name, const Registers& loads) {
     out_.open("DEVICE void {}({}, Loaded& loaded) const", name, kPoint);
     for (const loop::Register r : loads) {
-      body_.fetch(r, text("loaded.f{}", r));
-      body_.use_fetched(r, text("loaded.f{}", r));
+      body_.fetch(r, text("loaded.fetched{}", r));
+      body_.use_fetched(r, text("loaded.fetched{}", r));
     }
     out_.close("\n");
   }

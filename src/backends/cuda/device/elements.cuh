@@ -88,13 +88,6 @@ struct Format {
 
 using Half = Format<5, 10, 15, Specials::kIeee>;
 
-/// Rounds to odd, after which rounding to a narrower float is as if it had been the only rounding.
-DEVICE f32 sticky_f32(f64 value) {
-  const f32 nearest = f32(value);
-  if (nearest == value || value != value) return nearest;
-  return bit_cast<f32>((bit_cast<u32>(nearest) - u32(fabs(f64(nearest)) > fabs(value))) | 1);
-}
-
 }  // namespace float_bits
 
 template <class T>
@@ -152,12 +145,6 @@ DEVICE void assign(SmallFloat<kExponentBits, kMantissaBits, kBias, kSpecials>& e
 template <class Wide, int kBits, class Integer>
 DEVICE void assign(SmallInteger<Wide, kBits>& element, Integer value) {
   element.bits = u8(value & ((1 << kBits) - 1));
-}
-
-DEVICE void assign(f64& element, f64 value) { element = value; }
-template <class NarrowFloat>
-DEVICE void assign(NarrowFloat& element, f64 value) {
-  assign(element, float_bits::sticky_f32(value));
 }
 
 template <class T, class Wide>

@@ -146,18 +146,18 @@ class StagePrinter {
     Registers inner;
     for (const loop::Register r : loads) {
       if (at(r).is_inner) {
-        out_.line("{} f{}[{}];", body_.fetched_type(r), r, coordinates_.kept_trips());
-        body_.use_fetched(r, text("f{}[trip]", r));
+        out_.line("{} fetched{}[{}];", body_.fetched_type(r), r, coordinates_.kept_trips());
+        body_.use_fetched(r, text("fetched{}[trip]", r));
         inner.push_back(r);
       } else {
-        out_.line("{} f{};", body_.fetched_type(r), r);
-        body_.use_fetched(r, text("f{}", r));
-        body_.fetch(r, text("f{}", r));
+        out_.line("{} fetched{};", body_.fetched_type(r), r);
+        body_.use_fetched(r, text("fetched{}", r));
+        body_.fetch(r, text("fetched{}", r));
       }
     }
     if (inner.empty()) return;
     coordinates_.print_steps([&] {
-      for (const loop::Register r : inner) body_.fetch(r, text("f{}[trip]", r));
+      for (const loop::Register r : inner) body_.fetch(r, text("fetched{}[trip]", r));
     });
   }
 
