@@ -10,10 +10,20 @@
 #include <string_view>
 #include <vector>
 
+#include "temper/tensor.h"
+
 namespace temper {
+
+struct TensorInfo;
 
 /// How the model's f32 tensors are stored and computed with. TF32 is FP32 with tensor-core products on a GPU.
 enum class Precision : std::uint8_t { kFP32, kTF32, kFP16, kBF16 };
+
+/// An exception to a build's precision.
+struct LayerPrecision {
+  std::string pattern;  ///< Matches whole names of the model's layers; `*` stands for any text and `?` for one byte.
+  Precision precision = Precision::kFP32;  ///< Not TF32.
+};
 
 /// The element type of the inputs and outputs that the model declares as f32.
 enum class IoType : std::uint8_t { kModel, kFP16, kBF16 };
@@ -63,6 +73,13 @@ struct BuildOptions {
   Layout io_layout = Layout::kRowMajor;  ///< Of the inputs and outputs of rank 4 and 5.
   /// A run uses the first profile that admits its inputs. With none, it may have any shape that the model allows.
   std::vector<Profile> profiles;
+
+  std::vector<LayerPrecision> layer_precisions;  ///< The last that matches a layer wins.
+  /// Given the engine's inputs, returns typical values for them, on the host. Layers that would overflow FP16 on those
+  /// stay FP32. It is called at most once.
+  std::function<std::vector<std::map<std::string, Tensor>>(const std::vector<TensorInfo>& inputs)> calibration;
+  /// The most relative error that any output may have on the calibration data. Sensitive layers are widened to meet it.
+  std::optional<double> max_error;
 
   /// Timing candidates stops after this long; the remaining steps get their untuned choice. Zero times nothing.
   double time_budget_seconds = 40;

@@ -40,9 +40,21 @@ Engine with_source(nb::handle source, Use&& use) {
   return use(path);
 }
 
-/// Ctrl-C, or an exception from `progress`, stops the build and is then raised.
-Engine build_interruptibly(nb::handle source, BuildOptions options, nb::handle progress) {
+/// Ctrl-C, or an exception from `progress` or `calibration`, stops the build and is then raised.
+Engine build_interruptibly(nb::handle source, BuildOptions options, nb::handle progress, nb::handle calibration) {
   std::exception_ptr raised;
+  std::vector<TensorMap> samples;  // Here, so that the arrays are let go of under the GIL.
+  if (!calibration.is_none()) {
+    options.calibration = [&](const std::vector<TensorInfo>& inputs) {
+      const nb::gil_scoped_acquire locked;
+      try {
+        return samples = nb::cast<std::vector<TensorMap>>(calibration(std::vector(inputs)));
+      } catch (const nb::python_error&) {
+        raised = std::current_exception();
+        throw Error(ErrorCode::kCancelled, "the calibration data could not be read");
+      }
+    };
+  }
   options.progress = [&](std::string_view stage, int done, int total) {
     const nb::gil_scoped_acquire locked;
     try {
@@ -89,8 +101,11 @@ void bind_options(nb::module_& module) {
       .def(nb::init())
       .def_rw("shapes", &Profile::shapes)
       .def_rw("dims", &Profile::dims);
+  nb::class_<LayerPrecision>(module, "LayerPrecision").def(nb::init<std::string, Precision>());
   nb::class_<BuildOptions>(module, "BuildOptions")
       .def(nb::init())
+      .def_rw("layer_precisions", &BuildOptions::layer_precisions)
+      .def_rw("max_error", &BuildOptions::max_error, nb::for_setter("error"_a.none()))
       .def_rw("device", &BuildOptions::device)
       .def_rw("threads", &BuildOptions::threads)
       .def_rw("weights", &BuildOptions::weights, nb::for_setter("path"_a.none()))
@@ -145,7 +160,7 @@ void bind_engine(nb::module_& module) {
       .def_prop_ro("device", &Engine::device)
       .def("create_context", &Engine::create_context);
 
-  module.def("build", build_interruptibly, "source"_a, "options"_a, "progress"_a.none());
+  module.def("build", build_interruptibly, "source"_a, "options"_a, "progress"_a.none(), "calibration"_a.none());
   module.def("load", [](nb::handle source, const std::string& device, int threads, bool strict, bool ignore_plans) {
     return with_source(source,
                        [&](const auto& file) { return Engine::load(file, {device, threads, strict, ignore_plans}); });

@@ -1,10 +1,11 @@
 """Building and loading engines."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from temper import _native
-from temper._engine import Engine
+from temper._engine import Engine, sample_tensors
 from temper._error import Error
 from temper._options import Profile, Size, choose, native_profile
 
@@ -31,6 +32,9 @@ def build(
     device: str = "auto",
     threads: int = 0,
     precision: str = "fp32",
+    layer_precisions: Mapping[str, str] | None = None,
+    calibration: Iterable[Mapping[str, Any]] | None = None,
+    max_error: float | None = None,
     io_type: str = "fp32",
     io_layout: str = "row-major",
     weights: Path | None = None,
@@ -51,6 +55,9 @@ def build(
         device: "auto", "cpu", "cuda" or "cuda:N".
         threads: On the CPU. Zero means as many as the process may use.
         precision: "fp32", "tf32", "fp16" or "bf16".
+        layer_precisions: Exceptions, such as {"/head/*": "fp32"}. The last pattern that matches a layer's name wins.
+        calibration: Typical inputs, each a dict as `run` takes. Layers that would overflow FP16 on them stay FP32.
+        max_error: The most relative error that any output may have on those. Sensitive layers are widened to meet it.
         io_type: "fp32", "fp16" or "bf16": the type of the inputs and outputs that the model has as float32.
         io_layout: "row-major" or "channels-last": the memory order of inputs and outputs of rank 4 and 5.
         weights: For formats that keep them in a second file.
@@ -72,6 +79,11 @@ def build(
     options.device = device
     options.threads = threads
     options.precision = choose(_native.Precision, precision, "precision")
+    options.layer_precisions = [
+        _native.LayerPrecision(pattern, choose(_native.Precision, name, f'the precision of "{pattern}"'))
+        for pattern, name in (layer_precisions or {}).items()
+    ]
+    options.max_error = max_error
     options.io_type = choose(_native.IoType, io_type, "io_type")
     options.io_layout = choose(_native.Layout, io_layout, "io_layout")
     options.weights = weights
@@ -83,7 +95,8 @@ def build(
         options.time_budget_seconds = time_budget
     options.use_timing_cache = bool(timing_cache)
     options.timing_cache = None if isinstance(timing_cache, bool) else timing_cache
-    return Engine(_native.build(_path_or_bytes(source), options, progress), device, threads)
+    read_samples = None if calibration is None else lambda inputs: sample_tensors(calibration, inputs)
+    return Engine(_native.build(_path_or_bytes(source), options, progress, read_samples), device, threads)
 
 
 def load(

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +38,24 @@ def _convert(
             tensors[str(name)] = convert(name, value)
         except (Error, TypeError, ValueError, OverflowError, BufferError) as error:
             raise Error(f'{role} "{name}" cannot be used: {error}') from None
+    return tensors
+
+
+def sample_tensors(
+    samples: Iterable[Mapping[str, Any]], inputs: Sequence[_native.TensorInfo]
+) -> list[dict[str, _native.Tensor]]:
+    """Copies each sample, since a generator may fill the same arrays again."""
+    dtypes = {info.name: _tensors.numpy_dtype(info.dtype) for info in inputs}
+
+    def copy(name: str, value: Any) -> _native.Tensor:
+        array = np.asarray(value, dtype=None if hasattr(value, "dtype") else dtypes.get(name))
+        return _tensors.input_tensor(array.copy(), None, None)
+
+    tensors = []
+    for sample in samples if isinstance(samples, Iterable) else [None]:
+        if not isinstance(sample, Mapping):
+            raise Error(f"calibration data is an iterable of dicts by name; the model's inputs are {list(dtypes)}")
+        tensors.append(_convert("input", sample, copy))
     return tensors
 
 

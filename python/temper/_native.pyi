@@ -46,6 +46,9 @@ class Profile:
     shapes: dict[str, list[Range]]
     dims: dict[str, Range]
 
+class LayerPrecision:
+    def __init__(self, pattern: str, precision: Precision, /) -> None: ...
+
 class BuildOptions:
     device: str
     threads: int
@@ -57,6 +60,8 @@ class BuildOptions:
     io_type: IoType
     io_layout: Layout
     profiles: list[Profile]
+    layer_precisions: list[LayerPrecision]
+    max_error: float | None
     time_budget_seconds: float
     use_timing_cache: bool
     timing_cache: str | os.PathLike[str] | None
@@ -86,7 +91,10 @@ class Engine:
     def create_context(self) -> Context: ...
 
 def build(
-    source: str | bytes, options: BuildOptions, progress: Callable[[str, int, int], bool | None] | None
+    source: str | bytes,
+    options: BuildOptions,
+    progress: Callable[[str, int, int], bool | None] | None,
+    calibration: Callable[[list[TensorInfo]], list[dict[str, Tensor]]] | None,
 ) -> Engine: ...
 def load(source: str | bytes, device: str, threads: int, strict: bool, ignore_plans: bool, /) -> Engine: ...
 def set_log_level(level: LogLevel, /) -> None: ...

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/boundary.h"
+#include "api/samples.h"
 #include "api/state.h"
 #include "backends/open_device.h"
 #include "engine/container.h"
@@ -37,13 +38,35 @@ std::vector<Layout> layouts_of(const std::vector<Port>& ports, const std::set<st
   return layouts;
 }
 
+DType float_type_of(Precision precision) {
+  if (precision == Precision::kFP16) return DType::kF16;
+  return precision == Precision::kBF16 ? DType::kBF16 : DType::kF32;
+}
+
+/// The inputs of the imported graph, with the layouts that they will have in the engine.
+std::vector<TensorInfo> future_inputs(const Graph& graph, const std::set<std::string>& channels_last) {
+  std::vector<TensorInfo> inputs = describe(graph, graph.inputs, layouts_of(graph.inputs, {}));
+  for (TensorInfo& input : inputs)
+    if (channels_last.contains(input.name)) input.layout = Layout::kChannelsLast;
+  return inputs;
+}
+
 PassOptions pass_options(const Graph& graph, const BuildOptions& options) {
   PassOptions passes;
-  if (options.precision == Precision::kFP16) passes.float_type = DType::kF16;
-  if (options.precision == Precision::kBF16) passes.float_type = DType::kBF16;
+  passes.float_type = float_type_of(options.precision);
+  for (const LayerPrecision& layers : options.layer_precisions) {
+    if (layers.precision == Precision::kTF32)
+      fail(Code::kInvalidArgument, "TF32 is for a whole engine, so it cannot be set for {}", quote(layers.pattern));
+    passes.layer_types.push_back({layers.pattern, float_type_of(layers.precision)});
+  }
   if (options.io_type == IoType::kFP16) passes.io_float_type = DType::kF16;
   if (options.io_type == IoType::kBF16) passes.io_float_type = DType::kBF16;
   passes.channels_last_ports = channels_last_ports(graph, options.io_layout);
+  passes.samples = calibration_samples(future_inputs(graph, passes.channels_last_ports), options);
+  passes.samples.progress = [&options](std::string_view stage, int done, int total) {
+    report_progress(options, stage, done, total);
+  };
+  passes.max_error = options.max_error;
   return passes;
 }
 
@@ -178,6 +201,7 @@ void refuse_model_options(Precision precision, const BuildOptions& options) {
   refuse_if(options.precision != Precision::kFP32 && options.precision != precision, "precision");
   refuse_if(options.io_type != IoType::kModel || options.io_layout != Layout::kRowMajor, "input and output formats");
   refuse_if(!options.profiles.empty(), "shapes");
+  refuse_if(!options.layer_precisions.empty() || options.calibration || options.max_error, "precision");
 }
 
 ByteSource open_source(const std::filesystem::path& path) {

@@ -5,22 +5,6 @@
 namespace temper {
 namespace {
 
-std::vector<TensorInfo> describe(const Graph& graph, const std::vector<Port>& ports,
-                                 const std::vector<Layout>& layouts) {
-  std::vector<TensorInfo> infos;
-  for (size_t index = 0; index < ports.size(); ++index) {
-    const TensorType& type = graph.type(ports[index].value);
-    TensorInfo info{.name = ports[index].name, .dtype = type.dtype, .layout = layouts[index]};
-    for (const Dim& dim : permute(type.shape, inverse_order(memory_order(info.layout, type.rank())))) {
-      info.shape.push_back(dim.constant().value_or(-1));
-      const Atom* symbol = dim.as_symbol();
-      info.dim_names.push_back(symbol != nullptr ? symbol->name : dim.is_constant() ? "" : dim.str());
-    }
-    infos.push_back(std::move(info));
-  }
-  return infos;
-}
-
 int64_t size_of(Pieces file) {
   int64_t size_bytes = 0;
   for (const std::string_view piece : file) size_bytes += std::ssize(piece);
@@ -48,6 +32,22 @@ class ContextLease {
 };
 
 }  // namespace
+
+std::vector<TensorInfo> describe(const Graph& graph, const std::vector<Port>& ports,
+                                 const std::vector<Layout>& layouts) {
+  std::vector<TensorInfo> infos;
+  for (size_t index = 0; index < ports.size(); ++index) {
+    const TensorType& type = graph.type(ports[index].value);
+    TensorInfo info{.name = ports[index].name, .dtype = type.dtype, .layout = layouts[index]};
+    for (const Dim& dim : permute(type.shape, inverse_order(memory_order(info.layout, type.rank())))) {
+      info.shape.push_back(dim.constant().value_or(-1));
+      const Atom* symbol = dim.as_symbol();
+      info.dim_names.push_back(symbol != nullptr ? symbol->name : dim.is_constant() ? "" : dim.str());
+    }
+    infos.push_back(std::move(info));
+  }
+  return infos;
+}
 
 LoadedEngine::LoadedEngine(EngineContents engine_contents, std::vector<std::shared_ptr<const Executable>> by_profile)
     : contents(std::move(engine_contents)),

@@ -77,6 +77,10 @@ class Context::State {
   std::vector<std::unique_ptr<Session>> sessions_;
 };
 
+/// As the caller sees them.
+std::vector<TensorInfo> describe(const Graph& graph, const std::vector<Port>& ports,
+                                 const std::vector<Layout>& layouts);
+
 /// For messages.
 std::string names_of(const std::vector<TensorInfo>& ports);
 

@@ -3,6 +3,7 @@
 #include "api/boundary.h"
 #include "api/state.h"
 #include "backends/cuda/cuda_device.h"
+#include "cli/inputs.h"
 #include "cli/open_engine.h"
 #include "cli/progress_bar.h"
 #include "cli/terminal.h"
@@ -16,6 +17,10 @@ namespace {
 BuildOptions build_options(const EngineArguments& arguments) {
   BuildOptions options = arguments.build;
   if (!arguments.profile.shapes.empty() || !arguments.profile.dims.empty()) options.profiles = {arguments.profile};
+  if (!arguments.calibration.empty())
+    options.calibration = [&arguments](const std::vector<TensorInfo>& inputs) {
+      return read_samples(inputs, arguments.calibration, arguments.calibration_images);
+    };
   return options;
 }
 
@@ -50,7 +55,9 @@ Engine open_engine(const EngineArguments& arguments, Profile* sizes_to_run) {
   return about_file(arguments.file, [&] {
     const BuildOptions& build = arguments.build;
     const Engine engine = load_from(source, {build.device, build.threads, arguments.strict, arguments.ignore_plans});
-    refuse_model_options(engine.precision(), sizes_to_run == nullptr ? build_options(arguments) : build);
+    BuildOptions asked = build_options(arguments);
+    if (sizes_to_run != nullptr) asked.profiles.clear();
+    refuse_model_options(engine.precision(), asked);
     if (sizes_to_run != nullptr) *sizes_to_run = arguments.profile;
     return engine;
   });

@@ -58,6 +58,13 @@ Setter set_seconds(double& target) {
   };
 }
 
+Setter set_error(std::optional<double>& target) {
+  return [&target](const std::string& value) {
+    target = parse_number(value);
+    if (!(*target > 0)) throw UsageError("an error must be above zero");
+  };
+}
+
 Setter set_numbers(std::vector<double>& target) {
   return [&target](const std::string& list) {
     for (const std::string& number : split(list, ',')) target.push_back(parse_number(number));
@@ -80,6 +87,19 @@ void add_model_options(CLI::App& command, EngineArguments& engine) {
   add_choice(
       command, "--precision", build.precision, "How to store and compute f32 tensors (default: fp32)",
       {{"fp32", Precision::kFP32}, {"tf32", Precision::kTF32}, {"fp16", Precision::kFP16}, {"bf16", Precision::kBF16}});
+  add_values(command, "--layer-precision", "PATTERN=fp32|fp16|bf16",
+             "For the layers that match; * is any text (repeatable)", [&](const std::string& value) {
+               const std::map<std::string, Precision> known = {
+                   {"fp32", Precision::kFP32}, {"fp16", Precision::kFP16}, {"bf16", Precision::kBF16}};
+               const auto [pattern, name] = split_assignment(value);
+               if (!known.contains(name)) throw UsageError(text("{} is not one of fp32, fp16, bf16", quote(name)));
+               build.layer_precisions.push_back({pattern, known.at(name)});
+             });
+  add_values(command, "--calibration", "PATH",
+             "Typical inputs: a file for each sample, or a folder of them (repeatable)",
+             [&](const std::string& path) { engine.calibration.push_back(path); });
+  add_value(command, "--max-error", "ERROR", "Widen layers until the outputs on those are this close to FP32",
+            set_error(build.max_error));
   add_choice(command, "--io-type", build.io_type, "The type of the model's f32 inputs and outputs",
              {{"fp32", IoType::kModel}, {"fp16", IoType::kFP16}, {"bf16", IoType::kBF16}});
   add_choice(command, "--io-layout", build.io_layout, "The memory order of inputs and outputs of rank 4 and 5",
@@ -132,22 +152,25 @@ void add_engine_options(CLI::App& command, EngineArguments& engine) {
   add_model_options(command, engine);
 }
 
-void add_input_options(CLI::App& command, InputArguments& inputs) {
-  add_values(command, "-i,--input", "[NAME=]FILE", "An .npy, .npz, .pb, PNG or JPEG file (repeatable)",
-             [&](const std::string& file) { inputs.files.push_back(file); });
+void add_image_options(CLI::App& command, ImageOptions& image) {
   command.option_defaults()->group("For images, whose values become (pixel - mean) * scale");
   add_value(command, "--image-size", "HxW", "Resize to this (default: the size that the input needs)",
             [&](const std::string& size) {
               const std::vector<std::string> parts = split(size, 'x');
               if (parts.empty() || parts.size() > 2) throw UsageError(text("{} is not of the form HxW", quote(size)));
-              inputs.image.size = {parse_size(parts.front()), parse_size(parts.back())};
+              image.size = {parse_size(parts.front()), parse_size(parts.back())};
             });
-  add_value(command, "--mean", "A[,B,C]", "On the pixels' scale of 0 to 255 (default: 0)",
-            set_numbers(inputs.image.mean));
+  add_value(command, "--mean", "A[,B,C]", "On the pixels' scale of 0 to 255 (default: 0)", set_numbers(image.mean));
   add_value(command, "--scale", "A[,B,C]", "Fractions are allowed (default: 1/255, or 1 for integer inputs)",
-            set_numbers(inputs.image.scale));
-  add_choice(command, "--channel-order", inputs.image.is_bgr, "What the input expects (default: rgb)",
+            set_numbers(image.scale));
+  add_choice(command, "--channel-order", image.is_bgr, "What the input expects (default: rgb)",
              {{"rgb", false}, {"bgr", true}});
+}
+
+void add_input_options(CLI::App& command, InputArguments& inputs) {
+  add_values(command, "-i,--input", "[NAME=]FILE", "An .npy, .npz, .pb, PNG or JPEG file (repeatable)",
+             [&](const std::string& file) { inputs.files.push_back(file); });
+  add_image_options(command, inputs.image);
 }
 
 /// `declare` adds the options, and `run` is called once they are parsed.
@@ -158,7 +181,11 @@ void add_command(CLI::App& app, const char* name, const char* help, void (*decla
   CLI::App& command = *app.add_subcommand(name, help);
   declare(command, *arguments);
   add_engine_options(command, arguments->engine);
-  command.callback([arguments, run] { run(*arguments); });
+  if constexpr (!requires { arguments->inputs; }) add_image_options(command, arguments->engine.calibration_images);
+  command.callback([arguments, run] {
+    if constexpr (requires { arguments->inputs; }) arguments->engine.calibration_images = arguments->inputs.image;
+    run(*arguments);
+  });
 }
 
 void add_switch(CLI::App& command, const char* name, bool& target, const char* help) {
@@ -194,6 +221,14 @@ void declare_bench(CLI::App& command, BenchArguments& arguments) {
   add_input_options(command, arguments.inputs);
 }
 
+void declare_verify(CLI::App& command, VerifyArguments& arguments) {
+  add_values(command, "--expected", "[NAME=]FILE", "Compare with these outputs instead (repeatable)",
+             [&](const std::string& file) { arguments.expected.push_back(file); });
+  add_value(command, "--tolerance", "ERROR", "The most relative error (default: what suits the precision)",
+            set_error(arguments.tolerance));
+  add_input_options(command, arguments.inputs);
+}
+
 void declare_inspect(CLI::App& command, InspectArguments& arguments) {
   add_switch(command, "--json", arguments.json, "Print JSON");
   add_switch(command, "--trials", arguments.trials, "Also list the candidates that each step was chosen from");
@@ -212,6 +247,7 @@ void run_command_line(int argc, const char* const* argv) {
   add_command(app, "run", "Run on inputs from files", declare_run, run_command);
   add_command(app, "bench", "Measure the time of a run", declare_bench, bench_command);
   add_command(app, "inspect", "Show the interface, the steps and the memory", declare_inspect, inspect_command);
+  add_command(app, "verify", "Compare with FP32, and find the layer that goes wrong", declare_verify, verify_command);
   app.add_subcommand("doctor", "List the devices and the libraries that would be used")->callback(doctor_command);
   app.add_subcommand("trtexec", "Take the command line of TensorRT's trtexec");  // `main` sees it first.
   try {

@@ -22,6 +22,8 @@ struct EngineArguments {
   std::string file;
   BuildOptions build;  ///< Without profiles.
   Profile profile;
+  std::vector<std::string> calibration;  ///< Files and folders.
+  ImageOptions calibration_images;
   bool strict = false;
   bool ignore_plans = false;
   bool show_progress = true;
@@ -65,10 +67,18 @@ struct InspectArguments {
   std::string graph;  ///< "portable" or "plan" to print that graph instead.
 };
 
+struct VerifyArguments {
+  EngineArguments engine;
+  InputArguments inputs;
+  std::vector<std::string> expected;  ///< As `InputArguments::files`.
+  std::optional<double> tolerance;
+};
+
 void build_command(const BuildArguments& arguments);
 void run_command(const RunArguments& arguments);
 void bench_command(const BenchArguments& arguments);
 void inspect_command(const InspectArguments& arguments);
+void verify_command(const VerifyArguments& arguments);
 void doctor_command();
 
 /// Parses the command line and runs its command.

@@ -1,6 +1,8 @@
 #include "cli/inputs.h"
 
 #include <algorithm>
+#include <cctype>
+#include <set>
 
 #include "api/boundary.h"
 #include "api/state.h"
@@ -12,36 +14,43 @@
 namespace temper::cli {
 namespace {
 
+/// What files are read for.
+struct Ports {
+  const std::vector<TensorInfo>& infos;
+  std::string_view role = "input";
+};
+
 struct InputFile {
   const TensorInfo* input = nullptr;  ///< If the argument names one.
   std::string path;
 };
 
-const TensorInfo* find_input(const Engine& engine, std::string_view name) {
-  for (const TensorInfo& input : engine.inputs())
+const TensorInfo* find_input(const Ports& ports, std::string_view name) {
+  for (const TensorInfo& input : ports.infos)
     if (input.name == name) return &input;
   return nullptr;
 }
 
-[[noreturn]] void fail_unknown_input(const Engine& engine, std::string_view name) {
-  fail(Code::kInvalidArgument, "the engine has no input named {}; it has {}", quote(name), names_of(engine.inputs()));
+[[noreturn]] void fail_unknown_input(const Ports& ports, std::string_view name) {
+  fail(Code::kInvalidArgument, "the engine has no {} named {}; it has {}", ports.role, quote(name),
+       names_of(ports.infos));
 }
 
 /// Both names and paths may hold `=`, so the engine's names decide where to split.
-InputFile split_argument(const Engine& engine, const std::string& argument) {
+InputFile split_argument(const Ports& ports, const std::string& argument) {
   for (size_t equals = argument.rfind('='); equals != std::string::npos && equals > 0;
        equals = argument.rfind('=', equals - 1))
-    if (const TensorInfo* input = find_input(engine, argument.substr(0, equals)))
+    if (const TensorInfo* input = find_input(ports, argument.substr(0, equals)))
       return {input, argument.substr(equals + 1)};
   std::error_code ignored;
   if (argument.find('=') != std::string::npos && !std::filesystem::exists(argument, ignored))
-    fail_unknown_input(engine, argument.substr(0, argument.rfind('=')));
+    fail_unknown_input(ports, argument.substr(0, argument.rfind('=')));
   return {nullptr, argument};
 }
 
 class InputReader {
  public:
-  InputReader(const Engine& engine, const ImageOptions& image) : engine_(engine), image_(image) {}
+  InputReader(const Ports& ports, const ImageOptions& image) : ports_(ports), image_(image) {}
 
   void read(const InputFile& file) {
     const std::string bytes = read_file(file.path);
@@ -52,11 +61,11 @@ class InputReader {
     }
     const std::vector<NamedTensor> tensors = parse_tensors(bytes);
     for (const auto& [name, tensor] : tensors) {
-      const TensorInfo* named = find_input(engine_, name);
+      const TensorInfo* named = find_input(ports_, name);
       if (tensors.size() == 1) {
         add(file.input != nullptr ? *file.input : named != nullptr ? *named : first_without_file(), tensor);
       } else if (file.input == nullptr) {
-        if (named == nullptr && !name.starts_with("arr_")) fail_unknown_input(engine_, name);
+        if (named == nullptr && !name.starts_with("arr_")) fail_unknown_input(ports_, name);
         add(named != nullptr ? *named : first_without_file(), tensor);
       } else if (named == file.input) {
         add(*named, tensor);
@@ -85,19 +94,19 @@ class InputReader {
   }
 
   const TensorInfo& first_without_file() const {
-    for (const TensorInfo& input : engine_.inputs())
+    for (const TensorInfo& input : ports_.infos)
       if (!inputs_.contains(input.name)) return input;
-    fail(Code::kInvalidArgument, "no input is left for this file; the engine has {}", names_of(engine_.inputs()));
+    fail(Code::kInvalidArgument, "no {} is left for this file; the engine has {}", ports_.role, names_of(ports_.infos));
   }
 
   void add(const TensorInfo& input, const Tensor& tensor) {
     // Files for a model in f32 go on working for an engine whose inputs were narrowed, and .npy has no bf16.
     const bool narrows = tensor.dtype() == DType::kF32 && is_narrow_float(input.dtype);
     if (!inputs_.emplace(input.name, narrows ? convert(tensor.dense(), input.dtype) : tensor).second)
-      fail(Code::kInvalidArgument, "input {} is given twice", quote(input.name));
+      fail(Code::kInvalidArgument, "{} {} is given twice", ports_.role, quote(input.name));
   }
 
-  const Engine& engine_;
+  Ports ports_;
   const ImageOptions& image_;
   TensorMap inputs_;
 };
@@ -113,15 +122,49 @@ Ints optimum_of(const std::vector<Range>& shape) {
   return sizes;
 }
 
+TensorMap read_files(const Ports& ports, const InputArguments& arguments) {
+  std::vector<InputFile> files;
+  for (const std::string& argument : arguments.files) files.push_back(split_argument(ports, argument));
+  std::stable_partition(files.begin(), files.end(), [](const InputFile& file) { return file.input != nullptr; });
+  InputReader reader(ports, arguments.image);
+  for (const InputFile& file : files) about_file(file.path, [&] { reader.read(file); });
+  return reader.finish();
+}
+
+std::vector<std::filesystem::path> sample_files(const std::filesystem::path& path) {
+  if (!std::filesystem::is_directory(path)) return {path};
+  const std::set<std::string> known = {".npy", ".npz", ".pb", ".png", ".jpg", ".jpeg"};
+  std::vector<std::filesystem::path> files;
+  for (const auto& entry : std::filesystem::directory_iterator(path)) {
+    std::string extension = entry.path().extension();
+    for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    if (known.contains(extension)) files.push_back(entry.path());
+  }
+  if (files.empty()) fail(Code::kInvalidArgument, "the folder has no .npy, .npz, .pb, PNG or JPEG file");
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
 }  // namespace
 
 TensorMap read_inputs(const Engine& engine, const InputArguments& arguments) {
-  std::vector<InputFile> files;
-  for (const std::string& argument : arguments.files) files.push_back(split_argument(engine, argument));
-  std::stable_partition(files.begin(), files.end(), [](const InputFile& file) { return file.input != nullptr; });
-  InputReader reader(engine, arguments.image);
-  for (const InputFile& file : files) about_file(file.path, [&] { reader.read(file); });
-  return reader.finish();
+  return read_files({engine.inputs()}, arguments);
+}
+
+TensorMap read_expected_outputs(const Engine& engine, const std::vector<std::string>& files) {
+  std::vector<TensorInfo> outputs = engine.outputs();
+  for (TensorInfo& output : outputs)
+    if (is_narrow_float(output.dtype)) output.dtype = DType::kF32;  // So that the files keep their precision.
+  return read_files({outputs, "output"}, {files});
+}
+
+std::vector<TensorMap> read_samples(const std::vector<TensorInfo>& inputs, const std::vector<std::string>& paths,
+                                    const ImageOptions& image) {
+  std::vector<TensorMap> samples;
+  for (const std::string& path : paths)
+    for (const std::filesystem::path& file : about_file(path, [&] { return sample_files(path); }))
+      samples.push_back(read_files({inputs}, {{file.string()}, image}));
+  return samples;
 }
 
 void add_missing_inputs(const Engine& engine, const Profile& sizes, TensorMap& inputs) {
@@ -134,7 +177,8 @@ void add_missing_inputs(const Engine& engine, const Profile& sizes, TensorMap& i
   for (const auto& [name, shape] : sizes.shapes) {
     bind_named_sizes(input_named(engine, name), optimum_of(shape), named);
   }
-  for (const auto& [name, tensor] : inputs) bind_named_sizes(*find_input(engine, name), tensor.shape(), named);
+  for (const auto& [name, tensor] : inputs)
+    bind_named_sizes(*find_input({engine.inputs()}, name), tensor.shape(), named);
 
   for (const TensorInfo& input : engine.inputs()) {
     if (inputs.contains(input.name)) continue;
@@ -147,8 +191,8 @@ void add_missing_inputs(const Engine& engine, const Profile& sizes, TensorMap& i
 }
 
 const TensorInfo& input_named(const Engine& engine, std::string_view name) {
-  const TensorInfo* input = find_input(engine, name);
-  if (input == nullptr) fail_unknown_input(engine, name);
+  const TensorInfo* input = find_input({engine.inputs()}, name);
+  if (input == nullptr) fail_unknown_input({engine.inputs()}, name);
   return *input;
 }
 

@@ -10,6 +10,13 @@ namespace temper::cli {
 /// that has none.
 TensorMap read_inputs(const Engine& engine, const InputArguments& arguments);
 
+/// The same for files that hold outputs.
+TensorMap read_expected_outputs(const Engine& engine, const std::vector<std::string>& files);
+
+/// Each file is one sample, and so holds all the inputs. A folder stands for its tensor and image files, by name.
+std::vector<TensorMap> read_samples(const std::vector<TensorInfo>& inputs, const std::vector<std::string>& paths,
+                                    const ImageOptions& image);
+
 /// Makes up the inputs that `inputs` lacks: floats are random, and integers are 1, which suits masks and indices.
 /// Each size is that of `inputs`, or else the optimum in `sizes`, or else the one that the engine was tuned for.
 void add_missing_inputs(const Engine& engine, const Profile& sizes, TensorMap& inputs);

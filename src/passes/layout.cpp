@@ -76,7 +76,20 @@ struct Crossing {
   const Shape* shape = nullptr;     ///< Before `order`.
   double cost = 0;                  ///< Of transposing it.
   const Reshape* reader = nullptr;  ///< If it goes to a reshape.
+  const Shape* shuffled = nullptr;  ///< If it is a reshape of a transpose, the shape between the two.
 };
+
+/// Whether the transpose that remains, with the crossing's one group in `order`, can move on past the reshape at its
+/// other end: down, to be decided again in the next round, or up, to merge with another.
+bool passes_reshape(const Crossing& crossing, const Axes& order) {
+  if (crossing.reader != nullptr && crossing.from != kFixed) {
+    const Axes remaining = permute(inverse_order(order), crossing.order);
+    return order_after_reshape(permute(*crossing.shape, order), remaining, crossing.reader->shape).has_value();
+  }
+  const Axes remaining = permute(crossing.order, order);
+  return crossing.shuffled != nullptr &&
+         order_after_reshape(permute(*crossing.shape, remaining), inverse_order(remaining), *crossing.shuffled);
+}
 
 class LayoutChoice {
  public:
@@ -123,6 +136,11 @@ class LayoutChoice {
     for (int& group : group_) group = group == kFixed ? kFixed : root(group);
   }
 
+  const Shape* shuffled_shape(const Node* node) const {
+    const Node* before = node != nullptr && node->op.is<Reshape>() ? graph_.producer(node->inputs[0]) : nullptr;
+    return before != nullptr && before->op.is<Transpose>() ? &graph_.type(node->inputs[0]).shape : nullptr;
+  }
+
   void find_crossings() {
     // Matmuls and attention read a transposed operand in place, more often than not.
     constexpr double kReadInPlace = 0.25;
@@ -142,7 +160,8 @@ class LayoutChoice {
       if (order.size() < 2 || group_of(value) == to || graph_.constant(value) != nullptr) return;
       weight *= source == nullptr ? kAtPort : (is_product(source->op) ? kAfterProduct : 1);
       const Shape& shape = graph_.type(value).shape;
-      const Crossing crossing{group_of(value), to, order, &shape, weight * guessed_size(shape), reader};
+      const Crossing crossing{group_of(value),       to, order, &shape, weight * guessed_size(shape), reader,
+                              shuffled_shape(source)};
       for (const int group : {crossing.from, crossing.to}) {
         if (group != kFixed) crossings_[group].push_back(crossing);
       }
@@ -167,7 +186,6 @@ class LayoutChoice {
   double cost_of(const Axes& order, int group) const {
     // What remains of a transpose of axes of size 1 is a reshape, which still hides a pattern from later stages.
     constexpr double kReshapeShare = 1e-6;
-    // A transpose that can move on past a reshape is likely to cancel in the next round.
     constexpr double kPassingShare = 0.05;
     double cost = 0;
     for (const Crossing& crossing : crossings_[group]) {
@@ -175,9 +193,7 @@ class LayoutChoice {
       if (!wanted || *wanted == order) continue;
       const Shape shape = crossing.to == group ? permute(*crossing.shape, crossing.order) : *crossing.shape;
       const bool is_reshape = keeps_memory_order(permute(shape, *wanted), permute(inverse_order(*wanted), order));
-      const bool passes = crossing.reader != nullptr &&
-                          order_after_reshape(permute(shape, order), permute(inverse_order(order), crossing.order),
-                                              crossing.reader->shape);
+      const bool passes = passes_reshape(crossing, order);
       cost += crossing.cost * (is_reshape ? kReshapeShare : (passes ? kPassingShare : 1));
     }
     return cost;

@@ -82,6 +82,24 @@ TEST(Layout, PassesAGroupNorm) {
                     "x: f32[2,5,4]; return layer_norm(reshape(transpose(x, order=[0,2,1]), shape=[2,5,4]), axes=[2])");
 }
 
+TEST(Layout, LeavesOneTransposeForAChannelShuffle) {
+  expect_between_convs(R"(s = reshape(transpose(reshape(a, shape=[n,2,2,6,6]), order=[0,2,1,3,4]), shape=[n,4,6,6])
+                          b = add(exp(s), mul(s, s)))",
+                       "transpose exp mul add");
+}
+
+TEST(Layout, PassesLinearLayersThatPutTheSequenceFirst) {
+  expect_optimised(R"(x: f32[n,t,4]; w1: f32[4,4]; w2: f32[4,4]; wb: f32[1,4]
+      h = tanh(matmul(transpose(x, order=[1,0,2]), w1))
+      y = reshape(add(matmul(reshape(h, shape=[n*t,4]), w2), wb), shape=[t,n,4])
+      return add(transpose(y, order=[1,0,2]), x))",
+                   "matmul tanh matmul add add");
+  expect_no_rewrite("matmul_before_transpose",
+                    "x: f32[2,4,3]; w: f32[5,4]; return matmul(transpose(x, order=[0,2,1]), w)");
+  expect_no_rewrite("unflatten_linear_layer",
+                    "x: f32[2,3,4]; w: f32[4,4]; return reshape(matmul(reshape(x, shape=[6,4]), w), shape=[2,6,2])");
+}
+
 TEST(Layout, PassesABlockThatIsChannelsLastAlready) {
   expect_between_convs(
       "m = matmul(layer_norm(transpose(add(a, wc), order=[0,2,3,1]), axes=[3]), w4);"

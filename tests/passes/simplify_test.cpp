@@ -150,9 +150,9 @@ TEST(Movement, GathersOneIndexAsASlice) {
 }
 
 TEST(Movement, AppliesChannelConstantsBeforeAReshape) {
-  expect_rewrite("map_before_reshape", "x: f32[6,2]; return add(reshape(x, shape=[2,3,2]), f32[1,1,2]{1,2})",
-                 "x: f32[6,2]; return reshape(add(x, f32[1,2]{1,2}), shape=[2,3,2])");
-  expect_no_rewrite("map_before_reshape", "x: f32[4,3]; return add(reshape(x, shape=[6,2]), f32[1,2]{1,2})");
+  expect_rewrite("map_before_reshape", "x: f32[6,2]; return add(reshape(exp(x), shape=[2,3,2]), f32[1,1,2]{1,2})",
+                 "x: f32[6,2]; return reshape(add(exp(x), f32[1,2]{1,2}), shape=[2,3,2])");
+  expect_no_rewrite("map_before_reshape", "x: f32[4,3]; return add(reshape(exp(x), shape=[6,2]), f32[1,2]{1,2})");
 }
 
 constexpr std::string_view kBranches =

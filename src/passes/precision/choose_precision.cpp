@@ -45,6 +45,9 @@ std::vector<bool> find_overflows(const Graph& graph, const PassOptions& options)
 }  // namespace
 
 Graph choose_precision(Graph graph, const PassOptions& options, const std::function<Graph(Graph)>& tidy) {
+  if (options.max_error && !(*options.max_error > 0)) {
+    fail(Code::kInvalidArgument, "the error budget is {}, but must be above zero", *options.max_error);
+  }
   if (options.max_error && options.samples.inputs.empty()) {
     fail(Code::kInvalidArgument,
          "an error budget needs sample inputs to measure the error on\nnote: give calibration data");

@@ -106,12 +106,14 @@ std::vector<LayerDifference> compare_layers(const Graph& graph, const MakeRunner
     const Node& node = *graph.producer(actual.value);
     const DType dtype = graph.type(actual.value).dtype;
     reference_peaks[actual.value] = wanted.peak;
+    // A probe that is fused with its value may see it before it is rounded to infinity.
+    const bool overflows = actual.non_finite_count > wanted.non_finite_count || actual.peak > highest_value(dtype);
     differences.push_back({.layers = node.layers,
                            .op = std::string(op_name(node.op)),
                            .dtype = dtype,
                            .error = relative_error(actual.sample, wanted.sample),
                            .reference_peak = wanted.peak,
-                           .overflows = actual.non_finite_count > wanted.non_finite_count,
+                           .overflows = overflows,
                            .lacks_range = peak_around(graph, actual.value, reference_peaks) > highest_value(dtype)});
     candidates.pop_front();
   }

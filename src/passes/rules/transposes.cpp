@@ -40,19 +40,47 @@ std::optional<Value> merge_transposes_across_reshape(Builder& b, const Match<Tra
 // layer_norm(flatten(transpose(x))) -> flatten(layer_norm(transpose(x))), so that the transpose can pass a group norm
 std::optional<Value> normalise_before_flattening(Builder& b, const Match<LayerNorm>& norm) {
   const Value flat = norm.input(0);
-  if (flat.produced_by<Reshape>() == nullptr || norm.op.axes != Axes{flat.rank() - 1}) return std::nullopt;
+  if (flat.produced_by<Reshape>() == nullptr || flat.rank() != 3 || norm.op.axes != Axes{2}) return std::nullopt;
   const Value x = flat.operand(0);
-  if (x.produced_by<Transpose>() == nullptr) return std::nullopt;
-  // The last axis gives back as many whole axes of `x` as it holds.
-  Shape split = flat.shape();
-  const int last = flat.rank() - 1;
-  for (int axis = x.rank() - 1; axis > 0 && split[last] != 1 && provably(divisible(split[last], x.dim(axis))); --axis) {
-    split[last] = floor_div(split[last], x.dim(axis));
-    split.insert(split.begin() + last + 1, x.dim(axis));
+  if (x.produced_by<Transpose>() == nullptr || x.rank() < 3 || x.dim(0) != flat.dim(0) ||
+      !provably(divisible(x.dim(1), flat.dim(1)))) {
+    return std::nullopt;
   }
+  Shape split = x.shape();
+  split[1] = floor_div(x.dim(1), flat.dim(1));
+  split.insert(split.begin() + 1, flat.dim(1));
   if (!order_after_reshape(x.operand(0).shape(), x.produced_by<Transpose>()->order, split)) return std::nullopt;
-  const LayerNorm wider{axis_range(last, count_of(split)), norm.op.epsilon};
+  const LayerNorm wider{axis_range(2, count_of(split)), norm.op.epsilon};
   return b.reshape(b.add(wider, {b.reshape(x, split)}), flat.shape());
+}
+
+bool is_linear_layer(Value weights) { return weights.constant() != nullptr && weights.rank() == 2; }
+
+// matmul(transpose(x), w) -> transpose(matmul(x, w)), if only the rows change their order
+std::optional<Value> matmul_before_transpose(Builder& b, const Match<MatMul>& matmul) {
+  const Value x = matmul.input(0);
+  const auto* transpose = x.produced_by<Transpose>();
+  if (transpose == nullptr || transpose->order.back() != x.rank() - 1 || !is_linear_layer(matmul.input(1))) {
+    return std::nullopt;
+  }
+  return b.transpose(b.add(matmul.op, {x.operand(0), matmul.input(1)}), transpose->order);
+}
+
+// reshape(matmul(reshape(x), w) + c) -> matmul(reshape(x), w) + c, for a linear layer that was flattened to a matrix
+std::optional<Value> unflatten_linear_layer(Builder& b, const Match<Reshape>& reshape) {
+  const Value result = reshape.input(0);
+  const bool has_bias = is_map(result, ScalarOp::kAdd) && is_channel_constant(result.operand(1));
+  const Value product = has_bias ? result.operand(0) : result;
+  if (product.produced_by<MatMul>() == nullptr || product.rank() != 2 || !is_linear_layer(product.operand(1)) ||
+      product.operand(0).produced_by<Reshape>() == nullptr || !reshape.is_used_once(result) ||
+      !reshape.is_used_once(product) || reshape.type().rank() < 3 || product.dim(1) == 0 ||
+      product.type() != result.type() || reshape.op.shape.back() != product.dim(1)) {
+    return std::nullopt;
+  }
+  Shape rows = reshape.op.shape;
+  rows.back() = product.operand(0).dim(1);
+  const Value unflattened = b.add(MatMul{}, {b.reshape(product.operand(0), rows), product.operand(1)});
+  return has_bias ? unflattened + result.operand(1) : unflattened;
 }
 
 // transpose(x) -> reshape(x), if only axes of size 1 move
@@ -64,8 +92,12 @@ std::optional<Value> transpose_as_reshape(Builder& b, const Match<Transpose>& tr
 }  // namespace
 
 Rules transpose_rules() {
-  return {TEMPER_RULE(merge_transposes), TEMPER_RULE(reshape_before_transpose),
-          TEMPER_RULE(merge_transposes_across_reshape), TEMPER_RULE(normalise_before_flattening)};
+  return {TEMPER_RULE(merge_transposes),
+          TEMPER_RULE(reshape_before_transpose),
+          TEMPER_RULE(merge_transposes_across_reshape),
+          TEMPER_RULE(normalise_before_flattening),
+          TEMPER_RULE(matmul_before_transpose),
+          TEMPER_RULE(unflatten_linear_layer)};
 }
 
 Rules late_transpose_rules() { return {TEMPER_RULE(transpose_as_reshape)}; }

@@ -1,0 +1,171 @@
+#include <algorithm>
+
+#include "api/boundary.h"
+#include "api/build.h"
+#include "api/samples.h"
+#include "api/state.h"
+#include "backends/open_device.h"
+#include "cli/inputs.h"
+#include "cli/open_engine.h"
+#include "cli/terminal.h"
+#include "engine/container.h"
+#include "passes/precision/divergence.h"
+#include "passes/precision/error_budget.h"
+
+namespace temper::cli {
+namespace {
+
+/// Rounding alone stays well within these on the networks tried.
+constexpr double kF32Tolerance = 1e-4;
+constexpr double kF16Tolerance = 1e-2;
+constexpr double kBF16Tolerance = 5e-2;
+
+double default_tolerance(const EngineContents& contents) {
+  const auto has = [&](DType dtype) {
+    return std::any_of(contents.portable.values.begin(), contents.portable.values.end(),
+                       [&](const ValueInfo& value) { return value.type.dtype == dtype; });
+  };
+  const Precision precision = contents.interface.precision;
+  if (precision == Precision::kBF16 || has(DType::kBF16)) return kBF16Tolerance;
+  return precision != Precision::kFP32 || has(DType::kF16) ? kF16Tolerance : kF32Tolerance;
+}
+
+struct Reference {
+  Graph graph;
+  MakeRunner make_runner;
+  std::string description;
+};
+
+EngineArguments in_full_precision(const EngineArguments& arguments) {
+  EngineArguments wide = arguments;
+  wide.build.device = "cpu";
+  wide.build.time_budget_seconds = 0;
+  wide.build.precision = Precision::kFP32;
+  wide.build.io_type = IoType::kModel;
+  wide.build.layer_precisions.clear();
+  wide.build.max_error.reset();
+  wide.calibration.clear();
+  return wide;
+}
+
+Reference reference_for(const Engine& engine, const EngineArguments& arguments) {
+  const LoadedEngine& loaded = *engine.state().loaded;
+  const bool is_exact = default_tolerance(loaded.contents) == kF32Tolerance;
+  // The CPU's kernels cannot be their own check.
+  const MakeRunner make_runner = is_exact && loaded.device().location().is_host()
+                                     ? reference_runner
+                                     : runner_on(open_device("cpu", arguments.build.threads));
+  if (is_exact) return {widen_floats(loaded.contents.portable), make_runner, "the model in FP32"};
+  if (starts_like_engine(open_source(arguments.file))) {
+    return {widen_floats(loaded.contents.portable), make_runner, "the engine's own weights, computed in FP32"};
+  }
+  const Engine wide = open_engine(in_full_precision(arguments));
+  return {widen_floats(wide.state().loaded->contents.portable), make_runner, "the model in FP32"};
+}
+
+TensorMap by_name(const std::vector<TensorInfo>& ports, const Tensors& tensors) {
+  TensorMap named;
+  for (int i = 0; i < count_of(ports); ++i) {
+    named[ports[i].name] = tensors[i].permuted(inverse_order(memory_order(ports[i].layout, tensors[i].rank())));
+  }
+  return named;
+}
+
+/// Returns how many outputs are not within the tolerance.
+int print_errors(const Engine& engine, const TensorMap& actual, const TensorMap& expected, double tolerance) {
+  std::vector<Row> rows = {{"output", "type", "error", ""}};
+  int failures = 0;
+  for (const TensorInfo& output : engine.outputs()) {
+    if (!expected.contains(output.name)) continue;
+    const Tensor got = actual.at(output.name).dense();
+    const Tensor wanted = expected.at(output.name).dense();
+    const double error = output_error(got, wanted);
+    failures += error <= tolerance ? 0 : 1;
+    const std::string verdict = got.shape() != wanted.shape()
+                                    ? "FAILED: expected the shape " + bracketed(wanted.shape())
+                                    : (error <= tolerance ? "ok" : "FAILED");
+    rows.push_back(
+        {printable(output.name), text("{}{}", got.dtype(), bracketed(got.shape())), text("{:.1e}", error), verdict});
+  }
+  print_table("llrl", rows);
+  return failures;
+}
+
+std::string layer_text(const LayerDifference& layer) {
+  return layer.layers.empty() ? "a " + layer.op : text("{} ({})", quote(layer.layers.front()), layer.op);
+}
+
+/// The option, quoted for a shell.
+std::string widening_option(const std::string& layer) {
+  std::string escaped;
+  for (const char c : printable(layer)) escaped += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return text("--layer-precision '{}=fp32'", escaped);
+}
+
+void print_overflow(const LayerDifference& first, const std::vector<LayerDifference>& layers) {
+  constexpr std::size_t kMostOptions = 8;
+  print_line("first overflow: layer {} gives infinities or NaNs in {}; in FP32 it reaches {:.3g}", layer_text(first),
+             first.dtype, first.reference_peak);
+  std::vector<std::string> options;
+  for (const LayerDifference& layer : layers) {
+    if (layer.layers.empty() || (!layer.lacks_range && &layer != &first)) continue;
+    const std::string option = widening_option(layer.layers.front());
+    if (std::find(options.begin(), options.end(), option) == options.end()) options.push_back(option);
+  }
+  print_line("to fix it, build with --calibration PATH, which keeps each layer that overflows on those inputs in FP32");
+  if (!options.empty() && options.size() <= kMostOptions) print_line("or with {}", join(options, " "));
+}
+
+void print_diagnosis(const std::vector<LayerDifference>& layers, double tolerance) {
+  const auto overflow = std::find_if(layers.begin(), layers.end(), [](const auto& layer) { return layer.overflows; });
+  if (overflow != layers.end() && is_narrow_float(overflow->dtype)) return print_overflow(*overflow, layers);
+  const auto first =
+      std::find_if(layers.begin(), layers.end(), [&](const auto& layer) { return layer.error > tolerance; });
+  if (first == layers.end()) return print_line("no layer is further than {:g} from the same layer in FP32", tolerance);
+  print_line("first divergence: layer {} has an error of {:.1e} in {}", layer_text(*first), first->error, first->dtype);
+  const bool is_reduced =
+      std::any_of(layers.begin(), first + 1, [](const auto& layer) { return is_narrow_float(layer.dtype); });
+  if (is_reduced) {
+    print_line("to fix it, build with --calibration PATH --max-error {:g}, which widens the most sensitive layers",
+               tolerance);
+  }
+}
+
+}  // namespace
+
+void verify_command(const VerifyArguments& arguments) {
+  Profile sizes = arguments.engine.profile;
+  const Engine engine = open_engine(arguments.engine, &sizes);
+  const LoadedEngine& loaded = *engine.state().loaded;
+  TensorMap given = read_inputs(engine, arguments.inputs);
+  if (!arguments.expected.empty() && given.size() < engine.inputs().size()) {
+    throw UsageError("--expected needs an --input for each input");
+  }
+  add_missing_inputs(engine, sizes, given);
+  const TensorMap actual = engine.run(given);
+  const Tensors inputs = in_graph_order(engine.inputs(), given);
+  const double tolerance =
+      arguments.tolerance.value_or(arguments.engine.build.max_error.value_or(default_tolerance(loaded.contents)));
+
+  std::optional<Reference> reference;
+  TensorMap expected = read_expected_outputs(engine, arguments.expected);
+  if (arguments.expected.empty()) {
+    reference = reference_for(engine, arguments.engine);
+    expected =
+        by_name(engine.outputs(), reference->make_runner(reference->graph)(as_inputs_of(reference->graph, inputs)));
+  }
+  print_line("{} on {} against {}, with a tolerance of {:g}", precision_name(engine.precision()), engine.device(),
+             reference ? reference->description : "the expected outputs", tolerance);
+  const int failures = print_errors(engine, actual, expected, tolerance);
+  if (failures == 0) return;
+
+  if (!reference) reference = reference_for(engine, arguments.engine);
+  const MakeRunner on_device = runner_on(open_device(engine.device(), arguments.engine.build.threads));
+  print_diagnosis(compare_layers(loaded.contents.portable, on_device, reference->graph, reference->make_runner, inputs),
+                  tolerance);
+  flush_output();
+  fail(Code::kInvalidArgument, "{} of {} outputs {} not within the tolerance", failures, expected.size(),
+       failures == 1 ? "is" : "are");
+}
+
+}  // namespace temper::cli
