@@ -28,7 +28,7 @@ Model import_source(const ModelSource& source, const ImportOptions& options) {
     if (format.recognize(source.bytes)) {
       log(LogLevel::kDebug, "reading {} of {}", byte_count_text(std::ssize(source.bytes)), format.name);
       Model model = format.import(source, options);
-      model.graph = remove_dead_nodes(model.graph);
+      model.graph = remove_dead_nodes(std::move(model.graph));
       return model;
     }
     names.push_back(format.name);

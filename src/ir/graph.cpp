@@ -142,7 +142,7 @@ SymbolNames bound_symbols(const Graph& graph, const Node& node) {
   return names;
 }
 
-Graph remove_dead_nodes(const Graph& graph) {
+Graph remove_dead_nodes(Graph graph) {
   const auto definers = defining_nodes(graph);
   std::vector<bool> is_live(graph.nodes.size(), false);
   const auto keep_producer = [&](ValueId value) {
@@ -160,13 +160,13 @@ Graph remove_dead_nodes(const Graph& graph) {
   Graph result;
   std::vector<ValueId> renamed(graph.values.size());
   const auto define = [&](ValueId value, NodeId producer) {
-    result.values.push_back({graph.type(value), producer});
+    result.values.push_back({std::move(graph.values[value].type), producer});
     return renamed[value] = count_of(result.values) - 1;
   };
   for (const Port& input : graph.inputs) result.inputs.push_back({input.name, define(input.value, kNoNode)});
   for (NodeId id = 0; id < count_of(graph.nodes); ++id) {
     if (!is_live[id]) continue;
-    Node& node = result.nodes.emplace_back(graph.nodes[id]);
+    Node& node = result.nodes.emplace_back(std::move(graph.nodes[id]));
     for (ValueId& input : node.inputs) input = renamed[input];
     for (ValueId& output : node.outputs) output = define(output, count_of(result.nodes) - 1);
   }

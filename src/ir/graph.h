@@ -67,7 +67,7 @@ SymbolNames mentioned_symbols(const Graph& graph, const Node& node);
 SymbolNames bound_symbols(const Graph& graph, const Node& node);
 
 /// Drops the nodes that no output needs, and the checks on symbols that only those defined. Inputs stay.
-Graph remove_dead_nodes(const Graph& graph);
+Graph remove_dead_nodes(Graph graph);
 
 /// Infers every type again and checks order and references, in subgraphs too. Throws `kInvalidModel`.
 void verify(const Graph& graph);

@@ -252,7 +252,7 @@ void RewriteGate::record(std::string_view name, const std::vector<std::string>& 
 }
 
 Graph rewrite(Graph graph, const Rules& rules, RewriteGate& gate) {
-  graph = remove_dead_nodes(graph);
+  graph = remove_dead_nodes(std::move(graph));
   // A rewrite can take away a use of a value that an earlier node was then the only one to need, hence several sweeps.
   for (int i = 0; i < kMostSweeps; ++i) {
     Sweep sweep(rules, gate);

@@ -123,7 +123,8 @@ class Session::State {
   // A new output on a GPU is copied from the frame's memory, whose address stays the same for the recording.
   void place_output(int index, std::span<const Tensor> inputs, Outputs outputs) {
     std::optional<Tensor>& output = outputs[index];
-    if (!output && is_sized_by_inputs_[index] && location_.is_host()) {
+    const bool is_given = output.has_value();
+    if (!is_given && is_sized_by_inputs_[index] && location_.is_host()) {
       // A shape that breaks a check must be reported as that, and not as a size that cannot be allocated.
       for (const ShapeCheck* check : executable->main().segments[0].checks) check->enforce(machine.bindings);
       const TensorType& type = graph.type(graph.outputs[index].value);
@@ -132,7 +133,7 @@ class Session::State {
     bool is_in_place = output && is_sized_by_inputs_[index] && is_usable_in_place(*output);
     // Callers feed a state back by giving one buffer as both an input and an output.
     for (const Tensor& input : inputs) is_in_place = is_in_place && !overlap(*output, input);
-    for (int earlier = 0; earlier < index; ++earlier)
+    for (int earlier = 0; is_given && earlier < index; ++earlier)
       is_in_place = is_in_place && !(outputs[earlier] && overlap(*output, *outputs[earlier]));
     is_written_in_place_[index] = is_in_place;
     frame_.set_output(index, is_in_place ? output->data() : nullptr);
