@@ -163,7 +163,6 @@ void verify_command(const VerifyArguments& arguments) {
   const MakeRunner on_device = runner_on(open_device(engine.device(), arguments.engine.build.threads));
   print_diagnosis(compare_layers(loaded.contents.portable, on_device, reference->graph, reference->make_runner, inputs),
                   tolerance);
-  flush_output();
   fail(Code::kInvalidArgument, "{} of {} outputs {} not within the tolerance", failures, expected.size(),
        failures == 1 ? "is" : "are");
 }
