@@ -1,10 +1,23 @@
+option(TEMPER_WITH_ONEDNN "Offer oneDNN's kernels too, if its thread-pool build is found" ON)
+
 find_path(HWY_INCLUDE_DIR hwy/highway.h REQUIRED)
 
-temper_component(cpu RECURSE DEPENDS temper_loop Threads::Threads)
+temper_component(cpu DEPENDS temper_loop Threads::Threads)
+file(GLOB sources CONFIGURE_DEPENDS loop/*.cpp primitives/*.cpp products/*.cpp)
+file(GLOB vector_sources CONFIGURE_DEPENDS simd/*.cpp)
+target_sources(temper_cpu PRIVATE ${sources} ${vector_sources})
 target_include_directories(temper_cpu SYSTEM PRIVATE ${HWY_INCLUDE_DIR})
-
 # Slabs are read as several types of one size.
 target_compile_options(temper_cpu PRIVATE -fno-strict-aliasing)
-file(GLOB vector_sources CONFIGURE_DEPENDS simd/*.cpp)
-temper_hot_sources(${vector_sources} loop/access.cpp loop/tile_runner.cpp primitives/sort.cpp
-                   products/conv_rows.cpp products/winograd_tactic.cpp)
+temper_hot_sources(${vector_sources} loop/access.cpp loop/tile_runner.cpp primitives/sort.cpp products/conv_rows.cpp
+                   products/winograd_tactic.cpp)
+
+if(TEMPER_WITH_ONEDNN)
+  find_package(dnnl CONFIG QUIET)
+endif()
+if(dnnl_FOUND AND DNNL_CPU_RUNTIME STREQUAL "THREADPOOL")
+  file(GLOB onednn_sources CONFIGURE_DEPENDS onednn/*.cpp)
+  target_sources(temper_cpu PRIVATE ${onednn_sources})
+  target_link_libraries(temper_cpu PRIVATE DNNL::dnnl)
+  set_property(SOURCE cpu_device.cpp APPEND PROPERTY COMPILE_DEFINITIONS TEMPER_HAS_ONEDNN)
+endif()

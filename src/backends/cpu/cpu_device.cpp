@@ -1,6 +1,7 @@
 #include "backends/cpu/cpu_device.h"
 
 #include <algorithm>
+#include <array>
 
 #include "backends/cpu/cpu_stream.h"
 #include "backends/cpu/tactics.h"
@@ -10,14 +11,19 @@ namespace temper {
 namespace cpu {
 namespace {
 
+constexpr std::array kTacticMakers{
+    make_loop_tactic,     make_primitive_tactic, make_gemm_tactic,
+    make_winograd_tactic, make_depthwise_tactic, make_attention_tactic,
+#ifdef TEMPER_HAS_ONEDNN
+    make_onednn_tactic,
+#endif
+};
+
 class CpuDevice final : public Device {
  public:
   CpuDevice(int threads, InstructionSet instructions)
       : pool_(threads), host_{instructions, level2_cache_bytes(), pool_} {
-    for (const auto make : {make_loop_tactic, make_primitive_tactic, make_gemm_tactic, make_winograd_tactic,
-                            make_depthwise_tactic, make_attention_tactic}) {
-      tactics_.push_back(owned_tactics_.emplace_back(make(host_)).get());
-    }
+    for (const auto make : kTacticMakers) tactics_.push_back(owned_tactics_.emplace_back(make(host_)).get());
   }
 
   Location location() const override { return {}; }

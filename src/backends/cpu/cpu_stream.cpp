@@ -49,7 +49,13 @@ class CpuStream final : public Stream {
       least = std::min(least, time);
       total += time;
     }
-    return least;
+    // Runs should not allocate, so a launch that does has to win by more than timings scatter.
+    constexpr double kAllocationHandicap = 1.25;
+    const bool allocates = std::any_of(calls.begin(), calls.end(), [](const Call& call) {
+      const auto* launch = dynamic_cast<const HostLaunch*>(call.launch);
+      return launch != nullptr && launch->allocates();
+    });
+    return allocates ? least * kAllocationHandicap : least;
   }
 
   std::vector<double> time_each_ms(int count, const std::function<void()>& enqueue) override {

@@ -13,6 +13,8 @@ std::unique_ptr<Tactic> make_gemm_tactic(const Host& host);
 std::unique_ptr<Tactic> make_winograd_tactic(const Host& host);
 std::unique_ptr<Tactic> make_depthwise_tactic(const Host& host);
 std::unique_ptr<Tactic> make_attention_tactic(const Host& host);
+/// Only in builds with oneDNN.
+std::unique_ptr<Tactic> make_onednn_tactic(const Host& host);
 
 /// Whether the attention tactic works in that type.
 bool takes_attention(DType dtype);

@@ -77,11 +77,16 @@ void store_elements(const Slab& from, TileSize size, T* buffer, const Walk to) {
 
 }  // namespace
 
-bool hold_throughout(std::span<const Walk> guards, TileSize size) {
-  return std::all_of(guards.begin(), guards.end(), [&](const Walk& guard) {
-    return guard.is_linear() &&
-           guard.at(guard.per_row < 0 ? size.rows - 1 : 0, guard.per_column < 0 ? size.columns - 1 : 0) >= 0;
-  });
+Truth judge_guards(std::span<const Walk> guards, TileSize size) {
+  Truth verdict = Truth::kYes;
+  for (const Walk& guard : guards) {
+    const int64_t down = guard.per_row * (size.rows - 1);
+    const int64_t across = guard.per_column * (size.columns - 1);
+    const int64_t least = guard.first + std::min<int64_t>(down, 0) + std::min<int64_t>(across, 0);
+    if (guard.is_linear() && least + std::abs(down) + std::abs(across) < 0) return Truth::kNo;
+    if (!guard.is_linear() || least < 0) verdict = Truth::kUnknown;
+  }
+  return verdict;
 }
 
 void load_tile(const void* buffer, const Walk& from, std::span<const Walk> guards, int64_t element_bytes, TileSize size,

@@ -29,8 +29,8 @@ struct TileSize {
   int64_t columns = 1;
 };
 
-/// Whether it is plain from the tile's corners that every guard is at least 0 throughout.
-bool hold_throughout(std::span<const Walk> guards, TileSize size);
+/// Whether all guards are at least 0: yes or no if the tile's corners show that to be the same throughout.
+Truth judge_guards(std::span<const Walk> guards, TileSize size);
 
 /// Elements at which a guard is negative are not read, and become zero.
 void load_tile(const void* buffer, const Walk& from, std::span<const Walk> guards, int64_t element_bytes, TileSize size,

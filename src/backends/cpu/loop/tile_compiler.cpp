@@ -160,7 +160,9 @@ class TileCompiler {
     }
     if (instruction.op == ScalarOp::kCast) return convert(operands[0], dtype, instruction.dtype);
     if (instruction.op == ScalarOp::kBitcast) return operands[0];
-    return map(find_map(set_, instruction.op, dtype), std::move(operands), instruction.dtype);
+    const Kind kind = instruction.op == ScalarOp::kSelect ? Kind::kSelect : Kind::kMap;
+    return emit({.kind = kind, .operands = std::move(operands), .function = find_map(set_, instruction.op, dtype)},
+                instruction.dtype);
   }
 
   TileValueId translate(const Instruction& instruction) {

@@ -49,6 +49,7 @@ struct TileOp {
     kLoad,
     kAccumulator,
     kMap,         ///< With an address, the result goes straight to that place in output `buffer`.
+    kSelect,      ///< A map that has less to do where its condition is the same throughout the tile.
     kFold,        ///< Combines the columns of each row.
     kAccumulate,  ///< Combines the operand into `result`, which exists already.
     kStore,

@@ -10,6 +10,11 @@ namespace {
 
 using Kind = TileOp::Kind;
 
+constexpr uint64_t kZero = 0;
+constexpr uint64_t kOne = 1;
+
+Slab uniform(const uint64_t& bits) { return {Slab::of(&bits, 0).data, 0, true}; }
+
 /// The scratch memory holds the values' elements, a slab for each value, a position on each axis, and then guards.
 class TileRunner {
  public:
@@ -75,13 +80,13 @@ class TileRunner {
     for (const TileOp *op = program_.ops.data(), *end = op + program_.ops.size(); op != end; ++op) {
       switch (op->kind) {
         case Kind::kConstant:
-          slabs_[op->result] = {Slab::of(&op->constant_bits, 0).data, 0, true};
+          slabs_[op->result] = uniform(op->constant_bits);
           break;
         case Kind::kIndex:
           index(*op);
           break;
         case Kind::kInRange:
-          test_guards(guards(*op), size_of(*op), oriented(*op, own_slab(op->result)));
+          in_range(*op);
           break;
         case Kind::kLoad:
           load(*op);
@@ -91,6 +96,9 @@ class TileRunner {
           break;
         case Kind::kMap:
           map(*op);
+          break;
+        case Kind::kSelect:
+          select(*op);
           break;
         case Kind::kFold:
           call(*op, own_slab(op->result));
@@ -151,8 +159,27 @@ class TileRunner {
 
   std::span<const Walk> guards(const TileOp& op) {
     for (size_t i = 0; i < op.guards.size(); ++i) guards_[i] = walk(op, op.guards[i]);
-    const std::span<const Walk> all(guards_, op.guards.size());
-    return all.empty() || hold_throughout(all, size_of(op)) ? std::span<const Walk>() : all;
+    return {guards_, op.guards.size()};
+  }
+
+  void in_range(const TileOp& op) {
+    const std::span<const Walk> walks = guards(op);
+    const Truth verdict = judge_guards(walks, size_of(op));
+    if (verdict == Truth::kUnknown) return test_guards(walks, size_of(op), oriented(op, own_slab(op.result)));
+    slabs_[op.result] = uniform(provably(verdict) ? kOne : kZero);
+  }
+
+  // Scratch memory may be reused while the result still lives, so only what lies outside it is passed on as it is.
+  void select(const TileOp& op) {
+    const Slab& condition = slabs_[op.operands[0]];
+    if (condition.is_splat && condition.row_stride_bytes == 0) {
+      const Slab& chosen = slabs_[op.operands[*condition.row<uint8_t>(0) != 0 ? 1 : 2]];
+      if (static_cast<uint64_t>(chosen.data - elements_) >= static_cast<uint64_t>(program_.values_bytes)) {
+        slabs_[op.result] = chosen;
+        return;
+      }
+    }
+    call(op, own_slab(op.result));
   }
 
   void index(const TileOp& op) {
@@ -165,8 +192,13 @@ class TileRunner {
   }
 
   void load(const TileOp& op) {
+    const Truth verdict = op.guards.empty() ? Truth::kYes : judge_guards(guards(op), size_of(op));
+    if (provably_not(verdict)) {
+      slabs_[op.result] = uniform(kZero);
+      return;
+    }
+    const std::span<const Walk> open_guards(guards_, provably(verdict) ? 0 : op.guards.size());
     const Walk from = walk(op, *op.address);
-    const std::span<const Walk> open_guards = guards(op);
     void* buffer = arguments_.inputs[op.buffer];
     const int64_t bytes = element_bytes(op.result);
     if (open_guards.empty() && from.is_linear() && (from.per_column == 1 || op.spread == Spread{})) {

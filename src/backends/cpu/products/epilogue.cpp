@@ -23,9 +23,10 @@ BoundEpilogue::BoundEpilogue(const Host& host, const Problem& problem, const Bin
   const auto find = [&](ScalarOp op) { return find_map(host.instructions, op, DType::kF32); };
   switch (simple_->activation) {
     case kRelu:
-      prototype_.low = 0;
+      prototype_.has_low = true;
       break;
     case kClamp:
+      prototype_.has_low = prototype_.has_high = true;
       prototype_.low = static_cast<float>(simple_->clamp_low);
       prototype_.high = static_cast<float>(simple_->clamp_high);
       break;

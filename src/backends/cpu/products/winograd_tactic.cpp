@@ -266,6 +266,12 @@ class WinogradTactic final : public HostTactic {
         proposal.candidates.push_back({variant.str(), estimate_us(host_, geometry, variant)});
       }
     }
+    // Transforming large weights takes far longer than a run, so what cannot win is not offered.
+    if (geometry.input_channels * geometry.output_channels < 4096) return proposal;
+    const auto is_faster = [](const Candidate& a, const Candidate& b) { return a.estimate_us < b.estimate_us; };
+    const double limit_us =
+        1.35 * std::min_element(proposal.candidates.begin(), proposal.candidates.end(), is_faster)->estimate_us;
+    std::erase_if(proposal.candidates, [&](const Candidate& candidate) { return candidate.estimate_us > limit_us; });
     return proposal;
   }
 

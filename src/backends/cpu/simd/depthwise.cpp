@@ -1,4 +1,6 @@
 // Depthwise convolution: the sums of a few adjacent pixels stay in registers, for one vector of channels at a time.
+#include <algorithm>
+
 #include "backends/cpu/simd/kernels.h"
 #include "backends/cpu/simd/targets.h"
 #include "support/integers.h"
@@ -14,69 +16,80 @@ namespace {
 
 constexpr int kPixels = 8;
 
-/// One vector of channels of one input line, from the first tap of the first pixel on.
-struct InputLine {
-  const float* start;
-  int64_t channels;
-  int64_t first_x;
-  int64_t width;
-  int64_t count;
-
-  HWY_INLINE bool has(int64_t step) const {
-    return static_cast<uint64_t>(first_x + step) < static_cast<uint64_t>(width);
-  }
-  HWY_INLINE Vector at(int64_t step) const { return load(start + (first_x + step) * channels, count); }
-};
-
-/// With the window known, each input is loaded once for all the pixels that see it. A width of 0 means any window.
+/// Each input is loaded once for all the pixels that see it. Bit `i` of `inside` says whether the `i`th is no padding.
 template <int kWidth, int kStride>
-HWY_INLINE void add_line(const DepthwiseLine& line, const InputLine& in, const float* weights, int64_t tap_stride,
-                         Vector (&sums)[kPixels]) {
-  if constexpr (kWidth == 0) {
-    for (int64_t tap = 0; tap < line.kernel_width; ++tap) {
-      const Vector weight = load(weights + tap * tap_stride);
-      TEMPER_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel) {
-        const int64_t step = pixel * line.stride + tap * line.dilation;
-        if (in.has(step)) sums[pixel] = hn::MulAdd(in.at(step), weight, sums[pixel]);
-      }
-    }
-  } else {
-    Vector taps[kWidth];
-    TEMPER_UNROLL for (int tap = 0; tap < kWidth; ++tap) taps[tap] = load(weights + tap * tap_stride);
-    TEMPER_UNROLL for (int step = 0; step < (kPixels - 1) * kStride + kWidth; ++step) {
-      if (HWY_UNLIKELY(!in.has(step))) continue;
-      const Vector x = in.at(step);
-      TEMPER_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel) {
-        const int tap = step - pixel * kStride;
-        if (tap >= 0 && tap < kWidth) sums[pixel] = hn::MulAdd(x, taps[tap], sums[pixel]);
-      }
+HWY_INLINE void add_line(const float* input, const float*& weights, int64_t channels, int64_t tap_stride,
+                         uint32_t inside, Vector (&sums)[kPixels]) {
+  Vector taps[kWidth];
+  TEMPER_UNROLL for (int tap = 0; tap < kWidth; ++tap, weights = opaque(weights + tap_stride)) taps[tap] =
+      load(weights);
+  TEMPER_UNROLL for (int step = 0; step < (kPixels - 1) * kStride + kWidth; ++step, input = opaque(input + channels)) {
+    if (HWY_UNLIKELY((inside >> step & 1) == 0)) continue;
+    const Vector x = load(input);
+    TEMPER_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel) {
+      const int tap = step - pixel * kStride;
+      if (tap >= 0 && tap < kWidth) sums[pixel] = hn::MulAdd(x, taps[tap], sums[pixel]);
     }
   }
 }
 
-template <int kWidth, int kStride>
-HWY_INLINE void convolve_vector(const DepthwiseLine& line, int64_t pixel, const Destination& to, int64_t channel,
-                                int64_t count) {
+/// For any window, and for the last few channels.
+HWY_NOINLINE void convolve_any(const DepthwiseLine& line, int64_t pixel, int64_t channel) {
   const int64_t tap_stride = round_up(line.channels, kLanes);
+  const int64_t count = line.channels - channel;
   Vector sums[kPixels];
   TEMPER_UNROLL for (Vector& sum : sums) sum = hn::Zero(kFloats);
-#pragma GCC unroll 1
+  const float* weights = line.weights + channel;
   for (int64_t y = 0; y < line.input_lines; ++y) {
-    const InputLine in{line.input + y * line.input_line_stride + channel, line.channels,
-                       line.first_x + pixel * line.stride, line.input_width, count};
-    add_line<kWidth, kStride>(line, in, line.weights + y * line.kernel_width * tap_stride + channel, tap_stride, sums);
+    for (int64_t tap = 0; tap < line.kernel_width; ++tap, weights += tap_stride) {
+      const Vector weight = load(weights);
+      int64_t x = line.first_x + pixel * line.stride + tap * line.dilation;
+      const float* input = line.input + y * line.input_line_stride + x * line.channels + channel;
+      TEMPER_UNROLL for (Vector& sum : sums) {
+        if (static_cast<uint64_t>(x) < static_cast<uint64_t>(line.input_width))
+          sum = hn::MulAdd(load(input, count), weight, sum);
+        x = opaque(x + line.stride);
+        input = opaque(input + line.stride * line.channels);
+      }
+    }
   }
-  finish(sums, line.pixels - pixel, to, channel, count);
+  finish(sums, line.pixels - pixel, line.to.at(pixel, 0), channel, count);
 }
 
 template <int kWidth, int kStride>
-HWY_NOINLINE void convolve(const DepthwiseLine line) {
+HWY_INLINE void convolve_whole_vectors(const DepthwiseLine& line, int64_t pixel, uint32_t inside, int64_t pixels) {
+  const Destination to = line.to.at(pixel, 0);
+  const int64_t channels = line.channels;
+  const int64_t tap_stride = round_up(channels, kLanes);
+  const float* corner = line.input + (line.first_x + pixel * kStride) * channels;
+  for (int64_t channel = 0; channel + kLanes <= channels; channel += kLanes) {
+    Vector sums[kPixels];
+    TEMPER_UNROLL for (Vector& sum : sums) sum = hn::Zero(kFloats);
+    const float* weights = line.weights + channel;
+    const float* input = corner + channel;
+#pragma GCC unroll 1
+    for (int64_t y = line.input_lines; y > 0; --y, input += line.input_line_stride) {
+      add_line<kWidth, kStride>(input, weights, channels, tap_stride,
+                                __builtin_constant_p(inside) ? inside : opaque(inside), sums);
+    }
+    finish(sums, pixels, to, channel, kLanes);
+  }
+}
+
+template <int kWidth, int kStride>
+HWY_NOINLINE void convolve(const DepthwiseLine& line) {
+  constexpr int64_t kSteps = (kPixels - 1) * kStride + kWidth;
+  constexpr uint32_t kAll = (1U << kSteps) - 1;
   for (int64_t pixel = 0; pixel < line.pixels; pixel += kPixels) {
-    const Destination to = line.to.at(pixel, 0);
-    int64_t channel = 0;
-    for (; channel + kLanes <= line.channels; channel += kLanes)
-      convolve_vector<kWidth, kStride>(line, pixel, to, channel, kLanes);
-    if (channel < line.channels) convolve_vector<0, 0>(line, pixel, to, channel, line.channels - channel);
+    const int64_t x = line.first_x + pixel * kStride;
+    const uint32_t inside = kAll << std::clamp<int64_t>(-x, 0, kSteps) &
+                            kAll >> std::clamp<int64_t>(x + kSteps - line.input_width, 0, kSteps);
+    if (inside == kAll && pixel + kPixels <= line.pixels) {
+      convolve_whole_vectors<kWidth, kStride>(line, pixel, kAll, kPixels);
+    } else {
+      convolve_whole_vectors<kWidth, kStride>(line, pixel, inside, line.pixels - pixel);
+    }
+    if (line.channels % kLanes != 0) convolve_any(line, pixel, line.channels / kLanes * kLanes);
   }
 }
 
@@ -88,7 +101,9 @@ void depthwise(const DepthwiseLine& line) {
   if (is(3, 2)) return convolve<3, 2>(line);
   if (is(5, 1)) return convolve<5, 1>(line);
   if (is(7, 1)) return convolve<7, 1>(line);
-  convolve<0, 0>(line);
+  for (int64_t pixel = 0; pixel < line.pixels; pixel += kPixels) {
+    for (int64_t channel = 0; channel < line.channels; channel += kLanes) convolve_any(line, pixel, channel);
+  }
 }
 
 }  // namespace

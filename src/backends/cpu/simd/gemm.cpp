@@ -31,6 +31,15 @@ struct Fetcher {
 // One fetch for each of this many steps is enough for four tiles to fetch a whole panel.
 constexpr int kStepsPerFetch = kPanelVectors * kLanes >= 64 ? 1 : 4;
 
+/// `sum += a * b` in the sum's own register. Left to itself, g++ moves sums between registers until it runs out.
+HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
 template <int kRows, int kVectors>
 HWY_INLINE void multiply_step(const float* (&rows)[kRows], int64_t k, const float*& panel,
                               Vector (&sums)[kVectors][kRows]) {
@@ -39,23 +48,42 @@ HWY_INLINE void multiply_step(const float* (&rows)[kRows], int64_t k, const floa
   panel += kVectors * kLanes;
   TEMPER_UNROLL for (int r = 0; r < kRows; ++r) {
     const Vector x = splat(rows[r][k]);
-    TEMPER_UNROLL for (int v = 0; v < kVectors; ++v) sums[v][r] = hn::MulAdd(x, weights[v], sums[v][r]);
+    TEMPER_UNROLL for (int v = 0; v < kVectors; ++v) add_product(sums[v][r], x, weights[v]);
+  }
+}
+
+template <int kRows>
+HWY_INLINE void find_rows(const Rows& left, int64_t first_row, int64_t tap, const float* (&rows)[kRows]) {
+  if (left.table == nullptr) {
+    const float* row = left.first + first_row * left.stride;
+    TEMPER_UNROLL for (int r = 0; r < kRows; ++r, row = opaque(row + left.stride)) rows[r] = row;
+  } else {
+    const float* const* entries = opaque(left.table + tap * left.stride + first_row);
+    TEMPER_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = entries[r] + left.skip;
+  }
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void fetch_rows(const float* row, int64_t stride) {
+  TEMPER_UNROLL for (int r = 0; r < kRows; ++r, row = opaque(row + stride)) {
+    TEMPER_UNROLL for (int i = 0; i < kVectors * kLanes; i += 16) __builtin_prefetch(row + i);
   }
 }
 
 template <int kRows, int kVectors>
 HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t first_row, Fetcher& fetcher) {
+  const Destination& whole = product.to;
+  if (whole.residual != nullptr)
+    fetch_rows<kRows, kVectors>(whole.residual + first_row * whole.residual_stride, whole.residual_stride);
+  fetch_rows<kRows, kVectors>(whole.data + first_row * whole.row_stride, whole.row_stride);
+
   Vector sums[kVectors][kRows];
   TEMPER_UNROLL for (auto& column : sums) { TEMPER_UNROLL for (Vector& sum : column) sum = hn::Zero(kFloats); }
-  const Rows& left = product.rows;
   const float* panel = product.panel;
   const int64_t depth = product.depth;
-  for (int64_t tap = 0; tap < left.taps; ++tap) {
+  for (int64_t tap = 0; tap < product.rows.taps; ++tap) {
     const float* rows[kRows];
-    TEMPER_UNROLL for (int r = 0; r < kRows; ++r) {
-      rows[r] = left.table == nullptr ? left.first + (first_row + r) * left.stride
-                                      : left.table[tap * left.stride + first_row + r] + left.skip;
-    }
+    find_rows(product.rows, first_row, tap, rows);
     int64_t k = 0;
     for (; k + kStepsPerFetch <= depth; k += kStepsPerFetch) {
       fetcher.advance();
@@ -65,20 +93,26 @@ HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t first_row, Fe
     for (; k < depth; ++k) multiply_step(rows, k, panel, sums);
   }
 
-  const Destination to = product.to.at(first_row, 0);
+  const Destination to = opaque(&whole)->at(first_row, 0);
   TEMPER_UNROLL for (int v = 0; v < kVectors; ++v) {
-    const int64_t count = v + 1 < kVectors ? kLanes : product.columns - v * kLanes;
-    if (product.accumulates) {
-      TEMPER_UNROLL for (int r = 0; r < kRows; ++r) sums[v][r] += load(to.data + r * to.row_stride + v * kLanes, count);
+    const int64_t count = product.columns - v * kLanes;
+    const auto finish_column = [&](int64_t lanes) HWY_ATTR __attribute__((always_inline)) {
+      if (product.accumulates) add_rows(sums[v], kRows, to.data + v * kLanes, to.row_stride, lanes);
+      finish(sums[v], kRows, to, v * kLanes, lanes);
+    };
+    if (v + 1 < kVectors || count == kLanes) {
+      finish_column(kLanes);
+    } else {
+      finish_column(count);
     }
-    finish(sums[v], kRows, to, v * kLanes, count);
   }
 }
 
 template <int kRows, int kVectors>
 HWY_NOINLINE void multiply_tiles(const PanelProduct& product, int64_t first_row, int64_t end_row, Fetcher& shared) {
   Fetcher fetcher = shared;
-  for (int64_t row = first_row; row < end_row; row += kRows) multiply_tile<kRows, kVectors>(product, row, fetcher);
+  for (int64_t row = first_row; row < end_row; row += kRows)
+    multiply_tile<kRows, kVectors>(*opaque(&product), opaque(row), fetcher);
   shared = fetcher;
 }
 

@@ -4,7 +4,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <span>
 
 #include "backends/cpu/loop/slab.h"
@@ -27,8 +26,10 @@ struct Destination {
   const float* bias = nullptr;
   const float* residual = nullptr;
   int64_t residual_stride = 0;
-  float low = -std::numeric_limits<float>::infinity();
-  float high = std::numeric_limits<float>::infinity();
+  float low = 0;
+  float high = 0;
+  bool has_low = false;
+  bool has_high = false;
 
   Destination at(int64_t row, int64_t column) const {
     Destination moved = *this;

@@ -38,12 +38,14 @@ class Reader {
 
 template <class Out, auto function, class... In>
 HWY_INLINE void map_row(Out* out, int64_t columns, Reader<In>... in) {
+#pragma GCC unroll 2
   for (; columns >= kLanes; columns -= kLanes, out += kLanes) hn::StoreU(function(in.next()...), kLanesOf<Out>, out);
   if (columns > 0) hn::StoreN(function(in.last(columns)...), kLanesOf<Out>, out, columns);
 }
 
 template <auto function, class Out = float, class In = float>
-void unary(const MapCall& call) {
+void unary(const MapCall& shared) {
+  const MapCall call = shared;  // A copy stays in registers, since no store can change it.
   HWY_ALIGN In spread[kLanes];
   for (int64_t row = 0; row < call.rows; ++row) {
     map_row<Out, function>(call.out.row<Out>(row), call.columns, Reader<In>(call.in[0], row, spread));
@@ -51,7 +53,8 @@ void unary(const MapCall& call) {
 }
 
 template <auto function, class Out = float>
-void binary(const MapCall& call) {
+void binary(const MapCall& shared) {
+  const MapCall call = shared;
   HWY_ALIGN float spread[2][kLanes];
   for (int64_t row = 0; row < call.rows; ++row) {
     map_row<Out, function>(call.out.row<Out>(row), call.columns, Reader<float>(call.in[0], row, spread[0]),

@@ -35,16 +35,15 @@ HWY_INLINE void store(Vector x, float* to, int64_t count) {
   hn::StoreN(x, kFloats, to, count);
 }
 
-/// NaN stays. On x86, the maximum and the minimum give their second operand if either is NaN; on Arm they give NaN.
-HWY_INLINE Vector clamp(Vector x, Vector low, Vector high) {
-#if HWY_ARCH_X86
-  return hn::Min(high, hn::Max(low, x));
-#else
-  return hn::IfThenElse(hn::Gt(x, high), high, hn::IfThenElse(hn::Lt(x, low), low, x));
-#endif
+// NaN stays. On x86, the maximum and the minimum give their second operand if either is NaN.
+HWY_INLINE Vector at_least(Vector x, Vector low) {
+  return HWY_ARCH_X86 ? hn::Max(low, x) : hn::IfThenElse(hn::Lt(x, low), low, x);
 }
-HWY_INLINE Vector maximum(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b); }
-HWY_INLINE Vector minimum(Vector a, Vector b) { return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b); }
+HWY_INLINE Vector at_most(Vector x, Vector high) {
+  return HWY_ARCH_X86 ? hn::Min(high, x) : hn::IfThenElse(hn::Gt(x, high), high, x);
+}
+HWY_INLINE Vector maximum(Vector a, Vector b) { return hn::IfThenElse(hn::IsNaN(b), b, at_least(a, b)); }
+HWY_INLINE Vector minimum(Vector a, Vector b) { return hn::IfThenElse(hn::IsNaN(b), b, at_most(a, b)); }
 
 /// The coefficients start with the constant one.
 template <class... Rest>
@@ -71,17 +70,23 @@ HWY_INLINE Vector scale_by_power_of_two(Vector x, Vector n) {
 #endif
 }
 
-HWY_INLINE Vector exp(Vector x) {
-  // Masked scores are common, and underflowing is slow on some processors, so what is sure to be zero is set aside.
-  const auto vanishes = hn::Lt(x, splat(-104));
-  x = hn::IfThenZeroElse(vanishes, hn::IfThenElse(hn::Gt(x, splat(89)), splat(89), x));
+/// For `x` from -104 to 89, and NaN.
+HWY_INLINE Vector exp_in_range(Vector x) {
   const Vector rounder = splat(0x1.8p23F);
   const Vector n = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), rounder) - rounder;
   // x - n ln 2, with ln 2 in two parts of which the first multiplies exactly.
   const Vector r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
   const Vector near = polynomial(r, 1.F, 1.F, 0.5F, 0.166665771F, 0.0416668539F, 0.00836317389F, 0.00139012899F);
-  return hn::IfThenZeroElse(vanishes, scale_by_power_of_two(near, n));
+  return scale_by_power_of_two(near, n);
 }
+
+/// Zero below `least`. Underflowing is slow on some processors, so those lanes are set aside first.
+HWY_INLINE Vector exp_or_zero(Vector x, float least = -104) {
+  const auto vanishes = hn::Lt(x, splat(least));
+  return hn::IfThenZeroElse(vanishes, exp_in_range(hn::IfThenZeroElse(vanishes, x)));
+}
+
+HWY_INLINE Vector exp(Vector x) { return exp_or_zero(at_most(x, splat(89))); }
 
 HWY_INLINE Vector log(Vector x) {
   const hn::RebindToSigned<Floats> ints;
@@ -100,7 +105,7 @@ HWY_INLINE Vector log(Vector x) {
 }
 
 HWY_INLINE Vector sigmoid(Vector x) {
-  const Vector small = exp(hn::Neg(hn::Abs(x)));
+  const Vector small = exp_or_zero(hn::Neg(hn::Abs(x)));
   return hn::IfThenElse(hn::Lt(x, splat(0)), small, splat(1)) / (splat(1) + small);
 }
 
@@ -115,7 +120,7 @@ HWY_INLINE Vector tanh(Vector x) {
 /// The standard normal distribution's mass above `x >= 0`, given `x^2 / 2` too.
 HWY_INLINE Vector normal_tail(Vector x, Vector half_square) {
   const Vector t = splat(1) / hn::MulAdd(x, splat(0.3F), splat(1));
-  return exp(hn::Neg(half_square)) * t *
+  return exp_or_zero(hn::Neg(half_square)) * t *
          polynomial(t, 0.119632016F, 0.120712005F, 0.100176765F, 0.127689081F, -0.0520289468F, 0.204551298F,
                     -0.156155278F, 0.0354229783F);
 }

@@ -13,21 +13,23 @@ namespace {
 
 float exponentiate(float* scores, int64_t count, float scale, const float* mask) {
   Vector largest = splat(-kInfinity);
-  for (int64_t i = 0; i < count; i += kLanes) {
-    Vector x = load(scores + i, count - i) * splat(scale);
-    if (mask != nullptr) x += load(mask + i, count - i);
-    if (count - i < kLanes) x = hn::IfThenElse(hn::FirstN(kFloats, count - i), x, splat(-kInfinity));
+  const auto prepare = [&](int64_t i, int64_t lanes) HWY_ATTR {
+    Vector x = load(scores + i, lanes) * splat(scale);
+    if (mask != nullptr) x += load(mask + i, lanes);
+    if (lanes < kLanes) x = hn::IfThenElse(hn::FirstN(kFloats, lanes), x, splat(-kInfinity));
     store(x, scores + i);
     largest = hn::Max(largest, x);
-  }
+  };
+  const int64_t whole = count / kLanes * kLanes;
+  for (int64_t i = 0; i < whole; i += kLanes) prepare(i, kLanes);
+  if (whole < count) prepare(whole, count - whole);
   largest = hn::MaxOfLanes(kFloats, largest);
   largest = hn::IfThenZeroElse(hn::Eq(largest, splat(-kInfinity)), largest);
 
   Vector sum = hn::Zero(kFloats);
   for (int64_t i = 0; i < count; i += kLanes) {
-    // Weights below e^-80 change nothing, and would make the product that follows work on slow subnormal numbers.
-    const Vector x = load(scores + i) - largest;
-    const Vector weight = exp(hn::IfThenElse(hn::Lt(x, splat(-80)), splat(-kInfinity), x));
+    // Weights below e^-70 change nothing, and would make the product that follows work on slow subnormal numbers.
+    const Vector weight = exp_or_zero(load(scores + i) - largest, -70);
     store(weight, scores + i);
     sum += weight;
   }

@@ -59,8 +59,8 @@ struct Transforms {
     out[kOutputs - 1] += in[kSide - 1];
   }
 
-  static HWY_INLINE void store_line(const Vector (&line)[kSide], int y, float* to, int64_t position_stride) {
-    TEMPER_UNROLL for (int x = 0; x < kSide; ++x) store(line[x], to + (y * kSide + x) * position_stride);
+  static HWY_INLINE void store_line(const Vector (&line)[kSide], float*& to, int64_t position_stride) {
+    TEMPER_UNROLL for (int x = 0; x < kSide; ++x, to = opaque(to + position_stride)) store(line[x], to);
   }
 
   static void weights(const float* taps, int64_t tap_stride, int64_t count, float* to, int64_t position_stride) {
@@ -70,10 +70,11 @@ struct Transforms {
         const float* top = taps + x * tap_stride + i;
         weights_line({load(top), load(top + 3 * tap_stride), load(top + 6 * tap_stride)}, columns[x]);
       }
+      float* next = to + i;
       TEMPER_UNROLL for (int y = 0; y < kSide; ++y) {
         Vector line[kSide];
         weights_line({columns[0][y], columns[1][y], columns[2][y]}, line);
-        store_line(line, y, to + i, position_stride);
+        store_line(line, next, position_stride);
       }
     }
   }
@@ -87,12 +88,13 @@ struct Transforms {
       TEMPER_UNROLL for (int y = 0; y < kSide; ++y) in[y] = load(pixels[y * kSide + x] + channel, count);
       input_line(in, columns[x]);
     }
+    to += channel;
 #pragma GCC unroll 1
     for (int y = 0; y < kSide; ++y) {
       TEMPER_UNROLL for (int x = 0; x < kSide; ++x) in[x] = columns[x][y];
       Vector line[kSide];
       input_line(in, line);
-      store_line(line, y, to + channel, position_stride);
+      store_line(line, to, position_stride);
     }
   }
 
@@ -109,14 +111,19 @@ struct Transforms {
       Vector in[kSide];
 #pragma GCC unroll 1
       for (int x = 0; x < kSide; ++x) {
-        TEMPER_UNROLL for (int y = 0; y < kSide; ++y) in[y] = load(from + (y * kSide + x) * position_stride + channel);
+        const float* next = from + x * position_stride + channel;
+        TEMPER_UNROLL for (int y = 0; y < kSide; ++y, next = opaque(next + kSide * position_stride)) in[y] = load(next);
         output_line(in, columns[x]);
       }
       for (size_t y = 0; y < lines.size(); ++y) {
         TEMPER_UNROLL for (int x = 0; x < kSide; ++x) in[x] = columns[x][y];
         Vector line[kOutputs];
         output_line(in, line);
-        finish(line, pixels, lines[y], channel, channels - channel);
+        if (pixels == kOutputs && channel + kLanes <= channels) {
+          finish(line, kOutputs, lines[y], channel, kLanes);
+        } else {
+          finish(line, pixels, lines[y], channel, channels - channel);
+        }
       }
     }
   }
