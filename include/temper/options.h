@@ -61,6 +61,7 @@ struct LoadOptions {
 struct BuildOptions {
   std::string device = "auto";
   int threads = 0;
+  std::map<std::string, std::string> metadata;  ///< Stored on top of the source's own.
 
   // These describe a model. An engine has them fixed already.
   std::optional<std::filesystem::path> weights;  ///< For formats that keep them in a second file.

@@ -107,6 +107,7 @@ void bind_options(nb::module_& module) {
       .def_rw("layer_precisions", &BuildOptions::layer_precisions)
       .def_rw("max_error", &BuildOptions::max_error, nb::for_setter("error"_a.none()))
       .def_rw("device", &BuildOptions::device)
+      .def_rw("metadata", &BuildOptions::metadata)
       .def_rw("threads", &BuildOptions::threads)
       .def_rw("weights", &BuildOptions::weights, nb::for_setter("path"_a.none()))
       .def_rw("outputs", &BuildOptions::outputs)

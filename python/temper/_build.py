@@ -44,6 +44,7 @@ def build(
     shapes: Mapping[str, Sequence[Size]] | None = None,
     dims: Mapping[str, Size] | None = None,
     profiles: Sequence[Profile] | None = None,
+    metadata: Mapping[str, str] | None = None,
     time_budget: float | None = None,
     timing_cache: Path | bool = True,
     progress: Callable[[str, int, int], bool | None] | None = None,
@@ -67,6 +68,7 @@ def build(
         shapes: By input. Each size is a number or (min, opt, max).
         dims: The same for a named dimension, in all inputs at once.
         profiles: Instead of `shapes` and `dims`. A run uses the first that admits its inputs.
+        metadata: Stored on top of the source's own.
         time_budget: Timing candidates stops after this many seconds, by default 40. Zero times nothing.
         timing_cache: A file, or True for the default one, or False for none.
         progress: Called with (stage, done, total). Returning False, or raising, stops the build.
@@ -91,6 +93,7 @@ def build(
     options.fields = {name: _field_text(value) for name, value in (fields or {}).items()}
     options.outputs = [outputs] if isinstance(outputs, str) else list(outputs or ())
     options.profiles = [native_profile(profile) for profile in profiles or ()]
+    options.metadata = dict(metadata or {})
     if time_budget is not None:
         options.time_budget_seconds = time_budget
     options.use_timing_cache = bool(timing_cache)

@@ -50,6 +50,7 @@ class LayerPrecision:
     def __init__(self, pattern: str, precision: Precision, /) -> None: ...
 
 class BuildOptions:
+    metadata: dict[str, str]
     device: str
     threads: int
     weights: str | os.PathLike[str] | None

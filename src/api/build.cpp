@@ -72,12 +72,7 @@ PassOptions pass_options(const Graph& graph, const BuildOptions& options) {
 
 EngineContents compile_model(const Importer& import, const BuildOptions& options) {
   report_progress(options, "importing");
-  auto [model, profiles] = import_with_profiles(import,
-                                                {.weights = options.weights,
-                                                 .outputs = options.outputs,
-                                                 .corrections = options.fields,
-                                                 .random_weights = options.random_weights},
-                                                options.profiles);
+  auto [model, profiles] = import_with_profiles(import, import_options(options), options.profiles);
   report_progress(options, "optimising");
   const PassOptions passes = pass_options(model.graph, options);
   Graph portable = optimise(std::move(model.graph), passes);
@@ -180,7 +175,9 @@ Engine build_contents(const BuildOptions& options, const std::function<EngineCon
   if (!(options.time_budget_seconds >= 0))
     fail(Code::kInvalidArgument, "the time budget is {} s, but must be zero or more", options.time_budget_seconds);
   const std::shared_ptr<Device> device = open_device(options.device, options.threads);
-  return assemble(make_contents(), [&](EngineContents& contents, int profile) {
+  EngineContents source = make_contents();
+  for (const auto& [key, value] : options.metadata) source.interface.metadata[key] = value;
+  return assemble(std::move(source), [&](EngineContents& contents, int profile) {
     const std::shared_ptr<const Plan> plan = add_plan(contents, profile, *device, options);
     report_progress(options, "loading");
     return std::make_shared<const Executable>(plan, device);
@@ -202,6 +199,13 @@ void refuse_model_options(Precision precision, const BuildOptions& options) {
   refuse_if(options.io_type != IoType::kModel || options.io_layout != Layout::kRowMajor, "input and output formats");
   refuse_if(!options.profiles.empty(), "shapes");
   refuse_if(!options.layer_precisions.empty() || options.calibration || options.max_error, "precision");
+}
+
+ImportOptions import_options(const BuildOptions& options) {
+  return {.weights = options.weights,
+          .outputs = options.outputs,
+          .corrections = options.fields,
+          .random_weights = options.random_weights};
 }
 
 ByteSource open_source(const std::filesystem::path& path) {

@@ -7,6 +7,9 @@
 
 namespace temper {
 
+/// Without the shapes, which come from the profiles.
+ImportOptions import_options(const BuildOptions& options);
+
 /// Builds whatever `import` gives.
 Engine build_imported(const Importer& import, const BuildOptions& options);
 

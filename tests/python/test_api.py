@@ -29,10 +29,10 @@ def test_equal_inputs_and_cache_give_equal_bytes(digits, tmp_path):
 
 
 def test_the_interface_is_described():
-    engine = build(convolution(), dims={"batch": (1, 2, 4)})
+    engine = build(convolution(), dims={"batch": (1, 2, 4)}, metadata={"owner": "us"})
     assert engine.inputs == [temper.TensorInfo("x", np.dtype("float32"), ("batch", 3, 6, 7), "row-major")]
     assert engine.outputs[0].shape == ("batch", 8, 4, 5)
-    assert engine.metadata["labels"] == "cat,dog"
+    assert (engine.metadata["labels"], engine.metadata["owner"]) == ("cat,dog", "us")
     assert engine.profiles == [temper.Profile(dims={"batch": (1, 2, 4)})]
     assert (engine.device, engine.precision) == ("cpu", "fp32")
     assert engine.create_context().output_shapes({"x": (3, 3, 6, 7)}) == {"y": (3, 8, 4, 5)}

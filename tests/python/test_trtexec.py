@@ -112,3 +112,19 @@ def test_links_take_the_names_of_the_tools(command, tmp_path):
     engine = temper.load("e")
     assert (engine.precision, engine.profiles[0].dims) == ("fp16", {"batch": (1, 4, 4)})
     scrape(subprocess.check_output(["./trtexec", "--loadEngine=e", "--batch=3", *QUICK], text=True))
+
+
+def test_layers_can_have_their_own_precision(cli):
+    precisions = ("--fp16", "--precisionConstraints=obey", "--layerPrecisions=conv:fp32,*:fp16")
+    cli("trtexec", "--onnx=model.onnx", "--saveEngine=e", "--buildOnly", *precisions, *QUICK)
+    steps = json.loads(cli("inspect", "e", "--json").stdout)["steps"]
+    assert {step["precision"] for step in steps if "conv" in step["layers"]} == {"fp32"}
+
+
+def test_a_caffe_model_needs_no_weights_and_takes_a_batch(cli, tmp_path):
+    (tmp_path / "net.prototxt").write_text("""
+        input: "data" input_shape { dim: 1 dim: 2 dim: 3 dim: 3 }
+        layer { name: "fc" type: "InnerProduct" bottom: "data" top: "fc" inner_product_param { num_output: 5 } }
+    """)
+    batch = ("--batch=3", "--maxBatch=8", "--dumpOutput")
+    assert "fc: (3x5)" in cli("trtexec", "--deploy=net.prototxt", "--output=fc", *batch, *QUICK).stdout

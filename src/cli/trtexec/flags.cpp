@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "api/profiles.h"
+#include "api/build.h"
 #include "backends/cuda/cuda_device.h"
 #include "cli/values.h"
 #include "support/log.h"
@@ -28,16 +28,16 @@ constexpr std::array<Remark, 9> kWithoutMeaning = {{
     {"best", "it stands for --fp16, and a quantised model stays quantised"},
 }};
 
-constexpr std::array<Remark, 4> kRefused = {{
+constexpr std::array<Remark, 3> kRefused = {{
     {"noCudaGraph", "a run on a GPU is always a CUDA graph"},
     {"int8 calib", "calibration is not available; a model with QuantizeLinear nodes needs no flag"},
-    {"layerPrecisions", "layers cannot be given precisions of their own"},
     {"plugins staticPlugins", "TensorRT's plugin libraries cannot be loaded"},
 }};
 
 constexpr std::string_view kWithEffect =
     "onnx deploy model uff uffInput output batch maxBatch loadEngine saveEngine fp16 bf16 noTF32 inputIOFormats "
-    "outputIOFormats minShapes optShapes maxShapes shapes device timingCacheFile builderOptimizationLevel sparsity "
+    "outputIOFormats layerPrecisions minShapes optShapes maxShapes shapes device timingCacheFile "
+    "builderOptimizationLevel sparsity "
     "buildOnly skipInference loadInputs iterations warmUp duration infStreams noDataTransfers includeDataTransfers "
     "dumpOutput dumpProfile dumpLayerInfo exportOutput exportProfile exportLayerInfo exportTimes verbose";
 
@@ -153,8 +153,20 @@ void read_io_format(const Flags& flags, BuildOptions& build) {
   build.io_layout = parts[1] == "hwc" ? Layout::kChannelsLast : Layout::kRowMajor;
 }
 
+/// They come sorted, which puts `*` before the names that are its exceptions.
+void read_layer_precisions(const Flags& flags, BuildOptions& build) {
+  const std::map<std::string, Precision> known = {
+      {"fp32", Precision::kFP32}, {"fp16", Precision::kFP16}, {"bf16", Precision::kBF16}};
+  for (const auto& [pattern, name] : flags.by_tensor("layerPrecisions")) {
+    if (!known.contains(name))
+      refuse(text("layerPrecisions with {}", quote(name)), "a layer can be fp32, fp16 or bf16");
+    build.layer_precisions.push_back({pattern, known.at(name)});
+  }
+}
+
 void read_old_formats(const Flags& flags, TrtexecRequest& request) {
   if (flags.has("model")) request.engine.build.weights = flags.value("model");
+  request.engine.build.random_weights = flags.has("deploy") && !flags.has("model");
   for (const std::string& names : flags.all("output"))
     for (const std::string& name : split(names, ',')) request.engine.build.outputs.push_back(name);
   for (const std::string& input : flags.all("uffInput")) {
@@ -176,6 +188,7 @@ void read_build(const Flags& flags, TrtexecRequest& request) {
   } else {
     build.precision = flags.has("bf16") ? Precision::kBF16 : flags.has("noTF32") ? Precision::kFP32 : Precision::kTF32;
   }
+  read_layer_precisions(flags, build);
   read_io_format(flags, build);
   request.engine.profile = read_profile(flags);
   read_old_formats(flags, request);
@@ -235,9 +248,8 @@ std::string trtexec_help() {
 }
 
 void apply_batch(EngineArguments& engine, const Range& batch, FixedBatch fixed) {
-  const ImportOptions options{.weights = engine.build.weights, .outputs = engine.build.outputs};
   const auto import = [&](const ImportOptions& given) { return import_model(engine.file, given); };
-  const Graph graph = import_with_profiles(import, options, {engine.profile}).model.graph;
+  const Graph graph = import_with_profiles(import, import_options(engine.build), {engine.profile}).model.graph;
   for (const Port& input : graph.inputs) {
     const Shape& declared = graph.type(input.value).shape;
     if (declared.empty() || (declared[0].is_constant() && fixed == FixedBatch::kKeep)) continue;

@@ -32,7 +32,11 @@ Engine prepare_engine(const TrtexecRequest& request) {
   const Stopwatch watch;
   EngineArguments arguments = request.engine;
   arguments.show_progress = false;
-  if (request.implicit_batch && !request.loads_engine) apply_batch(arguments, *request.implicit_batch);
+  if (request.implicit_batch && !request.loads_engine) {
+    apply_batch(arguments, *request.implicit_batch);
+    // By this, `temper.tensorrt` knows to leave the batch out of the shapes.
+    arguments.build.metadata["tensorrt.max_batch_size"] = text("{}", request.implicit_batch->max);
+  }
   const Engine engine = open_engine(arguments);
   log(LogLevel::kInfo, "Engine {} in {:.6f} sec.", request.loads_engine ? "deserialized" : "built", watch.seconds());
   if (!request.save_engine.empty()) engine.save(request.save_engine);
