@@ -11,6 +11,7 @@ namespace {
 
 constexpr int kVectorBytes = 16;
 constexpr int kMostLanes = 8;
+constexpr int kMostOperations = 1024;
 
 int64_t power_of_two_from(int64_t value) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value))); }
 
@@ -37,7 +38,9 @@ class Enumerator {
       const Ints& strides = along == Along::kParallel ? transfer.parallel_strides : transfer.reduced_strides;
       if (!strides.empty() && strides.back() == 1) narrowest_bytes = std::min(narrowest_bytes, transfer.element_bytes);
     }
-    const int most = std::min(kMostLanes, static_cast<int>(kVectorBytes / narrowest_bytes));
+    int most = std::min(kMostLanes, static_cast<int>(kVectorBytes / narrowest_bytes));
+    // Each lane is another copy of the code, which NVRTC takes long over.
+    while (most > 1 && most * count_of(program_.code) > kMostOperations) most /= 2;
     const int widest = widest_lanes(program_, along, most);
     return {1, std::max(widest / 2, 1), widest};
   }
@@ -62,7 +65,10 @@ class Enumerator {
       schedule.teams = teams;
       return schedule;
     };
-    for (const int threads : {128, 256}) add_variants(with(1, threads), lanes);
+    // Large blocks are for threads with so little to do that starting blocks is the limit.
+    for (const int threads : {128, 256, work_.steps() * lanes.width() < kMostLanes ? 1024 : 512}) {
+      add_variants(with(1, threads), lanes);
+    }
     for (const int axis : transposed_axes()) {
       Schedule schedule = with(1, 256);
       schedule.across = axis;
@@ -86,8 +92,9 @@ class Enumerator {
     for (const int64_t size : {32, 256}) team_sizes.insert(std::min(size, power_of_two_from(steps)));
     for (const int64_t size : team_sizes) {
       const int team = static_cast<int>(size);
-      add_variants({.along = Along::kReduced, .width = lanes.width(), .team = team, .teams = std::max(128 / team, 1)},
-                   lanes);
+      for (const int teams : std::set{std::max(128 / team, 1), std::max(256 / team, 1)}) {
+        add_variants({.along = Along::kReduced, .width = lanes.width(), .team = team, .teams = teams}, lanes);
+      }
     }
   }
 

@@ -8,11 +8,15 @@ namespace {
 
 using Kind = loop::Instruction::Kind;
 
-constexpr double kCyclesPerUs = 1700;
-constexpr double kLaunchUs = 1;     // A nearly empty kernel in a graph.
-constexpr double kLatencyUs = 0.4;  // A load that misses the first cache.
-constexpr double kLineBytes = 128;  // The first cache serves one of these a cycle.
-constexpr double kBlockCycles = 20;
+// Measured on an H200, with bench/cuda_steps.
+constexpr double kCyclesPerUs = 1800;
+constexpr double kLaunchUs = 0.65;      // A nearly empty kernel that overlaps the one before.
+constexpr double kLatencyUs = 0.25;     // A load that misses the first cache.
+constexpr double kBlockUs = 0.0006;     // The GPU starts one block at a time; one with shared memory takes twice this.
+constexpr double kCachedSpeedUp = 1.8;  // Of data that is in the second cache, over memory.
+constexpr double kLineBytes = 128;      // The first cache serves one of these a cycle.
+constexpr double kSectorBytes = 32;     // It is filled in these.
+constexpr double kFirstCacheBytes = 64 << 10;
 
 double operations_of(const loop::Instruction& instruction) {
   if (instruction.kind == Kind::kConstant) return 0;
@@ -66,6 +70,7 @@ class Footprint {
   }
 
   double lines() const { return runs_ * std::ceil(run_bytes_ / kLineBytes); }
+  bool wastes_sectors() const { return run_bytes_ < kSectorBytes && runs_ > 1; }
 
  private:
   double threads_left_ = kWarpThreads;
@@ -91,8 +96,8 @@ Workload::Workload(const loop::Program& program, const Bindings& sizes)
     transfer.parallel_strides = strides_at(index, program.parallel, origin);
     transfer.reduced_strides = strides_at(index, program.reduced, origin);
     const double accesses = static_cast<double>(points()) * static_cast<double>(transfer.is_inner ? steps() : 1);
-    traffic_bytes_ += std::min(accesses, static_cast<double>(buffer.span_elements.evaluate(sizes))) *
-                      static_cast<double>(transfer.element_bytes);
+    transfer.distinct_bytes = std::min(accesses, static_cast<double>(buffer.span_elements.evaluate(sizes))) *
+                              static_cast<double>(transfer.element_bytes);
     transfers_.push_back(std::move(transfer));
   };
   for (const loop::Instruction& instruction : program.code) {
@@ -129,49 +134,87 @@ double Workload::cache_cycles(const Transfer& transfer, const Schedule& schedule
     footprint.walk_axes(schedule.teams, parallel_extents_, transfer.parallel_strides, bytes, width);
     footprint.walk_axes(schedule.team, reduced_extents_, transfer.reduced_strides, bytes, 1);
   }
-  // The first cache does not gather stores, so those that fill only part of a line cost more.
   const double instructions = kind == Access::Kind::kScattered ? width : 1;
-  return instructions * footprint.lines() * (transfer.store != nullptr ? 2 : 1);
+  if (transfer.store != nullptr) return 2 * instructions * footprint.lines();  // The first cache does not gather them.
+  if (transfer.distinct_bytes <= kFirstCacheBytes) return std::max(instructions, footprint.lines()) / 2;
+  return instructions * footprint.lines() * (footprint.wastes_sectors() ? 2 : 1);
+}
+
+struct Workload::Share {
+  double blocks;
+  double trips;      // Of a thread, round each loop.
+  double partials;   // That a thread gathers, over all kernels.
+  double reads;      // Of each inner operand.
+  double exchanges;  // Between the threads of a team.
+  double barriers;
+  double instructions;  // Of a thread.
+};
+
+Workload::Share Workload::share_under(const Schedule& schedule) const {
+  const double point_lanes = schedule.along == Along::kParallel ? schedule.width : 1;
+  const double step_lanes = schedule.width / point_lanes;
+  const double gatherings = schedule.splits > 1 ? rounds_ * (rounds_ + 1) / 2.0 : 0;
+  Share share{.blocks = std::ceil(static_cast<double>(points()) / point_lanes / schedule.teams) * schedule.splits,
+              .trips = std::ceil(static_cast<double>(steps()) / step_lanes / schedule.team / schedule.splits),
+              .partials = gatherings * static_cast<double>(ceil_div(schedule.splits, schedule.team)) * point_lanes,
+              .reads = schedule.keeps ? 1.0 : std::max(loops_, 1),
+              .exchanges = (rounds_ + gatherings) * std::log2(schedule.team) * point_lanes,
+              .barriers = schedule.team > 1 && schedule.team * schedule.member_stride() > kWarpThreads
+                              ? rounds_ + gatherings
+                              : 0};
+  const double addressing = 3.0 * count_of(transfers_) + (schedule.team > 1 ? 6.0 * count_of(reduced_extents_) : 0);
+  share.instructions =
+      20 + 6.0 * count_of(parallel_extents_) + outer_operations_ * point_lanes +
+      share.trips * (inner_operations_ * schedule.width * (1 + share.reads) / 2 + addressing * share.reads) +
+      4 * share.exchanges + 4 * share.partials;
+  return share;
+}
+
+// The time that the SMs need to issue all the instructions, four a cycle, or their first caches to serve them.
+double Workload::issue_us(const Share& share, const Schedule& schedule, const Lanes& lanes, const GpuInfo& gpu) const {
+  double cache = 8 * share.partials;
+  for (const Transfer& transfer : transfers_) {
+    const double times = transfer.is_inner ? share.trips * (transfer.load != nullptr ? share.reads : 1) : 1;
+    cache += times * cache_cycles(transfer, schedule, lanes);
+  }
+  const double warps = std::ceil(share.blocks / gpu.sm_count) * schedule.block_threads() / kWarpThreads;
+  return warps * std::max(cache, share.instructions / 4) / kCyclesPerUs;
+}
+
+// The time of one thread, for each wave of them. It has a few loads in flight, or all if it spends registers on that.
+double Workload::latency_us(const Share& share, const Schedule& schedule, const GpuInfo& gpu) const {
+  const double waits = schedule.keeps || loops_ == 0 ? 1 : share.reads * std::ceil(share.trips / 6);
+  const double thread_us = (waits + std::ceil(share.partials / 4)) * kLatencyUs +
+                           (share.instructions + 10 * share.exchanges + 50 * share.barriers) / kCyclesPerUs;
+  const double registers = std::max(32.0, schedule.keeps ? 24 + 1.5 * share.trips * schedule.width : 0);
+  const double resident_threads = std::min(static_cast<double>(gpu.threads_per_sm), 65536 / registers);
+  return std::max(1.0, share.blocks * schedule.block_threads() / resident_threads / gpu.sm_count) * thread_us;
+}
+
+double Workload::memory_us(const Share& share, const Schedule& schedule, const GpuInfo& gpu) const {
+  double distinct_bytes = 0;
+  double moved_bytes = 0;
+  for (const Transfer& transfer : transfers_) {
+    distinct_bytes += transfer.distinct_bytes;
+    const bool is_read_again = schedule.splits > 1 && transfer.is_inner && transfer.load != nullptr;
+    moved_bytes += transfer.distinct_bytes * (is_read_again ? share.reads : 1);
+  }
+  const bool is_cached = distinct_bytes < 0.6 * static_cast<double>(gpu.l2_bytes);
+  return moved_bytes / (0.9 * gpu.memory_bytes_per_us * (is_cached ? kCachedSpeedUp : 1));
 }
 
 double Workload::estimate_us(const Schedule& schedule, const Lanes& lanes, const GpuInfo& gpu) const {
-  const bool is_along_rows = schedule.along == Along::kReduced;
-  const double width = schedule.width;
-  const double groups = static_cast<double>(points()) / (is_along_rows ? 1 : width);
-  const double trips =
-      std::ceil(static_cast<double>(steps()) / (is_along_rows ? width : 1) / schedule.team / schedule.splits);
-  const double blocks = std::ceil(groups / schedule.teams) * schedule.splits;
-  const double rereads = schedule.keeps ? 1 : std::max(loops_, 1);
-
-  // What one warp costs its SM, which issues four instructions a cycle.
-  double cache = 0;
-  for (const Transfer& transfer : transfers_) {
-    const double times = transfer.is_inner ? trips * (transfer.load != nullptr ? rereads : 1) : 1;
-    cache += times * cache_cycles(transfer, schedule, lanes);
-  }
-  const double addressing = 4.0 * count_of(transfers_) + 6.0 * count_of(reduced_extents_);
-  const double exchanges = rounds_ * std::log2(schedule.team) * (is_along_rows ? 1 : width);
-  const double instructions = 20 + 6.0 * count_of(parallel_extents_) + outer_operations_ * (is_along_rows ? 1 : width) +
-                              trips * (inner_operations_ * width * (1 + rereads) / 2 + addressing * rereads) +
-                              4 * exchanges;
-  const double warps_a_block = static_cast<double>(schedule.block_threads()) / kWarpThreads;
-  const double block_cycles = kBlockCycles + warps_a_block * std::max(cache, instructions / 4);
-  const double issue_us = std::ceil(blocks / gpu.sm_count) * block_cycles / kCyclesPerUs;
-
-  // A thread has a few loads in flight at once, or all if it keeps its values, which takes registers.
-  const double waits = schedule.keeps || loops_ == 0 ? 1 : rereads * std::ceil(trips / 4);
-  const double barriers = schedule.team * schedule.member_stride() > kWarpThreads ? rounds_ : 0;
-  const double thread_us = waits * kLatencyUs + (2 * instructions + 20 * exchanges + 100 * barriers) / kCyclesPerUs;
-  const double registers = std::max(32.0, schedule.keeps ? 24 + 1.5 * trips * width : 0);
-  const double resident =
-      std::min({static_cast<double>(gpu.threads_per_sm), 65536 / registers, 32.0 * schedule.block_threads()});
-  const double latency_us = std::max(1.0, blocks * schedule.block_threads() / resident / gpu.sm_count) * thread_us;
-
-  const double memory_us = traffic_bytes_ / (0.85 * gpu.memory_bytes_per_us);
+  const Share share = share_under(schedule);
   const double kernels = schedule.splits > 1 ? rounds_ + 1 : 1;
-  // The three overlap, though never perfectly.
-  return kernels * kLaunchUs + (kernels - 1) * kLatencyUs +
-         std::sqrt(issue_us * issue_us + latency_us * latency_us + memory_us * memory_us);
+  const double starting_us =
+      share.blocks * (schedule.splits > 1 ? loops_ : 1) * kBlockUs * (share.barriers > 0 ? 2 : 1);
+  // These overlap, though never perfectly.
+  double cubes = 0;
+  for (const double limit_us : {starting_us, issue_us(share, schedule, lanes, gpu), latency_us(share, schedule, gpu),
+                                memory_us(share, schedule, gpu)}) {
+    cubes += limit_us * limit_us * limit_us;
+  }
+  return kernels * kLaunchUs + std::cbrt(cubes);
 }
 
 }  // namespace temper::cuda

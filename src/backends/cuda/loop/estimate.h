@@ -18,6 +18,7 @@ class Workload {
     const loop::Instruction* load = nullptr;
     const loop::Store* store = nullptr;
     int64_t element_bytes = 0;
+    double distinct_bytes = 0;
     bool is_inner = false;
     Ints parallel_strides;  ///< In elements, where all axes are 0. Never negative.
     Ints reduced_strides;
@@ -31,6 +32,11 @@ class Workload {
   double estimate_us(const Schedule& schedule, const Lanes& lanes, const GpuInfo& gpu) const;
 
  private:
+  struct Share;
+  Share share_under(const Schedule& schedule) const;
+  double issue_us(const Share& share, const Schedule& schedule, const Lanes& lanes, const GpuInfo& gpu) const;
+  double latency_us(const Share& share, const Schedule& schedule, const GpuInfo& gpu) const;
+  double memory_us(const Share& share, const Schedule& schedule, const GpuInfo& gpu) const;
   Access::Kind access_kind(const Transfer& transfer, const Lanes& lanes) const;
   double cache_cycles(const Transfer& transfer, const Schedule& schedule, const Lanes& lanes) const;
 
@@ -38,7 +44,6 @@ class Workload {
   Ints parallel_extents_;
   Ints reduced_extents_;
   std::vector<Transfer> transfers_;
-  double traffic_bytes_ = 0;
   double inner_operations_ = 0;
   double outer_operations_ = 0;
   int rounds_ = 0;

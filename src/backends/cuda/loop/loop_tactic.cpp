@@ -1,6 +1,7 @@
 #include "backends/cuda/loop/loop_tactic.h"
 
-#include <algorithm>
+#include <set>
+#include <tuple>
 
 #include "backends/cuda/loop/candidates.h"
 #include "backends/cuda/loop/loop_source.h"
@@ -68,9 +69,12 @@ class LoopKernel final : public Kernel {
 // Each candidate costs a compilation, so only those are proposed that could gain something worth having.
 std::size_t candidates_worth_timing(const Problem& problem, double best_estimate_us) {
   if (problem.as<LoopProblem>() == nullptr) return 2;  // Other tactics nearly always win.
-  if (problem.program->reduced.empty()) return best_estimate_us < 1.6 ? 1 : 3;
+  if (problem.program->reduced.empty()) return best_estimate_us < 1.1 ? 1 : 3;
   return 6;
 }
+
+using Way = std::tuple<Along, int, int, bool, bool, int>;
+Way way_of(const Schedule& s) { return {s.along, s.width, s.team, s.splits > 1, s.keeps, s.across}; }
 
 class LoopTactic final : public Tactic {
  public:
@@ -80,11 +84,16 @@ class LoopTactic final : public Tactic {
 
   Proposal propose(const Problem& problem, const TacticContext& context) const override {
     if (!problem.program) return {};
-    std::vector<RankedSchedule> ranked = rank_schedules(*problem.program, context.typical, gpu_.info());
-    ranked.resize(std::min(ranked.size(), candidates_worth_timing(problem, ranked[0].estimate_us)));
+    const std::vector<RankedSchedule> ranked = rank_schedules(*problem.program, context.typical, gpu_.info());
+    const std::size_t most = candidates_worth_timing(problem, ranked[0].estimate_us);
     Proposal proposal;
+    // The size of a block matters least, so only the best way of working is tried with several.
+    std::set<Way> ways;
     for (const auto& [schedule, estimate_us] : ranked) {
-      if (estimate_us <= 2 * ranked[0].estimate_us) proposal.candidates.push_back({schedule.str(), estimate_us});
+      if (proposal.candidates.size() == most || estimate_us > 2 * ranked[0].estimate_us) break;
+      if (ways.insert(way_of(schedule)).second || (ways.size() == 1 && proposal.candidates.size() == 1)) {
+        proposal.candidates.push_back({schedule.str(), estimate_us});
+      }
     }
     return proposal;
   }

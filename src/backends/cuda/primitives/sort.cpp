@@ -44,7 +44,7 @@ std::vector<SortPass> plan_passes(int64_t rows, int64_t length, int64_t count) {
 }
 
 LaunchShape shape_of(const SortPass& pass) {
-  if (pass.tile == 0) return {.grid = {ceil_div(pass.rows * pass.length, kMergeThreads)}, .block = {kMergeThreads}};
+  if (pass.tile == 0) return {.grid = {pass.rows * ceil_div(pass.length, kMergeThreads)}, .block = {kMergeThreads}};
   const int slots = std::max(pass.tile, kFewestSlots);
   return {.grid = {ceil_div(pass.rows * ceil_div(pass.length, pass.tile), slots / pass.tile)}, .block = {slots / 2}};
 }

@@ -64,7 +64,11 @@ DEVICE void order(Entry* slots, int low, int high) {
   }
 }
 
-DEVICE int lower_of_pair(int pair, int distance) { return 2 * pair - (pair & (distance - 1)); }
+// Sizes are powers of two that are only known at run time.
+DEVICE int quotient(int a, int size) { return a >> (__ffs(size) - 1); }
+DEVICE int remainder_of(int a, int size) { return a & (size - 1); }
+
+DEVICE int lower_of_pair(int pair, int distance) { return 2 * pair - remainder_of(pair, distance); }
 
 // Sorts each bitonic stretch of `length` slots. The stage before had spans of twice that.
 DEVICE void sort_bitonic(Entry* slots, int pair, int length, bool takes_part) {
@@ -88,26 +92,28 @@ DEVICE void sort_runs(Entry* slots, int run) {
 DEVICE void keep_best_of_tile(Entry* slots, int best, int tile) {
   const int pairs = greater(best / 2, 1);
   for (int spacing = best; spacing < tile; spacing *= 2) {
-    const int survivors = blockDim.x / spacing;
+    const int survivors = quotient(blockDim.x, spacing);
     __syncthreads();
-    if (const int run = threadIdx.x / best, i = threadIdx.x % best; run < survivors) {
+    if (const int run = quotient(threadIdx.x, best), i = remainder_of(threadIdx.x, best); run < survivors) {
       Entry* const first = slots + run * 2 * spacing;
       first[i] = lesser(first[i], first[spacing + best - 1 - i]);
     }
     __syncthreads();
-    const int run = threadIdx.x / pairs;
-    sort_bitonic(slots + lesser(run, survivors - 1) * 2 * spacing, threadIdx.x % pairs, best, run < survivors);
+    const int run = quotient(threadIdx.x, pairs);
+    sort_bitonic(slots + lesser(run, survivors - 1) * 2 * spacing, remainder_of(threadIdx.x, pairs), best,
+                 run < survivors);
   }
 }
 
 DEVICE void sort_tiles(const Element* x, void* out, const SortPass& pass) {
   __shared__ Entry slots[kSortTile];
-  const i64 tiles = (pass.length + pass.tile - 1) / pass.tile;
+  const u32 tiles = quotient(pass.length - 1, pass.tile) + 1;
   const auto for_each_slot = [&](auto visit) {
     FOR_EACH(half, 2) {
       const int slot = threadIdx.x + half * blockDim.x;
-      const i64 unit = i64(blockIdx.x) * (2 * blockDim.x / pass.tile) + slot / pass.tile;
-      visit(slots[slot], unit / tiles, unit % tiles, slot % pass.tile);
+      // A block has one tile of a long row, or several whole rows.
+      const i64 row = i64(blockIdx.x / tiles) * quotient(2 * blockDim.x, pass.tile) + quotient(slot, pass.tile);
+      visit(slots[slot], row, blockIdx.x % tiles, remainder_of(slot, pass.tile));
     }
   };
   for_each_slot([&](Entry& entry, i64 row, i64 tile, int i) {
@@ -133,27 +139,32 @@ DEVICE void sort_tiles(const Element* x, void* out, const SortPass& pass) {
 // ---- Merges. An entry's place is the number of lesser ones in all the runs of its group.
 
 DEVICE void merge_runs(const Entry* entries, void* out, const SortPass& pass) {
-  const i64 index = i64(blockIdx.x) * kMergeThreads + threadIdx.x;
-  if (index >= pass.rows * pass.length) return;
-  const i64 row = index / pass.length;
-  const i64 group = index % pass.length / (kMergeWays * pass.run);
-  const i64 group_start = group * kMergeWays * pass.run;
-  const Entry* const runs = entries + row * pass.length + group_start;
+  const u32 blocks_a_row = (u32(pass.length) + kMergeThreads - 1) / kMergeThreads;
+  const i64 row = blockIdx.x / blocks_a_row;
+  const u32 index = blockIdx.x % blocks_a_row * kMergeThreads + threadIdx.x;
+  if (index >= pass.length) return;
+  entries += row * pass.length;
   const Entry mine = entries[index];
+  const u32 run = u32(pass.run);
+  const u32 group = index / run / kMergeWays;
 
-  // The searches go in step, so that their loads overlap.
-  u32 below[kMergeWays] = {};
-  for (u32 step = 0x80000000 >> __clz(u32(lesser<i64>(pass.run, pass.length))); step > 0; step /= 2) {
+  // Each `first` moves up its run to the first entry that is not less. The searches go in step, so their loads overlap.
+  u32 first[kMergeWays];
+  u32 end[kMergeWays];
+  u32 rank = 0;
+  FOR_EACH(way, kMergeWays) {
+    first[way] = u32(lesser<i64>((i64(group) * kMergeWays + way) * run, pass.length));
+    end[way] = lesser(first[way] + run, u32(pass.length));
+  }
+  for (u32 step = 0x80000000 >> __clz(run); step > 0; step /= 2) {
+    Entry probes[kMergeWays];
+    FOR_EACH(way, kMergeWays) probes[way] = entries[first[way] + step <= end[way] ? first[way] + step - 1 : index];
     FOR_EACH(way, kMergeWays) {
-      const i64 probe = i64(below[way]) + step - 1;
-      const i64 at = way * pass.run + probe;
-      const bool is_inside = probe < pass.run && group_start + at < pass.length;
-      const Entry other = runs[is_inside ? at : 0];
-      if (is_inside && other < mine) below[way] += step;
+      const u32 advance = probes[way] < mine ? step : 0;
+      first[way] += advance;
+      rank += advance;
     }
   }
-  i64 rank = 0;
-  FOR_EACH(way, kMergeWays) rank += below[way];
   if (rank < pass.out_run) emit(out, row * pass.out_length + group * pass.out_run + rank, mine, pass);
 }
 

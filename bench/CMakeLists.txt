@@ -1,0 +1,2 @@
+add_executable(cuda_steps EXCLUDE_FROM_ALL cuda_steps.cpp)
+target_link_libraries(cuda_steps PRIVATE temper_cuda temper_plan)

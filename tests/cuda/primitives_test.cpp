@@ -1,0 +1,100 @@
+// Scatter, scan, sort and suppression against the reference.
+#include <gtest/gtest.h>
+
+#include <limits>
+
+#include "cuda/test_gpu.h"
+#include "support/tensors.h"
+
+namespace temper::testing {
+namespace {
+
+std::vector<Bindings> sizes_of(const std::vector<std::string>& names, const std::vector<Ints>& rows) {
+  std::vector<Bindings> sizes;
+  for (const Ints& row : rows) {
+    Bindings& bindings = sizes.emplace_back();
+    for (int i = 0; i < count_of(names); ++i) bindings[names[i]] = row[i];
+  }
+  return sizes;
+}
+
+TEST(Scan, WorksAlongAnyAxisOfAnyLength) {
+  expect_correct("x: i64[a,n,b]; return scan(x, combine=sum, axis=1)",
+                 {.sizes = sizes_of({"a", "n", "b"},
+                                    {{3, 5, 2}, {1, 17, 300}, {2, 100, 3}, {1, 2049, 1}, {2, 13001, 1}, {1, 1, 1}})});
+}
+
+TEST(Scan, AccumulatesHalvesInSinglePrecision) {
+  expect_correct("x: f16[2,5000]; return scan(abs(x), combine=sum, axis=1)");
+}
+
+TEST(Scan, TakesMaxima) { expect_correct("x: f32[3,700]; return scan(x, combine=max, axis=1)"); }
+
+TEST(Sort, IsStableAtAnyLength) {
+  expect_correct(
+      "x: i32[r,n]; return sort(x, count=n)",
+      {.sizes = sizes_of({"r", "n"}, {{70, 5}, {1, 1}, {3, 64}, {2, 129}, {1, 2048}, {2, 2049}, {1, 17000}})});
+}
+
+TEST(Sort, FindsTheLargestFew) {
+  expect_correct(
+      "x: f32[r,n]; k: bool[c]; return sort(x, count=c, descending=true)",
+      {.sizes = sizes_of({"r", "n", "c"}, {{2, 1000, 5}, {9, 30, 1}, {1, 4100, 200}, {1, 19000, 3}, {1, 4500, 3000}})});
+}
+
+TEST(Sort, PutsNanLastAndZerosTogether) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+  const std::vector<double> values = {0, kNan, -0.0, kInfinity, -kNan, -1, 0, -kInfinity, 2};
+  expect_correct("x: f64[9]; return sort(x, count=9)",
+                 {.inputs = Tensors{tensor_of_doubles(DType::kF64, {9}, values)}});
+  expect_correct("x: f32[9]; return sort(x, count=9, descending=true)",
+                 {.inputs = Tensors{tensor_of_doubles(DType::kF32, {9}, values)}});
+}
+
+TEST(Scatter, LetsTheLastUpdateWinAndDropsThoseOutOfRange) {
+  expect_correct("x: f16[7,c]; u: f16[n,c]; i: i64[n,1]; return scatter(x, u, sub(i, 1), from=[-1,1])",
+                 {.sizes = sizes_of({"n", "c"}, {{300, 5}, {0, 3}, {1, 1}})});
+}
+
+TEST(Scatter, AddsInTheOrderOfTheUpdates) {
+  expect_correct("x: f32[8,6]; u: f32[n]; i: i32[n]; j: i64[n]; return scatter(x, u, i, j, from=[-1,-1], combine=sum)",
+                 {.sizes = sizes_of({"n"}, {{2500}, {1}}), .tolerance = 0});
+}
+
+// Boxes on a coarse grid, so that many ratios are exactly at the threshold.
+Tensors crowded_boxes(int64_t groups, int64_t count, int64_t most_label, double threshold) {
+  std::vector<double> corners = to_doubles(random_tensor(DType::kI32, {groups, count, 4}, 1, 0, 12));
+  for (std::size_t i = 0; i < corners.size(); i += 4) {
+    corners[i + 2] += corners[i];
+    corners[i + 3] += corners[i + 1];
+  }
+  return {tensor_of_doubles(DType::kF32, {groups, count, 4}, corners),
+          random_tensor(DType::kI32, {groups, count}, 2, -1, static_cast<double>(most_label)),
+          tensor_of_doubles(DType::kF32, {}, {threshold})};
+}
+
+void expect_suppression(std::string_view fields, const Tensors& inputs) {
+  const Ints& sizes = inputs[1].shape();
+  expect_correct(
+      text("b: f32[{0},{1},4]; l: i32[{0},{1}]; t: f32[]; return suppress(b, l, t, {2})", sizes[0], sizes[1], fields),
+      {.inputs = inputs});
+}
+
+TEST(Suppress, KeepsBoxesThatNoBetterOneOfTheirLabelCovers) {
+  expect_suppression("limit=5000", crowded_boxes(1, 1100, 0, 0.25));
+  expect_suppression("limit=5000", crowded_boxes(2, 150, 3, 0.5));
+  expect_suppression("limit=5000", crowded_boxes(1, 1, 0, 0.5));
+}
+
+TEST(Suppress, StopsAtTheLimit) {
+  expect_suppression("limit=40", crowded_boxes(1, 1100, 2, 0.5));
+  expect_suppression("limit=0", crowded_boxes(1, 9, 0, 0.5));
+}
+
+TEST(Suppress, HonoursItsOptions) {
+  expect_suppression("limit=300, side_offset=1, drop_equal=true, threshold_decay=0.99", crowded_boxes(1, 300, 0, 0.8));
+}
+
+}  // namespace
+}  // namespace temper::testing

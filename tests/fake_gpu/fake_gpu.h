@@ -1,0 +1,23 @@
+// A GPU made of the host: a driver table whose memory is host memory and whose kernels are `HostKernel`s. It refuses
+// what the real driver refuses, such as a call without a context, and runs the nodes of a graph in the least convenient
+// order that their edges allow. Kernels with inline PTX do not run on it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "backends/cuda/gpu.h"
+
+namespace temper::testing {
+
+inline constexpr int64_t kFakeMemoryBytes = int64_t{1} << 30;
+
+/// How many blocks of memory, streams, events, graphs and modules exist.
+int fake_gpu_object_count();
+
+const cuda::Driver& fake_driver();
+
+/// Each kernel is also compiled with NVRTC, for one of the supported architectures in turn.
+std::shared_ptr<const cuda::Gpu> make_fake_gpu();
+
+}  // namespace temper::testing
