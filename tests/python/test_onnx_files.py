@@ -162,7 +162,7 @@ def test_an_earlier_output_avoids_unsupported_nodes():
         ("y = Add(x, z) z = Relu(y)", "the graph has a cycle"),
         ("y = Relu(x) y = Neg(x)", '"y" is written by both'),
         ("y = Add(x)", "input 1 is missing"),
-        ("y = Softmax<axis=4>(x)", "axis 4 is out of range for rank 4"),
+        ("y = Softmax<axis=4>(x)", "there is no axis 4"),
         ('y = Softmax<axis="last">(x)', 'attribute "axis" must be an integer'),
         ("y = MaxPool<kernel_shape=[2]>(x)", 'attribute "kernel_shape" is [2], but needs 2 values'),
         ("y = MaxPool<kernel_shape=[2,2], strides=[0,1]>(x)", "must be positive"),

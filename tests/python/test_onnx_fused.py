@@ -146,3 +146,29 @@ def test_group_query_attention(check, options, length, past, totals):
 def test_rotary_embedding(check, options, positions):
     tables = {"c": normal(6, 4), "s": normal(6, 4)}
     check(f"y = RotaryEmbedding<{options}>(x, p, c, s)", tables, x=normal(2, 3, 16), p=np.int64(positions))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "QLinearAdd(x, s, z, w, t, z, t, z)",
+        "QLinearMul(x, s, z, w, t, z, s, z)",
+        "QLinearSigmoid(x, s, z, t, z)",
+        "QLinearLeakyRelu<alpha=0.3>(x, s, z, t, z)",
+        "QLinearGlobalAveragePool<channels_last=0>(x, s, z, t, z)",
+        "QLinearConcat<axis=1>(t, z, x, s, z, x, t, z)",
+    ],
+)
+def test_quantised_layers(check, call):
+    weights = {"w": np.uint8([3, 99, 130, 250]), "s": np.float32(0.0213), "t": np.float32(0.0171), "z": np.uint8(120)}
+    check(f"y = {call}", weights, x=np.random.randint(0, 256, (2, 3, 4, 4), np.uint8))
+
+
+def test_quantised_dense_layer(check):
+    weights = {
+        "w": np.random.randint(0, 256, (5, 8), np.uint8),
+        "s": np.float32(0.02),
+        "z": np.uint8(120),
+        "b": np.int32([9, -900, 0, 70, 4]),
+    }
+    check("y = QGemm<transB=1, alpha=0.5>(x, s, z, w, s, z, b)", weights, x=np.random.randint(0, 256, (3, 8), np.uint8))

@@ -50,6 +50,10 @@ IMAGE_CASES = {
     "einsum_of_three": ('y = Einsum<equation="nchw,ndhv,cd->nwvc">(x, x, m)', {"m": (4, 4)}),
     "local_response": ("y = LRN<size=3, alpha=0.5>(x)", {}),
     "instance_norm": ("y = InstanceNormalization(x, s, b)", {"s": (4,), "b": (4,)}),
+    "region_pooling": (
+        "y = MaxRoiPool<pooled_shape=[2,3], spatial_scale=0.5>(x, r)",
+        {"r": np.float32([[0, 0, 0, 9, 9], [0, -4, 2, 30, 5], [0, 3, 3, 3.5, 4]])},
+    ),
     "log_sum_exp": ("y = ReduceLogSumExp(x, a)", {"a": [1, -1]}),
     "regions": (
         "y = RoiAlign<output_height=2, output_width=3, spatial_scale=0.5>(x, r, i)",
@@ -128,3 +132,44 @@ def test_multinomial_draws_classes_in_proportion(device):
     shares = np.float32([[0.1, 0.6, 0.3]])
     y = temper.build(model.SerializeToString(), device=device).run({"x": np.log(shares)})["y"]
     np.testing.assert_allclose(np.bincount(y[0]) / y.size, shares[0], atol=0.01)
+
+
+def test_known_pads_stay_known_beside_computed_ones(device):
+    """PyTorch's exporter shuffles the amounts through a matrix."""
+    model = parse(
+        """g (float[3,w] x, int64[1] extra) => (float[3,?] y) {
+            pairs = Concat<axis=0>(zero, extra, zero, zero)
+            rows = Reshape(pairs, two_columns)
+            flipped = Slice(rows, last, far, zero, last)
+            columns = Transpose(flipped)
+            pads = Reshape(columns, last)
+            y = Pad(x, pads) }""",
+        zero=[0],
+        two_columns=[-1, 2],
+        last=[-1],
+        far=[-BIG],
+    )
+    assert temper.build(model.SerializeToString(), device=device).outputs[0].shape[0] == 3
+    expect_peer_results(model, device, [normal(3, 5), np.array([2])], [normal(3, 4), np.array([-1])])
+
+
+def test_sizes_that_keep_growing_in_complexity(device):
+    layer = "a{0} = Slice(x{0}, one, end, zero, three) b{0} = Slice(x{0}, zero, last, zero, two) x{1} = Concat<axis=0>(a{0}, b{0}, x0)"
+    body = " ".join(layer.format(i, i + 1) for i in range(12))
+    constants = {"zero": [0], "one": [1], "two": [2], "three": [3], "last": [-1], "end": [BIG]}
+    expect_peer_results(
+        parse(f"g (float[n] x0) => (float[?] x12) {{ {body} }}", **constants), device, [normal(1)], [normal(9)]
+    )
+
+
+@pytest.mark.parametrize(("inverse", "one_sided"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_long_fourier_transform(device, inverse, one_sided):
+    x = normal(2, 3000, 1 if one_sided and not inverse else 2)
+    model = parse(
+        f"g (float{list(x.shape)} x) => (float[?,?,?] y) {{ y = DFT<inverse={inverse}, onesided={one_sided}>(x, n) }}",
+        n=4410,
+    )
+    transform = [[np.fft.fft, np.fft.rfft], [np.fft.ifft, np.fft.irfft]][inverse][one_sided]
+    expected = transform(x[..., 0] if x.shape[2] == 1 else x[..., 0] + 1j * x[..., 1], 4410)
+    y = temper.build(model.SerializeToString(), device=device, time_budget=0).run({"x": x})["y"]
+    np.testing.assert_allclose(y @ np.array([1, 1j])[: y.shape[2]], expected, atol=1e-5 * abs(expected).max())

@@ -27,6 +27,8 @@ class Call {
   Value input(int index) const;
   /// Null if it is left out.
   Value optional_input(int index) const { return has_input(index) ? input(index) : Value(); }
+  /// `x` plus an input, such as a bias, that may be left out.
+  Value plus_input(Value x, int index) const { return has_input(index) ? x + input(index) : x; }
   /// All of them, and at least one.
   Values inputs() const;
   /// For what older opsets have as an attribute and newer ones as an input: whichever is there, or else null.

@@ -116,7 +116,8 @@ std::optional<Trip> try_loop(Builder& b, const LoopLimits& limits, StateTypes& t
   Trip last{types.restore(results), {results.begin() + count_of(first), results.end()}};
   if (const auto count = runs_to_the_end ? limits.max_trips.dims() : std::nullopt) {
     for (Value& stack : last.collected) {
-      stack = b.reshape(stack, joined({max(count->front(), 0)}, sizes_between(stack.shape(), 1, stack.rank())));
+      stack =
+          b.reshape(stack, joined({at_least_zero(b, count->front())}, sizes_between(stack.shape(), 1, stack.rank())));
     }
   }
   return last;

@@ -37,6 +37,7 @@ const std::vector<Family>& families() {
       {"", "Sequences and optionals", sequence_operators()},
       {"com.microsoft", "Fused layers", fused_operators()},
       {"com.microsoft", "Fused attention", fused_attention_operators()},
+      {"com.microsoft", "Quantised layers", fused_quantized_operators()},
   };
   return all;
 }

@@ -51,6 +51,7 @@ Operators control_operators();
 Operators convolution_operators();
 Operators fused_attention_operators();
 Operators fused_operators();
+Operators fused_quantized_operators();
 Operators generator_operators();
 Operators indexing_operators();
 Operators loss_operators();

@@ -136,10 +136,11 @@ int Scope::step(int position) {
 
 void Scope::import_node(const NodeDef& node) {
   builder_->set_layers({layer_prefix_ + node.name});
-  const Items results = apply(node, lookup(node.inputs));
+  Items results = apply(node, lookup(node.inputs));
   for (int i = 0; i < count_of(node.outputs); ++i) {
     if (node.outputs[i].empty()) continue;
     if (i < count_of(results) && results[i]) {
+      if (results[i].tensor) results[i].tensor = with_simple_sizes(*builder_, results[i].tensor, size_symbols_);
       items_[node.outputs[i]] = results[i];
     } else if (schedule_->last_use.contains(node.outputs[i])) {
       fail(Code::kInvalidModel, "output {}, {}, is used, but the operator does not give it", i, quote(node.outputs[i]));

@@ -53,6 +53,7 @@ class Scope {
   std::string layer_prefix_;
   std::unordered_map<std::string, std::optional<Item>> items_;  // Nothing for the result of an unsupported node.
   std::map<const NodeDef*, bool> assumptions_;
+  std::map<std::string, Dim> size_symbols_;
 };
 
 }  // namespace temper::onnx

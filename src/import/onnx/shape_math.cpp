@@ -1,6 +1,7 @@
 #include "import/onnx/shape_math.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "support/tensors.h"
 
@@ -10,22 +11,55 @@ namespace {
 /// More than any list of axes, sizes or parts has.
 constexpr int64_t kLongestList = 1 << 16;
 
-Values scalars_within(Builder& b, Value x, int depth) {
-  const auto count = element_count(x.shape()).constant();
-  if (!count || *count > kLongestList) {
-    fail(Code::kUnsupported, "an operand of shape {} decides a rank, so its length must be fixed",
-         bracketed(x.shape()));
-  }
-  Values scalars;
-  if (depth > 0 && x.rank() == 1 && x.produced_by<Concat>() != nullptr) {
-    for (int part = 0; part < count_of(x.producer()->inputs); ++part) {
-      const Values inner = scalars_within(b, x.operand(part), depth - 1);
-      scalars.insert(scalars.end(), inner.begin(), inner.end());
+struct Element {
+  Value tensor;
+  int64_t position = 0;  ///< In row-major order.
+};
+
+/// Where an element comes from, if its producer only moves elements of tensors of fixed size.
+std::optional<Element> source_of(const Element& element) {
+  const Node* node = element.tensor.producer();
+  const auto sizes = static_sizes(element.tensor.shape());
+  if (node == nullptr || node->inputs.empty() || !sizes) return std::nullopt;
+  Value source = element.tensor.operand(0);
+  if (node->op.is<Reshape>()) return Element{source, element.position};
+  std::vector<Dim> place;
+  const Ints strides = dense_strides(*sizes);
+  for (int axis = 0; axis < count_of(strides); ++axis)
+    place.emplace_back(element.position / strides[axis] % (*sizes)[axis]);
+  if (const auto* concat = node->op.as<Concat>()) {
+    for (int part = 1; provably(less_equal(source.dim(concat->axis), place[concat->axis])); ++part) {
+      place[concat->axis] += -source.dim(concat->axis);
+      source = element.tensor.operand(part);
     }
-    return scalars;
+  } else if (const auto view = node->inputs.size() == 1 ? as_reindex(node->op, source.shape()) : std::nullopt) {
+    place = view->index_at(place);
+  } else {
+    return std::nullopt;
   }
-  for (int64_t i = 0; i < *count; ++i) scalars.push_back(*count == 1 ? as_scalar(x) : pick(flatten(x), 0, i));
-  return scalars;
+  const auto source_sizes = static_sizes(source.shape());
+  const auto index = static_sizes(place);
+  if (!source_sizes || !index) return std::nullopt;
+  return Element{source,
+                 std::inner_product(index->begin(), index->end(), dense_strides(*source_sizes).begin(), int64_t{0})};
+}
+
+Value scalar_at(Value x, int64_t position) {
+  constexpr int kMostSteps = 32;
+  Element element{x, position};
+  for (int step = 0; step < kMostSteps; ++step) {
+    const auto source = source_of(element);
+    if (!source) break;
+    element = *source;
+  }
+  return element_count(element.tensor.shape()) == 1 ? as_scalar(element.tensor)
+                                                    : pick(flatten(element.tensor), 0, element.position);
+}
+
+int symbol_count(const Dim& size) {
+  int count = 0;
+  size.for_each_symbol([&](const Atom&) { ++count; });
+  return count;
 }
 
 Value build_from(Builder& b, Value axis, int first, int count, const std::function<Value(Builder&, int)>& build) {
@@ -39,12 +73,7 @@ Value build_from(Builder& b, Value axis, int first, int count, const std::functi
 
 }  // namespace
 
-int resolve_axis(int64_t axis, int rank) {
-  if (axis < -rank || axis >= rank) fail(Code::kInvalidModel, "axis {} is out of range for rank {}", axis, rank);
-  return static_cast<int>(axis < 0 ? axis + rank : axis);
-}
-
-Axes resolve_axes(const Ints& axes, int rank) {
+Axes resolve_distinct_axes(const Ints& axes, int rank) {
   Axes result;
   for (const int64_t axis : axes) {
     const int resolved = resolve_axis(axis, rank);
@@ -85,7 +114,16 @@ Value size_as(Builder& b, const Dim& size, DType dtype) { return b.cast(b.dim(si
 
 Value as_i64(Value x) { return to_integer(x.builder(), x, DType::kI64); }
 
-Values scalars_of(Value x) { return scalars_within(x.builder(), x, 8); }
+Values scalars_of(Value x) {
+  const auto count = element_count(x.shape()).constant();
+  if (!count || *count > kLongestList) {
+    fail(Code::kUnsupported, "an operand of shape {} decides a rank, so its length must be fixed",
+         bracketed(x.shape()));
+  }
+  Values scalars;
+  for (int64_t position = 0; position < *count; ++position) scalars.push_back(scalar_at(x, position));
+  return scalars;
+}
 
 std::optional<Ints> known_ints(Value x) {
   if (x.constant() != nullptr) return to_ints(*x.constant());
@@ -116,6 +154,29 @@ std::vector<Dim> read_dims(Builder& b, Value x, Interval bounds) {
   return dims;
 }
 
+Dim at_least_zero(const Builder& b, const Dim& size) {
+  const Dim clamped = max(size, 0);
+  if (clamped == size || clamped.is_constant()) return clamped;
+  const auto has_size = [&](const ValueInfo& value) { return std::ranges::count(value.type.shape, size) > 0; };
+  return std::ranges::any_of(b.graph().values, has_size) ? size : clamped;
+}
+
+Value with_simple_sizes(Builder& b, Value x, std::map<std::string, Dim>& symbols) {
+  // The anchors of a feature pyramid with five levels take 10.
+  constexpr int kMostSymbols = 32;
+  Shape shape = x.shape();
+  for (Dim& size : shape) {
+    if (symbol_count(size) <= kMostSymbols) continue;
+    const auto [entry, is_new] = symbols.try_emplace(size.str());
+    if (is_new) {
+      entry->second = b.fresh_symbol();
+      b.add(ReadDim{entry->second}, {b.dim(size)});
+    }
+    size = entry->second;
+  }
+  return b.reshape(x, shape);
+}
+
 Dim from_start(const Dim& position, const Dim& size) {
   if (provably(less_equal(0, position))) return position;
   return provably(less(position, 0)) ? position + size : position + size * one_if_less(position, 0);
@@ -144,7 +205,7 @@ Values spread_over_axes(Builder& b, const Values& values, Value axes, int rank, 
   }
   Values spread(rank);
   if (const auto known = known_ints(axes ? axes : b.arange(count_of(values)))) {
-    const Axes resolved = resolve_axes(*known, rank);
+    const Axes resolved = resolve_distinct_axes(*known, rank);
     for (int i = 0; i < count_of(values); ++i) spread[resolved[i]] = values[i];
     return spread;
   }
@@ -164,7 +225,7 @@ Value mark_axes(Builder& b, Value axes, int rank) {
 
 Value squeeze_axes(Builder& b, Value x, Value axes) {
   if (const auto known = known_ints(axes)) {
-    Axes resolved = resolve_axes(*known, x.rank());
+    Axes resolved = resolve_distinct_axes(*known, x.rank());
     std::ranges::sort(resolved);
     for (const int axis : resolved) b.require_equal(x.dim(axis), 1, "an axis to remove has size {}, but needs {}");
     return b.squeeze(x, resolved);

@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "ir/builder.h"
+#include "import/layers/layer.h"
 
 namespace temper::onnx {
 
@@ -12,9 +12,8 @@ namespace temper::onnx {
 inline constexpr Interval kAnyOffset = {-(int64_t{1} << 40), int64_t{1} << 40};
 inline constexpr Interval kAnySize = {0, Interval::kHighest};
 
-int resolve_axis(int64_t axis, int rank);
 /// Keeps their order, and refuses repeats.
-Axes resolve_axes(const Ints& axes, int rank);
+Axes resolve_distinct_axes(const Ints& axes, int rank);
 void require_rank(Value x, int least, int most, std::string_view role);
 inline void require_rank(Value x, int rank, std::string_view role) { require_rank(x, rank, rank, role); }
 
@@ -30,8 +29,8 @@ Value as_i64(Value x);
 /// A size as a scalar of that type.
 Value size_as(Builder& b, const Dim& size, DType dtype);
 
-/// The elements of a short tensor of fixed size, as scalars. A concatenation is seen through, so that the parts that
-/// are known stay known.
+/// The elements of a short tensor of fixed size, as scalars. Each is traced back through concatenations and other
+/// movements, so that those that are known stay known.
 Values scalars_of(Value x);
 std::optional<Ints> known_ints(Value x);
 /// The same, for an operand that decides a rank or the form of the graph.
@@ -41,6 +40,12 @@ Dim read_dim(Builder& b, Value x, Interval bounds = kAnySize);
 std::vector<Dim> read_dims(Builder& b, Value x, Interval bounds = kAnySize);
 /// Casts to an integer type. Float arithmetic on sizes, such as `floor(h * 0.5)`, becomes a `Dim` where that is exact.
 Value to_integer(Builder& b, Value x, DType dtype);
+
+/// `max(size, 0)`, but `size` itself if a tensor has that size already, so that equal sizes keep one form.
+Dim at_least_zero(const Builder& b, const Dim& size);
+/// Gives a symbol of its own to each size whose expression has grown too long to reason with. `symbols` has the earlier
+/// ones of this builder.
+Value with_simple_sizes(Builder& b, Value x, std::map<std::string, Dim>& symbols);
 
 /// Counts a negative position from the end.
 Dim from_start(const Dim& position, const Dim& size);

@@ -3,40 +3,33 @@
 #include <algorithm>
 #include <cctype>
 
+#include "import/layers/formulas.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/operators/reductions.h"
 
 namespace temper::onnx {
 namespace {
 
-// Exponentiating -|x| keeps every intermediate finite for large x.
-Value softplus(Builder& b, Value x) { return b.max(x, 0) + b.log1p(b.exp(-b.abs(x))); }
-
-Value elu(Builder& b, Value x, double alpha) { return b.select(b.less(x, 0), b.map(ScalarOp::kExpm1, {x}) * alpha, x); }
-
 Value hard_sigmoid(Builder& b, Value x, double alpha, double beta) { return b.clamp(x * alpha + beta, 0, 1); }
 
 constexpr std::array kActivations = {
     Activation{"Affine", 2, {1, 0}, [](Builder&, Value x, double alpha, double beta) { return x * alpha + beta; }},
-    Activation{"Celu", 1, {1}, [](Builder& b, Value x, double alpha, double) { return elu(b, x / alpha, 1) * alpha; }},
+    Activation{"Celu", 1, {1}, [](Builder&, Value x, double alpha, double) { return elu(x / alpha, 1) * alpha; }},
     Activation{"Clip", 2, {}, [](Builder& b, Value x, double low, double high) { return b.clamp(x, low, high); }},
-    Activation{"Elu", 1, {1}, [](Builder& b, Value x, double alpha, double) { return elu(b, x, alpha); }},
+    Activation{"Elu", 1, {1}, [](Builder&, Value x, double alpha, double) { return elu(x, alpha); }},
     Activation{"HardSigmoid", 2, {0.2, 0.5}, hard_sigmoid},
     Activation{
         "HardSwish", 0, {}, [](Builder& b, Value x, double, double) { return x * hard_sigmoid(b, x, 1.0 / 6, 0.5); }},
-    Activation{"LeakyRelu",
-               1,
-               {0.01},
-               [](Builder& b, Value x, double alpha, double) { return b.select(b.less(x, 0), x * alpha, x); }},
-    Activation{"Mish", 0, {}, [](Builder& b, Value x, double, double) { return x * b.tanh(softplus(b, x)); }},
+    Activation{"LeakyRelu", 1, {0.01}, [](Builder&, Value x, double alpha, double) { return leaky_relu(x, alpha); }},
+    Activation{"Mish", 0, {}, [](Builder& b, Value x, double, double) { return x * b.tanh(softplus(x)); }},
     Activation{"Relu", 0, {}, [](Builder& b, Value x, double, double) { return b.max(x, 0); }},
     Activation{"ScaledTanh",
                2,
                {1, 1},
                [](Builder& b, Value x, double alpha, double beta) { return b.tanh(x * beta) * alpha; }},
     Activation{"Sigmoid", 0, {}, [](Builder& b, Value x, double, double) { return b.sigmoid(x); }},
-    Activation{"Softplus", 0, {}, [](Builder& b, Value x, double, double) { return softplus(b, x); }},
-    Activation{"Softsign", 0, {}, [](Builder& b, Value x, double, double) { return x / (1 + b.abs(x)); }},
+    Activation{"Softplus", 0, {}, [](Builder&, Value x, double, double) { return softplus(x); }},
+    Activation{"Softsign", 0, {}, [](Builder&, Value x, double, double) { return softsign(x); }},
     Activation{"Swish",
                1,
                {1},
@@ -54,8 +47,8 @@ Value activation(Builder& b, const Call& node) {
   return function(b, node.input(0));
 }
 
-Value selu(Builder& b, const Call& node) {
-  return elu(b, node.input(0), node.real("alpha", 1.6732632423543772)) * node.real("gamma", 1.0507009873554805);
+Value scaled_elu(Builder& /*b*/, const Call& node) {
+  return elu(node.input(0), node.real("alpha", 1.6732632423543772)) * node.real("gamma", 1.0507009873554805);
 }
 
 Value gelu(Builder& b, const Call& node) {
@@ -67,7 +60,7 @@ Value parametric_relu(Builder& b, const Call& node) {
   const Value x = node.input(0);
   Value slope = node.input(1);
   if (node.opset() < 7 && slope.rank() == 1 && x.rank() > 2) slope = b.along_axis(slope, 1, x.rank());
-  return b.select(b.less(x, 0), x * slope, x);
+  return leaky_relu(x, slope);
 }
 
 Value shrink(Builder& b, const Call& node) {
@@ -78,6 +71,10 @@ Value shrink(Builder& b, const Call& node) {
 }
 
 Value softmax(Builder& b, Value x, int axis) { return b.add(Softmax{axis}, {x}); }
+
+Value wide_log_softmax(Builder& b, Value x, int axis) {
+  return b.cast(log_softmax(b.at_least_f32(x), axis), x.dtype());
+}
 
 Value hardmax(Builder& b, Value x, int axis) {
   return b.cast(b.equal(b.arange(x.dim(axis), axis, x.rank()), first_extreme(b, x, axis, Combine::kMax)), x.dtype());
@@ -104,19 +101,13 @@ Activation Activation::named(std::string_view name) {
   fail(Code::kInvalidModel, "{} is not an activation function", quote(name));
 }
 
-Value log_softmax(Builder& b, Value x, int axis) {
-  const Value wide = b.at_least_f32(x);
-  const Value shifted = wide - b.reduce(Combine::kMax, wide, {axis});
-  return b.cast(shifted - b.log(b.sum(b.exp(shifted), {axis})), x.dtype());
-}
-
 Operators activation_operators() {
   Operators operators = {
       {"Gelu", gelu},
       {"Hardmax", over_classes<hardmax>},
-      {"LogSoftmax", over_classes<log_softmax>},
+      {"LogSoftmax", over_classes<wide_log_softmax>},
       {"PRelu", parametric_relu},
-      {"Selu", selu},
+      {"Selu", scaled_elu},
       {"Shrink", shrink},
       {"Softmax", over_classes<softmax>},
   };

@@ -18,6 +18,4 @@ struct Activation {
   Value operator()(Builder& b, Value x) const { return formula(b, b.local(x), parameters[0], parameters[1]); }
 };
 
-Value log_softmax(Builder& b, Value x, int axis);
-
 }  // namespace temper::onnx

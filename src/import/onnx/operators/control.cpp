@@ -74,7 +74,8 @@ Items loop(Builder& outer, const Call& node) {
     inputs.insert(inputs.end(), states.begin(), states.end());
     const Items outputs = node.import_graph(b, body, inputs);
     Trip trip = trip_from(outputs, 1, count_of(states));
-    if (limits.condition || !limits.max_trips) trip.go_on = b.cast(outputs[0].tensor, DType::kBool);
+    // Without a first condition the specification ignores this one, but its reference and other runtimes do not.
+    trip.go_on = b.cast(outputs[0].tensor, DType::kBool);
     return trip;
   };
   return results_of(build_loop(outer, limits, items_between(node, 2, node.input_count()), build_trip));

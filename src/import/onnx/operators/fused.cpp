@@ -4,16 +4,13 @@
 #include "import/onnx/operators/convolutions.h"
 #include "import/onnx/operators/matrices.h"
 #include "import/onnx/operators/normalization.h"
-#include "import/onnx/operators/quantization.h"
 
 namespace temper::onnx {
 namespace {
 
-Value plus_input(const Call& node, Value x, int index) { return node.has_input(index) ? x + node.input(index) : x; }
-
 template <ScalarOp kGelu>
 Value gelu(Builder& b, const Call& node) {
-  return b.map(kGelu, {plus_input(node, node.input(0), 1)});
+  return b.map(kGelu, {node.plus_input(node.input(0), 1)});
 }
 
 Value quick_gelu(Builder& b, const Call& node) {
@@ -29,13 +26,13 @@ Value gated_gelu(Builder& b, const Call& node) {
 double epsilon(const Call& node) { return node.real("epsilon", 1e-12); }
 
 Values skip_layer_norm(Builder& b, const Call& node) {
-  const Value sum = plus_input(node, node.input(0), 4) + node.input(1);
+  const Value sum = node.plus_input(node.input(0), 4) + node.input(1);
   const Value normal = b.add(LayerNorm{{sum.rank() - 1}, epsilon(node)}, {sum});
   return {scale_and_shift(b, normal, node.input(2), node.optional_input(3)), {}, {}, sum};
 }
 
 Values skip_rms_norm(Builder& b, const Call& node) {
-  const Value sum = plus_input(node, node.input(0), 3) + node.input(1);
+  const Value sum = node.plus_input(node.input(0), 3) + node.input(1);
   return {scale_and_shift(b, b.add(RmsNorm{{sum.rank() - 1}, epsilon(node)}, {sum}), node.input(2), {}), {}, {}, sum};
 }
 
@@ -53,7 +50,7 @@ Values embed_layer_norm(Builder& b, const Call& node) {
 }
 
 Value fused_convolution(Builder& b, const Call& node) {
-  const Value sum = plus_input(node, convolve(b, node, node.input(0), node.input(1), node.optional_input(2)), 3);
+  const Value sum = node.plus_input(convolve(b, node, node.input(0), node.input(1), node.optional_input(2)), 3);
   if (node.word("activation", "").empty()) return sum;
   Activation activation = Activation::named(node.word("activation"));
   const Reals given = node.reals("activation_params");
@@ -78,53 +75,6 @@ Value fused_matmul(Builder& b, const Call& node) {
                 node.real("alpha", 1));
 }
 
-/// The first `count` fields of `bits` in each of `rows`, lowest bits first.
-Value unpack_fields(Builder& b, Value bytes, int64_t bits, int64_t rows, const Dim& count) {
-  const Dim row_bytes = floor_div(element_count(bytes.shape()), rows);
-  const Value shifts = b.cast(b.arange(8 / bits) * b.dim(bits), DType::kU8);
-  const Value fields = b.map(
-      ScalarOp::kAnd, b.map(ScalarOp::kShiftRight, b.reshape(bytes, {rows, row_bytes, 1}), shifts), (1 << bits) - 1);
-  const Dim stored = row_bytes * (8 / bits);
-  const Value first = split_by_sizes(b, b.reshape(fields, {rows, stored}), 1, {count, stored - count}).front();
-  return b.cast(first, bits == 8 ? DType::kU8 : DType::kU4);
-}
-
-Value matmul_n_bits(Builder& b, const Call& node) {
-  const int64_t bits = node.integer("bits", 4);
-  if (bits != 2 && bits != 4 && bits != 8) fail(Code::kUnsupported, "bits is {}; 2, 4 and 8 are supported", bits);
-  if (node.flag("weight_prepacked"))
-    fail(Code::kUnsupported, "weights that are packed for one processor are not supported");
-  const int64_t rows = node.positive("N");
-  const int64_t block_size = node.positive("block_size");
-  const Dim blocks = ceil_div(node.positive("K"), block_size);
-  Value codes = unpack_fields(b, node.input(1), bits, rows, node.positive("K"));
-  const Value scales = b.reshape(node.input(2), {rows, blocks});
-  Value zeros = b.scalar(1 << (bits - 1), codes.dtype());
-  if (const Value given = node.optional_input(3)) {
-    zeros = is_float(given.dtype()) ? b.reshape(given, {rows, blocks}) : unpack_fields(b, given, bits, rows, blocks);
-    codes = b.cast(codes, zeros.dtype());
-  }
-  const auto by_group = [&](Value parameter) {
-    return parameter.rank() == 0 ? parameter : b.take(parameter, node.input(4), 1);
-  };
-  const Value weights = node.has_input(4) ? b.add(Dequantize{}, {codes, by_group(scales), by_group(zeros)})
-                                          : dequantize_blocks(b, codes, scales, zeros, 1, block_size);
-  const Value x = node.input(0);
-  const Value product = b.add(MatMul{}, {b.with_rank(x, std::max(x.rank(), 2)), weights});
-  return plus_input(node, x.rank() == 1 ? flatten(product) : product, 5);
-}
-
-Value matmul_integer_to_float(Builder& b, const Call& node) {
-  const Value product = integer_matmul(b, node.input(0), node.input(1), node.optional_input(4), node.optional_input(5));
-  return plus_input(node, b.cast(product, node.input(2).dtype()) * (node.input(2) * node.input(3)), 6);
-}
-
-Value dynamic_quantize_matmul(Builder& b, const Call& node) {
-  const Quantized x = quantize_dynamically(b, node.input(0));
-  const Value product = integer_matmul(b, x.values, node.input(1), x.zero_point, node.optional_input(3));
-  return plus_input(node, b.cast(product, x.scale.dtype()) * (x.scale * node.input(2)), 4);
-}
-
 }  // namespace
 
 Operators fused_operators() {
@@ -132,17 +82,12 @@ Operators fused_operators() {
   return {
       {"BiasGelu", gelu<ScalarOp::kGelu>},
       {"BiasSplitGelu", gated_gelu},
-      {"DequantizeLinear", dequantize_linear},
-      {"DynamicQuantizeMatMul", dynamic_quantize_matmul},
       {"EmbedLayerNormalization", embed_layer_norm},
       {"FastGelu", gelu<ScalarOp::kGeluTanh>},
       {"FusedConv", fused_convolution},
       {"FusedGemm", fused_gemm},
       {"FusedMatMul", fused_matmul},
       {"Gelu", gelu<ScalarOp::kGelu>},
-      {"MatMulIntegerToFloat", matmul_integer_to_float},
-      {"MatMulNBits", matmul_n_bits, "2, 4 and 8 bits."},
-      {"QuantizeLinear", quantize_linear},
       {"QuickGelu", quick_gelu},
       {"SkipLayerNormalization", skip_layer_norm, kNoStatistics},
       {"SkipSimplifiedLayerNormalization", skip_rms_norm, kNoStatistics},

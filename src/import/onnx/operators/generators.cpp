@@ -23,12 +23,12 @@ Value constant_of_shape(Builder& b, const Call& node) {
 
 Dim range_length(Builder& b, Value start, Value limit, Value step) {
   if (step.scalar() == 0.0) fail(Code::kInvalidModel, "the step is 0");
-  if (is_float(start.dtype())) return max(read_dim(b, b.ceil((limit - start) / step), kAnyOffset), 0);
+  if (is_float(start.dtype())) return at_least_zero(b, read_dim(b, b.ceil((limit - start) / step), kAnyOffset));
   const Value span = as_i64(limit) - as_i64(start);
   const Value size = b.abs(as_i64(step));
   if (span.dims() && step.scalar()) {
     const Dim distance = span.dims()->front();
-    return max(ceil_div(*step.scalar() > 0 ? distance : -distance, b.to_dim(size)), 0);
+    return at_least_zero(b, ceil_div(*step.scalar() > 0 ? distance : -distance, b.to_dim(size)));
   }
   return b.to_dim(b.max((b.select(b.less(step, 0), -span, span) + size - 1) / size, 0));
 }

@@ -1,5 +1,5 @@
+#include "import/layers/formulas.h"
 #include "import/onnx/operators.h"
-#include "import/onnx/operators/activations.h"
 
 namespace temper::onnx {
 namespace {
@@ -20,14 +20,14 @@ Value negative_log_likelihood(Builder& b, const Call& node, Value log_probabilit
   const std::string_view reduction = node.choice("reduction", {"mean", "sum", "none"});
   const auto total = [&](Value each) { return b.sum(each, axis_range(0, each.rank()), KeepDims::kNo); };
   if (reduction != "none") losses = reduction == "sum" ? total(losses) : total(losses) / total(weights);
-  return b.cast(losses, log_probabilities.dtype());
+  return b.cast(losses, node.input(0).dtype());
 }
 
 Value likelihood_loss(Builder& b, const Call& node) { return negative_log_likelihood(b, node, node.input(0)); }
 
 Values cross_entropy_loss(Builder& b, const Call& node) {
-  const Value log_probabilities = log_softmax(b, node.input(0), 1);
-  return {negative_log_likelihood(b, node, log_probabilities), log_probabilities};
+  const Value log_probabilities = log_softmax(b.at_least_f32(node.input(0)), 1);
+  return {negative_log_likelihood(b, node, log_probabilities), b.cast(log_probabilities, node.input(0).dtype())};
 }
 
 }  // namespace

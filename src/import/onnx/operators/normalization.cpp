@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "import/layers/formulas.h"
 #include "import/onnx/operators.h"
 
 namespace temper::onnx {
@@ -17,37 +18,27 @@ Value per_channel(Builder& b, Value parameter, Value x) {
   return b.reshape(parameter, joined(joined({1}, parameter.shape()), Shape(x.rank() - 1 - parameter.rank(), 1)));
 }
 
-struct Moments {
-  Value mean;
-  Value variance;
-};
-
-Moments moments(Builder& b, Value x, const Axes& axes) {
-  const Value wide = b.at_least_f32(x);
-  const Value mean = b.mean(wide, axes);
-  const Value centred = wide - mean;
-  return {mean, b.mean(centred * centred, axes)};
-}
-
 Values batch_norm(Builder& b, const Call& node) {
   const Value x = node.input(0);
   const DType wide = x.dtype() == DType::kF64 ? DType::kF64 : DType::kF32;
   const auto parameter = [&](int index) { return per_channel(b, b.cast(node.input(index), wide), x); };
-  Moments used{parameter(3), parameter(4)};
+  Value mean = parameter(3);
+  Value variance = parameter(4);
   Values results(1);
   if (node.flag("training_mode") || node.wants_output(1)) {
     Axes axes = axis_range(0, x.rank());
     std::erase(axes, 1);
-    const Moments batch = moments(b, x, axes);
+    const auto [batch_mean, batch_variance] = moments(b.at_least_f32(x), axes);
     const double momentum = node.real("momentum", 0.9F);
     const auto running = [&](Value old, Value current) {
       return b.cast(flatten(old * momentum + current * (1 - momentum)), node.input(3).dtype());
     };
-    results.insert(results.end(), {running(used.mean, batch.mean), running(used.variance, batch.variance)});
-    used = batch;
+    results.insert(results.end(), {running(mean, batch_mean), running(variance, batch_variance)});
+    mean = batch_mean;
+    variance = batch_variance;
   }
-  const Value factor = parameter(1) / b.sqrt(used.variance + epsilon(node));
-  results[0] = x * b.cast(factor, x.dtype()) + b.cast(parameter(2) - used.mean * factor, x.dtype());
+  const Value factor = parameter(1) / b.sqrt(variance + epsilon(node));
+  results[0] = x * b.cast(factor, x.dtype()) + b.cast(parameter(2) - mean * factor, x.dtype());
   return results;
 }
 
@@ -78,9 +69,9 @@ Values layer_norm(Builder& b, const Call& node) {
   const Value y =
       scale_and_shift(b, b.add(LayerNorm{axes, epsilon(node)}, {x}), node.optional_input(1), node.optional_input(2));
   if (node.output_count() == 1) return {y};
-  const Moments stats = moments(b, x, axes);
+  const auto [mean, variance] = moments(b.at_least_f32(x), axes);
   const DType stash = node.dtype("stash_type", DType::kF32);
-  return {y, b.cast(stats.mean, stash), b.cast(b.rsqrt(stats.variance + epsilon(node)), stash)};
+  return {y, b.cast(mean, stash), b.cast(b.rsqrt(variance + epsilon(node)), stash)};
 }
 
 Value rms_norm(Builder& b, const Call& node) {
@@ -91,10 +82,10 @@ Value rms_norm(Builder& b, const Call& node) {
 
 Value mean_variance_norm(Builder& b, const Call& node) {
   const Value x = node.input(0);
-  Axes axes = resolve_axes(node.has("axes") ? node.ints("axes") : Ints{0, 2, 3}, x.rank());
+  Axes axes = resolve_distinct_axes(node.has("axes") ? node.ints("axes") : Ints{0, 2, 3}, x.rank());
   std::ranges::sort(axes);
-  const Moments stats = moments(b, x, axes);
-  return b.cast((b.at_least_f32(x) - stats.mean) / (b.sqrt(stats.variance) + 1e-9), x.dtype());
+  const auto [mean, variance] = moments(b.at_least_f32(x), axes);
+  return b.cast((b.at_least_f32(x) - mean) / (b.sqrt(variance) + 1e-9), x.dtype());
 }
 
 Value lp_norm(Builder& b, const Call& node) {
@@ -106,17 +97,17 @@ Value lp_norm(Builder& b, const Call& node) {
   return b.cast(b.select(b.equal(norm, 0), 0, x / norm), node.input(0).dtype());
 }
 
-Value local_response_norm(Builder& b, const Call& node) {
-  const Value x = b.at_least_f32(node.input(0));
-  require_rank(x, 2, INT32_MAX, "the input");
+Value response_norm(Builder& /*b*/, const Call& node) {
+  require_rank(node.input(0), 2, INT32_MAX, "the input");
   const int64_t size = node.positive("size");
-  Reindex neighbours{joined(x.shape(), {size})};
-  for (int axis = 0; axis < x.rank(); ++axis) neighbours.index.push_back(Reindex::position(axis));
-  neighbours.index[1] += Reindex::position(x.rank()) - (size - 1) / 2;
-  const Value taps = b.add(neighbours, {x, b.scalar(0, x.dtype())});
-  const Value power = b.mean(taps * taps, {x.rank()}, KeepDims::kNo);
-  return b.cast(x * b.pow(power * node.real("alpha", 1e-4F) + node.real("bias", 1), -node.real("beta", 0.75)),
-                node.input(0).dtype());
+  return local_response_norm(node.input(0), 1, size, node.real("bias", 1),
+                             node.real("alpha", 1e-4F) / static_cast<double>(size), node.real("beta", 0.75));
+}
+
+Value scale_image(Builder& b, const Call& node) {
+  const Value x = node.input(0);
+  const Value bias = node.has("bias") ? per_channel(b, b.constant(node.tensor("bias")), x) : Value();
+  return scale_and_shift(b, x, b.scalar(node.real("scale", 1), x.dtype()), bias);
 }
 
 }  // namespace
@@ -133,7 +124,8 @@ Operators normalization_operators() {
       {"InstanceNormalization", instance_norm},
       {"LayerNormalization", layer_norm},
       {"LpNormalization", lp_norm},
-      {"LRN", local_response_norm},
+      {"LRN", response_norm},
+      {"ImageScaler", scale_image},
       {"MeanVarianceNormalization", mean_variance_norm},
       {"RMSNormalization", rms_norm},
       {"SimplifiedLayerNormalization", rms_norm, "ONNX Runtime's name for RMSNormalization."},

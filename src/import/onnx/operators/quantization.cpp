@@ -43,28 +43,13 @@ Value apply_linear(Builder& b, const Call& node, const Op& op, Value x, Value sc
   return b.add(op, {x, per_axis(b, scale, x, axis), per_axis(b, zero_point, x, axis)});
 }
 
-/// The three inputs from `first` on, as f32.
-Value dequantized_input(Builder& b, const Call& node, int first, int64_t axis) {
-  const Value x = node.input(first);
-  return b.add(Dequantize{}, {x, per_axis(b, b.cast(node.input(first + 1), DType::kF32), x, axis),
-                              per_axis(b, node.input(first + 2), x, axis)});
-}
-
-Value quantized_output(Builder& b, const Call& node, Value y) {
-  return b.add(Quantize{}, {y, as_scalar(b.cast(node.input(6), DType::kF32)), as_scalar(node.input(7))});
-}
-
 Value quantized_matmul(Builder& b, const Call& node) {
-  return quantized_output(b, node, b.matmul(dequantized_input(b, node, 0, -2), dequantized_input(b, node, 3, -1)));
+  return quantized_output(b, node, 6, b.matmul(dequantized_input(b, node, 0, -2), dequantized_input(b, node, 3, -1)));
 }
 
 Value quantized_convolution(Builder& b, const Call& node) {
-  Value bias;
-  if (node.has_input(8)) {
-    const Value scale = b.cast(as_scalar(node.input(1)) * flatten(node.input(4)), DType::kF32);
-    bias = b.add(Dequantize{}, {flatten(node.input(8)), scale, b.scalar(0, node.input(8).dtype())});
-  }
-  return quantized_output(b, node,
+  const Value bias = dequantized_bias(b, node, 8);
+  return quantized_output(b, node, 6,
                           convolve(b, node, dequantized_input(b, node, 0, 1), dequantized_input(b, node, 3, 0), bias));
 }
 
@@ -119,6 +104,26 @@ Value dequantize_linear(Builder& b, const Call& node) {
   const DType dtype = node.dtype("output_dtype", bit_width(scale.dtype()) >= 16 ? scale.dtype() : DType::kF32);
   return apply_linear(b, node, Dequantize{}, x, b.cast(scale, dtype),
                       node.has_input(2) ? node.input(2) : b.scalar(0, x.dtype()));
+}
+
+Value dequantized_input(Builder& b, const Call& node, int first, int64_t axis) {
+  const Value x = node.input(first);
+  const Value zero_point = node.has_input(first + 2) ? node.input(first + 2) : b.scalar(0, x.dtype());
+  return b.add(Dequantize{},
+               {x, per_axis(b, b.cast(node.input(first + 1), DType::kF32), x, axis), per_axis(b, zero_point, x, axis)});
+}
+
+Value dequantized_bias(Builder& b, const Call& node, int index) {
+  if (!node.has_input(index)) return {};
+  const Value bias = node.input(index);
+  const Value scale = b.cast(as_scalar(node.input(1)) * flatten(node.input(4)), DType::kF32);
+  return b.add(Dequantize{}, {bias, per_axis(b, scale, bias, -1), b.scalar(0, bias.dtype())});
+}
+
+Value quantized_output(Builder& b, const Call& node, int first, Value y) {
+  const Value zero_point =
+      node.has_input(first + 1) ? as_scalar(node.input(first + 1)) : b.scalar(0, node.input(0).dtype());
+  return b.add(Quantize{}, {y, as_scalar(b.cast(node.input(first), DType::kF32)), zero_point});
 }
 
 Value dequantize_blocks(Builder& b, Value x, Value scale, Value zero_point, int axis, int64_t block_size) {

@@ -8,6 +8,14 @@ namespace temper::onnx {
 Value quantize_linear(Builder& b, const Call& node);
 Value dequantize_linear(Builder& b, const Call& node);
 
+// A QLinear operator is its float form between these.
+/// From the values, the scale and the zero point at `first`, as f32. Parameters that are vectors lie along `axis`.
+Value dequantized_input(Builder& b, const Call& node, int first, int64_t axis = 1);
+/// Its scale is the product of those of the first two operands. Null if it is left out.
+Value dequantized_bias(Builder& b, const Call& node, int index);
+/// With the scale and the zero point at `first`.
+Value quantized_output(Builder& b, const Call& node, int first, Value y);
+
 /// Dequantises `x` with one scale and zero point for every `block_size` elements along `axis`.
 Value dequantize_blocks(Builder& b, Value x, Value scale, Value zero_point, int axis, int64_t block_size);
 

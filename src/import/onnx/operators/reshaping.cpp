@@ -87,7 +87,7 @@ Value unsqueeze(Builder& b, const Call& node) {
   const Value axes = node.operand(1, "axes");
   const int rank = x.rank() + count_of(scalars_of(axes));
   if (const auto known = known_ints(axes)) {
-    Axes resolved = resolve_axes(*known, rank);
+    Axes resolved = resolve_distinct_axes(*known, rank);
     std::ranges::sort(resolved);
     return b.unsqueeze(x, resolved);
   }
@@ -98,7 +98,8 @@ Value unsqueeze(Builder& b, const Call& node) {
 
 Value transpose(Builder& b, const Call& node) {
   const Value x = node.input(0);
-  if (!node.ints("perm").empty()) return b.transpose(x, resolve_axes(node.ints("perm", x.rank(), {}), x.rank()));
+  if (!node.ints("perm").empty())
+    return b.transpose(x, resolve_distinct_axes(node.ints("perm", x.rank(), {}), x.rank()));
   Axes order = axis_range(0, x.rank());
   std::ranges::reverse(order);
   return b.transpose(x, order);

@@ -163,7 +163,7 @@ std::vector<ResizedAxis> read_axes(Builder& b, const Call& node) {
       coordinate_mode(node) == "tf_crop_and_resize" && has_roi ? listed(b, node.optional_input(1), kReal) : Values();
   std::vector<ResizedAxis> axes;
   for (const int axis :
-       node.ints("axes").empty() ? axis_range(0, x.rank()) : resolve_axes(node.ints("axes"), x.rank())) {
+       node.ints("axes").empty() ? axis_range(0, x.rank()) : resolve_distinct_axes(node.ints("axes"), x.rank())) {
     axes.push_back(
         {.axis = axis, .input = x.dim(axis), .roi_start = b.scalar(0, kReal), .roi_end = b.scalar(1, kReal)});
   }

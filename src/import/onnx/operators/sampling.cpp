@@ -1,4 +1,5 @@
 // Operators that read an image at places that are data.
+#include "import/detection/regions.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/operators/convolutions.h"
 #include "import/onnx/operators/interpolation.h"
@@ -121,6 +122,15 @@ Value roi_align(Builder& b, const Call& node) {
   return b.to_channels_first(b.cast(b.squeeze(result, {3, 4}), node.input(0).dtype()));
 }
 
+Value max_roi_pool(Builder& b, const Call& node) {
+  require_rank(node.input(0), 4, "the input");
+  require_rank(node.input(1), 2, "the tensor of regions");
+  const Values columns = split_by_sizes(b, b.cast(node.input(1), DType::kF32), 1, {1, 4});
+  const Ints bins = node.ints("pooled_shape", 2, {});
+  return pool_regions(node.input(0), as_i64(flatten(columns[0])), columns[1], bins[0], bins[1],
+                      node.real("spatial_scale", 1));
+}
+
 Value deformable_convolution(Builder& b, const Call& node) {
   const Value x = node.input(0);
   const Value weights = node.input(1);
@@ -170,6 +180,7 @@ Operators sampling_operators() {
   return {{"AffineGrid", affine_grid},
           {"DeformConv", deformable_convolution},
           {"GridSample", grid_sample},
+          {"MaxRoiPool", max_roi_pool},
           {"RoiAlign", roi_align}};
 }
 

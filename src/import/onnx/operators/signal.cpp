@@ -1,4 +1,5 @@
 // Fourier transforms, as products with a matrix of sines and cosines, and the windows and filters that go with them.
+#include <cmath>
 #include <numbers>
 
 #include "import/onnx/operators.h"
@@ -22,11 +23,46 @@ Value fourier_matrix(Builder& b, const Transform& transform, const Shape& shape)
   const Value steps = b.map(ScalarOp::kRem, b.arange(shape[0], 0, 4) * sample, length);
   const Value turns = b.cast(steps, DType::kF64) / b.cast(length, DType::kF64) * (transform.is_inverse ? 1 : -1);
   const Value quarters = b.cast(b.arange(shape[3], 3, 4) - b.arange(shape[1], 1, 4), DType::kF64);
-  const Value matrix = b.map(ScalarOp::kCos, {(turns + quarters / 4) * kTurn});
-  if (!transform.is_inverse) return matrix;
-  // A one-sided spectrum stands for its mirror image too.
-  const Value has_mirror = b.less(0, sample) & b.less(sample * 2, length);
-  return (transform.is_one_sided ? b.select(has_mirror, matrix * 2, matrix) : matrix) / b.cast(length, DType::kF64);
+  return b.map(ScalarOp::kCos, {(turns + quarters / 4) * kTurn});
+}
+
+/// The first `count` results, with `parts` parts each, for `x` [batch, samples, parts].
+Value by_matrix(Builder& b, Value x, const Transform& transform, const Dim& count, int parts) {
+  const Value matrix = b.cast(fourier_matrix(b, transform, {count, parts, x.dim(1), x.dim(2)}), x.dtype());
+  const Dim width = x.dim(1) * x.dim(2);
+  const Value product = b.add(MatMul{}, {b.reshape(x, {x.dim(0), width}), b.reshape(matrix, {count * parts, width})});
+  return b.reshape(product, {x.dim(0), count, parts});
+}
+
+/// The divisor nearest to the root, if the length is fixed and its matrix would be large.
+std::optional<int64_t> split_length(const Dim& length) {
+  constexpr int64_t kLongestMatrix = 1024;
+  const int64_t fixed = length.constant().value_or(0);
+  if (fixed <= kLongestMatrix || fixed > INT32_MAX) return std::nullopt;
+  for (auto divisor = static_cast<int64_t>(std::sqrt(fixed)); divisor > 1; --divisor) {
+    if (fixed % divisor == 0) return divisor;
+  }
+  return std::nullopt;
+}
+
+/// As `by_matrix`. A long transform is split as by Cooley and Tukey: down the columns, a turn of each, along the rows.
+Value transform_rows(Builder& b, Value x, const Transform& transform, const Dim& count, int parts) {
+  const auto rows = split_length(transform.length);
+  if (!rows) return by_matrix(b, x, transform, count, parts);
+  const Dim batch = x.dim(0);
+  const Dim columns = floor_div(transform.length, *rows);
+  const Value grid =
+      b.reshape(b.pad(x, Shape(3, 0), {0, transform.length - x.dim(1), 0}, 0), {batch, *rows, columns, x.dim(2)});
+  const Value down = transform_rows(b, b.reshape(b.move_axis(grid, 2, 1), {batch * columns, *rows, x.dim(2)}),
+                                    {*rows, transform.is_inverse}, *rows, 2);
+  const Value turns =
+      b.cast(b.transpose(fourier_matrix(b, transform, {*rows, 2, columns, 2}), {0, 2, 1, 3}), x.dtype());
+  const Value turned =
+      b.sum(b.move_axis(b.reshape(down, {batch, columns, *rows, 1, 2}), 2, 1) * turns, {4}, KeepDims::kNo);
+  const Value along = transform_rows(b, b.reshape(turned, {batch * *rows, columns, 2}), {columns, transform.is_inverse},
+                                     columns, parts);
+  const Value ordered = b.move_axis(b.reshape(along, {batch, *rows, columns, parts}), 2, 1);
+  return b.slice(b.reshape(ordered, {batch, transform.length, parts}), 1, 0, count);
 }
 
 /// Along the last axis but one. The last has a real part and maybe an imaginary one.
@@ -36,13 +72,17 @@ Value fourier(Builder& b, Value x, const Transform& transform) {
   const Dim half = floor_div(transform.length, 2) + 1;
   const bool gives_reals = transform.is_inverse && transform.is_one_sided;
   const Dim samples = min(x.dim(axis), gives_reals ? half : transform.length);
-  const Shape result = {transform.is_one_sided && !transform.is_inverse ? half : transform.length, gives_reals ? 1 : 2};
   const Shape batch = sizes_between(x.shape(), 0, axis);
-  const Dim width = samples * x.dim(axis + 1);
-  const Value rows = b.reshape(b.slice(b.at_least_f32(x), axis, 0, samples), {element_count(batch), width});
-  const Value matrix = b.cast(fourier_matrix(b, transform, joined(result, {samples, x.dim(axis + 1)})), rows.dtype());
-  const Value product = b.add(MatMul{}, {rows, b.reshape(matrix, {element_count(result), width})});
-  return b.cast(b.reshape(product, joined(batch, result)), x.dtype());
+  Value rows =
+      b.reshape(b.slice(b.at_least_f32(x), axis, 0, samples), {element_count(batch), samples, x.dim(axis + 1)});
+  if (gives_reals) {  // A one-sided spectrum stands for its mirror image too.
+    const Value frequency = b.arange(samples, 1, 3);
+    rows = b.select(b.less(0, frequency) & b.less(frequency * 2, b.dim(transform.length)), rows * 2, rows);
+  }
+  Value result = transform_rows(b, rows, transform, transform.is_one_sided && !gives_reals ? half : transform.length,
+                                gives_reals ? 1 : 2);
+  if (transform.is_inverse) result = result / size_as(b, transform.length, result.dtype());
+  return b.cast(b.reshape(result, joined(batch, {result.dim(1), result.dim(2)})), x.dtype());
 }
 
 Value dft(Builder& outer, const Call& node) {
@@ -110,7 +150,8 @@ Value mel_weights(Builder& b, const Call& node) {
 }  // namespace
 
 Operators signal_operators() {
-  constexpr std::string_view kQuadratic = "Time and memory grow with the square of the transform's length.";
+  constexpr std::string_view kQuadratic =
+      "If the transform's length is prime or not fixed, time and memory grow with its square.";
   return {{"BlackmanWindow", blackman}, {"DFT", dft, kQuadratic},         {"HammingWindow", hamming},
           {"HannWindow", hann},         {"MelWeightMatrix", mel_weights}, {"STFT", stft, kQuadratic}};
 }

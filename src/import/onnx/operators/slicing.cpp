@@ -4,12 +4,31 @@
 namespace temper::onnx {
 namespace {
 
-/// A start or an end, brought into [low, high]. Exporters write "all the way" as an extreme of int32 or int64.
-Dim slice_bound(const Dim& given, const Dim& size, const Dim& low, const Dim& high) {
+/// A start or an end, counted from the start. Exporters write "all the way" as an extreme of int32 or int64.
+Dim slice_bound(Builder& b, Value bound, const Dim& size) {
+  const Dim given = read_dim(b, bound, kAnyOffset);
   const int64_t far = size.is_constant() ? kAnyOffset.max : INT32_MAX;
-  if (provably(less_equal(far, given))) return high;
-  if (provably(less_equal(given, -far))) return min(low, high);
-  return clamp(from_start(given, size), low, high);
+  if (provably(less_equal(far, given))) return size;
+  if (provably(less_equal(given, -far))) return -1;
+  return at_least_zero(b, given) == given ? given : from_start(given, size);
+}
+
+struct Range {
+  Dim start;
+  Dim count;
+};
+
+/// A range that misses the axis is empty wherever it starts, so forwards each bound needs only one limit.
+Range slice_range(Builder& b, const Dim& size, const Dim& start, const Dim& end, const Dim& step) {
+  if (provably(less(0, step))) {
+    const Dim first = at_least_zero(b, start);
+    return {first, at_least_zero(b, ceil_div(min(end, size) - first, step))};
+  }
+  b.require_equal(one_if_equal(step, 0), 0, "{} of the steps is zero, where {} may be");
+  const Dim backwards = one_if_less(step, 0);
+  const Dim first = clamp(start, 0, size - backwards);
+  const Dim distance = (clamp(end, -backwards, size - backwards) - first) * (1 - backwards * 2);
+  return {first, at_least_zero(b, ceil_div(distance, max(max(step, -step), 1)))};
 }
 
 Value slice(Builder& b, const Call& node) {
@@ -27,11 +46,8 @@ Value slice(Builder& b, const Call& node) {
     if (!starts[axis] || !ends[axis]) fail(Code::kInvalidModel, "there are not as many starts as ends");
     const Dim& size = x.dim(axis);
     const Dim step = steps[axis] ? read_dim(b, steps[axis], kAnyOffset) : 1;
-    b.require_equal(one_if_equal(step, 0), 0, "{} of the steps is zero, where {} may be");
-    const Dim backwards = one_if_less(step, 0);
-    const Dim start = slice_bound(read_dim(b, starts[axis], kAnyOffset), size, 0, size - backwards);
-    const Dim end = slice_bound(read_dim(b, ends[axis], kAnyOffset), size, -backwards, size - backwards);
-    const Dim count = max(ceil_div((end - start) * (1 - backwards * 2), max(max(step, -step), 1)), 0);
+    const auto [start, count] =
+        slice_range(b, size, slice_bound(b, starts[axis], size), slice_bound(b, ends[axis], size), step);
     result = count == 0 ? b.slice(result, axis, 0, 0) : b.slice(result, axis, start, count, count == 1 ? 1 : step);
   }
   return result;
@@ -79,16 +95,20 @@ Value pad(Builder& b, const Call& node) {
   if (amounts.size() % 2 != 0 || (!node.has_input(3) && count_of(amounts) != 2 * x.rank())) {
     fail(Code::kInvalidModel, "there are {} pads, but each axis needs two", amounts.size());
   }
-  const auto per_axis = [&](const Values& list) {
-    std::vector<Dim> dims;
-    for (const Value amount : spread_over_axes(b, list, node.optional_input(3), x.rank(), 0)) {
-      dims.push_back(amount ? read_dim(b, amount, kAnyOffset) : 0);
-    }
-    return dims;
-  };
   const auto middle = amounts.begin() + count_of(amounts) / 2;
-  const std::vector<Dim> before = per_axis({amounts.begin(), middle});
-  const std::vector<Dim> after = per_axis({middle, amounts.end()});
+  std::vector<Dim> before;
+  for (const Value amount : spread_over_axes(b, {amounts.begin(), middle}, node.optional_input(3), x.rank(), 0)) {
+    before.push_back(amount ? read_dim(b, amount, kAnyOffset) : 0);
+  }
+  std::vector<Dim> after(x.rank());
+  // Where an amount is data, the padded size is read instead: later sizes then follow from one symbol that is no less
+  // than 0.
+  const Values ends = spread_over_axes(b, {middle, amounts.end()}, node.optional_input(3), x.rank(), 0);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (!ends[axis]) continue;
+    const Dim start = x.dim(axis) + before[axis];
+    after[axis] = read_dim(b, b.dim(start) + as_i64(ends[axis])) - start;
+  }
   const std::string_view mode = node.choice("mode", {"constant", "reflect", "edge", "wrap"});
   if (mode == "constant") {
     const Value fill = node.optional_operand(2, "value");
@@ -115,7 +135,8 @@ Value center_crop_pad(Builder& b, const Call& node) {
 }  // namespace
 
 Operators slicing_operators() {
-  return {{"CenterCropPad", center_crop_pad}, {"Pad", pad}, {"Slice", slice}, {"Split", split}};
+  return {
+      {"CenterCropPad", center_crop_pad}, {"DynamicSlice", slice}, {"Pad", pad}, {"Slice", slice}, {"Split", split}};
 }
 
 }  // namespace temper::onnx
