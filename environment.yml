@@ -21,6 +21,7 @@ dependencies:
   - xxhash
   - dlpack
   - indicators
+  - cpp-httplib>=0.43
   - libpng
   - libjpeg-turbo
   - zlib

@@ -5,9 +5,18 @@ find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
 
-temper_component(cli RECURSE DEPENDS temper_api)
+temper_component(cli RECURSE DEPENDS temper_serve)
 target_link_libraries(temper_cli PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json indicators::indicators JPEG::JPEG
                                          PNG::PNG ZLIB::ZLIB ${CMAKE_DL_LIBS})
+# The page of `inspect --html` is put together from its three sources.
+foreach(part IN ITEMS html css js)
+  file(READ page/page.${part} page_${part})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/page.${part})
+endforeach()
+string(CONFIGURE "${page_html}" page @ONLY)
+file(CONFIGURE OUTPUT page.inc CONTENT [[R"temper_page(@page@)temper_page"]] @ONLY)
+set_property(SOURCE page/page.cpp APPEND PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+
 # Their libraries are large templates that run once.
 set_property(SOURCE command_line.cpp json.cpp progress_bar.cpp APPEND PROPERTY COMPILE_OPTIONS -O0)
 

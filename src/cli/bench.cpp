@@ -5,6 +5,7 @@
 #include "cli/steps.h"
 #include "cli/terminal.h"
 #include "cli/timing.h"
+#include "cli/trace.h"
 
 namespace temper::cli {
 namespace {
@@ -24,10 +25,8 @@ Results benchmark(const BenchArguments& arguments) {
   add_missing_inputs(engine, sizes, inputs);
   TimedRun run(engine, inputs);
   const Times times(run.measure(arguments.timing));
-  if (!arguments.profile) return {engine, inputs, times, report(*run.executable)};
-  BuildOptions same_device = arguments.engine.build;
-  same_device.device = engine.device();
-  return {engine, inputs, times, run.session.profile(run.inputs), measure_peaks(same_device, engine.precision())};
+  if (!arguments.profile && arguments.trace_file.empty()) return {engine, inputs, times, report(*run.executable)};
+  return {engine, inputs, times, run.session.profile(run.inputs), measure_peaks(engine, arguments.engine.build)};
 }
 
 Json results_json(const Results& results) {
@@ -51,10 +50,7 @@ Json results_json(const Results& results) {
   json.emplace_back("peak_flops_per_second", results.peaks->flops_per_us * 1e6);
   json.emplace_back("peak_bytes_per_second", results.peaks->bytes_per_us * 1e6);
   json.emplace_back("steps", json_array(results.plan.steps, [&](const StepReport& step) {
-                      Json::Object object = step_json(step, results.engine);
-                      object.emplace_back("time_us", step.time_us);
-                      object.emplace_back("floor_us", results.peaks->floor_us(step));
-                      return object;
+return timed_step_json(step, results.engine, *results.peaks);
                     }));
   return json;
 }
@@ -108,6 +104,7 @@ void print_results(const Results& results) {
 
 void bench_command(const BenchArguments& arguments) {
   const Results results = benchmark(arguments);
+  if (!arguments.trace_file.empty()) write_trace(arguments.trace_file, results.engine, results.plan, *results.peaks);
   if (arguments.json) {
     print_line("{}", results_json(results));
   } else {

@@ -131,21 +131,24 @@ void check_device(const std::string& device) {
   }
 }
 
+void add_device_options(CLI::App& command, std::string& device, int& threads, bool& strict) {
+  command.option_defaults()->group("General");
+  add_value(command, "--device", "auto|cpu|cuda|cuda:N", "Where to run (default: auto)", [&](const std::string& value) {
+    check_device(value);
+    device = value;
+  });
+  add_value(command, "--threads", "N", "CPU threads (default: all)", set_count(threads));
+  command.add_flag_callback("--strict", [&] { strict = true; }, "Fail if an engine has no plan for this device");
+  command.add_flag_callback("-v,--verbose", [] { set_log_level(LogLevel::kDebug); }, "Log details");
+  command.add_flag_callback("-q,--quiet", [] { set_log_level(LogLevel::kError); }, "Log only errors");
+}
+
 /// Adds the options that all commands on a model or an engine have. The command's own come first in its help.
 void add_engine_options(CLI::App& command, EngineArguments& engine) {
   add_value(command, "file", "MODEL|ENGINE", "The kind is told from the content", [&](const std::string& path) {
     engine.file = path;
   })->required();
-  command.option_defaults()->group("General");
-  add_value(command, "--device", "auto|cpu|cuda|cuda:N", "Where to run (default: auto)",
-            [&](const std::string& device) {
-              check_device(device);
-              engine.build.device = device;
-            });
-  add_value(command, "--threads", "N", "CPU threads (default: all)", set_count(engine.build.threads));
-  command.add_flag_callback("--strict", [&] { engine.strict = true; }, "Fail if an engine has no plan for this device");
-  command.add_flag_callback("-v,--verbose", [] { set_log_level(LogLevel::kDebug); }, "Log details");
-  command.add_flag_callback("-q,--quiet", [] { set_log_level(LogLevel::kError); }, "Log only errors");
+  add_device_options(command, engine.build.device, engine.build.threads, engine.strict);
   if (command.get_name() != "build")
     command.add_flag_callback(
         "--ignore-plans", [&] { engine.ignore_plans = true; }, "Use no machine code from the file");
@@ -212,6 +215,7 @@ void declare_run(CLI::App& command, RunArguments& arguments) {
 void declare_bench(CLI::App& command, BenchArguments& arguments) {
   add_switch(command, "--json", arguments.json, "Print JSON");
   add_switch(command, "--profile", arguments.profile, "Also time each step, and compare it with its floor");
+  add_value(command, "--trace", "FILE", "Write the steps' times for Perfetto or chrome://tracing", [&](const std::string& path) { arguments.trace_file = path; });
   add_value(command, "--warm-up", "SECONDS", "Run this long first (default: 0.2)",
             set_seconds(arguments.timing.warm_up_seconds));
   add_value(command, "--duration", "SECONDS", "Measure for at least this long (default: 2)",
@@ -234,6 +238,36 @@ void declare_inspect(CLI::App& command, InspectArguments& arguments) {
   add_switch(command, "--trials", arguments.trials, "Also list the candidates that each step was chosen from");
   add_choice(command, "--graph", arguments.graph, "Print that graph as text instead",
              {{"portable", "portable"}, {"plan", "plan"}});
+  add_value(command, "--html", "FILE", "Time the steps, and write a page that shows them", [&](const std::string& path) { arguments.html_file = path; });
+  add_input_options(command, arguments.inputs);
+}
+
+void add_serve_command(CLI::App& app) {
+  const auto arguments = std::make_shared<ServeArguments>();
+  serve::ServerOptions& server = arguments->server;
+  serve::ModelOptions& model = server.model;
+  CLI::App& command = *app.add_subcommand("serve", "Serve engines over HTTP, by the KServe v2 protocol");
+  command.add_option("engines", arguments->engines, "The name defaults to the file's stem")->type_name("[NAME=]ENGINE")->required();
+  add_value(command, "--host", "HOST", "The address to listen on (default: 127.0.0.1)", [&](const std::string& host) { server.host = host; });
+  add_value(command, "--port", "N", "0 takes a free one (default: 8000)", set_count(server.port));
+  add_value(command, "--token-file", "FILE", "Require the bearer token in this file", [&target = arguments->token_file](const std::string& path) {
+    if (path.empty()) throw UsageError("the path is empty");
+    target = path;
+  });
+  add_value(command, "--contexts", "N", "Runs at a time, for each model (default: 1)", set_count(model.contexts));
+  add_value(command, "--max-batch", "N", "Items in a batch; 1 joins no requests (default: 32)", set_count(model.max_batch));
+  add_value(command, "--max-delay", "SECONDS", "Wait this long for a batch to fill (default: 0)", set_seconds(model.max_delay_seconds));
+  add_values(command, "--pad", "DIM=32,64,128", "Pad a dimension with zeros to the next of these sizes (repeatable)", [&](const std::string& value) {
+    const auto [dim, sizes] = split_assignment(value);
+    for (const std::string& size : split(sizes, ',')) model.buckets[dim].push_back(parse_size(size));
+    std::sort(model.buckets[dim].begin(), model.buckets[dim].end());
+  });
+  add_value(command, "--max-queue", "N", "Waiting requests for each model, before 503 (default: 256)", set_count(model.max_queue));
+  add_value(command, "--max-request-bytes", "N", "(default: 67108864)", [&](const std::string& size) { server.max_request_bytes = parse_size(size); });
+  add_value(command, "--timeout", "SECONDS", "To read a request, and again to answer it (default: 30)", set_seconds(model.timeout_seconds));
+  add_device_options(command, model.load.device, model.load.threads, model.load.strict);
+  add_switch(command, "--ignore-plans", model.load.ignore_plans, "Use no machine code from the files");
+  command.callback([arguments] { serve_command(*arguments); });
 }
 
 }  // namespace
@@ -248,6 +282,7 @@ void run_command_line(int argc, const char* const* argv) {
   add_command(app, "bench", "Measure the time of a run", declare_bench, bench_command);
   add_command(app, "inspect", "Show the interface, the steps and the memory", declare_inspect, inspect_command);
   add_command(app, "verify", "Compare with FP32, and find the layer that goes wrong", declare_verify, verify_command);
+  add_serve_command(app);
   app.add_subcommand("doctor", "List the devices and the libraries that would be used")->callback(doctor_command);
   app.add_subcommand("trtexec", "Take the command line of TensorRT's trtexec");  // `main` sees it first.
   try {

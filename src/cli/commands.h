@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cli/files/image.h"
+#include "serve/options.h"
 #include "temper/options.h"
 
 namespace temper::cli {
@@ -57,6 +58,7 @@ struct BenchArguments {
   InputArguments inputs;
   TimingArguments timing;
   bool profile = false;
+  std::string trace_file;
   bool json = false;
 };
 
@@ -64,6 +66,8 @@ struct InspectArguments {
   EngineArguments engine;
   bool json = false;
   bool trials = false;
+  std::string html_file;
+  InputArguments inputs;  ///< For the times on the page.
   std::string graph;  ///< "portable" or "plan" to print that graph instead.
 };
 
@@ -74,11 +78,18 @@ struct VerifyArguments {
   std::optional<double> tolerance;
 };
 
+struct ServeArguments {
+  std::vector<std::string> engines;  ///< Each is `ENGINE` or `NAME=ENGINE`.
+  serve::ServerOptions server;       ///< Without engines or token.
+  std::string token_file;
+};
+
 void build_command(const BuildArguments& arguments);
 void run_command(const RunArguments& arguments);
 void bench_command(const BenchArguments& arguments);
 void inspect_command(const InspectArguments& arguments);
 void verify_command(const VerifyArguments& arguments);
+void serve_command(const ServeArguments& arguments);
 void doctor_command();
 
 /// Parses the command line and runs its command.

@@ -3,10 +3,12 @@
 #include "api/state.h"
 #include "cli/inputs.h"
 #include "cli/open_engine.h"
+#include "cli/page/page.h"
 #include "cli/steps.h"
 #include "cli/terminal.h"
 #include "engine/weights.h"
 #include "ir/text.h"
+#include "support/log.h"
 
 namespace temper::cli {
 namespace {
@@ -32,7 +34,8 @@ Json plan_json(const StoredPlan& stored) {
                       {"tuned_for", json_object(stored.plan->typical)}};
 }
 
-Json engine_json(const Engine& engine, const PlanReport& plan) {
+/// With `peaks`, the steps have been timed.
+Json::Object engine_json(const Engine& engine, const PlanReport& plan, const Peaks* peaks = nullptr) {
   const LoadedEngine& loaded = *engine.state().loaded;
   return Json::Object{
       {"device", engine.device()},
@@ -47,7 +50,7 @@ Json engine_json(const Engine& engine, const PlanReport& plan) {
       {"activation_bytes", plan.activation_bytes},
       {"peak_live_bytes", plan.peak_live_bytes},
       {"kernels", kernel_count(plan)},
-      {"steps", json_array(plan.steps, [&](const StepReport& step) { return step_json(step, engine); })}};
+      {"steps", json_array(plan.steps, [&](const StepReport& step) { return peaks != nullptr ? timed_step_json(step, engine, *peaks) : step_json(step, engine); })}};
 }
 
 void add_port_rows(std::vector<Row>& rows, const char* role, const std::vector<TensorInfo>& ports) {
@@ -106,10 +109,28 @@ void print_graph_text(const Graph& graph) {
   print_line("{}", print_graph(graph, {.store_weight = [&](const Tensor& tensor) { return weights.store(tensor); }}));
 }
 
+Json page_data(const Engine& engine, const Profile& sizes, const InspectArguments& arguments) {
+  TensorMap inputs = read_inputs(engine, arguments.inputs);
+  add_missing_inputs(engine, sizes, inputs);
+  TimedRun run(engine, inputs);
+  const Times times(run.measure({.duration_seconds = 0.5, .least_runs = 3}));
+  const Peaks peaks = measure_peaks(engine, arguments.engine.build);
+  Json::Object data = engine_json(engine, run.session.profile(run.inputs), &peaks);
+  data.emplace_back("file", std::filesystem::path(arguments.engine.file).filename().string());
+  data.emplace_back("median_ms", times.median());
+  return data;
+}
+
 }  // namespace
 
 void inspect_command(const InspectArguments& arguments) {
-  const Engine engine = open_engine(arguments.engine);
+  Profile sizes;
+  const Engine engine = open_engine(arguments.engine, arguments.html_file.empty() ? nullptr : &sizes);
+  if (!arguments.html_file.empty()) {
+    write_page(arguments.html_file, page_data(engine, sizes, arguments));
+    log(LogLevel::kInfo, "wrote {}", printable(arguments.html_file));
+    if (!arguments.json && arguments.graph.empty()) return;
+  }
   const LoadedEngine& loaded = *engine.state().loaded;
   const Executable& executable = *loaded.executables.front();
   if (!arguments.graph.empty()) {
@@ -118,7 +139,7 @@ void inspect_command(const InspectArguments& arguments) {
   }
   const PlanReport plan = report(executable);
   if (arguments.json) {
-    print_line("{}", engine_json(engine, plan));
+    print_line("{}", Json(engine_json(engine, plan)));
   } else {
     print_overview(engine, plan);
     print_steps(engine, plan, arguments.trials);

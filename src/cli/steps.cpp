@@ -40,13 +40,23 @@ std::string layers_text(const StepReport& step) {
 
 std::string outputs_text(const StepReport& step) { return join(step.outputs, " "); }
 
+Json::Object timed_step_json(const StepReport& step, const Engine& engine, const Peaks& peaks) {
+  Json::Object object = step_json(step, engine);
+  object.emplace_back("time_us", step.time_us);
+  object.emplace_back("floor_us", peaks.floor_us(step));
+  return object;
+}
+
 Json::Object step_json(const StepReport& step, const Engine& engine) {
   return {{"kind", step.kind},
           {"layers", json_array(step.layers)},
           {"tactic", step.tactic},
           {"config", step.config},
           {"precision", step_precision(step, engine)},
+          {"layout", step.layout},
           {"device", engine.device()},
+          {"sources", json_array(step.sources)},
+          {"live_bytes", step.live_bytes},
           {"inputs", json_array(step.inputs, as_text)},
           {"outputs", json_array(step.outputs, as_text)},
           {"flops", step.flops},

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "cli/json.h"
+#include "cli/timing.h"
 #include "runtime/session.h"
 #include "temper/engine.h"
 
@@ -15,6 +16,7 @@ std::string step_precision(const StepReport& step, const Engine& engine);
 std::string layers_text(const StepReport& step);
 std::string outputs_text(const StepReport& step);
 Json::Object step_json(const StepReport& step, const Engine& engine);
+Json::Object timed_step_json(const StepReport& step, const Engine& engine, const Peaks& peaks);
 
 int kernel_count(const PlanReport& plan);
 

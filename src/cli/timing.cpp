@@ -90,9 +90,10 @@ double Peaks::floor_us(const StepReport& step) const {
                                   static_cast<double>(step.traffic_bytes) / bytes_per_us);
 }
 
-Peaks measure_peaks(const BuildOptions& options, Precision precision) {
-  const bool on_cpu = options.device == "cpu";
-  const BuildOptions probe{.device = options.device,
+Peaks measure_peaks(const Engine& engine, const BuildOptions& options) {
+  const bool on_cpu = engine.device() == "cpu";
+  const Precision precision = engine.precision();
+  const BuildOptions probe{.device = engine.device(),
                            .threads = options.threads,
                            .precision = precision,
                            .time_budget_seconds = 1,

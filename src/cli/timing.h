@@ -58,6 +58,7 @@ struct Peaks {
   double floor_us(const StepReport& step) const;
 };
 
-Peaks measure_peaks(const BuildOptions& options, Precision precision);
+/// On the engine's device and in its precision. `options` gives the threads and the timing cache.
+Peaks measure_peaks(const Engine& engine, const BuildOptions& options);
 
 }  // namespace temper::cli

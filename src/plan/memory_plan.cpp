@@ -22,17 +22,15 @@ std::vector<int> sorted_indices(const std::vector<Lifetime>& buffers, Less less)
   return order;
 }
 
-int64_t peak_live_bytes(const std::vector<Lifetime>& buffers) {
+Ints live_bytes_by_step(const std::vector<Lifetime>& buffers) {
   Ints change;
   for (const Lifetime& buffer : buffers) {
     change.resize(std::max<size_t>(change.size(), buffer.last_step + 2));
     change[buffer.first_step] = checked_add(change[buffer.first_step], buffer.size_bytes);
     change[buffer.last_step + 1] = checked_add(change[buffer.last_step + 1], -buffer.size_bytes);
   }
-  int64_t live = 0;
-  int64_t peak = 0;
-  for (const int64_t step : change) peak = std::max(peak, live = checked_add(live, step));
-  return peak;
+  std::partial_sum(change.begin(), change.end(), change.begin(), checked_add);
+  return change;
 }
 
 /// For each buffer, those that are live at some step with it. Nothing if there are too many.
@@ -57,7 +55,8 @@ std::optional<std::vector<std::vector<int>>> find_conflicts(const std::vector<Li
 // Largest first, each at the lowest address that is free for its whole life.
 ArenaLayout lay_out_arena(const std::vector<Lifetime>& buffers) {
   constexpr int64_t kUnplaced = -1;
-  ArenaLayout layout{Ints(buffers.size(), kUnplaced), 0, peak_live_bytes(buffers)};
+  ArenaLayout layout{Ints(buffers.size(), kUnplaced), 0, live_bytes_by_step(buffers)};
+  for (const int64_t live : layout.live_bytes) layout.peak_live_bytes = std::max(layout.peak_live_bytes, live);
   const auto conflicts = find_conflicts(buffers);
   std::vector<std::pair<int64_t, int64_t>> taken;
   for (const int next : sorted_indices(buffers, [](auto& a, auto& b) { return a.size_bytes > b.size_bytes; })) {

@@ -17,6 +17,7 @@ struct Lifetime {
 struct ArenaLayout {
   Ints offsets_bytes;  ///< Multiples of `kArenaAlignment`.
   int64_t size_bytes = 0;
+  Ints live_bytes;              ///< By step, as far as any buffer reaches.
   int64_t peak_live_bytes = 0;  ///< No layout can be smaller than this.
 };
 

@@ -26,6 +26,7 @@ class BoundSegment {
   /// One for each step that has anything to do, with the addresses of the last run.
   std::span<const Call> calls() const { return calls_; }
   const CompiledStep& step_of(size_t call) const { return segment_->steps[launches_[call].step]; }
+  int64_t live_bytes_at(size_t call) const { return arena_.live_bytes[launches_[call].step]; }
 
  private:
   static constexpr int kInArena = -1;

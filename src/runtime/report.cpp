@@ -5,24 +5,59 @@
 #include "plan/choices.h"
 
 namespace temper {
+namespace {
+
+std::string layout_of(const Step& step) {
+  const auto is_conv = [](const Node& node) { return node.op.is<Conv>() || node.op.is<ConvTranspose>(); };
+  const bool has_conv = std::any_of(step.body->nodes.begin(), step.body->nodes.end(), is_conv);
+  return text("{}{}", has_conv ? "channels-last" : "row-major", step.output_strides.empty() ? "" : ", within a concatenation");
+}
+
+}  // namespace
 
 ReportBuilder::ReportBuilder(const Executable& executable) {
-  const Plan& plan = executable.plan();
   std::set<const void*> counted;
   for_each_routine(executable.main(), [&](const Routine& routine) {
     for (const Storage& storage : routine.storages)
-      if (storage.constant != nullptr && counted.insert(storage.constant->data()).second)
-        report_.weight_bytes += storage.constant->size_bytes();
-    for (const Segment& segment : routine.segments) {
-      for (const CompiledStep& step : segment.steps) {
-        rows_[&step] = report_.steps.size();
-        const auto trials = plan.trials.find(problem_key(*routine.graph, *step.node));
-        report_.steps.push_back({std::string(step.problem.kind()), step.node->layers, step.tactic, step.config,
-                                 step.problem.inputs, step.problem.outputs,
-                                 trials != plan.trials.end() ? trials->second : std::vector<Trial>()});
-      }
-    }
+      if (storage.constant != nullptr && counted.insert(storage.constant->data()).second) report_.weight_bytes += storage.constant->size_bytes();
   });
+  add_rows(executable.main(), executable.plan(), Sources(executable.plan().graph.inputs.size()));
+}
+
+std::vector<int> ReportBuilder::add_rows(const Routine& routine, const Plan& plan, const Sources& of_inputs) {
+  const Graph& graph = *routine.graph;
+  Sources writers(routine.storages.size());
+  for (size_t i = 0; i < graph.inputs.size(); ++i) writers[routine.storage_of(graph.inputs[i].value)] = of_inputs[i];
+  const auto writers_of = [&](const std::vector<ValueId>& values) {
+    std::set<int> all;
+    for (const ValueId value : values) all.insert(writers[routine.storage_of(value)].begin(), writers[routine.storage_of(value)].end());
+    return std::vector<int>(all.begin(), all.end());
+  };
+
+  for (const Segment& segment : routine.segments) {
+    for (const CompiledStep& step : segment.steps) {
+      const Node& node = *step.node;
+      const int row = count_of(report_.steps);
+      rows_[&step] = row;
+      const auto trials = plan.trials.find(problem_key(graph, node));
+      report_.steps.push_back({std::string(step.problem.kind()), node.layers, step.tactic, step.config, step.problem.inputs, step.problem.outputs,
+                               trials != plan.trials.end() ? trials->second : std::vector<Trial>(), layout_of(*node.op.as<Step>()), writers_of(node.inputs)});
+      for (const ValueId output : node.outputs) writers[routine.storage_of(output)].push_back(row);
+    }
+    if (!segment.then) continue;
+    // A callee's inputs line up with the last inputs of its node.
+    const std::vector<ValueId>& given = segment.then->node->inputs;
+    std::vector<int> results = segment.then->callees.empty() ? writers_of(given) : std::vector<int>();
+    for (const std::unique_ptr<Routine>& callee : segment.then->callees) {
+      Sources passed;
+      for (size_t i = given.size() - callee->graph->inputs.size(); i < given.size(); ++i) passed.push_back(writers_of({given[i]}));
+      for (const int row : add_rows(*callee, plan, passed)) results.push_back(row);
+    }
+    for (const ValueId output : segment.then->node->outputs) writers[routine.storage_of(output)] = results;
+  }
+  std::vector<ValueId> outputs;
+  for (const Port& port : graph.outputs) outputs.push_back(port.value);
+  return writers_of(outputs);
 }
 
 void ReportBuilder::add(const BoundSegment& segment, const Bindings& bindings, Stream* stream) {
@@ -35,6 +70,7 @@ void ReportBuilder::add(const BoundSegment& segment, const Bindings& bindings, S
     row.flops += step.problem.flops().evaluate(bindings);
     row.traffic_bytes += step.problem.traffic_bytes().evaluate(bindings);
     row.kernel_count += call.launch->kernel_count();
+    row.live_bytes = segment.live_bytes_at(i);
     if (stream != nullptr) row.time_us += stream->time_us({&call, 1});
   }
 }

@@ -16,6 +16,11 @@ class ReportBuilder {
   PlanReport finish() { return std::move(report_); }
 
  private:
+  using Sources = std::vector<std::vector<int>>;
+
+  /// Returns the rows that write the routine's outputs.
+  std::vector<int> add_rows(const Routine& routine, const Plan& plan, const Sources& of_inputs);
+
   PlanReport report_;
   std::map<const CompiledStep*, size_t> rows_;
 };

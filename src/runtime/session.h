@@ -30,10 +30,13 @@ struct StepReport {
   Types inputs;
   Types outputs;
   std::vector<Trial> trials;
+  std::string layout;
+  std::vector<int> sources;  ///< The steps whose results it reads, as positions in the report.
   // These are for the sizes that were asked about.
   int64_t flops = 0;
   int64_t traffic_bytes = 0;
   int kernel_count = 0;
+  int64_t live_bytes = 0;  ///< Of the activations and workspaces, while it runs.
   double time_us = 0;  ///< Only from `Session::profile`.
 };
 

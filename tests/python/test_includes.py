@@ -18,7 +18,8 @@ USES = {
     "runtime": ["plan"],
     "engine": ["plan"],
     "api": ["engine", "runtime", "import"],
-    "cli": ["api"],
+    "serve": ["api"],
+    "cli": ["serve"],
 }
 
 HOMES = {
