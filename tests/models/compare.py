@@ -4,7 +4,9 @@ PYTHONPATH=build/python python tests/models/compare.py [--device cuda] [NETWORK 
 """
 
 import argparse
+import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -33,9 +35,11 @@ def compare(name, arguments):
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     peer = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     start = time.perf_counter()
-    engine = temper.load(
-        temper.build(path, device=arguments.device, time_budget=0).serialize(), device=arguments.device
-    )
+    with tempfile.TemporaryDirectory() as folder:  # Another process builds and saves it.
+        saved = Path(folder) / "engine.temper"
+        build = ["build", path, "-o", saved, "--device", arguments.device, "--time-budget", arguments.time_budget, "-q"]
+        subprocess.run([sys.executable, "-m", "temper", *build], check=True)
+        engine = temper.load(saved, device=arguments.device, strict=True)
     seconds = time.perf_counter() - start
     errors = []
     outputs = None
@@ -54,6 +58,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("networks", nargs="*", metavar="NETWORK", help=f"by default all: {', '.join(NETWORKS)}")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--time-budget", default="40", metavar="SECONDS", help="for tuning each network")
     parser.add_argument("--folder", type=Path, default=Path("build/models"), help="where exported files are kept")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
@@ -62,7 +67,7 @@ def main():
         try:
             if compare(name, arguments) > TOLERANCE:
                 failed.append(name)
-        except temper.Error as error:
+        except (temper.Error, subprocess.CalledProcessError) as error:
             print(f"{name:18} {error}", flush=True)
             failed.append(name)
     return f"failed: {', '.join(failed)}" if failed else 0

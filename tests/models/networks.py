@@ -63,13 +63,56 @@ def pretrained(kind, name):
     return load
 
 
+def sentences(*sizes, with_types=False):
+    for size in sizes:
+        types = {"token_type_ids": np.zeros(size, np.int64)} if with_types else {}
+        yield {"input_ids": tokens(*size), "attention_mask": padding_mask(*size), **types}
+
+
+def image_classifier(path, load, forward):
+    exported(path, load, forward, {"x": normal(1, 3, 224, 224)}, {"x": {0: "batch"}}, ["logits"])
+    return path, each({"x": normal(batch, 3, 224, 224)} for batch in (1, 3))
+
+
+@network
+def resnet50(folder):
+    def load():
+        import timm
+
+        return timm.create_model("resnet50.a1_in1k", pretrained=True)
+
+    return image_classifier(folder / "pretrained-resnet50.onnx", load, lambda model, x: model(x))
+
+
+@network
+def vit(folder):
+    load = pretrained("ViTForImageClassification", "google/vit-base-patch16-224")
+    return image_classifier(folder / "pretrained-vit.onnx", load, lambda model, x: model(x).logits)
+
+
+@network
+def bert(folder):
+    example = next(sentences((2, 16)))
+    path = exported(
+        folder / "pretrained-bert.onnx",
+        pretrained("BertModel", "google-bert/bert-base-uncased"),
+        lambda model, ids, mask: model(input_ids=ids, attention_mask=mask).to_tuple(),
+        example,
+        {name: {0: "batch", 1: "length"} for name in example},
+        ["hidden", "pooled"],
+    )
+    return path, sentences((1, 128), (3, 21))
+
+
+@network
+def minilm(folder):
+    return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), sentences((1, 128), (5, 37), with_types=True)
+
+
 @network
 def minilm_quantised(folder):
     path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
-    return path, each(
-        {"input_ids": tokens(*size), "attention_mask": padding_mask(*size), "token_type_ids": np.zeros(size, np.int64)}
-        for size in ((1, 7), (3, 40))
-    )
+    return path, sentences((1, 7), (3, 40), with_types=True)
 
 
 @network

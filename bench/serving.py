@@ -1,0 +1,206 @@
+#!/usr/bin/env python3
+"""Measure `temper serve` on the loopback address. Every answer is checked.
+
+overhead   what the server adds to a small request
+soak       64 clients for 60 s, through reloads, and the server's memory
+batching   BERT's throughput on requests of mixed lengths, with and without batching (for a GPU)
+"""
+
+import argparse
+import contextlib
+import json
+import multiprocessing
+import os
+import re
+import signal
+import socket
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+DIGITS = Path(__file__).parents[1] / "examples" / "digits" / "digits.onnx"
+CLIENTS = 64
+
+
+@dataclass
+class Question:
+    """A request as it goes over the wire, and the answer that another implementation gives."""
+
+    wire: bytes
+    expected: Any
+    tolerance: float
+
+    @staticmethod
+    def of(inputs: dict[str, Any], expected: Any, tolerance: float) -> "Question":
+        types = {"float32": "FP32", "int64": "INT64"}
+        entries = [
+            {
+                "name": name,
+                "shape": x.shape,
+                "datatype": types[x.dtype.name],
+                "parameters": {"binary_data_size": x.nbytes},
+            }
+            for name, x in inputs.items()
+        ]
+        head = json.dumps({"inputs": entries, "parameters": {"binary_data_output": True}}).encode()
+        body = head + b"".join(x.tobytes() for x in inputs.values())
+        lengths = f"Inference-Header-Content-Length: {len(head)}\r\nContent-Length: {len(body)}"
+        start = f"POST /v2/models/m/infer HTTP/1.1\r\nHost: localhost\r\n{lengths}\r\n\r\n"
+        return Question(start.encode() + body, expected, tolerance)
+
+
+class Client:
+    """As little HTTP as will do, so that the figures are the server's."""
+
+    def __init__(self, port: int) -> None:
+        self.socket = socket.create_connection(("127.0.0.1", port), timeout=60)
+        self.stream = self.socket.makefile("rb")
+
+    def ask(self, question: Question) -> float:
+        started = time.perf_counter()
+        self.socket.sendall(question.wire)
+        status = self.stream.readline()
+        headers = dict(line.split(b":", 1) for line in iter(self.stream.readline, b"\r\n"))
+        body = self.stream.read(int(headers[b"Content-Length"]))
+        seconds = time.perf_counter() - started
+        if b" 200 " not in status:
+            raise RuntimeError(f"{status!r}: {body!r}")
+        actual = np.frombuffer(body[int(headers[b"Inference-Header-Content-Length"]) :], np.float32)
+        if not np.linalg.norm(actual - question.expected) <= question.tolerance * np.linalg.norm(question.expected):
+            raise RuntimeError("an answer is wrong")
+        return seconds
+
+
+@contextlib.contextmanager
+def server(args: argparse.Namespace, engine: Path, *options: str) -> Iterator[tuple[int, subprocess.Popen[str]]]:
+    line = [args.temper, "serve", f"m={engine}", "--port", "0", "--device", args.device, *options]
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            log = ""
+            while "is ready" not in log and process.stderr and (more := process.stderr.readline()):
+                log += more
+            if not (port := re.search(r"127\.0\.0\.1:(\d+)[^$]*is ready", log)):
+                raise RuntimeError(log)
+            yield int(port.group(1)), process
+        finally:
+            process.terminate()
+
+
+def ask_for_a_while(port: int, questions: list[Question], clients: range, seconds: float) -> int:
+    def keep_asking(seed: int) -> int:
+        client, random, deadline, count = Client(port), np.random.default_rng(seed), time.monotonic() + seconds, 0
+        while time.monotonic() < deadline:
+            client.ask(questions[random.integers(len(questions))])
+            count += 1
+        return count
+
+    with ThreadPoolExecutor(len(clients)) as pool:
+        return sum(pool.map(keep_asking, clients))
+
+
+def load(port: int, questions: list[Question], seconds: float) -> int:
+    processes = max(1, len(os.sched_getaffinity(0)) // 2)
+    with multiprocessing.get_context("spawn").Pool(processes) as pool:
+        return sum(
+            pool.starmap(
+                ask_for_a_while, [(port, questions, range(i, CLIENTS, processes), seconds) for i in range(processes)]
+            )
+        )
+
+
+def build(args: argparse.Namespace, model: Path, *options: str) -> Path:
+    engine: Path = args.folder / f"{model.stem}.temper"
+    subprocess.run([args.temper, "build", model, "-o", engine, "--device", args.device, "-q", *options], check=True)
+    return engine
+
+
+def digit_questions() -> list[Question]:
+    import onnxruntime
+
+    peer = onnxruntime.InferenceSession(DIGITS)
+    images = np.random.default_rng(0).random((200, 1, 1, 8, 8), np.float32)
+    return [Question.of({"image": x}, peer.run(None, {"image": x})[0].ravel(), 1e-4) for x in images]
+
+
+def overhead(args: argparse.Namespace) -> None:
+    engine, questions = build(args, DIGITS), digit_questions()
+    bench = [args.temper, "bench", str(engine), "--device", args.device, "--threads", "1", "--json", "-q"]
+    run_ms = json.loads(subprocess.check_output(bench))["median_ms"]
+    with server(args, engine, "--threads", "1") as (port, _):
+        client = Client(port)
+        request_ms = 1000 * statistics.median(client.ask(question) for question in questions * 25)
+    print(
+        f"a request takes {request_ms:.3f} ms and a run {run_ms:.3f} ms: the server adds {request_ms - run_ms:.3f} ms"
+    )
+
+
+def soak(args: argparse.Namespace) -> None:
+    with server(args, build(args, DIGITS), "--contexts", "2") as (port, process), ThreadPoolExecutor() as pool:
+        answers = pool.submit(load, port, digit_questions(), 60)
+        resident_mib = []
+        for _ in range(6):
+            time.sleep(9)
+            resident_mib.append(round(int(Path(f"/proc/{process.pid}/statm").read_text().split()[1]) / 256, 1))
+            process.send_signal(signal.SIGHUP)
+        print(f"{answers.result()} right answers through 6 reloads; resident MiB every 9 s: {resident_mib}")
+
+
+def bert_questions(path: Path) -> list[Question]:
+    """Exports BERT-base as a sentence encoder, and makes requests of 8 to 128 tokens."""
+    import torch
+    from networks import Bert, randomise
+
+    class Encoder(Bert):
+        def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+            return self.bert(input_ids=ids, attention_mask=mask).last_hidden_state[:, 0]
+
+    torch.manual_seed(0)
+    model = Encoder().eval()
+    randomise(model)
+    axes = {0: "batch", 1: "length"}
+    example = (torch.randint(1000, 30000, (2, 16)), torch.ones(2, 16, dtype=torch.int64))
+    torch.onnx.export(model, example, path, dynamic_shapes=(axes, axes), verbose=False)
+    questions = []
+    for length in range(8, 129, 3):
+        ids = torch.randint(1000, 30000, (1, length))
+        with torch.no_grad():
+            expected = model(ids, torch.ones_like(ids)).numpy().ravel()
+        questions.append(Question.of({"ids": ids.numpy(), "mask": torch.ones_like(ids).numpy()}, expected, 1e-2))
+    return questions
+
+
+def batching(args: argparse.Namespace) -> None:
+    questions = bert_questions(args.folder / "bert.onnx")
+    engine = build(
+        args, args.folder / "bert.onnx", "--precision", "fp16", "--dim", "batch=1:16:32", "--dim", "length=8:96:128"
+    )
+    rates = []
+    for options in (["--max-batch", "1"], ["--pad", "length=64,128"]):
+        with server(args, engine, *options) as (port, _):
+            rates.append(load(port, questions, 4) / 4)
+    print(
+        f"requests a second: {rates[0]:.0f} one by one, {rates[1]:.0f} in batches, or {rates[1] / rates[0]:.1f} times"
+    )
+
+
+def main() -> None:
+    measures = {"overhead": overhead, "soak": soak, "batching": batching}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("measure", choices=measures)
+    parser.add_argument("--temper", default="temper", help="the command to measure")
+    parser.add_argument("--device", default="auto")
+    with tempfile.TemporaryDirectory() as folder:
+        args = parser.parse_args(namespace=argparse.Namespace(folder=Path(folder)))
+        measures[args.measure](args)
+
+
+if __name__ == "__main__":
+    main()
