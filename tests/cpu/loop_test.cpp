@@ -52,6 +52,12 @@ TEST_P(LoopTactic, FollowsStridedGuardedAndDividedAddresses) {
   check("x: f32[5,33]; y: f32[5,3]; return exp(concat(x, y, x, axis=1))");
 }
 
+TEST_P(LoopTactic, CutsALargeProgramWhereItsGuardsChange) {
+  check("x: f32[300,33]; y: f32[300,1]; g: f32[1,67]; return max(mul(concat(x, y, x, axis=1), g), 0)");
+  check("x: f32[90,50]; return reindex(x, 7, shape=[95,60], index=[@0-2,100-3*@1])");
+  check("x: f32[50,90]; return softmax(reindex(x, 7, shape=[40,90], index=[2*@0-9,@1]), axis=1)");
+}
+
 TEST_P(LoopTactic, GathersRowsAndElements) {
   check("x: f32[7,40]; i: i64[30,1]; return gather(x, i, shape=[30,40], from=[-1,1])");
   check("x: u8[30,7]; i: i32[30,40]; return gather(x, i, shape=[30,40], from=[0,-1])");
@@ -62,8 +68,13 @@ TEST_P(LoopTactic, Pools) {
     check(text("x: f32[2,13,14,c]; return pool(x, kind={}, kernel=[3,3], strides=[2,2], pads_before=[1,1], "
                "pads_after=[1,2])",
                kind),
-          {.sizes = {{{"c", 40}}, {{"c", 1}}}});
+          {.sizes = {{{"c", 75}}, {{"c", 1}}}});
+    check(text("x: f32[1,600,9]; return pool(x, kind={}, kernel=[4], dilations=[3], pads_before=[5])", kind));
+    check(text("x: f32[n,7,7,20]; return pool(x, kind={}, kernel=[7,7])", kind), {.sizes = {{{"n", 1}}, {{"n", 3}}}});
   }
+  // Padding that is not the identity takes part.
+  check("x: f32[3,9]; return reduce(reindex(neg(abs(x)), 0, shape=[3,2,9], index=[@0+@1,@2]), combine=max, axes=[1])");
+  check("x: f32[3,9]; return reduce(reindex(x, 0, shape=[3,2,9], index=[@0+@1,@2]), combine=max, axes=[1])");
 }
 
 TEST_P(LoopTactic, LetsNanWinAMaximum) {

@@ -65,6 +65,7 @@ TEST_P(Gemm, ConvolvesWithAnyWindow) {
            "pads_after=[0,3])",
            "x: f32[2,7,7,12]; w: f32[15,3,3,4]; b: f32[1,1,1,15]; return add(conv(x, w, groups=3, pads_before=[1,1]), "
            "b)",
+           "x: f32[1,30,9,21]; w: f32[14,2,3,3]; return conv(x, w, groups=7, pads_after=[1,1])",
            "x: f32[3,40,5]; w: f32[7,4,5]; return conv(x, w, strides=[3], dilations=[2], pads_after=[4])",
            "x: f32[2,4,5,6,3]; w: f32[7,2,3,2,3]; return conv(x, w, strides=[2,1,2], pads_before=[1,1,1])",
            "x: f32[2,5,4,6]; w: f32[8,3,4,3]; return conv_transpose(x, w, groups=2, strides=[2,3], pads_before=[1,0], "
@@ -104,7 +105,7 @@ TEST_P(Winograd, InterleavesTilesUnderADilation) {
 
 TEST_P(Depthwise, TakesAnyWindowAndAnyNumberOfChannels) {
   for (const auto& [side, stride, dilation] :
-       {std::tuple(3, 1, 1), {3, 2, 1}, {5, 1, 1}, {7, 1, 1}, {5, 2, 1}, {3, 1, 4}}) {
+       {std::tuple(3, 1, 1), {3, 2, 1}, {5, 1, 1}, {7, 1, 1}, {5, 2, 1}, {4, 3, 1}, {3, 1, 4}}) {
     check_tactic(
         "depthwise",
         text("x: f32[2,9,19,21]; w: f32[21,{0},{0},1]; b: f32[1,1,1,21];"

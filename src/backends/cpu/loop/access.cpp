@@ -9,29 +9,12 @@
 namespace temper::cpu {
 namespace {
 
-struct Columns {
-  int64_t begin = 0;
-  int64_t end = 0;
-};
-
 bool are_linear_in_rows(std::span<const Walk> walks) {
   return std::all_of(walks.begin(), walks.end(), [](const Walk& walk) { return walk.is_linear_in_rows(); });
 }
 
 bool hold_at(std::span<const Walk> guards, int64_t row, int64_t column) {
   return std::all_of(guards.begin(), guards.end(), [&](const Walk& guard) { return guard.at(row, column) >= 0; });
-}
-
-/// Where guards that are linear in rows hold.
-Columns guarded_columns(std::span<const Walk> guards, int64_t row, int64_t columns) {
-  Columns range{0, columns};
-  for (const Walk& guard : guards) {
-    const int64_t first = guard.at(row, 0);
-    if (first < 0 && guard.per_column <= 0) return {};
-    if (first < 0) range.begin = std::max(range.begin, ceil_div(-first, guard.per_column));
-    if (guard.per_column < 0) range.end = std::min(range.end, first / -guard.per_column + 1);
-  }
-  return range.begin < range.end ? range : Columns{};
 }
 
 template <class T>
@@ -76,6 +59,17 @@ void store_elements(const Slab& from, TileSize size, T* buffer, const Walk to) {
 }
 
 }  // namespace
+
+Columns guarded_columns(std::span<const Walk> guards, int64_t row, int64_t columns) {
+  Columns range{0, columns};
+  for (const Walk& guard : guards) {
+    const int64_t first = guard.at(row, 0);
+    if (first < 0 && guard.per_column <= 0) return {};
+    if (first < 0) range.begin = std::max(range.begin, ceil_div(-first, guard.per_column));
+    if (guard.per_column < 0) range.end = std::min(range.end, first / -guard.per_column + 1);
+  }
+  return range.begin < range.end ? range : Columns{};
+}
 
 Truth judge_guards(std::span<const Walk> guards, TileSize size) {
   Truth verdict = Truth::kYes;

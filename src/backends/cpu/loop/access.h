@@ -29,6 +29,14 @@ struct TileSize {
   int64_t columns = 1;
 };
 
+struct Columns {
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+/// Where in a row all guards are at least 0. They must be linear in rows.
+Columns guarded_columns(std::span<const Walk> guards, int64_t row, int64_t columns);
+
 /// Whether all guards are at least 0: yes or no if the tile's corners show that to be the same throughout.
 Truth judge_guards(std::span<const Walk> guards, TileSize size);
 

@@ -1,5 +1,6 @@
 // The tactic that runs any problem's loop program.
 #include "backends/cpu/loop/parallel_loop.h"
+#include "backends/cpu/loop/window_reduction.h"
 #include "backends/cpu/tactics.h"
 
 namespace temper::cpu {
@@ -7,8 +8,7 @@ namespace {
 
 class LoopLaunch final : public HostLaunch {
  public:
-  LoopLaunch(const Host& host, const loop::Program& program, const Bindings& bindings)
-      : loop_(host, program, bindings, workspace_) {}
+  LoopLaunch(const Host& host, const loop::Program& program) : loop_(host, program, workspace_) {}
 
   void run(const Arguments& arguments, Stream& /*stream*/) override { loop_.run(arguments); }
 
@@ -21,7 +21,9 @@ class LoopKernel final : public Kernel {
   LoopKernel(const Host& host, const loop::Program& program) : host_(host), program_(program) {}
 
   std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
-    return std::make_unique<LoopLaunch>(host_, program_, bindings);
+    const loop::Program fixed = loop::specialise(program_, bindings);
+    if (std::unique_ptr<Launch> pooling = bind_window_reduction(host_, fixed)) return pooling;
+    return std::make_unique<LoopLaunch>(host_, fixed);
   }
 
  private:

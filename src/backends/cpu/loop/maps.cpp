@@ -202,7 +202,7 @@ MapFunction cast_from(DType to) {
 }  // namespace
 
 MapFunction find_map(InstructionSet set, ScalarOp op, DType dtype) {
-  if (const MapFunction vectorised = dtype == DType::kF32 ? map_kernels(set).map(op) : nullptr) return vectorised;
+  if (const MapFunction vectorised = map_kernels(set).map(op, dtype)) return vectorised;
   if (op == ScalarOp::kSelect) {
     return with_element_size(dtype_size_bytes(dtype), []<class T>(T) -> MapFunction { return select<T>; });
   }

@@ -8,15 +8,15 @@ namespace temper::cpu {
 
 class ParallelLoop {
  public:
-  /// Takes its scratch memory from `workspace`.
-  ParallelLoop(const Host& host, const loop::Program& program, const Bindings& bindings, WorkspaceLayout& workspace);
+  /// The program is specialised. Scratch memory is taken from `workspace`.
+  ParallelLoop(const Host& host, const loop::Program& program, WorkspaceLayout& workspace);
 
   void run(const Arguments& arguments) const;
 
  private:
   const Host& host_;
-  TileProgram program_;
-  Partition tasks_;
+  std::vector<TileProgram> stretches_;
+  int64_t task_count_ = 1;
   Region scratch_;
 };
 

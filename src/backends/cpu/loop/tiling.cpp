@@ -99,53 +99,6 @@ Tiling untiled(const loop::Program& program, const Bindings& bindings) {
   return tiling;
 }
 
-/// A constant that divides the axis' extent, and by which `dim` divides a sum that has the axis' variable as a term.
-std::optional<int64_t> find_divisor(const Dim& dim, const loop::Axis& axis) {
-  for (const Term& term : dim.terms()) {
-    for (const AtomRef& atom : term.factors) {
-      const bool divides = atom->kind == Atom::Kind::kFloorDiv || atom->kind == Atom::Kind::kMod;
-      if (divides && atom->operands[0] == axis.variable) {
-        const int64_t divisor = atom->operands[1].constant().value_or(0);
-        if (divisor > 1 && divisor < axis.extent.value() && axis.extent.value() % divisor == 0) return divisor;
-      }
-      for (const Dim& operand : atom->operands) {
-        if (const std::optional<int64_t> divisor = find_divisor(operand, axis)) return divisor;
-      }
-    }
-  }
-  return std::nullopt;
-}
-
-std::vector<Dim*> all_addresses(loop::Program& program) {
-  std::vector<Dim*> addresses;
-  for (loop::Instruction& instruction : program.code) {
-    addresses.push_back(&instruction.index);
-    for (Dim& guard : instruction.guards) addresses.push_back(&guard);
-  }
-  for (loop::Store& store : program.stores) addresses.push_back(&store.index);
-  return addresses;
-}
-
-bool try_split(std::vector<loop::Axis>& axes, int position, const std::vector<Dim*>& addresses) {
-  const loop::Axis axis = axes[position];
-  std::optional<int64_t> divisor;
-  for (const Dim* address : addresses) divisor = divisor ? divisor : find_divisor(*address, axis);
-  if (!divisor) return false;
-
-  const std::string& name = axis.variable.as_symbol()->name;
-  const int64_t outer_extent = axis.extent.value() / *divisor;
-  const loop::Axis outer{Dim::index(name + ".outer", outer_extent), outer_extent};
-  const loop::Axis inner{Dim::index(name + ".inner", *divisor), *divisor};
-  for (Dim* address : addresses) {
-    *address = address->substitute([&](const Atom& symbol) {
-      return symbol.name == name ? std::optional(outer.variable * *divisor + inner.variable) : std::nullopt;
-    });
-  }
-  axes[position] = inner;
-  axes.insert(axes.begin() + position, outer);
-  return true;
-}
-
 }  // namespace
 
 int64_t Tiling::parallel_tiles() const {
@@ -164,16 +117,6 @@ std::vector<loop::Axis> all_axes(const loop::Program& program) {
   std::vector<loop::Axis> axes = program.parallel;
   axes.insert(axes.end(), program.reduced.begin(), program.reduced.end());
   return axes;
-}
-
-loop::Program split_divided_axes(loop::Program program) {
-  const std::vector<Dim*> addresses = all_addresses(program);
-  for (std::vector<loop::Axis>* axes : {&program.parallel, &program.reduced}) {
-    for (int position = 0; position < count_of(*axes);) {
-      if ((*axes)[position].variable.as_symbol() == nullptr || !try_split(*axes, position, addresses)) ++position;
-    }
-  }
-  return program;
 }
 
 Tiling choose_tiling(const loop::Program& program) {

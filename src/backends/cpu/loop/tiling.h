@@ -31,9 +31,7 @@ struct Tiling {
 
 std::vector<loop::Axis> all_axes(const loop::Program& program);
 
-/// Where an axis is only divided by a factor of its extent, as after a reshape, two axes make the addresses linear.
-/// This and `choose_tiling` take a program without free symbols.
-loop::Program split_divided_axes(loop::Program program);
+/// For a program without free symbols.
 Tiling choose_tiling(const loop::Program& program);
 
 /// For an epilogue: its rows and columns are the product's, of which it is given at most `columns` at a time.

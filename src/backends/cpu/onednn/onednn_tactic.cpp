@@ -45,7 +45,7 @@ class OnednnLaunch final : public HostLaunch {
     scratch_ = workspace_.add(size_of(description.scratchpad_desc()));
     if (!compiled.separate_pass) return;
     sums_ = workspace_.add(size_of(description.dst_desc(0)));
-    epilogue_.emplace(compiled.host, *compiled.separate_pass, bindings, workspace_);
+    epilogue_.emplace(compiled.host, loop::specialise(*compiled.separate_pass, bindings), workspace_);
     epilogue_inputs_.resize(compiled.separate_pass->inputs.size());
   }
 

@@ -45,12 +45,6 @@ class PrimitiveTactic final : public HostTactic {
 
 }  // namespace
 
-DType working_type(DType dtype) {
-  if (is_narrow_float(dtype)) return DType::kF32;
-  if (is_integer(dtype) && bit_width(dtype) < 8) return is_signed_integer(dtype) ? DType::kI8 : DType::kU8;
-  return dtype;
-}
-
 std::unique_ptr<Tactic> make_primitive_tactic(const Host& host) { return std::make_unique<PrimitiveTactic>(host); }
 
 }  // namespace temper::cpu

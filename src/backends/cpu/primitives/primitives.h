@@ -22,7 +22,4 @@ std::unique_ptr<Launch> bind_sort(const Host& host, const Sort& op, const Operan
 std::unique_ptr<Launch> bind_suppress(const Host& host, const Suppress& op, const Operand& boxes,
                                       const Bindings& bindings);
 
-/// The type that arithmetic on `dtype` is done in.
-DType working_type(DType dtype);
-
 }  // namespace temper::cpu

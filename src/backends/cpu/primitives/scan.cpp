@@ -1,5 +1,6 @@
 #include "backends/cpu/loop/slab.h"
 #include "backends/cpu/primitives/primitives.h"
+#include "loop/program_writer.h"
 
 namespace temper::cpu {
 namespace {
@@ -10,7 +11,7 @@ class ScanLaunch final : public HostLaunch {
   ScanLaunch(const Host& host, const Scan& op, const Operand& input)
       : host_(host),
         dtype_(input.dtype),
-        working_(working_type(dtype_)),
+        working_(loop::register_type(dtype_)),
         length_(input.shape[op.axis]),
         width_(checked_product({input.shape.begin() + op.axis + 1, input.shape.end()})),
         combine_(find_map(host.instructions, scalar_op(op.combine), working_)),

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/loop/slab.h"
 #include "backends/cpu/primitives/primitives.h"
+#include "loop/program_writer.h"
 #include "support/tensors.h"
 
 namespace temper::cpu {
@@ -25,8 +26,8 @@ class ScatterLaunch final : public HostLaunch {
         update_count_(inputs[1].element_count()),
         shape_(inputs[1].shape),
         position_(shape_.size()),
-        widen_(host.instructions, dtype_, working_type(dtype_)),
-        narrow_(host.instructions, working_type(dtype_), dtype_) {
+        widen_(host.instructions, dtype_, loop::register_type(dtype_)),
+        narrow_(host.instructions, loop::register_type(dtype_), dtype_) {
     const Ints& data_shape = inputs[0].shape;
     const Ints data_strides = dense_strides(data_shape);
     int next_input = 2;
@@ -47,8 +48,8 @@ class ScatterLaunch final : public HostLaunch {
       coordinates_.pop_back();
     }
     if (op.combine != Combine::kReplace)
-      combine_ = find_map(host.instructions, scalar_op(op.combine), working_type(dtype_));
-    if (dtype_ != working_type(dtype_)) widened_ = workspace_.add<float>(run_length_, 2);
+      combine_ = find_map(host.instructions, scalar_op(op.combine), loop::register_type(dtype_));
+    if (dtype_ != loop::register_type(dtype_)) widened_ = workspace_.add<float>(run_length_, 2);
   }
 
   void run(const Arguments& arguments, Stream& /*stream*/) override {

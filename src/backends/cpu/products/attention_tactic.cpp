@@ -108,7 +108,7 @@ class AttentionLaunch final : public HostLaunch {
       float* scores = scratch.scores + row * score_stride_;
       const int64_t seen = keys_seen_by(first + row);
       const float* mask = mask_ ? head.mask + (first + row) * mask_->view().strides[2] : nullptr;
-      factors[row] = softmax_.exponentiate(scores, seen, static_cast<float>(op_.scale), mask);
+      factors[row] = exponentiate_(scores, seen, static_cast<float>(op_.scale), mask);
       std::fill(scores + seen, scores + keys, 0.F);
     }
 
@@ -120,7 +120,7 @@ class AttentionLaunch final : public HostLaunch {
 
   const Host& host_;
   const GemmKernels& kernels_;
-  const SoftmaxKernels& softmax_ = softmax_kernels(host_.instructions);
+  SoftmaxFunction exponentiate_ = softmax_kernel(host_.instructions);
   MapFunction multiply_ = find_map(host_.instructions, ScalarOp::kMul, DType::kF32);
   Attention op_;
   FloatOperand q_;

@@ -15,7 +15,7 @@ Runs Runs::of(const ConvGeometry& conv) {
 }
 
 ConvRows::ConvRows(const ConvGeometry& conv, int64_t most_rows, int threads, WorkspaceLayout& workspace)
-    : conv_(conv), runs_(Runs::of(conv)), zeros_(runs_.length) {
+    : conv_(conv), runs_(Runs::of(conv)), zeros_(runs_.length * conv.groups) {
   const int64_t entries = checked_mul(most_rows, runs_.count);
   table_ = workspace.add<const float*>(entries, threads);
   if (runs_.span_width) copies_ = workspace.add<float>(checked_mul(entries, runs_.length), threads);
@@ -60,7 +60,7 @@ void ConvRows::fill_spans(const float* line, int64_t first_x, int64_t count, con
   }
 }
 
-Rows ConvRows::find(const float* x, int64_t group, int64_t first_row, int64_t rows, void* workspace, int thread) const {
+Rows ConvRows::find(const float* x, int64_t first_row, int64_t rows, void* workspace, int thread) const {
   const auto& [depth, height, width] = conv_.axes;
   const float** const table = table_.in<const float*>(workspace, thread);
   float* copies = copies_.in<float>(workspace, thread);
@@ -75,8 +75,7 @@ Rows ConvRows::find(const float* x, int64_t group, int64_t first_row, int64_t ro
       const int64_t first_line = (plane / depth.output * depth.input + z) * height.input;
       for (int64_t tap_y = 0; tap_y < height.kernel; ++tap_y) {
         const int64_t y = source(height, output_line - plane * height.output, tap_y);
-        const float* line =
-            z < 0 || y < 0 ? nullptr : x + (first_line + y) * width.input * conv_.input_channels + group * runs_.length;
+        const float* line = z < 0 || y < 0 ? nullptr : x + (first_line + y) * width.input * conv_.input_channels;
         if (runs_.span_width) {
           fill_spans(line, first_x, count, entries, copies);
           entries += rows;

@@ -23,8 +23,8 @@ class ConvRows {
  public:
   ConvRows(const ConvGeometry& conv, int64_t most_rows, int threads, WorkspaceLayout& workspace);
 
-  /// Valid until the thread's next call.
-  Rows find(const float* x, int64_t group, int64_t first_row, int64_t rows, void* workspace, int thread) const;
+  /// For the first group; the others skip to their channels. Valid until the thread's next call.
+  Rows find(const float* x, int64_t first_row, int64_t rows, void* workspace, int thread) const;
 
  private:
   /// Where a tap reads along an axis, or -1 for the padding.

@@ -8,7 +8,7 @@ BoundEpilogue::BoundEpilogue(const Host& host, const Problem& problem, const Bin
                              WorkspaceLayout& workspace) {
   using enum SimpleEpilogue::Activation;
   const Epilogue& epilogue = Product::of(problem).epilogue;
-  if (!epilogue.simple || problem.outputs[0].dtype != DType::kF32 || epilogue.simple->activation == kSilu) {
+  if (!epilogue.simple || problem.outputs[0].dtype != DType::kF32) {
     program_ = TileProgram::compile(epilogue.program, bindings,
                                     epilogue_tiling(epilogue.program, bindings, largest.columns), host.instructions);
     prototype_.row_stride = largest.columns;
@@ -35,6 +35,9 @@ BoundEpilogue::BoundEpilogue(const Host& host, const Problem& problem, const Bin
       break;
     case kGeluTanh:
       activation_ = find(ScalarOp::kGeluTanh);
+      break;
+    case kSilu:
+      activation_ = map_kernels(host.instructions).silu;
       break;
     case kSigmoid:
       activation_ = find(ScalarOp::kSigmoid);

@@ -11,13 +11,15 @@ namespace {
 double estimate_cycles(const Host& host, const GemmShape& shape, const GemmTasks& tasks) {
   constexpr double kTaskCycles = 400;
   constexpr double kHandOffCycles = 3000;
+  constexpr double kNarrowestVectors = 1.5;  // A tile that is one vector wide waits for its loads.
   const GemmKernels& kernels = gemm_kernels(host.instructions);
   const auto depth = static_cast<double>(shape.total_depth());
   const auto rows = static_cast<double>(std::min(shape.rows, tasks.row_tiles.largest() * kernels.tile_rows));
   const auto columns = static_cast<double>(
       std::min(round_up(shape.columns, kernels.lanes), tasks.panels.largest() * kernels.panel_columns));
   // Storing a sum costs about as much as eight steps along the depth. Most of the time for loads is hidden.
-  const double arithmetic = rows * columns * (depth + 8) / multiply_adds_per_cycle(host);
+  const double arithmetic = rows * std::max(columns, kNarrowestVectors * static_cast<double>(kernels.lanes)) *
+                            (depth + 8) / multiply_adds_per_cycle(host);
   const double loads = (rows + columns) * depth * sizeof(float) / kSharedCacheBytesPerCycle;
   const double task = kTaskCycles + arithmetic + loads / 4;
 

@@ -34,7 +34,7 @@ class WeightMatrices {
     if (groups) {
       count_ = *groups;
       columns_ = w.shape[0] / *groups;
-      column_stride_ = depth_ = w.shape[0] == 0 ? 0 : elements_of(w, 1, w.rank());
+      column_stride_ = depth_ = checked_product({w.shape.begin() + 1, w.shape.end()});
       return;
     }
     for (int axis = 0; axis < w.rank() - 2; ++axis) count_ *= w.strides[axis] == 0 ? 1 : w.shape[axis];
@@ -74,12 +74,6 @@ class WeightMatrices {
   }
 
  private:
-  static int64_t elements_of(const BoundView& view, int first_axis, int end_axis) {
-    int64_t elements = 1;
-    for (int axis = first_axis; axis < end_axis; ++axis) elements *= view.shape[axis];
-    return elements;
-  }
-
   int64_t offset_of(int64_t index) const {
     if (groups_) return index * columns_ * depth_;
     int64_t offset = 0;
@@ -148,14 +142,18 @@ class GemmLaunch final : public ProductLaunch {
   Task task_at(int64_t index) const {
     const Partition& rows = tasks_.row_tiles;
     const Partition& panels = tasks_.panels;
-    const int64_t within = index % (rows.parts * panels.parts);
+    int64_t matrix = index / (rows.parts * panels.parts);
+    int64_t within = index % (rows.parts * panels.parts);
+    if (conv_rows_) {  // Groups share their pixels, so they are neighbours.
+      matrix = index % shape_.matrices;
+      within = index / shape_.matrices;
+    }
     const bool by_rows = shape_.rows >= shape_.columns;
     const int64_t row_part = by_rows ? within / panels.parts : within % rows.parts;
     const int64_t panel_part = by_rows ? within % panels.parts : within / rows.parts;
     const int64_t first_row = rows.begin(row_part) * kernels_.tile_rows;
-    return {index / (rows.parts * panels.parts), first_row,
-            std::min(shape_.rows, rows.end(row_part) * kernels_.tile_rows) - first_row, panels.begin(panel_part),
-            panels.end(panel_part)};
+    return {matrix, first_row, std::min(shape_.rows, rows.end(row_part) * kernels_.tile_rows) - first_row,
+            panels.begin(panel_part), panels.end(panel_part)};
   }
 
   std::span<const float> slice(const float* weights, const Task& task, int64_t panel, const DepthBlock& block) const {
@@ -173,15 +171,22 @@ class GemmLaunch final : public ProductLaunch {
     return slice(weights, next, next.first_panel, depth_blocks_.front());
   }
 
-  Rows rows_of(const float* x, const Task& task, void* workspace, int thread) const {
-    if (conv_rows_) return conv_rows_->find(x, task.matrix, task.first_row, task.rows, workspace, thread);
-    const int64_t stride = x_view().stride_from_end(2);
-    return {task.rows, x + x_view().matrix_offset(task.matrix) + task.first_row * stride, stride};
+  /// `last` is what the thread's previous task had.
+  Rows rows_of(const float* x, const Task& task, Rows last, void* workspace, int thread) const {
+    if (!conv_rows_) {
+      const int64_t stride = x_view().stride_from_end(2);
+      return {task.rows, x + x_view().matrix_offset(task.matrix) + task.first_row * stride, stride};
+    }
+    Rows rows = last.table != nullptr && task.matrix > 0
+                    ? last
+                    : conv_rows_->find(x, task.first_row, task.rows, workspace, thread);
+    rows.skip = task.matrix * shape_.depth.length;
+    return rows;
   }
 
   static Rows part_of(Rows rows, const DepthBlock& block) {
     rows.taps = block.runs;
-    rows.skip = block.skip;
+    rows.skip += block.skip;
     if (rows.table == nullptr) {
       rows.first += block.skip;
     } else {
@@ -200,9 +205,8 @@ class GemmLaunch final : public ProductLaunch {
     if (accumulates) integers_->add({total, {total, partial}, product.rows.count, product.columns});
   }
 
-  void run_task(int64_t index, const float* x, const float* weights, const Arguments& arguments, int thread) const {
-    const Task task = task_at(index);
-    const Rows rows = rows_of(x, task, arguments.workspace, thread);
+  void run_task(int64_t index, const Task& task, const Rows& rows, const float* weights, const Arguments& arguments,
+                int thread) const {
     const int64_t first_column = panels_.first_column(task.first_panel);
     const Corner corner = conv_rows_ ? Corner{0, task.first_row, task.matrix * shape_.columns + first_column}
                                      : Corner{task.matrix, task.first_row, first_column};
@@ -230,7 +234,14 @@ class GemmLaunch final : public ProductLaunch {
   }
 
   void compute(const float* x, const float* weights, const Arguments& arguments) const override {
-    host_.pool.run(task_count(), [&](int64_t task, int thread) { run_task(task, x, weights, arguments, thread); });
+    host_.pool.run(bundles_.parts, [&](int64_t bundle, int thread) {
+      Rows rows;
+      for (int64_t index = bundles_.begin(bundle); index < bundles_.end(bundle); ++index) {
+        const Task task = task_at(index);
+        rows = rows_of(x, task, rows, arguments.workspace, thread);
+        run_task(index, task, rows, weights, arguments, thread);
+      }
+    });
   }
 
   const GemmKernels& kernels_;
@@ -240,11 +251,24 @@ class GemmLaunch final : public ProductLaunch {
   Panels panels_;
   std::vector<DepthBlock> depth_blocks_;
   GemmTasks tasks_;
+  // Small matrices are handed out several at a time.
+  Partition bundles_ = shape_.matrices > 1 ? split_into_tasks(host_, task_count(), tasks_.cycles* host_.threads())
+                                           : Partition::at_most(task_count(), 1);
   TileSize largest_;
   BoundEpilogue epilogue_;
   std::optional<ConvRows> conv_rows_;
   std::optional<IntegerSums> integers_;
 };
+
+/// The first keeps a panel and a block of rows in the second-level cache, and is the best on most processors. The
+/// others keep the panel in the first-level cache, or store the sums less often.
+Ints depth_limits(int64_t depth, DType dtype) {
+  if (is_integer(dtype)) return {kExactIntegerDepth};
+  Ints limits = {384};
+  if (depth > 128) limits.push_back(128);
+  if (depth > 384) limits.push_back(1024);
+  return limits;
+}
 
 class GemmTactic final : public HostTactic {
  public:
@@ -265,11 +289,7 @@ class GemmTactic final : public HostTactic {
     const double memory_cycles = weight_bytes / kMemoryBytesPerCycle / host_.threads();
     const double packing_cycles = is_fixed_constant(problem, w) ? 0 : memory_cycles;
     Proposal proposal;
-    // The first is the best on most processors. A limit that the whole depth is within makes no difference.
-    int64_t lowest_whole = std::numeric_limits<int64_t>::max();
-    for (const int64_t limit : is_integer(w.dtype) ? Ints{kExactIntegerDepth} : Ints{384, 128, 1024}) {
-      if (limit >= shape.total_depth() && std::exchange(lowest_whole, limit) != std::numeric_limits<int64_t>::max())
-        continue;
+    for (const int64_t limit : depth_limits(shape.total_depth(), w.dtype)) {
       const double cycles = std::max(plan_tasks(host_, shape, limit).cycles, memory_cycles) + packing_cycles;
       proposal.candidates.push_back(
           {text("depth={}", limit), cycles / kCyclesPerUs * (proposal.candidates.empty() ? 1 : 1.05)});

@@ -74,7 +74,7 @@ FloatOperand::FloatOperand(const Host& host, const BoundView& view, Need need, W
     const bool stays_broadcast = view.strides[axis] == 0 && axis < view.rank() - 1;
     view_.strides[axis] = stays_broadcast ? 0 : std::exchange(count, checked_mul(count, view.shape[axis]));
   }
-  copy_.emplace(host, copy_program(view, view_.strides), Bindings(), workspace);
+  copy_.emplace(host, loop::specialise(copy_program(view, view_.strides), {}), workspace);
   copied_ = workspace.add<float>(count);
 }
 

@@ -100,6 +100,7 @@ void depthwise(const DepthwiseLine& line) {
   if (is(3, 1)) return convolve<3, 1>(line);
   if (is(3, 2)) return convolve<3, 2>(line);
   if (is(5, 1)) return convolve<5, 1>(line);
+  if (is(5, 2)) return convolve<5, 2>(line);
   if (is(7, 1)) return convolve<7, 1>(line);
   for (int64_t pixel = 0; pixel < line.pixels; pixel += kPixels) {
     for (int64_t channel = 0; channel < line.channels; channel += kLanes) convolve_any(line, pixel, channel);

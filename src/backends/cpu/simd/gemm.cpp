@@ -25,10 +25,11 @@ struct Fetcher {
 
   HWY_INLINE void advance() {
     __builtin_prefetch(next, 0, 2);
-    next += step_bytes;
+    __builtin_prefetch(next + step_bytes, 0, 2);
+    next += 2 * step_bytes;
   }
 };
-// One fetch for each of this many steps is enough for four tiles to fetch a whole panel.
+// Advancing once in this many steps is enough for two tiles to fetch a whole panel.
 constexpr int kStepsPerFetch = kPanelVectors * kLanes >= 64 ? 1 : 4;
 
 /// `sum += a * b` in the sum's own register. Left to itself, g++ moves sums between registers until it runs out.
@@ -137,7 +138,7 @@ void multiply(const PanelProduct& product) {
   const int64_t low_rows = (height * tiles - rows) * (height - 1);
   const int64_t vectors = ceil_div(product.columns, kLanes);
 
-  const int64_t fetches = std::max<int64_t>(1, tiles * product.rows.taps * (product.depth / kStepsPerFetch));
+  const int64_t fetches = std::max<int64_t>(1, 2 * tiles * product.rows.taps * (product.depth / kStepsPerFetch));
   const auto fetch_bytes = static_cast<int64_t>(product.fetch_ahead.size_bytes());
   Fetcher fetcher{reinterpret_cast<const char*>(fetch_bytes == 0 ? product.panel : product.fetch_ahead.data()),
                   std::min<int64_t>(64, ceil_div(fetch_bytes, fetches))};

@@ -13,9 +13,10 @@ namespace temper::cpu {
 
 /// Each gives null for what it has no vector form of.
 struct MapKernels {
-  MapFunction (*map)(ScalarOp op);   ///< Of f32.
+  MapFunction (*map)(ScalarOp op, DType dtype);
   MapFunction (*fold)(ScalarOp op);  ///< Of f32.
   MapFunction (*cast)(DType from, DType to);
+  MapFunction silu;
 };
 const MapKernels& map_kernels(InstructionSet set);
 
@@ -103,11 +104,32 @@ struct DepthwiseLine {
 using DepthwiseFunction = void (*)(const DepthwiseLine& line);
 DepthwiseFunction depthwise_kernel(InstructionSet set);
 
-struct SoftmaxKernels {
-  /// Replaces each `x` by `exp(scale * x + mask - largest)`, and gives the factor that makes their sum 1, or else 0.
-  /// `mask` may be null. `scores` has room for whole vectors.
-  float (*exponentiate)(float* scores, int64_t count, float scale, const float* mask);
+/// One position in a window, and the pixels for which it is no padding.
+struct WindowTap {
+  int64_t offset;
+  int64_t first_pixel;
+  int64_t end_pixel;
 };
-const SoftmaxKernels& softmax_kernels(InstructionSet set);
+
+/// Pixels whose windows are evenly spaced. Each result is multiplied by `factor` or divided by `divisor`.
+struct WindowLine {
+  const float* input = nullptr;
+  int64_t input_stride = 0;
+  float* output = nullptr;
+  int64_t output_stride = 0;
+  int64_t pixels = 0;
+  int64_t channels = 0;
+  std::span<const WindowTap> taps;
+  float factor = 1;
+  float divisor = 1;
+};
+using WindowFunction = void (*)(const WindowLine& line);
+/// For a sum, a maximum or a minimum.
+WindowFunction window_kernel(InstructionSet set, ScalarOp combine);
+
+/// Replaces each `x` by `exp(scale * x + mask - largest)`, and gives the factor that makes their sum 1, or else 0.
+/// `mask` may be null. `scores` has room for whole vectors.
+using SoftmaxFunction = float (*)(float* scores, int64_t count, float scale, const float* mask);
+SoftmaxFunction softmax_kernel(InstructionSet set);
 
 }  // namespace temper::cpu

@@ -1,4 +1,4 @@
-// The scalar operations on f32, a vector at a time.
+// The common scalar operations, a vector at a time.
 #include "backends/cpu/loop/scalar_math.h"
 #include "backends/cpu/simd/kernels.h"
 #include "backends/cpu/simd/targets.h"
@@ -38,8 +38,18 @@ class Reader {
 
 template <class Out, auto function, class... In>
 HWY_INLINE void map_row(Out* out, int64_t columns, Reader<In>... in) {
-#pragma GCC unroll 2
-  for (; columns >= kLanes; columns -= kLanes, out += kLanes) hn::StoreU(function(in.next()...), kLanesOf<Out>, out);
+  // Two vectors at once, since a long chain of dependent operations leaves the arithmetic units idle.
+  for (; columns >= 2 * kLanes; columns -= 2 * kLanes, out += 2 * kLanes) {
+    const auto first = function(in.next()...);
+    const auto second = function(in.next()...);
+    hn::StoreU(first, kLanesOf<Out>, out);
+    hn::StoreU(second, kLanesOf<Out>, out + kLanes);
+  }
+  if (columns >= kLanes) {
+    hn::StoreU(function(in.next()...), kLanesOf<Out>, out);
+    columns -= kLanes;
+    out += kLanes;
+  }
   if (columns > 0) hn::StoreN(function(in.last(columns)...), kLanesOf<Out>, out, columns);
 }
 
@@ -52,13 +62,13 @@ void unary(const MapCall& shared) {
   }
 }
 
-template <auto function, class Out = float>
+template <auto function, class Out = float, class In = float>
 void binary(const MapCall& shared) {
   const MapCall call = shared;
-  HWY_ALIGN float spread[2][kLanes];
+  HWY_ALIGN In spread[2][kLanes];
   for (int64_t row = 0; row < call.rows; ++row) {
-    map_row<Out, function>(call.out.row<Out>(row), call.columns, Reader<float>(call.in[0], row, spread[0]),
-                           Reader<float>(call.in[1], row, spread[1]));
+    map_row<Out, function>(call.out.row<Out>(row), call.columns, Reader<In>(call.in[0], row, spread[0]),
+                           Reader<In>(call.in[1], row, spread[1]));
   }
 }
 
@@ -89,7 +99,7 @@ HWY_INLINE Vector ceil(Vector x) { return hn::Ceil(x); }
 HWY_INLINE Vector round(Vector x) { return hn::Round(x); }
 HWY_INLINE Vector sqrt(Vector x) { return hn::Sqrt(x); }
 HWY_INLINE Vector rsqrt(Vector x) { return splat(1) / hn::Sqrt(x); }
-HWY_INLINE Vector add(Vector a, Vector b) { return a + b; }
+
 HWY_INLINE Vector subtract(Vector a, Vector b) { return a - b; }
 HWY_INLINE Vector multiply(Vector a, Vector b) { return a * b; }
 HWY_INLINE Vector divide(Vector a, Vector b) { return a / b; }
@@ -97,7 +107,7 @@ HWY_INLINE VectorOf<uint8_t> equal(Vector a, Vector b) { return to_bools(hn::Eq(
 HWY_INLINE VectorOf<uint8_t> less(Vector a, Vector b) { return to_bools(hn::Lt(a, b)); }
 HWY_INLINE VectorOf<uint8_t> less_equal(Vector a, Vector b) { return to_bools(hn::Le(a, b)); }
 
-MapFunction find_map(ScalarOp op) {
+MapFunction float_map(ScalarOp op) {
   using enum ScalarOp;
   switch (op) {
     case kNeg:
@@ -118,6 +128,10 @@ MapFunction find_map(ScalarOp op) {
       return unary<exp>;
     case kLog:
       return unary<log>;
+    case kExpm1:
+      return unary<expm1>;
+    case kLog1p:
+      return unary<log1p>;
     case kTanh:
       return unary<tanh>;
     case kErf:
@@ -151,6 +165,47 @@ MapFunction find_map(ScalarOp op) {
     default:
       return nullptr;
   }
+}
+
+/// What the epilogues of quantised products and masks are made of.
+template <class T>
+struct Integers {
+  using V = VectorOf<T>;
+  static HWY_INLINE V add(V a, V b) { return hn::Add(a, b); }
+  static HWY_INLINE V subtract(V a, V b) { return hn::Sub(a, b); }
+  static HWY_INLINE V multiply(V a, V b) { return hn::Mul(a, b); }
+  static HWY_INLINE V maximum(V a, V b) { return hn::Max(a, b); }
+  static HWY_INLINE V minimum(V a, V b) { return hn::Min(a, b); }
+  static HWY_INLINE V both(V a, V b) { return hn::And(a, b); }
+  static HWY_INLINE V either(V a, V b) { return hn::Or(a, b); }
+
+  static MapFunction find(ScalarOp op) {
+    using enum ScalarOp;
+    switch (op) {
+      case kAdd:
+        return binary<add, T, T>;
+      case kSub:
+        return binary<subtract, T, T>;
+      case kMul:
+        return binary<multiply, T, T>;
+      case kMax:
+        return binary<maximum, T, T>;
+      case kMin:
+        return binary<minimum, T, T>;
+      case kAnd:
+        return binary<both, T, T>;
+      case kOr:
+        return binary<either, T, T>;
+      default:
+        return nullptr;
+    }
+  }
+};
+
+MapFunction find_map(ScalarOp op, DType dtype) {
+  if (dtype == DType::kF32) return float_map(op);
+  if (dtype == DType::kI32) return Integers<int32_t>::find(op);
+  return dtype == DType::kU8 || dtype == DType::kBool ? Integers<uint8_t>::find(op) : nullptr;
 }
 
 /// Leaves the combination of all lanes in the first.
@@ -277,12 +332,19 @@ MapFunction cast_from_f32(DType to) {
   }
 }
 
+template <class T>
+HWY_INLINE VectorOf<int32_t> widen_byte(VectorOf<T> x) {
+  return hn::PromoteTo(kLanesOf<int32_t>, x);
+}
+
 MapFunction find_cast(DType from, DType to) {
+  if (to == DType::kI32 && from == DType::kU8) return unary<widen_byte<uint8_t>, int32_t, uint8_t>;
+  if (to == DType::kI32 && from == DType::kI8) return unary<widen_byte<int8_t>, int32_t, int8_t>;
   if (to == DType::kF32) return cast_to_f32(from);
   return from == DType::kF32 ? cast_from_f32(to) : nullptr;
 }
 
-constexpr MapKernels kMapKernels{find_map, find_fold, find_cast};
+constexpr MapKernels kMapKernels{find_map, find_fold, find_cast, unary<silu>};
 
 }  // namespace
 }  // namespace temper::cpu::HWY_NAMESPACE

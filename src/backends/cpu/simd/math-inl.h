@@ -42,6 +42,7 @@ HWY_INLINE Vector at_least(Vector x, Vector low) {
 HWY_INLINE Vector at_most(Vector x, Vector high) {
   return HWY_ARCH_X86 ? hn::Min(high, x) : hn::IfThenElse(hn::Gt(x, high), high, x);
 }
+HWY_INLINE Vector add(Vector a, Vector b) { return a + b; }
 HWY_INLINE Vector maximum(Vector a, Vector b) { return hn::IfThenElse(hn::IsNaN(b), b, at_least(a, b)); }
 HWY_INLINE Vector minimum(Vector a, Vector b) { return hn::IfThenElse(hn::IsNaN(b), b, at_most(a, b)); }
 
@@ -104,10 +105,38 @@ HWY_INLINE Vector log(Vector x) {
   return hn::IfThenElse(hn::And(hn::Gt(x, splat(0)), hn::Lt(x, splat(kInfinity))), ordinary, special);
 }
 
-HWY_INLINE Vector sigmoid(Vector x) {
-  const Vector small = exp_or_zero(hn::Neg(hn::Abs(x)));
-  return hn::IfThenElse(hn::Lt(x, splat(0)), small, splat(1)) / (splat(1) + small);
+HWY_INLINE Vector expm1(Vector x) {
+  const Vector near = x * polynomial(x, 1.F, 1.F / 2, 1.F / 6, 1.F / 24, 1.F / 120, 1.F / 720, 1.F / 5040, 1.F / 40320);
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(0.5F)), near, exp(x) - splat(1));
 }
+
+// The ratio makes up for what adding 1 rounded away.
+HWY_INLINE Vector log1p(Vector x) {
+  const Vector sum = x + splat(1);
+  const auto is_own_result = hn::Or(hn::Eq(sum, splat(1)), hn::Eq(x, splat(kInfinity)));
+  return hn::IfThenElse(is_own_result, x, log(sum) * (x / (sum - splat(1))));
+}
+
+/// For `x` from 1 to 2^100.
+HWY_INLINE Vector reciprocal(Vector x) {
+#if HWY_TARGET == HWY_AVX3
+  // The estimate has 14 bits, which one step of Newton's method doubles.
+  const Vector estimate = hn::ApproximateReciprocal(x);
+  return hn::MulAdd(hn::NegMulAdd(x, estimate, splat(1)), estimate, estimate);
+#else
+  return splat(1) / x;
+#endif
+}
+
+HWY_INLINE Vector exp_of_negative(Vector x) { return exp_in_range(at_least(x, splat(-104))); }
+
+HWY_INLINE Vector sigmoid(Vector x) {
+  const Vector small = exp_of_negative(hn::Neg(hn::Abs(x)));
+  const Vector large = reciprocal(splat(1) + small);
+  return hn::IfThenElse(hn::Lt(x, splat(0)), small * large, large);
+}
+
+HWY_INLINE Vector silu(Vector x) { return x * sigmoid(x); }
 
 HWY_INLINE Vector tanh(Vector x) {
   const Vector size = hn::Abs(x);
@@ -119,8 +148,8 @@ HWY_INLINE Vector tanh(Vector x) {
 
 /// The standard normal distribution's mass above `x >= 0`, given `x^2 / 2` too.
 HWY_INLINE Vector normal_tail(Vector x, Vector half_square) {
-  const Vector t = splat(1) / hn::MulAdd(x, splat(0.3F), splat(1));
-  return exp_or_zero(hn::Neg(half_square)) * t *
+  const Vector t = reciprocal(hn::MulAdd(at_most(x, splat(15)), splat(0.3F), splat(1)));
+  return exp_of_negative(hn::Neg(half_square)) * t *
          polynomial(t, 0.119632016F, 0.120712005F, 0.100176765F, 0.127689081F, -0.0520289468F, 0.204551298F,
                     -0.156155278F, 0.0354229783F);
 }

@@ -37,8 +37,6 @@ float exponentiate(float* scores, int64_t count, float scale, const float* mask)
   return total == 0 ? 0 : 1 / total;
 }
 
-constexpr SoftmaxKernels kSoftmaxKernels{exponentiate};
-
 }  // namespace
 }  // namespace temper::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -46,7 +44,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace temper::cpu {
 
-const SoftmaxKernels& softmax_kernels(InstructionSet set) { return TEMPER_FOR_INSTRUCTION_SET(set, kSoftmaxKernels); }
+SoftmaxFunction softmax_kernel(InstructionSet set) { return TEMPER_FOR_INSTRUCTION_SET(set, exponentiate); }
 
 }  // namespace temper::cpu
 #endif

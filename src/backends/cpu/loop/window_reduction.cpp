@@ -1,0 +1,198 @@
+#include "backends/cpu/loop/window_reduction.h"
+
+#include <algorithm>
+
+#include "backends/cpu/loop/access.h"
+#include "backends/cpu/loop/tiling.h"
+#include "backends/cpu/simd/kernels.h"
+
+namespace temper::cpu {
+namespace {
+
+using Instruction = loop::Instruction;
+using Kind = Instruction::Kind;
+
+constexpr int64_t kLeastChannels = 8;
+constexpr int64_t kMostTaps = 256;
+
+/// `store(reduce(load) / divisor)`, in which what the load's guards exclude counts as the reduction's identity.
+struct Pattern {
+  const Instruction* load = nullptr;
+  ScalarOp combine = ScalarOp::kAdd;
+  float factor = 1;
+  float divisor = 1;
+};
+
+std::optional<Pattern> match(const loop::Program& program) {
+  if (program.stores.size() != 1 || program.stores[0].is_inner || program.parallel.empty()) return std::nullopt;
+  const auto operand = [&](const Instruction* of, int index) { return &program.code[of->operands[index]]; };
+  const auto is_map = [](const Instruction* each, ScalarOp op) { return each->kind == Kind::kMap && each->op == op; };
+  Pattern pattern;
+  const Instruction* value = &program.code[program.stores[0].value];
+  if ((is_map(value, ScalarOp::kMul) || is_map(value, ScalarOp::kDiv)) && operand(value, 1)->kind == Kind::kConstant) {
+    (value->op == ScalarOp::kMul ? pattern.factor : pattern.divisor) =
+        static_cast<float>(operand(value, 1)->float_value);
+    value = operand(value, 0);
+  }
+  if (value->kind != Kind::kReduce || value->combine == Combine::kProduct || value->dtype != DType::kF32)
+    return std::nullopt;
+  pattern.combine = scalar_op(value->combine);
+  const float identity = identity_of(value->combine, DType::kF32).elements<float>()[0];
+
+  const Instruction* load = operand(value, 0);
+  double padding = 0;
+  if (is_map(load, ScalarOp::kSelect)) {
+    const Instruction* condition = operand(load, 0);
+    const Instruction* otherwise = operand(load, 2);
+    load = operand(load, 1);
+    if (condition->kind != Kind::kInRange || condition->guards != load->guards || otherwise->kind != Kind::kConstant)
+      return std::nullopt;
+    padding = otherwise->float_value;
+  }
+  if (load->kind != Kind::kLoad || !load->operands.empty() || (!load->guards.empty() && padding != identity))
+    return std::nullopt;
+  if (program.inputs[load->buffer].dtype != DType::kF32 ||
+      program.outputs[program.stores[0].buffer].dtype != DType::kF32)
+    return std::nullopt;
+  pattern.load = load;
+  return pattern;
+}
+
+/// The axes are those of lines, then the pixels of a line, the channels, and those of the window.
+struct Windows {
+  struct Address {
+    int64_t offset = 0;
+    Ints strides;
+  };
+  Ints extents;
+  int pixel_axis = 0;
+  int64_t lines = 1;
+  int64_t taps = 1;
+  std::vector<Address> addresses;  ///< The store's, the load's, and then the guards.
+
+  int channel_axis() const { return pixel_axis + 1; }
+
+  /// How far an address moves to the point of that number, in row-major order over the axes.
+  int64_t offset_at(const Address& address, int first_axis, int end_axis, int64_t point) const {
+    int64_t offset = 0;
+    for (int axis = end_axis - 1; axis >= first_axis; point /= extents[axis--])
+      offset += point % extents[axis] * address.strides[axis];
+    return offset;
+  }
+};
+
+std::optional<Windows::Address> linear_address(Dim rest, const std::vector<loop::Axis>& axes) {
+  Ints strides;
+  for (const loop::Axis& axis : axes) {
+    const std::optional<Linear> linear = axis.variable.is_constant() ? Linear{0, rest} : linear_in(rest, axis.variable);
+    if (!linear || !linear->coefficient.is_constant()) return std::nullopt;
+    strides.push_back(linear->coefficient.value());
+    rest = linear->rest;
+  }
+  return rest.is_constant() ? std::optional(Windows::Address{rest.value(), strides}) : std::nullopt;
+}
+
+std::optional<Windows> find_windows(const loop::Program& program, const Instruction& load) {
+  std::vector<loop::Axis> axes = all_axes(program);
+  if (program.parallel.size() == 1) axes.insert(axes.begin(), {0, 1});
+  Windows windows{.pixel_axis = count_of(axes) - count_of(program.reduced) - 2};
+  for (int axis = 0; axis < count_of(axes); ++axis) {
+    const int64_t extent = windows.extents.emplace_back(axes[axis].extent.value());
+    if (extent == 0) return std::nullopt;
+    if (axis < windows.pixel_axis) windows.lines *= extent;
+    if (axis > windows.channel_axis()) windows.taps = checked_mul(windows.taps, extent);
+  }
+  if (windows.taps > kMostTaps || windows.extents[windows.channel_axis()] < kLeastChannels) return std::nullopt;
+
+  std::vector<Dim> dims = {program.stores[0].index, load.index};
+  dims.insert(dims.end(), load.guards.begin(), load.guards.end());
+  for (int i = 0; i < count_of(dims); ++i) {
+    const std::optional<Windows::Address> address = linear_address(dims[i], axes);
+    if (!address || address->strides[windows.channel_axis()] != (i < 2 ? 1 : 0)) return std::nullopt;
+    windows.addresses.push_back(*address);
+  }
+  return windows;
+}
+
+class WindowLaunch final : public HostLaunch {
+ public:
+  WindowLaunch(const Host& host, const Pattern& pattern, Windows windows, int output)
+      : host_(host),
+        kernel_(window_kernel(host.instructions, pattern.combine)),
+        windows_(std::move(windows)),
+        input_(pattern.load->buffer),
+        output_(output),
+        prototype_{.input_stride = windows_.addresses[1].strides[windows_.pixel_axis],
+                   .output_stride = windows_.addresses[0].strides[windows_.pixel_axis],
+                   .channels = windows_.extents[windows_.channel_axis()],
+                   .factor = pattern.factor,
+                   .divisor = pattern.divisor},
+        pieces_(Partition::at_most(windows_.extents[windows_.pixel_axis], kPiecePixels)),
+        walks_(workspace_.add<Walk>(2 * count_of(windows_.addresses), host.threads())) {
+    for (int64_t tap = 0; tap < windows_.taps; ++tap) {
+      for (const Windows::Address& address : windows_.addresses) {
+        tap_offsets_.push_back(
+            windows_.offset_at(address, windows_.channel_axis() + 1, count_of(windows_.extents), tap));
+      }
+    }
+    const double elements = static_cast<double>(windows_.lines * pieces_.count * prototype_.channels);
+    tasks_ = split_into_tasks(host, windows_.lines * pieces_.parts, elements * static_cast<double>(windows_.taps) / 8);
+  }
+
+  void run(const Arguments& arguments, Stream& /*stream*/) override {
+    host_.pool.run(tasks_.parts, [&](int64_t task, int thread) {
+      for (int64_t i = tasks_.begin(task); i < tasks_.end(task); ++i) {
+        run_piece(i / pieces_.parts, i % pieces_.parts, arguments, walks_.in<Walk>(arguments.workspace, thread));
+      }
+    });
+  }
+
+ private:
+  static constexpr int64_t kPiecePixels = 256;
+
+  void run_piece(int64_t line, int64_t piece, const Arguments& arguments, Walk* scratch) const {
+    const size_t count = windows_.addresses.size();
+    const std::span<Walk> at_line(scratch, count);
+    const std::span<Walk> at_tap(scratch + count, count);
+    for (size_t i = 0; i < count; ++i) {
+      const Windows::Address& address = windows_.addresses[i];
+      const int64_t per_pixel = address.strides[windows_.pixel_axis];
+      const int64_t first = address.offset + windows_.offset_at(address, 0, windows_.pixel_axis, line);
+      at_line[i] = at_tap[i] = {first + pieces_.begin(piece) * per_pixel, 0, per_pixel};
+    }
+    WindowLine work = prototype_;
+    work.pixels = pieces_.size(piece);
+    std::array<WindowTap, kMostTaps> taps;
+    for (int64_t tap = 0; tap < windows_.taps; ++tap) {
+      for (size_t i = 0; i < count; ++i) at_tap[i].first = at_line[i].first + tap_offsets_[tap * count + i];
+      const auto [begin, end] = guarded_columns(at_tap.subspan(2), 0, work.pixels);
+      taps[tap] = {at_tap[1].first, begin, end};
+    }
+    work.input = static_cast<const float*>(arguments.inputs[input_]);
+    work.output = static_cast<float*>(arguments.outputs[output_]) + at_line[0].first;
+    work.taps = std::span(taps).first(windows_.taps);
+    kernel_(work);
+  }
+
+  const Host& host_;
+  WindowFunction kernel_;
+  Windows windows_;
+  int input_;
+  int output_;
+  WindowLine prototype_;
+  Partition pieces_;
+  Region walks_;
+  Ints tap_offsets_;  // [taps, addresses]
+  Partition tasks_;
+};
+
+}  // namespace
+
+std::unique_ptr<Launch> bind_window_reduction(const Host& host, const loop::Program& program) {
+  const std::optional<Pattern> pattern = match(program);
+  std::optional<Windows> windows = pattern ? find_windows(program, *pattern->load) : std::nullopt;
+  if (!windows) return nullptr;
+  return std::make_unique<WindowLaunch>(host, *pattern, std::move(*windows), program.stores[0].buffer);
+}
+
+}  // namespace temper::cpu

@@ -1,0 +1,62 @@
+// Pooling: a window's pixels are combined in registers, a few vectors of channels at a time.
+#include "backends/cpu/simd/kernels.h"
+#include "backends/cpu/simd/targets.h"
+
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/windows.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd/destination-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace temper::cpu::HWY_NAMESPACE {
+namespace {
+
+template <auto combine, int kVectors>
+HWY_INLINE void reduce_channels(const WindowLine& line, int64_t pixel, int64_t channel, int64_t count,
+                                Vector identity) {
+  Vector results[kVectors];
+  TEMPER_UNROLL for (Vector& result : results) result = identity;
+  const float* input = line.input + pixel * line.input_stride + channel;
+  for (const WindowTap& tap : line.taps) {
+    if (pixel < tap.first_pixel || pixel >= tap.end_pixel) continue;
+    TEMPER_UNROLL for (int v = 0; v < kVectors; ++v) results[v] =
+        combine(results[v], load(input + tap.offset + v * kLanes, count));
+  }
+  TEMPER_UNROLL for (int v = 0; v < kVectors; ++v) {
+    const Vector result = line.divisor == 1 ? results[v] * splat(line.factor) : results[v] / splat(line.divisor);
+    store(result, line.output + pixel * line.output_stride + channel + v * kLanes, count);
+  }
+}
+
+template <auto combine>
+HWY_INLINE void reduce_windows(const WindowLine line, Vector identity) {
+  constexpr int kVectors = 4;
+  for (int64_t pixel = 0; pixel < line.pixels; ++pixel) {
+    int64_t channel = 0;
+    for (; channel + kVectors * kLanes <= line.channels; channel += kVectors * kLanes) {
+      reduce_channels<combine, kVectors>(line, pixel, channel, kLanes, identity);
+    }
+    for (; channel < line.channels; channel += kLanes)
+      reduce_channels<combine, 1>(line, pixel, channel, line.channels - channel, identity);
+  }
+}
+
+void window_sum(const WindowLine& line) { reduce_windows<add>(line, splat(0)); }
+void window_maximum(const WindowLine& line) { reduce_windows<maximum>(line, splat(-kInfinity)); }
+void window_minimum(const WindowLine& line) { reduce_windows<minimum>(line, splat(kInfinity)); }
+
+}  // namespace
+}  // namespace temper::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace temper::cpu {
+
+WindowFunction window_kernel(InstructionSet set, ScalarOp combine) {
+  if (combine == ScalarOp::kAdd) return TEMPER_FOR_INSTRUCTION_SET(set, window_sum);
+  if (combine == ScalarOp::kMax) return TEMPER_FOR_INSTRUCTION_SET(set, window_maximum);
+  return TEMPER_FOR_INSTRUCTION_SET(set, window_minimum);
+}
+
+}  // namespace temper::cpu
+#endif
