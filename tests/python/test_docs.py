@@ -8,7 +8,7 @@ import sys
 import pytest
 from doc_samples import ROOT, prepare_folder, samples
 
-PAGES = ["README.md", "docs/commands.md", "docs/python.md", "docs/migrating.md"]
+PAGES = ["README.md", "docs/commands.md", "docs/inspecting.md", "docs/python.md", "docs/migrating.md"]
 SET_UP = ("scripts/", "pip install")  # CI itself runs these.
 
 
