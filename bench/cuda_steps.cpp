@@ -79,7 +79,7 @@ void time_step(const cuda::Gpu& gpu, Device& device, const std::string& name, co
   const auto tactic = problem.program ? cuda::make_loop_tactic(gpu) : cuda::make_primitive_tactic(gpu);
   std::vector<Candidate> candidates;
   if (problem.program) {
-    for (const auto& [schedule, estimate_us] : cuda::rank_schedules(*problem.program, sizes, gpu.info())) {
+    for (const auto& [schedule, estimate_us] : cuda::rank_schedules(problem, sizes, gpu.info())) {
       if (count_of(candidates) < most) candidates.push_back({schedule.str(), estimate_us});
     }
   } else {

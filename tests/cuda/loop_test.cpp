@@ -100,6 +100,11 @@ TEST(Products, RunAsLoops) {
   expect_schedules_correct("x: f32[1,5,4,3]; w: f32[4,3,2,3]; return conv_transpose(x, w, strides=[2,2])", {}, 1);
 }
 
+TEST(Products, ReadTurnedWeights) {
+  expect_schedules_correct("x: f32[1,9,7,3]; w: f32[24,3,2,3]; return conv(x, w, pads_before=[1,0])",
+                           {.weights = {"w"}}, 2);
+}
+
 TEST(RandomGraphs, MatchTheReference) {
   for (const std::uint64_t seed : seeds_to_try(has_real_gpu() ? 40 : 3)) {
     const RandomGraph random = random_graph(seed);

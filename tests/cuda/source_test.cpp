@@ -27,7 +27,7 @@ Problem only_step(std::string_view graph_text) {
 }
 
 Schedule untuned(const Problem& problem, const Bindings& typical = {}) {
-  return rank_schedules(*problem.program, typical, GpuInfo::typical(90))[0].schedule;
+  return rank_schedules(problem, typical, GpuInfo::typical(90))[0].schedule;
 }
 
 std::string source_of(std::string_view graph_text, const Bindings& typical = {}) {
@@ -59,6 +59,13 @@ TEST(UntunedSchedules, SuitTheShapeOfTheWork) {
   EXPECT_TRUE(pool.along == Along::kParallel && pool.team > 1) << pool.str();
   EXPECT_GT(untuned(only_step("x: f32[16000000]; return reduce(x, combine=sum, axes=[0])")).splits, 100);
   EXPECT_EQ(untuned(only_step("x: f16[4096,4096]; return reindex(x, shape=[4096,4096], index=[@1,@0])")).across, 0);
+}
+
+TEST(UntunedSchedules, TurnTheWeightsOfADepthwiseConvolution) {
+  Problem problem = only_step("x: f32[8,56,56,96]; w: f32[96,3,3,1]; return conv(x, w, groups=96)");
+  EXPECT_FALSE(untuned(problem).turns);
+  problem.constants[1] = Tensor::zeros(DType::kF32, {96, 3, 3, 1});
+  EXPECT_TRUE(untuned(problem).turns && untuned(problem).width == 4) << untuned(problem).str();
 }
 
 TEST(Schedules, ThatDoNotSuitTheProgramAreRefused) {

@@ -9,6 +9,7 @@
 #include "backends/cuda/stream/capture.h"
 #include "support/hash.h"
 #include "support/integers.h"
+#include "support/log.h"
 
 namespace temper::cuda {
 
@@ -100,6 +101,7 @@ Function::Function(const Gpu& gpu, const KernelSource& source, CodeCache& code) 
   const std::uint64_t key = hash_text(whole, hash_text(target));
   const auto image = code.get(key, [&] {
     const std::string name = entry_name(source.name);
+    log(LogLevel::kDebug, "compiling {} for {}:\n{}", name, target, source.text);
     return name + '\0' + gpu.compiler()(text("#define KERNEL_NAME {}\n{}", name, whole), target);
   });
   module_ = gpu.module(key, [&] { return std::make_shared<const Module>(gpu, *image); });

@@ -11,7 +11,10 @@ void BoundOperands::add_to(KernelArguments& kernel_arguments, const Arguments& a
   for (int output = 1; output < output_count_; ++output) {
     kernel_arguments.add_member(device_address(arguments.outputs[output]));
   }
-  for (const int input : inputs_) kernel_arguments.add_member(device_address(arguments.inputs[input]));
+  for (const int input : inputs_) {
+    const auto fixed = fixed_inputs_.find(input);
+    kernel_arguments.add_member(device_address(fixed != fixed_inputs_.end() ? fixed->second : arguments.inputs[input]));
+  }
   for (const int64_t value : symbol_values_) kernel_arguments.add_member(value);
 }
 

@@ -1,6 +1,7 @@
 // The buffers and symbols of a loop program as one kernel parameter: a struct whose members all take 8 bytes.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -15,10 +16,13 @@ class BoundOperands {
  public:
   /// Adds the struct as the next parameter.
   void add_to(KernelArguments& kernel_arguments, const Arguments& arguments) const;
+  /// Has that input read from `address`, whatever the arguments say.
+  void fix_input(int input, const void* address) { fixed_inputs_[input] = address; }
 
  private:
   friend class Operands;
   std::vector<int> inputs_;
+  std::map<int, const void*> fixed_inputs_;
   int output_count_ = 0;
   Ints symbol_values_;
 };

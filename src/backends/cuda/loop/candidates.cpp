@@ -5,6 +5,7 @@
 #include <set>
 
 #include "backends/cuda/loop/estimate.h"
+#include "backends/cuda/loop/turned_constants.h"
 
 namespace temper::cuda {
 namespace {
@@ -14,6 +15,11 @@ constexpr int kMostLanes = 8;
 constexpr int kMostOperations = 1024;
 
 int64_t power_of_two_from(int64_t value) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value))); }
+
+void sort_best_first(std::vector<RankedSchedule>& schedules) {
+  std::stable_sort(schedules.begin(), schedules.end(),
+                   [](const RankedSchedule& a, const RankedSchedule& b) { return a.estimate_us < b.estimate_us; });
+}
 
 class Enumerator {
  public:
@@ -25,8 +31,7 @@ class Enumerator {
     if (!program_.reduced.empty()) {
       for (const int width : widths(Along::kReduced)) add_along_reduced(Lanes(program_, Along::kReduced, width));
     }
-    std::stable_sort(found_.begin(), found_.end(),
-                     [](const RankedSchedule& a, const RankedSchedule& b) { return a.estimate_us < b.estimate_us; });
+    sort_best_first(found_);
     return std::move(found_);
   }
 
@@ -144,6 +149,19 @@ class Enumerator {
 
 std::vector<RankedSchedule> rank_schedules(const loop::Program& program, const Bindings& typical, const GpuInfo& gpu) {
   return Enumerator(program, typical, gpu).run();
+}
+
+std::vector<RankedSchedule> rank_schedules(const Problem& problem, const Bindings& typical, const GpuInfo& gpu) {
+  std::vector<RankedSchedule> ranked = rank_schedules(problem.program.value(), typical, gpu);
+  const TurnedConstants turned = turn_constants(problem);
+  if (turned.inputs.empty()) return ranked;
+  std::erase_if(ranked, [](const RankedSchedule& each) { return each.schedule.along == Along::kParallel; });
+  for (RankedSchedule each : rank_schedules(turned.program, typical, gpu)) {
+    each.schedule.turns = true;
+    if (each.schedule.along == Along::kParallel) ranked.push_back(each);
+  }
+  sort_best_first(ranked);
+  return ranked;
 }
 
 }  // namespace temper::cuda

@@ -1,10 +1,12 @@
 #include "backends/cuda/loop/loop_tactic.h"
 
+#include <map>
 #include <set>
 #include <tuple>
 
 #include "backends/cuda/loop/candidates.h"
 #include "backends/cuda/loop/loop_source.h"
+#include "backends/cuda/loop/turned_constants.h"
 
 namespace temper::cuda {
 namespace {
@@ -55,13 +57,19 @@ class LoopKernel final : public Kernel {
 
   std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
     const LaunchShape shape{.grid = {blocks_.evaluate(bindings)}, .block = {block_threads_}};
-    return std::make_unique<LoopLaunch>(stages_, operands_.bind(bindings), shape, workspace_bytes_.evaluate(bindings));
+    BoundOperands operands = operands_.bind(bindings);
+    for (const auto& [input, copy] : copies_) operands.fix_input(input, copy.get());
+    return std::make_unique<LoopLaunch>(stages_, std::move(operands), shape, workspace_bytes_.evaluate(bindings));
   }
+
+  bool reads_input(int input) const override { return !copies_.contains(input); }
+  void keep_copy(int input, Memory copy) { copies_[input] = std::move(copy); }
 
  private:
   Operands operands_;
   int block_threads_;
   std::vector<Stage> stages_;
+  std::map<int, Memory> copies_;  // Read in place of these inputs.
   Dim blocks_;
   Dim workspace_bytes_;
 };
@@ -71,6 +79,11 @@ std::size_t candidates_worth_timing(const Problem& problem, double best_estimate
   if (problem.as<LoopProblem>() == nullptr) return 2;  // Other tactics nearly always win.
   if (problem.program->reduced.empty()) return best_estimate_us < 1.1 ? 1 : 3;
   return 6;
+}
+
+// The estimates are fitted to memory-bound steps. A product runs as a loop untuned only where that is clearly better.
+double with_handicap(const Problem& problem, double estimate_us) {
+  return problem.as<LoopProblem>() != nullptr ? estimate_us : 1 + 1.5 * estimate_us;
 }
 
 using Way = std::tuple<Along, int, int, bool, bool, int>;
@@ -84,7 +97,7 @@ class LoopTactic final : public Tactic {
 
   Proposal propose(const Problem& problem, const TacticContext& context) const override {
     if (!problem.program) return {};
-    const std::vector<RankedSchedule> ranked = rank_schedules(*problem.program, context.typical, gpu_.info());
+    const std::vector<RankedSchedule> ranked = rank_schedules(problem, context.typical, gpu_.info());
     const std::size_t most = candidates_worth_timing(problem, ranked[0].estimate_us);
     Proposal proposal;
     // The size of a block matters least, so only the best way of working is tried with several.
@@ -92,7 +105,7 @@ class LoopTactic final : public Tactic {
     for (const auto& [schedule, estimate_us] : ranked) {
       if (proposal.candidates.size() == most || estimate_us > 2 * ranked[0].estimate_us) break;
       if (ways.insert(way_of(schedule)).second || (ways.size() == 1 && proposal.candidates.size() == 1)) {
-        proposal.candidates.push_back({schedule.str(), estimate_us});
+        proposal.candidates.push_back({schedule.str(), with_handicap(problem, estimate_us)});
       }
     }
     return proposal;
@@ -101,8 +114,15 @@ class LoopTactic final : public Tactic {
   std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view config, const TacticContext& /*context*/,
                                   CodeCache& code) const override {
     if (!problem.program) fail(Code::kDamagedEngine, "a {} step cannot run as a loop", problem.kind());
-    const loop::Program& program = *problem.program;
-    return std::make_unique<LoopKernel>(gpu_, problem, program, Schedule::parse(config, program), code);
+    const Schedule schedule = Schedule::parse(config, *problem.program);
+    if (!schedule.turns) return std::make_unique<LoopKernel>(gpu_, problem, *problem.program, schedule, code);
+    const TurnedConstants turned = turn_constants(problem);
+    auto kernel = std::make_unique<LoopKernel>(gpu_, problem, turned.program, schedule, code);
+    for (const TurnedConstants::Input& input : turned.inputs) {
+      const Tensor transposed = input.transposed();
+      kernel->keep_copy(input.input, gpu_.upload(transposed.data(), transposed.size_bytes()));
+    }
+    return kernel;
   }
 
  private:

@@ -39,8 +39,8 @@ bool suits(const Schedule& schedule, const loop::Program& program) {
 }  // namespace
 
 std::string Schedule::str() const {
-  return text("along={} width={} team={} teams={} splits={} keeps={:d} across={}",
-              along == Along::kReduced ? "reduced" : "parallel", width, team, teams, splits, keeps, across);
+  return text("along={} width={} team={} teams={} splits={} keeps={:d} across={} turns={:d}",
+              along == Along::kReduced ? "reduced" : "parallel", width, team, teams, splits, keeps, across, turns);
 }
 
 Schedule Schedule::parse(std::string_view config, const loop::Program& program) {
@@ -50,7 +50,8 @@ Schedule Schedule::parse(std::string_view config, const loop::Program& program) 
                           .teams = number_after(config, "teams="),
                           .splits = number_after(config, "splits="),
                           .keeps = number_after(config, "keeps=") != 0,
-                          .across = number_after(config, "across=")};
+                          .across = number_after(config, "across="),
+                          .turns = number_after(config, "turns=") != 0};
   if (schedule.str() != config || !suits(schedule, program)) {
     fail(Code::kDamagedEngine, "{} is not a schedule for this step", quote(config));
   }

@@ -26,12 +26,14 @@ struct Schedule {
   bool keeps = false;
   /// For a transpose: threads go along this parallel axis too, after only a few steps along the last. -1 for none.
   int across = -1;
+  /// The program is the one that `turn_constants` gives.
+  bool turns = false;
 
   int block_threads() const { return team * teams; }
   /// The distance between the threads of a team.
   int member_stride() const { return along == Along::kReduced ? 1 : teams; }
 
-  /// Such as "along=reduced width=8 team=96 teams=1 splits=1 keeps=1 across=-1".
+  /// Such as "along=reduced width=8 team=96 teams=1 splits=1 keeps=1 across=-1 turns=0".
   std::string str() const;
   /// Throws unless the text is such, and the schedule suits the program.
   static Schedule parse(std::string_view config, const loop::Program& program);
