@@ -11,7 +11,7 @@ dependencies:
   - ccache
   - patchelf
   # The thread-pool build: the OpenMP one changes PyTorch's thread count and hangs in a forked child.
-  - onednn=3.13.*=*threadpool*
+  - onednn 3.13.* *threadpool*
   - libhwy=1.4
   - libprotobuf
   - libprotobuf-static

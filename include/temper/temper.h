@@ -4,5 +4,6 @@
 #include "temper/engine.h"
 #include "temper/error.h"
 #include "temper/log.h"
+#include "temper/network.h"
 #include "temper/options.h"
 #include "temper/tensor.h"

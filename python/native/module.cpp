@@ -4,6 +4,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "strings.h"
@@ -128,12 +129,25 @@ TensorMap run_context(Context& context, const TensorMap& inputs, TensorMap outpu
   return outputs;
 }
 
+nb::bytes to_bytes(const std::vector<std::byte>& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
+
 nb::bytes serialize(const Engine& engine) {
-  const std::vector<std::byte> bytes = [&] {
+  return to_bytes([&] {
     const nb::gil_scoped_release unlocked;
     return engine.serialize();
-  }();
-  return nb::bytes(bytes.data(), bytes.size());
+  }());
+}
+
+void bind_network(nb::module_& module) {
+  const auto model_bytes = [](const Network& network) { return to_bytes(network.serialize()); };
+  nb::class_<Network>(module, "Network")
+      .def(nb::init())
+      .def("input", &Network::input)
+      .def("weight", &Network::weight)
+      .def("add", &Network::add)
+      .def("add_multiple", &Network::add_multiple)
+      .def("mark_output", &Network::mark_output)
+      .def("serialize", model_bytes);
 }
 
 void bind_engine(nb::module_& module) {
@@ -180,6 +194,7 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(python::translate_error, error_type.release().ptr());
   python::bind_tensors(module);
   python::bind_options(module);
+  python::bind_network(module);
   python::bind_engine(module);
   module.def("set_log_level", set_log_level);
   module.def("version", version);

@@ -4,9 +4,21 @@ from temper import _native
 from temper._build import build, load, set_log_level
 from temper._engine import Context, Engine, TensorInfo
 from temper._error import Error
+from temper._network import Network
 from temper._options import Profile
 from temper._tensors import DeviceTensor
 
 __version__ = _native.version()
 
-__all__ = ["Context", "DeviceTensor", "Engine", "Error", "Profile", "TensorInfo", "build", "load", "set_log_level"]
+__all__ = [
+    "Context",
+    "DeviceTensor",
+    "Engine",
+    "Error",
+    "Network",
+    "Profile",
+    "TensorInfo",
+    "build",
+    "load",
+    "set_log_level",
+]

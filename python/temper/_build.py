@@ -7,6 +7,7 @@ from typing import Any
 from temper import _native
 from temper._engine import Engine, sample_tensors
 from temper._error import Error
+from temper._network import Network
 from temper._options import Profile, Size, choose, native_profile
 
 Path = str | os.PathLike[str]
@@ -18,7 +19,9 @@ def _field_text(value: Field) -> str:
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
-def _path_or_bytes(source: Source) -> str | bytes:
+def _path_or_bytes(source: Source | Network) -> str | bytes:
+    if isinstance(source, Network):
+        return source.serialize()
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source)
     if not isinstance(source, str | os.PathLike):
@@ -27,7 +30,7 @@ def _path_or_bytes(source: Source) -> str | bytes:
 
 
 def build(
-    source: Source,
+    source: Source | Network,
     *,
     device: str = "auto",
     threads: int = 0,
@@ -52,7 +55,7 @@ def build(
     """Builds from a model of any supported format, or adds a tuned plan for this device to an engine.
 
     Args:
-        source: A path, or the content of the file.
+        source: A path, the content of the file, or a `Network`.
         device: "auto", "cpu", "cuda" or "cuda:N".
         threads: On the CPU. Zero means as many as the process may use.
         precision: "fp32", "tf32", "fp16" or "bf16".

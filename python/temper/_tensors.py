@@ -24,7 +24,7 @@ def numpy_dtype(dtype: _native.DType) -> np.dtype[Any]:
 
 
 @functools.cache
-def _native_dtype(dtype: np.dtype[Any]) -> _native.DType:
+def native_dtype(dtype: np.dtype[Any]) -> _native.DType:
     if dtype.name not in _native.DType.__members__:
         raise Error(f"its element type, {dtype}, is not one that Temper has")
     return _native.DType[dtype.name]
@@ -82,7 +82,7 @@ def implied_stream(values: Iterable[Any]) -> int | None:
 def _share(value: Any, stream: int | None) -> tuple[Any, _native.DType | None]:
     """What the extension can view, and the type of its elements if only their bits are shared."""
     if isinstance(value, np.ndarray):
-        return value.view(f"u{value.itemsize}") if value.dtype.isbuiltin == 2 else value, _native_dtype(value.dtype)
+        return value.view(f"u{value.itemsize}") if value.dtype.isbuiltin == 2 else value, native_dtype(value.dtype)
     if getattr(value, "requires_grad", False):
         value = value.detach()
     if _is_on_gpu(value):

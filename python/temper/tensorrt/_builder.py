@@ -7,7 +7,16 @@ import temper
 from temper._options import Size
 from temper.tensorrt._engine import MAX_BATCH_KEY, ICudaEngine, IHostMemory
 from temper.tensorrt._network import INetworkDefinition
-from temper.tensorrt._values import BuilderFlag, Dims, Handle, ILogger, MemoryPoolType, ProfilingVerbosity, dims_of, logging_errors
+from temper.tensorrt._values import (
+    BuilderFlag,
+    Dims,
+    Handle,
+    ILogger,
+    MemoryPoolType,
+    ProfilingVerbosity,
+    dims_of,
+    logging_errors,
+)
 
 _BUDGET_SECONDS_BY_LEVEL = (0, 5, 15, 40, 120, 600)
 
@@ -60,7 +69,9 @@ class IBuilderConfig(Handle):
         return len(self._profiles)
 
     def _precision(self) -> str:
-        asked = (flag.name.lower() for flag in (BuilderFlag.FP16, BuilderFlag.BF16, BuilderFlag.TF32) if self.get_flag(flag))
+        asked = (
+            flag.name.lower() for flag in (BuilderFlag.FP16, BuilderFlag.BF16, BuilderFlag.TF32) if self.get_flag(flag)
+        )
         return next(asked, "fp32")
 
 
