@@ -41,21 +41,19 @@ class CpuStream final : public Stream {
     constexpr int kMostRuns = 20;
     double least = std::numeric_limits<double>::infinity();
     double total = 0;
+    double handicap = 1;
     for (int runs = 0; runs < kMostRuns && total < (runs < kLeastRuns ? kTooLongUs : kEnoughUs); ++runs) {
       for (const Call& call : calls) {
-        if (const auto* launch = dynamic_cast<const HostLaunch*>(call.launch)) evict(launch->packed_weights());
+        const auto* launch = dynamic_cast<const HostLaunch*>(call.launch);
+        if (launch == nullptr) continue;
+        evict(launch->packed_weights());
+        handicap = std::max(handicap, launch->handicap());
       }
       const double time = elapsed_us([&] { run(calls); });
       least = std::min(least, time);
       total += time;
     }
-    // Runs should not allocate, so a launch that does has to win by more than timings scatter.
-    constexpr double kAllocationHandicap = 1.25;
-    const bool allocates = std::any_of(calls.begin(), calls.end(), [](const Call& call) {
-      const auto* launch = dynamic_cast<const HostLaunch*>(call.launch);
-      return launch != nullptr && launch->allocates();
-    });
-    return allocates ? least * kAllocationHandicap : least;
+    return least * handicap;
   }
 
   std::vector<double> time_each_ms(int count, const std::function<void()>& enqueue) override {

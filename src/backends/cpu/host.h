@@ -34,8 +34,8 @@ class HostLaunch : public Launch {
   /// The kernel's own copy of its weights. In a whole network they have left the caches by the time they are used
   /// again, so timing evicts them.
   virtual std::span<const std::byte> packed_weights() const { return {}; }
-  /// Whether a library allocates in each run.
-  virtual bool allocates() const { return false; }
+  /// Timing multiplies by this, so that a launch with a drawback is only chosen if it wins by that much.
+  virtual double handicap() const { return 1; }
 
  protected:
   WorkspaceLayout workspace_;

@@ -20,11 +20,20 @@ bool is_only_bias(const Epilogue& epilogue) {
          simple->output_row_stride == epilogue.program.parallel[2].extent;
 }
 
+/// oneDNN allocates in every run, so it has to win clearly. On plain f32 products both it and our kernels are near the
+/// processor's peak, and a smaller lead than this is another program disturbing the timing.
+double handicap_for(const Problem& problem) {
+  const auto* conv = problem.as<ConvProblem>();
+  const bool is_plain = conv == nullptr || (conv->groups == 1 && !conv->is_transposed);
+  return is_plain && Product::of(problem).x.dtype == DType::kF32 ? 2 : 1.2;
+}
+
 dnnl::memory placeholder(const dnnl::memory::desc& desc) { return {desc, engine(), DNNL_MEMORY_NONE}; }
 
 struct Compiled {
   const Host& host;
   Product product;
+  double handicap = 1;
   std::optional<int> bias;
   std::optional<loop::Program> separate_pass;
   dnnl::primitive_desc description;
@@ -54,7 +63,7 @@ class OnednnLaunch final : public HostLaunch {
     return {static_cast<const std::byte*>(compiled_.packed_weights.get()),
             compiled_.description.weights_desc(0).get_size()};
   }
-  bool allocates() const override { return true; }
+  double handicap() const override { return compiled_.handicap; }
 
   void run(const Arguments& arguments, Stream& /*stream*/) override {
     void* const result = epilogue_ ? sums_.in(arguments.workspace) : arguments.outputs[0];
@@ -98,7 +107,8 @@ class OnednnLaunch final : public HostLaunch {
 
 class OnednnKernel final : public Kernel {
  public:
-  OnednnKernel(const Host& host, const Problem& problem) : compiled_{host, Product::of(problem)} {
+  OnednnKernel(const Host& host, const Problem& problem)
+      : compiled_{host, Product::of(problem), handicap_for(problem)} {
     const auto [x, w, epilogue] = compiled_.product;
     DType result = is_integer(x.dtype) ? DType::kI32 : DType::kF32;
     // oneDNN adds a bias to integers in f32.
@@ -216,7 +226,8 @@ class OnednnTactic final : public HostTactic {
     const double rate = 2 * multiply_adds_per_cycle(host_) * kShareOfPeak * *speed_of(x.dtype, w.dtype);
     const double cycles = static_cast<double>(problem.flops().evaluate(context.typical)) / rate +
                           static_cast<double>(problem.traffic_bytes().evaluate(context.typical)) / kMemoryBytesPerCycle;
-    return {{{"", kCallUs + cycles / kCyclesPerUs / host_.threads()}}};
+    return {{{"", (kCallUs + cycles / kCyclesPerUs / host_.threads()) *
+                      (x.dtype == DType::kF32 ? handicap_for(problem) : 1)}}};
   }
 
   std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view /*config*/, const TacticContext& /*context*/,

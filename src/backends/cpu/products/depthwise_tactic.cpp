@@ -37,7 +37,7 @@ class DepthwiseLaunch final : public ProductLaunch {
     while (end_tap < height.kernel && height.contains(height.source(y, end_tap))) ++end_tap;
 
     const Corner corner{0, line * width.output + first_pixel, 0};
-    const DepthwiseLine work{
+    DepthwiseLine work{
         .input = x + (line / height.output * height.input + height.source(y, first_tap)) * width.input * channels,
         .input_line_stride = height.dilation * width.input * channels,
         .input_lines = end_tap - first_tap,
@@ -50,6 +50,11 @@ class DepthwiseLaunch final : public ProductLaunch {
         .first_x = width.source(first_pixel, 0),
         .pixels = std::min(piece_pixels_, width.output - first_pixel),
         .to = epilogue_.open(arguments, thread, corner)};
+    if (streams_) {
+      work.next_input = work.input + work.input_lines * work.input_line_stride +
+                        first_pixel * width.stride * height.stride * channels;
+      work.next_output = work.to.data + width.output * channels;
+    }
     kernel_(work);
     epilogue_.close(arguments, thread, corner, work.to, {work.pixels, channels});
   }

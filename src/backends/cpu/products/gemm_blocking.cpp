@@ -50,7 +50,8 @@ GemmTasks plan_tasks(const Host& host, const GemmShape& shape, int64_t depth_lim
   // Weights that stay in the cache can be read again for every few rows, which writes the output in order. Others are
   // read as seldom as the room for rows allows.
   const bool weights_stay = shape.columns * shape.total_depth() <= cache_elements / 4;
-  const int64_t row_limit = weights_stay ? 96 : std::clamp<int64_t>(cache_elements / 3 / depth, 48, 288);
+  const int64_t row_limit = weights_stay ? std::clamp<int64_t>(cache_elements / 8 / (depth + shape.columns), 96, 384)
+                                         : std::clamp<int64_t>(cache_elements / 3 / depth, 48, 288);
   const int64_t column_limit =
       std::max(kernels.panel_columns, cache_elements / 4 / std::min(row_limit, shape.rows + 1));
   const Partition row_tiles =
@@ -58,12 +59,12 @@ GemmTasks plan_tasks(const Host& host, const GemmShape& shape, int64_t depth_lim
   const Partition panels =
       Partition::at_most(ceil_div(shape.columns, kernels.panel_columns), column_limit / kernels.panel_columns);
 
-  GemmTasks best{row_tiles, panels, std::numeric_limits<double>::infinity()};
+  GemmTasks best{row_tiles, panels, weights_stay, std::numeric_limits<double>::infinity()};
   const int64_t extra_parts = 2 * int64_t{host.threads()};
   for (int64_t i = row_tiles.parts; i <= std::clamp(row_tiles.count, row_tiles.parts, row_tiles.parts + extra_parts);
        ++i) {
     for (int64_t j = panels.parts; j <= std::clamp(panels.count, panels.parts, panels.parts + 2 * extra_parts); ++j) {
-      GemmTasks tasks{{row_tiles.count, i}, {panels.count, j}};
+      GemmTasks tasks{{row_tiles.count, i}, {panels.count, j}, weights_stay};
       tasks.cycles = estimate_cycles(host, shape, tasks);
       if (tasks.cycles < best.cycles) best = tasks;
     }

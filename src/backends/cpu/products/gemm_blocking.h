@@ -32,7 +32,8 @@ std::vector<DepthBlock> cut_depth(const Runs& depth, int64_t limit);
 struct GemmTasks {
   Partition row_tiles;
   Partition panels;
-  double cycles = 0;  ///< A guess at the time from start to end.
+  bool weights_stay = false;  ///< In the second-level cache, from task to task.
+  double cycles = 0;          ///< A guess at the time from start to end.
 };
 
 GemmTasks plan_tasks(const Host& host, const GemmShape& shape, int64_t depth_limit);

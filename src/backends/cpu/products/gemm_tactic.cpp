@@ -171,6 +171,14 @@ class GemmLaunch final : public ProductLaunch {
     return slice(weights, next, next.first_panel, depth_blocks_.front());
   }
 
+  /// The share of the next task's rows that is fetched during this panel and depth block.
+  std::span<const float> next_rows(const Rows& rows, const Task& task, int64_t panel, const DepthBlock& block) const {
+    const int64_t panels = task.end_panel - task.first_panel;
+    const Partition shares{rows.count * shape_.depth.length, panels * count_of(depth_blocks_)};
+    const int64_t share = (&block - depth_blocks_.data()) * panels + panel - task.first_panel;
+    return {rows.first + rows.count * rows.stride + shares.begin(share), static_cast<size_t>(shares.size(share))};
+  }
+
   /// `last` is what the thread's previous task had.
   Rows rows_of(const float* x, const Task& task, Rows last, void* workspace, int thread) const {
     if (!conv_rows_) {
@@ -215,13 +223,15 @@ class GemmLaunch final : public ProductLaunch {
       const Destination to =
           &block == &depth_blocks_.back() ? finished : Destination{finished.data, finished.row_stride};
       for (int64_t panel = task.first_panel; panel < task.end_panel; ++panel) {
-        const PanelProduct product{.rows = part_of(rows, block),
-                                   .depth = block.length,
-                                   .panel = slice(weights, task, panel, block).data(),
-                                   .columns = panels_.columns(panel),
-                                   .to = to.at(0, panels_.first_column(panel) - first_column),
-                                   .accumulates = &block != &depth_blocks_.front(),
-                                   .fetch_ahead = next_slice(weights, index, task, panel, block)};
+        PanelProduct product{.rows = part_of(rows, block),
+                             .depth = block.length,
+                             .panel = slice(weights, task, panel, block).data(),
+                             .columns = panels_.columns(panel),
+                             .to = to.at(0, panels_.first_column(panel) - first_column),
+                             .accumulates = &block != &depth_blocks_.front(),
+                             .fetches_destination = streams_ && epilogue_.is_direct(),
+                             .fetch_ahead = next_slice(weights, index, task, panel, block)};
+        if (streams_ && tasks_.weights_stay && !conv_rows_) product.fetch_ahead = next_rows(rows, task, panel, block);
         if (integers_) {
           multiply_integers(product, arguments.workspace, thread);
         } else {

@@ -5,6 +5,12 @@
 namespace temper::cpu {
 namespace {
 
+bool outgrows_caches(const Problem& problem, const Bindings& bindings) {
+  constexpr int64_t kShareOfLastCacheBytes = 8 << 20;
+  return (problem.traffic_bytes() - size_bytes(problem.inputs[Product::of(problem).w.input])).evaluate(bindings) >
+         kShareOfLastCacheBytes;
+}
+
 class ProductKernel final : public Kernel {
  public:
   ProductKernel(const Host& host, const Problem& problem, WeightSource weights, MakeLaunch make_launch)
@@ -37,6 +43,7 @@ Product Product::of(const Problem& problem) {
 
 ProductLaunch::ProductLaunch(const Setting& setting)
     : host_(setting.host),
+      streams_(outgrows_caches(setting.problem, setting.bindings)),
       x_(host_, BoundView(Product::of(setting.problem).x, setting.bindings), FloatOperand::Need::kAdjacentLastAxis,
          workspace_),
       weights_(setting.weights, setting.bindings, workspace_) {}

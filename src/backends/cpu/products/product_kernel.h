@@ -39,6 +39,8 @@ class ProductLaunch : public HostLaunch {
   const BoundView& x_view() const { return x_.view(); }
 
   const Host& host_;
+  /// Whether the activations are too large for the caches, so that fetching them ahead pays.
+  bool streams_;
 
  private:
   FloatOperand x_;

@@ -33,6 +33,12 @@ HWY_INLINE void add_line(const float* input, const float*& weights, int64_t chan
   }
 }
 
+template <int kElements>
+HWY_INLINE void fetch(const float* from) {
+  from = opaque(from);
+  TEMPER_UNROLL for (int i = 0; i < kElements; i += kLineElements) __builtin_prefetch(from + i, 0, 2);
+}
+
 /// For any window, and for the last few channels.
 HWY_NOINLINE void convolve_any(const DepthwiseLine& line, int64_t pixel, int64_t channel) {
   const int64_t tap_stride = round_up(line.channels, kLanes);
@@ -63,6 +69,11 @@ HWY_INLINE void convolve_whole_vectors(const DepthwiseLine& line, int64_t pixel,
   const int64_t tap_stride = round_up(channels, kLanes);
   const float* corner = line.input + (line.first_x + pixel * kStride) * channels;
   for (int64_t channel = 0; channel + kLanes <= channels; channel += kLanes) {
+    if (line.next_input != nullptr) {
+      const int64_t done = pixel * channels + channel * kPixels;
+      fetch<kPixels * kLanes * kStride * kStride>(line.next_input + done * kStride * kStride);
+      fetch<kPixels * kLanes>(line.next_output + done);
+    }
     Vector sums[kPixels];
     TEMPER_UNROLL for (Vector& sum : sums) sum = hn::Zero(kFloats);
     const float* weights = line.weights + channel;

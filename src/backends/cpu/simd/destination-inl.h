@@ -15,6 +15,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace temper::cpu::HWY_NAMESPACE {
 
+inline constexpr int kLineElements = 64 / sizeof(float);
+
 /// Hides a value from the optimiser. It would otherwise work out the address of every row ahead of the loops, and then
 /// have no registers to keep them in.
 template <class T>

@@ -64,19 +64,19 @@ HWY_INLINE void find_rows(const Rows& left, int64_t first_row, int64_t tap, cons
   }
 }
 
-template <int kRows, int kVectors>
-HWY_INLINE void fetch_rows(const float* row, int64_t stride) {
-  TEMPER_UNROLL for (int r = 0; r < kRows; ++r, row = opaque(row + stride)) {
-    TEMPER_UNROLL for (int i = 0; i < kVectors * kLanes; i += 16) __builtin_prefetch(row + i);
+HWY_NOINLINE void fetch_destination(const Destination& to, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0; i < columns; i = opaque(i + kLineElements)) {
+      __builtin_prefetch(to.data + row * to.row_stride + i);
+      if (to.residual != nullptr) __builtin_prefetch(to.residual + row * to.residual_stride + i);
+    }
   }
 }
 
 template <int kRows, int kVectors>
 HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t first_row, Fetcher& fetcher) {
-  const Destination& whole = product.to;
-  if (whole.residual != nullptr)
-    fetch_rows<kRows, kVectors>(whole.residual + first_row * whole.residual_stride, whole.residual_stride);
-  fetch_rows<kRows, kVectors>(whole.data + first_row * whole.row_stride, whole.row_stride);
+  // Two tiles ahead, since one with little depth takes less time than a trip to memory.
+  if (product.fetches_destination) fetch_destination(product.to.at(first_row + 2 * kRows, 0), kRows, product.columns);
 
   Vector sums[kVectors][kRows];
   TEMPER_UNROLL for (auto& column : sums) { TEMPER_UNROLL for (Vector& sum : column) sum = hn::Zero(kFloats); }
@@ -94,7 +94,7 @@ HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t first_row, Fe
     for (; k < depth; ++k) multiply_step(rows, k, panel, sums);
   }
 
-  const Destination to = opaque(&whole)->at(first_row, 0);
+  const Destination to = opaque(&product.to)->at(first_row, 0);
   TEMPER_UNROLL for (int v = 0; v < kVectors; ++v) {
     const int64_t count = product.columns - v * kLanes;
     const auto finish_column = [&](int64_t lanes) HWY_ATTR __attribute__((always_inline)) {

@@ -59,6 +59,7 @@ struct PanelProduct {
   int64_t columns = 0;
   Destination to;
   bool accumulates = false;            ///< The sums start from what `to` holds.
+  bool fetches_destination = false;    ///< For an output that is in no cache.
   std::span<const float> fetch_ahead;  ///< Brought into the cache meanwhile.
 };
 
@@ -100,6 +101,9 @@ struct DepthwiseLine {
   int64_t first_x = 0;  ///< Of the first pixel's first tap. It may lie in the padding.
   int64_t pixels = 0;
   Destination to;
+  /// Unless null, as much as the pixels read and write is fetched from here on, for the next line.
+  const float* next_input = nullptr;
+  const float* next_output = nullptr;
 };
 using DepthwiseFunction = void (*)(const DepthwiseLine& line);
 DepthwiseFunction depthwise_kernel(InstructionSet set);

@@ -1,4 +1,5 @@
 // Winograd's transforms, a vector of channels at a time. Each is applied to the columns of a tile, and then its lines.
+// A tile's pixels are too scattered for the processor to foresee, so those of the next tile are fetched ahead.
 #include "backends/cpu/simd/kernels.h"
 #include "backends/cpu/simd/targets.h"
 #include "backends/cpu/simd/winograd_points.h"
@@ -79,13 +80,17 @@ struct Transforms {
     }
   }
 
-  static HWY_INLINE void input_vector(const float* const* pixels, int64_t channel, int64_t count, float* to,
-                                      int64_t position_stride) {
+  static HWY_INLINE void input_vector(const float* const* pixels, int64_t channel, int64_t count, int64_t next_tile,
+                                      float* to, int64_t position_stride) {
     Vector columns[kSide][kSide];
     Vector in[kSide];
 #pragma GCC unroll 1
     for (int x = 0; x < kSide; ++x) {
       TEMPER_UNROLL for (int y = 0; y < kSide; ++y) in[y] = load(pixels[y * kSide + x] + channel, count);
+      // The first two columns of the next tile are the last two of this one.
+      if (x >= 2) {
+        TEMPER_UNROLL for (int y = 0; y < kSide; ++y) __builtin_prefetch(pixels[y * kSide + x] + channel + next_tile);
+      }
       input_line(in, columns[x]);
     }
     to += channel;
@@ -100,8 +105,9 @@ struct Transforms {
 
   static void input(const float* const* pixels, int64_t channels, float* to, int64_t position_stride) {
     int64_t channel = 0;
-    for (; channel + kLanes <= channels; channel += kLanes) input_vector(pixels, channel, kLanes, to, position_stride);
-    if (channel < channels) input_vector(pixels, channel, channels - channel, to, position_stride);
+    for (; channel + kLanes <= channels; channel += kLanes)
+      input_vector(pixels, channel, kLanes, kOutputs * channels, to, position_stride);
+    if (channel < channels) input_vector(pixels, channel, channels - channel, kOutputs * channels, to, position_stride);
   }
 
   static void output(const float* from, int64_t position_stride, int64_t channels, std::span<const Destination> lines,
@@ -120,6 +126,8 @@ struct Transforms {
         Vector line[kOutputs];
         output_line(in, line);
         if (pixels == kOutputs && channel + kLanes <= channels) {
+          TEMPER_UNROLL for (int x = kOutputs; x < 2 * kOutputs; ++x)
+              __builtin_prefetch(lines[y].data + x * lines[y].row_stride + channel);
           finish(line, kOutputs, lines[y], channel, kLanes);
         } else {
           finish(line, pixels, lines[y], channel, channels - channel);
