@@ -62,9 +62,7 @@ def randomise(model: torch.nn.Module) -> None:
             torch.nn.init.kaiming_normal_(layer.weight)
         elif isinstance(layer, torch.nn.Linear):
             torch.nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
-            if name.endswith(
-                "output.dense"
-            ):  # at full strength BERT's tokens all become alike
+            if name.endswith("output.dense"):  # at full strength BERT's tokens all become alike
                 layer.weight.mul_(0.3)
         elif isinstance(layer, torch.nn.BatchNorm2d | torch.nn.LayerNorm):
             ends_residual_branch = not layer.weight.any()

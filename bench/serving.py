@@ -25,6 +25,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from encoder import SIZES, export_encoder
 
 DIGITS = Path(__file__).parents[1] / "examples" / "digits" / "digits.onnx"
 CLIENTS = 64
@@ -153,35 +154,11 @@ def soak(args: argparse.Namespace) -> None:
         print(f"{answers.result()} right answers through 6 reloads; resident MiB every 9 s: {resident_mib}")
 
 
-def bert_questions(path: Path) -> list[Question]:
-    """Exports BERT-base as a sentence encoder, and makes requests of 8 to 128 tokens."""
-    import torch
-    from networks import Bert, randomise
-
-    class Encoder(Bert):
-        def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
-            return self.bert(input_ids=ids, attention_mask=mask).last_hidden_state[:, 0]
-
-    torch.manual_seed(0)
-    model = Encoder().eval()
-    randomise(model)
-    axes = {0: "batch", 1: "length"}
-    example = (torch.randint(1000, 30000, (2, 16)), torch.ones(2, 16, dtype=torch.int64))
-    torch.onnx.export(model, example, path, dynamic_shapes=(axes, axes), verbose=False)
-    questions = []
-    for length in range(8, 129, 3):
-        ids = torch.randint(1000, 30000, (1, length))
-        with torch.no_grad():
-            expected = model(ids, torch.ones_like(ids)).numpy().ravel()
-        questions.append(Question.of({"ids": ids.numpy(), "mask": torch.ones_like(ids).numpy()}, expected, 1e-2))
-    return questions
-
-
 def batching(args: argparse.Namespace) -> None:
-    questions = bert_questions(args.folder / "bert.onnx")
-    engine = build(
-        args, args.folder / "bert.onnx", "--precision", "fp16", "--dim", "batch=1:16:32", "--dim", "length=8:96:128"
-    )
+    model, sentences = export_encoder(args.models)
+    questions = [Question.of(inputs, expected, 1e-2) for inputs, expected in sentences]
+    ranges = [f"--dim={name}={':'.join(map(str, sizes))}" for name, sizes in SIZES.items()]
+    engine = build(args, model, "--precision", "fp16", *ranges)
     rates = []
     for options in (["--max-batch", "1"], ["--pad", "length=64,128"]):
         with server(args, engine, *options) as (port, _):
@@ -197,6 +174,7 @@ def main() -> None:
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--temper", default="temper", help="the command to measure")
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--models", type=Path, default=Path("build/models"), help="where BERT is exported to")
     with tempfile.TemporaryDirectory() as folder:
         args = parser.parse_args(namespace=argparse.Namespace(folder=Path(folder)))
         measures[args.measure](args)

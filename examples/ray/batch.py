@@ -16,11 +16,15 @@ def main() -> None:
     ray.init(address="local", num_cpus=3, include_dashboard=False)
     digits = load_digits()
     images = (digits.images[:, None] / 16).astype(np.float32)
-    rows = ray.data.from_items([{"image": x, "label": y} for x, y in zip(images, digits.target, strict=True)], override_num_blocks=8)
+    rows = ray.data.from_items(
+        [{"image": x, "label": y} for x, y in zip(images, digits.target, strict=True)], override_num_blocks=8
+    )
 
     engine = temper.ray.share(temper.build(MODEL, device="cpu"))
     workers = ray.data.ActorPoolStrategy(size=2)
-    results = rows.map_batches(temper.ray.Predictor, fn_constructor_args=[engine], compute=workers, batch_size=64, num_cpus=1)
+    results = rows.map_batches(
+        temper.ray.Predictor, fn_constructor_args=[engine], compute=workers, batch_size=64, num_cpus=1
+    )
     right = sum(int(row["probabilities"].argmax() == row["label"]) for row in results.iter_rows())
     print(f"{right} of {len(images)} digits are right")
 

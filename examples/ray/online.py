@@ -30,7 +30,9 @@ def main() -> None:
 
     image = np.asarray(Image.open(DIGITS / "seven.png").convert("L").resize((8, 8)), np.float32)[None, None] / 255
     print("by handle:", handle.run.remote({"image": image}).result()["probabilities"].argmax())
-    with urllib.request.urlopen(f"http://127.0.0.1:{port}/", json.dumps({"image": image.tolist()}).encode()) as response:
+    with urllib.request.urlopen(
+        f"http://127.0.0.1:{port}/", json.dumps({"image": image.tolist()}).encode()
+    ) as response:
         print("by HTTP:", np.argmax(json.load(response)["probabilities"]))
     serve.shutdown()
 

@@ -52,8 +52,8 @@ def _stack(column: Any) -> Any:
 class Predictor:
     """A class for `Dataset.map_batches`: `map_batches(Predictor, fn_constructor_args=[engine], concurrency=N)`.
 
-    `engine` is a path that every worker can read, the result of `share`, an `Engine`, or its bytes. Columns named as the
-    engine's inputs go in. The result has the engine's outputs and the batch's other columns.
+    `engine` is a path that every worker can read, the result of `share`, an `Engine`, or its bytes. Columns named as
+    the engine's inputs go in. The result has the engine's outputs and the batch's other columns.
     """
 
     def __init__(self, engine: Any, *, device: str | None = None, threads: int | None = None) -> None:

@@ -50,7 +50,7 @@ Json results_json(const Results& results) {
   json.emplace_back("peak_flops_per_second", results.peaks->flops_per_us * 1e6);
   json.emplace_back("peak_bytes_per_second", results.peaks->bytes_per_us * 1e6);
   json.emplace_back("steps", json_array(results.plan.steps, [&](const StepReport& step) {
-return timed_step_json(step, results.engine, *results.peaks);
+                      return timed_step_json(step, results.engine, *results.peaks);
                     }));
   return json;
 }

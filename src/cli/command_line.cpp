@@ -215,7 +215,8 @@ void declare_run(CLI::App& command, RunArguments& arguments) {
 void declare_bench(CLI::App& command, BenchArguments& arguments) {
   add_switch(command, "--json", arguments.json, "Print JSON");
   add_switch(command, "--profile", arguments.profile, "Also time each step, and compare it with its floor");
-  add_value(command, "--trace", "FILE", "Write the steps' times for Perfetto or chrome://tracing", [&](const std::string& path) { arguments.trace_file = path; });
+  add_value(command, "--trace", "FILE", "Write the steps' times for Perfetto or chrome://tracing",
+            [&](const std::string& path) { arguments.trace_file = path; });
   add_value(command, "--warm-up", "SECONDS", "Run this long first (default: 0.2)",
             set_seconds(arguments.timing.warm_up_seconds));
   add_value(command, "--duration", "SECONDS", "Measure for at least this long (default: 2)",
@@ -238,7 +239,8 @@ void declare_inspect(CLI::App& command, InspectArguments& arguments) {
   add_switch(command, "--trials", arguments.trials, "Also list the candidates that each step was chosen from");
   add_choice(command, "--graph", arguments.graph, "Print that graph as text instead",
              {{"portable", "portable"}, {"plan", "plan"}});
-  add_value(command, "--html", "FILE", "Time the steps, and write a page that shows them", [&](const std::string& path) { arguments.html_file = path; });
+  add_value(command, "--html", "FILE", "Time the steps, and write a page that shows them",
+            [&](const std::string& path) { arguments.html_file = path; });
   add_input_options(command, arguments.inputs);
 }
 
@@ -247,24 +249,34 @@ void add_serve_command(CLI::App& app) {
   serve::ServerOptions& server = arguments->server;
   serve::ModelOptions& model = server.model;
   CLI::App& command = *app.add_subcommand("serve", "Serve engines over HTTP, by the KServe v2 protocol");
-  command.add_option("engines", arguments->engines, "The name defaults to the file's stem")->type_name("[NAME=]ENGINE")->required();
-  add_value(command, "--host", "HOST", "The address to listen on (default: 127.0.0.1)", [&](const std::string& host) { server.host = host; });
+  command.add_option("engines", arguments->engines, "The name defaults to the file's stem")
+      ->type_name("[NAME=]ENGINE")
+      ->required();
+  add_value(command, "--host", "HOST", "The address to listen on (default: 127.0.0.1)",
+            [&](const std::string& host) { server.host = host; });
   add_value(command, "--port", "N", "0 takes a free one (default: 8000)", set_count(server.port));
-  add_value(command, "--token-file", "FILE", "Require the bearer token in this file", [&target = arguments->token_file](const std::string& path) {
-    if (path.empty()) throw UsageError("the path is empty");
-    target = path;
-  });
+  add_value(command, "--token-file", "FILE", "Require the bearer token in this file",
+            [&target = arguments->token_file](const std::string& path) {
+              if (path.empty()) throw UsageError("the path is empty");
+              target = path;
+            });
   add_value(command, "--contexts", "N", "Runs at a time, for each model (default: 1)", set_count(model.contexts));
-  add_value(command, "--max-batch", "N", "Items in a batch; 1 joins no requests (default: 32)", set_count(model.max_batch));
-  add_value(command, "--max-delay", "SECONDS", "Wait this long for a batch to fill (default: 0)", set_seconds(model.max_delay_seconds));
-  add_values(command, "--pad", "DIM=32,64,128", "Pad a dimension with zeros to the next of these sizes (repeatable)", [&](const std::string& value) {
-    const auto [dim, sizes] = split_assignment(value);
-    for (const std::string& size : split(sizes, ',')) model.buckets[dim].push_back(parse_size(size));
-    std::sort(model.buckets[dim].begin(), model.buckets[dim].end());
-  });
-  add_value(command, "--max-queue", "N", "Waiting requests for each model, before 503 (default: 256)", set_count(model.max_queue));
-  add_value(command, "--max-request-bytes", "N", "(default: 67108864)", [&](const std::string& size) { server.max_request_bytes = parse_size(size); });
-  add_value(command, "--timeout", "SECONDS", "To read a request, and again to answer it (default: 30)", set_seconds(model.timeout_seconds));
+  add_value(command, "--max-batch", "N", "Items in a batch; 1 joins no requests (default: 32)",
+            set_count(model.max_batch));
+  add_value(command, "--max-delay", "SECONDS", "Wait this long for a batch to fill (default: 0)",
+            set_seconds(model.max_delay_seconds));
+  add_values(command, "--pad", "DIM=32,64,128", "Pad a dimension with zeros to the next of these sizes (repeatable)",
+             [&](const std::string& value) {
+               const auto [dim, sizes] = split_assignment(value);
+               for (const std::string& size : split(sizes, ',')) model.buckets[dim].push_back(parse_size(size));
+               std::sort(model.buckets[dim].begin(), model.buckets[dim].end());
+             });
+  add_value(command, "--max-queue", "N", "Waiting requests for each model, before 503 (default: 256)",
+            set_count(model.max_queue));
+  add_value(command, "--max-request-bytes", "N", "(default: 67108864)",
+            [&](const std::string& size) { server.max_request_bytes = parse_size(size); });
+  add_value(command, "--timeout", "SECONDS", "To read a request, and again to answer it (default: 30)",
+            set_seconds(model.timeout_seconds));
   add_device_options(command, model.load.device, model.load.threads, model.load.strict);
   add_switch(command, "--ignore-plans", model.load.ignore_plans, "Use no machine code from the files");
   command.callback([arguments] { serve_command(*arguments); });

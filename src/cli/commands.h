@@ -68,7 +68,7 @@ struct InspectArguments {
   bool trials = false;
   std::string html_file;
   InputArguments inputs;  ///< For the times on the page.
-  std::string graph;  ///< "portable" or "plan" to print that graph instead.
+  std::string graph;      ///< "portable" or "plan" to print that graph instead.
 };
 
 struct VerifyArguments {

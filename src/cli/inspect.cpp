@@ -37,20 +37,21 @@ Json plan_json(const StoredPlan& stored) {
 /// With `peaks`, the steps have been timed.
 Json::Object engine_json(const Engine& engine, const PlanReport& plan, const Peaks* peaks = nullptr) {
   const LoadedEngine& loaded = *engine.state().loaded;
-  return Json::Object{
-      {"device", engine.device()},
-      {"device_name", loaded.device().name()},
-      {"precision", precision_name(engine.precision())},
-      {"inputs", json_array(engine.inputs(), port_json)},
-      {"outputs", json_array(engine.outputs(), port_json)},
-      {"profiles", json_array(engine.profiles(), profile_json)},
-      {"metadata", json_object(engine.metadata())},
-      {"plans", json_array(loaded.contents.plans, plan_json)},
-      {"weight_bytes", plan.weight_bytes},
-      {"activation_bytes", plan.activation_bytes},
-      {"peak_live_bytes", plan.peak_live_bytes},
-      {"kernels", kernel_count(plan)},
-      {"steps", json_array(plan.steps, [&](const StepReport& step) { return peaks != nullptr ? timed_step_json(step, engine, *peaks) : step_json(step, engine); })}};
+  return Json::Object{{"device", engine.device()},
+                      {"device_name", loaded.device().name()},
+                      {"precision", precision_name(engine.precision())},
+                      {"inputs", json_array(engine.inputs(), port_json)},
+                      {"outputs", json_array(engine.outputs(), port_json)},
+                      {"profiles", json_array(engine.profiles(), profile_json)},
+                      {"metadata", json_object(engine.metadata())},
+                      {"plans", json_array(loaded.contents.plans, plan_json)},
+                      {"weight_bytes", plan.weight_bytes},
+                      {"activation_bytes", plan.activation_bytes},
+                      {"peak_live_bytes", plan.peak_live_bytes},
+                      {"kernels", kernel_count(plan)},
+                      {"steps", json_array(plan.steps, [&](const StepReport& step) {
+                         return peaks != nullptr ? timed_step_json(step, engine, *peaks) : step_json(step, engine);
+                       })}};
 }
 
 void add_port_rows(std::vector<Row>& rows, const char* role, const std::vector<TensorInfo>& ports) {

@@ -14,7 +14,8 @@ namespace {
 std::pair<std::string, std::filesystem::path> name_and_path(const std::string& argument) {
   const size_t equals = argument.find('=');
   std::error_code ignored;
-  if (equals == std::string::npos || std::filesystem::exists(argument, ignored)) return {std::filesystem::path(argument).stem().string(), argument};
+  if (equals == std::string::npos || std::filesystem::exists(argument, ignored))
+    return {std::filesystem::path(argument).stem().string(), argument};
   return {argument.substr(0, equals), argument.substr(equals + 1)};
 }
 
@@ -37,7 +38,8 @@ serve::ServerOptions server_options(const ServeArguments& arguments) {
     const auto [name, path] = name_and_path(argument);
     if (name.empty() || name.find('/') != std::string::npos || quote(name) != '"' + name + '"')
       throw UsageError(text("{} cannot be a model's name in a URL; give one as NAME=ENGINE", quote(name)));
-    if (!options.engines.emplace(name, path).second) throw UsageError(text("two models are named {}; name them as NAME=ENGINE", quote(name)));
+    if (!options.engines.emplace(name, path).second)
+      throw UsageError(text("two models are named {}; name them as NAME=ENGINE", quote(name)));
   }
   if (options.port > 65535) throw UsageError("--port must be at most 65535");
   const serve::ModelOptions& model = options.model;
@@ -55,7 +57,8 @@ void require_bucketed_dims(const serve::ServerOptions& options, serve::ModelSet&
         if (port.shape[axis] < 0) known.insert(port.dim_names[axis]);
   for (const auto& entry : options.model.buckets)
     if (!known.contains(entry.first))
-      fail(Code::kInvalidArgument, "--pad: no input has a dimension {} after its first; there are: {}", quote(entry.first), known.empty() ? "none" : printable(join(known, ", ")));
+      fail(Code::kInvalidArgument, "--pad: no input has a dimension {} after its first; there are: {}",
+           quote(entry.first), known.empty() ? "none" : printable(join(known, ", ")));
 }
 
 void reload_all(const serve::ServerOptions& options, serve::ModelSet& models) {
@@ -80,7 +83,8 @@ void serve_command(const ServeArguments& arguments) {
 
   serve::ModelSet models(options);
   const serve::HttpServer server(options, models);
-  log(LogLevel::kInfo, "listening on http://{}:{}", options.host.find(':') == std::string::npos ? options.host : "[" + options.host + "]", server.port());
+  log(LogLevel::kInfo, "listening on http://{}:{}",
+      options.host.find(':') == std::string::npos ? options.host : "[" + options.host + "]", server.port());
   for (const auto& entry : options.engines) models.load(entry.first);
   require_bucketed_dims(options, models);
 

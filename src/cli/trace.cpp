@@ -10,8 +10,14 @@ namespace temper::cli {
 
 void write_trace(const std::filesystem::path& path, const Engine& engine, const PlanReport& plan, const Peaks& peaks) {
   Json::Array events;
-  const auto add = [&](std::string_view phase, std::string name, int64_t at_ns, Json::Object arguments, const Json::Object& more = {}) {
-    Json::Object event = {{"ph", phase}, {"name", name}, {"pid", 1}, {"tid", 1}, {"ts", static_cast<double>(at_ns) / 1000}, {"args", std::move(arguments)}};
+  const auto add = [&](std::string_view phase, std::string name, int64_t at_ns, Json::Object arguments,
+                       const Json::Object& more = {}) {
+    Json::Object event = {{"ph", phase},
+                          {"name", name},
+                          {"pid", 1},
+                          {"tid", 1},
+                          {"ts", static_cast<double>(at_ns) / 1000},
+                          {"args", std::move(arguments)}};
     event.insert(event.end(), more.begin(), more.end());
     events.emplace_back(std::move(event));
   };
@@ -24,7 +30,8 @@ void write_trace(const std::filesystem::path& path, const Engine& engine, const 
     const auto duration_ns = static_cast<int64_t>(step.time_us * 1000);
     Json::Object details = timed_step_json(step, engine, peaks);
     std::erase_if(details, [](const auto& entry) { return entry.first == "trials"; });
-    add("X", text("{} {}", step.kind, layers_text(step)), now_ns, std::move(details), {{"cat", step.tactic}, {"dur", static_cast<double>(duration_ns) / 1000}});
+    add("X", text("{} {}", step.kind, layers_text(step)), now_ns, std::move(details),
+        {{"cat", step.tactic}, {"dur", static_cast<double>(duration_ns) / 1000}});
     add("C", "live activations", now_ns, {{"bytes", step.live_bytes}});
     now_ns += duration_ns + 1;
   }

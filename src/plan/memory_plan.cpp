@@ -9,6 +9,8 @@ namespace {
 
 // Thousands of buffers that are all live at once have millions of pairs, and little to gain from sharing.
 constexpr int64_t kMaxConflicts = 20'000'000;
+// Bounds the search for a better layout, which happens at each new shape, to well under a millisecond.
+constexpr int64_t kMaxPlacements = 8000;
 
 int64_t padded(const Lifetime& buffer) {
   return checked_mul(ceil_div(buffer.size_bytes, kArenaAlignment), kArenaAlignment);
@@ -50,16 +52,16 @@ std::optional<std::vector<std::vector<int>>> find_conflicts(const std::vector<Li
   return conflicts;
 }
 
-}  // namespace
+using Conflicts = std::optional<std::vector<std::vector<int>>>;
 
-// Largest first, each at the lowest address that is free for its whole life.
-ArenaLayout lay_out_arena(const std::vector<Lifetime>& buffers) {
+/// Takes the buffers in order, and gives each the lowest address that is free for its whole life.
+void place(const std::vector<Lifetime>& buffers, const Conflicts& conflicts, const std::vector<int>& order,
+           ArenaLayout& layout) {
   constexpr int64_t kUnplaced = -1;
-  ArenaLayout layout{Ints(buffers.size(), kUnplaced), 0, live_bytes_by_step(buffers)};
-  for (const int64_t live : layout.live_bytes) layout.peak_live_bytes = std::max(layout.peak_live_bytes, live);
-  const auto conflicts = find_conflicts(buffers);
+  layout.offsets_bytes.assign(buffers.size(), kUnplaced);
+  layout.size_bytes = 0;
   std::vector<std::pair<int64_t, int64_t>> taken;
-  for (const int next : sorted_indices(buffers, [](auto& a, auto& b) { return a.size_bytes > b.size_bytes; })) {
+  for (const int next : order) {
     const int64_t size = padded(buffers[next]);
     int64_t offset = conflicts ? 0 : layout.size_bytes;
     if (conflicts) {
@@ -76,7 +78,28 @@ ArenaLayout lay_out_arena(const std::vector<Lifetime>& buffers) {
     layout.offsets_bytes[next] = offset;
     layout.size_bytes = std::max(layout.size_bytes, checked_add(offset, size));
   }
-  return layout;
+}
+
+}  // namespace
+
+// Largest first is usually the least that is possible. Where it is not, a buffer that ended up at the top found no gap,
+// so it goes first in the next attempt.
+ArenaLayout lay_out_arena(const std::vector<Lifetime>& buffers) {
+  ArenaLayout trial{.live_bytes = live_bytes_by_step(buffers)};
+  for (const int64_t live : trial.live_bytes) trial.peak_live_bytes = std::max(trial.peak_live_bytes, live);
+  const Conflicts conflicts = find_conflicts(buffers);
+  std::vector<int> order = sorted_indices(buffers, [](auto& a, auto& b) { return a.size_bytes > b.size_bytes; });
+  place(buffers, conflicts, order, trial);
+
+  ArenaLayout best = trial;
+  const auto is_close = [&] { return best.size_bytes - best.peak_live_bytes <= best.peak_live_bytes / 20 + 16 * kArenaAlignment; };
+  for (int64_t placed = 0; !is_close() && (placed += std::ssize(buffers)) <= kMaxPlacements;) {
+    const auto top = std::find_if(order.begin(), order.end(), [&](int i) { return trial.offsets_bytes[i] + padded(buffers[i]) == trial.size_bytes; });
+    std::rotate(order.begin(), top, top + 1);
+    place(buffers, conflicts, order, trial);
+    if (trial.size_bytes < best.size_bytes) best = trial;
+  }
+  return best;
 }
 
 }  // namespace temper

@@ -10,7 +10,8 @@ namespace {
 std::string layout_of(const Step& step) {
   const auto is_conv = [](const Node& node) { return node.op.is<Conv>() || node.op.is<ConvTranspose>(); };
   const bool has_conv = std::any_of(step.body->nodes.begin(), step.body->nodes.end(), is_conv);
-  return text("{}{}", has_conv ? "channels-last" : "row-major", step.output_strides.empty() ? "" : ", within a concatenation");
+  return text("{}{}", has_conv ? "channels-last" : "row-major",
+              step.output_strides.empty() ? "" : ", within a concatenation");
 }
 
 }  // namespace
@@ -19,7 +20,8 @@ ReportBuilder::ReportBuilder(const Executable& executable) {
   std::set<const void*> counted;
   for_each_routine(executable.main(), [&](const Routine& routine) {
     for (const Storage& storage : routine.storages)
-      if (storage.constant != nullptr && counted.insert(storage.constant->data()).second) report_.weight_bytes += storage.constant->size_bytes();
+      if (storage.constant != nullptr && counted.insert(storage.constant->data()).second)
+        report_.weight_bytes += storage.constant->size_bytes();
   });
   add_rows(executable.main(), executable.plan(), Sources(executable.plan().graph.inputs.size()));
 }
@@ -30,7 +32,8 @@ std::vector<int> ReportBuilder::add_rows(const Routine& routine, const Plan& pla
   for (size_t i = 0; i < graph.inputs.size(); ++i) writers[routine.storage_of(graph.inputs[i].value)] = of_inputs[i];
   const auto writers_of = [&](const std::vector<ValueId>& values) {
     std::set<int> all;
-    for (const ValueId value : values) all.insert(writers[routine.storage_of(value)].begin(), writers[routine.storage_of(value)].end());
+    for (const ValueId value : values)
+      all.insert(writers[routine.storage_of(value)].begin(), writers[routine.storage_of(value)].end());
     return std::vector<int>(all.begin(), all.end());
   };
 
@@ -40,8 +43,10 @@ std::vector<int> ReportBuilder::add_rows(const Routine& routine, const Plan& pla
       const int row = count_of(report_.steps);
       rows_[&step] = row;
       const auto trials = plan.trials.find(problem_key(graph, node));
-      report_.steps.push_back({std::string(step.problem.kind()), node.layers, step.tactic, step.config, step.problem.inputs, step.problem.outputs,
-                               trials != plan.trials.end() ? trials->second : std::vector<Trial>(), layout_of(*node.op.as<Step>()), writers_of(node.inputs)});
+      report_.steps.push_back({std::string(step.problem.kind()), node.layers, step.tactic, step.config,
+                               step.problem.inputs, step.problem.outputs,
+                               trials != plan.trials.end() ? trials->second : std::vector<Trial>(),
+                               layout_of(*node.op.as<Step>()), writers_of(node.inputs)});
       for (const ValueId output : node.outputs) writers[routine.storage_of(output)].push_back(row);
     }
     if (!segment.then) continue;
@@ -50,7 +55,8 @@ std::vector<int> ReportBuilder::add_rows(const Routine& routine, const Plan& pla
     std::vector<int> results = segment.then->callees.empty() ? writers_of(given) : std::vector<int>();
     for (const std::unique_ptr<Routine>& callee : segment.then->callees) {
       Sources passed;
-      for (size_t i = given.size() - callee->graph->inputs.size(); i < given.size(); ++i) passed.push_back(writers_of({given[i]}));
+      for (size_t i = given.size() - callee->graph->inputs.size(); i < given.size(); ++i)
+        passed.push_back(writers_of({given[i]}));
       for (const int row : add_rows(*callee, plan, passed)) results.push_back(row);
     }
     for (const ValueId output : segment.then->node->outputs) writers[routine.storage_of(output)] = results;

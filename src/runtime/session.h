@@ -37,7 +37,7 @@ struct StepReport {
   int64_t traffic_bytes = 0;
   int kernel_count = 0;
   int64_t live_bytes = 0;  ///< Of the activations and workspaces, while it runs.
-  double time_us = 0;  ///< Only from `Session::profile`.
+  double time_us = 0;      ///< Only from `Session::profile`.
 };
 
 struct PlanReport {

@@ -9,15 +9,19 @@ namespace temper::serve {
 namespace {
 
 /// Copies a dense tensor into the corner of a larger dense one, from `axis` on.
-void copy_into(char* to, const Ints& to_shape, const char* from, const Ints& from_shape, size_t axis, int64_t element_bytes) {
-  const auto slab_bytes = [&](const Ints& shape) { return checked_product({shape.begin() + static_cast<std::ptrdiff_t>(axis) + 1, shape.end()}) * element_bytes; };
+void copy_into(char* to, const Ints& to_shape, const char* from, const Ints& from_shape, size_t axis,
+               int64_t element_bytes) {
+  const auto slab_bytes = [&](const Ints& shape) {
+    return checked_product({shape.begin() + static_cast<std::ptrdiff_t>(axis) + 1, shape.end()}) * element_bytes;
+  };
   const int64_t to_slab = slab_bytes(to_shape);
   const int64_t from_slab = slab_bytes(from_shape);
   if (to_slab == from_slab) {
     std::memcpy(to, from, from_shape[axis] * from_slab);
     return;
   }
-  for (int64_t i = 0; i < from_shape[axis]; ++i) copy_into(to + i * to_slab, to_shape, from + i * from_slab, from_shape, axis + 1, element_bytes);
+  for (int64_t i = 0; i < from_shape[axis]; ++i)
+    copy_into(to + i * to_slab, to_shape, from + i * from_slab, from_shape, axis + 1, element_bytes);
 }
 
 }  // namespace
@@ -66,8 +70,10 @@ std::vector<TensorMap> split_outputs(std::span<const Item* const> items, const T
     int64_t first = 0;
     for (size_t i = 0; i < items.size(); first += items[i++]->count) {
       const Ints& shape = items[i]->output_shapes.at(name);
-      if (first + shape[0] > whole.shape()[0] || !std::equal(shape.begin(), shape.end(), whole.shape().begin(), std::less_equal()))
-        fail(Code::kInvalidArgument, "output {} of a batch has shape {}, which does not hold {}", quote(name), bracketed(whole.shape()), bracketed(shape));
+      if (first + shape[0] > whole.shape()[0] ||
+          !std::equal(shape.begin(), shape.end(), whole.shape().begin(), std::less_equal()))
+        fail(Code::kInvalidArgument, "output {} of a batch has shape {}, which does not hold {}", quote(name),
+             bracketed(whole.shape()), bracketed(shape));
       void* const start = static_cast<char*>(whole.data()) + first * strides[0] * dtype_size_bytes(whole.dtype());
       parts[i][name] = Tensor::view(whole.dtype(), shape, start, {}, strides, whole.owner());
     }

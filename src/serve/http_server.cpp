@@ -42,7 +42,11 @@ void answer(Response& response, const std::function<void()>& handle) {
   } catch (const Error& error) {
     const bool is_callers = error.code() == Code::kInvalidArgument;
     if (!is_callers) log(LogLevel::kError, "{}", error.what());
-    refuse(response, is_callers ? Status::kBadRequest : error.code() == Code::kOutOfMemory ? Status::kUnavailable : Status::kInternal, error.what());
+    refuse(response,
+           is_callers                           ? Status::kBadRequest
+           : error.code() == Code::kOutOfMemory ? Status::kUnavailable
+                                                : Status::kInternal,
+           error.what());
   } catch (const std::exception& error) {
     refuse(response, Status::kInternal, error.what());
   }
@@ -51,7 +55,8 @@ void answer(Response& response, const std::function<void()>& handle) {
 /// Takes as long wherever the first difference is.
 bool is_same_secret(std::string_view given, std::string_view secret) {
   size_t difference = given.size() ^ secret.size();
-  for (size_t i = 0; i < given.size(); ++i) difference |= static_cast<unsigned char>(given[i] ^ secret[i % secret.size()]);
+  for (size_t i = 0; i < given.size(); ++i)
+    difference |= static_cast<unsigned char>(given[i] ^ secret[i % secret.size()]);
   return difference == 0;
 }
 
@@ -60,14 +65,16 @@ std::optional<size_t> json_length(const Request& request) {
   const std::string value = request.get_header_value(kJsonLength);
   size_t length = 0;
   const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), length);
-  if (error != std::errc() || end != value.data() + value.size()) fail(Code::kInvalidArgument, "{} is {}, not a number of bytes", kJsonLength, quote(value));
+  if (error != std::errc() || end != value.data() + value.size())
+    fail(Code::kInvalidArgument, "{} is {}, not a number of bytes", kJsonLength, quote(value));
   return length;
 }
 
 std::string model_name(const Request& request) {
   const auto version = request.path_params.find("version");
   if (version != request.path_params.end() && version->second != "1")
-    throw Refusal(Status::kNotFound, text("there is no version {}; every model has only version 1", quote(version->second)));
+    throw Refusal(Status::kNotFound,
+                  text("there is no version {}; every model has only version 1", quote(version->second)));
   return request.path_params.at("name");
 }
 
@@ -78,8 +85,13 @@ class HttpServer::State {
   State(const ServerOptions& options, ModelSet& models) : options_(options), models_(models) {
     configure();
     add_routes();
-    port = options.port == 0 ? server_.bind_to_any_port(options.host) : server_.bind_to_port(options.host, options.port) ? options.port : -1;
-    if (port < 0) fail(Code::kInvalidArgument, "cannot listen on port {} of {}: it is in use or reserved, or that is no address of this machine", options.port, quote(options.host));
+    port = options.port == 0                                  ? server_.bind_to_any_port(options.host)
+           : server_.bind_to_port(options.host, options.port) ? options.port
+                                                              : -1;
+    if (port < 0)
+      fail(Code::kInvalidArgument,
+           "cannot listen on port {} of {}: it is in use or reserved, or that is no address of this machine",
+           options.port, quote(options.host));
     listener_ = std::thread([this] { server_.listen_after_bind(); });
     server_.wait_until_ready();
   }
@@ -115,7 +127,9 @@ class HttpServer::State {
     server_.set_error_handler([](const Request& request, Response& response) {
       if (!response.body.empty()) return;
       const auto status = static_cast<Status>(response.status);
-      refuse(response, status, status == Status::kNotFound ? text("there is no route {} {}", request.method, request.path) : httplib::status_message(response.status));
+      refuse(response, status,
+             status == Status::kNotFound ? text("there is no route {} {}", request.method, request.path)
+                                         : httplib::status_message(response.status));
     });
   }
 
@@ -123,11 +137,15 @@ class HttpServer::State {
     if (options_.token.empty() || request.path == "/v2/health/live" || request.path == "/v2/health/ready") return true;
     const std::string header = request.get_header_value("Authorization");
     constexpr std::string_view kScheme = "Bearer ";
-    return strncasecmp(header.c_str(), kScheme.data(), kScheme.size()) == 0 && is_same_secret(std::string_view(header).substr(kScheme.size()), options_.token);
+    return strncasecmp(header.c_str(), kScheme.data(), kScheme.size()) == 0 &&
+           is_same_secret(std::string_view(header).substr(kScheme.size()), options_.token);
   }
 
-  void get(const std::string& route, const std::function<std::string(const Request&)>& body, const char* type = kJsonType) {
-    server_.Get(route, [=](const Request& request, Response& response) { answer(response, [&] { response.set_content(body(request), type); }); });
+  void get(const std::string& route, const std::function<std::string(const Request&)>& body,
+           const char* type = kJsonType) {
+    server_.Get(route, [=](const Request& request, Response& response) {
+      answer(response, [&] { response.set_content(body(request), type); });
+    });
   }
 
   void add_routes() {
@@ -144,7 +162,10 @@ class HttpServer::State {
         models_.instance(model_name(request));
         return R"({"ready":true})";
       });
-      server_.Post(model + "/infer", [this](const Request& request, Response& response, const httplib::ContentReader& reader) { infer(request, response, reader); });
+      server_.Post(model + "/infer",
+                   [this](const Request& request, Response& response, const httplib::ContentReader& reader) {
+                     infer(request, response, reader);
+                   });
     }
     server_.Post("/v2/repository/models/:name/load", [this](const Request& request, Response& response) {
       answer(response, [&] { models_.load(model_name(request)); });
@@ -163,8 +184,11 @@ class HttpServer::State {
     if (is_whole) return body;
     response.set_header("Connection", "close");
     if (is_too_large || response.status == static_cast<int>(Status::kTooLarge))
-      throw Refusal(Status::kTooLarge, text("the request is larger than the limit of {} bytes", options_.max_request_bytes));
-    if (is_late()) throw Refusal(Status::kRequestTimeout, text("the request did not arrive within {} s", options_.model.timeout_seconds));
+      throw Refusal(Status::kTooLarge,
+                    text("the request is larger than the limit of {} bytes", options_.max_request_bytes));
+    if (is_late())
+      throw Refusal(Status::kRequestTimeout,
+                    text("the request did not arrive within {} s", options_.model.timeout_seconds));
     throw Refusal(Status::kBadRequest, "the body could not be read: it is cut short, or compressed");
   }
 
@@ -191,7 +215,8 @@ class HttpServer::State {
   std::thread listener_;
 };
 
-HttpServer::HttpServer(const ServerOptions& options, ModelSet& models) : state_(std::make_unique<State>(options, models)) {}
+HttpServer::HttpServer(const ServerOptions& options, ModelSet& models)
+    : state_(std::make_unique<State>(options, models)) {}
 HttpServer::~HttpServer() = default;
 int HttpServer::port() const { return state_->port; }
 

@@ -11,15 +11,22 @@ namespace {
 
 std::chrono::nanoseconds duration_of(double seconds) {
   constexpr double kLongestSeconds = 1e7;
-  return std::chrono::duration_cast<std::chrono::nanoseconds>(std::chrono::duration<double>(std::min(seconds, kLongestSeconds)));
+  return std::chrono::duration_cast<std::chrono::nanoseconds>(
+      std::chrono::duration<double>(std::min(seconds, kLongestSeconds)));
 }
 
 }  // namespace
 
-Instance::Instance(const std::string& name, const std::filesystem::path& path, const ModelOptions& options, Metrics& metrics)
-    : options_(options), metrics_(metrics), engine_(Engine::load(path, options.load)), metadata_(model_metadata(name, engine_)),
-      batch_limit_(find_batch_limit(name, engine_, options)), shapes_context_(engine_.create_context()) {
-  for (int i = 0; i < options.contexts; ++i) warm_up(engine_, contexts_.emplace_back(engine_.create_context()), options, batch_limit_);
+Instance::Instance(const std::string& name, const std::filesystem::path& path, const ModelOptions& options,
+                   Metrics& metrics)
+    : options_(options),
+      metrics_(metrics),
+      engine_(Engine::load(path, options.load)),
+      metadata_(model_metadata(name, engine_)),
+      batch_limit_(find_batch_limit(name, engine_, options)),
+      shapes_context_(engine_.create_context()) {
+  for (int i = 0; i < options.contexts; ++i)
+    warm_up(engine_, contexts_.emplace_back(engine_.create_context()), options, batch_limit_);
   try {
     for (Context& context : contexts_) workers_.emplace_back([this, &context] { work(context); });
   } catch (...) {
@@ -53,12 +60,14 @@ TensorMap Instance::infer(TensorMap inputs) {
   std::future<TensorMap> result = job->result.get_future();
   {
     const std::lock_guard lock(mutex_);
-    if (std::ssize(queue_) >= options_.max_queue) throw Refusal(Status::kUnavailable, text("the queue is full, with {} requests; try again", queue_.size()));
+    if (std::ssize(queue_) >= options_.max_queue)
+      throw Refusal(Status::kUnavailable, text("the queue is full, with {} requests; try again", queue_.size()));
     queue_.push_back(job);
     ++metrics_.queued;
   }
   has_news_.notify_one();
-  if (result.wait_until(job->arrival + duration_of(options_.timeout_seconds)) == std::future_status::ready) return result.get();
+  if (result.wait_until(job->arrival + duration_of(options_.timeout_seconds)) == std::future_status::ready)
+    return result.get();
 
   const std::lock_guard lock(mutex_);
   metrics_.queued -= static_cast<std::int64_t>(queue_.remove(job));
@@ -104,7 +113,8 @@ void Instance::run_together(Context& context, const Jobs& jobs) {
   std::vector<const Item*> items;
   std::int64_t count = 0;
   for (const auto& job : jobs) count += items.emplace_back(&job->item)->count;
-  std::vector<TensorMap> results = split_outputs(items, context.run(join_inputs(items, padded_count(engine_, count, batch_limit_))));
+  std::vector<TensorMap> results =
+      split_outputs(items, context.run(join_inputs(items, padded_count(engine_, count, batch_limit_))));
   metrics_.count_run(std::ssize(jobs));
   auto result = results.begin();
   for (const auto& job : jobs) job->result.set_value(std::move(*result++));

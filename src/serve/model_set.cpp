@@ -27,7 +27,8 @@ void ModelSet::load(const std::string& name) {
 
 bool ModelSet::is_ready() const {
   const std::lock_guard lock(mutex_);
-  return std::all_of(models_.begin(), models_.end(), [](const auto& entry) { return entry.second.instance != nullptr; });
+  return std::all_of(models_.begin(), models_.end(),
+                     [](const auto& entry) { return entry.second.instance != nullptr; });
 }
 
 std::shared_ptr<Instance> ModelSet::instance(const std::string& name) {

@@ -15,9 +15,19 @@ using Json = nlohmann::json;
 using Kind = Json::value_t;
 
 constexpr std::array<std::pair<DType, std::string_view>, 13> kTypeNames = {{
-    {DType::kBool, "BOOL"}, {DType::kU8, "UINT8"}, {DType::kU16, "UINT16"}, {DType::kU32, "UINT32"}, {DType::kU64, "UINT64"},
-    {DType::kI8, "INT8"}, {DType::kI16, "INT16"}, {DType::kI32, "INT32"}, {DType::kI64, "INT64"},
-    {DType::kF16, "FP16"}, {DType::kBF16, "BF16"}, {DType::kF32, "FP32"}, {DType::kF64, "FP64"},
+    {DType::kBool, "BOOL"},
+    {DType::kU8, "UINT8"},
+    {DType::kU16, "UINT16"},
+    {DType::kU32, "UINT32"},
+    {DType::kU64, "UINT64"},
+    {DType::kI8, "INT8"},
+    {DType::kI16, "INT16"},
+    {DType::kI32, "INT32"},
+    {DType::kI64, "INT64"},
+    {DType::kF16, "FP16"},
+    {DType::kBF16, "BF16"},
+    {DType::kF32, "FP32"},
+    {DType::kF64, "FP64"},
 }};
 
 std::string_view type_name(DType dtype) {
@@ -34,7 +44,8 @@ const Json* member(const Json& object, const char* key, Kind kind) {
   const auto found = object.find(key);
   if (found == object.end() || found->is_null()) return nullptr;
   if (found->type() != kind)
-    fail(Code::kInvalidArgument, "\"{}\" must be {}", key, kind == Kind::number_unsigned ? "a whole number, not negative" : text("of type {}", Json(kind).type_name()));
+    fail(Code::kInvalidArgument, "\"{}\" must be {}", key,
+         kind == Kind::number_unsigned ? "a whole number, not negative" : text("of type {}", Json(kind).type_name()));
   return &*found;
 }
 
@@ -48,14 +59,17 @@ const Json* parameter(const Json& object, const char* key, Kind kind) {
   const Json* parameters = member(object, "parameters", Kind::object);
   if (parameters == nullptr) return nullptr;
   for (const char* extension : {"shared_memory_region", "classification"})
-    if (parameters->contains(extension)) fail(Code::kInvalidArgument, "this server does not have the parameter \"{}\"", extension);
+    if (parameters->contains(extension))
+      fail(Code::kInvalidArgument, "this server does not have the parameter \"{}\"", extension);
   return member(*parameters, key, kind);
 }
 
 const TensorInfo& port_named(const std::vector<TensorInfo>& ports, const Json& object, std::string_view role) {
   const std::string name = required(object, "name", Kind::string);
-  const auto found = std::find_if(ports.begin(), ports.end(), [&](const TensorInfo& port) { return port.name == name; });
-  if (found == ports.end()) fail(Code::kInvalidArgument, "the model has no {} named {}; it has {}", role, quote(name), names_of(ports));
+  const auto found =
+      std::find_if(ports.begin(), ports.end(), [&](const TensorInfo& port) { return port.name == name; });
+  if (found == ports.end())
+    fail(Code::kInvalidArgument, "the model has no {} named {}; it has {}", role, quote(name), names_of(ports));
   return *found;
 }
 
@@ -75,39 +89,50 @@ void flatten(const Json& data, size_t depth_left, std::vector<const Json*>& elem
 void store_element(const Json& element, const Tensor& tensor, int64_t index) {
   const DType dtype = tensor.dtype();
   if (is_float(dtype) && element.is_number()) return store_double(dtype, tensor.data(), index, element.get<double>());
-  if (dtype == DType::kBool && element.is_boolean()) return store_int(dtype, tensor.data(), index, element.get<bool>() ? 1 : 0);
+  if (dtype == DType::kBool && element.is_boolean())
+    return store_int(dtype, tensor.data(), index, element.get<bool>() ? 1 : 0);
   if (!is_float(dtype) && element.is_number()) {
     // Some clients write every number as 3.0. What does not come back from the tensor as it went in is refused.
     const bool is_whole = element.is_number_integer();
-    const int64_t value = element.is_number_unsigned() ? static_cast<int64_t>(element.get<std::uint64_t>()) : is_whole ? element.get<int64_t>() : 0;
-    is_whole ? store_int(dtype, tensor.data(), index, value) : store_double(dtype, tensor.data(), index, element.get<double>());
+    const int64_t value = element.is_number_unsigned() ? static_cast<int64_t>(element.get<std::uint64_t>())
+                          : is_whole                   ? element.get<int64_t>()
+                                                       : 0;
+    is_whole ? store_int(dtype, tensor.data(), index, value)
+             : store_double(dtype, tensor.data(), index, element.get<double>());
     if (load_as_double(dtype, tensor.data(), index) == element.get<double>()) return;
   }
-  fail(Code::kInvalidArgument, "element {} is {}, which is no {}", index, element.is_number() ? dump(element) : text("of type {}", element.type_name()), type_name(dtype));
+  fail(Code::kInvalidArgument, "element {} is {}, which is no {}", index,
+       element.is_number() ? dump(element) : text("of type {}", element.type_name()), type_name(dtype));
 }
 
 Tensor parse_tensor(const Json& object, const TensorInfo& port, std::string_view& binary) {
   const std::string datatype = required(object, "datatype", Kind::string);
-  if (datatype != type_name(port.dtype)) fail(Code::kInvalidArgument, "it has datatype {}, but the model needs {}", quote(datatype), type_name(port.dtype));
+  if (datatype != type_name(port.dtype))
+    fail(Code::kInvalidArgument, "it has datatype {}, but the model needs {}", quote(datatype), type_name(port.dtype));
   Ints shape;
   for (const Json& size : required(object, "shape", Kind::array)) {
-    if (!size.is_number_unsigned() || size.get<int64_t>() < 0) fail(Code::kInvalidArgument, "\"shape\" must hold whole numbers, none negative");
+    if (!size.is_number_unsigned() || size.get<int64_t>() < 0)
+      fail(Code::kInvalidArgument, "\"shape\" must hold whole numbers, none negative");
     shape.push_back(size.get<int64_t>());
   }
-  if (shape.size() != port.shape.size()) fail(Code::kInvalidArgument, "it has {} axes, but the model needs {}", shape.size(), bracketed(port.shape));
+  if (shape.size() != port.shape.size())
+    fail(Code::kInvalidArgument, "it has {} axes, but the model needs {}", shape.size(), bracketed(port.shape));
   const int64_t count = checked_product(shape);
 
   if (const Json* declared = parameter(object, "binary_data_size", Kind::number_unsigned)) {
     const auto needed = static_cast<size_t>(checked_mul(count, dtype_size_bytes(port.dtype)));
     if (declared->get<size_t>() != needed || binary.size() < needed)
-      fail(Code::kInvalidArgument, "its shape {} needs {} bytes, but binary_data_size is {} and the body has {} left", bracketed(shape), needed, declared->get<size_t>(), binary.size());
+      fail(Code::kInvalidArgument, "its shape {} needs {} bytes, but binary_data_size is {} and the body has {} left",
+           bracketed(shape), needed, declared->get<size_t>(), binary.size());
     const Tensor tensor = Tensor::copy_of(port.dtype, shape, binary.data());
     binary.remove_prefix(needed);
     return port.dtype == DType::kBool ? convert(convert(tensor, DType::kU8), DType::kBool) : tensor;  // Only 0 and 1.
   }
   std::vector<const Json*> elements;
   flatten(required(object, "data", Kind::array), shape.size(), elements);
-  if (std::ssize(elements) != count) fail(Code::kInvalidArgument, "its shape {} needs {} elements, but \"data\" has {}", bracketed(shape), count, elements.size());
+  if (std::ssize(elements) != count)
+    fail(Code::kInvalidArgument, "its shape {} needs {} elements, but \"data\" has {}", bracketed(shape), count,
+         elements.size());
   Tensor tensor = Tensor::empty(port.dtype, shape);
   for (int64_t i = 0; i < count; ++i) store_element(*elements[i], tensor, i);
   return tensor;
@@ -147,7 +172,8 @@ std::string element_text(const Tensor& tensor, int64_t index) {
 
 Json ports_json(const std::vector<TensorInfo>& ports) {
   Json list = Json::array();
-  for (const TensorInfo& port : ports) list.push_back({{"name", port.name}, {"datatype", type_name(port.dtype)}, {"shape", port.shape}});
+  for (const TensorInfo& port : ports)
+    list.push_back({{"name", port.name}, {"datatype", type_name(port.dtype)}, {"shape", port.shape}});
   return list;
 }
 
@@ -156,7 +182,9 @@ Json ports_json(const std::vector<TensorInfo>& ports) {
 InferRequest parse_infer_request(const Message& message, const Engine& engine) {
   const std::string_view body = message.body;
   const size_t json_bytes = message.json_bytes.value_or(body.size());
-  if (json_bytes > body.size()) fail(Code::kInvalidArgument, "Inference-Header-Content-Length is {}, but the body has only {} bytes", json_bytes, body.size());
+  if (json_bytes > body.size())
+    fail(Code::kInvalidArgument, "Inference-Header-Content-Length is {}, but the body has only {} bytes", json_bytes,
+         body.size());
   Json json;
   try {
     json = Json::parse(body.substr(0, json_bytes));
@@ -171,7 +199,8 @@ InferRequest parse_infer_request(const Message& message, const Engine& engine) {
   for (const Json& input : required(json, "inputs", Kind::array)) {
     const TensorInfo& port = port_named(engine.inputs(), input, "input");
     if (request.inputs.contains(port.name)) fail(Code::kInvalidArgument, "input {} is given twice", quote(port.name));
-    request.inputs[port.name] = at_place([&] { return "input " + quote(port.name); }, [&] { return parse_tensor(input, port, binary); });
+    request.inputs[port.name] =
+        at_place([&] { return "input " + quote(port.name); }, [&] { return parse_tensor(input, port, binary); });
   }
   if (!binary.empty()) fail(Code::kInvalidArgument, "the body has {} bytes that belong to no input", binary.size());
   for (const TensorInfo& port : engine.inputs())
@@ -187,7 +216,8 @@ Message infer_response(std::string_view model, const InferRequest& request, cons
   std::vector<Tensor> binary;
   for (const RequestedOutput& output : request.outputs) {
     const Tensor tensor = outputs.at(output.name).dense();
-    json += text(R"({}{{"name":{},"datatype":"{}","shape":{},)", json.back() == '[' ? "" : ",", dump(output.name), type_name(tensor.dtype()), bracketed(tensor.shape()));
+    json += text(R"({}{{"name":{},"datatype":"{}","shape":{},)", json.back() == '[' ? "" : ",", dump(output.name),
+                 type_name(tensor.dtype()), bracketed(tensor.shape()));
     if (output.is_binary) {
       json += text(R"("parameters":{{"binary_data_size":{}}}}})", tensor.size_bytes());
       binary.push_back(tensor);
@@ -204,10 +234,16 @@ Message infer_response(std::string_view model, const InferRequest& request, cons
 }
 
 std::string model_metadata(std::string_view model, const Engine& engine) {
-  return dump({{"name", model}, {"versions", {"1"}}, {"platform", "temper"}, {"inputs", ports_json(engine.inputs())}, {"outputs", ports_json(engine.outputs())}});
+  return dump({{"name", model},
+               {"versions", {"1"}},
+               {"platform", "temper"},
+               {"inputs", ports_json(engine.inputs())},
+               {"outputs", ports_json(engine.outputs())}});
 }
 
-std::string server_metadata() { return dump({{"name", "temper"}, {"version", version()}, {"extensions", {"binary_tensor_data"}}}); }
+std::string server_metadata() {
+  return dump({{"name", "temper"}, {"version", version()}, {"extensions", {"binary_tensor_data"}}});
+}
 
 std::string error_body(std::string_view message) { return dump({{"error", message}}); }
 

@@ -11,7 +11,8 @@
 namespace temper::serve {
 namespace {
 
-/// Sizes that `sizes` leaves out are those that the engine was tuned for. Integers are 0 or 1, which suit any index or mask.
+/// Sizes that `sizes` leaves out are those that the engine was tuned for. Integers are 0 or 1, which suit any index or
+/// mask.
 TensorMap made_up_inputs(const Engine& engine, Bindings sizes, std::uint64_t seed) {
   const LoadedEngine& loaded = *engine.state().loaded;
   const Bindings& typical = loaded.executables.front()->plan().typical;
@@ -20,7 +21,9 @@ TensorMap made_up_inputs(const Engine& engine, Bindings sizes, std::uint64_t see
   for (const TensorInfo& port : engine.inputs()) {
     Ints shape = port.shape;
     for (size_t axis = 0; axis < shape.size(); ++axis)
-      if (shape[axis] < 0) shape[axis] = sizes.contains(port.dim_names[axis]) ? sizes.at(port.dim_names[axis]) : engine.profiles().at(0).dims.at(port.dim_names[axis]).opt;
+      if (shape[axis] < 0)
+        shape[axis] = sizes.contains(port.dim_names[axis]) ? sizes.at(port.dim_names[axis])
+                                                           : engine.profiles().at(0).dims.at(port.dim_names[axis]).opt;
     inputs[port.name] = random_tensor(port.dtype, shape, ++seed, 0, 1);
   }
   return inputs;
@@ -35,7 +38,8 @@ Bindings with_batch(const Engine& engine, int64_t count) {
 /// Why requests cannot be joined, or nothing.
 std::string objection_to_batching(const Engine& engine) {
   const auto is_open = [](const TensorInfo& port) { return !port.shape.empty() && port.shape[0] < 0; };
-  if (engine.inputs().empty() || !std::all_of(engine.inputs().begin(), engine.inputs().end(), is_open)) return "the first axis of an input is fixed";
+  if (engine.inputs().empty() || !std::all_of(engine.inputs().begin(), engine.inputs().end(), is_open))
+    return "the first axis of an input is fixed";
 
   Context context = engine.create_context();
   std::array<Item, 2> items;
@@ -53,7 +57,8 @@ std::string objection_to_batching(const Engine& engine) {
   const double tolerance = engine.precision() == Precision::kFP32 ? 1e-3 : 5e-2;
   for (size_t i = 0; i < items.size(); ++i)
     for (const auto& [name, alone] : context.run(items[i].inputs))
-      if (relative_error(together[i].at(name), alone) > tolerance) return text("output {} of one item depends on the others", quote(name));
+      if (relative_error(together[i].at(name), alone) > tolerance)
+        return text("output {} of one item depends on the others", quote(name));
   return "";
 }
 
@@ -69,7 +74,8 @@ int64_t find_batch_limit(std::string_view name, const Engine& engine, const Mode
     objection = error.what();
   }
   if (!objection.empty()) {
-    log(options.buckets.empty() ? LogLevel::kInfo : LogLevel::kWarning, "{}: requests are neither batched nor padded: {}", name, objection);
+    log(options.buckets.empty() ? LogLevel::kInfo : LogLevel::kWarning,
+        "{}: requests are neither batched nor padded: {}", name, objection);
     return 0;
   }
   int64_t most = engine.profiles().empty() ? options.max_batch : 0;
@@ -87,11 +93,14 @@ int64_t padded_count(const Engine& engine, int64_t count, int64_t batch_limit) {
 
 void warm_up(const Engine& engine, Context& context, const ModelOptions& options, int64_t batch_limit) {
   std::vector<Bindings> cases = {batch_limit > 0 ? with_batch(engine, 1) : Bindings()};
-  // Binding costs a CPU next to nothing, and large runs a great deal. The largest come first, so that memory grows once.
-  for (int64_t count = batch_limit; engine.device() != "cpu" && count > 0; count = static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(count - 1)))) {
+  // Binding costs a CPU next to nothing, and large runs a great deal. The largest come first, so that memory grows
+  // once.
+  for (int64_t count = batch_limit; engine.device() != "cpu" && count > 0;
+       count = static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(count - 1)))) {
     if (options.buckets.empty()) cases.push_back(with_batch(engine, count));
     for (const auto& [dim, sizes] : options.buckets)
-      for (auto size = sizes.rbegin(); size != sizes.rend(); ++size) cases.emplace_back(with_batch(engine, count))[dim] = *size;
+      for (auto size = sizes.rbegin(); size != sizes.rend(); ++size)
+        cases.emplace_back(with_batch(engine, count))[dim] = *size;
   }
   for (const Bindings& sizes : cases) {
     try {

@@ -16,7 +16,8 @@ std::int64_t find_batch_limit(std::string_view name, const Engine& engine, const
 /// Runs the sizes that are likely to come, so that no request pays for binding them.
 void warm_up(const Engine& engine, Context& context, const ModelOptions& options, std::int64_t batch_limit);
 
-/// The size that a batch of `count` items is run at. A GPU records a graph for each size, so there it is a power of two.
+/// The size that a batch of `count` items is run at. A GPU records a graph for each size, so there it is a power of
+/// two.
 std::int64_t padded_count(const Engine& engine, std::int64_t count, std::int64_t batch_limit);
 
 }  // namespace temper::serve

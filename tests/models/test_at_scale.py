@@ -34,7 +34,22 @@ def test_the_page_of_a_real_network(tmp_path, network, kind, count):
 def test_ray_data_survives_the_death_of_a_worker(tmp_path, monkeypatch):
     from transformers import AutoTokenizer
 
-    words = "the a small old river engine sings waits beside under every quiet morning letter".split()
+    words = [
+        "the",
+        "a",
+        "small",
+        "old",
+        "river",
+        "engine",
+        "sings",
+        "waits",
+        "beside",
+        "under",
+        "every",
+        "quiet",
+        "morning",
+        "letter",
+    ]
     random = np.random.default_rng(0)
     sentences = [" ".join(random.choice(words, random.integers(3, 9))) for _ in range(20_000)]
     tokenise = AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")

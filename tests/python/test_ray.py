@@ -13,7 +13,9 @@ EXAMPLES = Path(__file__).parents[2] / "examples" / "ray"
 
 def run_example(name, home):
     pytest.importorskip("ray")
-    done = subprocess.run([sys.executable, EXAMPLES / name], capture_output=True, text=True, timeout=600, env=local_environment(home))
+    done = subprocess.run(
+        [sys.executable, EXAMPLES / name], capture_output=True, text=True, timeout=600, env=local_environment(home)
+    )
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
 

@@ -98,14 +98,18 @@ def test_a_bad_request_gets_its_cause(serve):
 def test_requests_of_mixed_lengths_share_a_batch_and_get_their_own_answers(serve):
     server = serve(difference(), "--max-batch", 8, "--max-delay", 20, "--pad", "length=4,16")
     requests = [noise(rows, length) for rows, length in [(1, 5), (3, 16), (2, 9), (2, 11)]]
-    for a, (status, outputs) in zip(requests, side_by_side(lambda a: server.infer("m", a=a, b=-a), requests), strict=True):
+    for a, (status, outputs) in zip(
+        requests, side_by_side(lambda a: server.infer("m", a=a, b=-a), requests), strict=True
+    ):
         assert status == 200
         np.testing.assert_allclose(outputs["d"], 2 * a, rtol=1e-6)
     assert (server.metric("runs_total"), server.metric("run_requests_total")) == (1, 4)
 
 
 def test_items_that_depend_on_each_other_are_never_joined(serve):
-    server = serve(model_of([helper.make_node("Softmax", ["x"], ["y"], axis=0)], {"x": ["n", 2]}, ["y"]), "--max-delay", 0.2)
+    server = serve(
+        model_of([helper.make_node("Softmax", ["x"], ["y"], axis=0)], {"x": ["n", 2]}, ["y"]), "--max-delay", 0.2
+    )
     for _, outputs in side_by_side(lambda x: server.infer("m", x=x), [noise(1, 2)] * 4):
         np.testing.assert_allclose(outputs["y"], [[1, 1]], rtol=1e-6)
 
@@ -119,7 +123,9 @@ def test_a_request_that_fails_in_a_batch_does_not_harm_the_others(serve):
         helper.make_node("CastLike", ["zero", "x"], ["nothing"]),
         helper.make_node("Add", ["x", "nothing"], ["y"]),
     ]
-    server = serve(model_of(nodes, {"x": ["n"]}, ["y"], element_type=TensorProto.INT64), "--max-batch", 3, "--max-delay", 20)
+    server = serve(
+        model_of(nodes, {"x": ["n"]}, ["y"], element_type=TensorProto.INT64), "--max-batch", 3, "--max-delay", 20
+    )
     good, bad, other = side_by_side(lambda value: server.infer("m", x=np.array([value])), [3, -1, 5])
     assert (good[1]["y"], other[1]["y"]) == ([3], [5])
     assert bad[0] == 400 and "must be at least 0" in bad[1]
