@@ -33,6 +33,7 @@ class RiggedTactic final : public Tactic {
   }
 
   struct RiggedLaunch final : Launch {
+    int64_t workspace_bytes() const override { return inner->workspace_bytes(); }
     void run(const Arguments& arguments, Stream& stream) override {
       if (config == "failing") fail(Code::kDevice, "the launch failed");
       if (config != "idle") inner->run(arguments, stream);

@@ -51,7 +51,7 @@ TEST_F(Tuner, TakesTheFastestAndNotTheFirst) {
 }
 
 TEST_F(Tuner, DropsWhatIsFastButWrongWithAWarning) {
-  EXPECT_EQ(choice(plan({"slow", "idle", "wrong", "overrunning", "failing", "uncompilable"})), "slow");
+  EXPECT_EQ(choice(plan({"slow", "idle", "wrong", "overrunning", "failing", "uncompilable"})), "slow") << warnings_;
   EXPECT_THAT(warnings_, HasSubstr("rigged(idle) is dropped: its output is off by inf"));
   EXPECT_THAT(warnings_, HasSubstr("rigged(wrong) is dropped: its output is off by 0.7"));
   EXPECT_THAT(warnings_, HasSubstr("rigged(overrunning) is dropped: it wrote outside its output"));
