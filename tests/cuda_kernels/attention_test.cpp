@@ -10,8 +10,9 @@ namespace {
 
 constexpr std::string_view kTactic = "flash_attention";
 
-const std::vector<std::string> kForms = {"query_warps=4,slabs=2,key_warps=1,warp_keys=32,stages=2",
-                                         "query_warps=2,slabs=1,key_warps=4,warp_keys=16,stages=1"};
+const std::vector<std::string> kForms = {"query_warps=4,slabs=2,key_warps=1,team_warps=1,warp_keys=32,stages=2",
+                                         "query_warps=2,slabs=1,key_warps=4,team_warps=1,warp_keys=16,stages=1",
+                                         "query_warps=4,slabs=1,key_warps=2,team_warps=4,warp_keys=48,stages=2"};
 
 // Queries, keys and values as the slices of one projection, with `gap` unused elements before them.
 std::string merged_graph(int gap) {

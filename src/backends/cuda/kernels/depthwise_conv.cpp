@@ -62,9 +62,10 @@ class DepthwiseConv {
     const double instructions =
         60 + loads * (t.lanes + 2) + static_cast<double>(sums()) * (product_.taps() + task_.epilogue_operations);
     const auto rounds = static_cast<double>(ceil_div(threads, int64_t{kThreads} * task_.gpu.sm_count));
-    const double cycles = std::max(instructions * (rounds + 1), rounds * loads * std::max(t.lanes, 4) * 3);
+    // Wide vectors take more registers, which leaves fewer warps to hide the wait for memory.
+    const double cycles = std::max(instructions * (rounds + 1), rounds * loads * t.lanes * 3) * (1 + 0.03 * t.lanes);
     const double work_us = cycles / kCyclesPerUs;
-    return kLaunchUs + 0.5 + std::max(work_us, traffic_us(task_.gpu, task_.traffic_bytes)) + 0.2 * work_us;
+    return kLaunchUs + std::max(work_us, traffic_us(task_.gpu, task_.traffic_bytes)) + 0.2 * work_us;
   }
 
   Ints traits() const { return {sums(), tiling_.lanes}; }

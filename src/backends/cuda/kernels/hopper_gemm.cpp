@@ -4,6 +4,7 @@
 
 #include "backends/cuda/kernels/tactics.h"
 #include "backends/cuda/kernels/tensor_map.h"
+#include "backends/cuda/kernels/wgmma_text.h"
 
 namespace temper::cuda {
 namespace {
@@ -13,25 +14,6 @@ constexpr int kWorkingRegisters = 32;
 // How much of its weights a tile calls into L2 ahead of time, and how much all tiles together.
 constexpr int64_t kTilePrefetchBytes = 1 << 20;
 constexpr int64_t kPrefetchBytes = 12 << 20;
-
-// wgmma names each of its sums as an operand, so there is an instruction for every width.
-std::string define_multiply(DType dtype, int columns) {
-  const int sums = columns / 2;
-  std::vector<std::string> places;
-  std::vector<std::string> operands;
-  for (int i = 0; i < sums; ++i) {
-    places.push_back(text("%{}", i));
-    operands.push_back(text("\"+f\"(sums[{}])", i));
-  }
-  return text(
-      "__device__ __forceinline__ void multiply(float (&sums)[{0}], u64 rows, u64 columns, bool adds) {{\n"
-      "  asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{1}, 0;\"\n"
-      "    \"wgmma.mma_async.sync.aligned.m64n{2}k16.f32.{3}.{3} {{{4}}}, %{0}, %{5}, p, 1, 1, 0, 0; }}\"\n"
-      "    : {6}\n"
-      "    : \"l\"(rows), \"l\"(columns), \"r\"((int)adds));\n"
-      "}}\n",
-      sums, sums + 2, columns, dtype, join(places, ", "), sums + 1, join(operands, ", "));
-}
 
 }  // namespace
 
@@ -61,6 +43,8 @@ int HopperGemm::team_registers() const {
   return (at_launch * threads() - feeder_registers() * 128) / team_threads() / 8 * 8;
 }
 
+int HopperGemm::spare_registers() const { return team_registers() - sum_registers() - kWorkingRegisters; }
+
 bool HopperGemm::has_valid_form() const {
   const Tiling& t = tiling_;
   const bool has_tile = t.rows % (64 * t.groups) == 0 && t.rows <= 256 && t.columns % 16 == 0 && t.columns <= 256 &&
@@ -77,8 +61,7 @@ bool HopperGemm::fits() const {
   if (!has_valid_form() || threads() * tiling_.blocks > task_.gpu.threads_per_sm) return false;
   // The assembler wants one product's sums to fit in the registers that a thread starts with.
   return tiling_.columns / 2 + kWorkingRegisters <= register_budget(threads(), tiling_.blocks) &&
-         shared_bytes() <= shared_budget_bytes(task_.gpu, tiling_.blocks) &&
-         sum_registers() + kWorkingRegisters <= team_registers();
+         shared_bytes() <= shared_budget_bytes(task_.gpu, tiling_.blocks) && spare_registers() >= 0;
 }
 
 Recipe HopperGemm::recipe() const {
@@ -94,11 +77,13 @@ Recipe HopperGemm::recipe() const {
   source.set("kGroups", t.groups).set("kTeams", t.teams).set("kTaps", t.taps).set("kStages", t.stages);
   source.set("kSplit", t.split).set("kSharers", t.sharers);
   source.set_flag("kKeepsWeights", keeps_weights()).set_flag("kRowsFirst", rows_first);
+  // Weights that are read in one round need not push activations and code out of L2: 1 to 2% of a run at batch 1.
+  source.set_flag("kStreamsWeights", rounds() == 1);
   source.set("kPrefetchSteps",
              std::min(kTilePrefetchBytes, kPrefetchBytes / column_tiles() / t.split) / weight_stage_bytes());
   source.set("kThreads", threads()).set("kBlocksPerProcessor", t.blocks).set("kSharedBytes", shared_bytes());
   source.set("kTeamRegisters", moves_registers() ? team_registers() : 0).set("kFeederRegisters", feeder_registers());
-  source.set("kSpareRegisters", team_registers() - sum_registers() - kWorkingRegisters);
+  source.set("kSpareRegisters", spare_registers());
   source.add(define_multiply(product_.dtype, t.columns));
   source.sizes.add_count("rows", rows);
   source.sizes.add_count("line_rows", line_rows);

@@ -72,7 +72,14 @@ class HopperGemm {
   int threads() const { return team_threads() + (moves_registers() ? 128 : kWarpThreads); }
   int feeder_registers() const { return team_threads() == 256 ? 40 : 32; }
   int team_registers() const;
+  int spare_registers() const;
   bool has_valid_form() const;
+
+  // Parts of the estimate, at the typical sizes.
+  int64_t tile_count() const;
+  double rounds() const;
+  double step_cycles() const;
+  double finish_cycles() const;
 
   const Task& task_;
   const Product& product_;

@@ -10,6 +10,13 @@ namespace {
 
 using Tiling = HopperGemm::Tiling;
 
+double real(int64_t value) { return static_cast<double>(value); }
+
+// The larger of two costs that overlap, and a little more when they are close.
+double soft_maximum(double a, double b, double power) {
+  return std::pow(std::pow(a, power) + std::pow(b, power), 1 / power);
+}
+
 struct Crew {
   int rows;
   int groups;
@@ -48,7 +55,12 @@ void add_with_stages(const Task& task, Tiling tiling, bool keeps_weights, std::v
   for (int64_t stages = std::min<int64_t>(block_steps, 16); stages >= std::min<int64_t>(block_steps, 3); --stages) {
     tiling.stages = static_cast<int>(stages);
     tiling.weight_slots = static_cast<int>(keeps_weights ? outline.steps() : stages);
-    if (HopperGemm(task, tiling).fits()) return tilings.push_back(tiling);
+    if (!HopperGemm(task, tiling).fits()) continue;
+    // In a single round, the same stages with room for a second block are as good or better.
+    Tiling roomier = tiling;
+    roomier.blocks = 2;
+    if (tiling.blocks > 1 || rounds > 1 || !HopperGemm(task, roomier).fits()) tilings.push_back(tiling);
+    return;
   }
 }
 
@@ -90,36 +102,62 @@ std::vector<Tiling> HopperGemm::tilings(const Task& task) {
   return tilings;
 }
 
+// The constants of these estimates are a least-squares fit to 1,600 timings of 55 layers on an H200. The best estimate
+// was within 5% of the best time on average, and one of the best eight within 0.5%.
+
+int64_t HopperGemm::tile_count() const {
+  return round_up(row_tiles(), tiling_.sharers) * column_tiles() * tiling_.split;
+}
+
+double HopperGemm::rounds() const {
+  const int64_t resident = int64_t{task_.gpu.sm_count} * tiling_.blocks;
+  // Large clusters leave some multiprocessors out, and so does keeping a block to one column of tiles.
+  double processors = task_.gpu.sm_count * (tiling_.split > 2 ? 0.91 : 1);
+  if (keeps_weights() && tile_count() > resident) {
+    processors = real(std::max<int64_t>(resident / column_tiles(), 1) * column_tiles()) / tiling_.blocks;
+  }
+  return std::ceil(real(tile_count()) / processors);
+}
+
+double HopperGemm::step_cycles() const {
+  const Tiling& t = tiling_;
+  // A narrow product waits for shared memory, not for the tensor cores.
+  const double products = real(t.taps * ceil_div(std::min(t.depth, product_.channels), 16) * t.rows / 64);
+  const double multiply = 54 + products * std::max(t.columns / 2.0, 15 + t.columns / 4.0);
+
+  // Where there is room beside the previous kernel, the first weights cost nothing.
+  const double tile_steps = real(ceil_div(steps(), t.split));
+  const double all_steps = tile_steps * rounds();
+  const bool starts_early =
+      2 * tile_count() <= int64_t{task_.gpu.sm_count} * t.blocks || (t.blocks > 1 && rounds() == 1);
+  const double late_steps =
+      (keeps_weights() ? tile_steps : all_steps) - (starts_early ? std::min<double>(t.stages, tile_steps) : 0);
+  const double bytes = real(pixel_stage_bytes()) + real(weight_stage_bytes()) / t.sharers * late_steps / all_steps;
+  const double copy = bytes / (95 - 42 * std::min(1.0, real(tile_count()) / task_.gpu.sm_count));
+  return soft_maximum(multiply, copy, 4);
+}
+
+double HopperGemm::finish_cycles() const {
+  const Tiling& t = tiling_;
+  const int vector = std::min(Product::run_for(t.columns), task_.epilogue_width);
+  const double cycles = 64 + t.rows * t.columns * (task_.epilogue_operations / 155 + 0.32 / vector) / t.split;
+  // Operands for which there are no registers are fetched late, and waited for.
+  const double wanted = task_.epilogue_activations * sum_registers() / 2.0 + t.columns / 8.0 + 16;
+  const double shortfall = std::max(0.0, 1 - spare_registers() / wanted);
+  return cycles * (1 + shortfall * (task_.epilogue_activations > 0 ? 1 : 0.1));
+}
+
 double HopperGemm::estimate_us() const {
   const Tiling& t = tiling_;
-  const auto real = [](int64_t value) { return static_cast<double>(value); };
-  const int64_t blocks = round_up(row_tiles(), t.sharers) * column_tiles() * t.split;
-  const int64_t processors = t.split > 2 ? task_.gpu.sm_count * 10 / 11 : task_.gpu.sm_count;
-  const double tiles = real(ceil_div(blocks, processors));
-  const double tile_steps = real(ceil_div(steps(), t.split));
-
-  // In cycles, for one step. A narrow product waits for shared memory, not for the tensor cores.
-  const double products = real(t.taps * ceil_div(std::min(t.depth, product_.channels), 16) * t.rows / 64);
-  const double multiply = products * std::max(t.columns / 2.0, 18 + t.columns / 4.0);
-  const bool has_weights_early = keeps_weights() || (tiles == 1 && t.stages >= tile_steps && t.blocks > 1);
-  const double step_bytes = real(pixel_stage_bytes() + (has_weights_early ? 0 : weight_stage_bytes() / t.sharers));
-  const double busy = std::min(1.0, real(blocks) / task_.gpu.sm_count);
-  const double copy = step_bytes / (64 - 22 * busy);
-  const double in_flight = t.stages * std::min<double>(t.blocks, tiles) - 1;
-  const double latency = t.stages >= tile_steps * tiles ? 0 : 900 / std::max(in_flight, 1.0);
-  const double step = std::pow(std::pow(multiply, 4) + std::pow(copy, 4) + std::pow(latency, 4), 0.25);
-
-  const double elements = real(int64_t{t.rows} * t.columns);
-  const double stores = elements / (3.0 * std::min(Product::run_for(t.columns), task_.epilogue_width));
-  const double finish = 150 + std::max(elements * task_.epilogue_operations / 100, stores) / t.split;
-  const double exchange = t.split > 1 ? 500 + elements / 8 : 0;
-  const double loop = tile_steps * step;
+  const double loop = real(ceil_div(steps(), t.split)) * step_cycles();
+  const double finish = finish_cycles();
+  const double exchange = t.split > 1 ? 250 + t.rows * t.columns / 3.4 : 0;
   const bool overlaps = t.teams > 1 || t.blocks > 1;
-  const double steady = overlaps ? std::max(loop, finish) + 0.15 * std::min(loop, finish) : loop + finish;
-  const double work_us = ((tiles - 1) * steady + loop + finish + exchange) / kCyclesPerUs;
-  const double memory_us = traffic_us(task_.gpu, task_.traffic_bytes);
-  const double start_us = kLaunchUs + (t.blocks > 1 ? 0.7 : 1.2);
-  return start_us + std::max(work_us, memory_us) + 0.1 * std::min(work_us, memory_us);
+  const double steady = overlaps ? std::max(loop, finish) + 0.42 * std::min(loop, finish) : loop + finish;
+  const double work_us = ((rounds() - 1) * steady + loop + finish + exchange) / kCyclesPerUs;
+  const bool shares_cache_lines = column_tiles() > 1 && (t.columns % 64 != 0 || product_.columns % 64 != 0);
+  const double memory_us = traffic_us(task_.gpu, task_.traffic_bytes) * (shares_cache_lines ? 1.2 : 1);
+  return kLaunchUs + (t.sharers > 1 ? 0.9 : 0) + soft_maximum(work_us, memory_us, 3);
 }
 
 Ints HopperGemm::traits() const {

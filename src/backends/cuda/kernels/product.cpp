@@ -64,8 +64,9 @@ std::optional<Sweep> sweep_along(const ConvProblem& conv, int axis) {
   if (*pad < -kLargestWindowValue || std::max({*pad, kernel, stride, dilation}) > kLargestWindowValue) {
     return std::nullopt;
   }
-  return Sweep{conv.x.shape[axis + 1],   conv.output[axis + 1],      static_cast<int>(kernel),
-               static_cast<int>(stride), static_cast<int>(dilation), static_cast<int>(*pad)};
+  return Sweep{conv.x.shape[axis + 1],      conv.output[axis + 1],      static_cast<int>(kernel),
+               static_cast<int>(stride),    static_cast<int>(dilation), static_cast<int>(*pad),
+               conv.window.pads_after[axis]};
 }
 
 bool is_cut_into_patches(const Sweep& sweep) {

@@ -19,6 +19,7 @@ struct Sweep {
   int stride = 1;
   int dilation = 1;
   int pad_before = 0;
+  Dim pad_after = 0;
 
   /// The positions that the kernel spans.
   int reach() const { return (kernel - 1) * dilation + 1; }

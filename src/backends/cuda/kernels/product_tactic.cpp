@@ -24,6 +24,13 @@ double count_operations(const loop::Program& program) {
   return count;
 }
 
+int count_activation_loads(const Problem& problem, const loop::Program& program) {
+  return static_cast<int>(
+      std::count_if(program.code.begin(), program.code.end(), [&](const loop::Instruction& instruction) {
+        return instruction.kind == Kind::kLoad && !problem.constants[instruction.buffer];
+      }));
+}
+
 class ProductKernel final : public Kernel {
  public:
   ProductKernel(const Gpu& gpu, const Problem& problem, const Product& product, Recipe recipe, CodeCache& code)
@@ -114,7 +121,8 @@ std::variant<Task, std::string> find_task(const GpuInfo& gpu, const Problem& pro
               product.x.output.evaluate(typical),
               product.epilogue_width(),
               static_cast<double>(problem.traffic_bytes().evaluate(typical)),
-              count_operations(*product.epilogue)};
+              count_operations(*product.epilogue),
+              count_activation_loads(problem, *product.epilogue)};
 }
 
 }  // namespace temper::cuda

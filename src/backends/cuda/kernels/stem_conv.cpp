@@ -71,7 +71,7 @@ class StemConv {
     const double tile =
         steps() * step + static_cast<double>(patch_pixels()) / 4 + elements * task_.epilogue_operations / 128;
     const double work_us = static_cast<double>(ceil_div(tiles, task_.gpu.sm_count)) * tile / kCyclesPerUs;
-    return kLaunchUs + 0.8 + std::max(work_us, traffic_us(task_.gpu, task_.traffic_bytes)) + 0.1 * work_us;
+    return kLaunchUs + 0.5 + std::max(work_us, traffic_us(task_.gpu, task_.traffic_bytes)) + 0.1 * work_us;
   }
 
   Ints traits() const { return {slabs(), tiling_.columns}; }

@@ -10,19 +10,13 @@ namespace {
 constexpr int kFarthestCorner = 127;
 constexpr int kLargestStride = 8;
 
-// How far the corner of the last of `windows` lies from the last pixel.
-template <class Size>
-Size upper_corner(const Sweep& sweep, const Size& input, const Size& windows) {
-  return (windows - 1) * sweep.stride - sweep.pad_before - (input - 1);
-}
-
 bool can_walk(const Sweep& sweep) {
-  // Bounds alone seldom show this, since the output's size is a rounded quotient of the input's.
-  const Dim slack = sweep.input + sweep.pad_before - sweep.reach();
-  const std::optional<int64_t> extra = (sweep.output - floor_div(slack, sweep.stride)).constant();
-  const int64_t overhang = extra ? std::abs(*extra) * sweep.stride : kFarthestCorner / 2;
+  const Interval after = sweep.pad_after.bounds();
+  // Padding alone may make an output, but a map cannot describe an empty input.
+  const bool may_be_all_padding = sweep.input.bounds().min <= 0 && after.max >= sweep.reach() - sweep.pad_before;
   return sweep.stride <= kLargestStride && std::abs(sweep.pad_before) <= kFarthestCorner &&
-         overhang + sweep.reach() + sweep.stride <= kFarthestCorner;
+         sweep.reach() <= kFarthestCorner && after.max <= kFarthestCorner &&
+         after.min >= sweep.reach() + sweep.stride - kFarthestCorner && !may_be_all_padding;
 }
 
 CUtensorMapSwizzle swizzle_for(int channels) {
@@ -43,8 +37,10 @@ std::optional<std::string> object_to_tensor_map(const Product& product) {
 CUtensorMap map_images(const Driver& driver, const Product& product, const CopyBox& box, void* images,
                        const Bindings& bindings) {
   const auto size = [&](const Dim& dim) { return static_cast<cuuint64_t>(dim.evaluate(bindings)); };
+  // How far the corner of the last of `windows` lies from the last pixel.
   const auto corner = [&](const Sweep& sweep, const Dim& windows) {
-    return static_cast<int>(upper_corner(sweep, sweep.input.evaluate(bindings), windows.evaluate(bindings)));
+    return static_cast<int>((windows.evaluate(bindings) - 1) * sweep.stride - sweep.pad_before -
+                            (sweep.input.evaluate(bindings) - 1));
   };
   const std::array sizes = {size(product.channels), size(product.x.input), size(product.y.input), size(product.images)};
   const cuuint64_t pixel_bytes = 2 * size(product.pixel_stride);

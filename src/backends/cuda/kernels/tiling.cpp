@@ -26,8 +26,8 @@ void require_fit(bool fits, std::string_view config) {
 
 Proposal shortlist(std::vector<Option> options, int most) {
   if (options.empty()) return Proposal::decline("no tiling fits this GPU's registers and shared memory");
-  constexpr double kPenaltyForTwin = 0.08;
-  constexpr double kHopeless = 1.6;
+  constexpr double kPenaltyForTwin = 0.05;
+  constexpr double kHopeless = 1.4;
   std::vector<double> scores;
   scores.reserve(options.size());
   for (const Option& option : options) scores.push_back(option.candidate.estimate_us);
@@ -65,8 +65,8 @@ int shared_budget_bytes(const GpuInfo& gpu, int blocks) {
 }
 
 double traffic_us(const GpuInfo& gpu, double size_bytes) {
-  const bool is_cached = size_bytes < static_cast<double>(gpu.l2_bytes) / 2;
-  return size_bytes / (gpu.memory_bytes_per_us * (is_cached ? 1.1 : 0.8));
+  const bool is_cached = size_bytes < static_cast<double>(gpu.l2_bytes) * 0.7;
+  return size_bytes / (gpu.memory_bytes_per_us * (is_cached ? 1.6 : 0.87));
 }
 
 }  // namespace temper::cuda

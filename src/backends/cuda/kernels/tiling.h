@@ -51,7 +51,7 @@ int shared_budget_bytes(const GpuInfo& gpu, int blocks);
 
 /// For estimates: the multiprocessors' cycles in a microsecond, and what a dependent kernel costs that does nothing.
 inline constexpr double kCyclesPerUs = 1750;
-inline constexpr double kLaunchUs = 1;
+inline constexpr double kLaunchUs = 1.1;
 
 /// For estimates: the time to move that many bytes, which are in L2 as far as they fit.
 double traffic_us(const GpuInfo& gpu, double size_bytes);

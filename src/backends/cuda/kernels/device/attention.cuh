@@ -6,14 +6,10 @@
 // parts are merged at the end. Operands are read in place, through their strides.
 #pragma once
 
-#include "backends/cuda/kernels/device/warp.cuh"
+#include "backends/cuda/kernels/device/attention_products.cuh"
 
 namespace kernels {
 
-constexpr int kBlockQueries = kQueryWarps * kSlabs * 16;
-constexpr int kStepKeys = kKeyWarps * kWarpKeys;
-constexpr int kHeadSteps = divide_up(kHeadSize, 16);
-constexpr int kValueSteps = divide_up(kValueSize, 16);
 constexpr float kLog2OfE = 1.44269504f;
 #define MINUS_INFINITY __uint_as_float(0xff800000u)
 
@@ -22,32 +18,11 @@ constexpr float kLog2OfE = 1.44269504f;
 constexpr bool kScalesFirst = kHasMask || !(kScale > 0);
 constexpr float kExponentScale = kScalesFirst ? kLog2OfE : kScale * kLog2OfE;
 
-/// Rows of `kSize` elements in shared memory, padded with zeros to whole steps and then by 16 bytes, which spreads
-/// eight rows over all the banks.
-template <int kRows, int kSize>
-struct SharedRows {
-  static constexpr int kVectors = 2 * divide_up(kSize, 16);
-  Pack<u32, 4> vectors[kRows][kVectors + 1];
-
-  /// Rows from `count` on become zeros.
-  DEVICE void fetch(const u16* first, i64 stride, int count) {
-    constexpr int kPieces = 8 * kVectors / kVector;
-#pragma unroll(kVector == 8 ? 32 : 2)
-    for (int i = 0; i < divide_up(kRows * kPieces, kThreads); ++i) {
-      const int row = (i * kThreads + threadIdx.x) / kPieces;
-      const int place = (i * kThreads + threadIdx.x) % kPieces * kVector;
-      if (kRows * kPieces % kThreads != 0 && row >= kRows) break;
-      copy_elements<kVector>(address(row, 0) + 2 * place, first, row * stride + place, row < count && place < kSize);
-    }
-  }
-  DEVICE u32 address(int row, int vector) const { return shared_address(this) + (row * (kVectors + 1) + vector) * 16; }
-};
-
 union SharedMemory {
   struct {
-    SharedRows<kBlockQueries, kHeadSize> queries;
-    SharedRows<kStepKeys, kHeadSize> keys[kStages];
-    SharedRows<kStepKeys, kValueSize> values[kStages];
+    Queries queries;
+    Keys keys[kStages];
+    Values values[kStages];
   } operands;
   /// What each column of warps has for each query: its sums, and in the padding after them its maximum and total.
   float parts[kKeyWarps][kBlockQueries][16 * kValueSteps + 8];
@@ -91,42 +66,21 @@ struct Block {
 
 /// A warp's queries, and what it has gathered for them. A thread has two rows of each slab.
 struct Warp {
-  using Scores = float[kSlabs][kWarpKeys / 2];
-
   int lane;
   int first_row;  ///< Within the block.
   int key_warp;
-  u32 queries[kSlabs][kHeadSteps][4];
-  float sums[kSlabs][8 * kValueSteps] = {};
+  Sums sums = {};
   float maxima[2 * kSlabs];
   float totals[2 * kSlabs] = {};  ///< This thread's share.
 
-  DEVICE Warp()
-      : lane(threadIdx.x % 32),
-        first_row(threadIdx.x / 32 % kQueryWarps * kSlabs * 16),
-        key_warp(threadIdx.x / 32 / kQueryWarps) {
+  DEVICE explicit Warp(int number)
+      : lane(threadIdx.x % 32), first_row(number % kQueryWarps * kSlabs * 16), key_warp(number / kQueryWarps) {
     FOR_EACH(row, 2 * kSlabs) maxima[row] = MINUS_INFINITY;
   }
 
   DEVICE int block_row(int row) const { return first_row + row * 8 + lane / 4; }
   /// The `i`th of a row's elements in a slab's accumulators.
   static DEVICE float& at(float* slab, int row, int i) { return slab[i / 2 * 4 + row % 2 * 2 + i % 2]; }
-
-  DEVICE void take_queries(const SharedMemory& shared) {
-    FOR_EACH(slab, kSlabs) FOR_EACH(step, kHeadSteps) {
-      load_matrices(queries[slab][step],
-                    shared.operands.queries.address(first_row + slab * 16 + lane % 16, 2 * step + lane / 16));
-    }
-  }
-
-  DEVICE void score(Scores& scores, const SharedRows<kStepKeys, kHeadSize>& keys) const {
-    FOR_EACH(step, kHeadSteps) FOR_EACH(pair, kWarpKeys / 16) {
-      u32 fragment[4];
-      load_matrices(fragment,
-                    keys.address(key_warp * kWarpKeys + pair * 16 + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2));
-      FOR_EACH(slab, kSlabs) multiply_16x16(scores[slab] + 8 * pair, queries[slab][step], fragment);
-    }
-  }
 
   DEVICE void scale_and_mask(Scores& scores, const MaskElement* mask, const Sizes& sizes, const Block& block,
                              int first_key) const {
@@ -169,21 +123,6 @@ struct Warp {
         float& score = at(scores[row / 2], row, i);
         score = weight_of(score, shift);
         totals[row] += score;
-      }
-    }
-  }
-
-  DEVICE void gather(const Scores& weights, const SharedRows<kStepKeys, kValueSize>& values) {
-    FOR_EACH(step, kWarpKeys / 16) {
-      u32 packed[kSlabs][4];
-      FOR_EACH(slab, kSlabs) FOR_EACH(i, 4) {
-        packed[slab][i] = pack_pair(weights[slab][8 * step + 2 * i], weights[slab][8 * step + 2 * i + 1]);
-      }
-      FOR_EACH(pair, kValueSteps) {
-        u32 fragment[4];
-        load_matrices_transposed(fragment,
-                                 values.address(key_warp * kWarpKeys + step * 16 + lane % 16, 2 * pair + lane / 16));
-        FOR_EACH(slab, kSlabs) multiply_16x16(sums[slab] + 8 * pair, packed[slab], fragment);
       }
     }
   }
@@ -233,7 +172,7 @@ DEVICE void write_result(Pack<u32, 4>* result, const SharedMemory& shared, const
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
     KERNEL_NAME(const u16* q, const u16* k, const u16* v, const MaskElement* mask, Pack<u32, 4>* result,
                 const Sizes sizes) {
-  extern __shared__ __align__(16) char memory[];
+  extern __shared__ __align__(1024) char memory[];
   SharedMemory& shared = *reinterpret_cast<SharedMemory*>(memory);
   const Block block(sizes);
   const int key_head = block.head / (sizes.heads / sizes.key_heads);
@@ -249,7 +188,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
     }
     commit_copies();
   };
-  Warp warp;
+  Warp warp(warp_number());
+  Products products{warp.first_row, warp.key_warp * kWarpKeys};
   await_producers();
   release_dependents();
 
@@ -258,16 +198,19 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
 #pragma unroll 1
   for (int step = 0; step < block.steps; ++step) {
     wait_for_copies<kStages - 1>();
-    __syncthreads();
-    if (step == 0) warp.take_queries(shared);
+    Products::publish_operands();
+    if (step == 0) products.take_queries(shared.operands.queries);
     const int first_key = step * kStepKeys + warp.key_warp * kWarpKeys;
-    if (first_key < sizes.keys && block.first_query + warp.first_row < sizes.queries) {
-      Warp::Scores scores = {};
-      warp.score(scores, shared.operands.keys[step % kStages]);
-      if constexpr (kScalesFirst) warp.scale_and_mask(scores, mask, sizes, block, first_key);
-      warp.hide_unseen(scores, sizes, block, first_key);
-      warp.exponentiate(scores);
-      warp.gather(scores, shared.operands.values[step % kStages]);
+    const int queries = sizes.queries - block.first_query;
+    if (first_key < sizes.keys && products.team_row() < queries) {
+      Scores scores;
+      products.score(scores, shared.operands.queries, shared.operands.keys[step % kStages]);
+      if (warp.first_row < queries) {
+        if constexpr (kScalesFirst) warp.scale_and_mask(scores, mask, sizes, block, first_key);
+        warp.hide_unseen(scores, sizes, block, first_key);
+        warp.exponentiate(scores);
+      }
+      products.gather(warp.sums, scores, shared.operands.values[step % kStages]);
     }
     if (step + kStages < block.steps) __syncthreads();
     fetch_step(step + kStages);

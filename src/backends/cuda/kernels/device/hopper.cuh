@@ -47,6 +47,12 @@ DEVICE void arrive_in_cluster(u32 barrier) {
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
+/// `__syncthreads` for the first `kCount` threads of the block.
+template <int kCount>
+DEVICE void sync_threads() {
+  asm volatile("bar.sync 1, %0;" ::"n"(kCount) : "memory");
+}
+
 /// Orders no memory accesses but those that a fence has published.
 DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory"); }
 
@@ -66,10 +72,21 @@ DEVICE void prefetch_into_l2(const void* from, int bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
 }
 
+/// `kIsLastUse` makes the bytes the first that L2 gives up.
+template <bool kIsLastUse>
 DEVICE void copy_bytes(u32 to, const void* from, int bytes, u32 barrier) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
-               "l"(from), "r"(bytes), "r"(barrier)
-               : "memory");
+  if constexpr (kIsLastUse) {
+    asm volatile(
+        "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], "
+        "policy; }" ::"r"(to),
+        "l"(from), "r"(bytes), "r"(barrier)
+        : "memory");
+  } else {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+                 "l"(from), "r"(bytes), "r"(barrier)
+                 : "memory");
+  }
 }
 
 /// Copies to the same place in each of the cluster's first `blocks` blocks, and counts on the barrier of each.
@@ -122,8 +139,14 @@ DEVICE void wait_for_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
-/// Keeps the compiler from reading a sum before the wait for the product that writes it.
-DEVICE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+/// Keeps the compiler from moving the use of sums across a wait for the product that writes them, or across its start.
+template <int kCount>
+DEVICE void pin(float (&sums)[kCount]) {
+  FOR_EACH(i, kCount) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+/// Lets wgmma and the copy engine see what this thread wrote to shared memory, once the threads have synchronised.
+DEVICE void publish_shared_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 template <int kCount>
 DEVICE void shrink_registers_to() {

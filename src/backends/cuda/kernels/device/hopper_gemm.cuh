@@ -165,7 +165,8 @@ struct Feeder {
     if (kKeepsWeights && job != work.first_job) return arrive_expecting(shared.filled(stage), kPixelBytes);
     arrive_expecting(shared.filled(stage), kPixelBytes + kWeightBytes);
     if constexpr (kSharers == 1) {
-      copy_bytes(shared.weights(stage, step), weights_of(job, step), kWeightBytes, shared.filled(stage));
+      copy_bytes<kStreamsWeights>(shared.weights(stage, step), weights_of(job, step), kWeightBytes,
+                                  shared.filled(stage));
     } else {
       constexpr int kPart = kWeightBytes / kSharers;
       broadcast_bytes(shared.weights(stage, step) + work.rank * kPart, weights_of(job, step) + work.rank * kPart, kPart,
@@ -188,7 +189,7 @@ struct Feeder {
   DEVICE int request_early() const {
     const int count = min(kStages, work.end_step - work.first_step);
     for (int i = 0; i < count; ++i) request_weights(work.first_job, work.first_step + i, i);
-    if (work.first_row(work.first_job) == 0) {
+    if (work.row_job(work.first_job) == 0) {
       const int end = min(work.end_step, work.first_step + count + kPrefetchSteps);
 #pragma unroll 1
       for (int step = work.first_step + count; step < end; ++step) {
@@ -275,7 +276,7 @@ struct Multiplier {
     if (kTeams > 1 && lane == 0) arrive(shared.turn(1 - team));
     wait_for_products<0>();
     release(previous);
-    FOR_EACH(i, kSlabs * kTileColumns / 2) pin(sums[i / (kTileColumns / 2)][i % (kTileColumns / 2)]);
+    FOR_EACH(slab, kSlabs) pin(sums[slab]);
   }
 
   DEVICE void run_whole_tiles() const {
@@ -305,8 +306,12 @@ struct Multiplier {
       float values[kRun];
       Writer::gather(sums, i / Writer::kRows, i % Writer::kRows, values);
       FOR_EACH(quarter, kRun / 4) {
-        send(in_block(shared.partial(work.rank, quarter, number % kShare), owner), values + 4 * quarter,
-             in_block(shared.partials_arrived(), owner));
+        const u32 place = shared.partial(work.rank, quarter, number % kShare);
+        if (owner == work.rank) {
+          store_shared_floats(place, values + 4 * quarter);
+        } else {
+          send(in_block(place, owner), values + 4 * quarter, in_block(shared.partials_arrived(), owner));
+        }
       }
     }
   }
@@ -334,7 +339,7 @@ struct Multiplier {
     constexpr int kSlots = divide_up(kShare, kTeamThreads);
     const int thread = warp * 32 + lane;
     const int share = clamped(kTileRuns - work.rank * kShare, 0, kShare);
-    if (thread == 0) arrive_expecting(shared.partials_arrived(), share * kSplit * kRun * 4);
+    if (thread == 0) arrive_expecting(shared.partials_arrived(), share * (kSplit - 1) * kRun * 4);
     int rows[kSlots];
     int columns[kSlots];
     Run runs[kSlots];
@@ -348,6 +353,7 @@ struct Multiplier {
     Sums sums;
     multiply_tile(sums, cursor);
     send_partials(sums);
+    sync_threads<kTeamThreads>();
     wait_for_phase(shared.partials_arrived(), 0);
     FOR_EACH(i, kSlots) {
       if (i * kTeamThreads + thread >= share) break;
@@ -381,8 +387,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
   const Work work(sizes);
   set_up_barriers(shared);
 
-  // The shuffle tells the compiler that the whole warp agrees.
-  const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+  const int warp = warp_number();
   constexpr int kTeamWarps = 4 * kGroups;
   if (warp >= kTeams * kTeamWarps) {
     if constexpr (kTeamRegisters > 0) shrink_registers_to<kFeederRegisters>();

@@ -9,6 +9,9 @@ namespace kernels {
 DEVICE constexpr int clamped(int value, int low, int high) { return value < low ? low : value > high ? high : value; }
 DEVICE constexpr int divide_up(int value, int divisor) { return (value + divisor - 1) / divisor; }
 
+/// The shuffle tells the compiler that the whole warp agrees.
+DEVICE int warp_number() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
+
 DEVICE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
 /// Two elements in a word, the first in its lower half.
@@ -64,6 +67,12 @@ DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"
 template <int kPending>
 DEVICE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+DEVICE void store_shared_floats(u32 to, const float* values) {
+  asm volatile("st.shared.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(to), "f"(values[0]), "f"(values[1]), "f"(values[2]),
+               "f"(values[3])
+               : "memory");
 }
 
 DEVICE Pack<float, 4> load_shared_floats(u32 from) {

@@ -1,0 +1,151 @@
+#include "backends/cuda/kernels/attention_layout.h"
+
+#include <algorithm>
+#include <array>
+
+#include "backends/cuda/kernels/tiling.h"
+#include "backends/cuda/kernels/wgmma_text.h"
+
+namespace temper::cuda {
+namespace {
+
+using Tiling = AttentionLayout::Tiling;
+
+// wgmma reads rows in panels of this many elements.
+constexpr int kPanel = 64;
+
+// The most elements of a row, up to 8, that one aligned access can always read.
+int vector_of(const View& view) {
+  int vector = 8;
+  const auto divides = [&](const Dim& value) { return provably(divisible(value, vector)); };
+  const auto divides_stride = [&](int axis) { return view.shape[axis] == 1 || divides(view.strides[axis]); };
+  while (vector > 1 && !(divides(view.offset) && divides_stride(0) && divides_stride(1) && divides_stride(2)))
+    vector /= 2;
+  return vector;
+}
+
+}  // namespace
+
+std::vector<Tiling> AttentionLayout::tilings(int64_t queries, int64_t keys) {
+  constexpr std::array<Tiling, 13> kCrews = {{{1, 1, 1, 1},
+                                              {1, 1, 4, 1},
+                                              {1, 1, 8, 1},
+                                              {2, 1, 2, 1},
+                                              {2, 1, 4, 1},
+                                              {4, 1, 1, 1},
+                                              {8, 1, 1, 1},
+                                              {4, 2, 1, 1},
+                                              {4, 1, 1, 4},
+                                              {4, 1, 2, 4},
+                                              {4, 1, 4, 4},
+                                              {8, 1, 1, 4},
+                                              {16, 1, 1, 4}}};
+  std::vector<Tiling> tilings;
+  for (Tiling tiling : kCrews) {
+    if (tiling.query_warps > 1 && int64_t{8} * tiling.query_warps * tiling.slabs >= queries) continue;
+    for (const int warp_keys : {16, 32, 48, 64, 80, 112, 128, 208}) {
+      if (warp_keys > 16 && int64_t{tiling.key_warps} * (warp_keys - 16) >= keys) continue;
+      const int64_t steps = ceil_div(keys, int64_t{tiling.key_warps} * warp_keys);
+      tiling.warp_keys = warp_keys;
+      tiling.stages = static_cast<int>(std::clamp<int64_t>(steps, 1, 2));
+      tilings.push_back(tiling);
+      if (steps < 3 || steps > 5) continue;
+      tiling.stages = static_cast<int>(steps);
+      tilings.push_back(tiling);
+    }
+  }
+  return tilings;
+}
+
+AttentionLayout::AttentionLayout(const GpuInfo& gpu, const AttentionProblem& problem, const Tiling& tiling)
+    : gpu_(gpu),
+      problem_(problem),
+      tiling_(tiling),
+      head_(round_up(problem.q.shape[3].value(), uses_wgmma() ? kPanel : 16)),
+      value_(round_up(problem.v.shape[3].value(), uses_wgmma() ? kPanel : 16)) {}
+
+bool AttentionLayout::fits() const {
+  const Tiling& t = tiling_;
+  if (uses_wgmma() && (gpu_.architecture != 90 || t.team_warps != 4 || t.query_warps % 4 != 0 || t.slabs != 1)) {
+    return false;
+  }
+  return t.warp_keys % 16 == 0 && t.warp_keys <= 256 && t.query_warps * t.key_warps <= 16 &&
+         registers() <= register_budget(threads(), 1) && shared_bytes() <= shared_budget_bytes(gpu_, 1);
+}
+
+double AttentionLayout::estimate_us(const Bindings& typical) const {
+  const Tiling& t = tiling_;
+  const int64_t keys = problem_.k.shape[1].evaluate(typical);
+  const auto steps = static_cast<double>(ceil_div(keys, step_keys()));
+  const auto rounds = static_cast<double>(ceil_div(blocks().evaluate(typical), gpu_.sm_count));
+  const auto size = static_cast<double>(head_ + value_);
+  // In cycles: a warp's step on its quarter of a multiprocessor, and what the whole block fetches.
+  const double products = uses_wgmma() ? 0.03 * size : (0.05 * t.slabs + 0.03) * size;
+  const double warp_step = t.warp_keys * (products + 3.5 * t.slabs) + 80 * t.slabs;
+  const double fetch = static_cast<double>(keys + block_queries()) * size / 20;
+  const double compute = steps * warp_step * std::max(1.0, threads() / 128.0) + 60 * t.key_warps * t.slabs;
+  const double overlap = std::min<double>(blocks_per_processor(), rounds);
+  const double block = std::max(compute, fetch) + (std::min(compute, fetch) + 900 + steps * warp_step / 2) / overlap;
+  return kLaunchUs + rounds * block / kCyclesPerUs;
+}
+
+KernelText AttentionLayout::source() const {
+  const auto& [q, k, v, mask, op] = problem_;
+  KernelText source("attention.cuh");
+  source.set_flag("kIsBf16", q.dtype == DType::kBF16).set_flag("kIsCausal", op.causal);
+  source.set_flag("kHasMask", mask.has_value());
+  source.add(text("using MaskElement = {};\n", mask && mask->dtype == DType::kF32 ? "float" : "unsigned short"));
+  source.add(text("constexpr float kScale = {:a}f;\n", static_cast<float>(op.scale)));
+  source.set("kHeadSize", q.shape[3].value()).set("kValueSize", v.shape[3].value());
+  source.set("kVector", std::min({vector_of(q), vector_of(k), vector_of(v)}));
+  source.set("kQueryWarps", tiling_.query_warps).set("kSlabs", tiling_.slabs).set("kKeyWarps", tiling_.key_warps);
+  source.set("kWarpKeys", tiling_.warp_keys).set("kStages", tiling_.stages).set("kThreads", threads());
+  source.set("kBlocksPerProcessor", blocks_per_processor()).set("kSharedBytes", shared_bytes());
+  source.add(text("#define USES_WGMMA {}\n", uses_wgmma() ? 1 : 0));
+  if (uses_wgmma()) source.add(define_multiply(q.dtype, tiling_.warp_keys) + define_multiply_across(q.dtype, kPanel));
+  source.sizes.add_count("queries", q.shape[1]);
+  source.sizes.add_count("keys", k.shape[1]);
+  source.sizes.add_count("heads", q.shape[2]);
+  source.sizes.add_count("key_heads", k.shape[2]);
+  const auto add_strides = [&](std::string_view operand, const Shape& strides, const auto& axes) {
+    for (int i = 0; i < count_of(axes); ++i)
+      source.sizes.add_stride(text("{}_{}_stride", operand, axes[i]), strides[i]);
+  };
+  constexpr std::array kAxes = {"batch", "row", "head"};
+  add_strides("q", q.strides, kAxes);
+  add_strides("k", k.strides, kAxes);
+  add_strides("v", v.strides, kAxes);
+  add_strides("mask", mask ? mask->strides : Shape(4), std::array{"batch", "head", "query", "key"});
+  return source;
+}
+
+LaunchShape AttentionLayout::shape(const Bindings& bindings) const {
+  return {{blocks().evaluate(bindings)}, {threads()}, {}, static_cast<int>(shared_bytes())};
+}
+
+Dim AttentionLayout::blocks() const {
+  return problem_.q.shape[0] * problem_.q.shape[2] * ceil_div(problem_.q.shape[1], block_queries());
+}
+
+int64_t AttentionLayout::registers() const {
+  const int64_t queries = uses_wgmma() ? 0 : head_ / 4;
+  return tiling_.slabs * (queries + value_ / 2 + tiling_.warp_keys / 2 + 4) + 36;
+}
+
+int64_t AttentionLayout::shared_bytes() const {
+  const int64_t padding = uses_wgmma() ? 0 : 8;
+  const int64_t operands =
+      block_queries() * (head_ + padding) + tiling_.stages * step_keys() * (head_ + value_ + 2 * padding);
+  return std::max(2 * operands, 4 * block_queries() * tiling_.key_warps * (value_ + 8));
+}
+
+int AttentionLayout::blocks_per_processor() const {
+  const auto holds = [&](int blocks) {
+    return registers() <= register_budget(threads(), blocks) && shared_bytes() <= shared_budget_bytes(gpu_, blocks);
+  };
+  int blocks = 4;
+  while (blocks > 1 && !holds(blocks)) --blocks;
+  return blocks;
+}
+
+}  // namespace temper::cuda

@@ -1,0 +1,61 @@
+// How `device/attention.cuh` tiles an attention. That file explains the terms.
+#pragma once
+
+#include <vector>
+
+#include "backends/cuda/gpu_info.h"
+#include "backends/cuda/kernels/kernel_text.h"
+#include "loop/problem.h"
+
+namespace temper::cuda {
+
+/// It refers to the GPU's description and to the problem.
+class AttentionLayout {
+ public:
+  struct Tiling {
+    int query_warps = 4;
+    int slabs = 1;
+    int key_warps = 1;
+    int team_warps = 1;  ///< That multiply together: 1 with mma.sync, 4 with wgmma.
+    int warp_keys = 64;
+    int stages = 2;
+
+    static void fields(auto& self, auto&& visit) {
+      visit("query_warps", self.query_warps);
+      visit("slabs", self.slabs);
+      visit("key_warps", self.key_warps);
+      visit("team_warps", self.team_warps);
+      visit("warp_keys", self.warp_keys);
+      visit("stages", self.stages);
+    }
+  };
+
+  /// Those worth considering at these lengths.
+  static std::vector<Tiling> tilings(int64_t queries, int64_t keys);
+
+  AttentionLayout(const GpuInfo& gpu, const AttentionProblem& problem, const Tiling& tiling);
+
+  /// Whether the tiling, whatever it holds, gives a kernel that works.
+  bool fits() const;
+  double estimate_us(const Bindings& typical) const;
+  bool uses_wgmma() const { return tiling_.team_warps > 1; }
+  KernelText source() const;
+  LaunchShape shape(const Bindings& bindings) const;
+
+ private:
+  int threads() const { return kWarpThreads * tiling_.query_warps * tiling_.key_warps; }
+  int64_t block_queries() const { return int64_t{16} * tiling_.query_warps * tiling_.slabs; }
+  int64_t step_keys() const { return int64_t{tiling_.key_warps} * tiling_.warp_keys; }
+  Dim blocks() const;
+  int64_t registers() const;
+  int64_t shared_bytes() const;
+  int blocks_per_processor() const;
+
+  const GpuInfo& gpu_;
+  const AttentionProblem& problem_;
+  Tiling tiling_;
+  int64_t head_;  // Both with their padding.
+  int64_t value_;
+};
+
+}  // namespace temper::cuda

@@ -1,0 +1,46 @@
+#include "backends/cuda/kernels/wgmma_text.h"
+
+#include <vector>
+
+#include "support/text.h"
+
+namespace temper::cuda {
+namespace {
+
+// The sums are the first operands of the statement, and `adds` is the next; `inputs` follow.
+std::string define(std::string_view signature, DType dtype, int columns, std::string_view operands,
+                   std::string_view inputs) {
+  std::vector<std::string> places;
+  std::vector<std::string> sums;
+  for (int i = 0; i < columns / 2; ++i) {
+    places.push_back(text("%{}", i));
+    sums.push_back(text("\"+f\"(sums[{}])", i));
+  }
+  return text(
+      "__device__ __forceinline__ void {0} {{\n"
+      "  asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{1}, 0;\"\n"
+      "    \"wgmma.mma_async.sync.aligned.m64n{2}k16.f32.{3}.{3} {{{4}}}, {5}; }}\"\n"
+      "    : {6}\n"
+      "    : \"r\"((int)adds), {7});\n"
+      "}}\n",
+      signature, columns / 2, columns, dtype, join(places, ", "), operands, join(sums, ", "), inputs);
+}
+
+}  // namespace
+
+std::string define_multiply(DType dtype, int columns) {
+  const int first = columns / 2 + 1;
+  return define(
+      text("multiply(float (&sums)[{}], unsigned long long left, unsigned long long right, bool adds)", columns / 2),
+      dtype, columns, text("%{}, %{}, p, 1, 1, 0, 0", first, first + 1), R"("l"(left), "l"(right))");
+}
+
+std::string define_multiply_across(DType dtype, int columns) {
+  const int first = columns / 2 + 1;
+  return define("multiply_across(float* sums, const unsigned (&left)[4], unsigned long long right, bool adds)", dtype,
+                columns,
+                text("{{%{}, %{}, %{}, %{}}}, %{}, p, 1, 1, 1", first, first + 1, first + 2, first + 3, first + 4),
+                R"("r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right))");
+}
+
+}  // namespace temper::cuda
