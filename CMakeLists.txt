@@ -10,7 +10,7 @@ include(cmake/Components.cmake)
 include(cmake/Bundle.cmake)
 
 # In the order of their includes: a component sees only those above it.
-foreach(component IN ITEMS support ir passes loop backends plan runtime engine import api serve cli)
+foreach(component IN ITEMS support ir plugins passes loop backends plan runtime engine import api serve cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${component}/CMakeLists.txt)
     add_subdirectory(src/${component})
   endif()
@@ -25,4 +25,7 @@ if(TEMPER_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(bench)
+  # They stand alone, but the tests run them too.
+  add_subdirectory(examples/plugin)
+  add_subdirectory(examples/detect)
 endif()

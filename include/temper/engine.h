@@ -108,6 +108,9 @@ class TEMPER_API Engine {
 TEMPER_API Engine build(const std::filesystem::path& path, const BuildOptions& options = {});
 TEMPER_API Engine build(std::span<const std::byte> bytes, const BuildOptions& options = {});
 
+/// Adds the plugins of a shared library, for every later build and load in this process. See `temper/plugin.h`.
+TEMPER_API void load_plugins(const std::filesystem::path& library);
+
 /// The release, such as "0.1.0".
 TEMPER_API std::string_view version();
 

@@ -1,6 +1,6 @@
 """Temper compiles a trained network into an engine, and runs it on a GPU or a CPU."""
 
-from temper import _native
+from temper import _native, plugin
 from temper._build import build, load, set_log_level
 from temper._engine import Context, Engine, TensorInfo
 from temper._error import Error
@@ -20,5 +20,6 @@ __all__ = [
     "TensorInfo",
     "build",
     "load",
+    "plugin",
     "set_log_level",
 ]

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from temper import _native
+from temper import _native, plugin
 from temper._engine import Engine, sample_tensors
 from temper._error import Error
 from temper._network import Network
@@ -17,6 +17,11 @@ Field = Path | float | Sequence[float]
 
 def _field_text(value: Field) -> str:
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def _load_plugins(libraries: Sequence[Path]) -> None:
+    for library in [libraries] if isinstance(libraries, str | os.PathLike) else libraries:
+        plugin.load(library)
 
 
 def _path_or_bytes(source: Source | Network) -> str | bytes:
@@ -43,6 +48,7 @@ def build(
     weights: Path | None = None,
     random_weights: bool = False,
     fields: Mapping[str, Field] | None = None,
+    plugins: Sequence[Path] = (),
     outputs: Sequence[str] | None = None,
     shapes: Mapping[str, Sequence[Size]] | None = None,
     dims: Mapping[str, Size] | None = None,
@@ -67,6 +73,7 @@ def build(
         weights: For formats that keep them in a second file.
         random_weights: Seeded random values stand in for the weights that the files lack.
         fields: Corrects fields of layers, as in {"NMS.numClasses": 5}. The field "plugin" binds a layer to one.
+        plugins: Shared libraries of plugins to load first.
         outputs: Tensors to return instead of the model's own outputs.
         shapes: By input. Each size is a number or (min, opt, max).
         dims: The same for a named dimension, in all inputs at once.
@@ -80,6 +87,7 @@ def build(
         if profiles:
             raise Error("give either profiles, or shapes and dims")
         profiles = [Profile(shapes or {}, dims or {})]
+    _load_plugins(plugins)
     options = _native.BuildOptions()
     options.device = device
     options.threads = threads
@@ -106,7 +114,13 @@ def build(
 
 
 def load(
-    source: Source, *, device: str = "auto", threads: int = 0, strict: bool = False, ignore_plans: bool = False
+    source: Source,
+    *,
+    device: str = "auto",
+    threads: int = 0,
+    strict: bool = False,
+    ignore_plans: bool = False,
+    plugins: Sequence[Path] = (),
 ) -> Engine:
     """Loads an engine. If it has no plan for the device, an untuned one is made and a warning says so.
 
@@ -116,7 +130,9 @@ def load(
         threads: On the CPU. Zero means as many as the process may use.
         strict: Raise instead of making a plan.
         ignore_plans: Use none of the machine code in the file. For engines from a source that is not trusted.
+        plugins: Shared libraries of plugins to load first.
     """
+    _load_plugins(plugins)
     return Engine(_native.load(_path_or_bytes(source), device, threads, strict, ignore_plans), device, threads)
 
 

@@ -7,6 +7,7 @@
 #include "api/state.h"
 #include "backends/open_device.h"
 #include "engine/container.h"
+#include "import/format.h"
 #include "passes/pipeline.h"
 #include "plan/planner.h"
 #include "support/log.h"
@@ -152,7 +153,7 @@ std::shared_ptr<const Executable> load_profile(EngineContents& contents, int pro
       return use_stored_plan(contents, profile, device,
                              options.strict ? MissingTactic::kFail : MissingTactic::kUseAnother);
   } catch (Error& error) {
-    if (error.code() == Code::kOutOfMemory) throw;
+    if (error.code() == Code::kOutOfMemory || error.code() == Code::kMissingPlugin) throw;
     if (options.strict) {
       error.add_note(kAdvice);
       throw;
@@ -209,7 +210,10 @@ ImportOptions import_options(const BuildOptions& options) {
 }
 
 ByteSource open_source(const std::filesystem::path& path) {
-  return about_file(path, [&] { return ByteSource(path); });
+  return about_file(path, [&] {
+    if (std::error_code error; is_directory(path, error)) reject_by_name(path);
+    return ByteSource(path);
+  });
 }
 
 Engine build_imported(const Importer& import, const BuildOptions& options) {

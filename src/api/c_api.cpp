@@ -5,6 +5,7 @@
 
 #include "api/boundary.h"
 #include "api/state.h"
+#include "plugins/registry.h"
 #include "support/dtype.h"
 #include "temper/log.h"
 
@@ -193,4 +194,12 @@ temper_status temper_context_bind(temper_context* context, const temper_tensor* 
 
 temper_status temper_context_enqueue(temper_context* context, void* stream) {
   return status_of([&] { required(context, "the context")->context.enqueue(stream); });
+}
+
+temper_status temper_register_plugin(const temper_plugin* plugin) {
+  return status_of([&] { plugins::add(plugin); });
+}
+
+temper_status temper_load_plugins(const char* library_path) {
+  return status_of([&] { load_plugins(required(library_path, "the path")); });
 }

@@ -1,6 +1,7 @@
 #include "api/boundary.h"
 #include "api/build.h"
 #include "api/state.h"
+#include "plugins/registry.h"
 
 namespace temper {
 namespace {
@@ -105,5 +106,9 @@ TensorMap Engine::run(const TensorMap& inputs) const {
 }
 
 std::string_view version() { return TEMPER_VERSION; }
+
+void load_plugins(const std::filesystem::path& library) {
+  guarded([&] { plugins::load_library(library); });
+}
 
 }  // namespace temper

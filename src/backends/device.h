@@ -45,6 +45,8 @@ class Stream {
   virtual void download(void* to_host, const void* from, int64_t size_bytes) = 0;
   virtual void copy(void* to, const void* from, int64_t size_bytes) = 0;
   virtual void synchronize() = 0;
+  /// Lets other people's code add work, given the native stream, such as a `CUstream`. The CPU has none.
+  virtual void lend(const std::function<void(void* native_stream)>& enqueue) { enqueue(nullptr); }
 
   virtual void run(std::span<const Call> calls) = 0;
   /// Runs nothing. Null if this device has no use for recordings, or cannot make one just now.

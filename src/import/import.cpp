@@ -42,10 +42,7 @@ Model import_source(const ModelSource& source, const ImportOptions& options) {
 
 Model import_model(const std::filesystem::path& path, const ImportOptions& options) {
   return at_place([&] { return path.string(); },
-                  [&] {
-                    if (std::error_code error; is_directory(path, error)) reject_by_name(path);
-                    return import_source({InputFile(path).read_all(), path}, options);
-                  });
+                  [&] { return import_source({InputFile(path).read_all(), path}, options); });
 }
 
 Model import_model_bytes(std::string_view bytes, const ImportOptions& options) {

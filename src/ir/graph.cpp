@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/ops.h"
+#include "ir/ops/plugin_call.h"
 
 namespace temper {
 namespace {
@@ -137,7 +138,7 @@ SymbolNames mentioned_symbols(const Graph& graph, const Node& node) {
 SymbolNames bound_symbols(const Graph& graph, const Node& node) {
   SymbolNames names;
   if (const auto* read = node.op.as<ReadDim>()) add_symbols(read->symbol, names);
-  if (node.op.is<If>() || node.op.is<Loop>())
+  if (node.op.is<If>() || node.op.is<Loop>() || node.op.is<PluginCall>())
     for (const ValueId output : node.outputs) add_bare_symbols(graph.type(output).shape, names);
   return names;
 }

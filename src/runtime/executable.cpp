@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/ops/plugin_call.h"
 #include "plan/choices.h"
 #include "plan/code_store.h"
 #include "plan/memory_plan.h"
@@ -37,6 +38,21 @@ void compile_step(CompiledStep& step, const Graph& graph, const Device& device, 
     step.tactic = other.choice.tactic->name();
     step.config = other.choice.candidate.config;
   }
+}
+
+void resolve_plugins(Routine& main, const Device& device, MissingTactic if_missing) {
+  for_each_routine(main, [&](Routine& routine) {
+    for (Segment& segment : routine.segments) {
+      if (!segment.then || !segment.then->node->op.is<PluginCall>()) continue;
+      const Node& node = *segment.then->node;
+      segment.then->plugin = at_place([&] { return place_of(node); }, [&] { return resolve_plugin(node, device); });
+      if (!segment.then->plugin->is_host_fallback) continue;
+      const std::string message = text("{}: plugin {} has no CUDA implementation, so it runs on the host",
+                                       place_of(node), quote(node.op.as<PluginCall>()->name));
+      if (if_missing == MissingTactic::kFail) throw Error(Code::kUnsupported, message);
+      log(LogLevel::kWarning, "{}", message);
+    }
+  });
 }
 
 /// The constants that something reads from their own memory.
@@ -82,6 +98,7 @@ Memory upload_constants(const std::vector<Storage*>& constants, Device& device) 
 
 Executable::Executable(std::shared_ptr<const Plan> plan, std::shared_ptr<Device> device, MissingTactic if_missing)
     : device_(std::move(device)), plan_(std::move(plan)), main_(lay_out_routine(plan_->graph)) {
+  resolve_plugins(*main_, *device_, if_missing);
   std::vector<std::pair<CompiledStep*, const Graph*>> steps;
   for_each_routine(*main_, [&](Routine& routine) {
     for (Segment& segment : routine.segments)

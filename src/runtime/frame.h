@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -46,6 +47,7 @@ class Frame {
   void read_dim(const Node& node);
   void branch(const HostCall& call, std::vector<Frame>& branches);
   void iterate(const HostCall& call, Frame& body);
+  void call_plugin(const HostCall& call);
   void take_result(ValueId result, const void* data, int64_t size_bytes, int64_t offset_bytes = 0);
   void accept_shape(const Shape& declared, const Ints& sizes, const SymbolNames& definable, std::string_view what);
   Ints output_sizes(int index) const;
@@ -62,6 +64,7 @@ class Frame {
   // By segment. The bound ones are most recent first.
   std::vector<std::vector<std::unique_ptr<BoundSegment>>> bound_;
   std::vector<std::vector<Frame>> callees_;
+  std::map<const HostCall*, std::unique_ptr<PluginRunner>> plugins_;  // Made at their first run.
 };
 
 }  // namespace temper

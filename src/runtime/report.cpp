@@ -14,6 +14,18 @@ std::string layout_of(const Step& step) {
               step.output_strides.empty() ? "" : ", within a concatenation");
 }
 
+StepReport plugin_row(const Graph& graph, const HostCall& call, std::vector<int> sources) {
+  StepReport row{.kind = "plugin",
+                 .layers = call.node->layers,
+                 .tactic = call.plugin->is_host_fallback ? "host_fallback" : "plugin",
+                 .config = text("{} {}", call.plugin->plugin->name, call.plugin->plugin->version),
+                 .layout = "row-major",
+                 .sources = std::move(sources)};
+  for (const ValueId input : call.node->inputs) row.inputs.push_back(graph.type(input));
+  for (const ValueId output : call.node->outputs) row.outputs.push_back(graph.type(output));
+  return row;
+}
+
 }  // namespace
 
 ReportBuilder::ReportBuilder(const Executable& executable) {
@@ -53,6 +65,10 @@ std::vector<int> ReportBuilder::add_rows(const Routine& routine, const Plan& pla
     // A callee's inputs line up with the last inputs of its node.
     const std::vector<ValueId>& given = segment.then->node->inputs;
     std::vector<int> results = segment.then->callees.empty() ? writers_of(given) : std::vector<int>();
+    if (segment.then->plugin) {
+      report_.steps.push_back(plugin_row(graph, *segment.then, results));
+      results = {count_of(report_.steps) - 1};
+    }
     for (const std::unique_ptr<Routine>& callee : segment.then->callees) {
       Sources passed;
       for (size_t i = given.size() - callee->graph->inputs.size(); i < given.size(); ++i)

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/ops/plugin_call.h"
+
 namespace temper {
 namespace {
 
@@ -85,7 +87,7 @@ class RoutineBuilder {
       routine_->places[node.outputs[0]] = routine_->places[node.inputs[0]];
     } else if (node.op.is<Step>()) {
       add_step(node);
-    } else if (node.op.is<ReadDim>() || node.op.is<If>() || node.op.is<Loop>()) {
+    } else if (node.op.is<ReadDim>() || node.op.is<If>() || node.op.is<Loop>() || node.op.is<PluginCall>()) {
       add_host_call(node);
     } else if (!node.op.is<Concat>()) {
       fail(Code::kDamagedEngine, "a plan cannot hold the operator {}", node.op.name());

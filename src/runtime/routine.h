@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "backends/device.h"
+#include "runtime/plugin_runner.h"
 
 namespace temper {
 
@@ -47,11 +48,12 @@ struct CompiledStep {
 
 struct Routine;
 
-/// `ReadDim`, `If` or `Loop`.
+/// `ReadDim`, `If`, `Loop` or `PluginCall`.
 struct HostCall {
   const Node* node = nullptr;
   std::vector<std::unique_ptr<Routine>> callees;  ///< Then and else, or the body.
   SymbolNames defines;
+  std::optional<ResolvedPlugin> plugin;
 };
 
 struct Segment {

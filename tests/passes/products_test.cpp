@@ -11,6 +11,16 @@ TEST(Products, InvertsSubtractionAndDivision) {
   expect_no_rewrite("invert_channel_constant", "x: f32[2,2]; return div(matmul(x, x), f32[1,2]{2,0}), div(x, 3)");
 }
 
+TEST(Products, SplitsAWideTransposedConvByPhase) {
+  expect_rewrite(
+      "split_transposed_conv_by_phase",
+      "x: f32[n,4,1]; return conv_transpose(x, f32[1,6,1]{1,2,3,4,5,6}, strides=[5], pads_before=[2], pads_after=[-7])",
+      R"(x: f32[n,4,1]; y = conv(x, f32[5,2,1]{6,1,0,2,0,3,0,4,0,5}, pads_before=[1], pads_after=[1])
+                    return reindex(y, 0, shape=[n,26,1], index=[@0,floordiv(@1+2,5),mod(@1+2,5)+@2]))");
+  expect_no_rewrite("split_transposed_conv_by_phase",
+                    "x: f32[1,4,1]; return conv_transpose(x, f32[1,2,1]{1,2}, strides=[2])");
+}
+
 TEST(Products, MergesBiases) {
   expect_rewrite("merge_biases", "x: f32[2,2]; return add(add(matmul(x, x), f32[1,2]{1,2}), 3)",
                  "x: f32[2,2]; return add(matmul(x, x), f32[1,2]{4,5})");

@@ -69,8 +69,8 @@ Values batch_norm(const CaffeLayer& layer) {
     return b.along_axis(layer.blob(index, {x.dim(1)}, role), 1, x.rank());
   };
   if (!layer.fields.flag("use_global_stats", true)) {
-    Axes axes = axis_range(1, x.rank());
-    axes.at(0) = 0;
+    Axes axes = axis_range(0, x.rank());
+    std::erase(axes, 1);
     const auto [mean, variance] = moments(x, axes);
     return {(x - mean) * b.rsqrt(variance + epsilon)};
   }

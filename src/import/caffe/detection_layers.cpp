@@ -35,6 +35,7 @@ Values detection_output(const CaffeLayer& layer) {
   Builder& b = layer.b;
   const Fields& fields = layer.fields;
   const int code = fields.choice("code_type", {"", "CORNER", "CENTER_SIZE", "CORNER_SIZE"}, 1) - 1;
+  const bool is_in_pixels = !fields.flag("normalized_bbox", true);  // OpenCV's field.
   const auto [boxes, scores] = decode_heads({.offsets = layer.input(0),
                                              .scores = layer.input(1),
                                              .priors = layer.input(2),
@@ -42,6 +43,7 @@ Values detection_output(const CaffeLayer& layer) {
                                              .classes_field = layer.name + ".num_classes",
                                              .share_location = fields.flag("share_location", true),
                                              .variances_in_offsets = fields.flag("variance_encoded_in_target", false),
+                                             .has_inclusive_corners = is_in_pixels,
                                              .code = static_cast<BoxCode>(code)});
   const Detections found =
       select_per_class(boxes, scores,
@@ -50,6 +52,7 @@ Values detection_output(const CaffeLayer& layer) {
                         .top_k = fields.integer("top_k", -1),
                         .iou_threshold = fields.real("nms_threshold", 0.3),
                         .eta = fields.real("eta", 1),
+                        .side_offset = is_in_pixels ? 1.0 : 0.0,
                         .keep_top_k = fields.integer("keep_top_k", -1)});
   // Only files that were written for TensorRT have a second top, for the count. They expect its padded rows.
   if (layer.output_count > 1) return nms_outputs(found, fields.count("keep_top_k"));

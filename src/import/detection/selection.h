@@ -65,6 +65,7 @@ struct SsdHeads {
   std::string classes_field;  ///< `LAYER.FIELD`, for the error that says how to correct `classes`.
   bool share_location = true;
   bool variances_in_offsets = false;
+  bool has_inclusive_corners = false;  ///< The priors are in pixels, and one wider than their corners are apart.
   BoxCode code = BoxCode::kCorner;
 };
 

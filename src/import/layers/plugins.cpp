@@ -1,14 +1,36 @@
 #include "import/layers/plugins.h"
 
+#include <algorithm>
+
 #include "import/detection/tensorrt.h"
+#include "plugins/instance.h"
+#include "plugins/registry.h"
 
 namespace temper {
 namespace {
 
 std::string plugin_names() {
-  Words names;
+  Words names = plugins::names();
   for (const auto& [name, function] : tensorrt_plugins()) names.push_back(name);
   return join(names, ", ");
+}
+
+bool is_registered(std::string_view name) {
+  const Words names = plugins::names();
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+Values apply_registered(const temper_plugin& plugin, const Layer& layer) {
+  plugins::Settings given;
+  for (const temper_field& field : std::span(plugin.fields, plugin.field_count)) {
+    if (!layer.fields.has(field.name)) continue;
+    given[field.name] = field.kind == TEMPER_FIELD_INTEGERS ? plugins::Setting(layer.fields.integers(field.name))
+                        : field.kind == TEMPER_FIELD_REALS  ? plugins::Setting(layer.fields.reals(field.name))
+                                                            : plugins::Setting(layer.fields.word(field.name));
+  }
+  Values inputs;
+  for (int i = 0; i < layer.input_count(); ++i) inputs.push_back(layer.input(i));
+  return plugins::Instance(plugin, plugins::with_defaults(std::move(given), plugin)).apply(layer.b, inputs);
 }
 
 std::string some_names(const Words& names) {
@@ -22,6 +44,9 @@ std::string some_names(const Words& names) {
 LayerFunction find_plugin(std::string_view type, const Fields& fields) {
   const std::string name = fields.word("plugin", std::string(type));
   const std::string version = fields.word("plugin_version", "1");
+  if (is_registered(name)) {
+    return [&plugin = plugins::find(name, version)](const Layer& layer) { return apply_registered(plugin, layer); };
+  }
   LayerFunction function = find_in(tensorrt_plugins(), name);
   if (function && version != "1") {
     fail(Code::kMissingPlugin, "plugin {} is needed in version {}, but only 1 is there", quote(name), quote(version));
@@ -32,7 +57,7 @@ LayerFunction find_plugin(std::string_view type, const Fields& fields) {
   return function;
 }
 
-bool has_plugin(std::string_view name) { return tensorrt_plugins().contains(name); }
+bool has_plugin(std::string_view name) { return tensorrt_plugins().contains(name) || is_registered(name); }
 
 void fail_unknown_layers(const std::vector<UnknownLayer>& layers) {
   std::map<std::string, Words> names_by_type;
@@ -46,7 +71,7 @@ void fail_unknown_layers(const std::vector<UnknownLayer>& layers) {
   error.add_note(text("say what a layer is with --set {0}.plugin=NAME, and give its fields with --set {0}.FIELD=VALUE",
                       layers.front().name));
   error.add_note(text("NAME is one of {}{}", plugin_names(), needs_binding ? ", or a type of Caffe layer" : ""));
-  error.add_note("or stop before these layers with --output-tensor");
+  error.add_note("or load a plugin with --plugin LIB, or stop before these layers with --output-tensor");
   throw error;
 }
 

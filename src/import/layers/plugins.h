@@ -6,7 +6,8 @@
 namespace temper {
 
 /// The plugin that a field `plugin` names, or else the one named `type`, in the version that a field `plugin_version`
-/// gives. Null if there is no such name; another version, or a `plugin` that does not exist, throws `kMissingPlugin`.
+/// gives. The user's come before the built-in ones.
+/// Null if there is no such name; another version, or a `plugin` that does not exist, throws `kMissingPlugin`.
 LayerFunction find_plugin(std::string_view type, const Fields& fields);
 
 /// In any version.

@@ -1,6 +1,7 @@
 #include "ir/ops/control.h"
 
 #include "ir/graph.h"
+#include "ir/ops/plugin_call.h"
 #include "ir/ops/rules.h"
 #include "ir/ops/step.h"
 
@@ -63,6 +64,14 @@ Types Loop::infer(Inference& in) const {
     }
     require_alike(given, results[i], "an output of the body");
   }
+  return results;
+}
+
+Types PluginCall::infer(Inference& /*in*/) const {
+  if (results.empty()) fail(Code::kInvalidModel, "a plugin must have at least one output");
+  for (const TensorType& result : results)
+    for (const Dim& size : result.shape)
+      if (provably(less(size, 0))) fail(Code::kInvalidModel, "an output is {}, with a negative size", result);
   return results;
 }
 

@@ -138,13 +138,51 @@ std::optional<Value> fold_pad_into_pool(Builder& b, const Match<Pool>& pool) {
   return b.add(Pool{pool.op.kind, pool.op.kernel, *window}, {pool.input(0).operand(0)});
 }
 
+// conv_transpose(x, w) -> interleave(conv(x, w by phase)), with a set of output channels for each phase of the strides.
+// Of a transposed convolution's taps, only one in the product of the strides meets the input; here all do.
+std::optional<Value> split_transposed_conv_by_phase(Builder& b, const Match<ConvTranspose>& conv) {
+  constexpr int64_t kMostPhasesLeftAlone = 4;  // The back ends have tactics for the usual stride of 2x2.
+  const Value w = conv.input(1);
+  const Window& window = conv.op.window;
+  const int rank = window.rank();
+  const int64_t phases = checked_product(window.strides);
+  if (phases <= kMostPhasesLeftAlone || conv.op.groups != 1 || window.dilations != Ints(rank, 1) ||
+      !can_change_weights(conv, w))
+    return std::nullopt;
+  const auto at = Reindex::position;
+  Reindex by_phase{to_shape(window.strides), {at(rank)}};  // [phases..., out, taps..., in]
+  by_phase.shape.push_back(w.dim(0));
+  Shape filters = {w.dim(0) * phases};
+  Window full = Window::plain(rank);
+  Reindex interleave{conv.type().shape, {at(0)}};
+  Dim phase = 0;
+  for (int axis = 0; axis < rank; ++axis) {
+    const int64_t stride = window.strides[axis];
+    if (w.dim(axis + 1).value() < stride) return std::nullopt;
+    const Dim taps = ceil_div(w.dim(axis + 1), stride);
+    by_phase.shape.push_back(taps);
+    by_phase.index.push_back((taps - 1 - at(rank + 1 + axis)) * stride + at(axis));
+    filters.push_back(taps);
+    full.pads_before[axis] = full.pads_after[axis] = taps - 1;
+    const Dim place = at(axis + 1) + window.pads_before[axis];
+    interleave.index.push_back(floor_div(place, stride));
+    phase = phase * stride + floor_mod(place, stride);
+  }
+  by_phase.shape.push_back(w.shape().back());
+  by_phase.index.push_back(at(2 * rank + 1));
+  filters.push_back(w.shape().back());
+  interleave.index.push_back(phase * w.dim(0) + at(rank + 1));
+  const Value y = b.add(Conv{full}, {conv.input(0), b.reshape(b.add(by_phase, {w, b.scalar(0, w.dtype())}), filters)});
+  return b.add(interleave, {y, b.scalar(0, y.dtype())});
+}
+
 }  // namespace
 
 Rules product_rules() {
   return {TEMPER_RULE(invert_channel_constant),     TEMPER_RULE(merge_biases),
           TEMPER_RULE(fold_scale_into_weights),     TEMPER_RULE(drop_weight_batch),
           TEMPER_RULE(fold_transpose_into_weights), TEMPER_RULE(fold_pad_into_conv),
-          TEMPER_RULE(fold_pad_into_pool)};
+          TEMPER_RULE(fold_pad_into_pool),          TEMPER_RULE(split_transposed_conv_by_phase)};
 }
 
 }  // namespace temper

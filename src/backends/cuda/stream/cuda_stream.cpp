@@ -74,6 +74,12 @@ void CudaStream::download(void* to_host, const void* from, int64_t size_bytes) {
   staging().download(to_host, from, size_bytes, current_);
 }
 
+void CudaStream::lend(const std::function<void(void*)>& enqueue) {
+  const Gpu::Scope scope(*gpu_);
+  enqueue(current_);
+  note_work();
+}
+
 void CudaStream::copy(void* to, const void* from, int64_t size_bytes) {
   if (size_bytes == 0) return;
   const Gpu::Scope scope(*gpu_);

@@ -23,6 +23,7 @@ class CudaStream final : public Stream {
   void download(void* to_host, const void* from, int64_t size_bytes) override;
   void copy(void* to, const void* from, int64_t size_bytes) override;
   void synchronize() override;
+  void lend(const std::function<void(void*)>& enqueue) override;
   void run(std::span<const Call> calls) override;
   std::unique_ptr<Recording> record(std::span<const Call> calls) override;
   double time_us(std::span<const Call> calls) override;

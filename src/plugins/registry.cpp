@@ -1,0 +1,91 @@
+#include "plugins/registry.h"
+
+#include <dlfcn.h>
+
+#include <map>
+#include <mutex>
+#include <span>
+
+#include "support/fail.h"
+
+namespace temper::plugins {
+namespace {
+
+struct Registry {
+  std::mutex mutex;
+  std::map<std::string, std::map<std::string, const temper_plugin*>> by_name_and_version;
+};
+
+Registry& registry() {
+  static auto* const instance = new Registry;  // Engines may outlive static objects.
+  return *instance;
+}
+
+bool is_well_formed(const temper_field& field) {
+  return field.name != nullptr && field.kind >= TEMPER_FIELD_INTEGERS && field.kind <= TEMPER_FIELD_TEXT &&
+         (field.count <= 0 || field.values != nullptr);
+}
+
+void check(const temper_plugin* plugin) {
+  if (plugin == nullptr) fail(Code::kInvalidArgument, "the plugin is null");
+  // The ABI and the name are where they are in every ABI. Nothing else may be read before this.
+  if (plugin->name == nullptr) fail(Code::kInvalidArgument, "a plugin has no name");
+  if (plugin->abi != TEMPER_PLUGIN_ABI) {
+    throw Error(Code::kUnsupported, text("plugin {} was built for plugin ABI {}, but this release of Temper has ABI {}",
+                                         quote(plugin->name), plugin->abi, TEMPER_PLUGIN_ABI))
+        .add_note("compile it again with this release's headers");
+  }
+  bool is_whole = plugin->version != nullptr && plugin->create != nullptr && plugin->describe != nullptr &&
+                  (plugin->field_count == 0 || (plugin->field_count > 0 && plugin->fields != nullptr));
+  for (int i = 0; is_whole && i < plugin->field_count; ++i) is_whole = is_well_formed(plugin->fields[i]);
+  if (!is_whole) {
+    fail(Code::kInvalidArgument, "plugin {} needs a version, `create`, `describe`, and fields with names and kinds",
+         quote(plugin->name));
+  }
+}
+
+}  // namespace
+
+void add(const temper_plugin* plugin) {
+  check(plugin);
+  const std::scoped_lock lock(registry().mutex);
+  registry().by_name_and_version[plugin->name][plugin->version] = plugin;
+}
+
+void load_library(const std::filesystem::path& path) {
+  at_place(
+      [&] { return path.string(); },
+      [&] {
+        // With a folder in front, so that a bare name means the file here and not one on the loader's path.
+        void* const library = dlopen((std::filesystem::path(".") / path).c_str(), RTLD_NOW | RTLD_LOCAL);
+        if (library == nullptr) fail(Code::kFile, "cannot load the plugin library: {}", dlerror());
+        const auto list = reinterpret_cast<decltype(&temper_plugins)>(dlsym(library, "temper_plugins"));
+        if (list == nullptr) {
+          throw Error(Code::kInvalidArgument, "the library has no function temper_plugins")
+              .add_note("TEMPER_PLUGINS(...) defines it; a library that was written for TensorRT has to be ported");
+        }
+        for (const temper_plugin* const* plugin = list(); plugin != nullptr && *plugin != nullptr; ++plugin)
+          add(*plugin);
+      });
+}
+
+std::vector<std::string> names() {
+  const std::scoped_lock lock(registry().mutex);
+  std::vector<std::string> result;
+  for (const auto& [name, versions] : registry().by_name_and_version) result.push_back(name);
+  return result;
+}
+
+const temper_plugin& find(const std::string& name, const std::string& version) {
+  const std::scoped_lock lock(registry().mutex);
+  std::vector<std::string> others;
+  if (const auto named = registry().by_name_and_version.find(name); named != registry().by_name_and_version.end()) {
+    if (named->second.contains(version)) return *named->second.at(version);
+    for (const auto& [other, plugin] : named->second) others.push_back(quote(other));
+  }
+  throw Error(Code::kMissingPlugin, text("plugin {} is needed in version {}, but {}", quote(name), quote(version),
+                                         others.empty() ? "is not loaded" : "is only there in " + join(others, ", ")))
+      .add_note("load its library with --plugin, or with load_plugins in the API");
+}
+
+}  // namespace temper::plugins
