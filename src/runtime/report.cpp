@@ -67,7 +67,7 @@ std::vector<int> ReportBuilder::add_rows(const Routine& routine, const Plan& pla
     std::vector<int> results = segment.then->callees.empty() ? writers_of(given) : std::vector<int>();
     if (segment.then->plugin) {
       report_.steps.push_back(plugin_row(graph, *segment.then, results));
-      results = {count_of(report_.steps) - 1};
+      results.assign(1, count_of(report_.steps) - 1);
     }
     for (const std::unique_ptr<Routine>& callee : segment.then->callees) {
       Sources passed;

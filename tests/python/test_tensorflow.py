@@ -64,6 +64,13 @@ OPERATORS = [
     ("Max", ["x", [-1, 1, 3]], {}, X.max((1, 3))),
     ("ArgMin", ["x", 2], {}, X.argmin(2)),
     ("Cumsum", ["x", 1], {"exclusive": True, "reverse": True}, X[:, ::-1].cumsum(1)[:, ::-1] - X),
+    ("Einsum", ["x", normal(4, 3)], {"equation": "abcd,de->aebc"}, np.einsum("abcd,de->aebc", X, normal(4, 3))),
+    (
+        "CropAndResize",
+        ["x", [[0, 0, 1, 1.0], [2, 2, 3, 3]], [1, 0], [9, 5]],
+        {"extrapolation_value": 7.0},
+        [last(functional.interpolate(FIRST, (9, 5), None, "bilinear", True))[1], np.full((9, 5, 4), 7)],
+    ),
     ("TopKV2", ["x", 2], {}, -np.sort(-X)[..., :2]),
     ("BatchMatMulV2", ["x", "x"], {"adj_x": True}, X.swapaxes(2, 3) @ X),
     ("MirrorPad", ["x", PADS], {"mode": "REFLECT"}, np.pad(X, PADS, "reflect")),

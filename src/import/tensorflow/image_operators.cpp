@@ -148,6 +148,41 @@ Values resize_to_nearest(const Layer& layer) {
   return {resized(layer, layer.input(0, 4), resize_nearest, "align_corners")};
 }
 
+/// [boxes, count]: evenly spaced places on an axis of that `size`, between ends [boxes, 1] that run from 0 to 1.
+Value places_between(Value first, Value last, const Dim& count, const Dim& size) {
+  Builder& b = first.builder();
+  const auto real = [&](const Dim& value) { return b.cast(b.dim(value), DType::kF32); };
+  const Value spread = first * real(size - 1) + b.cast(b.arange(count), DType::kF32) *
+                                                    ((last - first) * real(size - 1) / real(max(count - 1, 1)));
+  return b.select(b.equal(b.dim(count), 1), (first + last) * 0.5 * real(size - 1), spread);
+}
+
+Values crop_and_resize(const Layer& layer) {
+  Builder& b = layer.b;
+  const Value x = b.cast(layer.input(0, 4), DType::kF32);
+  const Values ends = split(layer.input(1, 2), 1, {1, 1, 1, 1});
+  const std::vector<Dim> sizes = layer.sizes(3, 2);
+  const Value rows = b.unsqueeze(places_between(ends[0], ends[2], sizes[0], x.dim(1)), {2, 3});
+  const Value columns = b.unsqueeze(places_between(ends[1], ends[3], sizes[1], x.dim(2)), {1, 3});
+  const auto pixel = [&](Value row, Value column) {
+    const Gather gather{{ends[0].dim(0), sizes[0], sizes[1], x.dim(3)}, {kIndexed, kIndexed, kIndexed, 3}};
+    return b.add(gather,
+                 {x, b.along_axis(layer.input(2, 1), 0, 4), b.cast(row, DType::kI32), b.cast(column, DType::kI32)});
+  };
+  const auto blend = [&](Value place, const std::function<Value(Value)>& at) {
+    const Value low = at(b.floor(place));
+    return low + (at(b.ceil(place)) - low) * (place - b.floor(place));
+  };
+  const auto along_row = [&](Value row) { return blend(columns, [&](Value column) { return pixel(row, column); }); };
+  const bool is_nearest = layer.fields.choice("method", {"bilinear", "nearest"}, 0) == 1;
+  const auto is_inside = [&](Value place, int axis) {
+    return b.less_equal(0, place) & b.less_equal(place, b.cast(b.dim(x.dim(axis) - 1), DType::kF32));
+  };
+  return {b.select(is_inside(rows, 1) & is_inside(columns, 2),
+                   is_nearest ? pixel(rows + 0.5, columns + 0.5) : blend(rows, along_row),
+                   layer.fields.real("extrapolation_value", 0))};
+}
+
 /// TensorFlow's tool for optimising graphs fuses a convolution with the mirrored padding, and any resizing, before it.
 Values fused_convolution(const Layer& layer) {
   const bool resizes = layer.input_count() > 3;
@@ -186,6 +221,7 @@ LayerTable image_operators() {
       {"Conv2DBackpropInput", transposed_convolution},
       {"Conv3D", convolution},
       {"Conv3DBackpropInputV2", transposed_convolution},
+      {"CropAndResize", crop_and_resize},
       {"DepthToSpace", depth_to_space},
       {"DepthwiseConv2dNative", depthwise_convolution},
       {"FusedBatchNorm", batch_norm},

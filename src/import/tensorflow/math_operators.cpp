@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "import/onnx/operators/einsum.h"
 #include "import/tensorflow/operators.h"
 
 namespace temper::tensorflow {
@@ -153,6 +154,7 @@ LayerTable math_operators() {
       {"Cumsum", running(Combine::kSum)},
       {"Dequantize", dequantize},
       {"DivNoNan", binary_layer([](Builder& b, Value x, Value y) { return b.select(b.equal(y, 0), 0, x / y); })},
+      {"Einsum", formula([](L l, Value) { return onnx::einstein_sum(l.b, l.fields.word("equation"), l.inputs); })},
       {"Elu", unary_layer([](Value x) { return elu(x, 1); })},
       {"Erfc", formula([](L l, Value x) { return 1 - l.b.map(kErf, {x}); })},
       {"FakeQuantWithMinMaxArgs", fake_quantize},

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "import/onnx/operators/einsum.h"
 #include "import/onnx/operators/matrices.h"
 
 namespace temper::onnx {
@@ -142,12 +143,13 @@ Factor contract(Builder& b, const Factor& x, const Factor& y, const Labels& need
 
 }  // namespace
 
-Value einsum(Builder& b, const Call& node) {
-  std::string equation = node.word("equation");
+Value einsum(Builder& b, const Call& node) { return einstein_sum(b, node.word("equation"), node.inputs()); }
+
+Value einstein_sum(Builder& b, std::string equation, const Values& inputs) {
   std::erase(equation, ' ');
   const std::string_view whole = equation;
   const std::size_t arrow = whole.find("->");
-  const std::vector<Factor> factors = parse_inputs(whole.substr(0, arrow), node.inputs());
+  const std::vector<Factor> factors = parse_inputs(whole.substr(0, arrow), inputs);
   const Labels wanted =
       parse_result(arrow == std::string_view::npos ? std::nullopt : std::optional(whole.substr(arrow + 2)), factors);
   const auto needed_from = [&](int first) {
