@@ -3,6 +3,7 @@
 #include <array>
 
 #include "ir/dim_internal.h"
+#include "support/hash.h"
 
 namespace temper {
 namespace {
@@ -48,6 +49,58 @@ Interval remainder_bounds(Interval a, Interval b) {
   return {0, a.min >= 0 ? std::min(a.max, below_divisor) : below_divisor};
 }
 
+/// One of a few fixed choices of values for all symbols, each within its bounds. Most claims that cannot be proved are
+/// plainly false at one of them, which is far cheaper to see than that the search for a proof fails.
+class SamplePoint {
+ public:
+  static bool any_makes_negative(const Dim& dim) {
+    for (int point = 0; point < 4; ++point)
+      if (SamplePoint(point).value(dim).value_or(0) < 0) return true;
+    return false;
+  }
+
+ private:
+  explicit SamplePoint(int point) : point_(point) {}
+
+  /// Nothing on overflow, or where a loop is empty or a divisor zero, since proofs take neither to happen.
+  std::optional<int64_t> value(const Dim& dim) const {
+    int64_t sum = dim.offset();
+    for (const Term& term : dim.terms()) {
+      int64_t product = term.coefficient;
+      for (const AtomRef& factor : term.factors) {
+        const auto each = factor->kind == Atom::Kind::kSymbol ? symbol_value(*factor) : function_value(*factor);
+        if (!each || __builtin_mul_overflow(product, *each, &product)) return std::nullopt;
+      }
+      if (__builtin_add_overflow(sum, product, &sum)) return std::nullopt;
+    }
+    return sum;
+  }
+
+  /// All are low at the first point and high at the second. At the others, their names decide.
+  std::optional<int64_t> symbol_value(const Atom& symbol) const {
+    const auto spread = static_cast<int64_t>(hash_text(symbol.name) % 512);
+    const bool is_high = point_ < 2 ? point_ == 1 : (spread + point_) % 2 == 0;
+    if (!symbol.extent)
+      return std::min(std::max<int64_t>(is_high ? 1000 + spread : point_, symbol.bounds.min), symbol.bounds.max);
+    const auto extent = value(*symbol.extent);
+    if (!extent || *extent < 1) return std::nullopt;
+    return is_high ? *extent - 1 : 0;
+  }
+
+  std::optional<int64_t> function_value(const Atom& atom) const {
+    const bool divides = atom.kind == Atom::Kind::kFloorDiv || atom.kind == Atom::Kind::kMod;
+    std::optional<int64_t> result = value(atom.operands[0]);
+    for (size_t i = 1; result && i < atom.operands.size(); ++i) {
+      const auto next = value(atom.operands[i]);
+      if (!next || (divides && *next < 1)) return std::nullopt;
+      result = apply_atom(atom.kind, *result, *next);
+    }
+    return result;
+  }
+
+  int point_;
+};
+
 /// A search for a proof that a Dim is not negative. It replaces one atom at a time by a bound on it that can only
 /// lower the whole, and gives up after a fixed number of tries.
 class Prover {
@@ -55,7 +108,7 @@ class Prover {
   bool is_non_negative(const Dim& dim) {
     const Interval bounds = dim.bounds();
     if (bounds.min >= 0) return true;
-    if (bounds.max < 0 || --tries_left_ < 0) return false;
+    if (bounds.max < 0 || --tries_left_ < 0 || SamplePoint::any_makes_negative(dim)) return false;
 
     // Compound atoms go first, as they may hide loop variables; then those, whose extents may hide other symbols.
     for (int round = 0; round < 3; ++round)
