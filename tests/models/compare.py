@@ -7,12 +7,11 @@ import argparse
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from networks import NETWORKS
+from networks import NETWORKS, UNQUANTISED
 
 import temper
 
@@ -26,32 +25,49 @@ def relative_error(actual, expected):
     return np.inf if np.isnan(difference) else difference / max(np.linalg.norm(expected), 1e-30)
 
 
-def compare(name, arguments):
-    """Returns the largest relative error of any output in any run. Each run gets Temper's own earlier outputs."""
-    path, series = NETWORKS[name](arguments.folder)
+def peer_session(path):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 3
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    peer = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    start = time.perf_counter()
-    with tempfile.TemporaryDirectory() as folder:  # Another process builds and saves it.
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def saved_engine(path, arguments):
+    """Another process builds and saves it."""
+    with tempfile.TemporaryDirectory() as folder:
         saved = Path(folder) / "engine.temper"
         build = ["build", path, "-o", saved, "--device", arguments.device, "--time-budget", arguments.time_budget, "-q"]
         subprocess.run([sys.executable, "-m", "temper", *build], check=True)
-        engine = temper.load(saved, device=arguments.device, strict=True)
-    seconds = time.perf_counter() - start
-    errors = []
+        return temper.load(saved, device=arguments.device, strict=True)
+
+
+def matches(name, arguments):
+    """Compares every output of every run. Each run gets Temper's own earlier outputs."""
+    np.random.seed(0)
+    path, series = NETWORKS[name](arguments.folder)
+    peer = peer_session(path)
+    # One value that rounds the other way changes every later rounding, in ONNX Runtime's own modes too. So a quantised
+    # network may differ from the peer by as much as quantising changed it.
+    unquantised = peer_session(UNQUANTISED[name]()) if name in UNQUANTISED else None
+    engine = saved_engine(path, arguments)
+    errors, tolerances = [], []
     outputs = None
-    while True:
-        try:
-            inputs = series.send(outputs)
-        except StopIteration:
-            break
-        outputs = list(engine.run(inputs).values())
-        errors.append(max(map(relative_error, outputs, peer.run(None, inputs))))
-    print(f"{name:18} built in {seconds:5.1f} s, {len(errors):2} runs, relative error {max(errors):.1e}", flush=True)
-    return max(errors)
+    while (inputs := next_inputs(series, outputs)) is not None:
+        outputs, expected = list(engine.run(inputs).values()), peer.run(None, inputs)
+        errors.append(max(map(relative_error, outputs, expected)))
+        tolerances.append(
+            max(map(relative_error, expected, unquantised.run(None, inputs))) if unquantised else TOLERANCE
+        )
+    print(f"{name:18} {len(errors):2} runs, relative error {max(errors):.1e} (limit {max(tolerances):.1e})", flush=True)
+    return all(error <= tolerance for error, tolerance in zip(errors, tolerances, strict=True))
+
+
+def next_inputs(series, outputs):
+    try:
+        return series.send(outputs)
+    except StopIteration:
+        return None
 
 
 def main():
@@ -65,7 +81,7 @@ def main():
     failed = []
     for name in arguments.networks or NETWORKS:
         try:
-            if compare(name, arguments) > TOLERANCE:
+            if not matches(name, arguments):
                 failed.append(name)
         except (temper.Error, subprocess.CalledProcessError) as error:
             print(f"{name:18} {error}", flush=True)

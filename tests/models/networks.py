@@ -8,7 +8,7 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 
 NETWORKS = {}
-random = np.random.default_rng(0)
+UNQUANTISED = {"minilm_quantised": lambda: hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")}
 
 
 def network(function):
@@ -22,11 +22,11 @@ def each(inputs):
 
 
 def normal(*shape):
-    return random.standard_normal(shape, np.float32)
+    return np.random.standard_normal(shape).astype(np.float32)
 
 
 def tokens(*shape):
-    return random.integers(1000, 20000, shape)
+    return np.random.randint(1000, 20000, shape)
 
 
 def padding_mask(batch, length):
@@ -120,7 +120,7 @@ def piper(folder):
     path = hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
     without_noise = np.float32([0, 1, 0])
     return path, each(
-        {"input": random.integers(1, 60, (1, length)), "input_lengths": np.array([length]), "scales": without_noise}
+        {"input": np.random.randint(1, 60, (1, length)), "input_lengths": np.array([length]), "scales": without_noise}
         for length in (3, 25)
     )
 
@@ -146,7 +146,7 @@ def detector(path, kind, sizes, **options):
     def forward(model, image):
         return tuple(model([image])[0][name] for name in ("boxes", "scores", "labels"))
 
-    images = [{"image": random.random((3, *size), np.float32)} for size in sizes]
+    images = [{"image": np.random.rand(3, *size).astype(np.float32)} for size in sizes]
     return exported(path, load, forward, images[0], {"image": {1: "h", 2: "w"}}, ["boxes", "scores", "labels"]), each(
         images
     )

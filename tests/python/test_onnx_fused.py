@@ -129,7 +129,7 @@ def test_multi_head_attention_with_biases_and_cache(check):
 def test_group_query_attention(check, options, length, past, totals):
     batch = len(totals)
     check(
-        f"y, keys, values = GroupQueryAttention<num_heads=4, kv_num_heads=2, {options}>(q, k, v, pk, pv, n, total, c, s)",
+        f"y, ks, vs = GroupQueryAttention<num_heads=4, kv_num_heads=2, {options}>(q, k, v, pk, pv, n, total, c, s)",
         {"c": normal(8, 8), "s": normal(8, 8)},
         q=normal(batch, length, 64),
         k=normal(batch, length, 32),

@@ -154,7 +154,9 @@ def test_known_pads_stay_known_beside_computed_ones(device):
 
 
 def test_sizes_that_keep_growing_in_complexity(device):
-    layer = "a{0} = Slice(x{0}, one, end, zero, three) b{0} = Slice(x{0}, zero, last, zero, two) x{1} = Concat<axis=0>(a{0}, b{0}, x0)"
+    layer = """a{0} = Slice(x{0}, one, end, zero, three)
+               b{0} = Slice(x{0}, zero, last, zero, two)
+               x{1} = Concat<axis=0>(a{0}, b{0}, x0)"""
     body = " ".join(layer.format(i, i + 1) for i in range(12))
     constants = {"zero": [0], "one": [1], "two": [2], "three": [3], "last": [-1], "end": [BIG]}
     expect_peer_results(

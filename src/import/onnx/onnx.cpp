@@ -4,9 +4,11 @@
 
 #include <algorithm>
 
+#include "import/onnx/operators.h"
 #include "import/onnx/plugins.h"
 #include "import/onnx/scope.h"
 #include "import/wire.h"
+#include "support/log.h"
 
 namespace temper::onnx {
 namespace {
@@ -104,6 +106,10 @@ bool recognize(std::string_view bytes) {
 Model import(const ModelSource& source, const ImportOptions& options) {
   ModelDef file = parse_model(source.bytes, {source.path, options.weights});
   correct_nodes(file, options);
+  if (file.opsets.contains("") && file.opsets.at("") > kNewestOpset) {
+    log(LogLevel::kWarning, "the model has opset {}, but is read by the rules of opset {}", file.opsets.at(""),
+        kNewestOpset);
+  }
   Model model{.metadata = file.metadata};
   Builder b;
   ModelImport state{&file, UnsupportedNodes(file)};

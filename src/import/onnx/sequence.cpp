@@ -27,12 +27,19 @@ Shape shape_at(Builder& b, Value shapes, const Dim& position, const Ints& sizes)
   return shape;
 }
 
+/// The one value of a vector, if it is known to have no other.
+std::optional<int64_t> uniform_length(Value lengths) {
+  const auto value = lengths.produced_by<Broadcast>() != nullptr ? known_ints(lengths.operand(0)) : std::nullopt;
+  return value && value->size() == 1 && value->front() > 0 ? std::optional(value->front()) : std::nullopt;
+}
+
 /// Where each element of a tensor is in the packed data of its parts along an axis, as [outer, axis, inner].
 Value packed_positions(Builder& b, const Shape& shape, int axis, Value lengths) {
   const Dim outer = element_count(sizes_between(shape, 0, axis));
   const Dim inner = element_count(sizes_between(shape, axis + 1, count_of(shape)));
   const Value ends = b.add(Scan{Combine::kSum, 0}, {lengths});
-  const Value part = count_at_most(b, ends, b.arange(shape[axis]));
+  const auto uniform = uniform_length(lengths);
+  const Value part = uniform ? b.arange(shape[axis]) / b.dim(*uniform) : count_at_most(b, ends, b.arange(shape[axis]));
   const Value length = b.along_axis(b.take(lengths, part, 0), 1, 3);
   const Value start = b.along_axis(b.take(ends, part, 0), 1, 3) - length;
   const Value row = start * b.dim(outer) + b.arange(outer, 0, 3) * length + (b.arange(shape[axis], 1, 3) - start);
@@ -67,7 +74,7 @@ Sequence Sequence::split(Builder& b, Value x, int axis, Value lengths, KeepDims 
   const Value positions = flatten(packed_positions(b, x.shape(), axis, lengths));
   const Value data = b.add(Scatter{{kIndexed}}, {flatten(x), flatten(x), positions});
   ElementType type = ElementType::of(x);
-  (*type.sizes)[axis] = -1;
+  (*type.sizes)[axis] = uniform_length(lengths).value_or(-1);
   Value shapes = b.select(b.equal(b.arange(x.rank(), 1, 2), axis), b.along_axis(lengths, 0, 2), b.dims(x.shape()));
   if (keep == KeepDims::kNo) {
     type.sizes->erase(type.sizes->begin() + axis);

@@ -10,6 +10,8 @@ namespace {
 
 /// More than any list of axes, sizes or parts has.
 constexpr int64_t kLongestList = 1 << 16;
+/// PyTorch's exporter puts a shape for `Expand` through a cast, a comparison and a select.
+constexpr int kDeepestMap = 4;
 
 struct Element {
   Value tensor;
@@ -44,7 +46,21 @@ std::optional<Element> source_of(const Element& element) {
                  std::inner_product(index->begin(), index->end(), dense_strides(*source_sizes).begin(), int64_t{0})};
 }
 
-Value scalar_at(Value x, int64_t position) {
+Value scalar_at(Value x, int64_t position, int depth);
+
+/// The element of a map over vectors, if it is known although others are not.
+Value known_mapped_scalar(const Element& element, int depth) {
+  const Value x = element.tensor;
+  if (depth == 0 || x.produced_by<Map>() == nullptr || x.rank() != 1 || !x.dim(0).is_constant()) return {};
+  Values operands;
+  for (int i = 0; i < count_of(x.producer()->inputs); ++i) {
+    operands.push_back(scalar_at(x.operand(i), x.operand(i).shape() == x.shape() ? element.position : 0, depth - 1));
+  }
+  const Value scalar = x.builder().add(x.producer()->op, operands);
+  return scalar.constant() != nullptr || scalar.dims() ? scalar : Value();
+}
+
+Value scalar_at(Value x, int64_t position, int depth) {
   constexpr int kMostSteps = 32;
   Element element{x, position};
   for (int step = 0; step < kMostSteps; ++step) {
@@ -52,6 +68,7 @@ Value scalar_at(Value x, int64_t position) {
     if (!source) break;
     element = *source;
   }
+  if (const Value known = known_mapped_scalar(element, depth)) return known;
   return element_count(element.tensor.shape()) == 1 ? as_scalar(element.tensor)
                                                     : pick(flatten(element.tensor), 0, element.position);
 }
@@ -117,11 +134,12 @@ Value as_i64(Value x) { return to_integer(x.builder(), x, DType::kI64); }
 Values scalars_of(Value x) {
   const auto count = element_count(x.shape()).constant();
   if (!count || *count > kLongestList) {
-    fail(Code::kUnsupported, "an operand of shape {} decides a rank, so its length must be fixed",
+    fail(Code::kUnsupported,
+         "an operand of shape {} decides a rank, so its length must be known when the engine is built",
          bracketed(x.shape()));
   }
   Values scalars;
-  for (int64_t position = 0; position < *count; ++position) scalars.push_back(scalar_at(x, position));
+  for (int64_t position = 0; position < *count; ++position) scalars.push_back(scalar_at(x, position, kDeepestMap));
   return scalars;
 }
 

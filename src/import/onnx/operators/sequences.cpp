@@ -35,8 +35,9 @@ Items split(Builder& b, const Call& node) {
     b.require_at_most(1, each, "a part needs a length of at least {}, but has {}");
     const Dim count = ceil_div(x.dim(axis), each);
     if (count.constant().value_or(kLongestList) >= kLongestList) {
-      return {
-          Sequence::split(b, x, axis, b.min(b.dim(x.dim(axis)) - b.arange(count) * b.dim(each), b.dim(each)), keep)};
+      const Value rest = b.dim(x.dim(axis)) - b.arange(count) * b.dim(each);
+      lengths = count * each == x.dim(axis) ? b.broadcast(b.dim(each), {count}) : b.min(rest, b.dim(each));
+      return {Sequence::split(b, x, axis, lengths, keep)};
     }
     for (int64_t i = 0; i < count.value(); ++i) sizes.push_back(min(x.dim(axis) - each * i, each));
   } else if (lengths.dim(0).is_constant()) {
