@@ -5,6 +5,7 @@
 #include "api/boundary.h"
 #include "api/samples.h"
 #include "api/state.h"
+#include "backends/cuda/cuda_device.h"
 #include "backends/open_device.h"
 #include "engine/container.h"
 #include "import/format.h"
@@ -209,6 +210,10 @@ ImportOptions import_options(const BuildOptions& options) {
           .random_weights = options.random_weights};
 }
 
+std::string strict_device(const std::string& request) {
+  return request == "auto" && has_nvidia_hardware() ? "cuda" : request;
+}
+
 ByteSource open_source(const std::filesystem::path& path) {
   return about_file(path, [&] {
     if (std::error_code error; is_directory(path, error)) reject_by_name(path);
@@ -235,7 +240,8 @@ EngineContents build_for_absent(Device& target, const ByteSource& source, const 
 
 Engine load_from(const ByteSource& source, const LoadOptions& options) {
   EngineContents contents = read_engine(source, options.ignore_plans ? Plans::kIgnore : Plans::kRead);
-  const std::shared_ptr<Device> device = open_device(options.device, options.threads);
+  const std::shared_ptr<Device> device =
+      open_device(options.strict ? strict_device(options.device) : options.device, options.threads);
   return assemble(std::move(contents),
                   [&](EngineContents& read, int profile) { return load_profile(read, profile, device, options); });
 }

@@ -24,12 +24,23 @@ BuildOptions build_options(const EngineArguments& arguments) {
   return options;
 }
 
+/// A build goes on without a library that is missing, and gives a slower engine.
+void require_libraries_of(const std::string& device) {
+  if (!device.starts_with("cuda")) return;
+  for (const cuda::Library& library : describe_cuda().libraries)
+    if (!library.is_open()) fail(Code::kDevice, "--strict needs every library of the GPU, but {}", library.failure);
+}
+
 /// Calls `build` with options that show progress and heed Ctrl-C.
 template <class Build>
 auto interactively(const EngineArguments& arguments, Build&& build) {
   const DeferredInterrupt interrupt;
   ProgressBar bar(arguments.show_progress);
   BuildOptions options = build_options(arguments);
+  if (arguments.strict) {
+    options.device = strict_device(options.device);
+    require_libraries_of(options.device);
+  }
   options.progress = [&](std::string_view stage, int done, int total) {
     bar.show(stage, done, total);
     return !DeferredInterrupt::happened();

@@ -139,7 +139,8 @@ void add_device_options(CLI::App& command, std::string& device, int& threads, bo
   });
   add_value(command, "--threads", "N", "CPU threads (default: all)", set_count(threads));
   add_values(command, "--plugin", "LIB", "A shared library of plugins (repeatable)", load_plugins);
-  command.add_flag_callback("--strict", [&] { strict = true; }, "Fail if an engine has no plan for this device");
+  command.add_flag_callback(
+      "--strict", [&] { strict = true; }, "Fail instead of being slower: for want of a plan, a library or the GPU");
   command.add_flag_callback("-v,--verbose", [] { set_log_level(LogLevel::kDebug); }, "Log details");
   command.add_flag_callback("-q,--quiet", [] { set_log_level(LogLevel::kError); }, "Log only errors");
 }

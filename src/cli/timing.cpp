@@ -36,7 +36,7 @@ PortTensors ports_of(const LoadedEngine& engine, const TensorMap& inputs) {
   return ports;
 }
 
-/// The report of the slowest step of `compute` on a tensor of that type.
+/// The step that `compute` becomes on a tensor of that type, at its best of a few timings.
 StepReport time_step(const BuildOptions& options, const TensorType& type, const std::function<Value(Value)>& compute) {
   const auto import = [&](const ImportOptions&) {
     Builder b;
@@ -47,10 +47,14 @@ StepReport time_step(const BuildOptions& options, const TensorType& type, const 
   TensorMap inputs;
   add_missing_inputs(engine, {}, inputs);
   TimedRun run(engine, inputs);
-  const std::vector<StepReport> steps = run.session.profile(run.inputs).steps;
-  TEMPER_CHECK(!steps.empty());
-  return *std::max_element(steps.begin(), steps.end(),
-                           [](const auto& a, const auto& b) { return a.time_us < b.time_us; });
+  const auto is_faster = [](const StepReport& a, const StepReport& b) { return a.time_us < b.time_us; };
+  std::vector<StepReport> timings;
+  for (int timing = 0; timing < 3; ++timing) {
+    const std::vector<StepReport> steps = run.session.profile(run.inputs).steps;
+    TEMPER_CHECK(!steps.empty());
+    timings.push_back(*std::max_element(steps.begin(), steps.end(), is_faster));
+  }
+  return *std::min_element(timings.begin(), timings.end(), is_faster);
 }
 
 }  // namespace

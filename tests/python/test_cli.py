@@ -183,6 +183,14 @@ def test_a_plan_for_an_absent_gpu_is_kept_and_the_engine_runs_here(cli, digits):
     assert "87" in plans[0]["device"]
 
 
+def test_a_strict_gpu_build_needs_every_library(cli, digits):
+    is_complete = " missing " not in cli("doctor").stdout
+    done = cli(
+        "build", digits, "-o", "e", "--device=cuda", "--strict", "--time-budget=0", status=0 if is_complete else 1
+    )
+    assert is_complete or "--strict needs every library" in done.stderr
+
+
 def test_doctor_lists_devices_and_libraries(cli):
     report = cli("doctor").stdout
     assert all(word in report for word in ("cpu", "NVRTC", "cuBLASLt", "cuDNN", "libstdc++"))
