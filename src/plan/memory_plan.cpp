@@ -92,9 +92,13 @@ ArenaLayout lay_out_arena(const std::vector<Lifetime>& buffers) {
   place(buffers, conflicts, order, trial);
 
   ArenaLayout best = trial;
-  const auto is_close = [&] { return best.size_bytes - best.peak_live_bytes <= best.peak_live_bytes / 20 + 16 * kArenaAlignment; };
+  const auto is_close = [&] {
+    return best.size_bytes - best.peak_live_bytes <= best.peak_live_bytes / 20 + 16 * kArenaAlignment;
+  };
   for (int64_t placed = 0; !is_close() && (placed += std::ssize(buffers)) <= kMaxPlacements;) {
-    const auto top = std::find_if(order.begin(), order.end(), [&](int i) { return trial.offsets_bytes[i] + padded(buffers[i]) == trial.size_bytes; });
+    const auto top = std::find_if(order.begin(), order.end(), [&](int i) {
+      return trial.offsets_bytes[i] + padded(buffers[i]) == trial.size_bytes;
+    });
     std::rotate(order.begin(), top, top + 1);
     place(buffers, conflicts, order, trial);
     if (trial.size_bytes < best.size_bytes) best = trial;

@@ -75,6 +75,8 @@ def test_a_c_program_builds_with_pkg_config(moved, tmp_path):
     if not all(shutil.which(tool, path=SYSTEM["PATH"]) for tool in ("cc", "pkg-config")):
         pytest.skip("needs the system's cc and pkg-config")
     (tmp_path / "main.c").write_text(samples("docs/cpp.md", "c")[0])
-    flags = run("pkg-config", "--cflags", "--libs", "temper", env={**SYSTEM, "PKG_CONFIG_PATH": f"{moved}/lib/pkgconfig"})
+    flags = run(
+        "pkg-config", "--cflags", "--libs", "temper", env={**SYSTEM, "PKG_CONFIG_PATH": f"{moved}/lib/pkgconfig"}
+    )
     run("cc", "-std=c99", "-Wall", "-Wpedantic", "-Werror", "main.c", *flags.split(), cwd=tmp_path)
     assert run("./a.out", cwd=tmp_path) == "The digit is 1\n"
