@@ -29,6 +29,13 @@ TEST(Elementwise, PadsAfterTheProducer) {
   expect_schedules_correct("x: f16[5,16]; return reindex(exp(x), -2, shape=[7,24], index=[@0-1,@1-3])", {}, 1);
 }
 
+TEST(Elementwise, SpreadsLanesOverAnAxisOfAnyLength) {
+  expect_schedules_correct(
+      "x: f16[5,96]; y: f16[3,91]; return concat(reindex(x, shape=[5,91], index=[@0,@1+5]), y, axis=0)");
+  expect_schedules_correct("x: f32[n]; return exp(x)", {.sizes = {{{"n", 1001}}, {{"n", 1}}, {{"n", 5}}, {{"n", 8}}}});
+  expect_schedules_correct("x: f32[3,50]; return reindex(x, shape=[50,3], index=[@1,@0])", {}, 4);
+}
+
 TEST(Elementwise, Transposes) {
   expect_schedules_correct("x: f16[2,40,35]; return reindex(x, shape=[2,35,40], index=[@0,@2,@1])", {}, 4);
 }

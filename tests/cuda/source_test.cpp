@@ -72,8 +72,9 @@ TEST(Schedules, ThatDoNotSuitTheProgramAreRefused) {
   const Problem problem = only_step("x: f32[5,6]; return softmax(x, axis=1)");
   const std::string good = untuned(problem).str();
   EXPECT_EQ(Schedule::parse(good, *problem.program).str(), good);
-  for (const std::string& bad : {std::string(), good + "!", Schedule{.width = 4, .teams = 32}.str(),
-                                 Schedule{.team = 3, .teams = 32}.str(), Schedule{.teams = 32, .across = 4}.str()}) {
+  for (const std::string& bad :
+       {std::string(), good + "!", Schedule{.along = Along::kReduced, .width = 4, .teams = 32}.str(),
+        Schedule{.team = 3, .teams = 32}.str(), Schedule{.teams = 32, .across = 4}.str()}) {
     EXPECT_THROW(Schedule::parse(bad, *problem.program), Error) << bad;
   }
 }

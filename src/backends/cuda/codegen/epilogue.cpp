@@ -116,7 +116,7 @@ class EpiloguePrinter {
 }  // namespace
 
 EpilogueCode::EpilogueCode(const Problem& problem, const loop::Program& program, int width) : operands_(program) {
-  TEMPER_CHECK(program.parallel.size() == 3 && program.reduced.empty());
+  TEMPER_CHECK(program.parallel.size() == 3 && program.reduced.empty() && widest(program) % width == 0);
   const Lanes lanes(program, Along::kParallel, width);
   definition_ = EpiloguePrinter(problem, lanes, operands_).print();
 }

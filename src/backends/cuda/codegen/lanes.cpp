@@ -21,8 +21,17 @@ int widest_lanes(const loop::Program& program, Along along, int most) {
   return axes.empty() ? 1 : largest_factor(axes.back().extent, most);
 }
 
-Lanes::Lanes(const loop::Program& program, Along along, int width) : program_(program), along_(along), width_(width) {
-  TEMPER_CHECK(width >= 1 && widest_lanes(program, along, width) == width);
+bool allows_lanes(const loop::Program& program, Along along, int width) {
+  return width >= 1 &&
+         ((along == Along::kParallel && !program.parallel.empty()) || widest_lanes(program, along, width) == width);
+}
+
+Lanes::Lanes(const loop::Program& program, Along along, int width)
+    : program_(program),
+      along_(along),
+      width_(width),
+      thread_step_(widest_lanes(program, along, width) == width ? width : 1) {
+  TEMPER_CHECK(allows_lanes(program, along, width));
   if (width > 1) split_axis(along == Along::kParallel ? program_.parallel.back() : program_.reduced.back());
   for (const loop::Instruction& instruction : program_.code) {
     varies_.push_back(width > 1 && result_varies(instruction));
@@ -33,12 +42,15 @@ Lanes::Lanes(const loop::Program& program, Along along, int width) : program_(pr
 void Lanes::split_axis(loop::Axis& axis) {
   lane_ = Dim::index(std::string(kLaneName), width_);
   const std::string name = axis.variable.as_symbol()->name;
-  axis.extent = floor_div(axis.extent, width_);
+  const Dim last = axis.extent - 1;
+  axis.extent = ceil_div(axis.extent, width_);
   axis.variable = Dim::index("@group", axis.extent);
+  const Dim point =
+      thread_step_ == width_ ? width_ * axis.variable + lane_ : min(axis.variable + lane_ * axis.extent, last);
   const auto split = [&](const Dim& dim) {
     return dim.substitute([&](const Atom& symbol) -> std::optional<Dim> {
       if (symbol.name != name) return std::nullopt;
-      return width_ * axis.variable + lane_;
+      return point;
     });
   };
   for (loop::Instruction& instruction : program_.code) {
@@ -59,7 +71,7 @@ Dim Lanes::without_lane_if_possible(const Dim& guard) const {
 
 int Lanes::step_of(const loop::Axis& axis) const {
   const auto& axes = along_ == Along::kParallel ? program_.parallel : program_.reduced;
-  return !axes.empty() && &axis == &axes.back() ? width_ : 1;
+  return !axes.empty() && &axis == &axes.back() ? thread_step_ : 1;
 }
 
 bool Lanes::varies(const Dim& dim) const { return width_ > 1 && dim.depends_on(kLaneName); }

@@ -12,6 +12,7 @@ namespace {
 
 constexpr int kVectorBytes = 16;
 constexpr int kMostLanes = 8;
+constexpr int kSpreadLanes = 4;
 constexpr int kMostOperations = 1024;
 
 int64_t power_of_two_from(int64_t value) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value))); }
@@ -47,7 +48,10 @@ class Enumerator {
     // Each lane is another copy of the code, which NVRTC takes long over.
     while (most > 1 && most * count_of(program_.code) > kMostOperations) most /= 2;
     const int widest = widest_lanes(program_, along, most);
-    return {1, std::max(widest / 2, 1), widest};
+    std::set<int> widths{1, std::max(widest / 2, 1), widest};
+    // Without vectors, lanes that are spread out still keep more loads in flight, and share their addressing.
+    if (program_.reduced.empty() && most >= kSpreadLanes && widest < kSpreadLanes) widths.insert(kSpreadLanes);
+    return widths;
   }
 
   // Axes other than the last along which some access is contiguous, although it is not along the last.

@@ -60,11 +60,13 @@ class Footprint {
     }
   }
 
-  // At most `threads` go along these axes, from the last to the first. A thread has `width` points of the last.
-  void walk_axes(double threads, const Ints& extents, const Ints& strides, double element_bytes, double width) {
-    for (int axis = count_of(extents) - 1; axis >= 0 && threads > 1; --axis, width = 1) {
+  // At most `threads` go along these axes, from the last to the first. A thread has `width` points of the last, and
+  // its neighbour is `step` further.
+  void walk_axes(double threads, const Ints& extents, const Ints& strides, double element_bytes, double width = 1,
+                 double step = 1) {
+    for (int axis = count_of(extents) - 1; axis >= 0 && threads > 1; --axis, width = step = 1) {
       const double count = std::min(threads, static_cast<double>(extents[axis]) / width);
-      walk(count, static_cast<double>(strides[axis]) * element_bytes * width);
+      walk(count, static_cast<double>(strides[axis]) * element_bytes * step);
       threads /= std::max(count, 1.0);
     }
   }
@@ -122,17 +124,17 @@ double Workload::cache_cycles(const Transfer& transfer, const Schedule& schedule
   const Access::Kind kind = access_kind(transfer, lanes);
   const auto bytes = static_cast<double>(transfer.element_bytes);
   const double width = schedule.width;
+  const double step = lanes.thread_step();
   Footprint footprint(kind == Access::Kind::kVector ? bytes * width : bytes);
   if (schedule.along == Along::kReduced) {
-    footprint.walk_axes(schedule.team, reduced_extents_, transfer.reduced_strides, bytes, width);
-    footprint.walk_axes(schedule.teams, parallel_extents_, transfer.parallel_strides, bytes, 1);
+    footprint.walk_axes(schedule.team, reduced_extents_, transfer.reduced_strides, bytes, width, step);
+    footprint.walk_axes(schedule.teams, parallel_extents_, transfer.parallel_strides, bytes);
   } else if (schedule.across >= 0) {
-    footprint.walk(threads_before_turning(lanes),
-                   static_cast<double>(transfer.parallel_strides.back()) * bytes * width);
+    footprint.walk(threads_before_turning(lanes), static_cast<double>(transfer.parallel_strides.back()) * bytes * step);
     footprint.walk(kWarpThreads, static_cast<double>(transfer.parallel_strides[schedule.across]) * bytes);
   } else {
-    footprint.walk_axes(schedule.teams, parallel_extents_, transfer.parallel_strides, bytes, width);
-    footprint.walk_axes(schedule.team, reduced_extents_, transfer.reduced_strides, bytes, 1);
+    footprint.walk_axes(schedule.teams, parallel_extents_, transfer.parallel_strides, bytes, width, step);
+    footprint.walk_axes(schedule.team, reduced_extents_, transfer.reduced_strides, bytes);
   }
   const double instructions = kind == Access::Kind::kScattered ? width : 1;
   if (transfer.store != nullptr) return 2 * instructions * footprint.lines();  // The first cache does not gather them.

@@ -29,9 +29,9 @@ bool suits(const Schedule& schedule, const loop::Program& program) {
   }
   const bool is_whole_warps = schedule.along == Along::kReduced && schedule.team % kWarpThreads == 0;
   return is_power_of_two(schedule.width) && schedule.width <= 16 &&
-         widest_lanes(program, schedule.along, schedule.width) == schedule.width &&
-         (is_power_of_two(schedule.team) || is_whole_warps) && is_power_of_two(schedule.member_stride()) &&
-         schedule.across >= -1 && schedule.across < std::max(count_of(program.parallel) - 1, 0) &&
+         allows_lanes(program, schedule.along, schedule.width) && (is_power_of_two(schedule.team) || is_whole_warps) &&
+         is_power_of_two(schedule.member_stride()) && schedule.across >= -1 &&
+         schedule.across < std::max(count_of(program.parallel) - 1, 0) &&
          (!schedule.keeps ||
           (schedule.splits == 1 && bounded_trips(schedule, Lanes(program, schedule.along, schedule.width))));
 }
