@@ -102,8 +102,8 @@ std::vector<Tiling> HopperGemm::tilings(const Task& task) {
   return tilings;
 }
 
-// The constants of these estimates are a least-squares fit to 1,600 timings of 55 layers on an H200. The best estimate
-// was within 5% of the best time on average, and one of the best eight within 0.5%.
+// The constants of these estimates are a least-squares fit to 1,471 timings of 55 layers on an H200. On those layers,
+// the tiling with the best estimate is 5% slower than the fastest on average, and the best of the first eight 0.5%.
 
 int64_t HopperGemm::tile_count() const {
   return round_up(row_tiles(), tiling_.sharers) * column_tiles() * tiling_.split;
