@@ -3,7 +3,7 @@
 import detection_oracle as oracle
 import numpy as np
 import pytest
-from legacy import assert_close, error_of, normal, run
+from legacy import assert_close, build, error_of, normal, run
 from onnx import helper
 from small_models import model_of
 
@@ -237,6 +237,17 @@ def test_prior_box(device):
     )
     boxes = oracle.grid(3, 5, (8, 10), [(9, 9), (12, 12), (18, 4.5), (4.5, 18)]) / [40, 30, 40, 30]
     assert_close(priors, oracle.planes(np.clip(boxes, 0, 1), variance).repeat(2, 0))
+
+
+def test_priors_are_constants_unless_the_image_size_is_open(cli, tmp_path):
+    source = """input: "x" layer { name: "priors" type: "PriorBox" bottom: "x" bottom: "x" top: "y"
+                                  prior_box_param { min_size: 2 aspect_ratio: 4 } }"""
+    (tmp_path / "m.prototxt").write_text(source)
+    graph = cli("inspect", "m.prototxt", "--shape", "x=1x1x38x38", "--time-budget", 0, "--graph", "portable").stdout
+    assert "f32[1,2,17328]#" in graph and "(" not in graph
+    engine = build(source, shapes={"x": (1, 1, (1, 4, 9), (1, 4, 9))})
+    boxes = oracle.grid(3, 5, (1, 1), [(2, 2), (4, 1), (1, 4)]) / [5, 3, 5, 3]
+    assert_close(engine.run({"x": normal(1, 1, 3, 5)})["y"], oracle.planes(boxes, 0.1)[..., 0])
 
 
 def test_grid_anchor(device):

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "import/layers/formulas.h"
+#include "ir/reference/evaluate.h"
 
 namespace temper {
 namespace {
@@ -16,6 +17,28 @@ Value join_corners(Value corners) {
 
 Value as_corner(Value pair) { return pair.builder().unsqueeze(pair, {pair.rank() - 1}); }
 Value by_corner(Builder& b, double low, double high) { return b.reshape(floats(b, {low, high}), {2, 1}); }
+
+/// The elements of a value that this file made, if all its sizes are fixed. The recursion is as deep as its formula.
+std::optional<Tensor> work_out(Value x) {
+  constexpr int64_t kMostElements = 1 << 24;
+  const std::optional<Ints> sizes = static_sizes(x.shape());
+  const Node* node = x.producer();
+  if (node == nullptr || node->op.is<Dims>() || !sizes || checked_product(*sizes) > kMostElements) return std::nullopt;
+  Tensors operands;
+  for (int i = 0; i < count_of(node->inputs); ++i) {
+    const std::optional<Tensor> operand = work_out(x.operand(i));
+    if (!operand) return std::nullopt;
+    operands.push_back(*operand);
+  }
+  Bindings none;
+  return evaluate_op(node->op, operands, {x.type()}, none)[0];
+}
+
+/// The passes leave large broadcasts to run time, where they usually cost nothing. For boxes they would be kernels.
+Value as_constant_if_fixed(Value x) {
+  const std::optional<Tensor> elements = work_out(x);
+  return elements ? x.builder().constant(*elements) : x;
+}
 
 Reals distinct_ratios(const PriorBoxRule& rule) {
   Reals ratios = {1};
@@ -63,7 +86,8 @@ Value grid_boxes(Builder& b, const Dim& rows, const Dim& columns, Value step, co
   for (const BoxSize& size : sizes) sides.insert(sides.end(), {size.width, size.height});
   const Value is_x = b.equal(b.arange(2), 0);
   const Value cell = b.cast(b.select(is_x, b.arange(columns, 1, 4), b.arange(rows, 0, 4)), DType::kF32);
-  return merge_axes(corners_of(cell * step + origin, b.reshape(floats(b, sides), {std::ssize(sizes), 2})), 0, 3);
+  return as_constant_if_fixed(
+      merge_axes(corners_of(cell * step + origin, b.reshape(floats(b, sides), {std::ssize(sizes), 2})), 0, 3));
 }
 
 Value with_variances(Value boxes, const Reals& variances) {
@@ -72,7 +96,7 @@ Value with_variances(Value boxes, const Reals& variances) {
     fail(Code::kInvalidModel, "there must be one variance or four, but there are {}", variances.size());
   }
   const Value planes = b.concat({boxes, b.broadcast(b.with_rank(floats(b, variances), 2), boxes.shape())}, 0);
-  return b.reshape(planes, {1, 2, 4 * boxes.dim(0)});
+  return as_constant_if_fixed(b.reshape(planes, {1, 2, 4 * boxes.dim(0)}));
 }
 
 Value prior_boxes(Value features, Value image, const PriorBoxRule& rule) {
