@@ -19,7 +19,8 @@ function(temper_schemas target)
     add_custom_command(OUTPUT ${stem}.cc ${stem}.h DEPENDS ${schema} VERBATIM
                        COMMAND ${TEMPER_PROTOC} -I ${PROJECT_SOURCE_DIR}/src --cpp_out ${generated} ${schema})
     target_sources(${target} PRIVATE ${stem}.cc ${stem}.h)
-    set_source_files_properties(${stem}.cc PROPERTIES COMPILE_OPTIONS -w)
+    # Without NDEBUG, destroying a message whose parsing ran out of memory fails an assertion, which aborts.
+    set_source_files_properties(${stem}.cc PROPERTIES COMPILE_OPTIONS -w COMPILE_DEFINITIONS NDEBUG)
   endforeach()
 
   get_target_property(abseil protobuf::libprotobuf INTERFACE_LINK_LIBRARIES)

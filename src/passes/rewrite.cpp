@@ -23,6 +23,23 @@ constexpr int kMostLayers = 64;
 /// Larger constants are not compared with each other.
 constexpr int64_t kLargestMergedConstantBytes = 4096;
 
+/// Folding may add as many elements as the graph's constants have, and this many more. Without a bound, a chain of
+/// concatenations doubles a constant at each node.
+constexpr int64_t kSpareConstantElements = 1 << 19;
+
+int64_t constant_elements(const Value& value) {
+  return value.constant() != nullptr ? value.constant()->element_count() : 0;
+}
+
+/// By how many elements the constants among `results` exceed the largest among `inputs`.
+int64_t constant_growth(const Values& inputs, const Values& results) {
+  int64_t largest = 0;
+  for (const Value& input : inputs) largest = std::max(largest, constant_elements(input));
+  int64_t growth = 0;
+  for (const Value& result : results) growth += std::max<int64_t>(0, constant_elements(result) - largest);
+  return growth;
+}
+
 void add_layers(Layers& layers, const Layers& more) {
   for (const std::string& layer : more) {
     if (count_of(layers) < kMostLayers && std::find(layers.begin(), layers.end(), layer) == layers.end()) {
@@ -42,7 +59,8 @@ bool have_types(const Values& values, const Types& types) {
 /// that a rule adds are drafts: they hold no counts and end up dead, and copies of them are placed in their stead.
 class Sweep {
  public:
-  Sweep(const Rules& rules, RewriteGate& gate) : rules_(rules), gate_(gate) {}
+  Sweep(const Rules& rules, RewriteGate& gate, int64_t& growth_left)
+      : rules_(rules), gate_(gate), growth_left_(growth_left) {}
 
   Graph run(Graph source) {
     const std::vector<int> source_uses = use_counts(source);
@@ -136,6 +154,9 @@ class Sweep {
       const NodeId first_draft = count_of(b_.graph().nodes);
       const std::optional<Values> replacement = rule.apply(b_, Site{op, inputs, types, uses_});
       if (!replacement || !have_types(*replacement, types)) continue;
+      const int64_t growth = constant_growth(inputs, *replacement);
+      if (growth > growth_left_) continue;
+      growth_left_ -= growth;
       gate_.record(rule.name, layers);
       changed_ = true;
       --rewrites_left_;
@@ -237,6 +258,7 @@ class Sweep {
 
   const Rules& rules_;
   RewriteGate& gate_;
+  int64_t& growth_left_;
   Builder b_{Folding::kOff};
   std::vector<int> uses_;
   std::unordered_map<std::uint64_t, Known> known_;
@@ -253,9 +275,13 @@ void RewriteGate::record(std::string_view name, const std::vector<std::string>& 
 
 Graph rewrite(Graph graph, const Rules& rules, RewriteGate& gate) {
   graph = remove_dead_nodes(std::move(graph));
+  int64_t growth_left = kSpareConstantElements;
+  for (const Node& node : graph.nodes) {
+    if (const auto* constant = node.op.as<Constant>()) growth_left += constant->value.element_count();
+  }
   // A rewrite can take away a use of a value that an earlier node was then the only one to need, hence several sweeps.
   for (int i = 0; i < kMostSweeps; ++i) {
-    Sweep sweep(rules, gate);
+    Sweep sweep(rules, gate, growth_left);
     graph = sweep.run(std::move(graph));
     if (!sweep.changed()) break;
   }

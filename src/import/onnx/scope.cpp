@@ -14,6 +14,26 @@ namespace {
 constexpr int kDeepestNesting = 64;
 constexpr int64_t kMostNodes = 4'000'000;
 
+void require_node_count(int64_t count) {
+  if (count > kMostNodes) fail(Code::kInvalidModel, "the model expands to more than {} nodes", kMostNodes);
+}
+
+/// Counting first refuses such a model before its nodes have taken gigabytes. What nests too deep counts as nothing.
+int64_t expanded_size(const GraphDef& graph, int depth, ModelImport& import) {
+  int64_t size = std::ssize(graph.nodes);
+  if (depth > kDeepestNesting) return size;
+  for (const NodeDef& node : graph.nodes) {
+    for (const GraphDef* subgraph : subgraphs_of(node)) size += expanded_size(*subgraph, depth + 1, import);
+    if (const FunctionDef* function = find_function(*import.model, node)) {
+      const auto [known, is_new] = import.function_sizes.try_emplace(function, 0);
+      if (is_new) known->second = expanded_size(function->body, depth + 1, import);
+      size += known->second;
+    }
+    require_node_count(size);
+  }
+  return size;
+}
+
 /// Puts the caller's attributes in for the references to them.
 GraphDef with_attributes(GraphDef graph, const Attributes& given) {
   for (NodeDef& node : graph.nodes) {
@@ -112,8 +132,7 @@ Items Scope::lookup(const Names& names) const {
 
 int Scope::step(int position) {
   const NodeDef& node = *schedule_->nodes[position];
-  if (++import_->node_count > kMostNodes)
-    fail(Code::kInvalidModel, "the model expands to more than {} nodes", kMostNodes);
+  require_node_count(++import_->node_count);
   try {
     try {
       import_node(node);
@@ -168,6 +187,8 @@ Items Scope::apply(const NodeDef& node, Items inputs) {
 }
 
 Items Scope::call_function(const NodeDef& node, const FunctionDef& function, Items inputs) const {
+  if (!import_->function_sizes.contains(&function))
+    import_->function_sizes[&function] = expanded_size(function.body, depth_ + 1, *import_);
   if (inputs.size() < function.body.inputs.size()) inputs.resize(function.body.inputs.size());
   Attributes given = node.attributes;
   given.insert(function.defaults.begin(), function.defaults.end());

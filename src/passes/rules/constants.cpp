@@ -44,7 +44,10 @@ bool is_within_budget(const Op& op, const Tensors& inputs, DType dtype, const In
     if (elements * static_cast<double>(depth) > kMostFoldedMultiplications) return false;
   }
   double input_elements = 0;
-  for (const Tensor& input : inputs) input_elements += static_cast<double>(input.element_count());
+  std::set<const void*> counted;
+  for (const Tensor& input : inputs) {
+    if (counted.insert(input.data()).second) input_elements += static_cast<double>(input.element_count());
+  }
   return elements <= input_elements || elements * static_cast<double>(dtype_size_bytes(dtype)) <= kLargestGrownBytes;
 }
 

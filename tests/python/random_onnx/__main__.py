@@ -2,12 +2,13 @@
 
 import argparse
 import sys
-from collections import Counter
 from pathlib import Path
 
 import onnx
 
-from .compare import Verdict, compare
+import temper
+
+from .compare import assert_same_results
 from .moves import random_model
 
 
@@ -21,22 +22,18 @@ def main():
     )
     arguments = parser.parse_args()
 
-    tally = Counter()
+    failures = 0
     for seed in range(arguments.first, arguments.first + arguments.count):
-        model, feeds = random_model(seed)
+        model, feeds, expected = random_model(seed)
         try:
-            verdict = compare(model, feeds, arguments.device)
-        except Exception as error:
-            print(f"seed {seed}: {error}", file=sys.stderr)
-            verdict = Verdict.DIFFERS
-        tally[verdict] += 1
-        if verdict != Verdict.AGREES:
+            assert_same_results(model, feeds, expected, arguments.device)
+        except (AssertionError, temper.Error) as error:
+            failures += 1
             arguments.keep.mkdir(parents=True, exist_ok=True)
             onnx.save(model, arguments.keep / f"{seed}.onnx")
-            print(f"seed {seed}: the results {verdict.value}", file=sys.stderr)
-    for verdict in Verdict:
-        print(f"{tally[verdict]} {verdict.value}")
-    return 1 if tally[Verdict.DIFFERS] else 0
+            print(f"seed {seed}: {error}", file=sys.stderr)
+    print(f"{failures} of {arguments.count} models differ from ONNX Runtime")
+    return 1 if failures else 0
 
 
 if __name__ == "__main__":

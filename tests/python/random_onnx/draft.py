@@ -1,6 +1,7 @@
 """A model under construction, with the value of each tensor at two input sizes.
 
-ONNX Runtime evaluates each move as it is made. That gives the shapes, and it rejects the moves that are not valid.
+ONNX Runtime evaluates each move as it is made. That gives the shapes and the expected results, and it
+rejects the moves that are not valid.
 """
 
 from dataclasses import dataclass
@@ -165,4 +166,4 @@ class Draft:
 
     def finish(self, outputs):
         declared = [declare(tensor, [None] * tensor.rank) for tensor in outputs]
-        return make_model(self.nodes, self.inputs, declared, self.weights), feeds_of(self.inputs)
+        return make_model(self.nodes, self.inputs, declared, self.weights), feeds_of(self.inputs), feeds_of(outputs)

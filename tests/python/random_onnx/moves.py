@@ -24,7 +24,7 @@ def move(weight=1, keeps_exact=False):
 
 
 def random_model(seed):
-    """A model, and its inputs for each run."""
+    """A model, and for each run its inputs and the outputs that ONNX Runtime gives."""
     d = Draft(seed)
     sizes = [(2, 3), (3, 1), (5, 8), (9, 4), *map(fixed, [1, 2, 3, 4, 4, 6, 8, 8, 16, 17])]
     d.tensors.append(d.input([d.pick(sizes) for _ in range(d.pick([1, 2, 3, 3, 4, 4, 4]))]))

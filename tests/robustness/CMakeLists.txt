@@ -1,0 +1,1 @@
+temper_test(robustness DEPENDS temper_api)
