@@ -80,14 +80,15 @@ def random_inputs(engine: Any) -> Arrays:
     }
 
 
-def time_round_ms(run: Run, inputs: Arrays, seconds: float) -> float:
+def time_round_ms(run: Run, inputs: Arrays, args: argparse.Namespace) -> float:
+    clock = time.process_time if args.cpu_time else time.perf_counter
     time.sleep(PAUSE_S)
     run(inputs)
     times: list[float] = []
-    while sum(times) < seconds or len(times) < 3:
-        started = time.perf_counter()
+    while sum(times) < args.round_seconds or len(times) < 3:
+        started = clock()
         run(inputs)
-        times.append(time.perf_counter() - started)
+        times.append(clock() - started)
     return 1000 * statistics.median(times)
 
 
@@ -128,7 +129,7 @@ def measure(case: str, folder: Path, args: argparse.Namespace) -> Result:
     result.error = errors["temper"]
 
     rounds = [
-        {name: time_round_ms(run, inputs, args.round_seconds) for name, run in runs.items()} for _ in range(args.rounds)
+        {name: time_round_ms(run, inputs, args) for name, run in runs.items()} for _ in range(args.rounds)
     ]
     result.median_ms = {name: statistics.median(times[name] for times in rounds) for name in runs}
     return result
@@ -157,6 +158,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--round-seconds", type=float, default=0.4)
+    parser.add_argument("--cpu-time", action="store_true", help="count CPU time: for one thread on a busy machine")
     parser.add_argument("--starts", type=int, default=3, help="how often to load each runtime in a new process")
     parser.add_argument("--time-budget", type=float, help="for tuning, in seconds")
     parser.add_argument("--json", type=Path, help="also write the results here")

@@ -41,12 +41,12 @@ class HostLaunch : public Launch {
   WorkspaceLayout workspace_;
 };
 
-/// `[0, count)` in nearly equal parts.
+/// `[0, count)` in nearly equal parts. The larger ones are spread out, so equal runs of parts are nearly equal too.
 struct Partition {
   int64_t count = 0;
   int64_t parts = 1;
 
-  int64_t begin(int64_t part) const { return part * (count / parts) + std::min(part, count % parts); }
+  int64_t begin(int64_t part) const { return part * (count / parts) + part * (count % parts) / parts; }
   int64_t end(int64_t part) const { return begin(part + 1); }
   int64_t size(int64_t part) const { return end(part) - begin(part); }
   int64_t largest() const { return ceil_div(count, parts); }

@@ -8,13 +8,23 @@
 namespace temper::cpu {
 namespace {
 
+/// Other steps give each thread the same pixels too, so with rows of its own it finds its input in its own cache. In
+/// return each thread reads all the weights, which costs several times less a byte than taking data from another core.
+bool should_own_rows(const Host& host, const GemmShape& shape) {
+  constexpr int64_t kLeastRowsEach = 24;
+  const auto depth = static_cast<double>(shape.total_depth());
+  const auto columns = static_cast<double>(shape.columns);
+  return shape.rows >= kLeastRowsEach * host.threads() &&
+         depth * columns <= 4 * static_cast<double>(shape.rows) * (depth + columns);
+}
+
 double estimate_cycles(const Host& host, const GemmShape& shape, const GemmTasks& tasks) {
   constexpr double kTaskCycles = 400;
   constexpr double kHandOffCycles = 3000;
   constexpr double kNarrowestVectors = 1.5;  // A tile that is one vector wide waits for its loads.
   const GemmKernels& kernels = gemm_kernels(host.instructions);
   const auto depth = static_cast<double>(shape.total_depth());
-  const auto rows = static_cast<double>(std::min(shape.rows, tasks.row_tiles.largest() * kernels.tile_rows));
+  const auto rows = static_cast<double>(tasks.rows.largest());
   const auto columns = static_cast<double>(
       std::min(round_up(shape.columns, kernels.lanes), tasks.panels.largest() * kernels.panel_columns));
   // Storing a sum costs about as much as eight steps along the depth. Most of the time for loads is hidden.
@@ -23,7 +33,7 @@ double estimate_cycles(const Host& host, const GemmShape& shape, const GemmTasks
   const double loads = (rows + columns) * depth * sizeof(float) / kSharedCacheBytesPerCycle;
   const double task = kTaskCycles + arithmetic + loads / 4;
 
-  const int64_t count = shape.matrices * tasks.row_tiles.parts * tasks.panels.parts;
+  const int64_t count = shape.matrices * tasks.rows.parts * tasks.panels.parts;
   if (count == 1 || host.threads() == 1) return task * static_cast<double>(count);
   // Threads do not run at one speed, and smaller tasks let the faster ones take over more.
   return kHandOffCycles + task * (static_cast<double>(ceil_div(count, host.threads())) + 0.1);
@@ -54,17 +64,19 @@ GemmTasks plan_tasks(const Host& host, const GemmShape& shape, int64_t depth_lim
                                          : std::clamp<int64_t>(cache_elements / 3 / depth, 48, 288);
   const int64_t column_limit =
       std::max(kernels.panel_columns, cache_elements / 4 / std::min(row_limit, shape.rows + 1));
-  const Partition row_tiles =
-      Partition::at_most(ceil_div(shape.rows, kernels.tile_rows), row_limit / kernels.tile_rows);
+  const bool own_rows = should_own_rows(host, shape);
+  const int64_t row_step = own_rows && shape.matrices == 1 ? host.threads() : 1;
+  const int64_t least_row_parts = round_up(Partition::at_most(shape.rows, row_limit).parts, row_step);
   const Partition panels =
       Partition::at_most(ceil_div(shape.columns, kernels.panel_columns), column_limit / kernels.panel_columns);
 
-  GemmTasks best{row_tiles, panels, weights_stay, std::numeric_limits<double>::infinity()};
+  GemmTasks best{.cycles = std::numeric_limits<double>::infinity()};
   const int64_t extra_parts = 2 * int64_t{host.threads()};
-  for (int64_t i = row_tiles.parts; i <= std::clamp(row_tiles.count, row_tiles.parts, row_tiles.parts + extra_parts);
-       ++i) {
+  const int64_t most_row_parts =
+      std::clamp(shape.rows / kernels.tile_rows, least_row_parts, least_row_parts + extra_parts);
+  for (int64_t i = least_row_parts; i <= most_row_parts; i += row_step) {
     for (int64_t j = panels.parts; j <= std::clamp(panels.count, panels.parts, panels.parts + 2 * extra_parts); ++j) {
-      GemmTasks tasks{{row_tiles.count, i}, {panels.count, j}, weights_stay};
+      GemmTasks tasks{{shape.rows, i}, {panels.count, j}, weights_stay, own_rows};
       tasks.cycles = estimate_cycles(host, shape, tasks);
       if (tasks.cycles < best.cycles) best = tasks;
     }

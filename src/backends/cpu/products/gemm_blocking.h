@@ -30,10 +30,11 @@ std::vector<DepthBlock> cut_depth(const Runs& depth, int64_t limit);
 
 /// A task is some rows times some panels of one matrix.
 struct GemmTasks {
-  Partition row_tiles;
+  Partition rows;
   Partition panels;
-  bool weights_stay = false;  ///< In the second-level cache, from task to task.
-  double cycles = 0;          ///< A guess at the time from start to end.
+  bool weights_stay = false;      ///< In the second-level cache, from task to task.
+  bool threads_own_rows = false;  ///< Otherwise they own columns.
+  double cycles = 0;              ///< A guess at the time from start to end.
 };
 
 GemmTasks plan_tasks(const Host& host, const GemmShape& shape, int64_t depth_limit);

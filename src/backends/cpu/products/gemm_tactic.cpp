@@ -110,7 +110,7 @@ class GemmLaunch final : public ProductLaunch {
         panels_(matrices_.panels(kernels_)),
         depth_blocks_(cut_depth(shape_.depth, depth_limit)),
         tasks_(plan_tasks(host_, shape_, depth_limit)),
-        largest_{tasks_.row_tiles.largest() * kernels_.tile_rows, tasks_.panels.largest() * kernels_.panel_columns},
+        largest_{tasks_.rows.largest(), tasks_.panels.largest() * kernels_.panel_columns},
         epilogue_(host_, setting.problem, setting.bindings, largest_, workspace_) {
     if (const auto* conv = setting.problem.as<ConvProblem>()) {
       conv_rows_.emplace(ConvGeometry(*conv, setting.bindings), largest_.rows, host_.threads(), workspace_);
@@ -136,11 +136,11 @@ class GemmLaunch final : public ProductLaunch {
     MapFunction add;
   };
 
-  int64_t task_count() const { return shape_.matrices * tasks_.row_tiles.parts * tasks_.panels.parts; }
+  int64_t task_count() const { return shape_.matrices * tasks_.rows.parts * tasks_.panels.parts; }
 
-  // Neighbouring tasks, which one thread does, share a part of the larger operand.
+  // A thread does neighbouring tasks.
   Task task_at(int64_t index) const {
-    const Partition& rows = tasks_.row_tiles;
+    const Partition& rows = tasks_.rows;
     const Partition& panels = tasks_.panels;
     int64_t matrix = index / (rows.parts * panels.parts);
     int64_t within = index % (rows.parts * panels.parts);
@@ -148,12 +148,10 @@ class GemmLaunch final : public ProductLaunch {
       matrix = index % shape_.matrices;
       within = index / shape_.matrices;
     }
-    const bool by_rows = shape_.rows >= shape_.columns;
+    const bool by_rows = tasks_.threads_own_rows;
     const int64_t row_part = by_rows ? within / panels.parts : within % rows.parts;
     const int64_t panel_part = by_rows ? within % panels.parts : within / rows.parts;
-    const int64_t first_row = rows.begin(row_part) * kernels_.tile_rows;
-    return {matrix, first_row, std::min(shape_.rows, rows.end(row_part) * kernels_.tile_rows) - first_row,
-            panels.begin(panel_part), panels.end(panel_part)};
+    return {matrix, rows.begin(row_part), rows.size(row_part), panels.begin(panel_part), panels.end(panel_part)};
   }
 
   std::span<const float> slice(const float* weights, const Task& task, int64_t panel, const DepthBlock& block) const {
