@@ -175,3 +175,12 @@ def test_long_fourier_transform(device, inverse, one_sided):
     expected = transform(x[..., 0] if x.shape[2] == 1 else x[..., 0] + 1j * x[..., 1], 4410)
     y = temper.build(model.SerializeToString(), device=device, time_budget=0).run({"x": x})["y"]
     np.testing.assert_allclose(y @ np.array([1, 1j])[: y.shape[2]], expected, atol=1e-5 * abs(expected).max())
+
+
+@pytest.mark.parametrize("node", ["CumSum(x, axes)", "ReduceSum(x, axes)", "Slice(x, zero, one, axes)"])
+def test_run_time_axis_out_of_range_is_an_error(device, node):
+    model = parse(f"g (float[2,3] x, int64[1] axes) => (float[?,?] y) {{ y = {node} }}", zero=[0], one=[1])
+    engine = temper.build(model.SerializeToString(), device=device, time_budget=0)
+    for axis in (2, -3):
+        with pytest.raises(temper.Error, match="an axis is out of range for rank 2"):
+            engine.run({"x": normal(2, 3), "axes": np.array([axis])})

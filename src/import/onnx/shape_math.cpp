@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "import/onnx/item.h"
 #include "support/tensors.h"
 
 namespace temper::onnx {
@@ -11,6 +12,17 @@ int symbol_count(const Dim& size) {
   int count = 0;
   size.for_each_symbol([&](const Atom&) { ++count; });
   return count;
+}
+
+/// Axes that may only be known at run time, counted from the start. One that is not among the first `count` is an
+/// error.
+Value checked_axes(Builder& b, Value axes, int rank, int count) {
+  const Value resolved = from_start(as_i64(axes), rank);
+  const Value is_valid = b.less_equal(0, resolved) & b.less(resolved, count);
+  const Value are_valid = b.reduce(Combine::kMin, is_valid, axis_range(0, axes.rank()), KeepDims::kNo);
+  Items items(1);
+  items.front().tensor = resolved;
+  return require_condition(b, are_valid, true, text("an axis is out of range for rank {}", rank), items).front().tensor;
 }
 
 Value build_from(Builder& b, Value axis, int first, int count, const std::function<Value(Builder&, int)>& build) {
@@ -149,9 +161,10 @@ Values spread_over_axes(Builder& b, const Values& values, Value axes, int rank, 
     for (int i = 0; i < count_of(values); ++i) spread[resolved[i]] = values[i];
     return spread;
   }
+  const Value resolved = checked_axes(b, flatten(axes), rank, rank);
   spread.assign(rank, b.dim(fallback));
   for (int i = 0; i < count_of(values); ++i) {
-    const Value target = from_start(targets[i], rank);
+    const Value target = pick(resolved, 0, i);
     for (int axis = 0; axis < rank; ++axis)
       spread[axis] = b.select(b.equal(target, axis), as_i64(values[i]), spread[axis]);
   }
@@ -159,7 +172,7 @@ Values spread_over_axes(Builder& b, const Values& values, Value axes, int rank, 
 }
 
 Value mark_axes(Builder& b, Value axes, int rank) {
-  const Value matches = b.equal(b.arange(rank, 0, 2), from_start(flatten(axes), rank));
+  const Value matches = b.equal(b.arange(rank, 0, 2), checked_axes(b, flatten(axes), rank, rank));
   return b.reduce(Combine::kMax, matches, {1}, KeepDims::kNo);
 }
 
@@ -181,7 +194,7 @@ Value for_axis(Builder& b, Value axis, int rank, int count, const std::function<
   const auto known = known_ints(axis);
   const int first = resolve_axis(known ? known->front() : 0, rank);
   if (first >= count) fail(Code::kInvalidModel, "the axis is {}, but must be below {}", first, count);
-  return known ? build(b, first) : build_from(b, from_start(axis, rank), 0, count, build);
+  return known ? build(b, first) : build_from(b, checked_axes(b, axis, rank, count), 0, count, build);
 }
 
 Values split_by_sizes(Builder& b, Value x, int axis, const std::vector<Dim>& sizes) {
