@@ -19,7 +19,14 @@ struct TensorInfo;
 /// How the model's f32 tensors are stored and computed with. TF32 is FP32 with tensor-core products on a GPU.
 enum class Precision : std::uint8_t { kFP32, kTF32, kFP16, kBF16 };
 
-/// An exception to a build's precision.
+/// The type of the weights and inputs of matmuls and convolutions, if it is not that of the precision.
+enum class Quantization : std::uint8_t { kNone, kInt8 };
+
+/// Where a quantised tensor saturates: at its extremes, at all but 0.001% of its values, or where the least
+/// information is lost.
+enum class CalibrationMethod : std::uint8_t { kMinMax, kPercentile, kEntropy };
+
+/// An exception to a build's precision and quantisation.
 struct LayerPrecision {
   std::string pattern;  ///< Matches whole names of the model's layers; `*` stands for any text and `?` for one byte.
   Precision precision = Precision::kFP32;  ///< Not TF32.
@@ -79,6 +86,8 @@ struct BuildOptions {
   /// Given the engine's inputs, returns typical values for them, on the host. Layers that would overflow FP16 on those
   /// stay FP32. It is called at most once.
   std::function<std::vector<std::map<std::string, Tensor>>(const std::vector<TensorInfo>& inputs)> calibration;
+  Quantization quantize = Quantization::kNone;  ///< Needs calibration data.
+  CalibrationMethod calibration_method = CalibrationMethod::kPercentile;
   /// The most relative error that any output may have on the calibration data. Sensitive layers are widened to meet it.
   std::optional<double> max_error;
 

@@ -80,6 +80,11 @@ void bind_options(nb::module_& module) {
       .value("tf32", Precision::kTF32)
       .value("fp16", Precision::kFP16)
       .value("bf16", Precision::kBF16);
+  nb::enum_<Quantization>(module, "Quantization").value("none", Quantization::kNone).value("int8", Quantization::kInt8);
+  nb::enum_<CalibrationMethod>(module, "CalibrationMethod")
+      .value("minmax", CalibrationMethod::kMinMax)
+      .value("percentile", CalibrationMethod::kPercentile)
+      .value("entropy", CalibrationMethod::kEntropy);
   nb::enum_<IoType>(module, "IoType")
       .value("fp32", IoType::kModel)
       .value("fp16", IoType::kFP16)
@@ -106,6 +111,8 @@ void bind_options(nb::module_& module) {
   nb::class_<BuildOptions>(module, "BuildOptions")
       .def(nb::init())
       .def_rw("layer_precisions", &BuildOptions::layer_precisions)
+      .def_rw("quantize", &BuildOptions::quantize)
+      .def_rw("calibration_method", &BuildOptions::calibration_method)
       .def_rw("max_error", &BuildOptions::max_error, nb::for_setter("error"_a.none()))
       .def_rw("device", &BuildOptions::device)
       .def_rw("metadata", &BuildOptions::metadata)

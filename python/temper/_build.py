@@ -42,6 +42,8 @@ def build(
     precision: str = "fp32",
     layer_precisions: Mapping[str, str] | None = None,
     calibration: Iterable[Mapping[str, Any]] | None = None,
+    quantize: str | None = None,
+    calibration_method: str = "percentile",
     max_error: float | None = None,
     io_type: str = "fp32",
     io_layout: str = "row-major",
@@ -67,7 +69,9 @@ def build(
         precision: "fp32", "tf32", "fp16" or "bf16".
         layer_precisions: Exceptions, such as {"/head/*": "fp32"}. The last pattern that matches a layer's name wins.
         calibration: Typical inputs, each a dict as `run` takes. Layers that would overflow FP16 on them stay FP32.
-        max_error: The most relative error that any output may have on those. Sensitive layers are widened to meet it.
+        quantize: "int8" quantises matmuls and convolutions, with ranges from the calibration data.
+        calibration_method: "minmax", "percentile" or "entropy": where quantised values saturate.
+        max_error: The most relative error that any output may have on that data. Layers are widened to meet it.
         io_type: "fp32", "fp16" or "bf16": the type of the inputs and outputs that the model has as float32.
         io_layout: "row-major" or "channels-last": the memory order of inputs and outputs of rank 4 and 5.
         weights: For formats that keep them in a second file.
@@ -96,6 +100,8 @@ def build(
         _native.LayerPrecision(pattern, choose(_native.Precision, name, f'the precision of "{pattern}"'))
         for pattern, name in (layer_precisions or {}).items()
     ]
+    options.quantize = choose(_native.Quantization, quantize or "none", "quantize")
+    options.calibration_method = choose(_native.CalibrationMethod, calibration_method, "calibration_method")
     options.max_error = max_error
     options.io_type = choose(_native.IoType, io_type, "io_type")
     options.io_layout = choose(_native.Layout, io_layout, "io_layout")

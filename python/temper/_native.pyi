@@ -12,6 +12,12 @@ class DType(enum.Enum):
 class Precision(enum.Enum):
     fp32 = ...
 
+class Quantization(enum.Enum):
+    none = ...
+
+class CalibrationMethod(enum.Enum):
+    minmax = ...
+
 class IoType(enum.Enum):
     fp32 = ...
 
@@ -62,6 +68,8 @@ class BuildOptions:
     io_layout: Layout
     profiles: list[Profile]
     layer_precisions: list[LayerPrecision]
+    quantize: Quantization
+    calibration_method: CalibrationMethod
     max_error: float | None
     time_budget_seconds: float
     use_timing_cache: bool

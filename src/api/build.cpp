@@ -53,7 +53,7 @@ std::vector<TensorInfo> future_inputs(const Graph& graph, const std::set<std::st
   return inputs;
 }
 
-PassOptions pass_options(const Graph& graph, const BuildOptions& options) {
+PassOptions pass_options(const Graph& graph, const Device& device, const BuildOptions& options) {
   PassOptions passes;
   passes.float_type = float_type_of(options.precision);
   for (const LayerPrecision& layers : options.layer_precisions) {
@@ -69,14 +69,16 @@ PassOptions pass_options(const Graph& graph, const BuildOptions& options) {
     report_progress(options, stage, done, total);
   };
   passes.max_error = options.max_error;
+  if (options.quantize == Quantization::kInt8) passes.int8 = options.calibration_method;
+  passes.has_integer_kernels = device.location().is_host();
   return passes;
 }
 
-EngineContents compile_model(const Importer& import, const BuildOptions& options) {
+EngineContents compile_model(const Importer& import, const Device& device, const BuildOptions& options) {
   report_progress(options, "importing");
   auto [model, profiles] = import_with_profiles(import, import_options(options), options.profiles);
   report_progress(options, "optimising");
-  const PassOptions passes = pass_options(model.graph, options);
+  const PassOptions passes = pass_options(model.graph, device, options);
   Graph portable = optimise(std::move(model.graph), passes);
   Interface interface{.precision = options.precision,
                       .input_layouts = layouts_of(portable.inputs, passes.channels_last_ports),
@@ -87,8 +89,9 @@ EngineContents compile_model(const Importer& import, const BuildOptions& options
 }
 
 /// `model` gives the graph, unless the source is an engine.
-EngineContents read_contents(const ByteSource& source, const Importer& model, const BuildOptions& options) {
-  if (!starts_like_engine(source)) return compile_model(model, options);
+EngineContents read_contents(const ByteSource& source, const Importer& model, const Device& device,
+                             const BuildOptions& options) {
+  if (!starts_like_engine(source)) return compile_model(model, device, options);
   EngineContents contents = read_engine(source, Plans::kRead);
   refuse_model_options(contents.interface.precision, options);
   return contents;
@@ -98,14 +101,15 @@ Importer importer_of(std::string_view bytes) {
   return [bytes](const ImportOptions& options) { return import_model_bytes(bytes, options); };
 }
 
-EngineContents read_contents(const ByteSource& source, const std::filesystem::path& path, const BuildOptions& options) {
+EngineContents read_contents(const ByteSource& source, const std::filesystem::path& path, const Device& device,
+                             const BuildOptions& options) {
   // The importer opens a model again, to find the files beside it, and puts the path in its own errors.
   if (source.is_regular_file() && !starts_like_engine(source))
-    return compile_model([&](const ImportOptions& import) { return import_model(path, import); }, options);
+    return compile_model([&](const ImportOptions& import) { return import_model(path, import); }, device, options);
   const Importer piped = [&](const ImportOptions& import) {
     return importer_of(source.read(0, source.size()))(import);
   };
-  return about_file(path, [&] { return read_contents(source, piped, options); });
+  return about_file(path, [&] { return read_contents(source, piped, device, options); });
 }
 
 // ---- From the portable graph to executables
@@ -173,11 +177,11 @@ Engine assemble(EngineContents contents, MakeExecutable&& make) {
 }
 
 /// Checks the options and opens the device first, so that neither fails after a long import.
-Engine build_contents(const BuildOptions& options, const std::function<EngineContents()>& make_contents) {
+Engine build_contents(const BuildOptions& options, const std::function<EngineContents(const Device&)>& make_contents) {
   if (!(options.time_budget_seconds >= 0))
     fail(Code::kInvalidArgument, "the time budget is {} s, but must be zero or more", options.time_budget_seconds);
   const std::shared_ptr<Device> device = open_device(options.device, options.threads);
-  EngineContents source = make_contents();
+  EngineContents source = make_contents(*device);
   for (const auto& [key, value] : options.metadata) source.interface.metadata[key] = value;
   return assemble(std::move(source), [&](EngineContents& contents, int profile) {
     const std::shared_ptr<const Plan> plan = add_plan(contents, profile, *device, options);
@@ -201,6 +205,7 @@ void refuse_model_options(Precision precision, const BuildOptions& options) {
   refuse_if(options.io_type != IoType::kModel || options.io_layout != Layout::kRowMajor, "input and output formats");
   refuse_if(!options.profiles.empty(), "shapes");
   refuse_if(!options.layer_precisions.empty() || options.calibration || options.max_error, "precision");
+  refuse_if(options.quantize != Quantization::kNone, "quantisation");
 }
 
 ImportOptions import_options(const BuildOptions& options) {
@@ -222,17 +227,17 @@ ByteSource open_source(const std::filesystem::path& path) {
 }
 
 Engine build_imported(const Importer& import, const BuildOptions& options) {
-  return build_contents(options, [&] { return compile_model(import, options); });
+  return build_contents(options, [&](const Device& device) { return compile_model(import, device, options); });
 }
 
 Engine build_from(const ByteSource& source, const std::filesystem::path& path, const BuildOptions& options) {
-  return build_contents(options, [&] { return read_contents(source, path, options); });
+  return build_contents(options, [&](const Device& device) { return read_contents(source, path, device, options); });
 }
 
 EngineContents build_for_absent(Device& target, const ByteSource& source, const std::filesystem::path& path,
                                 BuildOptions options) {
   options.time_budget_seconds = 0;
-  EngineContents contents = read_contents(source, path, options);
+  EngineContents contents = read_contents(source, path, target, options);
   for (int profile = 0; profile < count_of(contents.interface.profiles); ++profile)
     add_plan(contents, profile, target, options);
   return contents;
@@ -252,8 +257,10 @@ Engine build(const std::filesystem::path& path, const BuildOptions& options) {
 
 Engine build(std::span<const std::byte> bytes, const BuildOptions& options) {
   const Importer model = importer_of({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
-  return guarded(
-      [&] { return build_contents(options, [&] { return read_contents(ByteSource(bytes), model, options); }); });
+  return guarded([&] {
+    return build_contents(
+        options, [&](const Device& device) { return read_contents(ByteSource(bytes), model, device, options); });
+  });
 }
 
 Engine Engine::load(const std::filesystem::path& path, const LoadOptions& options) {

@@ -98,6 +98,13 @@ void add_model_options(CLI::App& command, EngineArguments& engine) {
   add_values(command, "--calibration", "PATH",
              "Typical inputs: a file for each sample, or a folder of them (repeatable)",
              [&](const std::string& path) { engine.calibration.push_back(path); });
+  add_choice(command, "--quantize", build.quantize, "Quantise matmuls and convolutions; needs --calibration",
+             {{"none", Quantization::kNone}, {"int8", Quantization::kInt8}});
+  add_choice(command, "--calibration-method", build.calibration_method,
+             "Where quantised values saturate (default: percentile)",
+             {{"minmax", CalibrationMethod::kMinMax},
+              {"percentile", CalibrationMethod::kPercentile},
+              {"entropy", CalibrationMethod::kEntropy}});
   add_value(command, "--max-error", "ERROR", "Widen layers until the outputs on those are this close to FP32",
             set_error(build.max_error));
   add_choice(command, "--io-type", build.io_type, "The type of the model's f32 inputs and outputs",

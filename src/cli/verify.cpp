@@ -9,22 +9,29 @@
 #include "cli/open_engine.h"
 #include "cli/terminal.h"
 #include "engine/container.h"
+#include "passes/patterns.h"
 #include "passes/precision/divergence.h"
 #include "passes/precision/error_budget.h"
 
 namespace temper::cli {
 namespace {
 
-/// Rounding alone stays well within these on the networks tried.
+// What rounding alone is expected to stay within.
 constexpr double kF32Tolerance = 1e-4;
 constexpr double kF16Tolerance = 1e-2;
 constexpr double kBF16Tolerance = 5e-2;
+constexpr double kInt8Tolerance = 0.2;
 
 double default_tolerance(const EngineContents& contents) {
   const auto has = [&](DType dtype) {
     return std::any_of(contents.portable.values.begin(), contents.portable.values.end(),
                        [&](const ValueInfo& value) { return value.type.dtype == dtype; });
   };
+  const Graph& graph = contents.portable;
+  const auto is_quantized = [&](const Node& node) {
+    return node.op.is<Quantize>() || (is_product(node.op) && is_integer(graph.type(node.outputs[0]).dtype));
+  };
+  if (std::any_of(graph.nodes.begin(), graph.nodes.end(), is_quantized)) return kInt8Tolerance;
   const Precision precision = contents.interface.precision;
   if (precision == Precision::kBF16 || has(DType::kBF16)) return kBF16Tolerance;
   return precision != Precision::kFP32 || has(DType::kF16) ? kF16Tolerance : kF32Tolerance;
@@ -44,6 +51,7 @@ EngineArguments in_full_precision(const EngineArguments& arguments) {
   wide.build.io_type = IoType::kModel;
   wide.build.layer_precisions.clear();
   wide.build.max_error.reset();
+  wide.build.quantize = Quantization::kNone;
   wide.calibration.clear();
   return wide;
 }
@@ -116,15 +124,14 @@ void print_overflow(const LayerDifference& first, const std::vector<LayerDiffere
   if (!options.empty() && options.size() <= kMostOptions) print_line("or with {}", join(options, " "));
 }
 
-void print_diagnosis(const std::vector<LayerDifference>& layers, double tolerance) {
+void print_diagnosis(const std::vector<LayerDifference>& layers, double tolerance, bool is_reduced) {
   const auto overflow = std::find_if(layers.begin(), layers.end(), [](const auto& layer) { return layer.overflows; });
   if (overflow != layers.end() && is_narrow_float(overflow->dtype)) return print_overflow(*overflow, layers);
   const auto first =
       std::find_if(layers.begin(), layers.end(), [&](const auto& layer) { return layer.error > tolerance; });
   if (first == layers.end()) return print_line("no layer is further than {:g} from the same layer in FP32", tolerance);
   print_line("first divergence: layer {} has an error of {:.1e} in {}", layer_text(*first), first->error, first->dtype);
-  const bool is_reduced =
-      std::any_of(layers.begin(), first + 1, [](const auto& layer) { return is_narrow_float(layer.dtype); });
+
   if (is_reduced) {
     print_line("to fix it, build with --calibration PATH --max-error {:g}, which widens the most sensitive layers",
                tolerance);
@@ -162,7 +169,7 @@ void verify_command(const VerifyArguments& arguments) {
   if (!reference) reference = reference_for(engine, arguments.engine);
   const MakeRunner on_device = runner_on(open_device(engine.device(), arguments.engine.build.threads));
   print_diagnosis(compare_layers(loaded.contents.portable, on_device, reference->graph, reference->make_runner, inputs),
-                  tolerance);
+                  tolerance, default_tolerance(loaded.contents) != kF32Tolerance);
   fail(Code::kInvalidArgument, "{} of {} outputs {} not within the tolerance", failures, expected.size(),
        failures == 1 ? "is" : "are");
 }

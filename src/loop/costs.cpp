@@ -60,6 +60,18 @@ bool is_widening_cast(const Graph& graph, const Node& node) {
          dtype_size_bytes(map->to) > dtype_size_bytes(graph.type(node.inputs[0]).dtype);
 }
 
+bool is_dequantizing(const Graph& graph, const Node& node) {
+  constexpr int kMostMaps = 2;  // For the zero point and the scale.
+  const Node* at = &node;
+  for (int maps = 0; maps < kMostMaps; ++maps) {
+    if (!at->op.is<Map>() || at->inputs.size() != 2 || graph.constant(at->inputs[1]) == nullptr) return false;
+    at = graph.producer(at->inputs[0]);
+    if (at == nullptr) return false;
+    if (is_widening_cast(graph, *at)) return dtype_size_bytes(graph.type(at->inputs[0]).dtype) == 1;
+  }
+  return false;
+}
+
 std::vector<bool> find_cheap_nodes(const Graph& graph, const std::vector<Membership>& members) {
   std::vector<ValueId> sources(graph.values.size());
   for (ValueId value = 0; value < count_of(sources); ++value) sources[value] = value;

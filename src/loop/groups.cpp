@@ -142,7 +142,7 @@ class Grouper {
       return home_of(input) != group || demands_[input].leaves_home;
     });
     const bool is_computed_once = use_counts_[node.outputs[0]] == 1;
-    if (!is_movement(node) && !is_widening_cast(graph_, node) &&
+    if (!is_movement(node) && !is_widening_cast(graph_, node) && !is_dequantizing(graph_, node) &&
         !(has_stored_operands && is_cheap_[id] && is_computed_once)) {
       return false;
     }

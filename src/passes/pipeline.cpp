@@ -1,5 +1,7 @@
 #include "passes/pipeline.h"
 
+#include <algorithm>
+
 #include "ir/rebuild.h"
 #include "passes/layout.h"
 #include "passes/ports.h"
@@ -21,7 +23,8 @@ Rules operator+(Rules rules, const Rules& more) {
 
 class Pipeline {
  public:
-  explicit Pipeline(const PassOptions& options) : gate_(options.disabled_rules, options.max_rewrites) {}
+  explicit Pipeline(const PassOptions& options)
+      : gate_(options.disabled_rules, options.max_rewrites), has_integer_kernels_(options.has_integer_kernels) {}
 
   Graph simplify(Graph graph) {
     graph = rewrite(std::move(graph), basic_ + control_rules() + activation_rules(), gate_);
@@ -32,18 +35,28 @@ class Pipeline {
       if (!run(choose_layouts, graph, basic_)) break;
     }
     graph = rewrite(std::move(graph), late_ + product_rules(), gate_);
+    graph = lower_quantization(std::move(graph));
     run(merge_sibling_products, graph, late_);
     run(skip_unused_rows, graph, late_);
     return graph;
   }
 
-  /// Folds and cancels the casts that a change of precision leaves, in subgraphs too.
+  /// Folds and cancels the conversions that a change of precision leaves, in subgraphs too.
   Graph tidy(Graph graph) {
     graph = transform_subgraphs(std::move(graph), [&](const Graph& subgraph) { return tidy(subgraph); });
-    return rewrite(std::move(graph), late_, gate_);
+    return lower_quantization(rewrite(std::move(graph), late_, gate_));
   }
 
  private:
+  Graph lower_quantization(Graph graph) {
+    const auto is_quantization = [](const Node& node) { return node.op.is<Quantize>() || node.op.is<Dequantize>(); };
+    if (std::none_of(graph.nodes.begin(), graph.nodes.end(), is_quantization)) return graph;
+    graph = rewrite(std::move(graph), late_ + product_rules() + quantization_rules(), gate_);
+    if (!has_integer_kernels_) return graph;
+    graph = rewrite(std::move(graph), late_ + quantization_rules() + integer_product_rules(), gate_);
+    return rewrite(std::move(graph), late_ + integer_epilogue_rules(), gate_);
+  }
+
   /// Runs a pass and, if it changed anything, the rules that tidy up after it. Returns whether it did.
   bool run(Graph (*pass)(Graph, RewriteGate&), Graph& graph, const Rules& rules) {
     const int64_t before = gate_.count();
@@ -54,6 +67,7 @@ class Pipeline {
   }
 
   RewriteGate gate_;
+  bool has_integer_kernels_;
   const Rules basic_ = constant_rules() + algebra_rules() + index_rules() + movement_rules() + transpose_rules();
   const Rules late_ = basic_ + late_transpose_rules();
 };

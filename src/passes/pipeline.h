@@ -10,6 +10,7 @@
 #include "ir/graph.h"
 #include "passes/precision/float_types.h"
 #include "passes/precision/samples.h"
+#include "temper/options.h"
 
 namespace temper {
 
@@ -26,6 +27,11 @@ struct PassOptions {
   Samples samples;
   /// The most relative error that the outputs may have on the samples. Sensitive layers stay f32 until they meet it.
   std::optional<double> max_error;
+
+  /// Quantises matmuls and convolutions to 8 bits, with ranges from the samples.
+  std::optional<CalibrationMethod> int8;
+  /// Whether the target is fast at u8 times i8. If not, quantised tensors are multiplied as floats.
+  bool has_integer_kernels = false;
 
   /// For finding a faulty rule.
   std::set<std::string> disabled_rules;

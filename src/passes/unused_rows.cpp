@@ -22,7 +22,7 @@ struct Rows {
 /// The first axis that the slice shortens. Data-dependent bounds may be defined too late to move, so they do not count.
 std::optional<Rows> rows_taken(const Slice& slice, const Shape& input, const SymbolNames& known) {
   for (int axis = 0; axis + 1 < count_of(input); ++axis) {
-    if (slice.steps[axis] != 1 || slice.shape[axis] == input[axis]) continue;
+    if (slice.steps[axis] != 1 || slice.shape[axis] == input[axis] || input[axis] == 1) continue;
     SymbolNames names;
     add_symbols(slice.starts[axis], names);
     add_symbols(slice.shape[axis], names);

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "ir/ops.h"
 #include "passes/patterns.h"
@@ -83,6 +85,40 @@ Tensor without_repeats(const Tensor& tensor) {
     if (tensor.shape()[axis] > 1) result = repeated_slice(result, axis).value_or(result);
   }
   return result;
+}
+
+Tensor as_signed_bytes(const Tensor& tensor) {
+  if (tensor.dtype() == DType::kI8) return tensor;
+  Tensor result = Tensor::empty(DType::kI8, tensor.shape());
+  const std::span<const std::uint8_t> bytes = tensor.elements<const std::uint8_t>();
+  std::transform(bytes.begin(), bytes.end(), result.elements<std::int8_t>().begin(),
+                 [](int byte) { return static_cast<std::int8_t>(byte - 128); });
+  return result;
+}
+
+std::vector<double> row_sums(const Tensor& tensor) {
+  const int64_t length = product_of(tensor.shape(), 1, tensor.rank());
+  const std::int8_t* row = tensor.elements<std::int8_t>().data();
+  std::vector<double> sums(tensor.shape().front());
+  for (double& sum : sums) {
+    sum = static_cast<double>(std::accumulate(row, row + length, int64_t{0}));
+    row += length;
+  }
+  return sums;
+}
+
+std::vector<float> column_peaks(const Tensor& matrix) {
+  const std::span<const float> elements = matrix.elements<const float>();
+  std::vector<float> peaks(matrix.shape().back(), 0);
+  for (std::size_t row = 0; row < elements.size(); row += peaks.size()) {
+    for (std::size_t c = 0; c < peaks.size(); ++c) peaks[c] = std::max(peaks[c], std::abs(elements[row + c]));
+  }
+  return peaks;
+}
+
+bool is_all_finite(const Tensor& tensor) {
+  const std::span<const float> elements = tensor.elements<const float>();
+  return std::all_of(elements.begin(), elements.end(), [](float element) { return std::isfinite(element); });
 }
 
 double largest_magnitude(const Tensor& tensor) {

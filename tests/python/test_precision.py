@@ -13,13 +13,14 @@ import temper
 
 def layers(scales, batch="batch", between=()):
     """Linear layers named fc0, fc1, ..., with the operators of `between` after the second."""
-    nodes, weights, last = [], {"offset": np.float32(900)} if between else {}, "x"
+    nodes, weights, last = [], {}, "x"
     for index, scale in enumerate(scales):
         weights[f"w{index}"] = np.roll(noise(16, 16), index) * np.float32(scale / 4)
         nodes.append(helper.make_node("MatMul", [last, f"w{index}"], [f"fc{index}"], name=f"fc{index}"))
         last = f"fc{index}"
         for operator, *operands in between if index == 1 else ():
             nodes.append(helper.make_node(operator, [last, *operands], [f"{last}'"], name=f"{last}'"))
+            weights |= dict.fromkeys({"offset"} & set(operands), np.float32(900))
             last = f"{last}'"
     return model_of([*nodes, helper.make_node("Identity", [last], ["y"])], {"x": [batch, 16]}, ["y"], weights)
 
@@ -65,9 +66,42 @@ def test_layers_can_be_named():
 
 
 def test_the_error_budget_is_met():
-    model = layers([1, 1, 1], between=[("Add", "offset"), ("Softsign",), ("Sign",), ("Add", "fc1"), ("Add", "offset")])
+    model = layers([1, 1, 1], between=[("Add", "offset"), ("Softmax",)])
     loose = error_of(half(model), model)
     assert error_of(half(model, calibration=[X], max_error=loose / 4), model) <= loose / 4 + 1e-6
+
+
+@pytest.mark.parametrize("method", ["minmax", "percentile", "entropy"])
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_int8_is_close_on_inputs_it_has_not_seen(method, precision):
+    model = layers([1, 1, 1], between=[("Relu",)])
+    options = {"precision": precision, "calibration": [{"x": noise(2000, 16)}], "calibration_method": method}
+    engine = temper.build(model, device="cpu", time_budget=0, quantize="int8", **options)
+    assert 2e-3 < error_of(engine, model) < 5e-2
+
+
+def test_int8_meets_an_error_budget():
+    model = layers([1, 1, 1], between=[("Relu",)])
+    engine = temper.build(model, device="cpu", time_budget=0, quantize="int8", calibration=[X], max_error=1e-2)
+    assert 1e-4 < error_of(engine, model) <= 1e-2
+
+
+def test_int8_from_images_runs_on_integers_after_loading(cli, digits):
+    cli("build", digits, "--device", "cpu", "--quantize", "int8", "--calibration", digits.parent, "-o", "small.temper")
+    assert "i8[" in cli("inspect", "small.temper", "--device", "cpu", "--graph", "portable").stdout
+    assert "largest  [7]" in cli("run", "small.temper", "--device", "cpu", "-i", digits.parent / "seven.png").stdout
+    cli(
+        "verify",
+        digits,
+        "--device",
+        "cpu",
+        "--quantize",
+        "int8",
+        "--calibration",
+        digits.parent,
+        "-i",
+        digits.parent / "seven.png",
+    )
 
 
 @pytest.mark.parametrize(
@@ -81,6 +115,8 @@ def test_the_error_budget_is_met():
         ({"calibration": [{"x": noise(16)}]}, "the model needs 2 axes"),
         ({"calibration": [{"x": noise(2, 15)}]}, "sample 1: "),
         ({"max_error": 0.01}, "needs sample inputs"),
+        ({"quantize": "int8"}, "INT8 needs sample inputs"),
+        ({"quantize": "int3"}, "must be one of none, int8"),
         ({"max_error": -1, "calibration": [X]}, "must be above zero"),
         ({"layer_precisions": {"fc9": "fp32"}}, "none of that name"),
         ({"layer_precisions": {"fc1": "tf32"}}, "TF32 is for a whole engine"),

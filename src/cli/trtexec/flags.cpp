@@ -30,7 +30,8 @@ constexpr std::array<Remark, 9> kWithoutMeaning = {{
 
 constexpr std::array<Remark, 3> kRefused = {{
     {"noCudaGraph", "a run on a GPU is always a CUDA graph"},
-    {"int8 calib", "calibration is not available; a model with QuantizeLinear nodes needs no flag"},
+    {"int8 calib",
+     "use `temper build --quantize int8 --calibration PATH`; a model with QuantizeLinear nodes needs no flag"},
     {"plugins staticPlugins", "TensorRT's plugin libraries cannot be loaded"},
 }};
 

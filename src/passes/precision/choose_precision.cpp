@@ -5,6 +5,7 @@
 #include "passes/patterns.h"
 #include "passes/ports.h"
 #include "passes/precision/error_budget.h"
+#include "passes/precision/int8.h"
 #include "passes/precision/probes.h"
 #include "support/log.h"
 
@@ -42,6 +43,36 @@ std::vector<bool> find_overflows(const Graph& graph, const PassOptions& options)
   return overflows;
 }
 
+/// `int8` is empty, or is the plan for `graph`.
+Graph reduce_precision(const Graph& graph, const PassOptions& options, Int8Plan int8, std::vector<bool> is_spared) {
+  if (int8.empty()) return narrow_floats(graph, {options.float_type, options.layer_types, is_spared});
+  auto entry = int8.begin();
+  for (NodeId id = 0; id < count_of(graph.nodes); ++id) {
+    if (!is_product(graph.nodes[id].op)) continue;
+    if (is_spared[id] || type_by_name(graph.nodes[id], options.layer_types)) entry->reset();
+    // A product is quantised from f32.
+    is_spared[id] = is_spared[id] || entry->has_value();
+    ++entry;
+  }
+  return quantize_products(narrow_floats(graph, {options.float_type, options.layer_types, is_spared}), int8);
+}
+
+Int8Plan plan_int8(const Graph& graph, const PassOptions& options) {
+  if (!options.int8) return {};
+  if (options.samples.inputs.empty()) {
+    fail(Code::kInvalidArgument, "INT8 needs sample inputs to measure ranges on\nnote: give calibration data");
+  }
+  Int8Plan plan = calibrate_int8(graph, options.samples, *options.int8);
+  const auto planned = std::count_if(plan.begin(), plan.end(), [](const auto& entry) { return entry.has_value(); });
+  log(planned == 0 ? LogLevel::kWarning : LogLevel::kInfo, "{} of {} matmuls and convolutions suit INT8", planned,
+      plan.size());
+  if (planned > 0 && !options.has_integer_kernels) {
+    log(LogLevel::kWarning,
+        "this device has no INT8 kernels: the engine will be smaller, but slower than without INT8");
+  }
+  return plan;
+}
+
 }  // namespace
 
 Graph choose_precision(Graph graph, const PassOptions& options, const std::function<Graph(Graph)>& tidy) {
@@ -52,14 +83,16 @@ Graph choose_precision(Graph graph, const PassOptions& options, const std::funct
     fail(Code::kInvalidArgument,
          "an error budget needs sample inputs to measure the error on\nnote: give calibration data");
   }
-  if (options.float_type == DType::kF32 && options.layer_types.empty() && !options.io_float_type) return graph;
+  if (options.float_type == DType::kF32 && options.layer_types.empty() && !options.io_float_type && !options.int8)
+    return graph;
   const std::vector<Tensors> expected =
       options.max_error ? options.samples.run(graph, "running in f32") : std::vector<Tensors>();
   if (options.io_float_type) graph = with_float_ports(graph, *options.io_float_type);
 
   std::vector<bool> is_spared = find_overflows(graph, options);
+  const Int8Plan int8 = plan_int8(graph, options);
   const auto narrow = [&](const std::vector<bool>& also_spared) {
-    return narrow_floats(graph, {options.float_type, options.layer_types, either(is_spared, also_spared)});
+    return reduce_precision(graph, options, int8, either(is_spared, also_spared));
   };
   if (options.max_error) {
     const auto reduce = [&](const std::vector<bool>& also_spared) { return tidy(narrow(also_spared)); };

@@ -111,9 +111,7 @@ class TypeChoice {
 
   /// What the policy says about this node in particular.
   std::optional<DType> asked_type(const Node& node) const {
-    for (auto rule = policy_.layer_types.rbegin(); rule != policy_.layer_types.rend(); ++rule) {
-      if (has_matching_layer(node, rule->pattern)) return rule->dtype;
-    }
+    if (const std::optional<DType> named = type_by_name(node, policy_.layer_types)) return named;
     if (!policy_.is_spared.empty() && policy_.is_spared[id_of(graph_, node)]) return DType::kF32;
     return std::nullopt;
   }
@@ -234,6 +232,13 @@ bool matches_pattern(std::string_view pattern, std::string_view name) {
     }
   }
   return pattern.find_first_not_of('*', at_pattern) == std::string_view::npos;
+}
+
+std::optional<DType> type_by_name(const Node& node, const std::vector<LayerType>& layer_types) {
+  for (auto rule = layer_types.rbegin(); rule != layer_types.rend(); ++rule) {
+    if (has_matching_layer(node, rule->pattern)) return rule->dtype;
+  }
+  return std::nullopt;
 }
 
 void require_matching_layers(const Graph& graph, const std::vector<LayerType>& layer_types) {

@@ -1,6 +1,7 @@
 // Computing an f32 graph in f16 or bf16.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,9 +18,12 @@ struct LayerType {
 
 bool matches_pattern(std::string_view pattern, std::string_view name);
 
+/// The type of the last entry that matches one of the node's layers.
+std::optional<DType> type_by_name(const Node& node, const std::vector<LayerType>& layer_types);
+
 struct FloatPolicy {
   DType float_type = DType::kF32;
-  /// The last that matches a node's layers wins.
+
   std::vector<LayerType> layer_types;
   /// For each node of the outermost graph, whether it and its subgraphs stay f32. Empty means none.
   std::vector<bool> is_spared;

@@ -16,15 +16,20 @@ Tensors as_inputs_of(const Graph& graph, Tensors inputs) {
   return inputs;
 }
 
-std::vector<Tensors> Samples::run(const Graph& graph, std::string_view stage) const {
+void Samples::for_each(const Graph& graph, std::string_view stage,
+                       const std::function<void(const Tensors&)>& use) const {
   const Runner runner = make_runner(graph);
-  std::vector<Tensors> outputs;
   for (int i = 0; i < count_of(inputs); ++i) {
     if (!stage.empty()) progress(stage, i, count_of(inputs));
     const auto place = [&] { return text("sample {}", i + 1); };
-    outputs.push_back(at_place(place, [&] { return runner(as_inputs_of(graph, inputs[i])); }));
+    use(at_place(place, [&] { return runner(as_inputs_of(graph, inputs[i])); }));
   }
-  return outputs;
+}
+
+std::vector<Tensors> Samples::run(const Graph& graph, std::string_view stage) const {
+  std::vector<Tensors> collected;
+  for_each(graph, stage, [&](const Tensors& outputs) { collected.push_back(outputs); });
+  return collected;
 }
 
 }  // namespace temper

@@ -25,7 +25,9 @@ struct Samples {
   /// May throw to stop.
   std::function<void(std::string_view stage, int done, int total)> progress = [](std::string_view, int, int) {};
 
-  /// The outputs for each sample. Progress is reported under `stage`, if there is one.
+  /// Hands the outputs for each sample to `use`. Progress is reported under `stage`, if there is one.
+  void for_each(const Graph& graph, std::string_view stage, const std::function<void(const Tensors&)>& use) const;
+  /// The same, collected.
   std::vector<Tensors> run(const Graph& graph, std::string_view stage = {}) const;
 };
 

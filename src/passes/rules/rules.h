@@ -24,5 +24,11 @@ Rules activation_rules();
 Rules attention_rules();
 /// Folds scales, shifts, pads and transposes into matmuls and convolutions. These change rounding.
 Rules product_rules();
+/// Quantises constants, and keeps tensors in bytes through views and max pools.
+Rules quantization_rules();
+/// Turns products of dequantised tensors into products of integers.
+Rules integer_product_rules();
+/// Merges a `Quantize` into the constants of the integer product before it. That hides it, so these come last.
+Rules integer_epilogue_rules();
 
 }  // namespace temper

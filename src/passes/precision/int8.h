@@ -1,0 +1,33 @@
+// Quantising an f32 graph to 8 bits, from the ranges that its tensors have on samples.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "passes/precision/samples.h"
+#include "temper/options.h"
+
+namespace temper {
+
+/// How one product reads its input: as `(x - centres) * factors` on a grid of 256 values.
+struct InputQuantization {
+  /// By channel, and only for a matmul. They even out the few huge channels that transformers have, at the cost of the
+  /// weights' columns, which are divided by the factors.
+  std::vector<float> centres;
+  std::vector<float> factors;
+  std::vector<float> means;  ///< By channel, for cancelling the average error that rounding the weights causes.
+  double scale = 1;
+  int zero_point = 0;
+};
+
+/// An entry for each product node, in the graph's order. Casts may come and go without changing that.
+using Int8Plan = std::vector<std::optional<InputQuantization>>;
+
+/// Plans for the matmuls and convolutions that have constant f32 weights and enough input channels to gain by it.
+Int8Plan calibrate_int8(const Graph& graph, const Samples& samples, CalibrationMethod method);
+
+/// Puts `Quantize` and `Dequantize` before each planned product, and stores its weights as i8 with a scale for each
+/// output channel. Whatever else reads a convolution's input, such as a residual addition, reads the same bytes.
+Graph quantize_products(const Graph& graph, const Int8Plan& plan);
+
+}  // namespace temper

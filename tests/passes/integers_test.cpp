@@ -1,0 +1,128 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "passes/expect.h"
+#include "passes/precision/histogram.h"
+
+namespace temper::testing {
+namespace {
+
+using ::testing::HasSubstr, ::testing::ThrowsMessage;
+
+PassOptions with_integers() { return {.has_integer_kernels = true}; }
+
+/// `x` on a grid of 1/64.
+std::string on_grid(std::string_view x, std::string_view zero_point) {
+  return text("dequantize(quantize({0}, 0.015625, {1}), f32[]{{0.015625}}, {1})", x, zero_point);
+}
+
+TEST(Quantization, FoldsWeightsAndBiasesButNotTheirDequantization) {
+  expect_rewrite("fold_quantized_weights", "return quantize(f32[3]{-100,0.8,1.25}, 0.5, i8[]{1})",
+                 "return i8[3]{-128,3,3}");
+  expect_no_rewrite("fold_quantized_weights", "s: f32[]; return quantize(f32[1]{1}, s, i8[]{1})");
+  expect_rewrite("fold_quantized_bias", "return dequantize(i32[2]{4,-2}, f32[]{0.5}, i32[]{0})", "return f32[2]{2,-1}");
+  expect_no_rewrite("fold_quantized_bias", "return dequantize(i8[2]{4,-2}, f32[]{0.5}, i8[]{0})");
+}
+
+TEST(Quantization, CancelsOnlyOnTheSameGrid) {
+  const auto twice = [](int zero_point) {
+    return text("x: u8[4]; return quantize(dequantize(x, f32[]{{0.5}}, u8[]{{3}}), 0.5, u8[]{{{}}})", zero_point);
+  };
+  expect_rewrite("cancel_requantization", twice(3), "x: u8[4]; return x");
+  expect_no_rewrite("cancel_requantization", twice(4));
+}
+
+TEST(Quantization, ComesBeforeAMaxPoolButNotAnAverage) {
+  const auto pooled = [](std::string_view kind) {
+    return text("x: f32[1,4,2]; return quantize(pool(x, kind={}, kernel=[2], pads_before=[1]), 0.01, u8[]{{9}})", kind);
+  };
+  expect_rewrite("quantize_early", pooled("max"),
+                 "x: f32[1,4,2]; return pool(quantize(x, 0.01, u8[]{9}), kernel=[2], pads_before=[1])");
+  expect_no_rewrite("quantize_early", pooled("average"));
+}
+
+constexpr std::string_view kSignedWeights =
+    "dequantize(i8[2,2,2]{1,-128,3,127,5,-6,7,8}, f32[2,1,1]{0.5,0.25}, i8[]{0})";
+
+TEST(IntegerProducts, PadWithTheZeroPoint) {
+  const auto conv = [](std::string_view zero_point) {
+    return text("x: f32[n,5,2]; wb: f32[1,1,2]; return add(conv({}, {}, pads_before=[1], pads_after=[2]), wb)",
+                on_grid("x", zero_point), kSignedWeights);
+  };
+  expect_optimised(conv("u8[]{0}"), "quantize:u8 conv:i32 cast mul add", with_integers());
+  expect_optimised(conv("u8[]{97}"), "quantize:u8 reindex:u8 conv:i32 cast mul add", with_integers());
+  expect_optimised(conv("i8[]{-5}"), "quantize:u8 reindex:u8 conv:i32 cast mul add", with_integers());
+  expect_optimised(conv("u8[]{97}"), "quantize:u8 dequantize dequantize conv add");
+}
+
+TEST(IntegerProducts, TakeWeightsWithZeroPoints) {
+  const auto matmul = [](std::string_view scales, std::string_view zero_points) {
+    return text("x: f32[n,2]; return matmul({}, dequantize(u8[2,2]{{0,255,130,7}}, {}, {}))", on_grid("x", "u8[]{70}"),
+                scales, zero_points);
+  };
+  expect_optimised(matmul("f32[]{0.5}", "u8[]{128}"), "quantize:u8 matmul:i32 cast mul add", with_integers());
+  expect_optimised(matmul("f32[2,1]{0.5,2}", "u8[2,1]{3,200}"),
+                   "quantize:u8 matmul:i32 matmul:i32 mul:i32 sub:i32 cast mul add", with_integers());
+  expect_no_rewrite("multiply_integers", matmul("f32[1,2]{0.5,2}", "u8[]{128}"));
+}
+
+TEST(IntegerProducts, RequantiseInTheirEpilogue) {
+  expect_optimised(text(R"(x: f32[n,5,2]; a = {}
+                           return quantize(max(add(conv(a, {}, pads_after=[1]), a), 0), 0.5, u8[]{{3}}))",
+                        on_grid("x", "u8[]{0}"), kSignedWeights),
+                   "quantize:u8 conv:i32 cast mul dequantize add round add max min cast:u8", with_integers());
+  expect_no_rewrite("fold_output_scale", "x: f32[4]; return quantize(add(exp(x), 1), 0.5, u8[]{3})");
+}
+
+PassOptions calibrated(std::string_view graph, double range = 1) {
+  PassOptions options = with_integers();
+  options.int8 = CalibrationMethod::kMinMax;
+  for (const int seed : {0, 1, 2})
+    options.samples.inputs.push_back(random_inputs(graph_with_weights(graph), range, seed));
+  return options;
+}
+
+constexpr std::string_view kResidualBlock = R"(x: f32[2,6,3]; w1: f32[8,3,3]; w2: f32[8,3,8]; w3: f32[4,1,8]
+    a = max(conv(x, w1), 0) from ["stem"]
+    b = max(add(conv(a, w2, pads_before=[1], pads_after=[1]), a), 0) from ["block"]
+    y = conv(pool(b, kernel=[2]), w3) from ["head"]
+    return y)";
+
+TEST(Int8, StaysInBytesThroughResidualsAndPools) {
+  expect_optimised(
+      kResidualBlock,
+      "conv max quantize:u8 conv:i32 cast mul add dequantize add round max min cast:u8 pool:u8 conv:i32 cast mul add",
+      calibrated(kResidualBlock));
+}
+
+TEST(Int8, LeavesLayersThatAreNamed) {
+  PassOptions options = calibrated(kResidualBlock);
+  options.layer_types = {{"head", DType::kF32}};
+  EXPECT_THAT(outline(optimise(graph_with_weights(kResidualBlock), options)), ::testing::EndsWith("max pool conv"));
+  options.samples.inputs.clear();
+  EXPECT_THAT([&] { optimise(graph_with_weights(kResidualBlock), options); },
+              ThrowsMessage<Error>(HasSubstr("INT8 needs sample inputs")));
+}
+
+TEST(Int8, SurvivesAChannelThatIsFarFromTheOthers) {
+  constexpr std::string_view kGraph = R"(x: f32[64,8]; w: f32[8,8]; far = f32[1,8]{0,0,500,0,0,0,0,0}
+      return sub(matmul(add(x, far), w), matmul(far, w)))";
+  const Graph graph = graph_with_weights(kGraph);
+  const Graph quantized = optimise(graph, calibrated(kGraph));
+  EXPECT_THAT(outline(quantized), HasSubstr("matmul:i32"));
+  expect_same_results(graph, quantized, 1e-2);
+}
+
+TEST(Histogram, ClipsARareOutlierUnlessAskedForTheExtremes) {
+  Histogram histogram(4);
+  constexpr int kCount = 500000;
+  for (int i = 0; i < kCount; ++i) histogram.add(std::pow(static_cast<double>(i) / kCount, 2));
+  histogram.add(4);
+  EXPECT_EQ(histogram.threshold(CalibrationMethod::kMinMax, 255), 4);
+  EXPECT_NEAR(histogram.threshold(CalibrationMethod::kPercentile, 255), 1, 0.01);
+  EXPECT_NEAR(histogram.threshold(CalibrationMethod::kEntropy, 255), 1, 0.01);
+}
+
+}  // namespace
+}  // namespace temper::testing
