@@ -331,9 +331,13 @@ def pool(d, x):
 @move()
 def resize(d, x):
     require(x.rank == 4)
-    scales = d.constant([1, 1, d.pick([1, 2, 2, 0.5]), d.pick([2, 2, 4, 0.5])])
+    scales = [1, 1, d.pick([1, 2, 2, 0.5]), d.pick([2, 2, 4, 0.5])]
     mode = d.pick(["nearest", "linear", "cubic"])
     transformation = d.pick(
         ["half_pixel", "asymmetric", "align_corners" if mode != "nearest" else "pytorch_half_pixel"]
     )
-    return d.op("Resize", x, "", scales, mode=mode, coordinate_transformation_mode=transformation)
+    # Where the scaled size is a fraction, ONNX's reference evaluator aligns corners to it, as we do. ONNX Runtime
+    # aligns them to the rounded size.
+    is_whole = all(size * scale % 1 == 0 for sizes, scale in zip(x.shape, scales, strict=True) for size in sizes)
+    require(is_whole or transformation != "align_corners")
+    return d.op("Resize", x, "", d.constant(scales), mode=mode, coordinate_transformation_mode=transformation)
