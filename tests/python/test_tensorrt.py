@@ -66,7 +66,11 @@ def test_the_8x_style_with_bindings(tmp_path):
     buffers = []
     for binding in engine:
         size = trt.volume(engine.get_binding_shape(binding)) * engine.max_batch_size
-        buffers.append(Buffer(x if engine.binding_is_input(binding) else np.zeros(size, trt.nptype(engine.get_binding_dtype(binding)))))
+        buffers.append(
+            Buffer(
+                x if engine.binding_is_input(binding) else np.zeros(size, trt.nptype(engine.get_binding_dtype(binding)))
+            )
+        )
     with engine.create_execution_context() as context:
         assert context.execute_async_v2(bindings=[buffer.address for buffer in buffers], stream_handle=0)
     assert_allclose(buffers[engine.get_binding_index("y")].read(), expected(convolution(), {"x": x}).ravel(), atol=3e-2)
@@ -114,6 +118,42 @@ def test_each_profile_has_its_own_bindings(capsys):
     assert context.execute_v2([0, 0, x.address, y.address])
     assert_allclose(y.read(), expected(convolution(), {"x": x.read()}), atol=1e-5)
     assert "ms" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("base", "method"), [(trt.IInt8EntropyCalibrator2, "entropy"), (trt.IInt8MinMaxCalibrator, "minmax")]
+)
+def test_a_calibrator_gives_what_its_batches_give_natively(base, method, digits):
+    images = np.random.default_rng(0).random((9, 4, 1, 8, 8), np.float32)
+
+    class Calibrator(base):
+        def __init__(self):
+            base.__init__(self)
+            self.left = list(images[1:])
+
+        def get_batch(self, names):
+            assert names == ["image"]
+            if not self.left:
+                return None
+            self.buffer = Buffer(self.left.pop())
+            return [self.buffer.address]
+
+    builder = trt.Builder(trt.Logger())
+    network = builder.create_network()
+    assert trt.OnnxParser(network, trt.Logger()).parse_from_file(str(digits))
+    network.get_input(0).shape = images[0].shape
+    config = builder.create_builder_config()
+    config.builder_optimization_level = 0
+    config.set_flag(trt.BuilderFlag.INT8)
+    config.int8_calibrator = Calibrator()
+    context = builder.build_engine(network, config).create_execution_context()
+    assert config.int8_calibrator.left == []
+    x, y = Buffer(images[0]), Buffer(np.zeros((4, 10), np.float32))
+    assert context.execute_v2([x.address, y.address])
+    quantized = {"quantize": "int8", "calibration_method": method, "calibration": [{"image": x} for x in images[1:]]}
+    native = temper.build(digits, precision="tf32", shapes={"image": images[0].shape}, time_budget=0, **quantized)
+    assert_allclose(y.read(), native.run({"image": images[0]})["probabilities"], atol=1e-6)
+    assert np.abs(y.read() - expected(digits, {"image": images[0]})).max() > 1e-3
 
 
 def test_failures_are_logged_and_returned():

@@ -8,6 +8,12 @@ import sys
 from typing import NoReturn
 
 from temper.tensorrt._builder import Builder, IBuilderConfig, IOptimizationProfile
+from temper.tensorrt._calibrators import (
+    IInt8Calibrator,
+    IInt8EntropyCalibrator,
+    IInt8EntropyCalibrator2,
+    IInt8MinMaxCalibrator,
+)
 from temper.tensorrt._context import IExecutionContext, IProfiler, Profiler
 from temper.tensorrt._engine import ICudaEngine, IHostMemory, Runtime
 from temper.tensorrt._network import CaffeParser, INetworkDefinition, ITensor, OnnxParser, UffParser
@@ -37,6 +43,10 @@ __all__ = [
     "ICudaEngine",
     "IExecutionContext",
     "IHostMemory",
+    "IInt8Calibrator",
+    "IInt8EntropyCalibrator",
+    "IInt8EntropyCalibrator2",
+    "IInt8MinMaxCalibrator",
     "ILogger",
     "INetworkDefinition",
     "IOptimizationProfile",

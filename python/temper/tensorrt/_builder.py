@@ -2,9 +2,11 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import temper
 from temper._options import Size
+from temper.tensorrt._calibrators import IInt8Calibrator, IInt8MinMaxCalibrator, batches
 from temper.tensorrt._engine import MAX_BATCH_KEY, ICudaEngine, IHostMemory
 from temper.tensorrt._network import INetworkDefinition
 from temper.tensorrt._values import (
@@ -37,6 +39,7 @@ class IOptimizationProfile(Handle):
 class IBuilderConfig(Handle):
     flags = 1 << BuilderFlag.TF32
     builder_optimization_level = 3
+    int8_calibrator: IInt8Calibrator | None = None
     # These are kept, and have no effect.
     max_workspace_size = 0
     avg_timing_iterations = 1
@@ -44,6 +47,7 @@ class IBuilderConfig(Handle):
 
     def __init__(self) -> None:
         self._profiles: list[IOptimizationProfile] = []
+        self._calibration_profile: IOptimizationProfile | None = None
 
     def set_flag(self, flag: BuilderFlag) -> None:
         self.flags |= 1 << flag
@@ -63,6 +67,10 @@ class IBuilderConfig(Handle):
     def add_optimization_profile(self, profile: IOptimizationProfile) -> int:
         self._profiles.append(profile)
         return len(self._profiles) - 1
+
+    def set_calibration_profile(self, profile: IOptimizationProfile) -> bool:
+        self._calibration_profile = profile
+        return True
 
     @property
     def num_optimization_profiles(self) -> int:
@@ -121,7 +129,22 @@ class Builder(Handle):
             metadata={MAX_BATCH_KEY: str(self.max_batch_size)} if model.has_implicit_batch else {},
             time_budget=_BUDGET_SECONDS_BY_LEVEL[min(max(config.builder_optimization_level, 0), 5)],
             timing_cache=not config.get_flag(BuilderFlag.DISABLE_TIMING_CACHE),
+            **self._quantization(network, config),
         )
+
+    def _quantization(self, network: INetworkDefinition, config: IBuilderConfig) -> dict[str, Any]:
+        """Without a calibrator there is nothing to ask for: a model that is quantised already stays so."""
+        calibrator = config.int8_calibrator
+        if calibrator is None or not config.get_flag(BuilderFlag.INT8):
+            return {}
+        profile = config._calibration_profile or next(iter(config._profiles), IOptimizationProfile())
+        batch = [calibrator.get_batch_size()] if network.has_implicit_batch_dimension else []
+        inputs = {
+            tensor.name: (tensor.dtype, [*batch, *profile._shapes.get(tensor.name, [tensor.shape] * 3)[1]])
+            for tensor in network._inputs
+        }
+        method = "minmax" if isinstance(calibrator, IInt8MinMaxCalibrator) else "entropy"
+        return {"quantize": "int8", "calibration": batches(calibrator, inputs), "calibration_method": method}
 
     def _profile(self, network: INetworkDefinition, profile: IOptimizationProfile) -> temper.Profile:
         shapes: dict[str, list[Size]] = {name: [*zip(*ends, strict=True)] for name, ends in profile._shapes.items()}

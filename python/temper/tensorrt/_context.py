@@ -4,13 +4,17 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from temper import Error, _native
+from temper import Engine, Error, _native
 from temper.tensorrt._values import Dims, Handle, dims_of, logging_errors
 
 if TYPE_CHECKING:
     from temper.tensorrt._engine import ICudaEngine
 
 Tensors = dict[str, _native.Tensor]
+
+
+def gpu_of(engine: Engine) -> int | None:
+    return None if engine.device == "cpu" else int(engine.device.partition(":")[2])
 
 
 class IProfiler:
@@ -33,8 +37,7 @@ class IExecutionContext(Handle):
         self._engine = engine
         self._logger = engine._logger
         self._context = engine._engine._native.create_context()
-        device = engine._engine.device
-        self._gpu = None if device == "cpu" else int(device.partition(":")[2])
+        self._gpu = gpu_of(engine._engine)
         self._shapes = {name: dims_of(engine._info(name).shape) for name in engine._input_names}
         self._addresses: dict[str, int] = {}
         self._bound: object = None

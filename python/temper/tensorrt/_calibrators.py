@@ -1,0 +1,67 @@
+"""INT8 calibrators, whose batches become Temper's calibration data."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import temper
+from temper import _native
+from temper._tensors import output_tensor
+from temper.tensorrt._context import gpu_of
+from temper.tensorrt._values import DataType
+
+
+class IInt8Calibrator:
+    """The cache is neither read nor written: its scales belong to the tensors of TensorRT's own fused graph."""
+
+    def get_batch_size(self) -> int:
+        return 1
+
+    def get_batch(self, names: list[str]) -> Sequence[int] | None:
+        """The address of each input's next batch, or None at the end."""
+        raise NotImplementedError
+
+    def read_calibration_cache(self) -> bytes | None:
+        return None
+
+    def write_calibration_cache(self, cache: bytes) -> None:
+        pass
+
+
+class IInt8EntropyCalibrator(IInt8Calibrator):
+    pass
+
+
+class IInt8EntropyCalibrator2(IInt8Calibrator):
+    pass
+
+
+class IInt8MinMaxCalibrator(IInt8Calibrator):
+    pass
+
+
+def batches(
+    calibrator: IInt8Calibrator, inputs: Mapping[str, tuple[DataType, Sequence[int]]]
+) -> Iterator[dict[str, Any]]:
+    """Copies each batch to the host, by running a network that gives back its inputs, wherever they are."""
+    network = temper.Network()
+    arrays = {}
+    for index, (name, (dtype, shape)) in enumerate(inputs.items()):
+        if -1 in shape:
+            raise temper.Error(f'input "{name}" has the shape {shape}, so calibration needs a profile for it')
+        arrays[name] = np.empty(shape, dtype.value)
+        network.mark_output(network.input(str(index), dtype.value, shape))
+    copier = temper.build(network, time_budget=0, timing_cache=False)
+    context = copier._native.create_context()
+    targets = {str(index): output_tensor(array, None) for index, array in enumerate(arrays.values())}
+
+    while addresses := calibrator.get_batch(list(inputs)):
+        if len(addresses) != len(inputs) or not all(addresses):
+            raise temper.Error(f"the calibrator must give an address for each of {list(inputs)}")
+        sources = {
+            key: _native.Tensor.at_address(int(address), target.dtype, target.shape, gpu_of(copier))
+            for (key, target), address in zip(targets.items(), addresses, strict=True)
+        }
+        context.run(sources, targets, 0)
+        yield arrays
