@@ -82,11 +82,11 @@ T negate(T a) {
 }
 template <class T>
 T maximum(T a, T b) {
-  return a > b || a != a ? a : b;
+  return a > b || std::isnan(a) ? a : b;
 }
 template <class T>
 T minimum(T a, T b) {
-  return a < b || a != a ? a : b;
+  return a < b || std::isnan(a) ? a : b;
 }
 template <class T>
 T sign(T a) {
@@ -162,7 +162,7 @@ To cast(From x) {
   if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
     using Wide = std::conditional_t<std::is_same_v<To, uint64_t>, uint64_t, int64_t>;
     using Limits = std::numeric_limits<Wide>;
-    if (x != x) return 0;
+    if (std::isnan(x)) return 0;
     if (x >= static_cast<From>(Limits::max())) return static_cast<To>(Limits::max());
     return static_cast<To>(x <= static_cast<From>(Limits::min()) ? Limits::min() : static_cast<Wide>(x));
   } else {
