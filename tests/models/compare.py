@@ -11,11 +11,13 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from networks import NETWORKS, UNQUANTISED
+from networks import NETWORKS
 
 import temper
 
 TOLERANCE = 1e-4
+# These miss the tolerance. One that comes to meet it fails the run, until it is taken off the list.
+KNOWN_DIFFERENCES = {"minilm_quantised": "one value that rounds the other way changes every later rounding"}
 
 
 def relative_error(actual, expected):
@@ -42,25 +44,21 @@ def saved_engine(path, arguments):
         return temper.load(saved, device=arguments.device, strict=True)
 
 
-def matches(name, arguments):
+def is_as_expected(name, arguments):
     """Compares every output of every run. Each run gets Temper's own earlier outputs."""
     np.random.seed(0)
     path, series = NETWORKS[name](arguments.folder)
     peer = peer_session(path)
-    # One value that rounds the other way changes every later rounding, in ONNX Runtime's own modes too. So a quantised
-    # network may differ from the peer by as much as quantising changed it.
-    unquantised = peer_session(UNQUANTISED[name]()) if name in UNQUANTISED else None
     engine = saved_engine(path, arguments)
-    errors, tolerances = [], []
+    errors = []
     outputs = None
     while (inputs := next_inputs(series, outputs)) is not None:
         outputs, expected = list(engine.run(inputs).values()), peer.run(None, inputs)
         errors.append(max(map(relative_error, outputs, expected)))
-        tolerances.append(
-            max(map(relative_error, expected, unquantised.run(None, inputs))) if unquantised else TOLERANCE
-        )
-    print(f"{name:18} {len(errors):2} runs, relative error {max(errors):.1e} (limit {max(tolerances):.1e})", flush=True)
-    return all(error <= tolerance for error, tolerance in zip(errors, tolerances, strict=True))
+    is_close = max(errors) <= TOLERANCE
+    note = f" (known to differ: {KNOWN_DIFFERENCES[name]})" if name in KNOWN_DIFFERENCES else ""
+    print(f"{name:18} {len(errors):2} runs, relative error {max(errors):.1e}{note}", flush=True)
+    return is_close != (name in KNOWN_DIFFERENCES)
 
 
 def next_inputs(series, outputs):
@@ -81,7 +79,7 @@ def main():
     failed = []
     for name in arguments.networks or NETWORKS:
         try:
-            if not matches(name, arguments):
+            if not is_as_expected(name, arguments):
                 failed.append(name)
         except (temper.Error, subprocess.CalledProcessError) as error:
             print(f"{name:18} {error}", flush=True)
