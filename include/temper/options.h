@@ -91,6 +91,8 @@ struct BuildOptions {
   /// The most relative error that any output may have on the calibration data. Sensitive layers are widened to meet it.
   std::optional<double> max_error;
 
+  /// The most bytes of the device's memory that the engine and one context may need, at each profile's largest sizes.
+  std::optional<std::int64_t> memory_limit_bytes;
   /// Timing candidates stops after this long; the remaining steps get their untuned choice. Zero times nothing.
   double time_budget_seconds = 40;
   bool use_timing_cache = true;
