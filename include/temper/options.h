@@ -1,6 +1,7 @@
 // What can be asked of building and loading an engine.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -56,6 +57,50 @@ struct Profile {
   std::map<std::string, Range> dims;                 ///< By the model's name for a dimension, in all inputs at once.
 };
 
+/// The bytes of a camera's frame. A batch of frames is u8[n, height, width, channels], or if it is planar
+/// u8[n, 3, height, width]. Alpha is not read.
+enum class PixelFormat : std::uint8_t { kRGB, kBGR, kRGBA, kBGRA, kGrey, kPlanarRGB, kPlanarBGR };
+
+/// Makes the engine take frames where the model takes an image. Each is resized to the model's size, and its pixels
+/// become `(pixel - mean) * scale`.
+struct Preprocessing {
+  PixelFormat format = PixelFormat::kRGB;
+  std::vector<std::string> inputs;  ///< By default, the first that has the shape of a batch of images.
+  /// Height and width. By default frames may have any size, and the engine is tuned for 1080 x 1920.
+  std::optional<std::array<Range, 2>> frame_size;
+  /// If not zero, the width and the interleaved channels are one axis of this size, whose end is not read. That needs
+  /// a fixed width.
+  std::int64_t pitch_bytes = 0;
+
+  bool letterbox = false;  ///< Keeps the aspect ratio, and centres the frame on a border.
+  double border = 114;     ///< The pixels of that border.
+  bool antialias = false;  ///< Shrinks as Pillow's bilinear filter does, and not as OpenCV's.
+
+  bool model_is_bgr = false;
+  // One value, or one for each channel in the model's order.
+  std::vector<double> mean;   ///< By default 0.
+  std::vector<double> scale;  ///< By default 1/255, or 1 if the model takes integers.
+};
+
+/// What a detector gives for each box: its centre and size in the model's pixels, and then scores from 0 to 1.
+enum class DetectionHead : std::uint8_t {
+  kYoloV8,  ///< [n, 4 + classes, boxes]
+  kYoloV5,  ///< [n, boxes, 5 + classes], where the fifth value multiplies the scores.
+};
+
+/// Replaces a detector's head by "count" i32[n], "boxes" f32[n, max_detections, 4], and "scores" and i32 "classes"
+/// [n, max_detections], best first. A box is left, top, right and bottom; with `Preprocessing`, in the frame's pixels.
+struct Detection {
+  DetectionHead head = DetectionHead::kYoloV8;
+  std::string output;             ///< By default, the first of rank 3.
+  int classes = 0;                ///< Zero: all the values that follow the box.
+  double score_threshold = 0.25;  ///< The score of a box's best class must be above it.
+  double iou_threshold = 0.45;    ///< A box is dropped if its overlap with a better one is above it.
+  bool across_classes = false;    ///< Boxes of different classes also drop each other.
+  int max_candidates = 1024;      ///< Only this many of the best boxes are compared.
+  int max_detections = 100;
+};
+
 struct LoadOptions {
   std::string device = "auto";  ///< "auto", "cpu", "cuda" or "cuda:N".
   int threads = 0;              ///< On the CPU. Zero means as many as the process may use.
@@ -81,6 +126,8 @@ struct BuildOptions {
   Layout io_layout = Layout::kRowMajor;  ///< Of the inputs and outputs of rank 4 and 5.
   /// A run uses the first profile that admits its inputs. With none, it may have any shape that the model allows.
   std::vector<Profile> profiles;
+  std::optional<Preprocessing> preprocessing;  ///< Profiles still describe the model's own inputs.
+  std::optional<Detection> detection;
 
   std::vector<LayerPrecision> layer_precisions;  ///< The last that matches a layer wins.
   /// Given the engine's inputs, returns typical values for them, on the host. Layers that would overflow FP16 on those
