@@ -59,6 +59,13 @@ class TEMPER_API Context {
   /// Inputs of fixed shape may be left out.
   ShapeMap output_shapes(const ShapeMap& inputs);
 
+  /// Starts a new sequence: each of `Engine::states` is zeros again, and empty along the axis on which it grows.
+  void reset_states();
+  /// Host copies of what the next run will start from, by the names of the model's inputs. There are none at first.
+  TensorMap read_states();
+  /// Sets them all, from the host.
+  void write_states(const TensorMap& states);
+
   /// Not part of the API.
   State& state() const;
 
@@ -85,6 +92,8 @@ class TEMPER_API Engine {
 
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
+  /// The model's inputs that a context feeds by itself, from its last run. They are in neither list above.
+  const std::vector<TensorInfo>& states() const;
   /// The source model's metadata.
   const std::map<std::string, std::string>& metadata() const;
   /// With the range of every input dimension that was given one, in `dims`, under its entry in `dim_names`.
@@ -94,7 +103,7 @@ class TEMPER_API Engine {
   std::string device() const;
 
   Context create_context() const;
-  /// `Context::run`, on a context that the engine keeps for the purpose.
+  /// `Context::run`, on a context that the engine keeps for the purpose, whose states are reset first.
   TensorMap run(const TensorMap& inputs) const;
 
   /// Not part of the API.

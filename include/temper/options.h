@@ -126,6 +126,9 @@ struct BuildOptions {
   Layout io_layout = Layout::kRowMajor;  ///< Of the inputs and outputs of rank 4 and 5.
   /// A run uses the first profile that admits its inputs. With none, it may have any shape that the model allows.
   std::vector<Profile> profiles;
+  /// Outputs that become inputs of a context's next run, and stay on the device: `{"present.*", "past_key_values.*"}`.
+  /// A `*` stands for the same text in both names.
+  std::map<std::string, std::string> states;
   std::optional<Preprocessing> preprocessing;  ///< Profiles still describe the model's own inputs.
   std::optional<Detection> detection;
 

@@ -43,6 +43,9 @@ class Kernel {
   virtual ~Kernel() = default;
   /// False for a constant of which the kernel keeps its own packed copy. That argument is then null.
   virtual bool reads_input(int /*input*/) const { return true; }
+  /// For such a constant, what writes all its bytes again from that copy, so that the engine need not hold both. It
+  /// is empty if packing lost something, and otherwise outlives the kernel.
+  virtual std::function<void(void* to_host)> unpacker(int /*input*/) const { return {}; }
   /// Works for all bindings within the symbols' bounds, and compiles nothing. Not called if every output is empty.
   virtual std::unique_ptr<Launch> bind(const Bindings& bindings) const = 0;
 };
@@ -55,9 +58,18 @@ class CodeCache {
   virtual std::shared_ptr<const std::string> get(std::uint64_t key, const std::function<std::string()>& make) = 0;
 };
 
+/// Weights on the device, which the plans of one engine make once between them. A key says what they were made from,
+/// and how. Thread-safe.
+class SharedWeights {
+ public:
+  virtual ~SharedWeights() = default;
+  virtual std::shared_ptr<void> get(const std::string& key, const std::function<std::shared_ptr<void>()>& make) = 0;
+};
+
 struct TacticContext {
   const Bindings& typical;  ///< The sizes to be fastest at; every symbol of the problem has one.
   bool allow_tf32 = false;
+  SharedWeights* shared_weights = nullptr;  ///< Null unless the engine has several profiles.
 };
 
 struct Candidate {
