@@ -61,6 +61,21 @@ TEMPER_API temper_status temper_set_logger(temper_log_level least,
                                            void (*callback)(temper_log_level level, const char* message, void* user),
                                            void* user);
 
+typedef enum temper_memory_kind { TEMPER_MEMORY_HOST, TEMPER_MEMORY_GPU } temper_memory_kind;
+
+/* Both functions are called from any thread. `gpu` is the ordinal of the GPU, whose context is current, or -1. */
+typedef struct temper_allocator {
+  /* NULL means that there is no room. `size` is never zero. */
+  void* (*allocate)(size_t size, size_t alignment, int32_t gpu, void* user);
+  /* No work of Temper's is using the block any more. */
+  void (*release)(void* block, size_t size, int32_t gpu, void* user);
+  void* user;
+} temper_allocator;
+
+/* From now on, weights, activations, workspaces and outputs of that kind come from a copy of `allocator`, in the whole
+ * process. NULL means Temper's own. A block always goes back to the allocator that gave it. */
+TEMPER_API temper_status temper_set_allocator(temper_memory_kind kind, const temper_allocator* allocator);
+
 /* `device` is "auto", "cpu", "cuda" or "cuda:N"; NULL means "auto". Zero threads means all. */
 TEMPER_API temper_status temper_engine_load(const char* path, const char* device, int32_t threads, uint32_t flags,
                                             temper_engine** engine);

@@ -99,6 +99,9 @@ class TEMPER_API Engine {
   /// With the range of every input dimension that was given one, in `dims`, under its entry in `dim_names`.
   const std::vector<Profile>& profiles() const;
   Precision precision() const;
+  bool is_refittable() const;
+  /// The weights that `refit` can replace by name.
+  std::vector<TensorInfo> weights() const;
   /// "cpu" or "cuda:N".
   std::string device() const;
 
@@ -116,6 +119,15 @@ class TEMPER_API Engine {
 /// Builds from a model of any supported format, or adds a tuned plan for this device to an engine.
 TEMPER_API Engine build(const std::filesystem::path& path, const BuildOptions& options = {});
 TEMPER_API Engine build(std::span<const std::byte> bytes, const BuildOptions& options = {});
+
+/// What building with other weights would give, on the same device and with the same tactics: nothing is timed, and
+/// nothing is calibrated. `engine` must have been built `refittable`. It stays as it is, and so do its contexts.
+TEMPER_API Engine refit(const Engine& engine, const TensorMap& weights);
+/// The same with all the weights of another file of the model. `weights` is as in `BuildOptions`.
+TEMPER_API Engine refit_from(const Engine& engine, const std::filesystem::path& model,
+                             const std::optional<std::filesystem::path>& weights = std::nullopt);
+TEMPER_API Engine refit_from(const Engine& engine, std::span<const std::byte> model,
+                             const std::optional<std::filesystem::path>& weights = std::nullopt);
 
 /// Adds the plugins of a shared library, for every later build and load in this process. See `temper/plugin.h`.
 TEMPER_API void load_plugins(const std::filesystem::path& library);

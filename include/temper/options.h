@@ -124,6 +124,8 @@ struct BuildOptions {
   Precision precision = Precision::kFP32;
   IoType io_type = IoType::kModel;
   Layout io_layout = Layout::kRowMajor;  ///< Of the inputs and outputs of rank 4 and 5.
+  /// Keeps the model's own weights in the engine too, so that `refit` can replace them.
+  bool refittable = false;
   /// A run uses the first profile that admits its inputs. With none, it may have any shape that the model allows.
   std::vector<Profile> profiles;
   /// Outputs that become inputs of a context's next run, and stay on the device: `{"present.*", "past_key_values.*"}`.
@@ -136,7 +138,10 @@ struct BuildOptions {
   /// Given the engine's inputs, returns typical values for them, on the host. Layers that would overflow FP16 on those
   /// stay FP32. It is called at most once.
   std::function<std::vector<std::map<std::string, Tensor>>(const std::vector<TensorInfo>& inputs)> calibration;
-  Quantization quantize = Quantization::kNone;  ///< Needs calibration data.
+  /// A file of what calibration found: Temper's own, or TensorRT's. If it fits the model it stands in for the data.
+  /// Otherwise the data is measured, and the file is written.
+  std::optional<std::filesystem::path> calibration_cache;
+  Quantization quantize = Quantization::kNone;  ///< Needs calibration data, or a cache.
   CalibrationMethod calibration_method = CalibrationMethod::kPercentile;
   /// The most relative error that any output may have on the calibration data. Sensitive layers are widened to meet it.
   std::optional<double> max_error;

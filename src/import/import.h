@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -25,6 +26,10 @@ struct ImportOptions {
   std::map<std::string, std::string> corrections;
   /// Use seeded random values for the weights that the files lack.
   bool random_weights = false;
+  /// The weights of an ONNX model that `onnx::detach_weights` took them from.
+  std::map<std::string, Tensor> detached_weights;
+  /// Is told, for each layer that has only one input which is not a constant, the model's name for that tensor.
+  std::function<void(const std::string& layer, const std::string& tensor)> note_input;
 };
 
 /// In the result every dimension of an input is a constant or a bare symbol.
