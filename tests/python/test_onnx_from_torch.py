@@ -1,5 +1,6 @@
 """What PyTorch's TorchScript exporter makes of operations that ONNX lacks: loops, sequences and shape arithmetic."""
 
+import inspect
 import io
 
 import onnx
@@ -81,6 +82,10 @@ TRACED = {
 CASES = TRACED | {function.__name__: function for function in SCRIPTED}
 
 
+def scripted(function):
+    return getattr(torch.jit.CompilationUnit(inspect.getsource(function)), function.__name__)
+
+
 class Traced(torch.nn.Module):
     def __init__(self, function):
         super().__init__()
@@ -95,7 +100,7 @@ def test_exported_function(device, name):
     torch.manual_seed(1)
     function = CASES[name]
     file = io.BytesIO()
-    module = torch.jit.script(function) if function in SCRIPTED else Traced(function)
+    module = scripted(function) if function in SCRIPTED else Traced(function)
     names = {"input_names": ["x"], "dynamic_axes": {"x": {0: "n", 1: "m"}}}
     torch.onnx.export(module, (torch.randn(3, 5, 4),), file, opset_version=17, dynamo=False, **names)
     prepared = onnx_backend.prepare(onnx.load_from_string(file.getvalue()), device, time_budget=0)

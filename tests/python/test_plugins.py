@@ -18,7 +18,7 @@ import temper
 from temper.plugin import Type, register
 
 BUILT = Path(temper.__file__).parent / "bin"
-EXAMPLE = BUILT.resolve().parent / "examples" / "plugin" / "libexample_plugins.so"
+EXAMPLE = BUILT.resolve().parent / "lib" / "libexample_plugins.so"
 needs_example = pytest.mark.skipif(not EXAMPLE.exists(), reason="examples/plugin is not built")
 
 
