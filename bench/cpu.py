@@ -128,9 +128,7 @@ def measure(case: str, folder: Path, args: argparse.Namespace) -> Result:
         sys.exit(f"{case}: outputs differ from ONNX Runtime's by more than {TOLERANCE}: {errors}")
     result.error = errors["temper"]
 
-    rounds = [
-        {name: time_round_ms(run, inputs, args) for name, run in runs.items()} for _ in range(args.rounds)
-    ]
+    rounds = [{name: time_round_ms(run, inputs, args) for name, run in runs.items()} for _ in range(args.rounds)]
     result.median_ms = {name: statistics.median(times[name] for times in rounds) for name in runs}
     return result
 
