@@ -111,6 +111,7 @@ void bind_options(nb::module_& module) {
   nb::class_<BuildOptions>(module, "BuildOptions")
       .def(nb::init())
       .def_rw("layer_precisions", &BuildOptions::layer_precisions)
+      .def_rw("calibration_cache", &BuildOptions::calibration_cache, nb::for_setter("path"_a.none()))
       .def_rw("quantize", &BuildOptions::quantize)
       .def_rw("calibration_method", &BuildOptions::calibration_method)
       .def_rw("max_error", &BuildOptions::max_error, nb::for_setter("error"_a.none()))

@@ -42,6 +42,7 @@ def build(
     precision: str = "fp32",
     layer_precisions: Mapping[str, str] | None = None,
     calibration: Iterable[Mapping[str, Any]] | None = None,
+    calibration_cache: Path | None = None,
     quantize: str | None = None,
     calibration_method: str = "percentile",
     max_error: float | None = None,
@@ -69,6 +70,7 @@ def build(
         precision: "fp32", "tf32", "fp16" or "bf16".
         layer_precisions: Exceptions, such as {"/head/*": "fp32"}. The last pattern that matches a layer's name wins.
         calibration: Typical inputs, each a dict as `run` takes. Layers that would overflow FP16 on them stay FP32.
+        calibration_cache: A file that keeps what that data shows, and then stands in for it. It may be TensorRT's.
         quantize: "int8" quantises matmuls and convolutions, with ranges from the calibration data.
         calibration_method: "minmax", "percentile" or "entropy": where quantised values saturate.
         max_error: The most relative error that any output may have on that data. Layers are widened to meet it.
@@ -100,6 +102,7 @@ def build(
         _native.LayerPrecision(pattern, choose(_native.Precision, name, f'the precision of "{pattern}"'))
         for pattern, name in (layer_precisions or {}).items()
     ]
+    options.calibration_cache = calibration_cache
     options.quantize = choose(_native.Quantization, quantize or "none", "quantize")
     options.calibration_method = choose(_native.CalibrationMethod, calibration_method, "calibration_method")
     options.max_error = max_error

@@ -68,6 +68,7 @@ class BuildOptions:
     io_layout: Layout
     profiles: list[Profile]
     layer_precisions: list[LayerPrecision]
+    calibration_cache: str | os.PathLike[str] | None
     quantize: Quantization
     calibration_method: CalibrationMethod
     max_error: float | None

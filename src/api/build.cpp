@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/boundary.h"
+#include "api/calibration_cache.h"
 #include "api/samples.h"
 #include "api/state.h"
 #include "backends/cuda/cuda_device.h"
@@ -76,10 +77,15 @@ PassOptions pass_options(const Graph& graph, const Device& device, const BuildOp
 
 EngineContents compile_model(const Importer& import, const Device& device, const BuildOptions& options) {
   report_progress(options, "importing");
-  auto [model, profiles] = import_with_profiles(import, import_options(options), options.profiles);
+  CalibrationCache cache(options.calibration_cache);
+  auto [model, profiles] = import_with_profiles(import, cache.watching(import_options(options)), options.profiles);
+  Calibration calibration;
+  cache.recall(model.graph, calibration);
   report_progress(options, "optimising");
-  const PassOptions passes = pass_options(model.graph, device, options);
+  PassOptions passes = pass_options(model.graph, device, options);
+  passes.calibration = &calibration;
   Graph portable = optimise(std::move(model.graph), passes);
+  cache.keep(calibration);
   Interface interface{.precision = options.precision,
                       .input_layouts = layouts_of(portable.inputs, passes.channels_last_ports),
                       .output_layouts = layouts_of(portable.outputs, passes.channels_last_ports),
@@ -205,7 +211,7 @@ void refuse_model_options(Precision precision, const BuildOptions& options) {
   refuse_if(options.io_type != IoType::kModel || options.io_layout != Layout::kRowMajor, "input and output formats");
   refuse_if(!options.profiles.empty(), "shapes");
   refuse_if(!options.layer_precisions.empty() || options.calibration || options.max_error, "precision");
-  refuse_if(options.quantize != Quantization::kNone, "quantisation");
+  refuse_if(options.quantize != Quantization::kNone || options.calibration_cache, "quantisation");
 }
 
 ImportOptions import_options(const BuildOptions& options) {

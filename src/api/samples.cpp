@@ -113,12 +113,16 @@ Tensors in_graph_order(const std::vector<TensorInfo>& inputs, const TensorMap& g
 Samples calibration_samples(const std::vector<TensorInfo>& inputs, const BuildOptions& options) {
   Samples samples;
   if (!options.calibration) return samples;
-  for (const TensorMap& given : options.calibration(inputs)) {
-    const auto place = [&] { return text("sample {}", samples.inputs.size() + 1); };
-    samples.inputs.push_back(at_place(place, [&] { return in_graph_order(inputs, given); }));
-  }
-  if (samples.inputs.empty()) fail(Code::kInvalidArgument, "the calibration data has no samples");
-  if (need_regrouping(inputs, samples.inputs)) samples.inputs = regroup(samples.inputs, inputs[0].shape[0]);
+  samples.read = [inputs, &options] {
+    std::vector<Tensors> ordered;
+    for (const TensorMap& given : options.calibration(inputs)) {
+      const auto place = [&] { return text("sample {}", ordered.size() + 1); };
+      ordered.push_back(at_place(place, [&] { return in_graph_order(inputs, given); }));
+    }
+    return need_regrouping(inputs, ordered) ? regroup(ordered, inputs[0].shape[0]) : ordered;
+  };
+  if (!options.calibration_cache && !samples.load())
+    fail(Code::kInvalidArgument, "the calibration data has no samples");
   samples.make_runner = runner_on(open_device("cpu", options.threads));
   return samples;
 }

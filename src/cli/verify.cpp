@@ -52,6 +52,7 @@ EngineArguments in_full_precision(const EngineArguments& arguments) {
   wide.build.layer_precisions.clear();
   wide.build.max_error.reset();
   wide.build.quantize = Quantization::kNone;
+  wide.build.calibration_cache.reset();
   wide.calibration.clear();
   return wide;
 }

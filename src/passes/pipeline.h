@@ -14,6 +14,8 @@
 
 namespace temper {
 
+struct Calibration;
+
 struct PassOptions {
   /// The type to compute and store f32 tensors in: f32, f16 or bf16. Inputs and outputs keep their types.
   DType float_type = DType::kF32;
@@ -25,6 +27,8 @@ struct PassOptions {
   std::vector<LayerType> layer_types;
   /// If there are any, the layers that would overflow on them stay f32.
   Samples samples;
+  /// If set, what it holds stands in for the samples where it can, and what is measured is put in it.
+  Calibration* calibration = nullptr;
   /// The most relative error that the outputs may have on the samples. Sensitive layers stay f32 until they meet it.
   std::optional<double> max_error;
 

@@ -1,6 +1,9 @@
 """Small ONNX models for the tests of the API and the command."""
 
+import struct
+
 import numpy as np
+import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
@@ -42,3 +45,19 @@ def noise(*shape):
 def expected(model, inputs):
     """The first output, according to ONNX Runtime."""
     return onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"]).run(None, inputs)[0]
+
+
+def relative_error(actual, wanted):
+    return np.linalg.norm(actual - wanted) / np.linalg.norm(wanted)
+
+
+def tensorrt_cache(model, inputs):
+    """What TensorRT's min-max calibrator writes, from the tensors that ONNX Runtime computes."""
+    exposed = onnx.load_from_string(model)
+    names = [name for node in exposed.graph.node for name in node.output]
+    del exposed.graph.output[:]
+    exposed.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
+    session = onnxruntime.InferenceSession(exposed.SerializeToString(), providers=["CPUExecutionProvider"])
+    tensors = inputs | dict(zip(names, session.run(names, inputs), strict=True))
+    lines = [f"{name}: {struct.pack('>f', np.abs(value).max() / 127).hex()}\n" for name, value in tensors.items()]
+    return "".join(["TRT-8601-MinMaxCalibration\n", *lines]).encode()

@@ -6,7 +6,8 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from small_models import convolution, expected, identity, noise
+from small_models import convolution, expected, identity, noise, relative_error, tensorrt_cache
+from uff_writer import Uff
 
 import temper
 import temper.tensorrt as trt
@@ -120,16 +121,15 @@ def test_each_profile_has_its_own_bindings(capsys):
     assert "ms" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(
-    ("base", "method"), [(trt.IInt8EntropyCalibrator2, "entropy"), (trt.IInt8MinMaxCalibrator, "minmax")]
-)
-def test_a_calibrator_gives_what_its_batches_give_natively(base, method, digits):
-    images = np.random.default_rng(0).random((9, 4, 1, 8, 8), np.float32)
+IMAGES = np.random.default_rng(0).random((9, 4, 1, 8, 8), np.float32)
 
+
+def calibrator(base, batches, cache=None):
     class Calibrator(base):
         def __init__(self):
             base.__init__(self)
-            self.left = list(images[1:])
+            self.left = list(batches)
+            self.written = None
 
         def get_batch(self, names):
             assert names == ["image"]
@@ -138,22 +138,51 @@ def test_a_calibrator_gives_what_its_batches_give_natively(base, method, digits)
             self.buffer = Buffer(self.left.pop())
             return [self.buffer.address]
 
+        def read_calibration_cache(self):
+            return cache
+
+        def write_calibration_cache(self, cache):
+            self.written = bytes(cache)
+
+    return Calibrator()
+
+
+def run_in_int8(model, calibrator):
     builder = trt.Builder(trt.Logger())
     network = builder.create_network()
-    assert trt.OnnxParser(network, trt.Logger()).parse_from_file(str(digits))
-    network.get_input(0).shape = images[0].shape
+    assert trt.OnnxParser(network, trt.Logger()).parse_from_file(str(model))
+    network.get_input(0).shape = IMAGES[0].shape
     config = builder.create_builder_config()
     config.builder_optimization_level = 0
     config.set_flag(trt.BuilderFlag.INT8)
-    config.int8_calibrator = Calibrator()
-    context = builder.build_engine(network, config).create_execution_context()
-    assert config.int8_calibrator.left == []
-    x, y = Buffer(images[0]), Buffer(np.zeros((4, 10), np.float32))
-    assert context.execute_v2([x.address, y.address])
-    quantized = {"quantize": "int8", "calibration_method": method, "calibration": [{"image": x} for x in images[1:]]}
-    native = temper.build(digits, precision="tf32", shapes={"image": images[0].shape}, time_budget=0, **quantized)
-    assert_allclose(y.read(), native.run({"image": images[0]})["probabilities"], atol=1e-6)
-    assert np.abs(y.read() - expected(digits, {"image": images[0]})).max() > 1e-3
+    config.int8_calibrator = calibrator
+    x, y = Buffer(IMAGES[0]), Buffer(np.zeros((4, 10), np.float32))
+    assert builder.build_engine(network, config).create_execution_context().execute_v2([x.address, y.address])
+    assert 1e-3 < relative_error(y.read(), expected(model, {"image": IMAGES[0]})) < 0.1
+    return y.read()
+
+
+@pytest.mark.parametrize(
+    ("base", "method"), [(trt.IInt8EntropyCalibrator2, "entropy"), (trt.IInt8MinMaxCalibrator, "minmax")]
+)
+def test_a_calibrator_gives_what_its_batches_give_natively_and_then_so_does_its_cache(base, method, digits):
+    first = calibrator(base, IMAGES[1:])
+    y = run_in_int8(digits, first)
+    assert first.left == []
+    quantized = {"quantize": "int8", "calibration_method": method, "calibration": [{"image": x} for x in IMAGES[1:]]}
+    native = temper.build(digits, precision="tf32", shapes={"image": IMAGES[0].shape}, time_budget=0, **quantized)
+    assert_allclose(y, native.run({"image": IMAGES[0]})["probabilities"], atol=1e-6)
+
+    second = calibrator(base, IMAGES[1:2], first.written)
+    assert_allclose(run_in_int8(digits, second), y, atol=1e-6)
+    assert (len(second.left), second.written) == (1, None)
+
+
+def test_a_calibrator_may_have_nothing_but_tensorrts_cache(digits):
+    cache = tensorrt_cache(digits.read_bytes(), {"image": np.concatenate(IMAGES[1:])})
+    only_cache = calibrator(trt.IInt8EntropyCalibrator2, [], cache)
+    run_in_int8(digits, only_cache)
+    assert only_cache.written is None
 
 
 def test_failures_are_logged_and_returned():
@@ -204,3 +233,48 @@ def test_a_caffe_model_has_an_implicit_batch(tmp_path):
     x, y = Buffer(noise(4, 2, 3, 3)), Buffer(np.zeros((4, 2, 3, 3), np.float32))
     assert engine.create_execution_context().execute(batch_size=3, bindings=[x.address, y.address])
     assert_allclose(y.read(), np.concatenate([x.read()[:3].clip(0), np.zeros((1, 2, 3, 3))]))
+
+
+@pytest.mark.parametrize("shape", [(3, 6, 7), (6, 7, 3)], ids=["channels-first", "channels-last"])
+def test_a_uff_model_takes_the_input_that_is_registered(tmp_path, shape):
+    file = Uff()
+    weights = noise(8, 3, 3, 3).transpose(2, 3, 1, 0)
+    features = file.add("Conv", file.input("x", [-1, 6, 7, 3]), weights, orders=["N+C", "+CK"], strides=[1, 1])
+    (tmp_path / "model.uff").write_bytes(file.finish(file.add("Activation", features, func="relu", name="y")))
+    with trt.Builder(trt.Logger()) as builder, builder.create_network() as network, trt.UffParser() as parser:
+        builder.max_batch_size = 4
+        parser.register_input("x", shape, trt.UffInputOrder.NCHW if shape[0] == 3 else trt.UffInputOrder.NHWC)
+        parser.register_output("y")
+        assert parser.parse(str(tmp_path / "model.uff"), network)
+        config = builder.create_builder_config()
+        config.clear_flag(trt.BuilderFlag.TF32)
+        config.builder_optimization_level = 0
+        engine = builder.build_engine(network, config)
+    assert [engine.get_binding_shape(binding) for binding in engine] == [shape, (4, 5, 8)]
+    images = noise(2, 3, 6, 7)
+    x = Buffer(images if shape[0] == 3 else np.ascontiguousarray(images.transpose(0, 2, 3, 1)))
+    y = Buffer(np.zeros((2, 4, 5, 8), np.float32))
+    assert engine.create_execution_context().execute_async(2, [x.address, y.address], 0)
+    assert_allclose(y.read().transpose(0, 3, 1, 2), expected(convolution(), {"x": images}), atol=1e-5)
+
+
+def test_a_uff_parser_logs_an_output_that_is_not_there():
+    file, logger = Uff(), Recorder()
+    model = file.finish(file.add("Activation", file.input("x", [1, 3]), func="relu"))
+    parser = trt.UffParser()
+    parser.register_output("absent")
+    assert not parser.parse_buffer(model, trt.Builder(logger).create_network())
+    assert '"absent"' in logger.text
+
+
+@pytest.mark.parametrize("output", ["MarkOutput_0", "NMS"])
+def test_a_uff_detector_has_both_outputs_of_its_plugin(output):
+    file = Uff()
+    fields = {"shareLocation": 1, "varianceEncodedInTarget": 0, "backgroundLabelId": 0, "topK": 1, "keepTopK": 1}
+    fields |= {"confidenceThreshold": 0.5, "nmsThreshold": 0.5, "codeType": 1, "inputOrder": [0, 1, 2], "numClasses": 2}
+    inputs = file.input("offsets", [-1, 4, 1, 1]), file.input("scores", [-1, 2, 1, 1]), noise(1, 2, 4, 1)
+    builder, parser = trt.Builder(trt.Logger()), trt.UffParser()
+    network = builder.create_network()
+    parser.register_output(output)
+    assert parser.parse_buffer(file.finish(file.plugin("NMS_TRT", *inputs, name="NMS", **fields)), network)
+    assert list(builder.build_cuda_engine(network))[2:] == ["NMS", "NMS_1"]

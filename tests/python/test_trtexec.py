@@ -1,6 +1,7 @@
 import json
 import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -128,3 +129,21 @@ def test_a_caffe_model_needs_no_weights_and_takes_a_batch(cli, tmp_path):
     """)
     batch = ("--batch=3", "--maxBatch=8", "--dumpOutput")
     assert "fc: (3x5)" in cli("trtexec", "--deploy=net.prototxt", "--output=fc", *batch, *QUICK).stdout
+
+
+def test_int8_without_a_cache_is_for_timing(cli, digits):
+    done = cli("trtexec", f"--onnx={digits}", "--int8", "--calib=absent", "--saveEngine=e", *QUICK)
+    scrape(done.stdout)
+    assert "only good for timing" in done.stderr
+    assert "i8[" in cli("inspect", "e", "--graph", "portable").stdout
+
+
+def test_int8_leaves_a_quantised_model_as_it_is(cli):
+    model = Path(__file__).parents[1] / "cases/field/qdq_conv_nonzero_zero_points/model.onnx"
+    assert "quantised already" in cli("trtexec", f"--onnx={model}", "--int8", *QUICK).stdout
+
+
+def test_plugin_libraries(cli, command):
+    assert "built in" in cli("trtexec", "--onnx=model.onnx", "--plugins=/usr/lib/libnvinfer_plugin.so.8", *QUICK).stdout
+    not_ours = command.resolve().parents[1] / "lib" / "libtemper.so"
+    assert "has to be ported" in cli("trtexec", "--onnx=model.onnx", f"--staticPlugins={not_ours}", status=1).stderr

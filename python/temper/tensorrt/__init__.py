@@ -12,6 +12,7 @@ from temper.tensorrt._calibrators import (
     IInt8Calibrator,
     IInt8EntropyCalibrator,
     IInt8EntropyCalibrator2,
+    IInt8LegacyCalibrator,
     IInt8MinMaxCalibrator,
 )
 from temper.tensorrt._context import IExecutionContext, IProfiler, Profiler
@@ -46,6 +47,7 @@ __all__ = [
     "IInt8Calibrator",
     "IInt8EntropyCalibrator",
     "IInt8EntropyCalibrator2",
+    "IInt8LegacyCalibrator",
     "IInt8MinMaxCalibrator",
     "ILogger",
     "INetworkDefinition",

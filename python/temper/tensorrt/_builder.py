@@ -1,12 +1,13 @@
 """The builder, its configuration and its profiles."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import temper
 from temper._options import Size
-from temper.tensorrt._calibrators import IInt8Calibrator, IInt8MinMaxCalibrator, batches
+from temper.tensorrt._calibrators import IInt8Calibrator, IInt8MinMaxCalibrator, batches, cache_file
 from temper.tensorrt._engine import MAX_BATCH_KEY, ICudaEngine, IHostMemory
 from temper.tensorrt._network import INetworkDefinition
 from temper.tensorrt._values import (
@@ -87,8 +88,9 @@ class Builder(Handle):
     max_batch_size = 1
     """For Caffe and UFF models."""
     max_workspace_size = 0
-    fp16_mode = False
-    """For `build_cuda_engine`."""
+    # For `build_cuda_engine`.
+    fp16_mode = int8_mode = strict_type_constraints = False
+    int8_calibrator: IInt8Calibrator | None = None
     platform_has_fast_fp16 = platform_has_fast_int8 = platform_has_tf32 = True
     num_DLA_cores = 0
 
@@ -117,34 +119,45 @@ class Builder(Handle):
         config = IBuilderConfig()
         if self.fp16_mode:
             config.set_flag(BuilderFlag.FP16)
+        if self.int8_mode:
+            config.set_flag(BuilderFlag.INT8)
+        config.int8_calibrator = self.int8_calibrator
         return self.build_engine(network, config)
 
     def _build(self, network: INetworkDefinition, config: IBuilderConfig) -> temper.Engine:
         if network._model is None or not network._outputs:
             raise temper.Error("the network has no outputs: parse a model into it, and mark them if it is from Caffe")
         model = dataclasses.replace(network._model, outputs=[output.name for output in network._outputs])
-        return model.build(
-            precision=config._precision(),
-            profiles=[self._profile(network, profile) for profile in config._profiles or [IOptimizationProfile()]],
-            metadata={MAX_BATCH_KEY: str(self.max_batch_size)} if model.has_implicit_batch else {},
-            time_budget=_BUDGET_SECONDS_BY_LEVEL[min(max(config.builder_optimization_level, 0), 5)],
-            timing_cache=not config.get_flag(BuilderFlag.DISABLE_TIMING_CACHE),
-            **self._quantization(network, config),
-        )
+        with self._quantization(network, config) as quantization:
+            return model.build(
+                precision=config._precision(),
+                profiles=[self._profile(network, profile) for profile in config._profiles or [IOptimizationProfile()]],
+                metadata={MAX_BATCH_KEY: str(self.max_batch_size)} if model.has_implicit_batch else {},
+                time_budget=_BUDGET_SECONDS_BY_LEVEL[min(max(config.builder_optimization_level, 0), 5)],
+                timing_cache=not config.get_flag(BuilderFlag.DISABLE_TIMING_CACHE),
+                **quantization,
+            )
 
-    def _quantization(self, network: INetworkDefinition, config: IBuilderConfig) -> dict[str, Any]:
+    @contextlib.contextmanager
+    def _quantization(self, network: INetworkDefinition, config: IBuilderConfig) -> Iterator[dict[str, Any]]:
         """Without a calibrator there is nothing to ask for: a model that is quantised already stays so."""
         calibrator = config.int8_calibrator
         if calibrator is None or not config.get_flag(BuilderFlag.INT8):
-            return {}
+            yield {}
+            return
         profile = config._calibration_profile or next(iter(config._profiles), IOptimizationProfile())
         batch = [calibrator.get_batch_size()] if network.has_implicit_batch_dimension else []
         inputs = {
             tensor.name: (tensor.dtype, [*batch, *profile._shapes.get(tensor.name, [tensor.shape] * 3)[1]])
             for tensor in network._inputs
         }
-        method = "minmax" if isinstance(calibrator, IInt8MinMaxCalibrator) else "entropy"
-        return {"quantize": "int8", "calibration": batches(calibrator, inputs), "calibration_method": method}
+        with cache_file(calibrator) as cache:
+            yield {
+                "quantize": "int8",
+                "calibration": batches(calibrator, inputs),
+                "calibration_cache": cache,
+                "calibration_method": "minmax" if isinstance(calibrator, IInt8MinMaxCalibrator) else "entropy",
+            }
 
     def _profile(self, network: INetworkDefinition, profile: IOptimizationProfile) -> temper.Profile:
         shapes: dict[str, list[Size]] = {name: [*zip(*ends, strict=True)] for name, ends in profile._shapes.items()}

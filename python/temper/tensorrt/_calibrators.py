@@ -1,6 +1,9 @@
 """INT8 calibrators, whose batches become Temper's calibration data."""
 
+import contextlib
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,19 +16,19 @@ from temper.tensorrt._values import DataType
 
 
 class IInt8Calibrator:
-    """The cache is neither read nor written: its scales belong to the tensors of TensorRT's own fused graph."""
+    """The cache that is read may be TensorRT's or Temper's. The one that is written is Temper's."""
 
     def get_batch_size(self) -> int:
         return 1
 
     def get_batch(self, names: list[str]) -> Sequence[int] | None:
         """The address of each input's next batch, or None at the end."""
-        raise NotImplementedError
+        return None
 
     def read_calibration_cache(self) -> bytes | None:
         return None
 
-    def write_calibration_cache(self, cache: bytes) -> None:
+    def write_calibration_cache(self, cache: memoryview) -> None:
         pass
 
 
@@ -39,6 +42,22 @@ class IInt8EntropyCalibrator2(IInt8Calibrator):
 
 class IInt8MinMaxCalibrator(IInt8Calibrator):
     pass
+
+
+class IInt8LegacyCalibrator(IInt8Calibrator):
+    pass
+
+
+@contextlib.contextmanager
+def cache_file(calibrator: IInt8Calibrator) -> Iterator[Path]:
+    """Holds the calibrator's cache. If that has changed at the end, the calibrator is given the new one."""
+    known = bytes(calibrator.read_calibration_cache() or b"")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "calibration-cache"
+        path.write_bytes(known)
+        yield path
+        if (measured := path.read_bytes()) != known:
+            calibrator.write_calibration_cache(memoryview(measured))
 
 
 def batches(

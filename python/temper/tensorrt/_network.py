@@ -1,8 +1,9 @@
 """A network, which here stands for a model file, and the parsers that fill one."""
 
 import os
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -176,6 +177,21 @@ class UffParser(Handle):
 
     def _parse(self, source: str | bytes, network: INetworkDefinition) -> bool:
         with logging_errors(network._logger):
-            network._read(Model(source, outputs=[*self._outputs], shapes={**self._shapes}, has_implicit_batch=True))
+            model = Model(source, shapes={**self._shapes}, has_implicit_batch=True)
+            network._read(replace(model, outputs=self._output_names(model)))
             return True
         return False
+
+    def _output_names(self, model: Model) -> list[str]:
+        """`MarkOutput_0` stands for those that the file marks, and a plugin among those for all of its own."""
+        try:
+            marked = [info.name for info in model.describe()[1]]
+        except temper.Error:  # The outputs that are registered may come before the fault.
+            marked = []
+        names = []
+        for name in self._outputs:
+            if name.startswith("MarkOutput"):
+                names += marked
+            else:
+                names += [name, *(each for each in marked if re.fullmatch(rf"{re.escape(name)}_\d+", each))]
+        return list(dict.fromkeys(names))

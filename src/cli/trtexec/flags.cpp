@@ -6,7 +6,9 @@
 #include "api/build.h"
 #include "backends/cuda/cuda_device.h"
 #include "cli/values.h"
+#include "ir/ops.h"
 #include "support/log.h"
+#include "support/tensors.h"
 
 namespace temper::cli {
 namespace {
@@ -25,20 +27,18 @@ constexpr std::array<Remark, 9> kWithoutMeaning = {{
     {"explicitBatch", "the batch is always a dimension"},
     {"stronglyTyped precisionConstraints", "the types that the model and the flags give are always obeyed"},
     {"tacticSources maxAuxStreams", "the builder times what it has, and keeps the fastest"},
-    {"best", "it stands for --fp16, and a quantised model stays quantised"},
+    {"best", "it stands for --fp16, and with --calib for --int8 too"},
 }};
 
-constexpr std::array<Remark, 3> kRefused = {{
+constexpr std::array<Remark, 2> kRefused = {{
     {"noCudaGraph", "a run on a GPU is always a CUDA graph"},
-    {"int8 calib",
-     "use `temper build --quantize int8 --calibration PATH`; a model with QuantizeLinear nodes needs no flag"},
-    {"plugins staticPlugins", "TensorRT's plugin libraries cannot be loaded"},
+    {"setPluginsToSerialize", "an engine never holds or names a library"},
 }};
 
 constexpr std::string_view kWithEffect =
     "onnx deploy model uff uffInput output batch maxBatch loadEngine saveEngine fp16 bf16 noTF32 inputIOFormats "
     "outputIOFormats layerPrecisions minShapes optShapes maxShapes shapes device timingCacheFile "
-    "builderOptimizationLevel sparsity "
+    "builderOptimizationLevel sparsity int8 calib plugins staticPlugins dynamicPlugins "
     "buildOnly skipInference loadInputs iterations warmUp duration infStreams noDataTransfers includeDataTransfers "
     "dumpOutput dumpProfile dumpLayerInfo exportOutput exportProfile exportLayerInfo exportTimes verbose";
 
@@ -165,6 +165,28 @@ void read_layer_precisions(const Flags& flags, BuildOptions& build) {
   }
 }
 
+void read_int8(const Flags& flags, TrtexecRequest& request) {
+  request.int8 = flags.has("int8") || (flags.has("best") && flags.has("calib"));
+  if (!flags.has("calib")) return;
+  if (!request.int8) return log(LogLevel::kInfo, "note on --calib: it has no effect without --int8");
+  std::error_code error;
+  if (std::filesystem::file_size(flags.value("calib"), error) == 0 || error)
+    return log(LogLevel::kWarning, "there is no calibration cache {}", quote(flags.value("calib")));
+  request.engine.build.calibration_cache = flags.value("calib");
+}
+
+void read_plugins(const Flags& flags) {
+  for (const char* name : {"plugins", "staticPlugins", "dynamicPlugins"}) {
+    for (const std::string& library : flags.all(name)) {
+      if (std::filesystem::path(library).filename().string().starts_with("libnvinfer_plugin.")) {
+        log(LogLevel::kInfo, "note on --{}: those of TensorRT's own plugins that Temper has are built in", name);
+      } else {
+        at_place([&] { return text("--{}", name); }, [&] { load_plugins(library); });
+      }
+    }
+  }
+}
+
 void read_old_formats(const Flags& flags, TrtexecRequest& request) {
   if (flags.has("model")) request.engine.build.weights = flags.value("model");
   request.engine.build.random_weights = flags.has("deploy") && !flags.has("model");
@@ -190,6 +212,7 @@ void read_build(const Flags& flags, TrtexecRequest& request) {
     build.precision = flags.has("bf16") ? Precision::kBF16 : flags.has("noTF32") ? Precision::kFP32 : Precision::kTF32;
   }
   read_layer_precisions(flags, build);
+  read_int8(flags, request);
   read_io_format(flags, build);
   request.engine.profile = read_profile(flags);
   read_old_formats(flags, request);
@@ -221,6 +244,11 @@ void read_inference(const Flags& flags, TrtexecRequest& request) {
   request.export_times = flags.value("exportTimes");
 }
 
+Graph imported_graph(const EngineArguments& engine) {
+  const auto import = [&](const ImportOptions& given) { return import_model(engine.file, given); };
+  return import_with_profiles(import, import_options(engine.build), {engine.profile}).model.graph;
+}
+
 }  // namespace
 
 TrtexecRequest parse_trtexec_flags(const std::vector<std::string>& arguments) {
@@ -228,6 +256,7 @@ TrtexecRequest parse_trtexec_flags(const std::vector<std::string>& arguments) {
   if (flags.has("verbose")) set_log_level(LogLevel::kDebug);
   TrtexecRequest request;
   read_source(flags, request);
+  read_plugins(flags);
   if (!request.loads_engine) {
     read_build(flags, request);
   } else if (flags.has("batch")) {
@@ -249,8 +278,7 @@ std::string trtexec_help() {
 }
 
 void apply_batch(EngineArguments& engine, const Range& batch, FixedBatch fixed) {
-  const auto import = [&](const ImportOptions& given) { return import_model(engine.file, given); };
-  const Graph graph = import_with_profiles(import, import_options(engine.build), {engine.profile}).model.graph;
+  const Graph graph = imported_graph(engine);
   for (const Port& input : graph.inputs) {
     const Shape& declared = graph.type(input.value).shape;
     if (declared.empty() || (declared[0].is_constant() && fixed == FixedBatch::kKeep)) continue;
@@ -262,6 +290,30 @@ void apply_batch(EngineArguments& engine, const Range& batch, FixedBatch fixed) 
       shape.emplace_back(declared[axis].value());
     }
   }
+}
+
+void apply_int8(EngineArguments& engine) {
+  const Graph graph = imported_graph(engine);
+  const auto is_quantized = [](const Node& node) { return node.op.is<Dequantize>(); };
+  if (std::any_of(graph.nodes.begin(), graph.nodes.end(), is_quantized))
+    return log(LogLevel::kInfo, "note on --int8: the model is quantised already, and stays as it is");
+  engine.build.quantize = Quantization::kInt8;
+  if (engine.build.calibration_cache) return;
+  log(LogLevel::kWarning,
+      "--int8 without a cache calibrates on random inputs, so the engine is only good for timing\n"
+      "note: `temper build --quantize int8 --calibration PATH` calibrates on real ones");
+  engine.build.calibration_method = CalibrationMethod::kMinMax;
+  engine.build.calibration = [profile = engine.profile](const std::vector<TensorInfo>& inputs) {
+    TensorMap sample;
+    for (const TensorInfo& input : inputs) {
+      Ints shape = input.shape;
+      const auto asked = profile.shapes.find(input.name);
+      for (size_t axis = 0; axis < shape.size(); ++axis)
+        if (shape[axis] < 0) shape[axis] = asked != profile.shapes.end() ? asked->second.at(axis).opt : 1;
+      sample[input.name] = random_tensor(input.dtype, shape, sample.size(), is_float(input.dtype) ? -1 : 1, 1);
+    }
+    return std::vector{sample};
+  };
 }
 
 }  // namespace temper::cli

@@ -15,6 +15,7 @@ struct TrtexecRequest {
   bool loads_engine = false;
   /// Of a Caffe or UFF model, whose inputs all have the batch on their first axis.
   std::optional<Range> implicit_batch;
+  bool int8 = false;
   std::string save_engine;
 
   bool skip_inference = false;
@@ -41,5 +42,8 @@ enum class FixedBatch : bool { kReplace, kKeep };
 
 /// Gives the first axis of each of the model's inputs that range, on top of the shapes that `engine` has already.
 void apply_batch(EngineArguments& engine, const Range& batch, FixedBatch fixed = FixedBatch::kReplace);
+
+/// Quantises a model that is not quantised yet. Without a calibration cache the ranges are those of random inputs.
+void apply_int8(EngineArguments& engine);
 
 }  // namespace temper::cli

@@ -37,6 +37,7 @@ Engine prepare_engine(const TrtexecRequest& request) {
     // By this, `temper.tensorrt` knows to leave the batch out of the shapes.
     arguments.build.metadata["tensorrt.max_batch_size"] = text("{}", request.implicit_batch->max);
   }
+  if (request.int8) apply_int8(arguments);
   const Engine engine = open_engine(arguments);
   log(LogLevel::kInfo, "Engine {} in {:.6f} sec.", request.loads_engine ? "deserialized" : "built", watch.seconds());
   if (!request.save_engine.empty()) engine.save(request.save_engine);

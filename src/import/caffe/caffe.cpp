@@ -79,6 +79,7 @@ class Wiring {
       layer.inputs.push_back(found->second);
       unread_.erase(bottom);
     }
+    if (!bottoms.empty()) layer.input_name = bottoms.front();
     layer.output_count = count_of(tops);
     for (int i = 0; i < count_of(tops); ++i) {
       writers_[tops[i]] = {count_of(network_.layers), i};

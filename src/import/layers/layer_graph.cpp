@@ -55,6 +55,7 @@ class Converter {
       const SourceLayer& layer = network_.layers[index];
       at_place([&] { return text("layer {} ({})", quote(layer.name), layer.type); },
                [&] { outcomes_[index] = convert_layer(layer, results_[index]); });
+      if (options.note_input) note_input(layer, options);
     }
     if (!unknown_.empty()) fail_unknown_layers(unknown_);
     for (const auto& [name, output] : network_.outputs) {
@@ -87,6 +88,21 @@ class Converter {
     const std::vector<Shape> shapes = resolve_input_shapes(declared, options);
     for (size_t i = 0; i < needed.size(); ++i) {
       results_[needed[i]] = {b_.input(declared[i].name, {*network_.layers[needed[i]].input_dtype, shapes[i]})};
+    }
+  }
+
+  void note_input(const SourceLayer& layer, const ImportOptions& options) const {
+    const auto is_computed = [&](const LayerOutput& input) {
+      const Values& results = results_[input.layer];
+      return input.index >= 0 && input.index < count_of(results) && results[input.index] &&
+             results[input.index].constant() == nullptr;
+    };
+    if (std::count_if(layer.inputs.begin(), layer.inputs.end(), is_computed) != 1 || !is_computed(layer.inputs[0]))
+      return;
+    if (!layer.input_name.empty()) {
+      options.note_input(layer.name, layer.input_name);
+    } else if (layer.inputs[0].index == 0) {
+      options.note_input(layer.name, network_.layers[layer.inputs[0].layer].name);
     }
   }
 

@@ -22,6 +22,8 @@ struct SourceLayer {
   std::vector<LayerOutput> inputs;
   Fields fields;
   int output_count = 0;
+  /// The model's name for the first input, where that is not the name of the layer that gives it.
+  std::string input_name;
   /// Null for a type that the format does not have: a plugin is then looked for.
   LayerFunction convert;
 

@@ -113,6 +113,7 @@ Model import(const ModelSource& source, const ImportOptions& options) {
   Model model{.metadata = file.metadata};
   Builder b;
   ModelImport state{&file, UnsupportedNodes(file)};
+  state.note_input = options.note_input;
   const Items inputs = add_inputs(b, file.graph, options, model);
   const std::vector<PortDef> outputs = chosen_outputs(file.graph, options);
   try {

@@ -72,6 +72,12 @@ void note_operands(Error& error, const NodeDef& node, const Items& inputs) {
   if (!operands.empty()) error.add_note(text("input {}", join(operands, ", ")));
 }
 
+void note_input(const NodeDef& node, const Items& inputs, const ModelImport& import) {
+  const auto is_computed = [](const Item& input) { return input.tensor && input.tensor.constant() == nullptr; };
+  if (std::ranges::count_if(inputs, is_computed) == 1 && is_computed(inputs[0]))
+    import.note_input(node.name, node.inputs[0]);
+}
+
 }  // namespace
 
 Scope::Scope(ModelImport& import, const Opsets& opsets, Builder& builder, int depth)
@@ -155,7 +161,10 @@ int Scope::step(int position) {
 
 void Scope::import_node(const NodeDef& node) {
   builder_->set_layers({layer_prefix_ + node.name});
-  Items results = apply(node, lookup(node.inputs));
+  Items inputs = lookup(node.inputs);
+  // Inside a function, the names are not the model's.
+  if (import_->note_input && layer_prefix_.empty()) note_input(node, inputs, *import_);
+  Items results = apply(node, std::move(inputs));
   for (int i = 0; i < count_of(node.outputs); ++i) {
     if (node.outputs[i].empty()) continue;
     if (i < count_of(results) && results[i]) {

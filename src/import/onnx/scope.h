@@ -13,6 +13,7 @@ struct ModelImport {
   UnsupportedNodes unsupported;
   int64_t node_count = 0;                                     ///< A function's nodes count at each call.
   std::map<const FunctionDef*, int64_t> function_sizes = {};  ///< In nodes, with all that they call.
+  decltype(ImportOptions::note_input) note_input = {};
 };
 
 /// Thrown on reading what an unsupported node would have given. The import goes on with the nodes that do not.

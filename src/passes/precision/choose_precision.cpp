@@ -4,8 +4,8 @@
 
 #include "passes/patterns.h"
 #include "passes/ports.h"
+#include "passes/precision/calibration.h"
 #include "passes/precision/error_budget.h"
-#include "passes/precision/int8.h"
 #include "passes/precision/probes.h"
 #include "support/log.h"
 
@@ -31,16 +31,95 @@ std::vector<bool> either(std::vector<bool> a, const std::vector<bool>& b) {
   return a;
 }
 
-std::vector<bool> find_overflows(const Graph& graph, const PassOptions& options) {
-  // Only f16 has a range that networks exceed.
-  if (options.samples.inputs.empty() || options.float_type != DType::kF16) return std::vector<bool>(graph.nodes.size());
-  const std::vector<double> peaks = measure_peaks(graph, options.samples);
-  std::vector<bool> overflows = nodes_near_overflow(graph, peaks, options.float_type);
-  if (has_any(overflows)) {
-    log(LogLevel::kInfo, "values of up to {:.3g} would overflow f16, so these stay f32: {}",
-        *std::max_element(peaks.begin(), peaks.end()), layers_text(graph, overflows));
+/// A later build knows the marks by their layers only, so this one goes by those too.
+std::vector<bool> by_whole_layers(const Graph& graph, const std::vector<bool>& is_marked) {
+  std::vector<bool> result = nodes_of_layers(graph, marked_layers(graph, is_marked));
+  for (NodeId id = 0; id < count_of(is_marked); ++id)
+    if (is_marked[id] && graph.nodes[id].layers.empty()) result[id] = true;
+  return result;
+}
+
+/// What there is to know from samples: the ranges for INT8, and the nodes that would overflow.
+struct Findings {
+  Int8Plan int8;
+  std::vector<bool> overflows;
+};
+
+// Only f16 has a range that networks exceed.
+bool may_overflow(const PassOptions& options) { return options.float_type == DType::kF16; }
+
+int64_t count_planned(const Int8Plan& plan) {
+  return std::count_if(plan.begin(), plan.end(), [](const auto& entry) { return entry.has_value(); });
+}
+
+Findings measure(const Graph& graph, const PassOptions& options, const Samples& samples, Calibration& calibration) {
+  Findings found{.overflows = std::vector<bool>(graph.nodes.size())};
+  if (may_overflow(options)) {
+    const std::vector<double> peaks = measure_peaks(graph, samples);
+    found.overflows = by_whole_layers(graph, nodes_near_overflow(graph, peaks, options.float_type));
+    calibration.overflowing = marked_layers(graph, found.overflows);
+    if (has_any(found.overflows)) {
+      log(LogLevel::kInfo, "values of up to {:.3g} would overflow f16, so these stay f32: {}",
+          *std::max_element(peaks.begin(), peaks.end()), layers_text(graph, found.overflows));
+    }
   }
-  return overflows;
+  if (options.int8) {
+    found.int8 = calibrate_int8(graph, samples, *options.int8);
+    calibration.int8 = ranges_by_layer(graph, found.int8, *options.int8);
+  }
+  return found;
+}
+
+void report_missing_ranges(const Graph& graph, const Int8Plan& plan, const Calibration& calibration) {
+  std::vector<bool> is_missing;
+  auto entry = plan.begin();
+  for (const Node& node : graph.nodes)
+    is_missing.push_back(is_product(node.op) && !(entry++)->has_value() && suits_int8(graph, node));
+  if (!has_any(is_missing)) return;
+  if (count_planned(plan) == 0 && calibration.origin != Calibration::Origin::kEngine) {
+    fail(Code::kInvalidArgument,
+         "the calibration cache has a range for none of the model's {}\nnote: it may be of another model",
+         layers_text(graph, is_missing));
+  }
+  log(LogLevel::kWarning, "there is no calibrated range for these, so they are not quantised: {}",
+      layers_text(graph, is_missing));
+}
+
+Findings recall(const Graph& graph, const PassOptions& options, const Calibration& calibration) {
+  Findings found{.overflows = nodes_of_layers(
+                     graph, may_overflow(options) ? calibration.overflowing.value_or(LayerSet()) : LayerSet())};
+  if (has_any(found.overflows))
+    log(LogLevel::kInfo, "these would overflow f16, so they stay f32: {}", layers_text(graph, found.overflows));
+  if (!options.int8) return found;
+  if (calibration.origin == Calibration::Origin::kNone)
+    fail(Code::kInvalidArgument,
+         "INT8 needs sample inputs to measure ranges on\nnote: give calibration data, or a calibration cache");
+  found.int8 = plan_from_calibration(graph, calibration);
+  report_missing_ranges(graph, found.int8, calibration);
+  return found;
+}
+
+Findings calibrate(const Graph& graph, const PassOptions& options, Samples& samples, Calibration& calibration) {
+  using enum Calibration::Origin;
+  const bool is_wanted = options.int8 || may_overflow(options);
+  if (!is_wanted || calibration.origin == kTensorRT || calibration.origin == kEngine)
+    return recall(graph, options, calibration);
+  if (calibration.origin == kNone && !samples.load()) return recall(graph, options, calibration);
+
+  const std::uint64_t weights_hash = hash_weights(graph);
+  const bool is_stale = calibration.origin == kCache && calibration.weights_hash != weights_hash;
+  const bool is_complete = (!may_overflow(options) || calibration.overflowing) &&
+                           (!options.int8 || (calibration.int8 && calibration.int8->method == *options.int8));
+  if ((is_stale || !is_complete) && samples.load()) {
+    if (is_stale) calibration = {};
+    calibration.origin = kMeasured;
+    calibration.weights_hash = weights_hash;
+    return measure(graph, options, samples, calibration);
+  }
+  Findings found = recall(graph, options, calibration);
+  log(is_stale ? LogLevel::kWarning : LogLevel::kInfo, "using the calibration cache{}",
+      is_stale ? ", although it was measured with other weights" : "");
+  return found;
 }
 
 /// `int8` is empty, or is the plan for `graph`.
@@ -57,20 +136,14 @@ Graph reduce_precision(const Graph& graph, const PassOptions& options, Int8Plan 
   return quantize_products(narrow_floats(graph, {options.float_type, options.layer_types, is_spared}), int8);
 }
 
-Int8Plan plan_int8(const Graph& graph, const PassOptions& options) {
-  if (!options.int8) return {};
-  if (options.samples.inputs.empty()) {
-    fail(Code::kInvalidArgument, "INT8 needs sample inputs to measure ranges on\nnote: give calibration data");
-  }
-  Int8Plan plan = calibrate_int8(graph, options.samples, *options.int8);
-  const auto planned = std::count_if(plan.begin(), plan.end(), [](const auto& entry) { return entry.has_value(); });
+void report_int8(const Int8Plan& plan, const PassOptions& options) {
+  const int64_t planned = count_planned(plan);
   log(planned == 0 ? LogLevel::kWarning : LogLevel::kInfo, "{} of {} matmuls and convolutions suit INT8", planned,
       plan.size());
   if (planned > 0 && !options.has_integer_kernels) {
     log(LogLevel::kWarning,
         "this device has no INT8 kernels: the engine will be smaller, but slower than without INT8");
   }
-  return plan;
 }
 
 }  // namespace
@@ -79,31 +152,36 @@ Graph choose_precision(Graph graph, const PassOptions& options, const std::funct
   if (options.max_error && !(*options.max_error > 0)) {
     fail(Code::kInvalidArgument, "the error budget is {}, but must be above zero", *options.max_error);
   }
-  if (options.max_error && options.samples.inputs.empty()) {
+  Samples samples = options.samples;
+  if (options.max_error && !samples.load()) {
     fail(Code::kInvalidArgument,
          "an error budget needs sample inputs to measure the error on\nnote: give calibration data");
   }
   if (options.float_type == DType::kF32 && options.layer_types.empty() && !options.io_float_type && !options.int8)
     return graph;
   const std::vector<Tensors> expected =
-      options.max_error ? options.samples.run(graph, "running in f32") : std::vector<Tensors>();
+      options.max_error ? samples.run(graph, "running in f32") : std::vector<Tensors>();
   if (options.io_float_type) graph = with_float_ports(graph, *options.io_float_type);
 
-  std::vector<bool> is_spared = find_overflows(graph, options);
-  const Int8Plan int8 = plan_int8(graph, options);
+  Calibration unkept;
+  Calibration& calibration = options.calibration != nullptr ? *options.calibration : unkept;
+  const Findings found = calibrate(graph, options, samples, calibration);
+  if (options.int8) report_int8(found.int8, options);
+  std::vector<bool> is_spared = either(found.overflows, nodes_of_layers(graph, calibration.sensitive));
   const auto narrow = [&](const std::vector<bool>& also_spared) {
-    return reduce_precision(graph, options, int8, either(is_spared, also_spared));
+    return reduce_precision(graph, options, found.int8, either(is_spared, by_whole_layers(graph, also_spared)));
   };
   if (options.max_error) {
     const auto reduce = [&](const std::vector<bool>& also_spared) { return tidy(narrow(also_spared)); };
-    const BudgetChoice choice = meet_error_budget(graph, reduce, options.samples, expected, *options.max_error);
+    const BudgetChoice choice = meet_error_budget(graph, reduce, samples, expected, *options.max_error);
     if (has_any(choice.is_spared)) {
       log(LogLevel::kInfo, "to bring the error from {:.2g} to {:.2g}, these stay f32: {}", choice.error_without_sparing,
           choice.error, layers_text(graph, choice.is_spared));
     } else {
       log(LogLevel::kInfo, "the error on the samples is {:.2g}, within the budget", choice.error);
     }
-    is_spared = either(is_spared, choice.is_spared);
+    is_spared = either(is_spared, by_whole_layers(graph, choice.is_spared));
+    calibration.sensitive = marked_layers(graph, choice.is_spared);
   }
   // Without the old graph, each f32 weight is freed as soon as it is narrowed.
   graph = narrow({});

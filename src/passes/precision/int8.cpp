@@ -76,7 +76,7 @@ Graph quantize_products(const Graph& graph, const Int8Plan& plan) {
     TEMPER_CHECK(entry != plan.end());
     if (const std::optional<InputQuantization>& input = *entry++) {
       products[id_of(graph, node)] = &*input;
-      if (input->factors.empty()) images.emplace(node.inputs[0], &*input);
+      if (node.op.is<Conv>()) images.emplace(node.inputs[0], &*input);
     }
   }
 

@@ -23,7 +23,10 @@ struct InputQuantization {
 /// An entry for each product node, in the graph's order. Casts may come and go without changing that.
 using Int8Plan = std::vector<std::optional<InputQuantization>>;
 
-/// Plans for the matmuls and convolutions that have constant f32 weights and enough input channels to gain by it.
+/// Whether it is a matmul or a convolution with constant f32 weights, and enough input channels to gain by it.
+bool suits_int8(const Graph& graph, const Node& product);
+
+/// Plans for the products that suit it.
 Int8Plan calibrate_int8(const Graph& graph, const Samples& samples, CalibrationMethod method);
 
 /// Puts `Quantize` and `Dequantize` before each planned product, and stores its weights as i8 with a scale for each

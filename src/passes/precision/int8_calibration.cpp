@@ -20,14 +20,6 @@ constexpr int kSteps = 255;
 /// MiniLM's embeddings keep a cosine of 0.989 at 0.5, 0.999 at 0.75, and 0.995 at 1.
 constexpr float kMovedShare = 0.75F;
 
-bool is_worth_quantizing(const Graph& graph, const Node& node) {
-  const Tensor* weights = graph.constant(node.inputs[1]);
-  return weights != nullptr && weights->dtype() == DType::kF32 && weights->element_count() > 0 &&
-         weights->shape().back() >= kLeastChannels && graph.constant(node.inputs[0]) == nullptr &&
-         graph.type(node.inputs[0]).shape.back().is_constant() &&
-         (node.op.is<Conv>() || (node.op.is<MatMul>() && weights->rank() == 2)) && is_all_finite(*weights);
-}
-
 enum ProbeOutput : std::uint8_t { kLows, kHighs, kMeans, kSomeRows };
 
 Values summarise_channels(Builder& b, Value x) {
@@ -135,13 +127,21 @@ class InputStatistics {
 
 }  // namespace
 
+bool suits_int8(const Graph& graph, const Node& product) {
+  const Tensor* weights = graph.constant(product.inputs[1]);
+  return weights != nullptr && weights->dtype() == DType::kF32 && weights->element_count() > 0 &&
+         weights->shape().back() >= kLeastChannels && graph.constant(product.inputs[0]) == nullptr &&
+         graph.type(product.inputs[0]).shape.back().is_constant() &&
+         (product.op.is<Conv>() || (product.op.is<MatMul>() && weights->rank() == 2)) && is_all_finite(*weights);
+}
+
 Int8Plan calibrate_int8(const Graph& graph, const Samples& samples, CalibrationMethod method) {
   Int8Plan plan;
   std::map<int, InputStatistics> statistics;  // By the product's place in the plan.
   std::vector<bool> is_probed(graph.values.size(), false);
   for (const Node& node : graph.nodes) {
     if (!is_product(node.op)) continue;
-    if (is_worth_quantizing(graph, node)) {
+    if (suits_int8(graph, node)) {
       statistics.try_emplace(count_of(plan), graph, node);
       is_probed[node.inputs[0]] = true;
     }

@@ -1,5 +1,7 @@
 #include "passes/precision/samples.h"
 
+#include <utility>
+
 #include "support/tensors.h"
 
 namespace temper {
@@ -14,6 +16,11 @@ Tensors as_inputs_of(const Graph& graph, Tensors inputs) {
     if (is_float(dtype) && is_float(inputs[i].dtype())) inputs[i] = convert(inputs[i], dtype);
   }
   return inputs;
+}
+
+bool Samples::load() {
+  if (read) inputs = std::exchange(read, nullptr)();
+  return !inputs.empty();
 }
 
 void Samples::for_each(const Graph& graph, std::string_view stage,

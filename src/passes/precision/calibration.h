@@ -1,0 +1,68 @@
+// What a build learns from samples, by the names of layers, so that a later build needs none. docs/precision.md has
+// the text that it is kept as.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "passes/precision/int8.h"
+
+namespace temper {
+
+using LayerSet = std::set<std::string>;
+
+struct Int8Ranges {
+  CalibrationMethod method = CalibrationMethod::kPercentile;
+  /// An entry for each of a layer's products that suit INT8, in the graph's order.
+  std::map<std::string, Int8Plan> by_layer;
+};
+
+/// A part that is absent has not been measured.
+struct Calibration {
+  enum class Origin : std::uint8_t {
+    kNone,
+    kMeasured,  ///< In this build.
+    kCache,     ///< It is measured again if it is of other weights.
+    kTensorRT,  ///< It has only `peaks`.
+    kEngine,    ///< It holds whatever the weights are.
+  };
+  Origin origin = Origin::kNone;
+  std::uint64_t weights_hash = 0;
+  std::optional<Int8Ranges> int8;
+  std::optional<LayerSet> overflowing;  ///< In f16.
+  /// Those that an error budget keeps wide. The text leaves them out, since they are not facts about the model.
+  LayerSet sensitive;
+  /// The magnitude at which the input of a layer's product saturates.
+  std::map<std::string, double> peaks;
+};
+
+std::string print_calibration(const Calibration& calibration);
+/// Any text is safe. A fault throws `kInvalidArgument`, and a later version `kUnsupported`.
+Calibration parse_calibration(std::string_view text);
+
+/// The peaks in one of TensorRT's calibration caches, by tensor. Nothing if the text is not one.
+std::optional<std::map<std::string, double>> parse_tensorrt_cache(std::string_view text);
+
+/// From peaks by tensor to peaks by layer. `graph` is as it was imported, and `layer_inputs` names what its layers
+/// read.
+std::map<std::string, double> peaks_by_layer(const Graph& graph, const std::map<std::string, double>& by_tensor,
+                                             const std::map<std::string, std::string>& layer_inputs);
+
+/// Of the weights of the graph's products.
+std::uint64_t hash_weights(const Graph& graph);
+
+Int8Ranges ranges_by_layer(const Graph& graph, const Int8Plan& plan, CalibrationMethod method);
+/// A product for which `calibration` has nothing that fits is left out.
+Int8Plan plan_from_calibration(const Graph& graph, const Calibration& calibration);
+
+/// The layers in which marked nodes compute something, and back. A node belongs to the first of its layers, and one
+/// that only rearranges or converts goes with its input.
+LayerSet marked_layers(const Graph& graph, const std::vector<bool>& is_marked);
+std::vector<bool> nodes_of_layers(const Graph& graph, const LayerSet& layers);
+
+}  // namespace temper

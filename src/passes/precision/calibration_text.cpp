@@ -1,0 +1,171 @@
+// Calibration caches as text: ours, which has the tokens of graph text, and TensorRT's.
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <charconv>
+#include <cmath>
+
+#include "ir/text/tokens.h"
+#include "passes/precision/calibration.h"
+
+namespace temper {
+namespace {
+
+using graph_text::Tokens;
+
+constexpr std::string_view kHeading = "temper calibration ";
+constexpr int kVersion = 1;
+constexpr std::array<std::string_view, 3> kMethodNames = {"minmax", "percentile", "entropy"};
+
+template <class T, class... Base>
+std::optional<T> parse_whole(std::string_view digits, Base... base) {
+  T value{};
+  const char* const end = digits.data() + digits.size();
+  const auto [stop, error] = std::from_chars(digits.data(), end, value, base...);
+  return error == std::errc() && stop == end ? std::optional(value) : std::nullopt;
+}
+
+/// Whether it and its reciprocal are ordinary f32 values above zero.
+bool is_usable_scale(double scale) { return scale > 0 && std::isnormal(static_cast<float>(scale)); }
+
+std::string print_product(const std::string& layer, const std::optional<InputQuantization>& input) {
+  std::string line = "product " + quote(layer);
+  if (!input) return line + " none\n";
+  line += text(" scale={} zero_point={} means={}", input->scale, input->zero_point, bracketed(input->means));
+  if (!input->factors.empty())
+    line += text(" centres={} factors={}", bracketed(input->centres), bracketed(input->factors));
+  return line + '\n';
+}
+
+class Reader {
+ public:
+  explicit Reader(Tokens& tokens) : tokens_(tokens) {}
+
+  Calibration read() {
+    tokens_.expect("temper");
+    tokens_.expect("calibration");
+    if (const int version = number<int>(); version != kVersion)
+      fail(Code::kUnsupported, "the calibration cache has version {}, but this release reads {}", version, kVersion);
+    Calibration calibration{.origin = Calibration::Origin::kCache};
+    tokens_.expect("weights");
+    calibration.weights_hash = number<std::uint64_t>();
+    if (tokens_.accept("overflowing")) {
+      LayerSet& layers = calibration.overflowing.emplace();
+      tokens_.expect("[");
+      tokens_.list_until("]", [&] { layers.insert(tokens_.take_name()); });
+    }
+    if (tokens_.accept("int8")) calibration.int8 = ranges();
+    tokens_.expect("end");
+    return calibration;
+  }
+
+ private:
+  template <class T>
+  T number() {
+    const std::string sign = tokens_.accept("-") ? "-" : "";
+    const std::optional<T> value = parse_whole<T>(sign + std::string(tokens_.peek().spelling));
+    if (!value || !std::isfinite(static_cast<double>(*value))) tokens_.fail_expecting("a number");
+    tokens_.take();
+    return *value;
+  }
+
+  void field(std::string_view name) {
+    tokens_.expect(name);
+    tokens_.expect("=");
+  }
+
+  std::vector<float> list(std::string_view name) {
+    std::vector<float> values;
+    field(name);
+    tokens_.expect("[");
+    tokens_.list_until("]", [&] { values.push_back(number<float>()); });
+    return values;
+  }
+
+  Int8Ranges ranges() {
+    const auto* const method = std::find(kMethodNames.begin(), kMethodNames.end(), tokens_.peek().spelling);
+    if (method == kMethodNames.end()) tokens_.fail_expecting("a method of calibration");
+    tokens_.take();
+    Int8Ranges result{.method = static_cast<CalibrationMethod>(method - kMethodNames.begin())};
+    while (tokens_.accept("product")) {
+      Int8Plan& products = result.by_layer[tokens_.take_name()];
+      products.push_back(tokens_.accept("none") ? std::nullopt : std::optional(product()));
+    }
+    return result;
+  }
+
+  InputQuantization product() {
+    InputQuantization input;
+    field("scale");
+    input.scale = number<double>();
+    field("zero_point");
+    input.zero_point = number<std::uint8_t>();
+    input.means = list("means");
+    if (tokens_.peek().is("centres")) {
+      input.centres = list("centres");
+      input.factors = list("factors");
+      if (input.centres.size() != input.means.size() || input.factors.size() != input.means.size())
+        fail(Code::kInvalidArgument, "a product needs as many centres and factors as means");
+    }
+    if (!is_usable_scale(input.scale) || !std::all_of(input.factors.begin(), input.factors.end(), is_usable_scale))
+      fail(Code::kInvalidArgument, "scales and factors must be above zero");
+    return input;
+  }
+
+  Tokens& tokens_;
+};
+
+}  // namespace
+
+std::string print_calibration(const Calibration& calibration) {
+  std::string result = text("{}{}\nweights {}\n", kHeading, kVersion, calibration.weights_hash);
+  if (calibration.overflowing) {
+    std::vector<std::string> names;
+    for (const std::string& layer : *calibration.overflowing) names.push_back(quote(layer));
+    result += text("overflowing {}\n", bracketed(names));
+  }
+  if (calibration.int8) {
+    result += text("int8 {}\n", kMethodNames.at(static_cast<std::size_t>(calibration.int8->method)));
+    for (const auto& [layer, products] : calibration.int8->by_layer)
+      for (const std::optional<InputQuantization>& input : products) result += print_product(layer, input);
+  }
+  return result + "end\n";
+}
+
+Calibration parse_calibration(std::string_view source) {
+  if (!source.starts_with(kHeading))
+    fail(Code::kInvalidArgument, "this is not a calibration cache, Temper's or TensorRT's: it starts with {}",
+         quote(source.substr(0, kHeading.size())));
+  Tokens tokens(source);
+  try {
+    return Reader(tokens).read();
+  } catch (const Error& error) {
+    if (error.code() == Code::kUnsupported || error.code() == Code::kOutOfMemory) throw;
+    fail(Code::kInvalidArgument, "the calibration cache is damaged: {}: {}", tokens.place(), error.what());
+  }
+}
+
+// After a line such as `TRT-8601-EntropyCalibration2`, each is `TENSOR: BITS`: the f32 bits, in hexadecimal, of the
+// tensor's peak over 127.
+std::optional<std::map<std::string, double>> parse_tensorrt_cache(std::string_view source) {
+  if (!source.starts_with("TRT-")) return std::nullopt;
+  constexpr std::string_view kBlank(" \t\r\0", 4);
+  std::map<std::string, double> peaks;
+  for (int number = 1; !source.empty(); ++number) {
+    std::string_view line = source.substr(0, source.find('\n'));
+    source.remove_prefix(std::min(line.size() + 1, source.size()));
+    line = line.substr(0, line.find_last_not_of(kBlank) + 1);
+    if (number == 1 || line.empty()) continue;
+    const std::size_t colon = line.rfind(": ");
+    const std::optional<std::uint32_t> bits =
+        colon == std::string_view::npos ? std::nullopt : parse_whole<std::uint32_t>(line.substr(colon + 2), 16);
+    if (!bits)
+      fail(Code::kInvalidArgument, "line {} of TensorRT's calibration cache is not of the form TENSOR: HEX", number);
+    // It writes zero or infinity for a tensor that it could not measure.
+    if (const double scale = std::bit_cast<float>(*bits); is_usable_scale(scale / 2) && is_usable_scale(scale * 128))
+      peaks[std::string(line.substr(0, colon))] = scale * 127;
+  }
+  return peaks;
+}
+
+}  // namespace temper
