@@ -1,13 +1,38 @@
 """The code samples of the README and of docs/."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]
+
+
+@dataclass
+class Sample:
+    language: str
+    needs: list[str]
+    """From `needs=cuda,torch` after the language: a GPU, or Python modules."""
+    code: str
+    line: int
+
+
+def all_samples(page):
+    text = (ROOT / page).read_text()
+    fences = re.finditer(r"^( *)```(\w*)(?: needs=(\S+))?(.*)\n((?s:.*?))^\1```$", text, re.MULTILINE)
+    return [
+        Sample(
+            language=fence[2] + fence[4],
+            needs=fence[3].split(",") if fence[3] else [],
+            code=re.sub(rf"(?m)^{fence[1]}", "", fence[5]),
+            line=text.count("\n", 0, fence.start()) + 2,
+        )
+        for fence in fences
+    ]
 
 
 def samples(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```$", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+    return [sample.code for sample in all_samples(page) if sample.language == language]
 
 
 def prepare_folder(folder):

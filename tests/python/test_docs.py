@@ -1,28 +1,101 @@
-"""Runs the shell and Python samples. test_packaging.py compiles those in C and C++."""
+"""Runs every code sample of every page. docs/development.md says how to write one."""
 
+import importlib.util
+import json
 import os
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 
 import pytest
-from doc_samples import ROOT, prepare_folder, samples
+from doc_files import add_stand_ins
+from doc_samples import PAGES, ROOT, all_samples, prepare_folder
+from small_models import identity
 
-PAGES = ["README.md", "docs/commands.md", "docs/inspecting.md", "docs/python.md", "docs/migrating.md"]
-SET_UP = ("scripts/", "pip install")  # CI itself runs these.
+import temper
+
+SET_UP = re.compile(r"(scripts/|pip install ).*")  # CI itself runs these.
+LIBRARY = "$(PKG_CONFIG_PATH=$INSTALLATION/lib/pkgconfig pkg-config --cflags --libs temper)"
+COMPILERS = {"c": "cc -std=c99 -Wall -Wpedantic -Werror", "cpp": "c++ -std=c++20 -Wall -Werror"}
+TOOLS = {"c": ["cc", "pkg-config"], "cpp": ["c++", "pkg-config"], "cmake": ["cmake"]}
+
+
+@pytest.fixture(scope="module")
+def installation(command, tmp_path_factory):
+    root = command.resolve().parents[1]
+    if (root / "include").exists():
+        return root
+    folder = tmp_path_factory.mktemp("installation")
+    subprocess.run(["cmake", "--install", root, "--prefix", folder], check=True, capture_output=True)
+    return folder
+
+
+def is_there(need):
+    if need == "cuda":
+        return temper.build(identity([1]), time_budget=0, timing_cache=False).device != "cpu"
+    return importlib.util.find_spec(need) is not None
+
+
+def shell_script(sample, after_cmake):
+    if sample.language == "sh":
+        return "\n".join(line for line in sample.code.splitlines() if not SET_UP.fullmatch(line))
+    name = "CMakeLists.txt" if sample.language == "cmake" else f"main.{sample.language}"
+    write = f"printf %s {shlex.quote(sample.code)} >{name}\n"
+    if sample.language == "cmake":
+        return write
+    if after_cmake:
+        return write + "cmake -B app -DCMAKE_PREFIX_PATH=$INSTALLATION\n cmake --build app\n app/app"
+    return write + f"{COMPILERS[sample.language]} {name} {LIBRARY}\n ./a.out"
+
+
+def driver(page, samples):
+    """One Python program, so that the samples run in order and those in Python share their names."""
+    lines = ["import subprocess", "names = {'__name__': '__main__'}"]
+    for sample, before in zip(samples, [None, *samples], strict=False):
+        lines.append(f"print('{page}, line {sample.line}', flush=True)")
+        if sample.language == "python":
+            in_place = "\n" * (sample.line - 1) + sample.code
+            lines.append(f"exec(compile({in_place!r}, {str(ROOT / page)!r}, 'exec'), names)")
+        elif sample.language == "json":
+            json.loads(sample.code)
+        else:
+            script = shell_script(sample, before is not None and before.language == "cmake")
+            lines.append(f"subprocess.run(['bash', '-eo', 'pipefail', '-c', {script!r}], check=True)")
+    return "\n".join(lines)
+
+
+def code_of(page):
+    return [sample for sample in all_samples(page) if sample.language != "text"]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)])
+def test_the_samples_run(page, command, installation, tmp_path):
+    samples = code_of(page)
+    assert {sample.language for sample in samples} <= {"sh", "python", "json", *TOOLS}
+    lacking = {need for sample in samples for need in sample.needs if not is_there(need)}
+    if absent := [tool for sample in samples for tool in TOOLS.get(sample.language, ()) if not shutil.which(tool)]:
+        pytest.skip(f"needs {absent[0]}")
+    prepare_folder(tmp_path)
+    add_stand_ins(tmp_path, "".join(sample.code for sample in samples))
+    environment = os.environ | {
+        "PATH": f"{command.parent}:{os.environ['PATH']}",
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        "INSTALLATION": str(installation),
+    }
+    program = driver(page, [sample for sample in samples if lacking.isdisjoint(sample.needs)])
+    done = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr
+    if lacking:
+        pytest.skip(f"ran all but the samples that need {', '.join(sorted(lacking))}")
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_the_samples_run(page, command, tmp_path):
-    prepare_folder(tmp_path)
-    shell = [sample for sample in samples(page, "sh") if not sample.startswith(SET_UP)]
-    python = samples(page, "python")
-    assert shell or python
-    search_path = os.pathsep.join(map(os.path.abspath, sys.path))
-    environment = {**os.environ, "PATH": f"{command.parent}:{os.environ['PATH']}", "PYTHONPATH": search_path}
-    for line in (["bash", "-ec", "".join(shell)], [sys.executable, "-c", "".join(python)]):
-        done = subprocess.run(line, cwd=tmp_path, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+def test_no_sample_is_overlooked(page):
+    assert 2 * len(all_samples(page)) == len(re.findall(r"(?m)^[ >]*(```|~~~)", (ROOT / page).read_text()))
 
 
 def test_the_readme_lists_every_page_and_links_lead_somewhere():
