@@ -3,6 +3,7 @@
 #include "api/boundary.h"
 #include "api/profiles.h"
 #include "api/state.h"
+#include "runtime/pitched.h"
 
 namespace temper {
 namespace {
@@ -33,7 +34,7 @@ Tensor borrowed(const Tensor& tensor) {
 Tensor in_memory_order(const TensorInfo& port, const Tensor& tensor, std::string_view role, bool must_be_dense) {
   require_logical_shape(port, tensor.shape(), role);
   Tensor view = borrowed(tensor).permuted(memory_order(port.layout, tensor.rank()));
-  if (must_be_dense && !view.is_dense())
+  if (must_be_dense && !view.is_dense() && !(role == "input" && is_pitched(view)))
     fail(Code::kInvalidArgument, "{} {} has strides {}, but must be dense in {} order", role, quote(port.name),
          bracketed(tensor.strides_elements()), port.layout == Layout::kChannelsLast ? "channels-last" : "row-major");
   return view;

@@ -44,6 +44,11 @@ class Stream {
   virtual void upload(void* to, const void* from_host, int64_t size_bytes) = 0;
   virtual void download(void* to_host, const void* from, int64_t size_bytes) = 0;
   virtual void copy(void* to, const void* from, int64_t size_bytes) = 0;
+  /// Packs rows that start `pitch_bytes` apart, which is at least their length.
+  virtual void copy_rows(void* to, const void* from, int64_t rows, int64_t row_bytes, int64_t pitch_bytes) {
+    for (int64_t row = 0; row < rows; ++row)
+      copy(static_cast<char*>(to) + row * row_bytes, static_cast<const char*>(from) + row * pitch_bytes, row_bytes);
+  }
   virtual void synchronize() = 0;
   /// Lets other people's code add work, given the native stream, such as a `CUstream`. The CPU has none.
   virtual void lend(const std::function<void(void* native_stream)>& enqueue) { enqueue(nullptr); }

@@ -5,6 +5,7 @@
 
 #include "runtime/frame.h"
 #include "runtime/interface_checks.h"
+#include "runtime/pitched.h"
 #include "runtime/report.h"
 
 namespace temper {
@@ -112,6 +113,8 @@ class Session::State {
     if (is_usable_in_place(tensor)) return frame_.set_input(index, tensor.data());
     void* const staged = frame_.stage_input(index, tensor.size_bytes());
     if (tensor.size_bytes() == 0) return;
+    if (!tensor.is_dense() && !tensor.location().is_host() && is_pitched(tensor))
+      return pack_pitched(*machine.stream, staged, tensor);
     const auto send = [&](const Tensor& dense) {
       if (dense.location().is_host()) return machine.stream->upload(staged, dense.data(), dense.size_bytes());
       machine.stream->copy(staged, dense.data(), dense.size_bytes());

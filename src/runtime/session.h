@@ -56,7 +56,7 @@ class Session {
   ~Session();
 
   /// Both lists are in the graph's order. Inputs are checked, and may be on the host, where any strides will do, or
-  /// dense on the device. An output that holds a tensor is written to, and must be dense and of the right type and
+  /// pitched on the device. An output that holds a tensor is written to, and must be dense and of the right type and
   /// shape; the others are allocated. Running again with the same shapes and buffers allocates nothing.
   void run(std::span<const Tensor> inputs, std::span<std::optional<Tensor>> outputs, const RunSettings& settings = {});
 

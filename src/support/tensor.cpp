@@ -107,12 +107,21 @@ Tensor Tensor::dense() const {
                         : size == 2 ? gather_row<2>
                         : size == 4 ? gather_row<4>
                                     : gather_row<8>;
-  Ints position(rank(), 0);
+  // Inner axes without gaps between them, such as an image's columns and channels, are one row.
+  int outer = rank() - 1;
+  int64_t length = shape_.back();
+  while (outer > 0 && strides_[outer - 1] == length * strides_.back()) length *= shape_[--outer];
+  Ints position(outer, 0);
   int64_t offset = 0;
-  for (int64_t done = 0; done < element_count_; done += shape_.back()) {
-    copy_row(static_cast<char*>(result.data_) + done * size, static_cast<const char*>(data_) + offset * size,
-             shape_.back(), strides_.back());
-    for (int axis = rank() - 2; axis >= 0; --axis) {
+  for (int64_t done = 0; done < element_count_; done += length) {
+    char* const to = static_cast<char*>(result.data_) + done * size;
+    const char* const from = static_cast<const char*>(data_) + offset * size;
+    if (strides_.back() == 1) {
+      std::memcpy(to, from, length * size);
+    } else {
+      copy_row(to, from, length, strides_.back());
+    }
+    for (int axis = outer - 1; axis >= 0; --axis) {
       offset += strides_[axis];
       if (++position[axis] < shape_[axis]) break;
       offset -= strides_[axis] * shape_[axis];

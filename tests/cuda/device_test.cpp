@@ -157,6 +157,19 @@ TEST(Transfers, SurviveManyTurnsOfTheStagingRing) {
   EXPECT_TRUE(identical(sent, received));
 }
 
+TEST(Transfers, PackPitchedRows) {
+  const Tensor sent = random_tensor(DType::kU8, {5, 13}, 1, 0, 255);
+  const Tensor rows = Tensor::view(DType::kU8, {5, 7}, sent.data(), {}, {13, 1});
+  const Tensor received = Tensor::zeros(rows.dtype(), rows.shape());
+  const Memory pitched = test_device()->allocate(sent.size_bytes());
+  const Memory packed = test_device()->allocate(rows.size_bytes());
+  const auto stream = test_device()->create_stream();
+  stream->upload(pitched.get(), sent.data(), sent.size_bytes());
+  stream->copy_rows(packed.get(), pitched.get(), 5, 7, 13);
+  stream->download(received.data(), packed.get(), rows.size_bytes());
+  EXPECT_TRUE(identical(rows.dense(), received));
+}
+
 TEST(Errors, SayHowMuchMemoryWasNeededAndIsFree) {
   EXPECT_THAT([] { test_device()->allocate(int64_t{3} << 40); },
               fails_with(Code::kOutOfMemory, byte_count_text(int64_t{3} << 40) + " are needed, and"));

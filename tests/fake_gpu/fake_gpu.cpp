@@ -232,6 +232,13 @@ void add_device_functions(cuda::Driver& d) {
   d.cuMemcpyHtoDAsync = copy;
   d.cuMemcpyDtoHAsync = copy;
   d.cuMemcpyDtoDAsync = copy;
+  d.cuMemcpy2DAsync = [](const CUDA_MEMCPY2D* plane, CUstream stream) {
+    if (plane->WidthInBytes > std::min(plane->srcPitch, plane->dstPitch)) return CUDA_ERROR_INVALID_VALUE;
+    return enqueue(stream, CU_GRAPH_NODE_TYPE_MEMCPY, [p = *plane] {
+      for (std::size_t row = 0; row < p.Height; ++row)
+        std::memcpy(host(p.dstDevice + row * p.dstPitch), host(p.srcDevice + row * p.srcPitch), p.WidthInBytes);
+    });
+  };
 
   d.cuModuleLoadData = load_module;
   d.cuModuleUnload = destroy;

@@ -32,6 +32,7 @@ namespace temper::cuda {
   X(cuMemcpyHtoDAsync, 12000)                             \
   X(cuMemcpyDtoHAsync, 12000)                             \
   X(cuMemcpyDtoDAsync, 12000)                             \
+  X(cuMemcpy2DAsync, 12000)                               \
   X(cuMemsetD8Async, 12000)                               \
   X(cuStreamCreate, 12000)                                \
   X(cuStreamDestroy, 12000)                               \

@@ -88,6 +88,21 @@ void CudaStream::copy(void* to, const void* from, int64_t size_bytes) {
   note_work();
 }
 
+void CudaStream::copy_rows(void* to, const void* from, int64_t rows, int64_t row_bytes, int64_t pitch_bytes) {
+  // The driver takes no longer pitch.
+  if (pitch_bytes > INT32_MAX) return Stream::copy_rows(to, from, rows, row_bytes, pitch_bytes);
+  CUDA_MEMCPY2D plane{};
+  plane.srcMemoryType = plane.dstMemoryType = CU_MEMORYTYPE_DEVICE;
+  plane.srcDevice = device_address(from);
+  plane.dstDevice = device_address(to);
+  plane.srcPitch = pitch_bytes;
+  plane.dstPitch = plane.WidthInBytes = row_bytes;
+  plane.Height = rows;
+  const Gpu::Scope scope(*gpu_);
+  gpu_->driver().check(gpu_->driver().cuMemcpy2DAsync(&plane, current_), "copy rows within the GPU");
+  note_work();
+}
+
 void CudaStream::synchronize() {
   const Gpu::Scope scope(*gpu_);
   if (is_redirected()) {

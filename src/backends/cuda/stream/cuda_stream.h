@@ -22,6 +22,7 @@ class CudaStream final : public Stream {
   void upload(void* to, const void* from_host, int64_t size_bytes) override;
   void download(void* to_host, const void* from, int64_t size_bytes) override;
   void copy(void* to, const void* from, int64_t size_bytes) override;
+  void copy_rows(void* to, const void* from, int64_t rows, int64_t row_bytes, int64_t pitch_bytes) override;
   void synchronize() override;
   void lend(const std::function<void(void*)>& enqueue) override;
   void run(std::span<const Call> calls) override;
