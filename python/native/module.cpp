@@ -1,5 +1,6 @@
 // `temper._native`: the C++ API, one to one. The Python package makes it pleasant; `_native.pyi` has the types.
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -74,6 +75,29 @@ Engine build_interruptibly(nb::handle source, BuildOptions options, nb::handle p
   }
 }
 
+void bind_camera_options(nb::module_& module) {
+  nb::enum_<PixelFormat>(module, "PixelFormat")
+      .value("rgb", PixelFormat::kRGB)
+      .value("bgr", PixelFormat::kBGR)
+      .value("rgba", PixelFormat::kRGBA)
+      .value("bgra", PixelFormat::kBGRA)
+      .value("grey", PixelFormat::kGrey)
+      .value("planar_rgb", PixelFormat::kPlanarRGB)
+      .value("planar_bgr", PixelFormat::kPlanarBGR);
+  nb::enum_<DetectionHead>(module, "DetectionHead")
+      .value("yolov8", DetectionHead::kYoloV8)
+      .value("yolov5", DetectionHead::kYoloV5);
+  nb::class_<Preprocessing>(module, "Preprocessing")
+      .def(nb::init<PixelFormat, std::vector<std::string>, std::optional<std::array<Range, 2>>, std::int64_t, bool,
+                    double, bool, bool, std::vector<double>, std::vector<double>>(),
+           "format"_a, "inputs"_a, "frame_size"_a.none(), "pitch_bytes"_a, "letterbox"_a, "border"_a, "antialias"_a,
+           "model_is_bgr"_a, "mean"_a, "scale"_a);
+  nb::class_<Detection>(module, "Detection")
+      .def(nb::init<DetectionHead, std::string, int, double, double, bool, int, int>(), "head"_a, "output"_a,
+           "classes"_a, "score_threshold"_a, "iou_threshold"_a, "across_classes"_a, "max_candidates"_a,
+           "max_detections"_a);
+}
+
 void bind_options(nb::module_& module) {
   nb::enum_<Precision>(module, "Precision")
       .value("fp32", Precision::kFP32)
@@ -126,6 +150,8 @@ void bind_options(nb::module_& module) {
       .def_rw("io_type", &BuildOptions::io_type)
       .def_rw("io_layout", &BuildOptions::io_layout)
       .def_rw("profiles", &BuildOptions::profiles)
+      .def_rw("preprocessing", &BuildOptions::preprocessing)
+      .def_rw("detection", &BuildOptions::detection)
       .def_rw("time_budget_seconds", &BuildOptions::time_budget_seconds)
       .def_rw("use_timing_cache", &BuildOptions::use_timing_cache)
       .def_rw("timing_cache", &BuildOptions::timing_cache, nb::for_setter("path"_a.none()));
@@ -201,6 +227,7 @@ NB_MODULE(_native, module) {
   nb::object error_type = nb::module_::import_("temper._error").attr("Error");
   nb::register_exception_translator(python::translate_error, error_type.release().ptr());
   python::bind_tensors(module);
+  python::bind_camera_options(module);
   python::bind_options(module);
   python::bind_network(module);
   python::bind_engine(module);

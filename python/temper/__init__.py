@@ -2,6 +2,7 @@
 
 from temper import _native, plugin
 from temper._build import build, load, set_log_level
+from temper._camera import Detection, Preprocessing
 from temper._engine import Context, Engine, TensorInfo
 from temper._error import Error
 from temper._network import Network
@@ -12,10 +13,12 @@ __version__ = _native.version()
 
 __all__ = [
     "Context",
+    "Detection",
     "DeviceTensor",
     "Engine",
     "Error",
     "Network",
+    "Preprocessing",
     "Profile",
     "TensorInfo",
     "build",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from temper import _native, plugin
+from temper._camera import Detection, Preprocessing, native_detection, native_preprocessing
 from temper._engine import Engine, sample_tensors
 from temper._error import Error
 from temper._network import Network
@@ -56,6 +57,8 @@ def build(
     shapes: Mapping[str, Sequence[Size]] | None = None,
     dims: Mapping[str, Size] | None = None,
     profiles: Sequence[Profile] | None = None,
+    preprocessing: Preprocessing | None = None,
+    detection: Detection | None = None,
     metadata: Mapping[str, str] | None = None,
     time_budget: float | None = None,
     timing_cache: Path | bool = True,
@@ -84,6 +87,8 @@ def build(
         shapes: By input. Each size is a number or (min, opt, max).
         dims: The same for a named dimension, in all inputs at once.
         profiles: Instead of `shapes` and `dims`. A run uses the first that admits its inputs.
+        preprocessing: Makes the engine take a camera's frames. Shapes and profiles still describe the model's inputs.
+        detection: Makes it return boxes instead of a detector's head.
         metadata: Stored on top of the source's own.
         time_budget: Timing candidates stops after this many seconds, by default 40. Zero times nothing.
         timing_cache: A file, or True for the default one, or False for none.
@@ -113,6 +118,10 @@ def build(
     options.fields = {name: _field_text(value) for name, value in (fields or {}).items()}
     options.outputs = [outputs] if isinstance(outputs, str) else list(outputs or ())
     options.profiles = [native_profile(profile) for profile in profiles or ()]
+    if preprocessing is not None:
+        options.preprocessing = native_preprocessing(preprocessing)
+    if detection is not None:
+        options.detection = native_detection(detection)
     options.metadata = dict(metadata or {})
     if time_budget is not None:
         options.time_budget_seconds = time_budget

@@ -55,7 +55,22 @@ class Profile:
 class LayerPrecision:
     def __init__(self, pattern: str, precision: Precision, /) -> None: ...
 
+class PixelFormat(enum.Enum):
+    rgb = ...
+
+class DetectionHead(enum.Enum):
+    yolov8 = ...
+
+# These two take each field of the C++ struct by name.
+class Preprocessing:
+    def __init__(self, **fields: Any) -> None: ...
+
+class Detection:
+    def __init__(self, **fields: Any) -> None: ...
+
 class BuildOptions:
+    preprocessing: Preprocessing
+    detection: Detection
     metadata: dict[str, str]
     device: str
     threads: int

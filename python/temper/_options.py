@@ -26,7 +26,7 @@ class Profile:
     dims: Mapping[str, Size] = field(default_factory=dict)
 
 
-def _range(size: Any, subject: str) -> _native.Range:
+def native_range(size: Any, subject: str) -> _native.Range:
     try:
         least, best, most = size if isinstance(size, Sequence) else (size, size, size)
         return _native.Range(operator.index(least), operator.index(best), operator.index(most))
@@ -37,9 +37,9 @@ def _range(size: Any, subject: str) -> _native.Range:
 def native_profile(profile: Profile) -> _native.Profile:
     native = _native.Profile()
     native.shapes = {
-        name: [_range(size, f'input "{name}"') for size in shape] for name, shape in profile.shapes.items()
+        name: [native_range(size, f'input "{name}"') for size in shape] for name, shape in profile.shapes.items()
     }
-    native.dims = {name: _range(size, f'dimension "{name}"') for name, size in profile.dims.items()}
+    native.dims = {name: native_range(size, f'dimension "{name}"') for name, size in profile.dims.items()}
     return native
 
 

@@ -4,6 +4,7 @@
 
 #include "api/boundary.h"
 #include "api/calibration_cache.h"
+#include "api/camera.h"
 #include "api/samples.h"
 #include "api/state.h"
 #include "backends/cuda/cuda_device.h"
@@ -54,7 +55,9 @@ std::vector<TensorInfo> future_inputs(const Graph& graph, const std::set<std::st
   return inputs;
 }
 
-PassOptions pass_options(const Graph& graph, const Device& device, const BuildOptions& options) {
+/// The inputs in `frames` have a layout of their own.
+PassOptions pass_options(const Graph& graph, const std::set<std::string>& frames, const Device& device,
+                         const BuildOptions& options) {
   PassOptions passes;
   passes.float_type = float_type_of(options.precision);
   for (const LayerPrecision& layers : options.layer_precisions) {
@@ -65,6 +68,7 @@ PassOptions pass_options(const Graph& graph, const Device& device, const BuildOp
   if (options.io_type == IoType::kFP16) passes.io_float_type = DType::kF16;
   if (options.io_type == IoType::kBF16) passes.io_float_type = DType::kBF16;
   passes.channels_last_ports = channels_last_ports(graph, options.io_layout);
+  for (const std::string& name : frames) passes.channels_last_ports.erase(name);
   passes.samples = calibration_samples(future_inputs(graph, passes.channels_last_ports), options);
   passes.samples.progress = [&options](std::string_view stage, int done, int total) {
     report_progress(options, stage, done, total);
@@ -78,11 +82,13 @@ PassOptions pass_options(const Graph& graph, const Device& device, const BuildOp
 EngineContents compile_model(const Importer& import, const Device& device, const BuildOptions& options) {
   report_progress(options, "importing");
   CalibrationCache cache(options.calibration_cache);
-  auto [model, profiles] = import_with_profiles(import, cache.watching(import_options(options)), options.profiles);
+  ProfiledModel profiled = import_with_profiles(import, cache.watching(import_options(options)), options.profiles);
+  const std::set<std::string> frames = attach_camera_stages(profiled, options);
+  auto& [model, profiles] = profiled;
   Calibration calibration;
   cache.recall(model.graph, calibration);
   report_progress(options, "optimising");
-  PassOptions passes = pass_options(model.graph, device, options);
+  PassOptions passes = pass_options(model.graph, frames, device, options);
   passes.calibration = &calibration;
   Graph portable = optimise(std::move(model.graph), passes);
   cache.keep(calibration);
@@ -206,7 +212,8 @@ void refuse_model_options(Precision precision, const BuildOptions& options) {
   };
   refuse_if(options.weights.has_value() || options.random_weights, "weights");
   refuse_if(!options.fields.empty(), "layers");
-  refuse_if(!options.outputs.empty(), "outputs");
+  refuse_if(!options.outputs.empty() || options.detection, "outputs");
+  refuse_if(options.preprocessing.has_value(), "inputs");
   refuse_if(options.precision != Precision::kFP32 && options.precision != precision, "precision");
   refuse_if(options.io_type != IoType::kModel || options.io_layout != Layout::kRowMajor, "input and output formats");
   refuse_if(!options.profiles.empty(), "shapes");

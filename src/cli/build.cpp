@@ -19,7 +19,7 @@ BuildOptions build_options(const EngineArguments& arguments) {
   if (!arguments.profile.shapes.empty() || !arguments.profile.dims.empty()) options.profiles = {arguments.profile};
   if (!arguments.calibration.empty())
     options.calibration = [&arguments](const std::vector<TensorInfo>& inputs) {
-      return read_samples(inputs, arguments.calibration, arguments.calibration_images);
+      return read_samples(inputs, arguments.calibration, arguments.calibration_images, arguments.build.preprocessing);
     };
   return options;
 }

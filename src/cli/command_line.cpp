@@ -6,6 +6,7 @@
 
 #include "cli/commands.h"
 #include "cli/values.h"
+#include "import/frames/pixels.h"
 #include "support/text.h"
 #include "temper/temper.h"
 
@@ -33,11 +34,11 @@ void add_values(CLI::App& command, const std::string& name, const std::string& f
 }
 
 template <class T>
-void add_choice(CLI::App& command, const std::string& name, T& target, const std::string& help,
-                const std::vector<std::pair<std::string, T>>& choices) {
+CLI::Option* add_choice(CLI::App& command, const std::string& name, T& target, const std::string& help,
+                        const std::vector<std::pair<std::string, T>>& choices) {
   std::vector<std::string> names;
   for (const auto& choice : choices) names.push_back(choice.first);
-  add_value(command, name, join(names, "|"), help, [&target, choices, names](const std::string& value) {
+  return add_value(command, name, join(names, "|"), help, [&target, choices, names](const std::string& value) {
     const auto found = std::find(names.begin(), names.end(), value);
     if (found == names.end()) throw UsageError(text("{} is not one of {}", quote(value), join(names, ", ")));
     target = choices[found - names.begin()].second;
@@ -69,6 +70,67 @@ Setter set_numbers(std::vector<double>& target) {
   return [&target](const std::string& list) {
     for (const std::string& number : split(list, ',')) target.push_back(parse_number(number));
   };
+}
+
+Setter set_number(double& target) {
+  return [&target](const std::string& value) { target = parse_number(value); };
+}
+
+/// They are parsed into `engine.frames` and `engine.detection`; `settle_camera_options` does the rest.
+void add_camera_options(CLI::App& command, EngineArguments& engine) {
+  Preprocessing& frames = engine.frames;
+  command.option_defaults()->group("For camera frames, which the engine then prepares as it would an image");
+  std::vector<std::pair<std::string, PixelFormat>> formats;
+  for (const PixelFormatInfo& pixel : pixel_formats()) formats.emplace_back(pixel.name, pixel.format);
+  CLI::Option* frame = add_choice(command, "--frame", frames.format, "Take u8 frames of this format", formats);
+  add_value(command, "--frame-size", "HxW", "Either may be MIN:OPT:MAX (default: any, tuned for 1080x1920)",
+            [&](const std::string& size) {
+              const std::vector<Range> sides = parse_shape(size);
+              if (sides.size() != 2) throw UsageError(text("{} is not of the form HxW", quote(size)));
+              frames.frame_size = {sides[0], sides[1]};
+            })
+      ->needs(frame);
+  add_value(command, "--frame-pitch", "BYTES", "From one row to the next, if rows are padded",
+            [&](const std::string& size) { frames.pitch_bytes = parse_size(size); })
+      ->needs(frame);
+  add_value(command, "--frame-input", "NAME", "Which input takes them (repeatable; default: the first image)",
+            [&](const std::string& name) { frames.inputs.push_back(name); })
+      ->take_all()
+      ->needs(frame);
+
+  Detection& detection = engine.detection;
+  command.option_defaults()->group("For a detector");
+  CLI::Option* detect =
+      add_choice(command, "--detect", detection.head, "Decode this kind of head, and suppress overlaps",
+                 {{"yolov8", DetectionHead::kYoloV8}, {"yolov5", DetectionHead::kYoloV5}});
+  for (CLI::Option* option : {
+           add_value(command, "--detect-output", "NAME", "The head (default: the first output of rank 3)",
+                     [&](const std::string& name) { detection.output = name; }),
+           add_value(command, "--classes", "N", "If other values follow the scores", set_count(detection.classes)),
+           add_value(command, "--score-threshold", "SCORE", "(default: 0.25)", set_number(detection.score_threshold)),
+           add_value(command, "--iou-threshold", "RATIO", "(default: 0.45)", set_number(detection.iou_threshold)),
+           add_value(command, "--max-candidates", "N", "Boxes to compare (default: 1024)",
+                     set_count(detection.max_candidates)),
+           add_value(command, "--max-detections", "N", "Boxes to return (default: 100)",
+                     set_count(detection.max_detections)),
+           command.add_flag("--across-classes", detection.across_classes,
+                            "Boxes of different classes suppress each other"),
+       })
+    option->needs(detect);
+}
+
+/// With `--frame`, the options for images go into the engine.
+void settle_camera_options(const CLI::App& command, EngineArguments& engine, ImageOptions& image) {
+  if (command.count("--detect") > 0) engine.build.detection = engine.detection;
+  if (command.count("--frame") == 0) return;
+  if (image.size) throw UsageError("--image-size is for files: give the model's size with --shape, or --frame-size");
+  Preprocessing& options = engine.build.preprocessing.emplace(image.preprocessing);
+  options.antialias = image.antialias.value_or(false);
+  options.format = engine.frames.format;
+  options.inputs = engine.frames.inputs;
+  options.frame_size = engine.frames.frame_size;
+  options.pitch_bytes = engine.frames.pitch_bytes;
+  image = {};
 }
 
 void add_model_options(CLI::App& command, EngineArguments& engine) {
@@ -164,21 +226,34 @@ void add_engine_options(CLI::App& command, EngineArguments& engine) {
     command.add_flag_callback(
         "--ignore-plans", [&] { engine.ignore_plans = true; }, "Use no machine code from the file");
   add_model_options(command, engine);
+  add_camera_options(command, engine);
 }
 
 void add_image_options(CLI::App& command, ImageOptions& image) {
-  command.option_defaults()->group("For images, whose values become (pixel - mean) * scale");
-  add_value(command, "--image-size", "HxW", "Resize to this (default: the size that the input needs)",
-            [&](const std::string& size) {
-              const std::vector<std::string> parts = split(size, 'x');
-              if (parts.empty() || parts.size() > 2) throw UsageError(text("{} is not of the form HxW", quote(size)));
-              image.size = {parse_size(parts.front()), parse_size(parts.back())};
-            });
-  add_value(command, "--mean", "A[,B,C]", "On the pixels' scale of 0 to 255 (default: 0)", set_numbers(image.mean));
-  add_value(command, "--scale", "A[,B,C]", "Fractions are allowed (default: 1/255, or 1 for integer inputs)",
-            set_numbers(image.scale));
-  add_choice(command, "--channel-order", image.is_bgr, "What the input expects (default: rgb)",
-             {{"rgb", false}, {"bgr", true}});
+  Preprocessing& pixels = image.preprocessing;
+  command.option_defaults()->group("For images and frames, whose values become (pixel - mean) * scale");
+  for (CLI::Option* option : {
+           add_value(command, "--image-size", "HxW", "Resize to this (default: the size that the input needs)",
+                     [&](const std::string& size) {
+                       const std::vector<std::string> parts = split(size, 'x');
+                       if (parts.empty() || parts.size() > 2)
+                         throw UsageError(text("{} is not of the form HxW", quote(size)));
+                       image.size = {parse_size(parts.front()), parse_size(parts.back())};
+                     }),
+           add_choice(command, "--resize", pixels.letterbox, "A letterbox keeps the aspect ratio (default: stretch)",
+                      {{"stretch", false}, {"letterbox", true}}),
+           add_value(command, "--border", "PIXEL", "Around a letterbox (default: 114)", set_number(pixels.border)),
+           add_choice(command, "--filter", image.antialias,
+                      "As OpenCV or Pillow (default: antialias, but not for frames)",
+                      {{"bilinear", false}, {"antialias", true}}),
+           add_value(command, "--mean", "A[,B,C]", "On the pixels' scale of 0 to 255 (default: 0)",
+                     set_numbers(pixels.mean)),
+           add_value(command, "--scale", "A[,B,C]", "Fractions are allowed (default: 1/255, or 1 for integer inputs)",
+                     set_numbers(pixels.scale)),
+           add_choice(command, "--channel-order", pixels.model_is_bgr, "What the model expects (default: rgb)",
+                      {{"rgb", false}, {"bgr", true}}),
+       })
+    option->each([&](const std::string& /*value*/) { image.is_given = true; });
 }
 
 void add_input_options(CLI::App& command, InputArguments& inputs) {
@@ -196,8 +271,14 @@ void add_command(CLI::App& app, const char* name, const char* help, void (*decla
   declare(command, *arguments);
   add_engine_options(command, arguments->engine);
   if constexpr (!requires { arguments->inputs; }) add_image_options(command, arguments->engine.calibration_images);
-  command.callback([arguments, run] {
-    if constexpr (requires { arguments->inputs; }) arguments->engine.calibration_images = arguments->inputs.image;
+  command.callback([&command, arguments, run] {
+    EngineArguments& engine = arguments->engine;
+    if constexpr (requires { arguments->inputs; }) {
+      settle_camera_options(command, engine, arguments->inputs.image);
+      engine.calibration_images = arguments->inputs.image;
+    } else {
+      settle_camera_options(command, engine, engine.calibration_images);
+    }
     run(*arguments);
   });
 }

@@ -23,6 +23,9 @@ struct EngineArguments {
   std::string file;
   BuildOptions build;  ///< Without profiles.
   Profile profile;
+  // Where the command line is parsed into. What counts is in `build`.
+  Preprocessing frames;
+  Detection detection;
   std::vector<std::string> calibration;  ///< Files and folders.
   ImageOptions calibration_images;
   bool strict = false;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "api/boundary.h"
+#include "api/camera.h"
 #include "api/state.h"
 #include "cli/files/npy.h"
 #include "cli/files/zip.h"
@@ -18,6 +19,7 @@ namespace {
 struct Ports {
   const std::vector<TensorInfo>& infos;
   std::string_view role = "input";
+  Metadata metadata;  ///< It says which take frames.
 };
 
 struct InputFile {
@@ -56,7 +58,13 @@ class InputReader {
     const std::string bytes = read_file(file.path);
     if (is_image(bytes)) {
       const TensorInfo& input = file.input != nullptr ? *file.input : first_without_file();
-      add(input, image_as_input(decode_image(bytes), input, image_));
+      const std::optional<FrameLayout> frame = frame_layout_of(input, ports_.metadata);
+      if (frame && image_.is_given)
+        fail(Code::kInvalidArgument,
+             "input {} takes frames and prepares them itself, so the options for images do not apply",
+             quote(input.name));
+      const Tensor pixels = decode_image(bytes);
+      add(input, frame ? image_as_frame(pixels, *frame) : image_as_input(pixels, input, image_));
       return;
     }
     const std::vector<NamedTensor> tensors = parse_tensors(bytes);
@@ -148,7 +156,7 @@ std::vector<std::filesystem::path> sample_files(const std::filesystem::path& pat
 }  // namespace
 
 TensorMap read_inputs(const Engine& engine, const InputArguments& arguments) {
-  return read_files({engine.inputs()}, arguments);
+  return read_files({.infos = engine.inputs(), .metadata = engine.metadata()}, arguments);
 }
 
 TensorMap read_expected_outputs(const Engine& engine, const std::vector<std::string>& files) {
@@ -159,11 +167,14 @@ TensorMap read_expected_outputs(const Engine& engine, const std::vector<std::str
 }
 
 std::vector<TensorMap> read_samples(const std::vector<TensorInfo>& inputs, const std::vector<std::string>& paths,
-                                    const ImageOptions& image) {
+                                    const ImageOptions& image, const std::optional<Preprocessing>& frames) {
+  Ports ports{inputs};
+  // An image is a whole sample only if there is one input.
+  if (frames && inputs.size() == 1) describe_frames(inputs[0].name, *frames, ports.metadata);
   std::vector<TensorMap> samples;
   for (const std::string& path : paths)
     for (const std::filesystem::path& file : about_file(path, [&] { return sample_files(path); }))
-      samples.push_back(read_files({inputs}, {{file.string()}, image}));
+      samples.push_back(read_files(ports, {{file.string()}, image}));
   return samples;
 }
 

@@ -15,7 +15,7 @@ TensorMap read_expected_outputs(const Engine& engine, const std::vector<std::str
 
 /// Each file is one sample, and so holds all the inputs. A folder stands for its tensor and image files, by name.
 std::vector<TensorMap> read_samples(const std::vector<TensorInfo>& inputs, const std::vector<std::string>& paths,
-                                    const ImageOptions& image);
+                                    const ImageOptions& image, const std::optional<Preprocessing>& frames);
 
 /// Makes up the inputs that `inputs` lacks: floats are random, and integers are 1, which suits masks and indices.
 /// Each size is that of `inputs`, or else the optimum in `sizes`, or else the one that the engine was tuned for.

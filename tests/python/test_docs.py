@@ -108,6 +108,6 @@ def test_the_readme_lists_every_page_and_links_lead_somewhere():
 
 @pytest.mark.parametrize("name", ["build", "run", "bench", "inspect", "verify"])
 def test_every_option_is_in_the_manual(cli, name):
-    manual = (ROOT / "docs" / "commands.md").read_text()
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("commands.md", "camera.md"))
     options = set(re.findall(r"--[a-z][a-z-]+", cli(name, "--help").stdout))
     assert sorted(option for option in options if option not in manual) == []

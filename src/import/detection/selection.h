@@ -10,7 +10,7 @@ namespace temper {
 struct Detections {
   Value boxes;     ///< [images, places, 4]
   Value scores;    ///< [images, places], as are the rest
-  Value classes;   ///< i64
+  Value classes;   ///< integers
   Value is_found;  ///< bool
 
   /// With exactly `places` places, and zeros in those that are not found, except for `missing_class`.
