@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(temper VERSION 0.1.0 DESCRIPTION "An inference compiler and runtime" LANGUAGES CXX)
 
 option(TEMPER_BUILD_TESTS "Build the tests" ON)
+option(TEMPER_BUILD_FULL_LIBRARY "Build libtemper, which reads models, and not only libtemper_runtime" ON)
 option(TEMPER_BUILD_PYTHON "Build the Python extension, if Python and nanobind are found" ON)
 
 include(cmake/Compiler.cmake)

@@ -11,7 +11,7 @@
 
 if(NOT CMAKE_SCRIPT_MODE_FILE)
   cmake_path(GET FMT_INCLUDE_DIR PARENT_PATH TEMPER_NATIVE_PREFIX)
-  if(EXISTS ${TEMPER_NATIVE_PREFIX}/conda-meta)
+  if(EXISTS ${TEMPER_NATIVE_PREFIX}/conda-meta AND NOT CMAKE_CROSSCOMPILING)
     find_program(TEMPER_PATCHELF patchelf REQUIRED)
 
     set(versions "GLIBCXX_3.4 {};\nCXXABI_1.3 {};\nCXXABI_1.3.15 { global: __cxa_call_terminate; local: *; };\n")

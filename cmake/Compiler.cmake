@@ -27,3 +27,7 @@ endif()
 option(TEMPER_WARNINGS_AS_ERRORS "Stop at a compiler warning" OFF)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -Wno-psabi
                     $<$<BOOL:${TEMPER_WARNINGS_AS_ERRORS}>:-Werror>)
+# As on x86, so that both compute the same constants. Kernels ask for fused multiply-adds by name.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  add_compile_options(-fsigned-char -ffp-contract=off)
+endif()

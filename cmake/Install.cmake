@@ -3,7 +3,8 @@
 
 include(CMakePackageConfigHelpers)
 
-install(TARGETS temper EXPORT temper LIBRARY DESTINATION lib)
+get_property(libraries GLOBAL PROPERTY TEMPER_PUBLIC_LIBRARIES)
+install(TARGETS ${libraries} EXPORT temper LIBRARY DESTINATION lib)
 install(TARGETS temper_command RUNTIME DESTINATION bin)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/ DESTINATION lib USE_SOURCE_PERMISSIONS FILES_MATCHING PATTERN "libtemper-*")
 install(DIRECTORY include/temper DESTINATION include)
@@ -13,6 +14,8 @@ install(EXPORT temper NAMESPACE temper:: FILE temperConfig.cmake DESTINATION lib
 write_basic_package_version_file(temperConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/temperConfigVersion.cmake DESTINATION lib/cmake/temper)
 
+list(GET libraries 0 fullest)
+get_target_property(stem ${fullest} OUTPUT_NAME)
 file(CONFIGURE OUTPUT temper.pc @ONLY CONTENT [[
 prefix=${pcfiledir}/../..
 
@@ -20,6 +23,6 @@ Name: Temper
 Description: @PROJECT_DESCRIPTION@
 Version: @PROJECT_VERSION@
 Cflags: -I${prefix}/include
-Libs: -L${prefix}/lib -Wl,-rpath,${prefix}/lib -ltemper
+Libs: -L${prefix}/lib -Wl,-rpath,${prefix}/lib -l@stem@
 ]])
 install(FILES ${PROJECT_BINARY_DIR}/temper.pc DESTINATION lib/pkgconfig)

@@ -2,11 +2,19 @@
 # statically, and our schemas have package names of their own.
 
 find_package(ZLIB REQUIRED)
-find_package(absl CONFIG REQUIRED)
-find_package(protobuf CONFIG REQUIRED)
 find_program(TEMPER_PROTOC protoc REQUIRED)
-find_library(TEMPER_PROTOBUF_ARCHIVE libprotobuf.a REQUIRED)
-find_library(TEMPER_UTF8_ARCHIVE libutf8_validity.a REQUIRED)
+set(TEMPER_PROTOBUF_LITE_ARCHIVE "" CACHE FILEPATH "A libprotobuf-lite.a from before protobuf needed abseil, to use instead")
+if(TEMPER_PROTOBUF_LITE_ARCHIVE)
+  set(TEMPER_PROTOBUF_LIBRARIES ${TEMPER_PROTOBUF_LITE_ARCHIVE})
+else()
+  find_package(absl CONFIG REQUIRED)
+  find_package(protobuf CONFIG REQUIRED)
+  find_library(TEMPER_PROTOBUF_ARCHIVE libprotobuf.a REQUIRED)
+  find_library(TEMPER_UTF8_ARCHIVE libutf8_validity.a REQUIRED)
+  get_target_property(abseil protobuf::libprotobuf INTERFACE_LINK_LIBRARIES)
+  list(FILTER abseil INCLUDE REGEX "^absl::")
+  set(TEMPER_PROTOBUF_LIBRARIES ${TEMPER_PROTOBUF_ARCHIVE} ${TEMPER_UTF8_ARCHIVE} ${abseil})
+endif()
 
 # temper_schemas(TARGET file.proto...)
 # Compiles schemas under src/ into TARGET. That of src/a/b.proto is included as "a/b.pb.h", which is a heavy header.
@@ -23,8 +31,6 @@ function(temper_schemas target)
     set_source_files_properties(${stem}.cc PROPERTIES COMPILE_OPTIONS -w COMPILE_DEFINITIONS NDEBUG)
   endforeach()
 
-  get_target_property(abseil protobuf::libprotobuf INTERFACE_LINK_LIBRARIES)
-  list(FILTER abseil INCLUDE REGEX "^absl::")
   target_include_directories(${target} SYSTEM PRIVATE ${generated})
-  target_link_libraries(${target} PRIVATE ${TEMPER_PROTOBUF_ARCHIVE} ${TEMPER_UTF8_ARCHIVE} ${abseil} ZLIB::ZLIB)
+  target_link_libraries(${target} PRIVATE ${TEMPER_PROTOBUF_LIBRARIES} ZLIB::ZLIB)
 endfunction()

@@ -83,8 +83,11 @@ void build_command(const BuildArguments& arguments) {
   std::string device_name;
   const EngineContents contents = interactively(arguments.engine, [&](const BuildOptions& options) {
     if (arguments.target_architecture) {
-      device_name = text("sm_{}", *arguments.target_architecture);
-      return build_for_absent(*open_cuda_target(*arguments.target_architecture), source, file, options);
+      const std::shared_ptr<Device> target = open_cuda_target(*arguments.target_architecture, arguments.target_cuda);
+      device_name = target->fingerprint();
+      if (arguments.target_cuda == 0 && device_name == "cuda 13 sm_87")
+        log(LogLevel::kWarning, "this plan is for CUDA 13; an Orin with JetPack 6 needs --target-cuda 12");
+      return build_for_absent(*target, source, file, options);
     }
     const Engine engine = build_from(source, file, options);
     device_name = engine.state().loaded->device().name();

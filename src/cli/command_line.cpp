@@ -296,6 +296,9 @@ void declare_build(CLI::App& command, BuildArguments& arguments) {
               if (!target.starts_with("sm_")) throw UsageError(text("{} is not of the form sm_87", quote(target)));
               set_count(arguments.target_architecture.emplace())(target.substr(3));
             });
+  add_choice(command, "--target-cuda", arguments.target_cuda, "The version of CUDA there (default: as here)",
+             {{"12", 12}, {"13", 13}})
+      ->needs("--target");
 }
 
 void declare_run(CLI::App& command, RunArguments& arguments) {

@@ -42,6 +42,7 @@ struct BuildArguments {
   EngineArguments engine;
   std::string output;
   std::optional<int> target_architecture;
+  int target_cuda = 0;
 };
 
 struct RunArguments {

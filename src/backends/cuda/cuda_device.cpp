@@ -55,7 +55,14 @@ std::shared_ptr<Device> open_cuda_device(int ordinal) {
   return make_cuda_device(std::make_shared<cuda::Gpu>(cuda::system_driver(), ordinal, cuda::compile_with_nvrtc));
 }
 
-std::shared_ptr<Device> open_cuda_target(int architecture) {
+std::shared_ptr<Device> open_cuda_target(int architecture, int cuda_version) {
+  if (cuda_version == 12) cuda::hold_to_cuda_12();
+  if (cuda_version != 0) {
+    const cuda::Library& nvrtc = cuda::open_library(cuda::LibraryId::kNvrtc);
+    if (!nvrtc.version.starts_with(text("{}.", cuda_version)))
+      fail(Code::kDevice, "a plan for CUDA {} needs its NVRTC, but {}", cuda_version,
+           nvrtc.is_open() ? text("{} is version {}", nvrtc.path, nvrtc.version) : nvrtc.failure);
+  }
   return make_cuda_device(std::make_shared<cuda::Gpu>(cuda::GpuInfo::typical(architecture), cuda::compile_with_nvrtc));
 }
 

@@ -19,7 +19,8 @@ class Gpu;
 std::shared_ptr<Device> open_cuda_device(int ordinal);
 
 /// A device for untuned plans for a GPU that is not here: 87 stands for sm_87. It has no memory and no streams.
-std::shared_ptr<Device> open_cuda_target(int architecture);
+/// It is for the major version of CUDA whose NVRTC is found first, unless `cuda_version` names one.
+std::shared_ptr<Device> open_cuda_target(int architecture, int cuda_version = 0);
 
 std::shared_ptr<Device> make_cuda_device(std::shared_ptr<const cuda::Gpu> gpu);
 

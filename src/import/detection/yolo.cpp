@@ -44,6 +44,15 @@ Head split_head(Value head, const Detection& options) {
   return {part(0, 4), is_v5 ? b.squeeze(part(4, 1), {2}) : Value(), part(first_class, classes)};
 }
 
+/// The first of the highest scores on the last of three axes, as i32.
+Value best_class(Value scores) {
+  Builder& b = scores.builder();
+  const Value numbers = b.cast(b.arange(scores.dim(2), 2, 3), DType::kI32);
+  const Value last = b.cast(b.dim(scores.dim(2) - 1), DType::kI32);
+  const Value is_lower = b.less(scores, b.reduce(Combine::kMax, scores, {2}));
+  return b.reduce(Combine::kMin, b.select(is_lower, last, numbers), {2}, KeepDims::kNo);
+}
+
 }  // namespace
 
 Detections select_from_head(Value head, const Detection& options) {
@@ -51,18 +60,13 @@ Detections select_from_head(Value head, const Detection& options) {
   check_options(options);
   const auto [boxes, objectness, scores] = split_head(head, options);
 
-  const Value highest = b.reduce(Combine::kMax, scores, {2});
-  const Value numbers = b.cast(b.arange(scores.dim(2), 2, 3), DType::kI32);
-  const Value last_class = b.cast(b.dim(scores.dim(2) - 1), DType::kI32);
-  const Value classes =
-      b.reduce(Combine::kMin, b.select(b.less(scores, highest), last_class, numbers), {2}, KeepDims::kNo);
-  const Value score = objectness ? b.squeeze(highest, {2}) * objectness : b.squeeze(highest, {2});
-
+  const Value highest = b.reduce(Combine::kMax, scores, {2}, KeepDims::kNo);
+  const Value score = objectness ? highest * objectness : highest;
   // A NaN would be sorted first.
   const Value ranked = b.select(b.less(options.score_threshold, score), score, 0);
   const Ranking best = largest(ranked, 1, min(ranked.dim(1), options.max_candidates));
   const auto [centre, size] = halves(pick_rows(boxes, best.positions));
-  const Detections candidates{corners_of(centre, size), best.values, b.take_along(classes, best.positions, 1),
+  const Detections candidates{corners_of(centre, size), best.values, best_class(pick_rows(scores, best.positions)),
                               b.less(0, best.values)};
   const Value labels = options.across_classes ? b.full(best.values.shape(), 0, DType::kI32) : candidates.classes;
   return survivors(candidates, candidates.boxes, labels, {.limit = options.max_detections}, options.iou_threshold);

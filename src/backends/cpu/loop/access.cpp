@@ -31,7 +31,7 @@ void copy_strided(const T* from, int64_t from_step, T* to, int64_t to_step, int6
 
 template <class T>
 void load_elements(const T* buffer, const Walk from, std::span<const Walk> guards, TileSize size, const Slab& to) {
-  const bool by_rows = from.is_linear_in_rows() && are_linear_in_rows(guards);
+  const bool by_rows = are_linear_in_rows(guards);
   for (int64_t row = 0; row < size.rows; ++row) {
     T* out = to.row<T>(row);
     if (!by_rows) {
@@ -40,7 +40,14 @@ void load_elements(const T* buffer, const Walk from, std::span<const Walk> guard
     }
     const auto [begin, end] = guarded_columns(guards, row, size.columns);
     std::fill(out, out + begin, 0);
-    if (begin < end) copy_strided(buffer + from.at(row, begin), from.per_column, out + begin, 1, end - begin);
+    if (!from.is_linear_in_rows()) {
+      const int64_t first = from.first + row * from.per_row;
+      const int64_t* const extra = from.extra.row<int64_t>(row);
+#pragma GCC unroll 4
+      for (int64_t i = begin; i < end; ++i) out[i] = buffer[first + i * from.per_column + extra[i]];
+    } else if (begin < end) {
+      copy_strided(buffer + from.at(row, begin), from.per_column, out + begin, 1, end - begin);
+    }
     std::fill(out + end, out + size.columns, 0);
   }
 }

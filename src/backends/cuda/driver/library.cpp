@@ -4,6 +4,7 @@
 #include <link.h>
 
 #include <array>
+#include <atomic>
 #include <filesystem>
 #include <mutex>
 #include <vector>
@@ -32,9 +33,11 @@ int driver_version(const Library& driver) {
 // What is built for CUDA 13 does not work with a driver for CUDA 12. The reverse does.
 bool driver_is_cuda_12() { return driver_version(open_library(LibraryId::kDriver)) / 1000 == 12; }
 
+std::atomic<bool> is_held_to_cuda_12 = false;
+
 LibraryKind kind_of(LibraryId id) {
   if (id == LibraryId::kDriver) return {"the NVIDIA driver", {"libcuda.so.1"}, "", "install driver 525 or later"};
-  const bool is_12 = driver_is_cuda_12();
+  const bool is_12 = is_held_to_cuda_12 || driver_is_cuda_12();
   const auto sonames = [&](const std::string& stem) {
     return is_12 ? std::vector{stem + ".12"} : std::vector{stem + ".13", stem + ".12"};
   };
@@ -122,6 +125,8 @@ void* Library::require(const char* symbol) const {
   if (address == nullptr) fail(Code::kDevice, "{} {} at {} has no function {}", name, version, path, symbol);
   return address;
 }
+
+void hold_to_cuda_12() { is_held_to_cuda_12 = true; }
 
 const Library& open_library(LibraryId id) {
   struct Slot {

@@ -29,6 +29,9 @@ struct Library {
   }
 };
 
+/// Libraries that are opened from now on are those of CUDA 12, whatever the driver allows.
+void hold_to_cuda_12();
+
 /// Tries once, and remembers. Opening cuBLASLt or cuDNN takes about half a second. It does not throw: see `failure`.
 const Library& open_library(LibraryId id);
 

@@ -1,0 +1,22 @@
+// Stands in for import/import.cpp in the runtime library, so that the linker takes no importer and no protobuf.
+#include "import/format.h"
+
+namespace temper {
+namespace {
+
+[[noreturn]] void refuse_model() {
+  fail(Code::kUnsupported,
+       "this is not an engine, and libtemper_runtime reads no models\n"
+       "note: make an engine with `temper build`, or link libtemper instead");
+}
+
+}  // namespace
+
+Model import_model(const std::filesystem::path& path, const ImportOptions& /*options*/) {
+  at_place([&] { return path.string(); }, refuse_model);
+  return {};
+}
+
+Model import_model_bytes(std::string_view /*bytes*/, const ImportOptions& /*options*/) { refuse_model(); }
+
+}  // namespace temper
