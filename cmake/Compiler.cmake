@@ -15,8 +15,10 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 # The compiler's own code gains little from more than -O1 and takes much longer to build. Code that a run spends its
-# time in asks for more, with temper_hot_sources.
+# time in asks for more, with temper_hot_sources. Tests, and large templates that run once, get less.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1")
+set(TEMPER_HOT_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
+set(TEMPER_COLD_OPTIONS -O0)
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)

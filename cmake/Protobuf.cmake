@@ -29,6 +29,7 @@ function(temper_schemas target)
     target_sources(${target} PRIVATE ${stem}.cc ${stem}.h)
     # Without NDEBUG, destroying a message whose parsing ran out of memory fails an assertion, which aborts.
     set_source_files_properties(${stem}.cc PROPERTIES COMPILE_OPTIONS -w COMPILE_DEFINITIONS NDEBUG)
+    temper_hide_sanitizer(${stem}.cc)
   endforeach()
 
   target_include_directories(${target} SYSTEM PRIVATE ${generated})

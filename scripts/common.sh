@@ -69,3 +69,6 @@ use_python_environment() {
 }
 
 configure() { cmake -S . -B build -G Ninja --log-level=WARNING "$@"; }
+
+# configure_sanitized FOLDER SANITIZER [CMAKE ARGUMENTS]
+configure_sanitized() { configure -B "build/$1" -DTEMPER_SANITIZE="$2" -DTEMPER_BUILD_PYTHON=OFF "${@:3}"; }

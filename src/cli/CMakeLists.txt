@@ -18,7 +18,7 @@ file(CONFIGURE OUTPUT page.inc CONTENT [[R"temper_page(@page@)temper_page"]] @ON
 set_property(SOURCE page/page.cpp APPEND PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 
 # Their libraries are large templates that run once.
-set_property(SOURCE command_line.cpp json.cpp progress_bar.cpp APPEND PROPERTY COMPILE_OPTIONS -O0)
+set_property(SOURCE command_line.cpp json.cpp progress_bar.cpp APPEND PROPERTY COMPILE_OPTIONS ${TEMPER_COLD_OPTIONS})
 
 # The command shows more of an engine than the public API does, so it links the components and not libtemper.
 # Its `main` is in temper_cli.

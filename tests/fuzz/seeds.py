@@ -1,14 +1,18 @@
 """Writes the first inputs of each fuzz target: `seeds.py CORPUS [FOLDER ...]`.
 
-The folders are searched for more small models, which the Caffe, TensorFlow and UFF targets need to get far.
+They are ONNX's own test models, the models that the importers' tests build, and any small ones in the folders.
 """
 
+import contextlib
+import itertools
 import struct
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
+import pytest
 
 import temper
 
@@ -16,6 +20,8 @@ ROOT = Path(__file__).parents[2]
 LARGEST_BYTES = 16_000
 TARGET_BY_SUFFIX = {".onnx": "onnx", ".prototxt": "caffe", ".caffemodel": "caffe", ".pb": "tensorflow", ".uff": "uff"}
 TARGET_BY_SUFFIX |= {".pbtxt": "tensorflow", ".png": "tensor", ".jpg": "tensor"}
+MARKER = b"\n--section--\n"
+IMPORTER_TESTS = ["caffe", "detection", "tensorflow", "onnx_control_flow", "onnx_files", "onnx_fused", "onnx_operators"]
 
 
 def sections_of(engine):
@@ -31,7 +37,7 @@ def seeds_from_engine(model):
     except temper.Error:
         return
     yield "graph", sections["graph"]
-    yield "engine", b"\n--section--\n".join(sections[name] for name in ("interface", "graph", "plan", "weights"))
+    yield "engine", MARKER.join(sections[name] for name in ("interface", "graph", "plan", "weights"))
 
 
 def seeds_in(folder):
@@ -44,6 +50,38 @@ def seeds_in(folder):
             yield from seeds_from_engine(path)
 
 
+def target_for(model):
+    if b"layer" in model and b"{" in model:
+        return "caffe"
+    return (
+        "uff"
+        if b"tensorflow_extension" in model or model[2:3] == b"\x10"
+        else "onnx"
+        if model[:1] == b"\x08"
+        else "tensorflow"
+    )
+
+
+def seeds_from_tests():
+    models = set()
+    build = temper.build
+
+    def content(source):
+        return source if isinstance(source, bytes) else Path(source).read_bytes()
+
+    def note_and_build(source, **options):
+        with contextlib.suppress(OSError, TypeError):
+            models.add(MARKER.join(content(part) for part in (source, options.get("weights")) if part))
+        return build(source, **options)
+
+    with mock.patch.object(temper, "build", note_and_build):
+        pytest.main(["-q", *(str(ROOT / "tests" / "python" / f"test_{name}.py") for name in IMPORTER_TESTS)])
+    for model in sorted(models):
+        if len(model) <= LARGEST_BYTES:
+            yield target_for(model), model
+            yield from seeds_from_engine(model)
+
+
 def main():
     corpus, *folders = map(Path, sys.argv[1:])
     for target in {*TARGET_BY_SUFFIX.values(), "graph", "engine"}:
@@ -53,7 +91,7 @@ def main():
     np.savez_compressed(corpus / "tensor" / "deflated.npz", x=np.ones((2, 9), bool), y=np.float16(1))
 
     folders += [ROOT / "tests" / "cases", ROOT / "examples", Path(onnx.__file__).parent / "backend" / "test" / "data"]
-    seeds = (seed for folder in folders for seed in seeds_in(folder))
+    seeds = itertools.chain(seeds_from_tests(), *map(seeds_in, folders))
     for number, (target, content) in enumerate(seeds):
         if len(content) <= LARGEST_BYTES:
             (corpus / target / f"seed-{number}").write_bytes(content)

@@ -1,5 +1,8 @@
 #include "fuzz/targets.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 
@@ -68,10 +71,31 @@ void save_load_and_run(const Engine& engine) {
   run_if_quick(*loaded);
 }
 
-// The format is told from the content, so the importers differ only in their seeds.
+/// Takes the first of the parts that an input is made of.
+std::string_view take_part(std::string_view& bytes) {
+  constexpr std::string_view kMarker = "\n--section--\n";
+  const std::string_view part = bytes.substr(0, bytes.find(kMarker));
+  bytes.remove_prefix(std::min(bytes.size(), part.size() + kMarker.size()));
+  return part;
+}
+
+std::filesystem::path file_holding(std::string_view bytes) {
+  static const int file = memfd_create("weights", 0);
+  TEMPER_CHECK(ftruncate(file, 0) == 0 && pwrite(file, bytes.data(), bytes.size(), 0) == std::ssize(bytes));
+  return text("/proc/self/fd/{}", file);
+}
+
+// The format is told from the content, so the importers differ mostly in their seeds. A second part is the weights.
+template <bool kMakesUpWeights>
 void model(std::string_view bytes) {
-  const Importer importer = [&](const ImportOptions& options) { return import_model_bytes(bytes, options); };
-  save_load_and_run(build_imported(importer, untuned_on_cpu()));
+  BuildOptions options = untuned_on_cpu();
+  options.threads = 1;
+  if (bytes.size() % 8 == 0) options.precision = Precision::kFP16;
+  const std::string_view network = take_part(bytes);
+  if (!bytes.empty()) options.weights = file_holding(bytes);
+  options.random_weights = kMakesUpWeights && bytes.empty();
+  save_load_and_run(
+      build_imported([&](const ImportOptions& how) { return import_model_bytes(network, how); }, options));
 }
 
 void graph_text(std::string_view bytes) {
@@ -91,18 +115,13 @@ void tensor_file(std::string_view bytes) {
   }
 }
 
-// The input is the sections of an engine with a marker between them, and gets a container with valid checksums. Plans
+// The parts of the input are the sections of an engine, and get a container with valid checksums. Plans
 // are read but not run: they hold machine code, so they are trusted or else ignored.
 void engine_sections(std::string_view bytes) {
-  constexpr std::string_view kMarker = "\n--section--\n";
   constexpr std::array<SectionKind, 4> kKinds = {
       {{"interface"}, {"graph"}, {"plan", kPlanVersion, false}, {"weights"}}};
   ContainerWriter writer;
-  for (const SectionKind& kind : kKinds) {
-    const std::string_view section = bytes.substr(0, bytes.find(kMarker));
-    writer.add(kind, std::string(section));
-    bytes.remove_prefix(std::min(bytes.size(), section.size() + kMarker.size()));
-  }
+  for (const SectionKind& kind : kKinds) writer.add(kind, std::string(take_part(bytes)));
   std::string file;
   for (const std::string_view piece : writer.finish()) file += piece;
   const std::span<const std::byte> content = std::as_bytes(std::span(file));
@@ -110,10 +129,10 @@ void engine_sections(std::string_view bytes) {
   read_engine(ByteSource(content), Plans::kRead);
 }
 
-constexpr std::array<FuzzTarget, 7> kTargets = {{{"onnx", model},
-                                                 {"caffe", model},
-                                                 {"tensorflow", model},
-                                                 {"uff", model},
+constexpr std::array<FuzzTarget, 7> kTargets = {{{"onnx", model<false>},
+                                                 {"caffe", model<true>},
+                                                 {"tensorflow", model<false>},
+                                                 {"uff", model<true>},
                                                  {"graph", graph_text},
                                                  {"tensor", tensor_file},
                                                  {"engine", engine_sections}}};

@@ -7,6 +7,10 @@ file(GLOB sources CONFIGURE_DEPENDS loop/*.cpp primitives/*.cpp products/*.cpp)
 file(GLOB vector_sources CONFIGURE_DEPENDS simd/*.cpp)
 target_sources(temper_cpu PRIVATE ${sources} ${vector_sources})
 target_include_directories(temper_cpu SYSTEM PRIVATE ${HWY_INCLUDE_DIR})
+if(TEMPER_SANITIZE)  # Highway then checks its arguments, and reports through its library.
+  find_library(HWY_LIBRARY hwy REQUIRED)
+  target_link_libraries(temper_cpu PRIVATE ${HWY_LIBRARY})
+endif()
 # Slabs are read as several types of one size.
 target_compile_options(temper_cpu PRIVATE -fno-strict-aliasing)
 temper_hot_sources(${vector_sources} loop/access.cpp loop/tile_runner.cpp primitives/sort.cpp products/conv_rows.cpp

@@ -1,0 +1,1 @@
+temper_test(threads DEPENDS temper_api)
