@@ -158,6 +158,11 @@ Graph remove_dead_nodes(Graph graph) {
       if (const auto found = definers.find(name); found != definers.end()) is_live[found->second] = true;
   }
 
+  const auto is_in_place = [&](const Port& input) { return input.value == &input - graph.inputs.data(); };
+  if (std::find(is_live.begin(), is_live.end(), false) == is_live.end() &&
+      std::all_of(graph.inputs.begin(), graph.inputs.end(), is_in_place))
+    return graph;
+
   Graph result;
   std::vector<ValueId> renamed(graph.values.size());
   const auto define = [&](ValueId value, NodeId producer) {

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "passes/patterns.h"
-#include "support/hash.h"
+#include "passes/placed_nodes.h"
 #include "support/log.h"
 
 namespace temper {
@@ -20,8 +20,6 @@ constexpr int kMostRewritesPerNode = 256;
 
 /// Keeps the lists short when a very long chain collapses into one node.
 constexpr int kMostLayers = 64;
-/// Larger constants are not compared with each other.
-constexpr int64_t kLargestMergedConstantBytes = 4096;
 
 /// Folding may add as many elements as the graph's constants have, and this many more. Without a bound, a chain of
 /// concatenations doubles a constant at each node.
@@ -70,7 +68,9 @@ class Sweep {
       count(placed[port.value].id()) += source_uses[port.value];
     }
     for (const ShapeCheck& check : source.checks) b_.require(check);
-    for (Node& node : source.nodes) {
+    // Each node is freed once it is read, so that the new graph takes memory that is still in the cache.
+    for (; !source.nodes.empty(); source.nodes.pop_front()) {
+      const Node& node = source.nodes.front();
       Values inputs;
       for (const ValueId input : node.inputs) inputs.push_back(placed[input]);
       rewrites_left_ = kMostRewritesPerNode;
@@ -78,8 +78,8 @@ class Sweep {
       for (int i = 0; i < count_of(results); ++i) {
         placed[node.outputs[i]] = results[i];
         count(results[i].id()) += source_uses[node.outputs[i]] - 1;
+        source.values[node.outputs[i]] = {};
       }
-      if (node.op.is<Constant>()) node.op = Constant{};
     }
     for (const Port& port : source.outputs) b_.output(port.name, placed[port.value]);
     return remove_dead_nodes(b_.finish());
@@ -88,12 +88,6 @@ class Sweep {
   bool changed() const { return changed_; }
 
  private:
-  struct Known {
-    Op op;
-    Values inputs;
-    Values results;
-  };
-
   struct Draft {
     NodeId node;
     Layers layers;
@@ -107,13 +101,13 @@ class Sweep {
 
   /// Takes over one count of each input, and returns results that each have one more.
   Values place(const Op& op, const Values& inputs, const Types& types, const Layers& layers, int nesting) {
-    const std::optional<std::uint64_t> key = key_of(op, inputs);
-    if (const Known* known = key ? find(*key, op, inputs) : nullptr) {
-      for (const Value& result : known->results) ++count(result.id());
+    const std::optional<std::uint64_t> key = PlacedNodes::key_of(op, inputs);
+    if (std::optional<Values> known = key ? find(*key, op, inputs) : std::nullopt) {
+      for (const Value& result : *known) ++count(result.id());
       release(inputs);
-      if (does_work(op)) credit(known->results, layers);
+      if (does_work(op)) credit(*known, layers);
       changed_ |= !op.is<Constant>();
-      return known->results;
+      return std::move(*known);
     }
     std::optional<Values> results = apply_rules(op, inputs, types, layers, nesting);
     if (!results) {
@@ -121,28 +115,17 @@ class Sweep {
       results = b_.add_node(op, inputs);
       for (const Value& result : *results) ++count(result.id());
     }
-    if (key) known_.insert_or_assign(*key, Known{op, inputs, *results});
-    return *results;
+    if (key) known_.remember(*key, op, inputs, *results);
+    return std::move(*results);
   }
 
-  static std::optional<std::uint64_t> key_of(const Op& op, const Values& inputs) {
-    const auto* constant = op.as<Constant>();
-    if (constant != nullptr && constant->value.size_bytes() > kLargestMergedConstantBytes) return std::nullopt;
-    std::uint64_t key = op.hash();
-    for (const Value& input : inputs) {
-      const ValueId id = input.id();
-      key = hash_bytes(&id, sizeof id, key);
-    }
-    return key;
-  }
-
-  const Known* find(std::uint64_t key, const Op& op, const Values& inputs) {
-    const auto found = known_.find(key);
-    if (found == known_.end() || found->second.inputs != inputs || !(found->second.op == op)) return nullptr;
-    for (const Value& result : found->second.results) {
-      if (count(result.id()) == 0) return nullptr;
-    }
-    return &found->second;
+  /// The results of an equal node, if they are still alive.
+  std::optional<Values> find(std::uint64_t key, const Op& op, const Values& inputs) {
+    const std::optional<std::span<const ValueId>> ids = known_.find(key, op, inputs);
+    if (!ids || std::any_of(ids->begin(), ids->end(), [&](ValueId id) { return count(id) == 0; })) return std::nullopt;
+    Values results;
+    for (const ValueId id : *ids) results.emplace_back(b_, id);
+    return results;
   }
 
   std::optional<Values> apply_rules(const Op& op, const Values& inputs, const Types& types, const Layers& layers,
@@ -261,7 +244,7 @@ class Sweep {
   int64_t& growth_left_;
   Builder b_{Folding::kOff};
   std::vector<int> uses_;
-  std::unordered_map<std::uint64_t, Known> known_;
+  PlacedNodes known_;
   int rewrites_left_ = 0;
   bool changed_ = false;
 };
