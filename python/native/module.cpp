@@ -152,6 +152,7 @@ void bind_options(nb::module_& module) {
       .def_rw("profiles", &BuildOptions::profiles)
       .def_rw("preprocessing", &BuildOptions::preprocessing)
       .def_rw("detection", &BuildOptions::detection)
+      .def_rw("memory_limit_bytes", &BuildOptions::memory_limit_bytes, nb::for_setter("size"_a.none()))
       .def_rw("time_budget_seconds", &BuildOptions::time_budget_seconds)
       .def_rw("use_timing_cache", &BuildOptions::use_timing_cache)
       .def_rw("timing_cache", &BuildOptions::timing_cache, nb::for_setter("path"_a.none()));

@@ -1,5 +1,6 @@
 """Building and loading engines."""
 
+import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -60,6 +61,7 @@ def build(
     preprocessing: Preprocessing | None = None,
     detection: Detection | None = None,
     metadata: Mapping[str, str] | None = None,
+    memory_limit: int | None = None,
     time_budget: float | None = None,
     timing_cache: Path | bool = True,
     progress: Callable[[str, int, int], bool | None] | None = None,
@@ -90,6 +92,7 @@ def build(
         preprocessing: Makes the engine take a camera's frames. Shapes and profiles still describe the model's inputs.
         detection: Makes it return boxes instead of a detector's head.
         metadata: Stored on top of the source's own.
+        memory_limit: The most bytes of the device's memory that the engine and one context may need.
         time_budget: Timing candidates stops after this many seconds, by default 40. Zero times nothing.
         timing_cache: A file, or True for the default one, or False for none.
         progress: Called with (stage, done, total). Returning False, or raising, stops the build.
@@ -123,6 +126,10 @@ def build(
     if detection is not None:
         options.detection = native_detection(detection)
     options.metadata = dict(metadata or {})
+    if memory_limit is not None:
+        if not isinstance(memory_limit, numbers.Real) or not 0 < float(memory_limit) < 2**63:
+            raise Error(f"memory_limit is {memory_limit!r}, but must be a number of bytes above zero, such as 4 << 30")
+        options.memory_limit_bytes = int(memory_limit)
     if time_budget is not None:
         options.time_budget_seconds = time_budget
     options.use_timing_cache = bool(timing_cache)

@@ -87,6 +87,7 @@ class BuildOptions:
     quantize: Quantization
     calibration_method: CalibrationMethod
     max_error: float | None
+    memory_limit_bytes: int | None
     time_budget_seconds: float
     use_timing_cache: bool
     timing_cache: str | os.PathLike[str] | None

@@ -13,6 +13,8 @@
 #include "import/format.h"
 #include "passes/pipeline.h"
 #include "plan/planner.h"
+#include "runtime/footprint.h"
+#include "support/interruption.h"
 #include "support/log.h"
 
 namespace temper {
@@ -21,7 +23,10 @@ namespace {
 using Executables = std::vector<std::shared_ptr<const Executable>>;
 
 void report_progress(const BuildOptions& options, std::string_view stage, int done = 0, int total = 1) {
-  if (options.progress && !options.progress(stage, done, total)) fail(Code::kCancelled, "the build was cancelled");
+  if (!options.progress) return;
+  Interruptible::set_check([&options, name = std::string(stage), done, total] {
+    if (!options.progress(name, done, total)) fail(Code::kCancelled, "the build was cancelled");
+  });
 }
 
 // ---- From a model to the portable graph
@@ -132,12 +137,21 @@ auto is_plan_for(const Device& device, int profile) {
   };
 }
 
+MemoryLimit memory_limit(int64_t size_bytes, const SymbolRanges& profile) {
+  if (size_bytes <= 0) fail(Code::kInvalidArgument, "the memory limit is {} bytes, but must be above zero", size_bytes);
+  MemoryLimit limit{.size_bytes = size_bytes, .footprint = footprint_of};
+  for (const auto& [symbol, range] : profile) limit.largest[symbol] = range.max;
+  return limit;
+}
+
 /// Makes a plan, which takes the place of any that `contents` has for this device and profile.
 std::shared_ptr<const Plan> add_plan(EngineContents& contents, int profile, Device& device,
                                      const BuildOptions& options) {
   PlanOptions planning;
   planning.allow_tf32 = contents.interface.precision == Precision::kTF32;
   for (const auto& [symbol, range] : contents.interface.profiles[profile]) planning.typical[symbol] = range.opt;
+  if (options.memory_limit_bytes)
+    planning.memory_limit = memory_limit(*options.memory_limit_bytes, contents.interface.profiles[profile]);
   planning.tuning_budget_seconds = options.time_budget_seconds / count_of(contents.interface.profiles);
   if (options.use_timing_cache)
     planning.timing_cache = options.timing_cache ? options.timing_cache : default_timing_cache();
@@ -193,12 +207,14 @@ Engine build_contents(const BuildOptions& options, const std::function<EngineCon
   if (!(options.time_budget_seconds >= 0))
     fail(Code::kInvalidArgument, "the time budget is {} s, but must be zero or more", options.time_budget_seconds);
   const std::shared_ptr<Device> device = open_device(options.device, options.threads);
-  EngineContents source = make_contents(*device);
-  for (const auto& [key, value] : options.metadata) source.interface.metadata[key] = value;
-  return assemble(std::move(source), [&](EngineContents& contents, int profile) {
-    const std::shared_ptr<const Plan> plan = add_plan(contents, profile, *device, options);
-    report_progress(options, "loading");
-    return std::make_shared<const Executable>(plan, device);
+  return interruptibly([&] {
+    EngineContents source = make_contents(*device);
+    for (const auto& [key, value] : options.metadata) source.interface.metadata[key] = value;
+    return assemble(std::move(source), [&](EngineContents& contents, int profile) {
+      const std::shared_ptr<const Plan> plan = add_plan(contents, profile, *device, options);
+      report_progress(options, "loading");
+      return std::make_shared<const Executable>(plan, device);
+    });
   });
 }
 
@@ -250,10 +266,12 @@ Engine build_from(const ByteSource& source, const std::filesystem::path& path, c
 EngineContents build_for_absent(Device& target, const ByteSource& source, const std::filesystem::path& path,
                                 BuildOptions options) {
   options.time_budget_seconds = 0;
-  EngineContents contents = read_contents(source, path, target, options);
-  for (int profile = 0; profile < count_of(contents.interface.profiles); ++profile)
-    add_plan(contents, profile, target, options);
-  return contents;
+  return interruptibly([&] {
+    EngineContents contents = read_contents(source, path, target, options);
+    for (int profile = 0; profile < count_of(contents.interface.profiles); ++profile)
+      add_plan(contents, profile, target, options);
+    return contents;
+  });
 }
 
 Engine load_from(const ByteSource& source, const LoadOptions& options) {

@@ -185,6 +185,8 @@ void add_model_options(CLI::App& command, EngineArguments& engine) {
                const auto [name, range] = split_assignment(value);
                engine.profile.dims[name] = parse_range(range);
              });
+  add_value(command, "--memory-limit", "SIZE", "Make the engine fit this much of the device's memory, such as 4GiB",
+            [&](const std::string& amount) { build.memory_limit_bytes = parse_bytes(amount); });
   add_value(command, "--time-budget", "SECONDS", "Stop timing candidates after this long (default: 40)",
             set_seconds(build.time_budget_seconds));
   add_value(command, "--timing-cache", "FILE|none", "Where timings are kept (default: under ~/.cache)",

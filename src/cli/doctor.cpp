@@ -63,7 +63,7 @@ void doctor_command() {
   rows.clear();
   add_linked_libraries(rows);
   for (const cuda::Library& library : cuda.libraries)
-    rows.push_back({library.name, library.is_open() ? library.version : "missing",
+    rows.push_back({library.name, library.path.empty() ? "missing" : library.version,
                     library.is_open() ? library.path : library.failure});
   print_table("lll", rows);
 

@@ -1,5 +1,6 @@
 #include "cli/values.h"
 
+#include <cctype>
 #include <charconv>
 #include <cmath>
 
@@ -40,6 +41,21 @@ std::int64_t parse_size(std::string_view digits) {
   std::int64_t size = 0;
   if (!parse_whole(digits, size) || size < 0) throw UsageError(text("{} is not a size", quote(digits)));
   return size;
+}
+
+std::int64_t parse_bytes(std::string_view amount) {
+  const std::string_view digits = amount.substr(0, amount.find_first_not_of("0123456789."));
+  std::string unit;
+  for (const unsigned char c : amount.substr(digits.size()))
+    if (c != ' ') unit += static_cast<char>(std::toupper(c));
+  const size_t power = unit.empty() ? 0 : std::string_view("KMGT").find(unit[0]) + 1;
+  if (power > 0) unit.erase(0, 1);
+  double count = 0;
+  const bool is_known = parse_whole(digits, count) && (unit.empty() || unit == "B" || (power > 0 && unit == "IB"));
+  const double size_bytes = count * std::pow(unit == "B" ? 1000 : 1024, power);
+  if (!is_known || size_bytes < 1 || size_bytes >= 0x1p63)
+    throw UsageError(text("{} is not an amount of memory, such as 4GiB or 500MB", quote(amount)));
+  return static_cast<std::int64_t>(size_bytes);
 }
 
 Range parse_range(std::string_view range) {

@@ -4,11 +4,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <system_error>
 
 #include "support/fail.h"
+#include "support/interruption.h"
 
 namespace temper {
 namespace {
@@ -35,8 +37,9 @@ InputFile::~InputFile() { ::close(descriptor_); }
 
 void InputFile::read(std::int64_t offset, std::int64_t size_bytes, void* destination) const {
   for (std::int64_t done = 0; done < size_bytes;) {
-    const ssize_t count =
-        ::pread(descriptor_, static_cast<char*>(destination) + done, size_bytes - done, offset + done);
+    poll_interruption();
+    const std::int64_t part_bytes = std::min<std::int64_t>(size_bytes - done, 16 << 20);
+    const ssize_t count = ::pread(descriptor_, static_cast<char*>(destination) + done, part_bytes, offset + done);
     if (count < 0 && errno != EINTR) fail_with_errno("read");
     if (count == 0)
       fail(Code::kFile, "the file ends after {} bytes, but {} are needed", offset + done, offset + size_bytes);

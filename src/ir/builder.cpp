@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ir/folding.h"
+#include "support/interruption.h"
 #include "support/tensors.h"
 
 namespace temper {
@@ -68,7 +69,9 @@ void Builder::output(std::string name, Value value) { graph_.outputs.push_back({
 Graph Builder::finish() { return std::move(graph_); }
 
 Values Builder::append(Op op, const Values& inputs, const Types& results) {
+  poll_interruption();
   Node node{std::move(op), {}, {}, layers_};
+  node.inputs.reserve(inputs.size());
   for (const Value input : inputs) node.inputs.push_back(input.id());
   Values outputs;
   for (const TensorType& type : results) {

@@ -36,6 +36,7 @@ void Contest::attempt(int choice, const std::function<void()>& action) {
     entry.outcome.reset();
     entry.trial.time_us = 0;
     entry.trial.rejected = error.what();
+    entry.has_lacked_memory = error.code() == Code::kOutOfMemory;
     const bool is_expected = error.code() == Code::kUnsupported;
     log(is_expected ? LogLevel::kDebug : LogLevel::kWarning, "{}: the tactic {} is dropped: {}", problem_->name,
         (*choices_)[choice], error.what());
@@ -48,6 +49,18 @@ void Contest::compile(int choice) {
   attempt(choice, [&] {
     entry.kernel = (*choices_)[choice].tactic->compile(*problem_, entry.trial.config, *context_, *code_);
   });
+}
+
+void Contest::compile_code_only(int choice) {
+  try {
+    (*choices_)[choice].tactic->compile(*problem_, entries_[choice].trial.config, *context_, *code_);
+  } catch (const Error& error) {
+    if (is_fatal(error)) throw;  // Any other shows again when the entrant's turn comes.
+  }
+}
+
+bool Contest::has_lacked_memory() const {
+  return std::any_of(entries_.begin(), entries_.end(), [](const Entry& entry) { return entry.has_lacked_memory; });
 }
 
 void Contest::measure(int choice, TestBench& bench, bool wants_time) {

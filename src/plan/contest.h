@@ -20,15 +20,19 @@ class Contest {
   const std::vector<int>& entrants() const { return entrants_; }
   /// Different entrants may be compiled side by side, ahead of `hold`. A failure is kept as the reason for rejection.
   void compile(int choice);
+  /// The same, but only the code is kept, in the cache, and not the kernel with its packed weights.
+  void compile_code_only(int choice);
 
   /// One trial for each choice. `poll` is called between entrants.
   std::vector<Trial> hold(Device& device, Stream& stream, const std::function<void()>& poll);
+  bool has_lacked_memory() const;
 
  private:
   struct Entry {
     std::unique_ptr<Kernel> kernel;
     std::optional<Outcome> outcome;
     Trial trial;
+    bool has_lacked_memory = false;
   };
 
   void attempt(int choice, const std::function<void()>& action);

@@ -1,9 +1,12 @@
 #include "plan/planner.h"
 
+#include <unordered_map>
+
 #include "ir/rebuild.h"
 #include "loop/fusion.h"
 #include "plan/tuner.h"
 #include "plan/typical_sizes.h"
+#include "support/interruption.h"
 #include "support/parallel.h"
 
 namespace temper {
@@ -21,11 +24,17 @@ class Planner {
         portable, {[&](const Attention& op, const Types& inputs) { return device_.has_attention_kernel(op, inputs); }});
     plan_.typical = complete_typical_sizes(fused, options_.typical);
 
+    std::optional<MemoryFitter> fitter;
+    if (options_.memory_limit) fitter.emplace(*options_.memory_limit, fused, context_, device_.location());
     collect_tasks(fused, input_sizes(fused, plan_.typical));
     for_each_task("surveying", [&](int i) {
       tasks_[i].choices = gather_choices(device_, tasks_[i].problem, context_, options_.tactics);
     });
     tune(tasks_, device_, context_, options_);
+    if (fitter)
+      fitter->fit(
+          tasks_, [&](const Node& node) { return task_of_step_.at(node.op.as<Step>()); },
+          [&] { report("fitting", 0, 1); });
     choose();
     plan_.graph = with_choices(std::move(fused));
     return std::move(plan_);
@@ -46,11 +55,12 @@ class Planner {
   void collect_tasks(const Graph& graph, std::optional<Bindings> sizes) {
     if (sizes && !satisfies_checks(graph, *sizes)) sizes.reset();
     for (const Node& node : graph.nodes) {
+      poll_interruption();
       if (const auto* step = node.op.as<Step>()) {
         const auto [entry, is_new] = task_of_key_.emplace(problem_key(graph, node), count_of(tasks_));
         if (is_new) add_task(graph, node, entry->first, sizes);
         ++tasks_[entry->second].step_count;
-        key_of_step_[step] = entry->first;
+        task_of_step_[step] = entry->second;
         continue;
       }
       node.op.read_fields([&](std::string_view, FieldRef field) {
@@ -109,7 +119,7 @@ class Planner {
   Graph with_choices(Graph graph) const {
     for (Node& node : graph.nodes) {
       if (const auto* step = node.op.as<Step>()) {
-        const Choice& choice = chosen_[task_of_key_.at(key_of_step_.at(step))];
+        const Choice& choice = chosen_[task_of_step_.at(step)];
         node.op = Step{step->body, step->output_strides, std::string(choice.tactic->name()), choice.candidate.config};
       } else {
         node.op = with_subgraphs(node.op, [&](const Graph& subgraph) { return with_choices(subgraph); });
@@ -126,7 +136,7 @@ class Planner {
   std::deque<Task> tasks_;
   std::vector<Choice> chosen_;
   std::map<std::uint64_t, int> task_of_key_;
-  std::map<const Step*, std::uint64_t> key_of_step_;
+  std::unordered_map<const Step*, int> task_of_step_;
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "backends/device.h"
+#include "plan/memory_limit.h"
 #include "plan/plan.h"
 
 namespace temper {
@@ -23,6 +24,8 @@ struct PlanOptions {
   std::vector<std::string> tactics;
   /// Called often, on the calling thread. It may throw to stop the build.
   std::function<void(std::string_view stage, int done, int total)> progress;
+  /// Holds for the plan, and for the timing of its candidates.
+  std::optional<MemoryLimit> memory_limit;
 };
 
 Plan make_plan(const Graph& portable, Device& device, const PlanOptions& options);

@@ -8,6 +8,7 @@
 #include "plan/timing_cache.h"
 #include "support/hash.h"
 #include "support/log.h"
+#include "support/memory_account.h"
 #include "support/parallel.h"
 
 namespace temper {
@@ -35,7 +36,9 @@ double weight_of(const Task* task) { return task->step_count * task->choices.by_
 class Tuner {
  public:
   Tuner(Device& device, const TacticContext& context, const PlanOptions& options)
-      : device_(device), context_(context), options_(options), cache_(options.timing_cache) {}
+      : device_(device), context_(context), options_(options), cache_(options.timing_cache) {
+    if (options.memory_limit) account_.emplace(device.location().kind, options.memory_limit->size_bytes);
+  }
 
   void run(std::deque<Task>& tasks) {
     for (Task& task : tasks) {
@@ -78,8 +81,12 @@ class Tuner {
       Contest& contest = contests.emplace_back(task.problem, task.choices.by_estimate, context_, task.code);
       for (const int entrant : contest.entrants()) jobs.emplace_back(&contest, entrant);
     }
-    if (threads > 1)
-      run_jobs(count_of(jobs), threads, [&](int i) { jobs[i].first->compile(jobs[i].second); }, [&](int) { poll(); });
+    const auto compile = [&](int i) {
+      const MemoryAccount::Scope scope(account_ ? &*account_ : nullptr);
+      const auto [contest, entrant] = jobs[i];
+      account_ ? contest->compile_code_only(entrant) : contest->compile(entrant);
+    };
+    if (threads > 1) run_jobs(count_of(jobs), threads, compile, [&](int) { poll(); });
     for (Contest& contest : contests) {
       hold(contest, *waiting_[done_]);
       ++done_;
@@ -87,11 +94,14 @@ class Tuner {
   }
 
   void hold(Contest& contest, Task& task) {
+    const MemoryAccount::Scope scope(account_ ? &*account_ : nullptr);
     try {
       std::vector<Trial> trials = contest.hold(device_, *stream_, [&] { poll(); });
       // A device that has failed altogether says nothing about the tactics.
-      if (std::any_of(trials.begin(), trials.end(), [](const Trial& trial) { return trial.time_us > 0; }))
-        task.trials = cache_.add(timing_key(task, device_, context_), std::move(trials));
+      if (std::none_of(trials.begin(), trials.end(), [](const Trial& trial) { return trial.time_us > 0; })) return;
+      // The next build may have more memory.
+      task.trials = contest.has_lacked_memory() ? std::move(trials)
+                                                : cache_.add(timing_key(task, device_, context_), std::move(trials));
     } catch (const Error& error) {
       if (error.code() != Code::kOutOfMemory) throw;
       log(LogLevel::kWarning, "{}: not tuned: {}", task.problem.name, error.what());
@@ -102,6 +112,7 @@ class Tuner {
   const TacticContext& context_;
   const PlanOptions& options_;
   TimingCache cache_;
+  std::optional<MemoryAccount> account_;
   std::unique_ptr<Stream> stream_;
   std::vector<Task*> waiting_;
   int done_ = 0;
@@ -111,7 +122,6 @@ class Tuner {
 }  // namespace
 
 std::vector<Choice> Task::ranking() const {
-  if (trials.empty()) return choices.by_estimate;
   std::vector<size_t> order(trials.size());
   std::iota(order.begin(), order.end(), 0);
   std::erase_if(order, [&](size_t i) { return !trials[i].rejected.empty(); });
@@ -119,7 +129,9 @@ std::vector<Choice> Task::ranking() const {
   std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return rank(a) < rank(b); });
   std::vector<Choice> result;
   for (const size_t i : order) result.push_back(choices.by_estimate[i]);
-  return result.empty() ? choices.by_estimate : result;
+  if (result.empty()) result = choices.by_estimate;
+  result.erase(result.begin(), result.begin() + passed_over);
+  return result;
 }
 
 void tune(std::deque<Task>& tasks, Device& device, const TacticContext& context, const PlanOptions& options) {

@@ -23,8 +23,9 @@ struct Task {
 
   Choices choices;
   std::vector<Trial> trials;  ///< One for each choice, if it was timed.
+  int passed_over = 0;        ///< So many of the fastest need too much memory.
 
-  /// The choices that have not failed, fastest first.
+  /// The choices that have not failed or been passed over, fastest first.
   std::vector<Choice> ranking() const;
 };
 

@@ -41,7 +41,8 @@ void Frame::set_output(int index, void* address) {
 
 void* Frame::reserve(int storage, int64_t size_bytes, int64_t keep_bytes) {
   if (!is_callers_[storage])
-    addresses_[storage] = buffers_[storage].reserve(machine_->device, *machine_->stream, size_bytes, keep_bytes);
+    addresses_[storage] = buffers_[storage].reserve(machine_->device, *machine_->stream, size_bytes, keep_bytes,
+                                                    &routine_->storages[storage].size_bytes);
   return addresses_[storage];
 }
 

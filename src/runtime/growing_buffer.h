@@ -11,14 +11,22 @@ class GrowingBuffer {
  public:
   void* data() const { return memory_.get(); }
 
-  /// The first `keep_bytes` survive growth.
-  void* reserve(Device& device, Stream& stream, int64_t size_bytes, int64_t keep_bytes = 0) {
+  /// The first `keep_bytes` survive growth. It takes no more in advance than the bounds of `size` allow.
+  void* reserve(Device& device, Stream& stream, int64_t size_bytes, int64_t keep_bytes = 0, const Dim* size = nullptr) {
     if (memory_ && size_bytes <= capacity_bytes_) return data();
     // What has grown once is likely to again, as a decoder's state does at every token.
-    const int64_t capacity = std::max<int64_t>(size_bytes, memory_ ? capacity_bytes_ + capacity_bytes_ / 4 : 1);
+    int64_t capacity = std::max<int64_t>(size_bytes, memory_ ? capacity_bytes_ + capacity_bytes_ / 4 : 1);
+    if (memory_ && size != nullptr) capacity = std::max(size_bytes, std::min(capacity, size->bounds().max));
     if (memory_) stream.synchronize();
     if (keep_bytes == 0) memory_.reset();
-    Memory larger = device.allocate(capacity);
+    Memory larger;
+    try {
+      larger = device.allocate(capacity);
+    } catch (const Error& error) {
+      if (error.code() != Code::kOutOfMemory || capacity <= std::max<int64_t>(size_bytes, 1)) throw;
+      capacity = size_bytes;  // There is no room to spare.
+      larger = device.allocate(capacity);
+    }
     if (keep_bytes > 0) {
       stream.copy(larger.get(), data(), keep_bytes);
       stream.synchronize();

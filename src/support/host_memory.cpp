@@ -6,6 +6,8 @@
 #include <new>
 
 #include "support/integers.h"
+#include "support/interruption.h"
+#include "support/memory_account.h"
 
 namespace temper {
 namespace {
@@ -26,16 +28,18 @@ constexpr int64_t kMappedFromBytes = int64_t{1} << 20;
 
 std::shared_ptr<void> allocate_host(int64_t size_bytes) {
   TEMPER_CHECK(size_bytes >= 0);
+  poll_interruption();
   const auto size = static_cast<size_t>(size_bytes);
+  const std::shared_ptr<void> charge = MemoryAccount::charge(Location::Kind::kHost, size_bytes);
   if (size_bytes < kMappedFromBytes) {
     void* data = operator new(size, kAlignment, std::nothrow);
     if (data == nullptr) throw_out_of_memory(size_bytes);
-    return {data, [](void* block) { operator delete(block, kAlignment); }};
+    return {data, [charge](void* block) { operator delete(block, kAlignment); }};
   }
   void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (data == MAP_FAILED) throw_out_of_memory(size_bytes);
   madvise(data, size, MADV_HUGEPAGE);  // Only a hint: fewer page faults and TLB misses.
-  return {data, [size](void* block) { munmap(block, size); }};
+  return {data, [size, charge](void* block) { munmap(block, size); }};
 }
 
 }  // namespace temper

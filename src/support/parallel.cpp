@@ -10,6 +10,8 @@
 #include <thread>
 #include <vector>
 
+#include "support/interruption.h"
+
 namespace temper {
 namespace {
 
@@ -31,7 +33,7 @@ class JobQueue {
     std::unique_lock lock(mutex_);
     while (done_ < count_ && !failure_) {
       changed_.wait_for(lock, std::chrono::milliseconds(100));
-      if (poll) attempt(lock, [&, done = done_] { poll(done); });
+      attempt(lock, [&, done = done_] { poll ? poll(done) : poll_interruption(); });
     }
   }
 
@@ -80,7 +82,7 @@ void run_jobs(int count, int threads, const std::function<void(int)>& job, const
   if (workers.empty()) {
     for (int i = 0; i < count; ++i) {
       job(i);
-      if (poll) poll(i + 1);
+      poll ? poll(i + 1) : poll_interruption();
     }
     return;
   }

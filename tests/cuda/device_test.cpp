@@ -172,7 +172,8 @@ TEST(Transfers, PackPitchedRows) {
 
 TEST(Errors, SayHowMuchMemoryWasNeededAndIsFree) {
   EXPECT_THAT([] { test_device()->allocate(int64_t{3} << 40); },
-              fails_with(Code::kOutOfMemory, byte_count_text(int64_t{3} << 40) + " are needed, and"));
+              fails_with(Code::kOutOfMemory,
+                         "3298534883328 bytes (" + byte_count_text(int64_t{3} << 40) + ") are needed, and"));
   EXPECT_NE(test_device()->allocate(1), nullptr);
 }
 

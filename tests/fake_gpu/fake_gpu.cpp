@@ -154,17 +154,6 @@ CUresult copy(To to, From from, std::size_t size_bytes, CUstream stream) {
 std::mutex kernels_mutex;
 std::map<std::uint64_t, HostKernel> kernels;
 
-std::string compile(const std::string& source, const std::string& /*target*/) {
-  static constexpr std::array kTargets = {"sm_75", "sm_80", "sm_87", "sm_89", "sm_90", "sm_120"};
-  const std::uint64_t key = hash_text(source);
-  const std::scoped_lock lock(kernels_mutex);
-  if (!kernels.contains(key)) {
-    cuda::compile_with_nvrtc(source, kTargets[kernels.size() % kTargets.size()]);
-    kernels.emplace(key, source);
-  }
-  return std::to_string(key);
-}
-
 CUresult load_module(CUmodule* module, const void* image) {
   const std::scoped_lock lock(kernels_mutex);
   return create(module, {&kernels.at(std::stoull(static_cast<const char*>(image)))});
@@ -320,6 +309,23 @@ const cuda::Driver& fake_driver() {
   return driver;
 }
 
-std::shared_ptr<const cuda::Gpu> make_fake_gpu() { return std::make_shared<cuda::Gpu>(fake_driver(), 0, compile); }
+std::string compile_for_fake_gpu(const std::string& source, const std::string& /*target*/) {
+  static constexpr std::array kTargets = {"sm_75", "sm_80", "sm_87", "sm_89", "sm_90", "sm_120"};
+  const std::uint64_t key = hash_text(source);
+  const std::scoped_lock lock(kernels_mutex);
+  if (!kernels.contains(key)) {
+    cuda::compile_with_nvrtc(source, kTargets[kernels.size() % kTargets.size()]);
+    kernels.emplace(key, source);
+  }
+  return std::to_string(key);
+}
+
+CUresult enqueue_on_fake_gpu(CUstream stream, const std::function<void()>& work) {
+  return enqueue(stream, CU_GRAPH_NODE_TYPE_KERNEL, work);
+}
+
+std::shared_ptr<const cuda::Gpu> make_fake_gpu() {
+  return std::make_shared<cuda::Gpu>(fake_driver(), 0, compile_for_fake_gpu);
+}
 
 }  // namespace temper::testing

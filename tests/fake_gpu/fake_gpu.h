@@ -18,6 +18,11 @@ int fake_gpu_object_count();
 const cuda::Driver& fake_driver();
 
 /// Each kernel is also compiled with NVRTC, for one of the supported architectures in turn.
+std::string compile_for_fake_gpu(const std::string& source, const std::string& target);
+
+/// As a kernel of a library's.
+CUresult enqueue_on_fake_gpu(CUstream stream, const std::function<void()>& work);
+
 std::shared_ptr<const cuda::Gpu> make_fake_gpu();
 
 }  // namespace temper::testing

@@ -143,3 +143,17 @@ def test_being_killed_during_a_save_leaves_a_whole_file(saved, delay_ms):
     os.kill(child, signal.SIGKILL)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
     assert path.read_bytes() in (b"old", engine.serialize())
+
+
+def test_a_long_stage_of_a_build_reports_often_and_stops_at_once():
+    """A stage reports again ten times a second, and importing this many nodes takes longer."""
+    model = model_of(chain("Sin", "x", 200_000, lambda last: [last]))
+    stages = []
+
+    def stop_at_the_second_report(stage, done, total):
+        stages.append(stage)
+        return len(stages) < 2
+
+    with pytest.raises(temper.Error, match="^the build was cancelled$") as caught:
+        temper.build(model, device="cpu", progress=stop_at_the_second_report)
+    assert caught.value.code == "cancelled" and stages == ["importing"] * 2

@@ -6,6 +6,7 @@
 
 #include "backends/cuda/handles.h"
 #include "support/fail.h"
+#include "support/memory_account.h"
 
 namespace temper::cuda {
 namespace {
@@ -72,6 +73,7 @@ const Driver& Gpu::driver() const {
 }
 
 Memory Gpu::allocate(int64_t size_bytes) const {
+  const Memory charge = MemoryAccount::charge(Location::Kind::kCuda, size_bytes);
   const Scope scope(*this);
   CUdeviceptr address = 0;
   const CUresult result = driver().cuMemAlloc(&address, std::max<int64_t>(size_bytes, 1));
@@ -80,22 +82,23 @@ Memory Gpu::allocate(int64_t size_bytes) const {
   // A size beyond the address space counts as an invalid value.
   if ((result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_INVALID_VALUE) &&
       driver().cuMemGetInfo(&free_bytes, &total_bytes) == CUDA_SUCCESS) {
-    throw Error(Code::kOutOfMemory,
-                text("cuda:{} ({}) is out of memory: {} are needed, and {} of {} are free", ordinal_, info_.name,
-                     byte_count_text(size_bytes), byte_count_text(static_cast<int64_t>(free_bytes)),
-                     byte_count_text(static_cast<int64_t>(total_bytes))))
+    throw Error(
+        Code::kOutOfMemory,
+        text("cuda:{} ({}) is out of memory: {} bytes ({}) are needed, and {} of {} are free", ordinal_, info_.name,
+             size_bytes, byte_count_text(size_bytes), byte_count_text(static_cast<int64_t>(free_bytes)),
+             byte_count_text(static_cast<int64_t>(total_bytes))))
         .add_note("try a smaller batch or a lower precision, or stop other users of the GPU");
   }
   driver().check(result, "allocate memory");
   return {reinterpret_cast<void*>(address),  // NOLINT(performance-no-int-to-ptr)
-          [gpu = shared_from_this()](void* pointer) {
+          [gpu = shared_from_this(), charge](void* pointer) {
             const Scope freeing(*gpu);
             gpu->driver().cuMemFree(device_address(pointer));  // It fails at exit, where nothing is left to free.
           }};
 }
 
 Memory Gpu::upload(const void* from_host, int64_t size_bytes) const {
-  if (!is_present()) return nullptr;
+  if (!is_present()) return MemoryAccount::charge(Location::Kind::kCuda, size_bytes);
   Memory memory = allocate(size_bytes);
   if (size_bytes == 0) return memory;
   const Scope scope(*this);
@@ -118,7 +121,7 @@ Gpu::Scope::Scope(const Gpu& gpu) noexcept : driver_(gpu.driver_) {
   if (driver_ == nullptr) return;
   // If these fail, so does the call that the scope is for, and that one reports it.
   CUcontext current = nullptr;
-  if (driver_->cuCtxGetCurrent(&current) == CUDA_SUCCESS && current != gpu.context_) {
+  if (driver_->cuCtxGetCurrent(&current) != CUDA_SUCCESS || current != gpu.context_) {
     pushed_ = driver_->cuCtxPushCurrent(gpu.context_) == CUDA_SUCCESS;
   }
   driver_->cuThreadExchangeStreamCaptureMode(&capture_mode_);

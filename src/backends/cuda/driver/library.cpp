@@ -3,10 +3,12 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <filesystem>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "backends/cuda/driver/search_path.h"
@@ -22,6 +24,7 @@ struct LibraryKind {
   std::vector<std::string> sonames;  // Best first.
   std::string wheel_folder;          // Below `nvidia/`, in the wheels that do not share `nvidia/cu13`.
   std::string advice;
+  std::vector<std::string> older_sonames;  // Only to be named in the message.
 };
 
 int driver_version(const Library& driver) {
@@ -44,12 +47,21 @@ LibraryKind kind_of(LibraryId id) {
   const std::string install = "install the CUDA toolkit, or the Python package ";
   const std::string suffix = is_12 ? "-cu12" : "";
   if (id == LibraryId::kNvrtc) {
-    return {"NVRTC", sonames("libnvrtc.so"), "cuda_nvrtc", install + "nvidia-cuda-nvrtc" + suffix};
+    return {
+        "NVRTC", sonames("libnvrtc.so"), "cuda_nvrtc", install + "nvidia-cuda-nvrtc" + suffix, {"libnvrtc.so.11.2"}};
   }
   if (id == LibraryId::kCublasLt) {
-    return {"cuBLASLt", sonames("libcublasLt.so"), "cublas", install + "nvidia-cublas" + suffix};
+    return {"cuBLASLt",
+            sonames("libcublasLt.so"),
+            "cublas",
+            install + "nvidia-cublas" + suffix,
+            {"libcublasLt.so.11", "libcublasLt.so.10"}};
   }
-  return {"cuDNN", {"libcudnn.so.9"}, "cudnn", text("install the Python package nvidia-cudnn-cu{}", is_12 ? 12 : 13)};
+  return {"cuDNN",
+          {"libcudnn.so.9"},
+          "cudnn",
+          text("install the Python package nvidia-cudnn-cu{}", is_12 ? 12 : 13),
+          {"libcudnn.so.8", "libcudnn.so.7", "libcudnn.so.6"}};
 }
 
 // Tries the places in order. `broken` gets the loader's complaint about a copy that exists but does not load.
@@ -92,7 +104,38 @@ std::string version_of(LibraryId id, const Library& library) {
   const char* symbol = id == LibraryId::kCudnn ? "cudnnGetVersion" : "cublasLtGetVersion";
   auto* get = reinterpret_cast<std::size_t (*)()>(library.find(symbol));
   const std::size_t version = get != nullptr ? get() : 0;
-  return text("{}.{}.{}", version / 10000, version % 10000 / 100, version % 100);
+  const std::size_t major_unit = id == LibraryId::kCudnn && version < 10000 ? 1000 : 10000;  // It changed with 9.
+  return text("{}.{}.{}", version / major_unit, version % major_unit / 100, version % 100);
+}
+
+// A file's name is no proof of its version, since people make links to get past a loader's complaint.
+bool is_supported(const LibraryKind& kind, const std::string& version) {
+  const std::string suffix = ".so." + version.substr(0, version.find('.'));
+  return std::any_of(kind.sonames.begin(), kind.sonames.end(),
+                     [&](const std::string& name) { return name.ends_with(suffix); });
+}
+
+std::string supported_versions(const LibraryKind& kind) {
+  std::vector<std::string> majors;
+  for (const std::string& soname : kind.sonames) majors.push_back(soname.substr(soname.rfind('.') + 1));
+  return join(majors, " or ");
+}
+
+// It is not loaded, since that would run its code.
+std::optional<fs::path> find_older_copy(const LibraryKind& kind) {
+  if (kind.older_sonames.empty()) return std::nullopt;
+  std::vector<fs::path> folders = loader_folders();
+  for (fs::path& folder : library_folders(kind.wheel_folder)) folders.push_back(std::move(folder));
+  for (const std::string& soname : kind.older_sonames)
+    for (const fs::path& folder : folders)
+      if (std::error_code ignored; fs::exists(folder / soname, ignored)) return folder / soname;
+  return std::nullopt;
+}
+
+std::string why_absent(const LibraryKind& kind, const std::string& broken) {
+  if (!broken.empty()) return "does not load: " + broken;
+  const std::optional<fs::path> older = find_older_copy(kind);
+  return older ? text("was not found, and {} is too old", older->string()) : "was not found";
 }
 
 Library open_afresh(LibraryId id) {
@@ -101,13 +144,17 @@ Library open_afresh(LibraryId id) {
   std::string broken;
   library.handle = find_and_open(kind, broken);
   if (!library.is_open()) {
-    library.failure = text("{} ({}) {}; {}", kind.name, join(kind.sonames, " or "),
-                           broken.empty() ? "was not found" : "does not load: " + broken, kind.advice);
+    library.failure =
+        text("{} ({}) {}; {}", kind.name, join(kind.sonames, " or "), why_absent(kind, broken), kind.advice);
     return library;
   }
   library.path = path_of(library.handle);
   library.version = version_of(id, library);
-  if (id == LibraryId::kNvrtc) {
+  if (id != LibraryId::kDriver && !is_supported(kind, library.version)) {
+    library.failure = text("{} at {} is version {}, but version {} is needed; {}", kind.name, library.path,
+                           library.version, supported_versions(kind), kind.advice);
+    library.handle = nullptr;
+  } else if (id == LibraryId::kNvrtc) {
     // NVRTC opens this by name alone, which fails in a wheel unless it is loaded already.
     const fs::path builtins = fs::path(library.path).replace_filename("libnvrtc-builtins.so." + library.version);
     dlopen(builtins.c_str(), RTLD_LAZY | RTLD_LOCAL);

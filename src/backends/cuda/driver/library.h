@@ -12,9 +12,9 @@ enum class LibraryId : std::uint8_t { kDriver, kNvrtc, kCublasLt, kCudnn };
 
 struct Library {
   std::string name;     ///< "cuDNN"
-  std::string path;     ///< Empty if it could not be opened.
+  std::string path;     ///< Empty if it was not found.
   std::string version;  ///< "9.14.0"
-  std::string failure;  ///< Why it could not be opened, and what to install.
+  std::string failure;  ///< Why it could not be opened or used, and what to install.
   void* handle = nullptr;
 
   bool is_open() const { return handle != nullptr; }

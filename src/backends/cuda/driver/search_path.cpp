@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <memory>
 
 namespace temper::cuda {
 namespace {
@@ -48,6 +49,18 @@ Paths site_packages_of(const fs::path& prefix) {
 }
 
 }  // namespace
+
+Paths loader_folders() {
+  const std::unique_ptr<void, int (*)(void*)> program(dlopen(nullptr, RTLD_LAZY), dlclose);
+  Dl_serinfo sizes{};
+  if (!program || dlinfo(program.get(), RTLD_DI_SERINFOSIZE, &sizes) != 0) return {};
+  std::vector<Dl_serinfo> buffer(sizes.dls_size / sizeof(Dl_serinfo) + 1, sizes);
+  if (dlinfo(program.get(), RTLD_DI_SERINFO, buffer.data()) != 0) return {};
+  Paths folders;
+  const Dl_serpath* entries = buffer[0].dls_serpath;
+  for (unsigned i = 0; i < sizes.dls_cnt; ++i) folders.emplace_back(entries[i].dls_name);
+  return folders;
+}
 
 Paths library_folders(std::string_view wheel_folder) {
   Paths folders;

@@ -11,4 +11,7 @@ namespace temper::cuda {
 /// Temper or in those environments. `wheel_folder` is such as "cublas". Not all of them exist.
 std::vector<std::filesystem::path> library_folders(std::string_view wheel_folder);
 
+/// Where the system's loader looks.
+std::vector<std::filesystem::path> loader_folders();
+
 }  // namespace temper::cuda

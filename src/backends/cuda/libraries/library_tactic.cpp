@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "backends/cuda/loop/loop_tactic.h"
+#include "support/log.h"
 
 namespace temper::cuda {
 namespace {
@@ -103,7 +104,10 @@ Proposal LibraryTactic::propose(const Problem& problem, const TacticContext& con
   if (epilogue == nullptr) return {};
   if (std::string reason = objection(problem); !reason.empty()) return Proposal::decline(std::move(reason));
   if (!gpu_.is_present()) return Proposal::decline("the library needs the GPU itself to choose a kernel");
-  if (const Library& library = open_library(library_); !library.is_open()) return Proposal::decline(library.failure);
+  if (const Library& library = open_library(library_); !library.is_open()) {
+    if (!has_warned_.exchange(true)) log(LogLevel::kWarning, "the tactic {} is dropped: {}", name(), library.failure);
+    return Proposal::decline(library.failure);
+  }
 
   const double estimate = estimate_us(problem, operand_type(problem), gpu_.info(), context);
   const bool is_fused = epilogue->simple && can_fuse(problem, *epilogue->simple);

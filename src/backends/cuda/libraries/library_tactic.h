@@ -1,6 +1,7 @@
 // What the library tactics share: ranked candidates, an epilogue as a second pass, and a way out for awkward shapes.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <string>
@@ -46,6 +47,7 @@ class LibraryTactic : public Tactic {
  private:
   const Gpu& gpu_;
   LibraryId library_;
+  mutable std::atomic<bool> has_warned_ = false;
 };
 
 /// Arranges for `process_is_exiting`. To be called once a library has been opened and used.
