@@ -54,7 +54,9 @@ TEST(Sort, PutsNanLastAndZerosTogether) {
 
 TEST(Scatter, LetsTheLastUpdateWinAndDropsThoseOutOfRange) {
   expect_correct("x: f16[7,c]; u: f16[n,c]; i: i64[n,1]; return scatter(x, u, sub(i, 1), from=[-1,1])",
-                 {.sizes = sizes_of({"n", "c"}, {{300, 5}, {0, 3}, {1, 1}})});
+                 {.sizes = sizes_of({"n", "c"}, {{300, 5}, {5000, 2}, {0, 3}, {1, 1}})});
+  expect_correct("x: f16[9,c,8]; u: f16[n,c,8]; i: i32[n,1,1]; return scatter(x, u, i, from=[-1,1,2])",
+                 {.sizes = sizes_of({"n", "c"}, {{1, 300}, {12, 3}})});
 }
 
 TEST(Scatter, AddsInTheOrderOfTheUpdates) {

@@ -14,12 +14,18 @@ class PrimitiveTactic final : public Tactic {
   Proposal propose(const Problem& problem, const TacticContext& context) const override {
     if (problem.as<PrimitiveProblem>() == nullptr) return {};
     const auto bytes = static_cast<double>(problem.traffic_bytes().evaluate(context.typical));
-    return {{{"", 5 + 4 * bytes / gpu_.info().memory_bytes_per_us}}};
+    const double estimate_us = 5 + 4 * bytes / gpu_.info().memory_bytes_per_us;
+    Proposal proposal{{{"", estimate_us}}};
+    if (problem.as<PrimitiveProblem>()->op.is<Sort>()) {
+      for (std::string& config : other_sort_configs(problem.inputs.at(0).shape.back().evaluate(context.typical)))
+        proposal.candidates.push_back({std::move(config), 1.1 * estimate_us});
+    }
+    return proposal;
   }
 
-  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view /*config*/, const TacticContext& context,
+  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view config, const TacticContext& context,
                                   CodeCache& code) const override {
-    const PrimitiveRequest request{gpu_, problem, context.typical, code};
+    const PrimitiveRequest request{gpu_, problem, context.typical, code, config};
     if (const auto* primitive = problem.as<PrimitiveProblem>()) {
       if (const auto* op = primitive->op.as<Scatter>()) return compile_primitive(request, *op);
       if (const auto* op = primitive->op.as<Scan>()) return compile_primitive(request, *op);

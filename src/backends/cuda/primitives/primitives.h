@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "backends/cuda/function.h"
 
@@ -20,6 +21,7 @@ struct PrimitiveRequest {
   const Problem& problem;
   const Bindings& typical;
   CodeCache& code;
+  std::string_view config;
 
   /// The kernel in `primitives/FILE`, after the `definitions` that it expects.
   Function compile(std::string_view file, std::string_view definitions) const;
@@ -31,8 +33,13 @@ std::string combine_definitions(Combine combine, DType dtype);
 std::unique_ptr<Kernel> compile_primitive(const PrimitiveRequest& request, const Scatter& op);
 std::unique_ptr<Kernel> compile_primitive(const PrimitiveRequest& request, const Scan& op);
 std::unique_ptr<Kernel> compile_primitive(const PrimitiveRequest& request, const Suppress& op);
+/// `general`, with a quicker way for a few whole rows if that is what the scatter replaces.
+std::unique_ptr<Kernel> with_row_scatter(const PrimitiveRequest& request, const Scatter& op,
+                                         std::unique_ptr<Kernel> general);
 /// Sorts a tensor of that type, which need not be the problem's input.
 std::unique_ptr<Kernel> compile_sort(const PrimitiveRequest& request, const Sort& op, const TensorType& input);
+/// Those besides the empty one that are worth timing for rows of that length.
+std::vector<std::string> other_sort_configs(int64_t length);
 
 class SimpleLaunch final : public Launch {
  public:

@@ -137,7 +137,7 @@ class ScatterKernel final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> compile_primitive(const PrimitiveRequest& request, const Scatter& op) {
-  return std::make_unique<ScatterKernel>(request, op);
+  return with_row_scatter(request, op, std::make_unique<ScatterKernel>(request, op));
 }
 
 }  // namespace temper::cuda

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "backends/cuda/codegen/scalar_code.h"
@@ -10,8 +11,8 @@ namespace {
 
 constexpr int kFewestSlots = 256;
 
-int power_of_two_from(int64_t value) {
-  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::min<int64_t>(value, kSortTile))));
+int power_of_two_from(int64_t value, int most) {
+  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::min<int64_t>(value, most))));
 }
 
 // What is left of `length` items when no more than `kept` of each `group` stay.
@@ -19,8 +20,8 @@ int64_t surviving(int64_t length, int64_t group, int64_t kept) {
   return length / group * kept + std::min(length % group, kept);
 }
 
-std::vector<SortPass> plan_passes(int64_t rows, int64_t length, int64_t count) {
-  const int tile = power_of_two_from(length);
+std::vector<SortPass> plan_passes(int64_t rows, int64_t length, int64_t count, int largest_tile) {
+  const int tile = power_of_two_from(length, largest_tile);
   const int64_t first_run = std::min<int64_t>(count, tile);
   std::vector<SortPass> passes{{.rows = rows,
                                 .length = length,
@@ -28,7 +29,7 @@ std::vector<SortPass> plan_passes(int64_t rows, int64_t length, int64_t count) {
                                 .out_length = surviving(length, tile, first_run),
                                 .out_run = first_run,
                                 .tile = tile,
-                                .best = power_of_two_from(count)}};
+                                .best = power_of_two_from(count, largest_tile)}};
   while (passes.back().out_length > passes.back().out_run) {
     const SortPass last = passes.back();
     const int64_t group = kMergeWays * last.out_run;
@@ -49,11 +50,23 @@ LaunchShape shape_of(const SortPass& pass) {
   return {.grid = {ceil_div(pass.rows * ceil_div(pass.length, pass.tile), slots / pass.tile)}, .block = {slots / 2}};
 }
 
+// Smaller tiles have fewer stages and fill more multiprocessors, but leave more to merge.
+constexpr std::array kSmallerTiles = {512, 1024};
+
+std::string config_of(int tile) { return text("tile={}", tile); }
+
+int parse_tile(std::string_view config) {
+  for (const int tile : kSmallerTiles)
+    if (config == config_of(tile)) return tile;
+  return kSortTile;
+}
+
 class SortKernel final : public Kernel {
  public:
   SortKernel(const PrimitiveRequest& request, const Sort& op, const TensorType& input)
       : type_(input),
         count_(op.count),
+        largest_tile_(parse_tile(request.config)),
         function_(request.compile("sort.cuh", text("using Element = {};\nconstexpr bool kDescending = {};\n",
                                                    element_type(input.dtype), op.descending))) {}
 
@@ -62,7 +75,7 @@ class SortKernel final : public Kernel {
     const int64_t length = sizes.back();
     if (length > INT32_MAX) fail(Code::kUnsupported, "the GPU sorts up to {} elements, not {}", INT32_MAX, length);
     const int64_t rows = checked_product(sizes) / length;
-    const std::vector<SortPass> passes = plan_passes(rows, length, count_.evaluate(bindings));
+    const std::vector<SortPass> passes = plan_passes(rows, length, count_.evaluate(bindings), largest_tile_);
 
     // The passes take turns with two buffers, and none writes more than the first.
     const int64_t entry_bytes = dtype_size_bytes(type_.dtype) == 8 ? 16 : 8;
@@ -81,10 +94,18 @@ class SortKernel final : public Kernel {
  private:
   TensorType type_;
   Dim count_;
+  int largest_tile_;
   Function function_;
 };
 
 }  // namespace
+
+std::vector<std::string> other_sort_configs(int64_t length) {
+  std::vector<std::string> configs;
+  for (const int tile : kSmallerTiles)
+    if (tile < length) configs.push_back(config_of(tile));
+  return configs;
+}
 
 std::unique_ptr<Kernel> compile_sort(const PrimitiveRequest& request, const Sort& op, const TensorType& input) {
   return std::make_unique<SortKernel>(request, op, input);
