@@ -27,14 +27,14 @@ DEVICE Box make_box(const Corners& c, int label) {
 
 // The products are not fused with the sums, so that a ratio at the threshold falls on the same side as on a CPU.
 DEVICE f32 overlap(const Box& better, const Box& box) {
-  if (better.label != box.label) return no_overlap();
   const Corners& a = better.corners;
   const Corners& b = box.corners;
   const f32 first_side = lesser(b[2], a[2]) - greater(a[0], b[0]) + kSideOffset;
   const f32 second_side = lesser(b[3], a[3]) - greater(a[1], b[1]) + kSideOffset;
-  if (!(first_side > 0 && second_side > 0)) return 0;
+  const bool intersects = first_side > 0 && second_side > 0;
   const f32 intersection = __fmul_rn(first_side, second_side);
-  return intersection / (better.area + box.area - intersection);
+  const f32 ratio = intersects ? intersection / (better.area + box.area - intersection) : 0;
+  return better.label == box.label ? ratio : no_overlap();
 }
 
 DEVICE bool exceeds(f32 ratio, f32 threshold) { return kDropEqual ? ratio >= threshold : ratio > threshold; }
@@ -52,7 +52,8 @@ struct Round {
   int survivors[32];  // In each warp.
   Box boxes[32];
   f32 worst[32];
-  f32 overlaps[32][32];
+  f32 overlaps[32][32];  // Only for a threshold that decays.
+  u32 beats[32];         // Otherwise: for each box, a bit for each later one that it drops.
   Progress progress;
 };
 
@@ -68,10 +69,18 @@ DEVICE int rank_survivors(Round& round, bool is_alive, int& total) {
   return counts[1] + __popc(alive & ((1u << lane) - 1));
 }
 
-/// For one warp, with a lane for each of the round's boxes.
-DEVICE void settle(Round& round, int count, i64 limit, Progress progress, Box* kept) {
+/// With a fixed threshold, the serial part is a few operations on bits for each box.
+DEVICE void choose_by_bits(const Round& round, int count, i64 limit, Progress& progress) {
   const int lane = threadIdx.x;
-  const i64 kept_before = progress.kept_count;
+  u32 alive = __ballot_sync(kWholeWarp, lane < count && !exceeds(round.worst[lane], progress.threshold));
+  FOR_EACH(i, 32) alive &= ~(round.beats[i] & (0u - (alive >> i & 1)));
+  const bool has_room = progress.kept_count + __popc(alive & ((1u << lane) - 1)) < limit;
+  progress.newly_kept = alive & __ballot_sync(kWholeWarp, has_room);
+  progress.kept_count += __popc(progress.newly_kept);
+}
+
+DEVICE void choose_with_decay(const Round& round, int count, i64 limit, Progress& progress) {
+  const int lane = threadIdx.x;
   f32 worst = lane < count ? round.worst[lane] : no_overlap();
   progress.newly_kept = 0;
   for (int i = 0; i < count && progress.kept_count < limit; ++i) {
@@ -80,6 +89,17 @@ DEVICE void settle(Round& round, int count, i64 limit, Progress progress, Box* k
     progress.newly_kept |= 1u << i;
     ++progress.kept_count;
     if (progress.threshold > 0.5f) progress.threshold *= kThresholdDecay;
+  }
+}
+
+/// For one warp, with a lane for each of the round's boxes.
+DEVICE void settle(Round& round, int count, i64 limit, Progress progress, Box* kept) {
+  const int lane = threadIdx.x;
+  const i64 kept_before = progress.kept_count;
+  if (kThresholdDecay == 1) {
+    choose_by_bits(round, count, limit, progress);
+  } else {
+    choose_with_decay(round, count, limit, progress);
   }
   if (progress.newly_kept >> lane & 1)
     kept[kept_before + __popc(progress.newly_kept & ((1u << lane) - 1))] = round.boxes[lane];
@@ -107,8 +127,13 @@ DEVICE bool decide_window(Round& round, const Box& box, i64 limit, Progress& pro
     const int count = lesser(total, 32);
     const int better = threadIdx.x / 32;
     const int other = threadIdx.x % 32;
-    round.overlaps[better][other] =
-        better < other && other < count ? overlap(round.boxes[better], round.boxes[other]) : no_overlap();
+    const f32 ratio = better < other && other < count ? overlap(round.boxes[better], round.boxes[other]) : no_overlap();
+    if (kThresholdDecay == 1) {
+      const u32 beaten = __ballot_sync(kWholeWarp, exceeds(ratio, progress.threshold));
+      if (other == 0) round.beats[better] = beaten;
+    } else {
+      round.overlaps[better][other] = ratio;
+    }
     __syncthreads();
     if (threadIdx.x < 32) settle(round, count, limit, progress, kept);
     __syncthreads();
@@ -117,8 +142,12 @@ DEVICE bool decide_window(Round& round, const Box& box, i64 limit, Progress& pro
       is_kept = progress.newly_kept >> rank & 1;
       is_alive = false;
     }
-    for (u32 left = progress.newly_kept; left != 0 && is_alive; left &= left - 1) {
-      worst = fmaxf(worst, overlap(round.boxes[__ffs(left) - 1], box));
+    // Eight at a time and without branches, so that their latencies overlap.
+    for (int first = 0; first < count && is_alive; first += 8) {
+      FOR_EACH(i, 8) {
+        const f32 with_kept = overlap(round.boxes[first + i], box);
+        worst = fmaxf(worst, progress.newly_kept >> (first + i) & 1 ? with_kept : no_overlap());
+      }
       is_alive = !is_doomed(worst, progress.threshold);
     }
   }
