@@ -153,6 +153,7 @@ void bind_options(nb::module_& module) {
       .def_rw("preprocessing", &BuildOptions::preprocessing)
       .def_rw("detection", &BuildOptions::detection)
       .def_rw("memory_limit_bytes", &BuildOptions::memory_limit_bytes, nb::for_setter("size"_a.none()))
+      .def_rw("states", &BuildOptions::states)
       .def_rw("time_budget_seconds", &BuildOptions::time_budget_seconds)
       .def_rw("use_timing_cache", &BuildOptions::use_timing_cache)
       .def_rw("timing_cache", &BuildOptions::timing_cache, nb::for_setter("path"_a.none()));
@@ -198,12 +199,16 @@ void bind_engine(nb::module_& module) {
       .def(
           "enqueue", [](Context& context, std::uintptr_t stream) { context.enqueue(reinterpret_cast<void*>(stream)); },
           WithoutGil())
+      .def("reset_states", &Context::reset_states)
+      .def("read_states", &Context::read_states, WithoutGil())
+      .def("write_states", &Context::write_states, WithoutGil())
       .def("output_shapes", &Context::output_shapes, WithoutGil());
   nb::class_<Engine>(module, "Engine")
       .def("save", &Engine::save, WithoutGil())
       .def("serialize", serialize)
       .def_prop_ro("inputs", &Engine::inputs)
       .def_prop_ro("outputs", &Engine::outputs)
+      .def_prop_ro("states", &Engine::states)
       .def_prop_ro("metadata", &Engine::metadata)
       .def_prop_ro("profiles", &Engine::profiles)
       .def_prop_ro("precision", &Engine::precision)

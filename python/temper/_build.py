@@ -60,6 +60,7 @@ def build(
     profiles: Sequence[Profile] | None = None,
     preprocessing: Preprocessing | None = None,
     detection: Detection | None = None,
+    states: Mapping[str, str] | None = None,
     metadata: Mapping[str, str] | None = None,
     memory_limit: int | None = None,
     time_budget: float | None = None,
@@ -91,6 +92,7 @@ def build(
         profiles: Instead of `shapes` and `dims`. A run uses the first that admits its inputs.
         preprocessing: Makes the engine take a camera's frames. Shapes and profiles still describe the model's inputs.
         detection: Makes it return boxes instead of a detector's head.
+        states: Outputs that become inputs of a context's next run, as in {"present.*": "past_key_values.*"}.
         metadata: Stored on top of the source's own.
         memory_limit: The most bytes of the device's memory that the engine and one context may need.
         time_budget: Timing candidates stops after this many seconds, by default 40. Zero times nothing.
@@ -125,6 +127,7 @@ def build(
         options.preprocessing = native_preprocessing(preprocessing)
     if detection is not None:
         options.detection = native_detection(detection)
+    options.states = dict(states or {})
     options.metadata = dict(metadata or {})
     if memory_limit is not None:
         if not isinstance(memory_limit, numbers.Real) or not 0 < float(memory_limit) < 2**63:

@@ -65,6 +65,7 @@ class Context:
     def __init__(self, engine: "Engine") -> None:
         self._native = engine._native.create_context()
         self._input_dtypes = {info.name: info.dtype for info in engine.inputs}
+        self._state_dtypes = {info.name: info.dtype for info in engine.states}
         self._output_names = [info.name for info in engine.outputs]
         self._lock = threading.Lock()
 
@@ -94,6 +95,26 @@ class Context:
             results = self._native.run(given, buffers, handle)
         return {name: out[name] if name in out else _tensors.result(results[name]) for name in self._output_names}
 
+    def reset_states(self) -> None:
+        """Starts a new sequence: each state is zeros again, and empty along the axis on which it grows."""
+        with self._lock:
+            self._native.reset_states()
+
+    def read_states(self) -> dict[str, Any]:
+        """Copies of what the next run will start from, by the names of the model's inputs. There are none at first."""
+        with self._lock:
+            states = self._native.read_states()
+        return {name: _tensors.result(states[name]) for name in self._state_dtypes if name in states}
+
+    def write_states(self, states: Mapping[str, Any]) -> None:
+        """Sets them all, from arrays on the host."""
+        dtypes = self._state_dtypes
+        if not isinstance(states, Mapping):
+            raise Error(f"states are given as a dict by name; the engine's are {list(dtypes)}")
+        given = _convert("state", states, lambda name, value: _tensors.input_tensor(value, dtypes.get(name), None))
+        with self._lock:
+            self._native.write_states(given)
+
     def output_shapes(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
         """The outputs' shapes for inputs of these shapes, with -1 where a size depends on the data."""
         with self._lock:
@@ -109,6 +130,7 @@ class Engine:
         self._requested = (device, threads)
         self._inputs = tuple(map(_describe, native.inputs))
         self._outputs = tuple(map(_describe, native.outputs))
+        self._states = tuple(map(_describe, native.states))
         self._idle: list[Context] = []
 
     @property
@@ -118,6 +140,11 @@ class Engine:
     @property
     def outputs(self) -> list[TensorInfo]:
         return list(self._outputs)
+
+    @property
+    def states(self) -> list[TensorInfo]:
+        """The model's inputs that a context feeds by itself, from its last run. `run` starts them afresh each time."""
+        return list(self._states)
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -151,6 +178,8 @@ class Engine:
         except IndexError:
             context = self.create_context()
         try:
+            if self._states:
+                context.reset_states()
             return context.run(inputs)
         finally:
             self._idle.append(context)

@@ -82,6 +82,7 @@ class BuildOptions:
     io_type: IoType
     io_layout: Layout
     profiles: list[Profile]
+    states: dict[str, str]
     layer_precisions: list[LayerPrecision]
     calibration_cache: str | os.PathLike[str] | None
     quantize: Quantization
@@ -113,11 +114,15 @@ class Context:
     def run(self, inputs: dict[str, Tensor], outputs: dict[str, Tensor], stream: int | None) -> dict[str, Tensor]: ...
     def bind(self, inputs: dict[str, Tensor], outputs: dict[str, Tensor], /) -> None: ...
     def enqueue(self, stream: int, /) -> None: ...
+    def reset_states(self) -> None: ...
+    def read_states(self) -> dict[str, Tensor]: ...
+    def write_states(self, states: dict[str, Tensor], /) -> None: ...
     def output_shapes(self, inputs: dict[str, list[int]], /) -> dict[str, list[int]]: ...
 
 class Engine:
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
+    states: list[TensorInfo]
     metadata: dict[str, str]
     profiles: list[Profile]
     precision: Precision

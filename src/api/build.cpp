@@ -13,7 +13,9 @@
 #include "import/format.h"
 #include "passes/pipeline.h"
 #include "plan/planner.h"
+#include "plan/typical_sizes.h"
 #include "runtime/footprint.h"
+#include "runtime/weight_pool.h"
 #include "support/interruption.h"
 #include "support/log.h"
 
@@ -31,12 +33,16 @@ void report_progress(const BuildOptions& options, std::string_view stage, int do
 
 // ---- From a model to the portable graph
 
-std::set<std::string> channels_last_ports(const Graph& graph, Layout layout) {
+std::set<std::string> channels_last_ports(const Graph& graph, Layout layout, const StateNames& states) {
   std::set<std::string> names;
   for (const auto* ports : {&graph.inputs, &graph.outputs})
     for (const Port& port : *ports)
       if (const int rank = graph.type(port.value).rank(); layout == Layout::kChannelsLast && (rank == 4 || rank == 5))
         names.insert(port.name);
+  for (const auto& [output, input] : states) {
+    names.erase(output);
+    names.erase(input);
+  }
   return names;
 }
 
@@ -72,7 +78,7 @@ PassOptions pass_options(const Graph& graph, const std::set<std::string>& frames
   }
   if (options.io_type == IoType::kFP16) passes.io_float_type = DType::kF16;
   if (options.io_type == IoType::kBF16) passes.io_float_type = DType::kBF16;
-  passes.channels_last_ports = channels_last_ports(graph, options.io_layout);
+  passes.channels_last_ports = channels_last_ports(graph, options.io_layout, find_states(graph, options.states));
   for (const std::string& name : frames) passes.channels_last_ports.erase(name);
   passes.samples = calibration_samples(future_inputs(graph, passes.channels_last_ports), options);
   passes.samples.progress = [&options](std::string_view stage, int done, int total) {
@@ -95,13 +101,17 @@ EngineContents compile_model(const Importer& import, const Device& device, const
   report_progress(options, "optimising");
   PassOptions passes = pass_options(model.graph, frames, device, options);
   passes.calibration = &calibration;
+  const StateNames state_names = find_states(model.graph, options.states);
   Graph portable = optimise(std::move(model.graph), passes);
   cache.keep(calibration);
+  States states;
+  if (!state_names.empty()) portable = with_states(portable, state_names, states);
   Interface interface{.precision = options.precision,
                       .input_layouts = layouts_of(portable.inputs, passes.channels_last_ports),
                       .output_layouts = layouts_of(portable.outputs, passes.channels_last_ports),
                       .profiles = std::move(profiles),
-                      .metadata = std::move(model.metadata)};
+                      .metadata = std::move(model.metadata),
+                      .states = std::move(states)};
   return {std::move(interface), std::move(portable)};
 }
 
@@ -144,12 +154,27 @@ MemoryLimit memory_limit(int64_t size_bytes, const SymbolRanges& profile) {
   return limit;
 }
 
+/// The planner guesses the rest, but would not know how the sizes of states go together.
+Bindings sizes_to_tune_for(const EngineContents& contents, int profile) {
+  Bindings sizes;
+  for (const auto& [symbol, range] : contents.interface.profiles[profile]) sizes[symbol] = range.opt;
+  const States& states = contents.interface.states;
+  if (states.count() == 0) return sizes;
+  const Graph& graph = contents.portable;
+  const Bindings guessed = complete_typical_sizes(graph, sizes);
+  for (const Port& input : std::span(graph.inputs).first(graph.inputs.size() - states.count()))
+    for (const Dim& size : graph.type(input.value).shape)
+      if (const Atom* symbol = size.as_symbol(); symbol != nullptr && !states.restless.contains(symbol->name))
+        sizes[symbol->name] = guessed.at(symbol->name);
+  add_state_sizes(graph, states, sizes);
+  return sizes;
+}
+
 /// Makes a plan, which takes the place of any that `contents` has for this device and profile.
-std::shared_ptr<const Plan> add_plan(EngineContents& contents, int profile, Device& device,
-                                     const BuildOptions& options) {
+void add_plan(EngineContents& contents, int profile, Device& device, const BuildOptions& options) {
   PlanOptions planning;
   planning.allow_tf32 = contents.interface.precision == Precision::kTF32;
-  for (const auto& [symbol, range] : contents.interface.profiles[profile]) planning.typical[symbol] = range.opt;
+  planning.typical = sizes_to_tune_for(contents, profile);
   if (options.memory_limit_bytes)
     planning.memory_limit = memory_limit(*options.memory_limit_bytes, contents.interface.profiles[profile]);
   planning.tuning_budget_seconds = options.time_budget_seconds / count_of(contents.interface.profiles);
@@ -161,46 +186,58 @@ std::shared_ptr<const Plan> add_plan(EngineContents& contents, int profile, Devi
 
   auto plan = std::make_shared<const Plan>(make_plan(contents.portable, device, planning));
   std::erase_if(contents.plans, is_plan_for(device, profile));
-  contents.plans.push_back({profile, plan});
-  return plan;
+  contents.plans.push_back({profile, std::move(plan)});
 }
 
-/// Throws `kUnsupported` if there is no such plan.
-std::shared_ptr<const Executable> use_stored_plan(const EngineContents& contents, int profile,
-                                                  const std::shared_ptr<Device>& device, MissingTactic if_missing) {
-  const auto found = std::find_if(contents.plans.begin(), contents.plans.end(), is_plan_for(*device, profile));
-  if (found != contents.plans.end()) return std::make_shared<const Executable>(found->plan, device, if_missing);
-  std::set<std::string> others;
-  for (const StoredPlan& stored : contents.plans) others.insert(quote(stored.plan->device_fingerprint));
-  fail(Code::kUnsupported, "the engine has no plan for {}{}", quote(device->fingerprint()),
-       others.empty() ? "" : ", only for " + join(others, " and "));
-}
+/// Turns the plans of an engine into executables, which share their weights.
+class Loader {
+ public:
+  Loader(HeldEngine held, std::shared_ptr<Device> device) : held_(std::move(held)), device_(std::move(device)) {}
 
-std::shared_ptr<const Executable> load_profile(EngineContents& contents, int profile,
-                                               const std::shared_ptr<Device>& device, const LoadOptions& options) {
-  constexpr std::string_view kAdvice = "`temper build ENGINE -o ENGINE` adds a tuned plan for this machine";
-  try {
-    if (!options.ignore_plans)
-      return use_stored_plan(contents, profile, device,
-                             options.strict ? MissingTactic::kFail : MissingTactic::kUseAnother);
-  } catch (Error& error) {
-    if (error.code() == Code::kOutOfMemory || error.code() == Code::kMissingPlugin) throw;
-    if (options.strict) {
-      error.add_note(kAdvice);
-      throw;
+  int profile_count() const { return count_of(held_.interface().profiles); }
+
+  /// Throws `kUnsupported` if there is no such plan.
+  void use_stored_plan(int profile, MissingTactic if_missing = MissingTactic::kUseAnother) {
+    const std::vector<StoredPlan>& plans = held_.plans();
+    const auto found = std::find_if(plans.begin(), plans.end(), is_plan_for(*device_, profile));
+    if (found == plans.end()) {
+      std::set<std::string> others;
+      for (const StoredPlan& stored : plans) others.insert(quote(stored.plan->device_fingerprint));
+      fail(Code::kUnsupported, "the engine has no plan for {}{}", quote(device_->fingerprint()),
+           others.empty() ? "" : ", only for " + join(others, " and "));
     }
-    log(LogLevel::kWarning, "{}; lowering its portable graph again, untuned. {}", error.what(), kAdvice);
+    const Surroundings engine{&held_.weights(), profile_count() > 1 ? &pool_ : nullptr,
+                              held_.interface().states.restless};
+    executables_.push_back(std::make_shared<const Executable>(found->plan, device_, if_missing, engine));
   }
-  return std::make_shared<const Executable>(add_plan(contents, profile, *device, {.time_budget_seconds = 0}), device);
-}
 
-template <class MakeExecutable>
-Engine assemble(EngineContents contents, MakeExecutable&& make) {
-  Executables executables;
-  for (int profile = 0; profile < count_of(contents.interface.profiles); ++profile)
-    executables.push_back(make(contents, profile));
-  return Engine(std::make_shared<const Engine::State>(LoadedEngine(std::move(contents), std::move(executables))));
-}
+  void load_profile(int profile, const LoadOptions& options) {
+    constexpr std::string_view kAdvice = "`temper build ENGINE -o ENGINE` adds a tuned plan for this machine";
+    try {
+      if (!options.ignore_plans)
+        return use_stored_plan(profile, options.strict ? MissingTactic::kFail : MissingTactic::kUseAnother);
+    } catch (Error& error) {
+      if (error.code() == Code::kOutOfMemory || error.code() == Code::kMissingPlugin) throw;
+      if (options.strict) {
+        error.add_note(kAdvice);
+        throw;
+      }
+      log(LogLevel::kWarning, "{}; lowering its portable graph again, untuned. {}", error.what(), kAdvice);
+    }
+    add_plan(held_.restored(), profile, *device_, {.time_budget_seconds = 0});
+    use_stored_plan(profile);
+  }
+
+  Engine finish() {
+    return Engine(std::make_shared<const Engine::State>(LoadedEngine(std::move(held_), std::move(executables_))));
+  }
+
+ private:
+  HeldEngine held_;
+  std::shared_ptr<Device> device_;
+  WeightPool pool_;
+  Executables executables_;
+};
 
 /// Checks the options and opens the device first, so that neither fails after a long import.
 Engine build_contents(const BuildOptions& options, const std::function<EngineContents(const Device&)>& make_contents) {
@@ -210,11 +247,12 @@ Engine build_contents(const BuildOptions& options, const std::function<EngineCon
   return interruptibly([&] {
     EngineContents source = make_contents(*device);
     for (const auto& [key, value] : options.metadata) source.interface.metadata[key] = value;
-    return assemble(std::move(source), [&](EngineContents& contents, int profile) {
-      const std::shared_ptr<const Plan> plan = add_plan(contents, profile, *device, options);
-      report_progress(options, "loading");
-      return std::make_shared<const Executable>(plan, device);
-    });
+    for (int profile = 0; profile < count_of(source.interface.profiles); ++profile)
+      add_plan(source, profile, *device, options);
+    report_progress(options, "loading");
+    Loader loader(HeldEngine(std::move(source)), device);
+    for (int profile = 0; profile < loader.profile_count(); ++profile) loader.use_stored_plan(profile);
+    return loader.finish();
   });
 }
 
@@ -233,6 +271,7 @@ void refuse_model_options(Precision precision, const BuildOptions& options) {
   refuse_if(options.precision != Precision::kFP32 && options.precision != precision, "precision");
   refuse_if(options.io_type != IoType::kModel || options.io_layout != Layout::kRowMajor, "input and output formats");
   refuse_if(!options.profiles.empty(), "shapes");
+  refuse_if(!options.states.empty(), "states");
   refuse_if(!options.layer_precisions.empty() || options.calibration || options.max_error, "precision");
   refuse_if(options.quantize != Quantization::kNone || options.calibration_cache, "quantisation");
 }
@@ -275,11 +314,11 @@ EngineContents build_for_absent(Device& target, const ByteSource& source, const 
 }
 
 Engine load_from(const ByteSource& source, const LoadOptions& options) {
-  EngineContents contents = read_engine(source, options.ignore_plans ? Plans::kIgnore : Plans::kRead);
-  const std::shared_ptr<Device> device =
-      open_device(options.strict ? strict_device(options.device) : options.device, options.threads);
-  return assemble(std::move(contents),
-                  [&](EngineContents& read, int profile) { return load_profile(read, profile, device, options); });
+  HeldEngine held(source, options.ignore_plans ? Plans::kIgnore : Plans::kRead);
+  Loader loader(std::move(held),
+                open_device(options.strict ? strict_device(options.device) : options.device, options.threads));
+  for (int profile = 0; profile < loader.profile_count(); ++profile) loader.load_profile(profile, options);
+  return loader.finish();
 }
 
 Engine build(const std::filesystem::path& path, const BuildOptions& options) {

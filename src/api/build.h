@@ -26,6 +26,7 @@ EngineContents build_for_absent(Device& target, const ByteSource& source, const 
 
 /// `Engine::save`. Returns the size of the file.
 int64_t save_contents(const EngineContents& contents, const std::filesystem::path& path);
+int64_t save_contents(const Engine& engine, const std::filesystem::path& path);
 
 /// In strict mode, "auto" may not pass over a GPU that cannot be used.
 std::string strict_device(const std::string& request);

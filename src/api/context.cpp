@@ -44,6 +44,19 @@ bool is_unchanged(const std::optional<Tensor>& before, const Tensor& now) {
   return before && before->is_same_view(now);
 }
 
+void make_up_states(const LoadedEngine& engine, std::vector<Tensor>& inputs) {
+  const Graph& graph = engine.outline();
+  Bindings sizes;
+  for (size_t index = 0; index < engine.inputs.size(); ++index)
+    if (const TensorType& type = graph.type(graph.inputs[index].value); type.rank() == inputs[index].rank())
+      bind_symbols(type.shape, inputs[index].shape(), sizes);
+  add_state_sizes(graph, engine.interface().states, sizes);
+  for (size_t index = engine.inputs.size(); index < inputs.size(); ++index) {
+    const TensorType& type = graph.type(graph.inputs[index].value);
+    inputs[index] = Tensor::zeros(type.dtype, evaluate(type.shape, sizes));
+  }
+}
+
 std::uintptr_t stream_handle(void* stream) { return reinterpret_cast<std::uintptr_t>(stream); }
 
 }  // namespace
@@ -61,17 +74,17 @@ Axes memory_order(Layout layout, int rank) {
 }
 
 PortTensors::PortTensors(const LoadedEngine& engine)
-    : inputs(engine.inputs.size()),
-      outputs(engine.outputs.size()),
+    : inputs(engine.outline().inputs.size()),
+      outputs(engine.outline().outputs.size()),
       engine_(engine),
-      given_inputs_(inputs.size()),
-      given_outputs_(outputs.size()),
+      given_inputs_(engine.inputs.size()),
+      given_outputs_(engine.outputs.size()),
       input_shapes_(inputs.size()) {}
 
 void PortTensors::set(const TensorMap& given_inputs, const TensorMap& given_outputs) {
   require_known_names(given_inputs, engine_.inputs, "input");
   require_known_names(given_outputs, engine_.outputs, "output");
-  for (size_t index = 0; index < inputs.size(); ++index) {
+  for (size_t index = 0; index < given_inputs_.size(); ++index) {
     const TensorInfo& port = engine_.inputs[index];
     const auto found = given_inputs.find(port.name);
     if (found == given_inputs.end())
@@ -82,9 +95,8 @@ void PortTensors::set(const TensorMap& given_inputs, const TensorMap& given_outp
       inputs[index] = in_memory_order(port, found->second, "input", !found->second.location().is_host());
       given_inputs_[index] = borrowed(found->second);
     }
-    input_shapes_[index] = &inputs[index].shape();
   }
-  for (size_t index = 0; index < outputs.size(); ++index) {
+  for (size_t index = 0; index < given_outputs_.size(); ++index) {
     const auto found = given_outputs.find(engine_.outputs[index].name);
     if (found != given_outputs.end() && is_unchanged(given_outputs_[index], found->second)) continue;
     given_outputs_[index].reset();
@@ -93,11 +105,22 @@ void PortTensors::set(const TensorMap& given_inputs, const TensorMap& given_outp
     outputs[index] = in_memory_order(engine_.outputs[index], found->second, "output", true);
     given_outputs_[index] = borrowed(found->second);
   }
-  profile = choose_profile(engine_.contents, input_shapes_);
+}
+
+void PortTensors::complete(StateMemory* memory) {
+  if (inputs.size() > given_inputs_.size()) {
+    if (memory != nullptr) {
+      memory->lend(inputs, outputs);
+    } else {
+      make_up_states(engine_, inputs);
+    }
+  }
+  for (size_t index = 0; index < inputs.size(); ++index) input_shapes_[index] = &inputs[index].shape();
+  profile = choose_profile(engine_.held, input_shapes_);
 }
 
 void PortTensors::collect(TensorMap& results) {
-  for (size_t index = 0; index < outputs.size(); ++index) {
+  for (size_t index = 0; index < given_outputs_.size(); ++index) {
     if (given_outputs_[index]) continue;
     const TensorInfo& port = engine_.outputs[index];
     const Tensor result = std::exchange(outputs[index], std::nullopt).value();
@@ -106,7 +129,34 @@ void PortTensors::collect(TensorMap& results) {
 }
 
 bool PortTensors::any_input_is_on_gpu() const {
-  return std::any_of(inputs.begin(), inputs.end(), [](const Tensor& input) { return !input.location().is_host(); });
+  return std::any_of(inputs.begin(), inputs.begin() + std::ssize(given_inputs_),
+                     [](const Tensor& input) { return !input.location().is_host(); });
+}
+
+Context::State::State(std::shared_ptr<const LoadedEngine> loaded)
+    : engine(std::move(loaded)),
+      running(*engine),
+      states(engine->outline(), engine->interface().states, engine->device(), [this] { wait(); }),
+      sessions_(engine->executables.size()) {}
+
+void Context::State::wait() {
+  if (last_session_ != nullptr) last_session_->synchronize();
+}
+
+void Context::State::run(PortTensors& ports, RunSettings settings) {
+  settings.state_count = engine->interface().states.count();
+  try {
+    ports.complete(&states);
+    Session& next = session(ports.profile);
+    if (settings.state_count > 0 && &next != last_session_) wait();
+    last_session_ = &next;
+    next.run(ports.inputs, ports.outputs, settings);
+  } catch (Error& error) {
+    if (states.has_begun() && error.code() == Code::kInvalidArgument)
+      error.add_note("the context holds the states of its earlier runs; reset_states() starts a new sequence");
+    throw;
+  }
+  if (settings.state_count > 0) states.advance(ports.outputs);
 }
 
 Session& Context::State::session(int profile) {
@@ -138,7 +188,7 @@ void Context::run(const TensorMap& inputs, TensorMap& outputs, std::optional<voi
     RunSettings settings;
     if (stream) settings.stream = stream_handle(*stream);
     if (ports.any_input_is_on_gpu()) settings.outputs = RunSettings::Outputs::kOnDevice;
-    state().session(ports.profile).run(ports.inputs, ports.outputs, settings);
+    state().run(ports, settings);
     ports.collect(outputs);
   });
 }
@@ -153,6 +203,7 @@ void Context::bind(const TensorMap& inputs, const TensorMap& outputs) {
       if (!outputs.contains(port.name))
         fail(Code::kInvalidArgument, "output {} is not bound\nnote: run() allocates the outputs that it is not given",
              quote(port.name));
+    if (context.engine->states.empty()) ports.complete();
     context.bound_inputs = inputs;
     context.bound_outputs = outputs;
     context.bound.emplace(std::move(ports));
@@ -163,9 +214,20 @@ void Context::enqueue(void* stream) {
   guarded([&] {
     std::optional<PortTensors>& ports = state().bound;
     if (!ports) fail(Code::kInvalidArgument, "nothing is bound: call bind() before enqueue()");
-    state()
-        .session(ports->profile)
-        .run(ports->inputs, ports->outputs, {.stream = stream_handle(stream), .wait = false});
+    state().run(*ports, {.stream = stream_handle(stream), .wait = false});
+  });
+}
+
+void Context::reset_states() { state().states.reset(); }
+
+TensorMap Context::read_states() {
+  return guarded([&] { return state().states.read(); });
+}
+
+void Context::write_states(const TensorMap& states) {
+  guarded([&] {
+    require_known_names(states, state().engine->states, "state");
+    state().states.write(states);
   });
 }
 
@@ -182,13 +244,13 @@ ShapeMap Context::output_shapes(const ShapeMap& inputs) {
       require_logical_shape(port, shape, "input");
       shapes.push_back(permute(shape, memory_order(port.layout, count_of(shape))));
     }
+    state().states.add_shapes(shapes);
     std::vector<const Ints*> references;
     for (const Ints& shape : shapes) references.push_back(&shape);
-    const std::vector<Ints> results =
-        state().session(choose_profile(engine.contents, references)).output_shapes(shapes);
+    const std::vector<Ints> results = state().session(choose_profile(engine.held, references)).output_shapes(shapes);
 
     ShapeMap by_name;
-    for (size_t index = 0; index < results.size(); ++index) {
+    for (size_t index = 0; index < engine.outputs.size(); ++index) {
       const TensorInfo& port = engine.outputs[index];
       by_name[port.name] = permute(results[index], inverse_order(memory_order(port.layout, count_of(port.shape))));
     }

@@ -6,10 +6,16 @@
 namespace temper {
 namespace {
 
-int64_t size_of(Pieces file) {
-  int64_t size_bytes = 0;
-  for (const std::string_view piece : file) size_bytes += std::ssize(piece);
-  return size_bytes;
+/// `write` hands a file to the function that it is given.
+template <class Write>
+int64_t save_with(const std::filesystem::path& path, const Write& write) {
+  int64_t written_bytes = 0;
+  const auto replace = [&](const ByteStream& file, int64_t size_bytes) {
+    replace_file(path, file);
+    written_bytes = size_bytes;
+  };
+  about_file(path, [&] { write(replace); });
+  return written_bytes;
 }
 
 /// Takes one of the engine's idle contexts, or a new one, and puts it back however the run ends.
@@ -32,65 +38,71 @@ class ContextLease {
   std::list<Context> held_;
 };
 
+TensorInfo describe(const std::string& name, const TensorType& type, Layout layout) {
+  TensorInfo info{.name = name, .dtype = type.dtype, .layout = layout};
+  for (const Dim& dim : permute(type.shape, inverse_order(memory_order(layout, type.rank())))) {
+    info.shape.push_back(dim.constant().value_or(-1));
+    const Atom* symbol = dim.as_symbol();
+    info.dim_names.push_back(symbol != nullptr ? symbol->name : dim.is_constant() ? "" : dim.str());
+  }
+  return info;
+}
+
 }  // namespace
 
 std::vector<TensorInfo> describe(const Graph& graph, const std::vector<Port>& ports,
                                  const std::vector<Layout>& layouts) {
   std::vector<TensorInfo> infos;
-  for (size_t index = 0; index < ports.size(); ++index) {
-    const TensorType& type = graph.type(ports[index].value);
-    TensorInfo info{.name = ports[index].name, .dtype = type.dtype, .layout = layouts[index]};
-    for (const Dim& dim : permute(type.shape, inverse_order(memory_order(info.layout, type.rank())))) {
-      info.shape.push_back(dim.constant().value_or(-1));
-      const Atom* symbol = dim.as_symbol();
-      info.dim_names.push_back(symbol != nullptr ? symbol->name : dim.is_constant() ? "" : dim.str());
-    }
-    infos.push_back(std::move(info));
-  }
+  for (size_t index = 0; index < ports.size(); ++index)
+    infos.push_back(describe(ports[index].name, graph.type(ports[index].value), layouts[index]));
   return infos;
 }
 
-LoadedEngine::LoadedEngine(EngineContents engine_contents, std::vector<std::shared_ptr<const Executable>> by_profile)
-    : contents(std::move(engine_contents)),
+LoadedEngine::LoadedEngine(HeldEngine held_engine, std::vector<std::shared_ptr<const Executable>> by_profile)
+    : held(std::move(held_engine)),
       executables(std::move(by_profile)),
-      inputs(describe(contents.portable, contents.portable.inputs, contents.interface.input_layouts)),
-      outputs(describe(contents.portable, contents.portable.outputs, contents.interface.output_layouts)) {
-  for (const SymbolRanges& ranges : contents.interface.profiles) profiles.push_back({.dims = ranges});
+      inputs(describe(outline(), outline().inputs, interface().input_layouts)),
+      outputs(describe(outline(), outline().outputs, interface().output_layouts)) {
+  const States& carried = interface().states;
+  for (int slot = 0; slot < carried.count(); ++slot)
+    if (carried.slots[slot].kind != StateSlot::Kind::kCounter)
+      states.push_back(
+          describe(carried.input(outline(), slot).name, type_in_model(outline(), carried, slot), Layout::kRowMajor));
+  inputs.resize(inputs.size() - carried.count());
+  outputs.resize(outputs.size() - carried.count());
+  for (const SymbolRanges& ranges : interface().profiles) profiles.push_back({.dims = ranges});
 }
 
 Engine::Engine(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
 int64_t save_contents(const EngineContents& contents, const std::filesystem::path& path) {
-  int64_t size_bytes = 0;
-  const auto replace = [&](Pieces file) {
-    replace_file(path, file);
-    size_bytes = size_of(file);
-  };
-  about_file(path, [&] { write_engine(contents, replace); });
-  return size_bytes;
+  return save_with(path, [&](const WriteFile& write) { write_engine(contents, write); });
 }
 
-void Engine::save(const std::filesystem::path& path) const { save_contents(state_->loaded->contents, path); }
+int64_t save_contents(const Engine& engine, const std::filesystem::path& path) {
+  return save_with(path, [&](const WriteFile& write) { engine.state().loaded->held.write(write); });
+}
+
+void Engine::save(const std::filesystem::path& path) const { save_contents(*this, path); }
 
 std::vector<std::byte> Engine::serialize() const {
   std::vector<std::byte> bytes;
-  const auto gather = [&](Pieces file) {
-    bytes.resize(size_of(file));
+  const auto gather = [&](const ByteStream& file, int64_t size_bytes) {
+    bytes.resize(size_bytes);
     char* next = reinterpret_cast<char*>(bytes.data());
-    for (const std::string_view piece : file) next += piece.copy(next, piece.size());
+    file([&](std::string_view piece) { next += piece.copy(next, piece.size()); });
   };
-  guarded([&] { write_engine(state_->loaded->contents, gather); });
+  guarded([&] { state_->loaded->held.write(gather); });
   return bytes;
 }
 
 const std::vector<TensorInfo>& Engine::inputs() const { return state_->loaded->inputs; }
 const std::vector<TensorInfo>& Engine::outputs() const { return state_->loaded->outputs; }
+const std::vector<TensorInfo>& Engine::states() const { return state_->loaded->states; }
 const std::vector<Profile>& Engine::profiles() const { return state_->loaded->profiles; }
-Precision Engine::precision() const { return state_->loaded->contents.interface.precision; }
+Precision Engine::precision() const { return state_->loaded->interface().precision; }
 
-const std::map<std::string, std::string>& Engine::metadata() const {
-  return state_->loaded->contents.interface.metadata;
-}
+const std::map<std::string, std::string>& Engine::metadata() const { return state_->loaded->interface().metadata; }
 
 std::string Engine::device() const {
   const Location location = state_->loaded->device().location();
@@ -102,7 +114,11 @@ Context Engine::create_context() const {
 }
 
 TensorMap Engine::run(const TensorMap& inputs) const {
-  return guarded([&] { return ContextLease(*this).context().run(inputs); });
+  return guarded([&] {
+    ContextLease lease(*this);
+    lease.context().reset_states();
+    return lease.context().run(inputs);
+  });
 }
 
 std::string_view version() { return TEMPER_VERSION; }

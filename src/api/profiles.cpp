@@ -156,14 +156,14 @@ ProfiledModel import_with_profiles(const Importer& import, ImportOptions options
   return {import(options), resolver.symbol_ranges()};
 }
 
-int choose_profile(const EngineContents& contents, std::span<const Ints* const> input_shapes) {
-  const std::vector<SymbolRanges>& profiles = contents.interface.profiles;
+int choose_profile(const HeldEngine& engine, std::span<const Ints* const> input_shapes) {
+  const std::vector<SymbolRanges>& profiles = engine.interface().profiles;
   for (int index = 0; index < count_of(profiles); ++index)
-    if (!find_misfit(contents.portable, profiles[index], input_shapes)) return index;
+    if (!find_misfit(engine.outline(), profiles[index], input_shapes)) return index;
 
   std::vector<std::string> reasons;
   for (const SymbolRanges& profile : profiles) {
-    const Misfit misfit = find_misfit(contents.portable, profile, input_shapes).value();
+    const Misfit misfit = find_misfit(engine.outline(), profile, input_shapes).value();
     reasons.push_back(text("input {} has {} = {}, but {} was built for {} to {}", quote(misfit.input->name),
                            printable(misfit.symbol->name), misfit.size,
                            profiles.size() == 1 ? "the engine" : text("profile {}", reasons.size()), misfit.range.min,

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/engine_file.h"
+#include "engine/held_engine.h"
 #include "import/import.h"
 
 namespace temper {
@@ -21,7 +21,7 @@ struct ProfiledModel {
 ProfiledModel import_with_profiles(const Importer& import, ImportOptions options, const std::vector<Profile>& profiles);
 
 /// The first profile that admits inputs of these shapes. If none does, the error shows the ranges.
-int choose_profile(const EngineContents& contents, std::span<const Ints* const> input_shapes);
+int choose_profile(const HeldEngine& engine, std::span<const Ints* const> input_shapes);
 
 /// "8", or "1:8:32"
 std::string range_text(const Range& range);

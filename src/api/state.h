@@ -7,7 +7,8 @@
 #include <optional>
 #include <vector>
 
-#include "engine/engine_file.h"
+#include "api/state_memory.h"
+#include "engine/held_engine.h"
 #include "runtime/session.h"
 #include "temper/engine.h"
 
@@ -15,14 +16,18 @@ namespace temper {
 
 /// An engine's contents, with an executable for each profile. Constant.
 struct LoadedEngine {
-  LoadedEngine(EngineContents engine_contents, std::vector<std::shared_ptr<const Executable>> by_profile);
+  LoadedEngine(HeldEngine held_engine, std::vector<std::shared_ptr<const Executable>> by_profile);
 
   Device& device() const { return executables.front()->device(); }
+  const Interface& interface() const { return held.interface(); }
+  /// A graph with the engine's inputs and outputs. Its constants may not be read: `held.copy()` has those.
+  const Graph& outline() const { return held.outline(); }
 
-  EngineContents contents;
+  HeldEngine held;
   std::vector<std::shared_ptr<const Executable>> executables;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
+  std::vector<TensorInfo> states;
   std::vector<Profile> profiles;
 };
 
@@ -37,12 +42,14 @@ class Engine::State {
 };
 
 /// The caller's tensors in the order and the layouts of the graph's ports. Setting the same ones again allocates
-/// nothing, and none of them is kept alive.
+/// nothing, and none of them is kept alive. The lists end with the engine's states.
 class PortTensors {
  public:
   explicit PortTensors(const LoadedEngine& engine);
 
   void set(const TensorMap& given_inputs, const TensorMap& given_outputs);
+  /// After that. Without `memory` the states are zeros, of a size that suits the other inputs.
+  void complete(StateMemory* memory = nullptr);
   /// Moves the outputs that a run allocated into `results`.
   void collect(TensorMap& results);
   bool any_input_is_on_gpu() const;
@@ -61,20 +68,25 @@ class PortTensors {
 
 class Context::State {
  public:
-  explicit State(std::shared_ptr<const LoadedEngine> loaded)
-      : engine(std::move(loaded)), running(*engine), sessions_(engine->executables.size()) {}
+  explicit State(std::shared_ptr<const LoadedEngine> loaded);
 
   /// Made when it is first needed, since it holds the profile's activations.
   Session& session(int profile);
+  /// `ports` has been set.
+  void run(PortTensors& ports, RunSettings settings);
 
   std::shared_ptr<const LoadedEngine> engine;
   PortTensors running;
   std::optional<PortTensors> bound;
   TensorMap bound_inputs;
   TensorMap bound_outputs;
+  StateMemory states;
 
  private:
+  void wait();
+
   std::vector<std::unique_ptr<Session>> sessions_;
+  Session* last_session_ = nullptr;
 };
 
 /// As the caller sees them.

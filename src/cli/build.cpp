@@ -80,22 +80,21 @@ void build_command(const BuildArguments& arguments) {
   const ByteSource source = open_source(file);
   require_folder_of(arguments.output);
 
-  std::string device_name;
-  const EngineContents contents = interactively(arguments.engine, [&](const BuildOptions& options) {
-    if (arguments.target_architecture) {
-      const std::shared_ptr<Device> target = open_cuda_target(*arguments.target_architecture, arguments.target_cuda);
-      device_name = target->fingerprint();
-      if (arguments.target_cuda == 0 && device_name == "cuda 13 sm_87")
-        log(LogLevel::kWarning, "this plan is for CUDA 13; an Orin with JetPack 6 needs --target-cuda 12");
-      return build_for_absent(*target, source, file, options);
-    }
-    const Engine engine = build_from(source, file, options);
-    device_name = engine.state().loaded->device().name();
-    return engine.state().loaded->contents;
-  });
-  const int64_t size_bytes = save_contents(contents, arguments.output);
-  log(LogLevel::kInfo, "wrote {} ({}, {}) for {} in {:.1f} s", printable(arguments.output), byte_count_text(size_bytes),
-      precision_name(contents.interface.precision), device_name, watch.seconds());
+  const auto announce = [&](int64_t size_bytes, Precision precision, const std::string& device_name) {
+    log(LogLevel::kInfo, "wrote {} ({}, {}) for {} in {:.1f} s", printable(arguments.output),
+        byte_count_text(size_bytes), precision_name(precision), device_name, watch.seconds());
+  };
+  if (arguments.target_architecture) {
+    const std::shared_ptr<Device> target = open_cuda_target(*arguments.target_architecture, arguments.target_cuda);
+    if (arguments.target_cuda == 0 && target->fingerprint() == "cuda 13 sm_87")
+      log(LogLevel::kWarning, "this plan is for CUDA 13; an Orin with JetPack 6 needs --target-cuda 12");
+    const EngineContents contents = interactively(
+        arguments.engine, [&](const BuildOptions& options) { return build_for_absent(*target, source, file, options); });
+    return announce(save_contents(contents, arguments.output), contents.interface.precision, target->fingerprint());
+  }
+  const Engine engine =
+      interactively(arguments.engine, [&](const BuildOptions& options) { return build_from(source, file, options); });
+  announce(save_contents(engine, arguments.output), engine.precision(), engine.state().loaded->device().name());
 }
 
 }  // namespace temper::cli

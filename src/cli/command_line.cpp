@@ -144,6 +144,12 @@ void add_model_options(CLI::App& command, EngineArguments& engine) {
                const auto [field, value] = split_assignment(assignment);
                build.fields[field] = value;
              });
+  add_values(command, "--state", "OUTPUT=INPUT",
+             "An output that becomes an input of the next run; a * matches several (repeatable)",
+             [&](const std::string& assignment) {
+               const auto [output, input] = split_assignment(assignment);
+               build.states[output] = input;
+             });
   add_values(command, "--output-tensor", "NAME", "A tensor to return instead of the model's outputs (repeatable)",
              [&](const std::string& name) { build.outputs.push_back(name); });
   add_choice(

@@ -42,9 +42,10 @@ Json::Object engine_json(const Engine& engine, const PlanReport& plan, const Pea
                       {"precision", precision_name(engine.precision())},
                       {"inputs", json_array(engine.inputs(), port_json)},
                       {"outputs", json_array(engine.outputs(), port_json)},
+                      {"states", json_array(engine.states(), port_json)},
                       {"profiles", json_array(engine.profiles(), profile_json)},
                       {"metadata", json_object(engine.metadata())},
-                      {"plans", json_array(loaded.contents.plans, plan_json)},
+                      {"plans", json_array(loaded.held.plans(), plan_json)},
                       {"weight_bytes", plan.weight_bytes},
                       {"activation_bytes", plan.activation_bytes},
                       {"peak_live_bytes", plan.peak_live_bytes},
@@ -67,6 +68,7 @@ void print_overview(const Engine& engine, const PlanReport& plan) {
                            {"precision", std::string(precision_name(engine.precision()))}};
   add_port_rows(rows, "input", engine.inputs());
   add_port_rows(rows, "output", engine.outputs());
+  add_port_rows(rows, "state", engine.states());
   for (const Profile& profile : engine.profiles()) {
     std::vector<std::string> ranges;
     for (const auto& [name, range] : profile.dims) ranges.push_back(text("{}={}", printable(name), range_text(range)));
@@ -75,7 +77,7 @@ void print_overview(const Engine& engine, const PlanReport& plan) {
   for (const auto& [key, value] : engine.metadata())
     rows.push_back({"metadata", text("{} = {}{}", printable(key), quote(value.substr(0, kLongestMetadata)),
                                      value.size() > kLongestMetadata ? "..." : "")});
-  for (const StoredPlan& stored : loaded.contents.plans)
+  for (const StoredPlan& stored : loaded.held.plans())
     rows.push_back({"plan", printable(stored.plan->device_fingerprint)});
   rows.push_back({"weights", byte_count_text(plan.weight_bytes)});
   rows.push_back({"activations", text("{}, of which at most {} are live at once",
@@ -105,8 +107,8 @@ void print_steps(const Engine& engine, const PlanReport& plan, bool with_trials)
   print_table("rlllll", rows);
 }
 
-void print_graph_text(const Graph& graph) {
-  WeightWriter weights;
+void print_graph_text(const Graph& graph, const WeightBlock& block) {
+  WeightWriter weights(&block);
   print_line("{}", print_graph(graph, {.store_weight = [&](const Tensor& tensor) { return weights.store(tensor); }}));
 }
 
@@ -135,7 +137,7 @@ void inspect_command(const InspectArguments& arguments) {
   const LoadedEngine& loaded = *engine.state().loaded;
   const Executable& executable = *loaded.executables.front();
   if (!arguments.graph.empty()) {
-    print_graph_text(arguments.graph == "plan" ? executable.plan().graph : loaded.contents.portable);
+    print_graph_text(arguments.graph == "plan" ? executable.plan().graph : loaded.outline(), loaded.held.weights());
     return;
   }
   const PlanReport plan = report(executable);

@@ -33,6 +33,7 @@ std::vector<double> run_for(TimedRun& run, double seconds, int least_runs) {
 PortTensors ports_of(const LoadedEngine& engine, const TensorMap& inputs) {
   PortTensors ports(engine);
   ports.set(inputs, {});
+  ports.complete();
   return ports;
 }
 

@@ -22,17 +22,17 @@ constexpr double kF16Tolerance = 1e-2;
 constexpr double kBF16Tolerance = 5e-2;
 constexpr double kInt8Tolerance = 0.2;
 
-double default_tolerance(const EngineContents& contents) {
+double default_tolerance(const LoadedEngine& engine) {
+  const Graph& graph = engine.outline();
   const auto has = [&](DType dtype) {
-    return std::any_of(contents.portable.values.begin(), contents.portable.values.end(),
+    return std::any_of(graph.values.begin(), graph.values.end(),
                        [&](const ValueInfo& value) { return value.type.dtype == dtype; });
   };
-  const Graph& graph = contents.portable;
   const auto is_quantized = [&](const Node& node) {
     return node.op.is<Quantize>() || (is_product(node.op) && is_integer(graph.type(node.outputs[0]).dtype));
   };
   if (std::any_of(graph.nodes.begin(), graph.nodes.end(), is_quantized)) return kInt8Tolerance;
-  const Precision precision = contents.interface.precision;
+  const Precision precision = engine.interface().precision;
   if (precision == Precision::kBF16 || has(DType::kBF16)) return kBF16Tolerance;
   return precision != Precision::kFP32 || has(DType::kF16) ? kF16Tolerance : kF32Tolerance;
 }
@@ -59,17 +59,17 @@ EngineArguments in_full_precision(const EngineArguments& arguments) {
 
 Reference reference_for(const Engine& engine, const EngineArguments& arguments) {
   const LoadedEngine& loaded = *engine.state().loaded;
-  const bool is_exact = default_tolerance(loaded.contents) == kF32Tolerance;
+  const bool is_exact = default_tolerance(loaded) == kF32Tolerance;
   // The CPU's kernels cannot be their own check.
   const MakeRunner make_runner = is_exact && loaded.device().location().is_host()
                                      ? reference_runner
                                      : runner_on(open_device("cpu", arguments.build.threads));
-  if (is_exact) return {widen_floats(loaded.contents.portable), make_runner, "the model in FP32"};
+  if (is_exact) return {widen_floats(loaded.held.copy().portable), make_runner, "the model in FP32"};
   if (starts_like_engine(open_source(arguments.file))) {
-    return {widen_floats(loaded.contents.portable), make_runner, "the engine's own weights, computed in FP32"};
+    return {widen_floats(loaded.held.copy().portable), make_runner, "the engine's own weights, computed in FP32"};
   }
   const Engine wide = open_engine(in_full_precision(arguments));
-  return {widen_floats(wide.state().loaded->contents.portable), make_runner, "the model in FP32"};
+  return {widen_floats(wide.state().loaded->held.copy().portable), make_runner, "the model in FP32"};
 }
 
 TensorMap by_name(const std::vector<TensorInfo>& ports, const Tensors& tensors) {
@@ -145,6 +145,8 @@ void verify_command(const VerifyArguments& arguments) {
   Profile sizes = arguments.engine.profile;
   const Engine engine = open_engine(arguments.engine, &sizes);
   const LoadedEngine& loaded = *engine.state().loaded;
+  if (!engine.states().empty())
+    fail(Code::kUnsupported, "an engine with states cannot be verified\nnote: verify the model without --state");
   TensorMap given = read_inputs(engine, arguments.inputs);
   if (!arguments.expected.empty() && given.size() < engine.inputs().size()) {
     throw UsageError("--expected needs an --input for each input");
@@ -153,7 +155,7 @@ void verify_command(const VerifyArguments& arguments) {
   const TensorMap actual = engine.run(given);
   const Tensors inputs = in_graph_order(engine.inputs(), given);
   const double tolerance =
-      arguments.tolerance.value_or(arguments.engine.build.max_error.value_or(default_tolerance(loaded.contents)));
+      arguments.tolerance.value_or(arguments.engine.build.max_error.value_or(default_tolerance(loaded)));
 
   std::optional<Reference> reference;
   TensorMap expected = read_expected_outputs(engine, arguments.expected);
@@ -169,8 +171,9 @@ void verify_command(const VerifyArguments& arguments) {
 
   if (!reference) reference = reference_for(engine, arguments.engine);
   const MakeRunner on_device = runner_on(open_device(engine.device(), arguments.engine.build.threads));
-  print_diagnosis(compare_layers(loaded.contents.portable, on_device, reference->graph, reference->make_runner, inputs),
-                  tolerance, default_tolerance(loaded.contents) != kF32Tolerance);
+  print_diagnosis(
+      compare_layers(loaded.held.copy().portable, on_device, reference->graph, reference->make_runner, inputs),
+      tolerance, default_tolerance(loaded) != kF32Tolerance);
   fail(Code::kInvalidArgument, "{} of {} outputs {} not within the tolerance", failures, expected.size(),
        failures == 1 ? "is" : "are");
 }

@@ -74,35 +74,44 @@ std::string_view padding_after(std::uint64_t size_bytes) {
 }
 
 void ContainerWriter::add(const SectionKind& kind, std::string content) {
-  add_borrowed(kind, {owned_.emplace_back(std::move(content))});
+  add_stream(kind, [bytes = std::move(content)](const TakeBytes& take) { take(bytes); });
 }
 
-void ContainerWriter::add_borrowed(const SectionKind& kind, std::vector<std::string_view> content) {
+void ContainerWriter::add_stream(const SectionKind& kind, ByteStream content) {
   sections_.push_back({kind, std::move(content)});
 }
 
-std::vector<std::string_view> ContainerWriter::finish() {
-  std::vector<std::string_view> pieces(2);  // For the header and the table.
+ByteStream ContainerWriter::finish() {
   std::vector<TableEntry> table;
-  std::uint64_t end = sizeof(Header) + sections_.size() * sizeof(TableEntry);
-  for (const auto& [kind, content] : sections_) {
-    end += pieces.emplace_back(padding_after(end)).size();
-    TableEntry entry{.version = kind.version,
-                     .flags = kind.required ? kRequiredFlag : 0,
-                     .offset = end,
-                     .checksum = hash_pieces(content)};
-    kind.name.copy(entry.name.data(), entry.name.size());
-    for (const std::string_view piece : content) entry.size_bytes += pieces.emplace_back(piece).size();
-    end += entry.size_bytes;
+  size_bytes_ = sizeof(Header) + sections_.size() * sizeof(TableEntry);
+  for (Pending& section : sections_) {
+    section.padding_before = padding_after(size_bytes_);
+    TableEntry entry{.version = section.kind.version,
+                     .flags = section.kind.required ? kRequiredFlag : 0,
+                     .offset = size_bytes_ + section.padding_before.size()};
+    section.kind.name.copy(entry.name.data(), entry.name.size());
+    entry.checksum = hash_stream([&](const TakeBytes& take) {
+      section.content([&](std::string_view piece) {
+        entry.size_bytes += piece.size();
+        take(piece);
+      });
+    });
+    size_bytes_ = entry.offset + entry.size_bytes;
     table.push_back(entry);
   }
-  Header header{
-      .format_version = kFormatVersion, .section_count = static_cast<std::uint32_t>(table.size()), .file_size = end};
+  Header header{.format_version = kFormatVersion,
+                .section_count = static_cast<std::uint32_t>(table.size()),
+                .file_size = size_bytes_};
   kMagic.copy(header.magic.data(), header.magic.size());
   header.checksum = head_checksum(header, table);
-  pieces[0] = owned_.emplace_back(bytes_of(&header, 1));
-  pieces[1] = owned_.emplace_back(bytes_of(table.data(), table.size()));
-  return pieces;
+  head_.assign(bytes_of(&header, 1)).append(bytes_of(table.data(), table.size()));
+  return [this](const TakeBytes& take) {
+    take(head_);
+    for (const Pending& section : sections_) {
+      take(section.padding_before);
+      section.content(take);
+    }
+  };
 }
 
 bool starts_like_engine(const ByteSource& source) {

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -38,18 +37,21 @@ std::string_view padding_after(std::uint64_t size_bytes);
 class ContainerWriter {
  public:
   void add(const SectionKind& kind, std::string content);
-  /// The pieces must outlive the writer.
-  void add_borrowed(const SectionKind& kind, std::vector<std::string_view> content);
+  void add_stream(const SectionKind& kind, ByteStream content);
   /// The whole file. It is valid while the writer is.
-  std::vector<std::string_view> finish();
+  ByteStream finish();
+  /// Once it is finished.
+  std::uint64_t size_bytes() const { return size_bytes_; }
 
  private:
   struct Pending {
     SectionKind kind;
-    std::vector<std::string_view> content;
+    ByteStream content;
+    std::string_view padding_before;
   };
   std::vector<Pending> sections_;
-  std::deque<std::string> owned_;
+  std::string head_;
+  std::uint64_t size_bytes_ = 0;
 };
 
 bool starts_like_engine(const ByteSource& source);

@@ -14,10 +14,11 @@ namespace {
 constexpr SectionKind kInterface{"interface"};
 constexpr SectionKind kGraph{"graph"};
 constexpr SectionKind kWeights{"weights"};
+constexpr SectionKind kStates{"states"};
 constexpr SectionKind kPlan{"plan", kPlanVersion, false};
 
 void refuse_unknown_sections(const ContainerReader& reader) {
-  constexpr std::array kKnown = {kInterface, kGraph, kWeights};
+  constexpr std::array kKnown = {kInterface, kGraph, kWeights, kStates};
   for (const Section& section : reader.sections()) {
     const auto knows = [&](const SectionKind& kind) {
       return kind.name == section.name && kind.version >= section.version;
@@ -48,26 +49,45 @@ auto decode_section(const ContainerReader& reader, const Section& section, Decod
   }
 }
 
-}  // namespace
-
-void write_engine(const EngineContents& contents, const std::function<void(Pieces file)>& write) {
-  WeightWriter weights;
+ContainerWriter all_but_weights(const EngineContents& contents, WeightWriter& weights) {
   const PrintOptions print{.store_weight = [&](const Tensor& tensor) { return weights.store(tensor); }};
   ContainerWriter file;
   file.add(kInterface, encode_interface(contents.interface));
   file.add(kGraph, print_graph(contents.portable, print));
+  if (contents.interface.states.count() > 0) file.add(kStates, encode_states(contents.interface.states));
   for (const StoredPlan& plan : contents.plans) file.add(kPlan, encode_plan(plan, print));
-  file.add_borrowed(kWeights, weights.pieces());
-  write(file.finish());
+  return file;
+}
+
+}  // namespace
+
+void write_engine(const EngineContents& contents, const WriteFile& write, const WeightBlock* block) {
+  WeightWriter weights(block);
+  ContainerWriter file = all_but_weights(contents, weights);
+  file.add_stream(kWeights, [&](const TakeBytes& take) { weights.read(take); });
+  const ByteStream bytes = file.finish();
+  write(bytes, static_cast<int64_t>(file.size_bytes()));
+}
+
+std::string write_without_weights(const EngineContents& contents, WeightWriter& weights) {
+  return joined(all_but_weights(contents, weights).finish());
 }
 
 EngineContents read_engine(const ByteSource& source, Plans plans) {
+  return read_engine(source, plans, read_weights(source));
+}
+
+Tensor read_weights(const ByteSource& source) {
   const ContainerReader reader(source);
   refuse_unknown_sections(reader);
+  const Section& section = find_section(reader, kWeights);
+  Tensor weights = Tensor::empty(DType::kU8, {static_cast<int64_t>(section.size_bytes)});
+  reader.read(section, weights.data());
+  return weights;
+}
 
-  const Section& weights_section = find_section(reader, kWeights);
-  const Tensor weights = Tensor::empty(DType::kU8, {static_cast<int64_t>(weights_section.size_bytes)});
-  reader.read(weights_section, weights.data());
+EngineContents read_engine(const ByteSource& source, Plans plans, const Tensor& weights) {
+  const ContainerReader reader(source);
   const LoadWeight load_weight = [&](int64_t offset, DType dtype, const Ints& shape) {
     return weight_at(weights, offset, dtype, shape);
   };
@@ -79,6 +99,10 @@ EngineContents read_engine(const ByteSource& source, Plans plans) {
     return decode_interface(bytes, contents.portable);
   });
   for (const Section& section : reader.sections()) {
+    if (section.name == kStates.name) {
+      contents.interface.states = decode_section(
+          reader, section, [&](std::string_view bytes) { return decode_states(bytes, contents.portable); });
+    }
     if (section.name != kPlan.name || plans == Plans::kIgnore) continue;
     if (section.version == kPlan.version) {
       contents.plans.push_back(decode_section(

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engine/files.h"
+#include "passes/states.h"
 #include "plan/plan.h"
 #include "temper/options.h"
 
@@ -25,6 +26,7 @@ struct Interface {
   std::vector<Layout> output_layouts;
   std::vector<SymbolRanges> profiles;  ///< At least one, which may be empty.
   std::map<std::string, std::string> metadata;
+  States states;
 };
 
 struct StoredPlan {
@@ -41,12 +43,22 @@ struct EngineContents {
 std::string_view precision_name(Precision precision);
 std::string_view layout_name(Layout layout);
 
-/// Hands the whole file to `write`. The weights are not copied.
-void write_engine(const EngineContents& contents, const std::function<void(Pieces file)>& write);
+class WeightBlock;
+class WeightWriter;
+
+using WriteFile = std::function<void(const ByteStream& file, int64_t size_bytes)>;
+
+/// Hands the whole file to `write`. The weights are not copied, and those inside `block` are read through it.
+void write_engine(const EngineContents& contents, const WriteFile& write, const WeightBlock* block = nullptr);
+/// A file that lacks the weights section, which is left in `weights`.
+std::string write_without_weights(const EngineContents& contents, WeightWriter& weights);
 
 enum class Plans : bool { kIgnore, kRead };
 
 /// Holds the weights once, for all the graphs. Plans that another release wrote are left out.
 EngineContents read_engine(const ByteSource& source, Plans plans);
+/// The same in two steps. `weights` is that section, as a tensor of bytes.
+Tensor read_weights(const ByteSource& source);
+EngineContents read_engine(const ByteSource& source, Plans plans, const Tensor& weights);
 
 }  // namespace temper

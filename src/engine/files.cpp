@@ -45,10 +45,11 @@ std::string read_to_end(int file) {
   return bytes;
 }
 
-void write_all(int file, Pieces content) {
-  for (std::string_view piece : content)
+void write_all(int file, const ByteStream& content) {
+  content([&](std::string_view piece) {
     while (!piece.empty())
       piece.remove_prefix(checked_call("write", [&] { return ::write(file, piece.data(), piece.size()); }));
+  });
 }
 
 /// A file in the making. Where the file system allows, it has no name until it is complete, so that even a killed
@@ -141,6 +142,12 @@ std::string read_file(const fs::path& path) {
 }
 
 void replace_file(const fs::path& path, Pieces content) {
+  replace_file(path, [&](const TakeBytes& take) {
+    for (const std::string_view piece : content) take(piece);
+  });
+}
+
+void replace_file(const fs::path& path, const ByteStream& content) {
   std::error_code error;
   const fs::file_status old = fs::status(path, error);
   if (fs::exists(old) && !fs::is_regular_file(old)) {  // A pipe or /dev/null must stay what it is.

@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "support/byte_stream.h"
+
 namespace temper {
 
 /// Bytes that lie one after another in a file, but not in memory.
@@ -50,6 +52,7 @@ class ByteSource {
 std::string read_file(const std::filesystem::path& path);
 
 /// Writes a temporary file and renames it, so whatever happens `path` holds either its old bytes or all the new ones.
+void replace_file(const std::filesystem::path& path, const ByteStream& content);
 void replace_file(const std::filesystem::path& path, Pieces content);
 
 }  // namespace temper

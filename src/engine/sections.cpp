@@ -4,6 +4,7 @@
 #include <array>
 
 #include "engine/encoding.h"
+#include "support/dtype.h"
 
 namespace temper {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 // In the order of the enums. Files hold the names, so the enums are free to change.
 constexpr std::array<std::string_view, 4> kPrecisionNames = {"fp32", "tf32", "fp16", "bf16"};
 constexpr std::array<std::string_view, 2> kLayoutNames = {"row-major", "channels-last"};
+constexpr std::array<std::string_view, 3> kStateKindNames = {"plain", "cache", "counter"};
 
 template <class Enum>
 Enum decode_enum(Decoder& in, std::span<const std::string_view> names) {
@@ -70,6 +72,21 @@ std::vector<Trial> decode_trials(Decoder& in) {
   return trials;
 }
 
+bool is_consistent(const Graph& graph, const States& states, int slot) {
+  const StateSlot& form = states.slots[slot];
+  const TensorType& taken = graph.type(states.input(graph, slot).value);
+  const TensorType& given = graph.type(states.output(graph, slot).value);
+  const Axes axes = axis_range(0, taken.rank());
+  if (taken.dtype != given.dtype || taken.rank() != given.rank() ||
+      !std::is_permutation(axes.begin(), axes.end(), form.order.begin(), form.order.end()))
+    return false;
+  if (form.kind == StateSlot::Kind::kPlain) return true;
+  if (taken.rank() == 0 || taken.dim(0).as_symbol() == nullptr) return false;
+  if (form.kind == StateSlot::Kind::kCounter) return taken.dtype == DType::kU8 && taken.rank() == 2;
+  return taken == given && form.counter >= 0 && form.counter < slot &&
+         states.slots[form.counter].kind == StateSlot::Kind::kCounter;
+}
+
 }  // namespace
 
 std::string_view precision_name(Precision precision) { return kPrecisionNames.at(static_cast<size_t>(precision)); }
@@ -104,6 +121,42 @@ Interface decode_interface(std::string_view bytes, const Graph& portable) {
     value = in.string();
   }
   return interface;
+}
+
+std::string encode_states(const States& states) {
+  Encoder out;
+  out.count(states.slots.size());
+  for (const StateSlot& slot : states.slots) {
+    out.string(kStateKindNames.at(static_cast<size_t>(slot.kind)));
+    out.string(dtype_name(slot.dtype));
+    out.count(slot.order.size());
+    for (const int axis : slot.order) out.count(axis);
+    out.count(slot.counter);
+  }
+  out.count(states.restless.size());
+  for (const std::string& name : states.restless) out.string(name);
+  return out.finish();
+}
+
+States decode_states(std::string_view bytes, const Graph& portable) {
+  Decoder in(bytes);
+  States states;
+  for (auto left = in.count(); left > 0; --left) {
+    StateSlot& slot = states.slots.emplace_back();
+    slot.kind = decode_enum<StateSlot::Kind>(in, kStateKindNames);
+    const std::string name = in.string();
+    const std::optional<DType> dtype = parse_dtype(name);
+    if (!dtype) fail(Code::kUnsupported, "this release does not know {}", quote(name));
+    slot.dtype = *dtype;
+    for (auto axes = in.count(); axes > 0; --axes) slot.order.push_back(static_cast<int>(in.count()));
+    slot.counter = static_cast<int>(in.count());
+  }
+  for (auto left = in.count(); left > 0; --left) states.restless.insert(in.string());
+  if (states.slots.size() > std::min(portable.inputs.size(), portable.outputs.size()))
+    fail(Code::kDamagedEngine, "the graph has too few inputs or outputs for {} states", states.count());
+  for (int slot = 0; slot < states.count(); ++slot)
+    if (!is_consistent(portable, states, slot)) fail(Code::kDamagedEngine, "state {} does not fit the graph", slot);
+  return states;
 }
 
 std::string encode_plan(const StoredPlan& stored, const PrintOptions& print) {

@@ -1,6 +1,10 @@
 #include "engine/weights.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "engine/container.h"
+#include "runtime/weight_block.h"
 #include "support/dtype.h"
 #include "support/hash.h"
 
@@ -13,8 +17,12 @@ std::string_view bytes_of(const Tensor& tensor) {
 
 }  // namespace
 
+WeightWriter::WeightWriter(const WeightBlock* base)
+    : base_(base), size_bytes_(base != nullptr ? base->size_bytes() : 0) {}
+
 int64_t WeightWriter::store(const Tensor& tensor) {
   TEMPER_CHECK(tensor.is_dense() && tensor.location().is_host());
+  if (const std::optional<int64_t> offset = base_ != nullptr ? base_->offset_of(tensor) : std::nullopt) return *offset;
   const auto address = reinterpret_cast<std::uintptr_t>(tensor.data());
   if (const auto after = by_address_.upper_bound(address); after != by_address_.begin()) {
     const auto& [start, stored] = *std::prev(after);
@@ -31,13 +39,37 @@ int64_t WeightWriter::store_content(const Tensor& tensor) {
   const std::string_view bytes = bytes_of(tensor);
   const std::uint64_t hash = hash_text(bytes);
   for (auto [same, end] = by_hash_.equal_range(hash); same != end; ++same)
-    if (bytes_of(same->second.tensor) == bytes) return same->second.offset;
+    if (bytes_of(distinct_[same->second].tensor) == bytes) return distinct_[same->second].offset;
 
-  const int64_t offset = size_bytes_ + std::ssize(pieces_.emplace_back(padding_after(size_bytes_)));
-  pieces_.push_back(bytes);
+  const int64_t offset = size_bytes_ + std::ssize(padding_after(size_bytes_));
+  distinct_.push_back({tensor, offset});
+  by_hash_.emplace(hash, distinct_.size() - 1);
   size_bytes_ = offset + tensor.size_bytes();
-  by_hash_.emplace(hash, Stored{tensor, offset});
   return offset;
+}
+
+void WeightWriter::read(const TakeBytes& take) const {
+  if (base_ != nullptr) base_->read(take);
+  int64_t end = base_ != nullptr ? base_->size_bytes() : 0;
+  for (const auto& [tensor, offset] : distinct_) {
+    take(padding_after(end));
+    take(bytes_of(tensor));
+    end = offset + tensor.size_bytes();
+  }
+}
+
+Tensor WeightWriter::gather() && {
+  by_address_.clear();
+  Tensor section = Tensor::empty(DType::kU8, {size_bytes_});
+  char* const start = static_cast<char*>(section.data());
+  char* next = start;
+  const auto append = [&](std::string_view bytes) { next = std::copy(bytes.begin(), bytes.end(), next); };
+  if (base_ != nullptr) base_->read(append);
+  for (Stored& stored : distinct_) {
+    append(padding_after(next - start));
+    append(bytes_of(std::exchange(stored.tensor, {})));
+  }
+  return section;
 }
 
 Tensor weight_at(const Tensor& section, int64_t offset, DType dtype, const Ints& shape) {

@@ -1,12 +1,14 @@
 #include "runtime/executable.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/ops/plugin_call.h"
 #include "plan/choices.h"
 #include "plan/code_store.h"
 #include "plan/memory_plan.h"
 #include "runtime/routine.h"
+#include "runtime/weight_block.h"
 #include "support/log.h"
 #include "support/parallel.h"
 
@@ -73,53 +75,95 @@ std::vector<Storage*> needed_constants(Routine& main) {
   return needed;
 }
 
-/// Copies each distinct constant once, all into one block.
-Memory upload_constants(const std::vector<Storage*>& constants, Device& device) {
-  const auto identity = [](const Storage* storage) {
-    return std::pair(storage->constant->data(), storage->constant->size_bytes());
+/// Copies each distinct constant once. Those that are not worth sharing with other plans go into one block.
+std::vector<Memory> upload_constants(const std::vector<Storage*>& constants, Device& device, SharedWeights* shared) {
+  constexpr int64_t kLeastSharedBytes = 1 << 20;
+  using Source = std::pair<void*, int64_t>;
+  const auto source_of = [](const Storage* storage) {
+    return Source(storage->constant->data(), storage->constant->size_bytes());
   };
-  std::map<std::pair<void*, int64_t>, int64_t> offsets;
-  int64_t total_bytes = 0;
+  const auto is_shared = [&](const Source& source) { return shared != nullptr && source.second >= kLeastSharedBytes; };
+  std::map<Source, void*> addresses;
+  int64_t block_bytes = 0;
   for (const Storage* storage : constants)
-    if (offsets.emplace(identity(storage), total_bytes).second)
-      total_bytes += round_up(storage->constant->size_bytes(), kArenaAlignment);
+    if (const Source source = source_of(storage); addresses.emplace(source, nullptr).second && !is_shared(source))
+      block_bytes += round_up(source.second, kArenaAlignment);
 
-  Memory memory = at_place([] { return "the weights"; }, [&] { return device.allocate(total_bytes); });
-  char* const base = static_cast<char*>(memory.get());
+  std::vector<Memory> memories = {device.allocate(std::max<int64_t>(block_bytes, 1))};
+  char* next = static_cast<char*>(memories[0].get());
   const std::unique_ptr<Stream> stream = device.create_stream();
-  for (const auto& [source, offset] : offsets)
-    if (source.second > 0) stream->upload(base + offset, source.first, source.second);
+  for (auto& entry : addresses) {
+    const auto [data, size_bytes] = entry.first;
+    if (is_shared(entry.first)) {
+      memories.push_back(shared->get(text("{} {}", data, size_bytes), [&stream, &device, &entry] {
+        Memory memory = device.allocate(entry.first.second);
+        stream->upload(memory.get(), entry.first.first, entry.first.second);
+        return memory;
+      }));
+      entry.second = memories.back().get();
+    } else {
+      entry.second = std::exchange(next, next + round_up(size_bytes, kArenaAlignment));
+      if (size_bytes > 0) stream->upload(entry.second, data, size_bytes);
+    }
+  }
   stream->synchronize();
-  for (Storage* storage : constants) storage->constant_address = base + offsets.at(identity(storage));
-  return memory;
+  for (Storage* storage : constants) storage->constant_address = addresses.at(source_of(storage));
+  return memories;
+}
+
+/// Calls `visit(input, constant)` for each input of the step that is one.
+template <class Visit>
+void for_each_constant(const Routine& routine, const CompiledStep& step, const Visit& visit) {
+  for (int input = 0; input < count_of(step.node->inputs); ++input)
+    if (const Tensor* constant = routine.storages[routine.storage_of(step.node->inputs[input])].constant)
+      visit(input, *constant);
+}
+
+void release_packed_weights(const Routine& routine, const CompiledStep& step, WeightBlock& block) {
+  for_each_constant(routine, step, [&](int input, const Tensor& constant) {
+    if (step.kernel->reads_input(input)) {
+      block.keep(constant);
+    } else {
+      block.release(constant, step.kernel->unpacker(input));
+    }
+  });
 }
 
 }  // namespace
 
-Executable::Executable(std::shared_ptr<const Plan> plan, std::shared_ptr<Device> device, MissingTactic if_missing)
-    : device_(std::move(device)), plan_(std::move(plan)), main_(lay_out_routine(plan_->graph)) {
+Executable::Executable(std::shared_ptr<const Plan> plan, std::shared_ptr<Device> device, MissingTactic if_missing,
+                       const Surroundings& engine)
+    : device_(std::move(device)), plan_(std::move(plan)), main_(lay_out_routine(plan_->graph, {}, engine.restless)) {
   resolve_plugins(*main_, *device_, if_missing);
-  std::vector<std::pair<CompiledStep*, const Graph*>> steps;
+  std::vector<std::pair<CompiledStep*, const Routine*>> steps;
   for_each_routine(*main_, [&](Routine& routine) {
     for (Segment& segment : routine.segments)
-      for (CompiledStep& step : segment.steps) steps.emplace_back(&step, routine.graph);
+      for (CompiledStep& step : segment.steps) steps.emplace_back(&step, &routine);
   });
 
   CodeStore code(plan_->code);
-  const TacticContext context{plan_->typical, plan_->allow_tf32};
+  const TacticContext context{plan_->typical, plan_->allow_tf32, engine.shared_weights};
   const bool is_host = device_->location().is_host();
+  WeightBlock* const block = is_host ? engine.weights : nullptr;
   // A CPU kernel packs its weights on the device's own threads.
   run_jobs(count_of(steps), is_host ? 1 : available_cores(), [&](int i) {
     CompiledStep& step = *steps[i].first;
+    const Routine& routine = *steps[i].second;
+    if (block != nullptr) for_each_constant(routine, step, [&](int, const Tensor& each) { block->restore(each); });
     at_place([&] { return place_of(*step.node); },
-             [&] { compile_step(step, *steps[i].second, *device_, context, code, if_missing); });
+             [&] { compile_step(step, *routine.graph, *device_, context, code, if_missing); });
+    if (block != nullptr) release_packed_weights(routine, step, *block);
   });
 
   const std::vector<Storage*> constants = needed_constants(*main_);
   if (is_host) {
-    for (Storage* storage : constants) storage->constant_address = storage->constant->data();
+    for (Storage* storage : constants) {
+      if (block != nullptr) block->keep(*storage->constant);
+      storage->constant_address = storage->constant->data();
+    }
   } else if (!constants.empty()) {
-    weights_ = upload_constants(constants, *device_);
+    weights_ = at_place([] { return "the weights"; },
+                        [&] { return upload_constants(constants, *device_, engine.shared_weights); });
   }
 }
 

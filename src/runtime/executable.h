@@ -9,14 +9,23 @@
 namespace temper {
 
 struct Routine;
+class WeightBlock;
 
 /// What to do when a step's tactic cannot be had here, as when its library is missing or of another version.
 enum class MissingTactic : bool { kUseAnother, kFail };
 
+/// What a plan needs to know of the engine that it is part of.
+struct Surroundings {
+  WeightBlock* weights = nullptr;  ///< Where its constants lie.
+  SharedWeights* shared_weights = nullptr;
+  /// Symbols that have another value in each run. Steps that mention one are kept apart, so that the rest stay bound.
+  SymbolNames restless;
+};
+
 class Executable {
  public:
   Executable(std::shared_ptr<const Plan> plan, std::shared_ptr<Device> device,
-             MissingTactic if_missing = MissingTactic::kUseAnother);
+             MissingTactic if_missing = MissingTactic::kUseAnother, const Surroundings& engine = {});
   ~Executable();
 
   const Plan& plan() const { return *plan_; }
@@ -26,7 +35,7 @@ class Executable {
  private:
   std::shared_ptr<Device> device_;
   std::shared_ptr<const Plan> plan_;
-  Memory weights_;
+  std::vector<Memory> weights_;
   std::unique_ptr<Routine> main_;
 };
 

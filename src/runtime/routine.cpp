@@ -1,6 +1,7 @@
 #include "runtime/routine.h"
 
 #include <algorithm>
+#include <map>
 
 #include "ir/ops/plugin_call.h"
 
@@ -16,7 +17,8 @@ void sort_unique(std::vector<int>& items) {
 
 class RoutineBuilder {
  public:
-  RoutineBuilder(const Graph& graph, SymbolNames outer_symbols) : graph_(graph), known_(std::move(outer_symbols)) {}
+  RoutineBuilder(const Graph& graph, SymbolNames outer_symbols, const SymbolNames& restless)
+      : graph_(graph), known_(std::move(outer_symbols)), restless_(restless) {}
 
   std::unique_ptr<Routine> build() {
     routine_->graph = &graph_;
@@ -33,6 +35,7 @@ class RoutineBuilder {
     start_segment();
     for (const Node& node : graph_.nodes) add(node);
     place_outputs();
+    find_updated_inputs();
     finish_segments();
     return std::move(routine_);
   }
@@ -94,7 +97,29 @@ class RoutineBuilder {
     }
   }
 
+  bool has_restless(const SymbolNames& names) const {
+    return std::any_of(restless_.begin(), restless_.end(),
+                       [&](const std::string& name) { return names.contains(name); });
+  }
+
+  SymbolNames symbols_of_step(const Node& node) {
+    SymbolNames names = mentioned_symbols(graph_, node);
+    for (const auto* values : {&node.inputs, &node.outputs}) {
+      for (const ValueId value : *values) {
+        add_symbols(storage(value).size_bytes, names);
+        add_symbols(routine_->places[value].offset_bytes, names);
+      }
+    }
+    return names;
+  }
+
   void add_step(const Node& node) {
+    for (const ValueId output : node.outputs)
+      if (routine_->storage_of(output) == kUnplaced) place_alone(output, Kind::kScratch);
+    SymbolNames symbols = symbols_of_step(node);
+    const bool has_begun = !segment().steps.empty() || has_restless(symbols_.back());
+    if (has_begun && has_restless(symbols) != has_restless(symbols_.back())) start_segment();
+
     const int index = count_of(segment().steps);
     const int segment_index = count_of(routine_->segments) - 1;
     const auto touch = [&](ValueId value) {
@@ -104,14 +129,10 @@ class RoutineBuilder {
       if (used.kind == Kind::kScratch && used.segment != segment_index) used.kind = Kind::kKept;
       used.last_step = index;
       segment().movable.push_back(routine_->storage_of(value));
-      add_symbols(used.size_bytes, symbols_.back());
-      add_symbols(routine_->places[value].offset_bytes, symbols_.back());
     };
-    for (const ValueId output : node.outputs)
-      if (routine_->storage_of(output) == kUnplaced) place_alone(output, Kind::kScratch);
     std::for_each(node.inputs.begin(), node.inputs.end(), touch);
     std::for_each(node.outputs.begin(), node.outputs.end(), touch);
-    symbols_.back().merge(mentioned_symbols(graph_, node));
+    symbols_.back().merge(symbols);
     segment().steps.emplace_back().node = &node;
   }
 
@@ -123,7 +144,7 @@ class RoutineBuilder {
     HostCall& call = segment().then.emplace(HostCall{&node});
     node.op.read_fields([&](std::string_view, FieldRef field) {
       if (auto* const* subgraph = std::get_if<GraphRef*>(&field))
-        call.callees.push_back(lay_out_routine(***subgraph, known_));
+        call.callees.push_back(lay_out_routine(***subgraph, known_, restless_));
     });
     for (const ValueId input : node.inputs) keep(input);
     for (const ValueId output : node.outputs) place_alone(output, Kind::kKept);
@@ -138,6 +159,26 @@ class RoutineBuilder {
       keep(output.value);
       if (storage(output.value).kind != Kind::kKept || !taken.insert(routine_->storage_of(output.value)).second)
         fail(Code::kDamagedEngine, "the plan does not write output {}", quote(output.name));
+    }
+  }
+
+  void find_updated_inputs() {
+    std::vector<int> readers(routine_->storages.size());
+    std::map<int, int> scattered_from;  // By storage.
+    for (const Node& node : graph_.nodes) {
+      if (node.op.is<Reshape>()) continue;
+      for (const ValueId input : node.inputs) ++readers[routine_->storage_of(input)];
+      if (const auto* step = node.op.as<Step>();
+          step != nullptr && step->body->nodes.size() == 1 && step->body->nodes[0].op.is<Scatter>() &&
+          !node.inputs.empty() && storage(node.outputs[0]).size_bytes == storage(node.inputs[0]).size_bytes)
+        scattered_from[routine_->storage_of(node.outputs[0])] = routine_->storage_of(node.inputs[0]);
+    }
+    for (const Port& output : graph_.outputs) {
+      const auto data = scattered_from.find(routine_->storage_of(output.value));
+      // The inputs have the first storages.
+      const bool is_updated =
+          data != scattered_from.end() && data->second < count_of(graph_.inputs) && readers[data->second] == 1;
+      routine_->updated_inputs.push_back(is_updated ? data->second : -1);
     }
   }
 
@@ -161,6 +202,7 @@ class RoutineBuilder {
 
   const Graph& graph_;
   SymbolNames known_;
+  const SymbolNames& restless_;
   std::unique_ptr<Routine> routine_ = std::make_unique<Routine>();
   std::vector<const ShapeCheck*> undecided_;
   std::vector<SymbolNames> symbols_;  // By segment.
@@ -168,8 +210,9 @@ class RoutineBuilder {
 
 }  // namespace
 
-std::unique_ptr<Routine> lay_out_routine(const Graph& graph, const SymbolNames& outer_symbols) {
-  return RoutineBuilder(graph, outer_symbols).build();
+std::unique_ptr<Routine> lay_out_routine(const Graph& graph, const SymbolNames& outer_symbols,
+                                         const SymbolNames& restless) {
+  return RoutineBuilder(graph, outer_symbols, restless).build();
 }
 
 }  // namespace temper

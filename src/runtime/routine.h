@@ -2,6 +2,8 @@
 //
 // Operators that the host runs cut the steps into segments. All sizes in a segment are known when it starts, so it is
 // laid out, and recorded, as a whole. A graph without such operators is one segment.
+//
+// A segment also ends between steps that mention a restless symbol, such as a decoder's length, and steps that do not.
 #pragma once
 
 #include <cstdint>
@@ -72,12 +74,16 @@ struct Routine {
   std::vector<Place> places;  ///< By value.
   std::deque<Segment> segments;
   SymbolNames input_symbols;  ///< Those that take their values from the inputs, and not from the graphs around.
+  /// For each output, the input that it may be written over, or -1: nothing else reads the data of the scatter that
+  /// makes it.
+  std::vector<int> updated_inputs;
 
   int storage_of(ValueId value) const { return places[value].storage; }
 };
 
 /// Works out the places and segments. The steps have no problems or kernels yet. `graph` must outlive the result.
-std::unique_ptr<Routine> lay_out_routine(const Graph& graph, const SymbolNames& outer_symbols = {});
+std::unique_ptr<Routine> lay_out_routine(const Graph& graph, const SymbolNames& outer_symbols = {},
+                                         const SymbolNames& restless = {});
 
 /// Visits the routine, and then those that it calls.
 template <class AnyRoutine, class Visit>

@@ -135,7 +135,10 @@ class Session::State {
     }
     bool is_in_place = output && is_sized_by_inputs_[index] && is_usable_in_place(*output);
     // Callers feed a state back by giving one buffer as both an input and an output.
-    for (const Tensor& input : inputs) is_in_place = is_in_place && !overlap(*output, input);
+    for (int i = 0; is_in_place && i < count_of(inputs); ++i) {
+      const bool is_updated = i == executable->main().updated_inputs[index] && output->is_same_view(inputs[i]);
+      is_in_place = is_updated || !overlap(*output, inputs[i]);
+    }
     for (int earlier = 0; is_given && earlier < index; ++earlier)
       is_in_place = is_in_place && !(outputs[earlier] && overlap(*output, *outputs[earlier]));
     is_written_in_place_[index] = is_in_place;
@@ -148,7 +151,8 @@ class Session::State {
     } else {
       const TensorType& type = graph.type(graph.outputs[index].value);
       const Ints shape = evaluate(type.shape, machine.bindings);
-      const bool is_for_host = settings.outputs == RunSettings::Outputs::kOnHost;
+      const bool is_for_host =
+          settings.outputs == RunSettings::Outputs::kOnHost && index < count_of(graph.outputs) - settings.state_count;
       output = is_for_host ? Tensor::empty(type.dtype, shape) : allocate_on_device(type.dtype, shape);
     }
     if (output->size_bytes() == 0) return;
@@ -170,6 +174,8 @@ Session::~Session() = default;
 void Session::run(std::span<const Tensor> inputs, Outputs outputs, const RunSettings& settings) {
   state_->run(inputs, outputs, settings);
 }
+
+void Session::synchronize() { state_->machine.stream->synchronize(); }
 
 std::vector<Ints> Session::output_shapes(std::span<const Ints> input_shapes) const {
   const Graph& graph = state_->graph;

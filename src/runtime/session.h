@@ -20,6 +20,8 @@ struct RunSettings {
   enum class Outputs : std::uint8_t { kOnHost, kOnDevice } outputs = Outputs::kOnHost;
   /// If false, and every tensor is on the device, the work may still be running on return.
   bool wait = true;
+  /// So many outputs, at the end of the list, are allocated on the device in any case.
+  int state_count = 0;
 };
 
 struct StepReport {
@@ -59,6 +61,9 @@ class Session {
   /// pitched on the device. An output that holds a tensor is written to, and must be dense and of the right type and
   /// shape; the others are allocated. Running again with the same shapes and buffers allocates nothing.
   void run(std::span<const Tensor> inputs, std::span<std::optional<Tensor>> outputs, const RunSettings& settings = {});
+
+  /// Waits for the runs that were only enqueued.
+  void synchronize();
 
   /// The shape of each output for inputs of these shapes, with -1 where it depends on data.
   std::vector<Ints> output_shapes(std::span<const Ints> input_shapes) const;

@@ -5,6 +5,7 @@
 #include "serve/protocol.h"
 #include "serve/warm_up.h"
 #include "support/log.h"
+#include "temper/error.h"
 
 namespace temper::serve {
 namespace {
@@ -15,13 +16,22 @@ std::chrono::nanoseconds duration_of(double seconds) {
       std::chrono::duration<double>(std::min(seconds, kLongestSeconds)));
 }
 
+/// Callers share contexts, so one would get the states of another.
+Engine load_stateless(const std::filesystem::path& path, const LoadOptions& options) {
+  Engine engine = Engine::load(path, options);
+  if (!engine.states().empty())
+    throw Error(ErrorCode::kUnsupported, path.string() + ": an engine with states cannot be served")
+        .add_note("build it without --state");
+  return engine;
+}
+
 }  // namespace
 
 Instance::Instance(const std::string& name, const std::filesystem::path& path, const ModelOptions& options,
                    Metrics& metrics)
     : options_(options),
       metrics_(metrics),
-      engine_(Engine::load(path, options.load)),
+      engine_(load_stateless(path, options.load)),
       metadata_(model_metadata(name, engine_)),
       batch_limit_(find_batch_limit(name, engine_, options)),
       shapes_context_(engine_.create_context()) {

@@ -1,5 +1,7 @@
 #include "support/hash.h"
 
+#include "support/byte_stream.h"
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
@@ -10,9 +12,15 @@ std::uint64_t hash_bytes(const void* data, std::size_t size_bytes, std::uint64_t
 }
 
 std::uint64_t hash_pieces(std::span<const std::string_view> pieces) {
+  return hash_stream([&](const TakeBytes& take) {
+    for (const std::string_view piece : pieces) take(piece);
+  });
+}
+
+std::uint64_t hash_stream(const ByteStream& stream) {
   XXH3_state_t state;
   XXH3_64bits_reset(&state);
-  for (const std::string_view piece : pieces) XXH3_64bits_update(&state, piece.data(), piece.size());
+  stream([&](std::string_view bytes) { XXH3_64bits_update(&state, bytes.data(), bytes.size()); });
   return XXH3_64bits_digest(&state);
 }
 

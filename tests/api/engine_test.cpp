@@ -31,12 +31,11 @@ Tensor floats(const std::vector<double>& values) {
 
 /// The engine as another machine would have written it.
 std::vector<std::byte> with_foreign_plan(const Engine& engine) {
-  const LoadedEngine& loaded = *engine.state().loaded;
-  EngineContents contents = loaded.contents;
+  EngineContents contents = engine.state().loaded->held.copy();
   auto plan = std::make_shared<Plan>(*contents.plans.at(0).plan);
   plan->device_fingerprint = "another device";
   contents.plans[0].plan = plan;
-  return Engine(std::make_shared<Engine::State>(LoadedEngine(contents, loaded.executables))).serialize();
+  return Engine(std::make_shared<Engine::State>(LoadedEngine(HeldEngine(contents), {}))).serialize();
 }
 
 class CapturedLog {
@@ -67,7 +66,7 @@ TEST(Engine, WithoutAMatchingPlanIsLoweredAgainAndSaysSo) {
 
 TEST(Engine, BuildingFromAnEngineAddsAPlanAndKeepsTheOthers) {
   const std::vector<std::byte> once = build(with_foreign_plan(doubler()), untuned()).serialize();
-  EXPECT_EQ(Engine::load(once, {.device = "cpu", .strict = true}).state().loaded->contents.plans.size(), 2);
+  EXPECT_EQ(Engine::load(once, {.device = "cpu", .strict = true}).state().loaded->held.plans().size(), 2);
   EXPECT_EQ(build(once, untuned()).serialize(), once);
 }
 

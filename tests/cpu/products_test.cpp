@@ -92,6 +92,10 @@ TEST_P(Winograd, CoversSeveralPanelsAndBlocks) {
   check_tactic("winograd", "x: f32[1,26,26,8]; w: f32[2,3,3,8]; return conv(x, w)", kWinogradCase);
 }
 
+TEST_P(Winograd, TransformsLargeWeightsAsItGoes) {
+  check_tactic("winograd", "x: f32[1,4,3,290]; w: f32[291,3,3,290]; return conv(x, w)", kWinogradCase);
+}
+
 TEST_P(Winograd, InterleavesTilesUnderADilation) {
   for (const char* result : {"gelu(y)", "reindex(y, shape=[1,5,11,8], index=[@0,@2,@3,@1])"}) {
     check_tactic(

@@ -39,15 +39,9 @@ EngineContents sample(int64_t weight_count = 200) {
           {{0, plan}}};
 }
 
-std::string joined(Pieces pieces) {
-  std::string bytes;
-  for (const std::string_view piece : pieces) bytes += piece;
-  return bytes;
-}
-
 std::string bytes_of(const EngineContents& contents) {
   std::string bytes;
-  write_engine(contents, [&](Pieces file) { bytes = joined(file); });
+  write_engine(contents, [&](const ByteStream& file, int64_t) { bytes = joined(file); });
   return bytes;
 }
 
@@ -139,7 +133,7 @@ TEST(Weights, ViewsAndEqualTensorsTakeNoMoreRoom) {
   EXPECT_EQ(writer.store(random_tensor(DType::kF32, {100}, 2)), 512);
   EXPECT_EQ(writer.store(random_tensor(DType::kF32, {100}, 1)), 0);
   EXPECT_EQ(writer.store(Tensor::view(DType::kF32, {50}, first.elements<float>().data() + 10)), 40);
-  EXPECT_EQ(joined(writer.pieces()).size(), 912);
+  EXPECT_EQ(std::move(writer).gather().size_bytes(), 912);
 }
 
 class Files : public ::testing::Test {
@@ -153,17 +147,19 @@ class Files : public ::testing::Test {
 TEST_F(Files, ASectionBeyondFourGibibytesIsFound) {
   const std::string zeros(size_t{1} << 20, '\0');
   ContainerWriter writer;
-  writer.add_borrowed({"filler", 1, false}, std::vector<std::string_view>(4100, zeros));
+  writer.add_stream({"filler", 1, false}, [&](const TakeBytes& take) {
+    for (int i = 0; i < 4100; ++i) take(zeros);
+  });
   writer.add({"last"}, "found");
   {
     std::ofstream sparse(folder_ / "large", std::ios::binary);
-    for (const std::string_view piece : writer.finish()) {
+    writer.finish()([&](std::string_view piece) {
       if (piece.data() == zeros.data()) {
         sparse.seekp(std::ssize(piece), std::ios::cur);
       } else {
         sparse << piece;
       }
-    }
+    });
   }
   const ByteSource source(folder_ / "large");
   const ContainerReader reader(source);
@@ -185,7 +181,7 @@ TEST_F(Files, ReplacingKeepsLinksAndPermissionsAndLeavesNothingBehind) {
 TEST_F(Files, FaultsNameTheirCause) {
   EXPECT_THAT([&] { read_file(folder_ / "absent"); }, fails_with(Code::kFile, "No such file"));
   EXPECT_THAT([&] { read_file(folder_); }, fails_with(Code::kFile, "folder"));
-  EXPECT_THAT([&] { replace_file(folder_ / "absent" / "file", {}); }, fails_with(Code::kFile, "cannot create"));
+  EXPECT_THAT([&] { replace_file(folder_ / "absent" / "file", Pieces()); }, fails_with(Code::kFile, "cannot create"));
 }
 
 }  // namespace

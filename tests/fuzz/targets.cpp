@@ -49,7 +49,7 @@ bool is_quick(const Graph& graph) {
 }
 
 void run_if_quick(const Engine& engine) {
-  const Graph& graph = engine.state().loaded->contents.portable;
+  const Graph& graph = engine.state().loaded->outline();
   if (!is_quick(graph)) return;
   TensorMap inputs;
   for (const Port& port : graph.inputs) {
@@ -122,8 +122,7 @@ void engine_sections(std::string_view bytes) {
       {{"interface"}, {"graph"}, {"plan", kPlanVersion, false}, {"weights"}}};
   ContainerWriter writer;
   for (const SectionKind& kind : kKinds) writer.add(kind, std::string(take_part(bytes)));
-  std::string file;
-  for (const std::string_view piece : writer.finish()) file += piece;
+  const std::string file = joined(writer.finish());
   const std::span<const std::byte> content = std::as_bytes(std::span(file));
   run_if_quick(Engine::load(content, {.device = "cpu", .threads = 1, .ignore_plans = true}));
   read_engine(ByteSource(content), Plans::kRead);

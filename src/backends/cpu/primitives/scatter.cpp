@@ -55,7 +55,7 @@ class ScatterLaunch final : public HostLaunch {
   void run(const Arguments& arguments, Stream& /*stream*/) override {
     auto* out = static_cast<std::byte*>(arguments.outputs[0]);
     const auto* updates = static_cast<const std::byte*>(arguments.inputs[1]);
-    std::memcpy(out, arguments.inputs[0], data_count_ * element_bytes_);
+    if (out != arguments.inputs[0]) std::memcpy(out, arguments.inputs[0], data_count_ * element_bytes_);
     std::fill(position_.begin(), position_.end(), 0);
     for (int64_t first = 0; first < update_count_; first += run_length_) {
       if (const std::optional<int64_t> place = find_place(arguments)) {

@@ -97,15 +97,16 @@ class DepthwiseTactic final : public HostTactic {
     return {{{"", cycles / kCyclesPerUs / host_.threads()}}};
   }
 
-  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view /*config*/, const TacticContext& /*context*/,
+  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view /*config*/, const TacticContext& context,
                                   CodeCache& /*code*/) const override {
     const GemmKernels& kernels = gemm_kernels(host_.instructions);
     // The weights become one wide panel: [taps, channels].
+    const auto measure = [&kernels](const BoundView& w) { return taps_of(w) * round_up(w.shape[0], kernels.lanes); };
+    const auto pack = [&kernels](const BoundView& w, const float* from, float* to) {
+      kernels.pack(from, taps_of(w), 1, w.shape[0], taps_of(w), to);
+    };
     return make_product_kernel(
-        host_, problem, [&kernels](const BoundView& w) { return taps_of(w) * round_up(w.shape[0], kernels.lanes); },
-        [&kernels](const BoundView& w, const float* from, float* to) {
-          kernels.pack(from, taps_of(w), 1, w.shape[0], taps_of(w), to);
-        },
+        host_, problem, context, {"taps", measure, pack},
         [](const ProductLaunch::Setting& setting) { return std::make_unique<DepthwiseLaunch>(setting); });
   }
 };

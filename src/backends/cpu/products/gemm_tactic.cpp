@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "backends/cpu/products/gemm_blocking.h"
-#include "backends/cpu/products/panels.h"
+#include "backends/cpu/products/panel_packing.h"
 #include "backends/cpu/products/product_kernel.h"
 #include "backends/cpu/tactics.h"
 
@@ -26,73 +26,6 @@ GemmShape shape_of(const Problem& problem, const Bindings& bindings) {
           w.size_from_end(2),
           {1, x.size_from_end(1)}};
 }
-
-/// The distinct matrices in the weights of a matmul, or of a convolution with that many groups.
-class WeightMatrices {
- public:
-  WeightMatrices(const BoundView& w, std::optional<int64_t> groups) : view_(w), groups_(groups) {
-    if (groups) {
-      count_ = *groups;
-      columns_ = w.shape[0] / *groups;
-      column_stride_ = depth_ = checked_product({w.shape.begin() + 1, w.shape.end()});
-      return;
-    }
-    for (int axis = 0; axis < w.rank() - 2; ++axis) count_ *= w.strides[axis] == 0 ? 1 : w.shape[axis];
-    columns_ = w.size_from_end(2);
-    depth_ = w.size_from_end(1);
-    column_stride_ = w.stride_from_end(2);
-    depth_stride_ = w.stride_from_end(1);
-  }
-
-  Panels panels(const GemmKernels& kernels) const { return {kernels, columns_, depth_}; }
-  int64_t count() const { return count_; }
-
-  /// Which of them a batch or a group uses.
-  int64_t index_for(int64_t matrix) const {
-    if (groups_) return matrix;
-    int64_t index = 0;
-    int64_t place = 1;
-    for (int axis = view_.rank() - 3; axis >= 0; matrix /= view_.shape[axis--]) {
-      if (view_.strides[axis] == 0) continue;
-      index += matrix % view_.shape[axis] * place;
-      place *= view_.shape[axis];
-    }
-    return index;
-  }
-
-  void pack(const Host& host, const float* from, float* to) const {
-    const Panels layout = panels(gemm_kernels(host.instructions));
-    const Partition tasks =
-        split_into_tasks(host, count_ * layout.count(), static_cast<double>(count_ * layout.elements()));
-    host.pool.run(tasks.parts, [&](int64_t task, int /*thread*/) {
-      for (int64_t i = tasks.begin(task); i < tasks.end(task); ++i) {
-        const int64_t index = i / layout.count();
-        layout.pack(i % layout.count(), from + offset_of(index), column_stride_, depth_stride_,
-                    to + index * layout.elements());
-      }
-    });
-  }
-
- private:
-  int64_t offset_of(int64_t index) const {
-    if (groups_) return index * columns_ * depth_;
-    int64_t offset = 0;
-    for (int axis = view_.rank() - 3; axis >= 0; --axis) {
-      if (view_.strides[axis] == 0) continue;
-      offset += index % view_.shape[axis] * view_.strides[axis];
-      index /= view_.shape[axis];
-    }
-    return offset;
-  }
-
-  const BoundView& view_;
-  std::optional<int64_t> groups_;
-  int64_t count_ = 1;
-  int64_t columns_ = 0;
-  int64_t depth_ = 0;
-  int64_t column_stride_ = 0;
-  int64_t depth_stride_ = 1;
-};
 
 std::optional<int64_t> groups_of(const Problem& problem) {
   const auto* conv = problem.as<ConvProblem>();
@@ -305,24 +238,14 @@ class GemmTactic final : public HostTactic {
     return proposal;
   }
 
-  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view config, const TacticContext& /*context*/,
+  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view config, const TacticContext& context,
                                   CodeCache& /*code*/) const override {
     const int64_t depth_limit =
         config_value(config, "depth", 1, is_integer(Product::of(problem).w.dtype) ? kExactIntegerDepth : 1 << 20);
-    const std::optional<int64_t> groups = groups_of(problem);
-    const Host& host = host_;
-    return make_product_kernel(
-        host, problem,
-        [&host, groups](const BoundView& w) {
-          const WeightMatrices matrices(w, groups);
-          return checked_mul(matrices.count(), matrices.panels(gemm_kernels(host.instructions)).elements());
-        },
-        [&host, groups](const BoundView& w, const float* from, float* to) {
-          WeightMatrices(w, groups).pack(host, from, to);
-        },
-        [depth_limit](const ProductLaunch::Setting& setting) {
-          return std::make_unique<GemmLaunch>(setting, depth_limit);
-        });
+    return make_product_kernel(host_, problem, context, panel_packing(host_, groups_of(problem)),
+                               [depth_limit](const ProductLaunch::Setting& setting) {
+                                 return std::make_unique<GemmLaunch>(setting, depth_limit);
+                               });
   }
 };
 

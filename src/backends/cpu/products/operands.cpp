@@ -1,6 +1,8 @@
 #include "backends/cpu/products/operands.h"
 
 #include <algorithm>
+#include <map>
+#include <utility>
 
 #include "support/host_memory.h"
 
@@ -24,6 +26,18 @@ loop::Program copy_program(const BoundView& from, const Ints& to_strides) {
   program.code = {load, {.kind = Kind::kMap, .operands = {0}, .op = ScalarOp::kCast}};
   program.stores = {store};
   return program;
+}
+
+bool visits_each_once(const BoundView& view, int64_t element_count) {
+  std::map<int64_t, int64_t> sizes;  // By stride.
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    const bool moves = view.shape[axis] != 1 && view.strides[axis] != 0;
+    if (moves && !sizes.emplace(view.strides[axis], view.shape[axis]).second) return false;
+  }
+  int64_t visited = 1;
+  for (const auto& [stride, size] : sizes)
+    if (stride != std::exchange(visited, visited * size)) return false;
+  return view.offset == 0 && visited == element_count && checked_product(view.shape) > 0;
 }
 
 }  // namespace
@@ -85,30 +99,49 @@ const float* FloatOperand::prepare(const Arguments& arguments) const {
   return static_cast<const float*>(copied);
 }
 
-WeightSource::WeightSource(const Host& host, const Problem& problem, const View& w, Measure measure, Arrange arrange)
-    : host_(host), view_(w), measure_(std::move(measure)), arrange_(std::move(arrange)) {
+WeightSource::WeightSource(const Host& host, const Problem& problem, const View& w, Packing packing,
+                           SharedWeights* shared)
+    : host_(host), view_(w), packing_(std::move(packing)) {
   if (!is_fixed_constant(problem, w)) return;
+  const Tensor& input = *problem.constants[w.input];
+  const BoundView view(w, {});
+  has_whole_input_ = view.dtype == DType::kF32 && visits_each_once(view, input.element_count());
+
   WorkspaceLayout layout;
-  const FloatOperand operand(host, BoundView(w, {}), FloatOperand::Need::kAnyStrides, layout);
-  const Memory workspace = allocate_host(layout.size_bytes());
-  std::vector<void*> inputs(problem.inputs.size());
-  inputs[w.input] = problem.constants[w.input]->data();
-  constant_bytes_ = checked_mul(measure_(operand.view()), sizeof(float));
-  constant_ = allocate_host(constant_bytes_);
-  arrange_(operand.view(), operand.prepare({inputs, {}, workspace.get()}), static_cast<float*>(constant_.get()));
+  const FloatOperand operand(host, view, FloatOperand::Need::kAnyStrides, layout);
+  constant_bytes_ = checked_mul(packing_.measure(operand.view()), sizeof(float));
+  const auto pack = [&] {
+    const Memory workspace = allocate_host(layout.size_bytes());
+    std::vector<void*> inputs(problem.inputs.size());
+    inputs[w.input] = input.data();
+    Memory packed = allocate_host(constant_bytes_);
+    packing_.pack(operand.view(), operand.prepare({inputs, {}, workspace.get()}), static_cast<float*>(packed.get()));
+    return packed;
+  };
+  constant_ = shared == nullptr ? pack()
+                                : shared->get(text("{} of {} {}{} {} {}", packing_.name, input.data(), view.dtype,
+                                                   bracketed(view.shape), bracketed(view.strides), view.offset),
+                                              pack);
+}
+
+std::function<void(void* to)> WeightSource::unpacker() const {
+  if (!has_whole_input_ || !packing_.unpack) return {};
+  return [unpack = packing_.unpack, view = BoundView(view_, {}), packed = constant_](void* to) {
+    unpack(view, static_cast<const float*>(packed.get()), static_cast<float*>(to));
+  };
 }
 
 WeightSource::Bound::Bound(const WeightSource& source, const Bindings& bindings, WorkspaceLayout& workspace)
     : source_(source) {
   if (source.is_constant()) return;
   operand_.emplace(source.host_, BoundView(source.view_, bindings), FloatOperand::Need::kAnyStrides, workspace);
-  arranged_ = workspace.add<float>(source.measure_(operand_->view()));
+  arranged_ = workspace.add<float>(source.packing_.measure(operand_->view()));
 }
 
 const float* WeightSource::Bound::prepare(const Arguments& arguments) const {
   if (!operand_) return static_cast<const float*>(source_.constant_.get());
   auto* arranged = arranged_.in<float>(arguments.workspace);
-  source_.arrange_(operand_->view(), operand_->prepare(arguments), arranged);
+  source_.packing_.pack(operand_->view(), operand_->prepare(arguments), arranged);
   return arranged;
 }
 

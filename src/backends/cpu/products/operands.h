@@ -54,17 +54,24 @@ class FloatOperand {
   Region copied_;
 };
 
-/// Weights in the form that a kernel wants. That is made once for a constant, and otherwise in each run.
+/// A form in which a kernel wants its weights. `w` describes the f32 elements that it is made from.
+struct Packing {
+  std::string name;  ///< Equal names mean equal forms.
+  /// How many elements it has.
+  std::function<int64_t(const BoundView& w)> measure;
+  std::function<void(const BoundView& w, const float* from, float* to)> pack;
+  /// Only if no bit is lost. It may not refer to the device.
+  std::function<void(const BoundView& w, const float* packed, float* to)> unpack;
+};
+
+/// Packed weights. They are made once for a constant, and otherwise in each run.
 class WeightSource {
  public:
-  /// Fills `to` from the f32 elements at `from`.
-  using Arrange = std::function<void(const BoundView& view, const float* from, float* to)>;
-  /// How many elements `Arrange` writes.
-  using Measure = std::function<int64_t(const BoundView& view)>;
-
-  WeightSource(const Host& host, const Problem& problem, const View& w, Measure measure, Arrange arrange);
+  WeightSource(const Host& host, const Problem& problem, const View& w, Packing packing, SharedWeights* shared);
 
   bool is_constant() const { return constant_ != nullptr; }
+  /// As `Kernel::unpacker`.
+  std::function<void(void* to)> unpacker() const;
 
   class Bound {
    public:
@@ -81,8 +88,8 @@ class WeightSource {
  private:
   const Host& host_;
   const View& view_;
-  Measure measure_;
-  Arrange arrange_;
+  Packing packing_;
+  bool has_whole_input_ = false;
   Memory constant_;
   int64_t constant_bytes_ = 0;
 };

@@ -21,6 +21,8 @@ class ProductKernel final : public Kernel {
     return !(input == w.input && weights_.is_constant() && is_only_use(w, x, epilogue));
   }
 
+  std::function<void(void*)> unpacker(int /*input*/) const override { return weights_.unpacker(); }
+
   std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
     return make_launch_({host_, problem_, weights_, bindings});
   }
@@ -52,9 +54,9 @@ void ProductLaunch::run(const Arguments& arguments, Stream& /*stream*/) {
   compute(x_.prepare(arguments), weights_.prepare(arguments), arguments);
 }
 
-std::unique_ptr<Kernel> make_product_kernel(const Host& host, const Problem& problem, WeightSource::Measure measure,
-                                            WeightSource::Arrange arrange, MakeLaunch make_launch) {
-  WeightSource weights(host, problem, Product::of(problem).w, std::move(measure), std::move(arrange));
+std::unique_ptr<Kernel> make_product_kernel(const Host& host, const Problem& problem, const TacticContext& context,
+                                            Packing packing, MakeLaunch make_launch) {
+  WeightSource weights(host, problem, Product::of(problem).w, std::move(packing), context.shared_weights);
   return std::make_unique<ProductKernel>(host, problem, std::move(weights), std::move(make_launch));
 }
 

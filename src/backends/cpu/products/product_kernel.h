@@ -48,8 +48,8 @@ class ProductLaunch : public HostLaunch {
 };
 
 using MakeLaunch = std::function<std::unique_ptr<Launch>(const ProductLaunch::Setting& setting)>;
-std::unique_ptr<Kernel> make_product_kernel(const Host& host, const Problem& problem, WeightSource::Measure measure,
-                                            WeightSource::Arrange arrange, MakeLaunch make_launch);
+std::unique_ptr<Kernel> make_product_kernel(const Host& host, const Problem& problem, const TacticContext& context,
+                                            Packing packing, MakeLaunch make_launch);
 
 /// The value of `key=123` in a configuration. Throws unless it is there and in `[least, most]`.
 int64_t config_value(std::string_view config, std::string_view key, int64_t least, int64_t most);

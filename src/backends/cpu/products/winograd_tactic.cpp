@@ -4,10 +4,13 @@
 // A block of tiles goes through three phases: the input transform, a matrix product for each position in a tile, and
 // the output transform. Where the weights are small, each thread takes small blocks through all three within its own
 // cache. Where they are large, the threads share the phases of large blocks, so that the weights are read seldom.
+//
+// Transformed weights are up to seven times the size of the originals. Where they would be large they are not stored,
+// but made in the cache as they are needed, which is no slower than fetching them from memory.
 #include <algorithm>
 
 #include "backends/cpu/products/conv_geometry.h"
-#include "backends/cpu/products/panels.h"
+#include "backends/cpu/products/panel_packing.h"
 #include "backends/cpu/products/product_kernel.h"
 #include "backends/cpu/tactics.h"
 
@@ -15,6 +18,10 @@ namespace temper::cpu {
 namespace {
 
 constexpr int kLargestSide = 8;
+constexpr int kTaps = 9;
+constexpr int64_t kMostStoredBytes = 5 << 20;
+// A line of positions of this depth takes a quarter of the second-level cache.
+constexpr int64_t kFreshDepth = 128;
 
 struct Variant {
   int m = 4;
@@ -23,6 +30,9 @@ struct Variant {
 
   int side() const { return m + 2; }
   int positions() const { return side() * side(); }
+  bool stores_weights(int64_t weight_count) const {
+    return !is_shared || weight_count / kTaps * positions() * int64_t{sizeof(float)} <= kMostStoredBytes;
+  }
   std::string str() const { return text("m={} block={} shared={}", m, block_tiles, static_cast<int>(is_shared)); }
 
   static Variant parse(std::string_view config) {
@@ -62,7 +72,7 @@ class WinogradLaunch final : public ProductLaunch {
         conv_(*setting.problem.as<ConvProblem>(), setting.bindings),
         height_{conv_.height(), variant.m},
         width_{conv_.width(), variant.m},
-        panels_(gemm_kernels(host_.instructions), conv_.output_channels, conv_.input_channels),
+        panels_(kernels_, conv_.output_channels, conv_.input_channels),
         blocks_(Partition::at_most(tile_count(conv_, variant.m), variant.block_tiles)),
         zeros_(conv_.input_channels),
         epilogue_(host_, setting.problem, setting.bindings, {int64_t{variant.m} * variant.m, conv_.output_channels},
@@ -76,6 +86,8 @@ class WinogradLaunch final : public ProductLaunch {
     };
     inputs_ = add(conv_.input_channels);
     products_ = add(conv_.output_channels);
+    if (!variant.stores_weights(kTaps * conv_.input_channels * conv_.output_channels))
+      fresh_weights_ = workspace_.add<float>(variant.side() * fresh_stride_, host_.threads());
   }
 
  private:
@@ -135,6 +147,45 @@ class WinogradLaunch final : public ProductLaunch {
                      weights + position * stride, panels_.slice(next, 0, 0, conv_.input_channels));
   }
 
+  /// One panel's share of the products of some lines of positions, from the panels of all nine taps.
+  void transform_and_multiply(const Block& block, int64_t task, const float* taps, float* fresh) const {
+    const int64_t panel = task / line_groups_.parts;
+    const int64_t first_line = line_groups_.begin(task % line_groups_.parts);
+    const int64_t lines = line_groups_.size(task % line_groups_.parts);
+    const int64_t width = panels_.width(panel);
+    const auto tap_slice = [&](int64_t of_panel, int64_t tap, int64_t first, int64_t depth) {
+      return tap_panels_.slice(taps, of_panel, tap * conv_.input_channels + first, depth);
+    };
+    for (int64_t part = 0; part < depths_.parts; ++part) {
+      // Meanwhile the taps of the next part are fetched, in equal shares.
+      const int64_t next_panel = std::min(panel + (part + 1) / depths_.parts, panels_.count() - 1);
+      const int64_t next_part = (part + 1) % depths_.parts;
+      const Partition shares{depths_.size(next_part), std::max<int64_t>(1, lines * variant_.side() / kTaps)};
+      for (int64_t i = 0; i < lines * variant_.side(); ++i) {
+        const int64_t position = first_line * variant_.side() + i;
+        const int64_t x = i % variant_.side();
+        if (x == 0) {
+          transforms_.transform_weight_line(tap_slice(panel, 0, depths_.begin(part), 0).data(),
+                                            conv_.input_channels * width, depths_.size(part) * width,
+                                            static_cast<int>(position / variant_.side()), fresh, fresh_stride_);
+        }
+        const float* inputs = block.inputs + position * inputs_.position_stride + depths_.begin(part);
+        float* products = block.products + position * products_.position_stride + panels_.first_column(panel);
+        PanelProduct product{.rows = {block.tiles, inputs, inputs_.tile_stride},
+                             .depth = depths_.size(part),
+                             .panel = fresh + x * fresh_stride_,
+                             .columns = panels_.columns(panel),
+                             .to = {products, products_.tile_stride},
+                             .accumulates = part > 0};
+        if (const int64_t share = i % shares.parts; i < kTaps * shares.parts) {
+          product.fetch_ahead = tap_slice(next_panel, i / shares.parts, depths_.begin(next_part) + shares.begin(share),
+                                          shares.size(share));
+        }
+        kernels_.multiply(product);
+      }
+    }
+  }
+
   void transform_output(const Block& block, int64_t tile, const Arguments& arguments, int thread) const {
     const Place place = place_of(block.first_tile + tile);
     const int64_t line_count = height_.outputs_from(place.y);
@@ -159,7 +210,13 @@ class WinogradLaunch final : public ProductLaunch {
   void run_block(const Block& block, const float* x, const float* weights, const Arguments& arguments,
                  const ForEach& for_each) const {
     for_each(block.tiles, [&](int64_t tile, int /*thread*/) { transform_input(block, tile, x); });
-    for_each(variant_.positions(), [&](int64_t position, int /*thread*/) { multiply(block, position, weights); });
+    if (fresh_weights_) {
+      for_each(panels_.count() * line_groups_.parts, [&](int64_t task, int thread) {
+        transform_and_multiply(block, task, weights, fresh_weights_->in<float>(arguments.workspace, thread));
+      });
+    } else {
+      for_each(variant_.positions(), [&](int64_t position, int /*thread*/) { multiply(block, position, weights); });
+    }
     for_each(block.tiles, [&](int64_t tile, int thread) { transform_output(block, tile, arguments, thread); });
   }
 
@@ -180,6 +237,7 @@ class WinogradLaunch final : public ProductLaunch {
   }
 
   Variant variant_;
+  const GemmKernels& kernels_ = gemm_kernels(host_.instructions);
   const WinogradKernels& transforms_;
   ConvGeometry conv_;
   TileAxis height_;
@@ -192,6 +250,13 @@ class WinogradLaunch final : public ProductLaunch {
   BoundEpilogue epilogue_;
   Transformed inputs_;
   Transformed products_;
+  // For weights that are not stored transformed.
+  Panels tap_panels_{kernels_, conv_.output_channels, kTaps * conv_.input_channels};
+  Partition depths_ = Partition::at_most(conv_.input_channels, kFreshDepth);
+  Partition line_groups_{variant_.side(),
+                         std::min<int64_t>(variant_.side(), ceil_div(2 * int64_t{host_.threads()}, panels_.count()))};
+  int64_t fresh_stride_ = position_stride(depths_.largest() * kernels_.panel_columns);
+  std::optional<Region> fresh_weights_;
 };
 
 /// From [out, 3, 3, in] to panels for each position.
@@ -201,13 +266,13 @@ void transform_weights(const Host& host, int m, const BoundView& w, const float*
   const Panels panels(kernels, w.shape[0], depth);
   host.pool.run(panels.count(), [&](int64_t panel, int /*thread*/) {
     constexpr int64_t kTapElements = 1024;
-    alignas(kCacheLineBytes) float taps[9][kTapElements];
+    alignas(kCacheLineBytes) float taps[kTaps][kTapElements];
     const int64_t width = panels.width(panel);
     for (int64_t k = 0; k < depth; k += kTapElements / width) {
       const int64_t count = std::min(kTapElements / width, depth - k);
-      for (int tap = 0; tap < 9; ++tap) {
-        kernels.pack(from + (panels.first_column(panel) * 9 + tap) * depth + k, 9 * depth, 1, panels.columns(panel),
-                     count, taps[tap]);
+      for (int tap = 0; tap < kTaps; ++tap) {
+        kernels.pack(from + (panels.first_column(panel) * kTaps + tap) * depth + k, kTaps * depth, 1,
+                     panels.columns(panel), count, taps[tap]);
       }
       winograd_kernels(host.instructions, m)
           .transform_weights(taps[0], kTapElements, count * width, to + panels.offset(panel) + k * width,
@@ -216,17 +281,31 @@ void transform_weights(const Host& host, int m, const BoundView& w, const float*
   });
 }
 
+Packing transformed_packing(const Host& host, const Variant& variant) {
+  const auto measure = [&host, variant](const BoundView& w) {
+    const Panels panels(gemm_kernels(host.instructions), w.shape[0], w.size_from_end(1));
+    return checked_mul(variant.positions(), position_stride(panels.elements()));
+  };
+  const auto pack = [&host, variant](const BoundView& w, const float* from, float* to) {
+    transform_weights(host, variant.m, w, from, to);
+  };
+  return {text("winograd {}", variant.m), measure, pack};
+}
+
 double estimate_us(const Host& host, const ConvGeometry& conv, const Variant& variant) {
   const int64_t lanes = gemm_kernels(host.instructions).lanes;
   const auto in = static_cast<double>(conv.input_channels);
   const auto out = static_cast<double>(round_up(conv.output_channels, lanes));
   const Partition blocks = Partition::at_most(tile_count(conv, variant.m), variant.block_tiles);
   const double rows = static_cast<double>(blocks.count) * variant.positions();
-  const double weight_bytes = variant.positions() * in * out * sizeof(float);
+  const bool is_stored = variant.stores_weights(kTaps * conv.input_channels * conv.output_channels);
+  const double weight_bytes = (is_stored ? variant.positions() : kTaps) * in * out * sizeof(float);
   const double block_bytes = static_cast<double>(blocks.largest()) * variant.positions() * (in + out) * sizeof(float);
   const auto cache_bytes = static_cast<double>(host.level2_bytes);
 
-  const double arithmetic = rows * (in + 8) * out / multiply_adds_per_cycle(host);
+  // Transforming weights costs as much as multiplying four tiles by them.
+  const double extra_rows = is_stored ? 0 : 4 * static_cast<double>(blocks.parts) * variant.positions();
+  const double arithmetic = (rows + extra_rows) * (in + 8) * out / multiply_adds_per_cycle(host);
   double loads = weight_bytes / kMemoryBytesPerCycle;
   if (weight_bytes + block_bytes > cache_bytes) {
     const double reads =
@@ -262,9 +341,12 @@ class WinogradTactic final : public HostTactic {
 
     Proposal proposal;
     for (const int m : {2, 4, 6}) {
-      for (const Variant variant : {Variant{m, 12, false}, Variant{m, 24, false}, Variant{m, 120, true}}) {
+      const Variant shared{m, 120, true};
+      std::vector<Variant> variants = {shared};
+      if (shared.stores_weights(kTaps * geometry.input_channels * geometry.output_channels))
+        variants = {{m, 12, false}, {m, 24, false}, shared};
+      for (const Variant& variant : variants)
         proposal.candidates.push_back({variant.str(), estimate_us(host_, geometry, variant)});
-      }
     }
     // Transforming large weights takes far longer than a run, so what cannot win is not offered.
     if (geometry.input_channels * geometry.output_channels < 4096) return proposal;
@@ -275,22 +357,15 @@ class WinogradTactic final : public HostTactic {
     return proposal;
   }
 
-  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view config, const TacticContext& /*context*/,
+  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view config, const TacticContext& context,
                                   CodeCache& /*code*/) const override {
     const Variant variant = Variant::parse(config);
-    const Host& host = host_;
-    return make_product_kernel(
-        host, problem,
-        [&host, variant](const BoundView& w) {
-          const Panels panels(gemm_kernels(host.instructions), w.shape[0], w.size_from_end(1));
-          return checked_mul(variant.positions(), position_stride(panels.elements()));
-        },
-        [&host, variant](const BoundView& w, const float* from, float* to) {
-          transform_weights(host, variant.m, w, from, to);
-        },
-        [variant](const ProductLaunch::Setting& setting) {
-          return std::make_unique<WinogradLaunch>(setting, variant);
-        });
+    const bool is_stored = variant.stores_weights(element_count(Product::of(problem).w.shape).evaluate({}));
+    return make_product_kernel(host_, problem, context,
+                               is_stored ? transformed_packing(host_, variant) : panel_packing(host_, 1),
+                               [variant](const ProductLaunch::Setting& setting) {
+                                 return std::make_unique<WinogradLaunch>(setting, variant);
+                               });
   }
 };
 

@@ -78,6 +78,9 @@ const GemmKernels& gemm_kernels(InstructionSet set);
 struct WinogradKernels {
   /// From 9 taps of `count` elements each, a multiple of the lanes.
   void (*transform_weights)(const float* taps, int64_t tap_stride, int64_t count, float* to, int64_t position_stride);
+  /// The same for one line of positions.
+  void (*transform_weight_line)(const float* taps, int64_t tap_stride, int64_t count, int line, float* to,
+                                int64_t position_stride);
   /// `pixels` has an address for each position.
   void (*transform_input)(const float* const* pixels, int64_t channels, float* to, int64_t position_stride);
   /// Gives the first pixels of the first lines of a tile: line `i` is the rows of `lines[i]`.

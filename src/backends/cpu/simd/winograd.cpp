@@ -80,6 +80,36 @@ struct Transforms {
     }
   }
 
+  /// `column(taps, x)` gives this line's element of the transform of a column of taps.
+  template <class Column>
+  static HWY_INLINE void transform_line(const float* taps, int64_t count, float* to, int64_t position_stride,
+                                        const Column& column) {
+    for (int64_t i = 0; i < count; i += kLanes) {
+      Vector line[kSide];
+      weights_line({column(taps + i, 0), column(taps + i, 1), column(taps + i, 2)}, line);
+      float* next = to + i;
+      store_line(line, next, position_stride);
+    }
+  }
+
+  static void weight_line(const float* taps, int64_t tap_stride, int64_t count, int y, float* to,
+                          int64_t position_stride) {
+    if (y == 0 || y == kSide - 1) {
+      const Vector factor = splat(y == 0 ? 1 / Points::kWholeProduct[0] : 1);
+      return transform_line(taps + (y == 0 ? 0 : 6 * tap_stride), count, to, position_stride,
+                            [&](const float* top, int x) HWY_ATTR { return load(top + x * tap_stride) * factor; });
+    }
+    const int pair = (y - 1) / 2;
+    const float point = y % 2 == 1 ? Points::kPoints[pair] : -Points::kPoints[pair];
+    const float scale = 1 / Points::derivative(pair);
+    const Vector factors[3] = {splat(scale), splat(scale * point), splat(scale * point * point)};
+    transform_line(taps, count, to, position_stride, [&](const float* top, int x) HWY_ATTR {
+      const Vector first = load(top + x * tap_stride) * factors[0];
+      return hn::MulAdd(load(top + (x + 6) * tap_stride), factors[2],
+                        hn::MulAdd(load(top + (x + 3) * tap_stride), factors[1], first));
+    });
+  }
+
   static HWY_INLINE void input_vector(const float* const* pixels, int64_t channel, int64_t count, int64_t next_tile,
                                       float* to, int64_t position_stride) {
     Vector columns[kSide][kSide];
@@ -136,7 +166,7 @@ struct Transforms {
     }
   }
 
-  static constexpr WinogradKernels kKernels{weights, input, output};
+  static constexpr WinogradKernels kKernels{weights, weight_line, input, output};
 };
 
 constexpr std::array kWinogradKernels{Transforms<2>::kKernels, Transforms<4>::kKernels, Transforms<6>::kKernels};

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/codegen/epilogue.h"
+#include "support/hash.h"
 
 namespace temper::cuda {
 namespace {
@@ -31,16 +32,24 @@ int count_activation_loads(const Problem& problem, const loop::Program& program)
       }));
 }
 
+Memory upload(const Gpu& gpu, const PackedWeights& weights, SharedWeights* shared) {
+  const size_t size_bytes = weights.size() * sizeof(weights[0]);
+  const auto copy = [&] { return gpu.upload(weights.data(), static_cast<int64_t>(size_bytes)); };
+  if (shared == nullptr) return copy();
+  return shared->get(text("packed {} {}", size_bytes, hash_bytes(weights.data(), size_bytes)), copy);
+}
+
 class ProductKernel final : public Kernel {
  public:
-  ProductKernel(const Gpu& gpu, const Problem& problem, const Product& product, Recipe recipe, CodeCache& code)
+  ProductKernel(const Gpu& gpu, const Problem& problem, const Product& product, Recipe recipe, CodeCache& code,
+                SharedWeights* shared)
       : gpu_(gpu),
         product_(product),
         recipe_(std::move(recipe)),
         epilogue_(problem, *product.epilogue, recipe_.epilogue_width),
         function_(gpu, {problem.name, epilogue_.definition() + recipe_.source.str(), recipe_.map_images != nullptr},
                   code),
-        weights_(gpu.upload(recipe_.weights.data(), static_cast<int64_t>(2 * recipe_.weights.size()))) {
+        weights_(upload(gpu, recipe_.weights, shared)) {
     recipe_.weights = PackedWeights();
   }
 
@@ -100,8 +109,8 @@ class ProductKernel final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> make_product_kernel(const Gpu& gpu, const Problem& problem, const Product& product,
-                                            Recipe recipe, CodeCache& code) {
-  return std::make_unique<ProductKernel>(gpu, problem, product, std::move(recipe), code);
+                                            Recipe recipe, CodeCache& code, SharedWeights* shared) {
+  return std::make_unique<ProductKernel>(gpu, problem, product, std::move(recipe), code, shared);
 }
 
 std::variant<Task, std::string> find_task(const GpuInfo& gpu, const Problem& problem, const Bindings& typical) {

@@ -23,7 +23,7 @@ struct Recipe {
 };
 
 std::unique_ptr<Kernel> make_product_kernel(const Gpu& gpu, const Problem& problem, const Product& product,
-                                            Recipe recipe, CodeCache& code);
+                                            Recipe recipe, CodeCache& code, SharedWeights* shared);
 
 /// A product on a GPU, with the sizes to be fastest at.
 struct Task {
@@ -78,7 +78,7 @@ class ProductTactic final : public Tactic {
     require_fit(task != nullptr && !Scheme::objection(*task), config);
     const Scheme scheme(*task, parse_tiling<typename Scheme::Tiling>(config));
     require_fit(scheme.fits(), config);
-    return make_product_kernel(gpu_, problem, task->product, scheme.recipe(), code);
+    return make_product_kernel(gpu_, problem, task->product, scheme.recipe(), code, context.shared_weights);
   }
 
  private:

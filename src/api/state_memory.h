@@ -1,0 +1,73 @@
+// What one context carries from run to run: the states of its engine, on the device.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "backends/device.h"
+#include "passes/states.h"
+#include "temper/engine.h"
+
+namespace temper {
+
+class StateMemory {
+ public:
+  /// `wait` returns when no run is using the states. All three must outlive this.
+  StateMemory(const Graph& graph, const States& states, Device& device, std::function<void()> wait);
+
+  /// Both lists are in the graph's order, and have the caller's tensors. Fills in their ends for the next run.
+  void lend(std::span<Tensor> inputs, std::span<std::optional<Tensor>> outputs);
+  /// Once that run has been started without an error. Otherwise the states are as they were.
+  void advance(std::span<std::optional<Tensor>> outputs);
+
+  bool has_begun() const { return has_begun_; }
+  void reset() { has_begun_ = false; }
+  TensorMap read();
+  void write(const TensorMap& given);
+  /// The shapes of the graph's inputs at the next run, given those of the caller's.
+  void add_shapes(std::vector<Ints>& input_shapes);
+
+ private:
+  struct Buffer {
+    Memory memory;
+    int64_t capacity_bytes = 0;
+    Tensor view;
+  };
+  struct Slot {
+    Buffer current;
+    Buffer next;              ///< A cache has none.
+    int64_t dirty_bytes = 0;  ///< A cache is zero from here on, since attention multiplies its spare rows by zero.
+  };
+
+  const TensorType& taken(int slot) const { return graph_.type(states_.input(graph_, slot).value); }
+  const TensorType& given(int slot) const { return graph_.type(states_.output(graph_, slot).value); }
+  bool is(int slot, StateSlot::Kind kind) const { return states_.slots[slot].kind == kind; }
+  int64_t rows_of(int cache) const { return slots_[states_.slots[cache].counter].current.view.shape()[0]; }
+
+  void bind_input(int input, const Ints& shape);
+  Ints first_shape(int slot);
+  void begin();
+  void make_room(int cache);
+  bool evaluate_into(const Shape& shape, Ints& sizes) const;
+  void reshape(Buffer& buffer, DType dtype, const Ints& shape, int64_t keep_bytes = 0);
+  void zero(const Buffer& buffer, int64_t begin_bytes, int64_t end_bytes);
+  void write_slot(int slot, const Tensor& value);
+  Stream& stream();
+  void settle();
+
+  const Graph& graph_;
+  const States& states_;
+  Device& device_;
+  std::function<void()> wait_;
+  std::unique_ptr<Stream> stream_;
+  bool has_work_ = false;
+  bool has_begun_ = false;
+  std::vector<Slot> slots_;
+  Bindings sizes_;
+  Ints shape_;  // Kept so that a run need not allocate.
+};
+
+}  // namespace temper

@@ -1,0 +1,118 @@
+// Which ports are states, and what sizes they have.
+#include <algorithm>
+#include <bit>
+
+#include "passes/states.h"
+
+namespace temper {
+namespace {
+
+/// What the `*` of the pattern stands for in the name.
+std::optional<std::string> match(const std::string& pattern, const std::string& name) {
+  const size_t star = pattern.find('*');
+  if (star == std::string::npos) return pattern == name ? std::optional(std::string()) : std::nullopt;
+  if (name.size() + 1 < pattern.size() || !name.starts_with(pattern.substr(0, star)) ||
+      !name.ends_with(pattern.substr(star + 1)))
+    return std::nullopt;
+  return name.substr(star, name.size() + 1 - pattern.size());
+}
+
+std::string some_names(const std::vector<Port>& ports) {
+  constexpr size_t kMostShown = 8;
+  std::vector<std::string> names;
+  for (size_t i = 0; i < std::min(ports.size(), kMostShown); ++i) names.push_back(quote(ports[i].name));
+  return join(names, ", ") + (ports.size() > kMostShown ? text(" and {} more", ports.size() - kMostShown) : "");
+}
+
+void require_fit(const Graph& graph, const Port& output, const Port& input) {
+  const TensorType& given = graph.type(output.value);
+  const TensorType& taken = graph.type(input.value);
+  const auto can_be_equal = [](const Dim& next, const Dim& size) {
+    return !size.is_constant() || !provably_not(equal(next, size));
+  };
+  if (given.dtype != taken.dtype ||
+      !std::equal(given.shape.begin(), given.shape.end(), taken.shape.begin(), taken.shape.end(), can_be_equal))
+    fail(Code::kInvalidArgument, "output {} is {}, so it cannot become input {}, which is {}", quote(output.name),
+         given, quote(input.name), taken);
+}
+
+}  // namespace
+
+StateNames find_states(const Graph& graph, const StateNames& patterns) {
+  StateNames names;
+  std::map<std::string, std::string> feeders;  // By input.
+  for (const auto& [from, to] : patterns) {
+    const auto stars = std::count(from.begin(), from.end(), '*');
+    if (stars > 1 || stars != std::count(to.begin(), to.end(), '*'))
+      fail(Code::kInvalidArgument, "the state {}={} needs one * on each side, or none", quote(from), quote(to));
+    bool has_matched = false;
+    for (const Port& output : graph.outputs) {
+      const std::optional<std::string> middle = match(from, output.name);
+      if (!middle) continue;
+      has_matched = true;
+      const std::string name = stars == 0 ? to : std::string(to).replace(to.find('*'), 1, *middle);
+      const auto input =
+          std::find_if(graph.inputs.begin(), graph.inputs.end(), [&](const Port& port) { return port.name == name; });
+      if (input == graph.inputs.end())
+        fail(Code::kInvalidArgument, "output {} is to become input {}, but the inputs are {}", quote(output.name),
+             quote(name), some_names(graph.inputs));
+      require_fit(graph, output, *input);
+      if (names.emplace(output.name, name).first->second != name)
+        fail(Code::kInvalidArgument, "output {} is to become two inputs", quote(output.name));
+      if (feeders.emplace(name, output.name).first->second != output.name)
+        fail(Code::kInvalidArgument, "two outputs are to become input {}", quote(name));
+    }
+    if (!has_matched)
+      fail(Code::kInvalidArgument, "no output matches the state {}; the outputs are {}", quote(from),
+           some_names(graph.outputs));
+  }
+  return names;
+}
+
+TensorType type_in_model(const Graph& graph, const States& states, int slot) {
+  const StateSlot& form = states.slots[slot];
+  Shape shape = graph.type(states.input(graph, slot).value).shape;
+  if (form.kind == StateSlot::Kind::kCache) shape[0] = graph.type(states.input(graph, form.counter).value).dim(0);
+  return {form.dtype, permute(shape, inverse_order(form.order))};
+}
+
+int64_t room_for(int64_t length) {
+  // Each change costs about as much as ten tokens on a GPU.
+  constexpr int64_t kLeastStep = 128;
+  const auto eighth = static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(length)) / 8);
+  return round_up(std::max<int64_t>(length, 1), std::max(kLeastStep, eighth));
+}
+
+void add_state_sizes(const Graph& graph, const States& states, Bindings& sizes) {
+  constexpr int64_t kUsualLength = 128;
+  // A restless size of another input, such as that of a mask, counts the old rows and the new.
+  SymbolNames totals = states.restless;
+  for (int slot = 0; slot < states.count(); ++slot)
+    for (const Dim& dim : graph.type(states.input(graph, slot).value).shape)
+      if (const Atom* symbol = dim.as_symbol()) totals.erase(symbol->name);
+  std::optional<int64_t> total;
+  for (const std::string& name : totals)
+    if (sizes.contains(name)) total = sizes.at(name);
+
+  for (int slot = 0; slot < states.count(); ++slot) {
+    const Shape& taken = graph.type(states.input(graph, slot).value).shape;
+    const Shape& given = graph.type(states.output(graph, slot).value).shape;
+    for (size_t axis = 0; axis < taken.size(); ++axis) {
+      const Atom* symbol = taken[axis].as_symbol();
+      if (symbol == nullptr) continue;
+      if (states.slots[slot].kind == StateSlot::Kind::kCache && axis == 0) {
+        const Dim& rows = graph.type(states.output(graph, states.slots[slot].counter).value).dim(0);
+        sizes.emplace(symbol->name, room_for(rows.substitute(sizes).constant().value_or(kUsualLength)));
+      } else if (states.restless.contains(symbol->name)) {
+        const int64_t growth = (given[axis] - taken[axis]).substitute(sizes).constant().value_or(0);
+        const int64_t usual = std::clamp(total.value_or(kUsualLength) - growth, symbol->bounds.min, symbol->bounds.max);
+        total = total.value_or(sizes.emplace(symbol->name, usual).first->second + growth);
+      } else {
+        sizes.emplace(symbol->name, std::clamp<int64_t>(1, symbol->bounds.min, symbol->bounds.max));
+      }
+    }
+  }
+  for (const std::string& name : totals) sizes.emplace(name, total.value_or(kUsualLength));
+}
+
+}  // namespace temper

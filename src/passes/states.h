@@ -1,0 +1,56 @@
+// States: outputs that are the inputs of the next run.
+//
+// A cache that a model extends by concatenation is rewritten to grow in place. It is stored with the growing axis first
+// and with room to spare, and the new rows are scattered into it. Attention reads all the room, under a mask. So only
+// the few steps that make the mask and the rows' numbers depend on the length, and the others stay bound and recorded
+// for as long as the room stays the same.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace temper {
+
+struct StateSlot {
+  /// A counter is no state of the model. It has no elements, and its first size is how many rows some caches hold.
+  enum class Kind : std::uint8_t { kPlain, kCache, kCounter };
+  Kind kind = Kind::kPlain;
+  DType dtype = DType::kF32;  ///< In the model.
+  Axes order;                 ///< Axis `i` of the graph's ports is axis `order[i]` of the model's.
+  int counter = 0;            ///< Of a cache: an earlier slot.
+};
+
+/// The last inputs of a graph, and its last outputs in the same order.
+struct States {
+  std::vector<StateSlot> slots;
+  SymbolNames restless;  ///< The sizes that grow from run to run.
+
+  int count() const { return count_of(slots); }
+  const Port& input(const Graph& graph, int slot) const { return *(graph.inputs.end() - count() + slot); }
+  const Port& output(const Graph& graph, int slot) const { return *(graph.outputs.end() - count() + slot); }
+};
+
+/// As the model has it.
+TensorType type_in_model(const Graph& graph, const States& states, int slot);
+
+/// From the names of outputs to those of inputs.
+using StateNames = std::map<std::string, std::string>;
+
+/// `patterns` are as in `BuildOptions::states`. Throws if one matches nothing, or the ports do not fit together.
+StateNames find_states(const Graph& graph, const StateNames& patterns);
+
+/// For a graph that is optimised already.
+Graph with_states(const Graph& graph, const StateNames& names, States& states);
+
+/// The rows of a cache that holds `length` of them. It changes seldom, and wastes little.
+int64_t room_for(int64_t length);
+
+/// Adds the sizes of the states, for a run in the middle of a sequence that agrees with those that are given.
+/// `sizes` has every symbol of the other inputs that is not restless.
+void add_state_sizes(const Graph& graph, const States& states, Bindings& sizes);
+
+}  // namespace temper

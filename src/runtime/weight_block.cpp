@@ -1,0 +1,94 @@
+#include "runtime/weight_block.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "support/host_memory.h"
+#include "support/integers.h"
+
+namespace temper {
+namespace {
+
+constexpr int64_t kLeastReleasedBytes = 32 << 10;
+
+/// Gives advice about the whole pages of a range. It is only advice, so a refusal costs memory and nothing else.
+void advise(char* begin, char* end, int advice) {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  begin += -reinterpret_cast<std::uintptr_t>(begin) % page;
+  end -= reinterpret_cast<std::uintptr_t>(end) % page;
+  if (begin < end) madvise(begin, end - begin, advice);
+}
+
+/// The first of some disjoint stretches that ends after `offset`.
+template <class Stretches, class EndOf>
+auto first_ending_after(Stretches& stretches, int64_t offset, EndOf end_of) {
+  const auto later = stretches.upper_bound(offset);
+  return later != stretches.begin() && end_of(std::prev(later)->second) > offset ? std::prev(later) : later;
+}
+
+}  // namespace
+
+WeightBlock::WeightBlock(Tensor bytes) : bytes_(std::move(bytes)) {}
+
+std::optional<int64_t> WeightBlock::offset_of(const Tensor& weight) const {
+  const auto address = reinterpret_cast<std::uintptr_t>(weight.data());
+  const auto start = reinterpret_cast<std::uintptr_t>(bytes_.data());
+  if (size_bytes() == 0 || address < start || address + weight.size_bytes() > start + size_bytes()) return std::nullopt;
+  return static_cast<int64_t>(address - start);
+}
+
+void WeightBlock::restore(int64_t begin, int64_t end) {
+  auto hole = first_ending_after(holes_, begin, [](const Hole& each) { return each.end; });
+  for (; hole != holes_.end() && hole->first < end; hole = holes_.erase(hole)) hole->second.unpack(at(hole->first));
+}
+
+void WeightBlock::restore(const Tensor& weight) {
+  if (const std::optional<int64_t> begin = offset_of(weight)) restore(*begin, *begin + weight.size_bytes());
+}
+
+void WeightBlock::restore_all() { restore(0, size_bytes()); }
+
+void WeightBlock::keep(const Tensor& weight) {
+  const std::optional<int64_t> offset = offset_of(weight);
+  if (!offset || weight.size_bytes() == 0) return;
+  int64_t begin = *offset;
+  int64_t end = begin + weight.size_bytes();
+  restore(begin, end);
+  auto kept = first_ending_after(kept_ends_, begin, std::identity());
+  for (; kept != kept_ends_.end() && kept->first < end; kept = kept_ends_.erase(kept)) {
+    begin = std::min(begin, kept->first);
+    end = std::max(end, kept->second);
+  }
+  kept_ends_[begin] = end;
+}
+
+void WeightBlock::release(const Tensor& weight, Unpack unpack) {
+  const std::optional<int64_t> begin = offset_of(weight);
+  if (!begin || !unpack || weight.size_bytes() < kLeastReleasedBytes) return;
+  const int64_t end = *begin + weight.size_bytes();
+  const auto kept = first_ending_after(kept_ends_, *begin, std::identity());
+  if (kept != kept_ends_.end() && kept->first < end) return;
+  // The system would fill the holes again, to make huge pages of what is left.
+  if (holes_.empty()) advise(at(0), at(size_bytes()), MADV_NOHUGEPAGE);
+  restore(*begin, end);
+  holes_[*begin] = {end, std::move(unpack)};
+  advise(at(*begin), at(end), MADV_DONTNEED);
+}
+
+void WeightBlock::read(const TakeBytes& take) const {
+  int64_t largest = 0;
+  for (const auto& [begin, hole] : holes_) largest = std::max(largest, hole.end - begin);
+  const std::shared_ptr<void> unpacked = allocate_host(largest);
+  int64_t done = 0;
+  for (const auto& [begin, hole] : holes_) {
+    take({at(done), at(begin)});
+    hole.unpack(unpacked.get());
+    take({static_cast<const char*>(unpacked.get()), static_cast<size_t>(hole.end - begin)});
+    done = hole.end;
+  }
+  take({at(done), at(size_bytes())});
+}
+
+}  // namespace temper
