@@ -1,7 +1,7 @@
 """Temper as a back end for ONNX's own test runner: `onnx.backend.test.BackendTest(temper.onnx_backend)`.
 
 It needs the `onnx` package. A model goes through build, save and load before it runs. Sequences are lists of arrays,
-and an optional that holds nothing is None.
+an optional that holds nothing is None, and strings are arrays of `str` objects.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,6 +17,23 @@ import temper
 _STRUCTURE = "temper.structure."
 
 
+def _encode(strings: Any) -> np.ndarray[Any, Any]:
+    """Gives the UTF-8 bytes of each string a last axis, padded with zeros."""
+    array = np.asarray(strings, object)
+    encoded = [string.encode() if isinstance(string, str) else bytes(string) for string in array.flat]
+    if any(0 in string for string in encoded):
+        raise temper.Error("a string has a zero byte, which is not supported")
+    padded = np.array(encoded, np.bytes_)
+    return padded.view(np.uint8).reshape(*array.shape, padded.itemsize)
+
+
+def _decode(padded: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    shape = padded.shape[:-1]
+    return np.array([padded[index].tobytes().rstrip(b"\0").decode() for index in np.ndindex(shape)], object).reshape(
+        shape
+    )
+
+
 @dataclass(frozen=True)
 class _Port:
     """An input or output of the model, which the engine may have as several plain tensors."""
@@ -24,6 +41,7 @@ class _Port:
     name: str
     is_sequence: bool
     is_optional: bool
+    has_strings: bool
 
     def pack(self, value: Any, infos: Mapping[str, temper.TensorInfo]) -> dict[str, Any]:
         info = infos[self.name]
@@ -39,13 +57,15 @@ class _Port:
             value = np.concatenate([element.ravel() for element in elements] or [np.empty(0, info.dtype)])
         elif value is None and self.is_optional:
             value = np.zeros([size if isinstance(size, int) else 0 for size in info.shape], info.dtype)
+        elif self.has_strings:
+            value = _encode(value)
         return {self.name: value, **tensors}
 
     def unpack(self, tensors: Mapping[str, Any]) -> Any:
         if self.is_optional and not tensors[f"{self.name}/present"]:
             return None
         if not self.is_sequence:
-            return tensors[self.name]
+            return _decode(tensors[self.name]) if self.has_strings else tensors[self.name]
         shapes = [row[row >= 0] for row in tensors[f"{self.name}/shapes"]]
         parts = np.split(tensors[self.name], np.cumsum([shape.prod() for shape in shapes], dtype=np.int64))
         return [part.reshape(shape) for part, shape in zip(parts[:-1], shapes, strict=True)]
@@ -57,7 +77,7 @@ def _ports(infos: Sequence[temper.TensorInfo], metadata: Mapping[str, str], role
     while position < len(infos):
         name = infos[position].name
         structure = metadata.get(f"{_STRUCTURE}{role}.{name}", "").split()
-        ports.append(_Port(name, "sequence" in structure, "optional" in structure))
+        ports.append(_Port(name, "sequence" in structure, "optional" in structure, "strings" in structure))
         position += 1 + ports[-1].is_sequence + ports[-1].is_optional
     return ports
 

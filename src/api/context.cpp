@@ -73,6 +73,16 @@ Axes memory_order(Layout layout, int rank) {
   return order;
 }
 
+Tensor as_result(const TensorInfo& port, const Tensor& output, const Tensor* rank) {
+  const Tensor result = output.permuted(inverse_order(memory_order(port.layout, output.rank())));
+  if (rank == nullptr) return result;
+  const int64_t kept = std::min<int64_t>(rank->shape().front(), result.rank());
+  const auto first = [&](const Ints& sizes) { return Ints(sizes.begin(), sizes.begin() + kept); };
+  if (checked_product(first(result.shape())) != result.element_count()) return result;
+  return Tensor::view(result.dtype(), first(result.shape()), result.data(), result.location(),
+                      first(result.strides_elements()), result.owner());
+}
+
 PortTensors::PortTensors(const LoadedEngine& engine)
     : inputs(engine.outline().inputs.size()),
       outputs(engine.outline().outputs.size()),
@@ -123,8 +133,10 @@ void PortTensors::collect(TensorMap& results) {
   for (size_t index = 0; index < given_outputs_.size(); ++index) {
     if (given_outputs_[index]) continue;
     const TensorInfo& port = engine_.outputs[index];
-    const Tensor result = std::exchange(outputs[index], std::nullopt).value();
-    results.emplace(port.name, result.permuted(inverse_order(memory_order(port.layout, result.rank()))));
+    const auto rank = engine_.rank_outputs.find(static_cast<int>(index));
+    results.emplace(port.name,
+                    as_result(port, std::exchange(outputs[index], std::nullopt).value(),
+                              rank != engine_.rank_outputs.end() ? &outputs[rank->second].value() : nullptr));
   }
 }
 
@@ -147,6 +159,7 @@ void Context::State::run(PortTensors& ports, RunSettings settings) {
   settings.state_count = engine->interface().states.count();
   try {
     ports.complete(&states);
+    for (const auto& [output, rank] : engine->rank_outputs) ports.outputs[rank].reset();
     Session& next = session(ports.profile);
     if (settings.state_count > 0 && &next != last_session_) wait();
     last_session_ = &next;

@@ -48,6 +48,19 @@ TensorInfo describe(const std::string& name, const TensorType& type, Layout layo
   return info;
 }
 
+/// Takes the outputs NAME/rank, of shape [rank, 0], off the end. See `import/onnx/onnx.cpp`.
+std::map<int, int> take_rank_outputs(std::vector<TensorInfo>& outputs) {
+  std::map<int, int> ranks;
+  for (int index = count_of(outputs) - 1; index >= 0; --index) {
+    const TensorInfo& last = outputs.back();
+    if (last.shape.size() != 2 || last.shape[1] != 0) break;
+    if (last.name != outputs[index].name + "/rank") continue;
+    outputs.pop_back();
+    ranks[index] = count_of(outputs);
+  }
+  return ranks;
+}
+
 }  // namespace
 
 std::vector<TensorInfo> describe(const Graph& graph, const std::vector<Port>& ports,
@@ -70,6 +83,7 @@ LoadedEngine::LoadedEngine(HeldEngine held_engine, std::vector<std::shared_ptr<c
           describe(carried.input(outline(), slot).name, type_in_model(outline(), carried, slot), Layout::kRowMajor));
   inputs.resize(inputs.size() - carried.count());
   outputs.resize(outputs.size() - carried.count());
+  rank_outputs = take_rank_outputs(outputs);
   for (const SymbolRanges& ranges : interface().profiles) profiles.push_back({.dims = ranges});
 }
 

@@ -27,6 +27,8 @@ struct LoadedEngine {
   std::vector<std::shared_ptr<const Executable>> executables;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
+  /// By position in `outputs`, for those of open rank: the graph's output whose first size is that rank.
+  std::map<int, int> rank_outputs;
   std::vector<TensorInfo> states;
   std::vector<Profile> profiles;
 };
@@ -92,6 +94,9 @@ class Context::State {
 /// As the caller sees them.
 std::vector<TensorInfo> describe(const Graph& graph, const std::vector<Port>& ports,
                                  const std::vector<Layout>& layouts);
+
+/// An output of the graph as the caller sees it. `rank` is the one that `rank_outputs` names, if any.
+Tensor as_result(const TensorInfo& port, const Tensor& output, const Tensor* rank);
 
 /// For messages.
 std::string names_of(const std::vector<TensorInfo>& ports);

@@ -72,10 +72,11 @@ Reference reference_for(const Engine& engine, const EngineArguments& arguments) 
   return {widen_floats(wide.state().loaded->held.copy().portable), make_runner, "the model in FP32"};
 }
 
-TensorMap by_name(const std::vector<TensorInfo>& ports, const Tensors& tensors) {
+TensorMap by_name(const LoadedEngine& engine, const Tensors& outputs) {
   TensorMap named;
-  for (int i = 0; i < count_of(ports); ++i) {
-    named[ports[i].name] = tensors[i].permuted(inverse_order(memory_order(ports[i].layout, tensors[i].rank())));
+  for (int i = 0; i < count_of(engine.outputs); ++i) {
+    const Tensor* rank = engine.rank_outputs.contains(i) ? &outputs[engine.rank_outputs.at(i)] : nullptr;
+    named[engine.outputs[i].name] = as_result(engine.outputs[i], outputs[i], rank);
   }
   return named;
 }
@@ -161,8 +162,8 @@ void verify_command(const VerifyArguments& arguments) {
   TensorMap expected = read_expected_outputs(engine, arguments.expected);
   if (arguments.expected.empty()) {
     reference = reference_for(engine, arguments.engine);
-    expected =
-        by_name(engine.outputs(), reference->make_runner(reference->graph)(as_inputs_of(reference->graph, inputs)));
+    expected = by_name(*engine.state().loaded,
+                       reference->make_runner(reference->graph)(as_inputs_of(reference->graph, inputs)));
   }
   print_line("{} on {} against {}, with a tolerance of {:g}", precision_name(engine.precision()), engine.device(),
              reference ? reference->description : "the expected outputs", tolerance);

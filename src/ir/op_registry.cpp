@@ -1,6 +1,7 @@
 // The list of operators, and the one place where each is wrapped as an `Op`.
 #include "ir/builder.h"
 #include "ir/ops/plugin_call.h"
+#include "ir/ops/run_count.h"
 
 namespace temper {
 namespace {
@@ -54,7 +55,7 @@ std::shared_ptr<Op::Holder> Op::hold(T op) {
   X(Suppress) \
   X(Transpose) X(Broadcast) X(Slice) \
   X(MatMul) X(Conv) X(ConvTranspose) X(Pool) X(Softmax) X(LayerNorm) X(RmsNorm) X(Attention) X(Quantize) X(Dequantize) \
-  X(ReadDim) X(If) X(Loop) X(PluginCall) \
+  X(ReadDim) X(If) X(Loop) X(PluginCall) X(RunCount) \
   X(Step)
 // clang-format on
 

@@ -36,7 +36,20 @@ Value concat_tree(Builder& b, const Concat& concat, Values parts) {
   return parts[0];
 }
 
+/// Back ends round to narrow floats from f32. If that f32 is cut towards zero, with its last bit set where anything was
+/// lost, the two roundings give what a single one would.
+Value rounded_to_odd_f32(Builder& b, Value x) {
+  const Value nearest = b.cast(x, DType::kF32);
+  const Value back = b.cast(nearest, DType::kF64);
+  const Value cut = b.bitcast(nearest, DType::kU32) - b.cast(b.less(b.abs(x), b.abs(back)), DType::kU32);
+  return b.bitcast(cut | b.cast(~b.equal(back, x), DType::kU32), DType::kF32);
+}
+
 std::optional<Values> in_fusable_form(Builder& b, const Node& node, const Values& inputs) {
+  const auto* map = node.op.as<Map>();
+  if (map != nullptr && map->op == ScalarOp::kCast && inputs[0].dtype() == DType::kF64 && is_narrow_float(map->to)) {
+    return Values{b.cast(rounded_to_odd_f32(b, inputs[0]), map->to)};
+  }
   if (const auto* conv = node.op.as<Conv>(); conv != nullptr && is_pointwise(*conv, inputs[1].shape())) {
     const Value weights = b.add(Reshape{{inputs[1].shape().front(), inputs[1].shape().back()}}, {inputs[1]});
     return Values{b.add(MatMul{}, {inputs[0], weights})};

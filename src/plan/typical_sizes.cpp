@@ -10,6 +10,13 @@ namespace {
 // What models are most often run at: one item, an image of 224 pixels a side, a sequence of 128.
 int64_t usual_size(int axis, int rank) { return axis == 0 && rank > 1 ? 1 : rank == 4 && axis >= 2 ? 224 : 128; }
 
+/// The most to guess for each open size of a shape. With many of them, the usual sizes would exceed any memory.
+int64_t largest_guess(const Shape& shape) {
+  constexpr int kMostElementsLog2 = 24;
+  const auto open = std::ranges::count_if(shape, [](const Dim& size) { return !size.is_constant(); });
+  return open <= 4 ? Interval::kHighest : int64_t{1} << (kMostElementsLog2 / open);
+}
+
 void guess(const Dim& dim, int64_t size, Bindings& sizes) {
   dim.for_each_symbol([&](const Atom& symbol) {
     // A symbol that can be negative is a start or a step, not a size.
@@ -22,7 +29,7 @@ void guess(const Dim& dim, int64_t size, Bindings& sizes) {
 void guess_inner_sizes(const Graph& graph, Bindings& sizes) {
   constexpr int64_t kUsualCount = 64;
   for (const ValueInfo& value : graph.values)
-    for (const Dim& dim : value.type.shape) guess(dim, kUsualCount, sizes);
+    for (const Dim& dim : value.type.shape) guess(dim, std::min(kUsualCount, largest_guess(value.type.shape)), sizes);
   for (const Node& node : graph.nodes) {
     if (const auto* read = node.op.as<ReadDim>()) guess(read->symbol, kUsualCount, sizes);
     if (node.op.is<Step>()) continue;
@@ -36,7 +43,8 @@ void guess_inner_sizes(const Graph& graph, Bindings& sizes) {
 
 Bindings complete_typical_sizes(const Graph& graph, Bindings given) {
   for (const TensorType& type : graph.input_types())
-    for (int axis = 0; axis < type.rank(); ++axis) guess(type.dim(axis), usual_size(axis, type.rank()), given);
+    for (int axis = 0; axis < type.rank(); ++axis)
+      guess(type.dim(axis), std::min(usual_size(axis, type.rank()), largest_guess(type.shape)), given);
   guess_inner_sizes(graph, given);
   return given;
 }

@@ -33,6 +33,11 @@ void Frame::call_host(const HostCall& call, std::vector<Frame>& callees) {
   if (call.node->op.is<ReadDim>()) return read_dim(*call.node);
   if (call.node->op.is<If>()) return branch(call, callees);
   if (call.plugin) return call_plugin(call);
+  if (call.runs) {
+    const int64_t count = call.runs->fetch_add(1);
+    return machine_->stream->upload(reserve(routine_->storage_of(call.node->outputs[0]), sizeof count), &count,
+                                    sizeof count);
+  }
   iterate(call, callees[0]);
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "ir/ops/plugin_call.h"
+#include "ir/ops/run_count.h"
 
 namespace temper {
 namespace {
@@ -90,7 +91,8 @@ class RoutineBuilder {
       routine_->places[node.outputs[0]] = routine_->places[node.inputs[0]];
     } else if (node.op.is<Step>()) {
       add_step(node);
-    } else if (node.op.is<ReadDim>() || node.op.is<If>() || node.op.is<Loop>() || node.op.is<PluginCall>()) {
+    } else if (node.op.is<ReadDim>() || node.op.is<If>() || node.op.is<Loop>() || node.op.is<PluginCall>() ||
+               node.op.is<RunCount>()) {
       add_host_call(node);
     } else if (!node.op.is<Concat>()) {
       fail(Code::kDamagedEngine, "a plan cannot hold the operator {}", node.op.name());
@@ -142,6 +144,7 @@ class RoutineBuilder {
 
   void add_host_call(const Node& node) {
     HostCall& call = segment().then.emplace(HostCall{&node});
+    if (node.op.is<RunCount>()) call.runs = std::make_unique<std::atomic<int64_t>>(0);
     node.op.read_fields([&](std::string_view, FieldRef field) {
       if (auto* const* subgraph = std::get_if<GraphRef*>(&field))
         call.callees.push_back(lay_out_routine(***subgraph, known_, restless_));

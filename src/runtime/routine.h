@@ -6,6 +6,7 @@
 // A segment also ends between steps that mention a restless symbol, such as a decoder's length, and steps that do not.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <deque>
 #include <memory>
@@ -50,12 +51,13 @@ struct CompiledStep {
 
 struct Routine;
 
-/// `ReadDim`, `If`, `Loop` or `PluginCall`.
+/// `ReadDim`, `If`, `Loop`, `PluginCall` or `RunCount`.
 struct HostCall {
   const Node* node = nullptr;
   std::vector<std::unique_ptr<Routine>> callees;  ///< Then and else, or the body.
   SymbolNames defines;
   std::optional<ResolvedPlugin> plugin;
+  std::unique_ptr<std::atomic<int64_t>> runs;  ///< Only for `RunCount`. All sessions count here.
 };
 
 struct Segment {

@@ -11,13 +11,14 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from networks import NETWORKS
+from networks import NETWORKS, UNQUANTISED
+from roundings import SharedRoundings
 
 import temper
 
 TOLERANCE = 1e-4
-# These miss the tolerance. One that comes to meet it fails the run, until it is taken off the list.
-KNOWN_DIFFERENCES = {"minilm_quantised": "one value that rounds the other way changes every later rounding"}
+# Our distance from the unquantised network, over the peer's. Single runs of MiniLM range from 0.94 to 1.01.
+QUANTISATION_TOLERANCE = 1.05
 
 
 def relative_error(actual, expected):
@@ -48,17 +49,36 @@ def is_as_expected(name, arguments):
     """Compares every output of every run. Each run gets Temper's own earlier outputs."""
     np.random.seed(0)
     path, series = NETWORKS[name](arguments.folder)
+    if name in UNQUANTISED:
+        return is_quantised_alike(name, path, list(series), arguments)
     peer = peer_session(path)
     engine = saved_engine(path, arguments)
     errors = []
     outputs = None
     while (inputs := next_inputs(series, outputs)) is not None:
-        outputs, expected = list(engine.run(inputs).values()), peer.run(None, inputs)
-        errors.append(max(map(relative_error, outputs, expected)))
-    is_close = max(errors) <= TOLERANCE
-    note = f" (known to differ: {KNOWN_DIFFERENCES[name]})" if name in KNOWN_DIFFERENCES else ""
-    print(f"{name:18} {len(errors):2} runs, relative error {max(errors):.1e}{note}", flush=True)
-    return is_close != (name in KNOWN_DIFFERENCES)
+        outputs = list(engine.run(inputs).values())
+        errors.append(max(map(relative_error, outputs, peer.run(None, inputs))))
+    print(f"{name:18} {len(errors):2} runs, relative error {max(errors):.1e}", flush=True)
+    return max(errors) <= TOLERANCE
+
+
+def is_quantised_alike(name, path, runs, arguments):
+    """With the peer's roundings every layer must match. With our own, the result must be as good as the peer's."""
+    shared = SharedRoundings(path, arguments.folder)
+    peer, original = peer_session(shared.peers), peer_session(UNQUANTISED[name]())
+    guided, free = saved_engine(shared.ours, arguments), saved_engine(path, arguments)
+    error = our_loss = peer_loss = 0
+    for inputs in runs:
+        expected, exact = peer.run(None, inputs), original.run(None, inputs)[0]
+        error = max(error, *map(relative_error, guided.run(inputs | shared.inputs(expected)).values(), expected))
+        our_loss += relative_error(next(iter(free.run(inputs).values())), exact) / len(runs)
+        peer_loss += relative_error(expected[0], exact) / len(runs)
+    print(
+        f"{name:18} {len(runs):2} runs, relative error {error:.1e} with shared roundings; "
+        f"{our_loss:.3f} from the unquantised network, and ONNX Runtime {peer_loss:.3f}",
+        flush=True,
+    )
+    return error <= TOLERANCE and our_loss <= peer_loss * QUANTISATION_TOLERANCE
 
 
 def next_inputs(series, outputs):

@@ -112,7 +112,7 @@ def minilm(folder):
 @network
 def minilm_quantised(folder):
     path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
-    return path, sentences((1, 7), (3, 40), with_types=True)
+    return path, sentences((1, 7), (3, 40), (2, 20), (1, 128), with_types=True)
 
 
 @network

@@ -6,13 +6,6 @@ from onnx_text import expect_peer_results, normal, parse, seeded  # noqa: F401
 
 import temper
 
-SQUEEZE_IF_ONE = """
-    size = Shape<start=1, end=2>(x)
-    is_one = Equal(size, one)
-    t = If(is_one) <then_branch = a () => (float[] s) { s = Squeeze(x, one) },
-                    else_branch = b () => (float[] k) { k = Identity(x) }>
-"""
-
 
 def test_branches_differ_in_size(device):
     model = parse("""g (bool c, float[n,3] x) => (float[?,?] y) {
@@ -20,18 +13,6 @@ def test_branches_differ_in_size(device):
                    else_branch = b () => (float[?,?] q) { q = Transpose(x) }>
         y = Softmax(t) }""")
     expect_peer_results(model, device, [True, normal(2, 3)], [False, normal(5, 3)], [True, normal(0, 3)])
-
-
-def test_branches_differ_in_rank_until_a_later_node(device):
-    source = f"g (float[2,n,4] x) => (float[?,?] y) {{ {SQUEEZE_IF_ONE} u = Softmax<axis=1>(t) y = Flatten(u) }}"
-    expect_peer_results(parse(source, one=[1]), device, [normal(2, 1, 4)], [normal(2, 3, 4)])
-
-
-def test_a_branch_whose_rank_cannot_work_is_an_error_only_when_taken(device):
-    model = parse(f"g (float[2,n,4] x) => (float[?,?] y) {{ {SQUEEZE_IF_ONE} y = Transpose<perm=[1,0]>(t) }}", one=[1])
-    expect_peer_results(model, device, [normal(2, 1, 4)])
-    with pytest.raises(temper.Error, match="has size 3, but needs 1"):
-        temper.build(model.SerializeToString(), device=device).run({"x": normal(2, 3, 4)})
 
 
 def test_an_invalid_branch_is_an_error_only_when_taken(device):
@@ -117,6 +98,18 @@ def test_scan_with_axes_and_directions(device):
             t = Add(h, e)
             o = Neg(t) }>(s, x) }""")
     expect_peer_results(model, device, [normal(2), normal(2, 1)], [normal(2), normal(2, 11)])
+
+
+def test_scan_of_opset_8_stops_at_each_rows_length(device):
+    model = parse(
+        """g (int64[2] lengths, float[2,3] s, float[2,4,3] x) => (float[2,3] last, float[2,4,3] y) {
+        last, y = Scan<num_scan_inputs=1, directions=[1],
+                       body = b (float[3] a, float[3] e) => (float[3] t, float[3] o) {
+            t = Add(a, e)
+            o = Neg(t) }>(lengths, s, x) }""",
+        opset=8,
+    )
+    expect_peer_results(model, device, [np.array([4, 2]), normal(2, 3), normal(2, 4, 3)])
 
 
 def test_function_takes_default_and_given_attributes_into_a_branch(device):

@@ -136,14 +136,14 @@ UNSUPPORTED = """g (bool c, float[4] x) => (float[4] y) {
     good = Relu(x)
     [first] a = local.Foo(good)
     [second] b = local.Foo(a)
-    [words] s = Cast<to=8>(x)
+    [pairs] s = Cast<to=14>(x)
     y = If(c) <then_branch = p () => (float[4] t) { [inner] t = local.Bar(b, s) },
                else_branch = q () => (float[4] e) { e = Neg(b) }> }"""
 
 
 def test_one_report_lists_every_unsupported_node():
     message = refusal(parse(UNSUPPORTED))
-    for words in ("4 nodes are not supported", "Foo", '"first", "second"', '"inner"', "string tensors"):
+    for words in ("4 nodes are not supported", "Foo", '"first", "second"', '"inner"', "complex tensors"):
         assert words in message
 
 

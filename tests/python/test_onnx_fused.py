@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
-from onnx_text import expect_peer_results, normal, parse, seeded  # noqa: F401
+from ml_dtypes import int4
+from onnx_text import expect_peer_results, normal, parse, peer_session, seeded  # noqa: F401
 
-TYPES = {"float32": "float", "int32": "int32", "int64": "int64", "uint8": "uint8"}
+from temper import onnx_backend
+
+TYPES = {"float32": "float", "int32": "int32", "int64": "int64", "uint8": "uint8", "bool": "bool"}
 
 
 @pytest.fixture
@@ -18,6 +21,8 @@ def check(device):
         for name in model.graph.node[0].output:
             if name:
                 model.graph.output.add(name=name)
+            if name == "scores":  # ONNX Runtime cannot infer its type.
+                model.graph.output[-1].type.tensor_type.elem_type = 1
         expect_peer_results(model, device, inputs.values())
 
     return run
@@ -100,7 +105,7 @@ def test_attention_with_projection_and_cache(check, mask, causal):
 
 def test_multi_head_attention_with_biases_and_cache(check):
     check(
-        "y, keys, values = MultiHeadAttention<num_heads=2, scale=0.3>(q, k, v, b, mask, extra, past_k, past_v)",
+        "y, keys, values, scores = MultiHeadAttention<num_heads=2, scale=0.3>(q, k, v, b, mask, extra, past_k, past_v)",
         {"b": normal(24)},
         q=normal(2, 3, 8),
         k=normal(2, 3, 8),
@@ -121,6 +126,7 @@ def test_multi_head_attention_with_biases_and_cache(check):
         "local_window_size=2",
         "softcap=1.5",
         "smooth_softmax=1",
+        "causal=0",
     ],
 )
 @pytest.mark.parametrize(
@@ -157,10 +163,16 @@ def test_rotary_embedding(check, options, positions):
         "QLinearLeakyRelu<alpha=0.3>(x, s, z, t, z)",
         "QLinearGlobalAveragePool<channels_last=0>(x, s, z, t, z)",
         "QLinearConcat<axis=1>(t, z, x, s, z, x, t, z)",
+        "QLinearAveragePool<kernel_shape=[2,3], pads=[1,0,0,1]>(x, s, z, t, z)",
+        "QLinearAveragePool<kernel_shape=[2,2], channels_last=1>(x, s, z, t, z)",
+        "QLinearSoftmax<axis=1, opset=13>(x, s, z, share, none)",
+        "QLinearSoftmax<axis=2, opset=11>(x, s, z, share, none)",
+        "QLinearWhere(mask, x, s, z, w, t, z, t, z)",
     ],
 )
 def test_quantised_layers(check, call):
     weights = {"w": np.uint8([3, 99, 130, 250]), "s": np.float32(0.0213), "t": np.float32(0.0171), "z": np.uint8(120)}
+    weights |= {"share": np.float32(1 / 256), "none": np.uint8(0), "mask": [True, False, False, True]}
     check(f"y = {call}", weights, x=np.random.randint(0, 256, (2, 3, 4, 4), np.uint8))
 
 
@@ -172,3 +184,100 @@ def test_quantised_dense_layer(check):
         "b": np.int32([9, -900, 0, 70, 4]),
     }
     check("y = QGemm<transB=1, alpha=0.5>(x, s, z, w, s, z, b)", weights, x=np.random.randint(0, 256, (3, 8), np.uint8))
+
+
+def random_bytes(*shape):
+    return np.random.randint(0, 256, shape, np.uint8)
+
+
+@pytest.mark.parametrize("levels", [0, 1], ids=["fp4", "nf4"])
+def test_product_with_weights_of_bitsandbytes(check, levels):
+    weights = {"w": random_bytes(53), "s": normal(7)}
+    check(f"y = MatMulBnb4<K=21, N=5, block_size=16, quant_type={levels}>(x, w, s)", weights, x=normal(2, 3, 21))
+
+
+@pytest.mark.parametrize("zeros", ['""', "z"])
+@pytest.mark.parametrize("bits", [4, 8])
+def test_block_quantised_embedding(check, bits, zeros):
+    weights = {"w": random_bytes(5, 6 * bits), "s": normal(5, 3), "z": random_bytes(5, -(-3 * bits // 8))}
+    node = f"y = GatherBlockQuantized<bits={bits}, block_size=16>(w, ids, s, {zeros})"
+    check(node, weights, ids=np.int64([[4, 0, 2], [-1, 1, 1]]))
+
+
+@pytest.mark.parametrize(("gathered", "blocked"), [(0, 1), (1, 0), (1, 1)])
+def test_embedding_of_four_bit_integers(check, gathered, blocked):
+    blocks = (2, 32) if blocked == 0 else (32, 2)
+    codes = {name: np.random.randint(-8, 8, shape).astype(int4) for name, shape in (("w", (32, 32)), ("z", blocks))}
+    node = f"y = GatherBlockQuantized<gather_axis={gathered}, quantize_axis={blocked}, block_size=16>(w, ids, s, z)"
+    check(node, codes | {"s": normal(*blocks)}, ids=np.int64([[4, 20], [31, 1]]))
+
+
+def test_quantised_attention(check):
+    weights = {"w": random_bytes(6, 24), "b": normal(24), "s": np.float32(0.01), "z": np.uint8(120)}
+    node = "y = QAttention<num_heads=2>(x, w, b, s, s, mask, z, z)"
+    check(node, weights, x=random_bytes(2, 3, 6), mask=np.int32([3, 2]))
+
+
+def test_quantised_embeddings(check):
+    tables = {"words": (9, 8), "places": (6, 8), "kinds": (2, 8), "g": (8,), "b": (8,)}
+    weights = {name: random_bytes(*shape) for name, shape in tables.items()}
+    check(
+        "y, n = QEmbedLayerNormalization(ids, segments, words, places, kinds, g, b, mask, s,t,s,t,s, z,u,z,z,u)",
+        weights | {"s": np.float32(0.01), "t": np.float32(0.03), "z": np.uint8(120), "u": np.uint8(9)},
+        ids=np.int32([[1, 8, 3], [0, 2, 2]]),
+        segments=np.int32([[0, 0, 1], [0, 1, 1]]),
+        mask=np.int32([[1, 1, 0], [1, 1, 1]]),
+    )
+
+
+@pytest.mark.parametrize("parameters", [(2,), (2, 16)], ids=["per_direction", "per_gate"])
+def test_dynamically_quantised_lstm(check, parameters):
+    weights = {"w": random_bytes(2, 3, 16), "r": random_bytes(2, 4, 16), "b": normal(2, 32)}
+    check(
+        'y, h, c = DynamicQuantizeLSTM<hidden_size=4, direction="bidirectional">(x, w, r, b, "","","","", s, z, s, z)',
+        weights | {"s": abs(normal(*parameters)) / 200, "z": np.full(parameters, 128, np.uint8)},
+        x=normal(5, 1, 3),
+    )
+
+
+# ONNX Runtime has these only on a GPU.
+def test_layers_of_optimised_diffusion_models(device):
+    torch = pytest.importorskip("torch")
+    functional = torch.nn.functional
+    weights = {"w": normal(6, 3, 2, 4), "g": normal(6), "b": normal(6), "skip": normal(2, 6)}
+    model = parse(
+        """g (float[2,5,4,4] x) => (float[] y, float[] z) {
+            c = com.microsoft.NhwcConv(x, w, b)
+            n, sum = com.microsoft.SkipGroupNorm<groups=2, activation=1>(c, g, b, skip, g)
+            y = com.microsoft.BiasAdd(n, b, sum)
+            z = com.microsoft.GroupNorm<groups=3, activation=0>(c, g, b) }""",
+        **weights,
+    )
+    x = normal(2, 5, 4, 4)
+    w, g, b, skip = map(torch.from_numpy, weights.values())
+    c = functional.conv2d(torch.from_numpy(x).movedim(3, 1), w.movedim(3, 1), b)
+    total = c + (skip + g)[..., None, None]
+    y = functional.silu(functional.group_norm(total, 2, g, b)) + b[:, None, None] + total
+    for actual, expected in zip(
+        onnx_backend.run_model(model, [x], device), (y, functional.group_norm(c, 3, g, b)), strict=True
+    ):
+        np.testing.assert_allclose(actual, expected.movedim(1, 3), atol=1e-4)
+
+
+def test_group_query_attention_normalises_heads_as_separate_nodes_would(device):
+    weights = {"a": normal(16), "b": normal(16), "heads": [0, 0, -1, 16], "rows": [0, 0, -1]}
+    ports = "float[1,3,32] q, float[1,3,16] k, float[1,3,16] v, int32[1] n, int32 total"
+    attend = 'y, ks, vs = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>({0}, v, "", "", n, total{1})'
+    norm = "h{0} = Reshape({0}, heads) r{0} = RMSNormalization<epsilon=1e-6>(h{0}, {1}) n{0} = Reshape(r{0}, rows) "
+    fused = attend.format("q, k", ', ""' * 7 + ", a, b")
+    apart = norm.format("q", "a") + norm.format("k", "b") + attend.format("nq, nk", "")
+    fused, apart = (parse(f"g ({ports}) => (float[] y) {{ {body} }}", 23, **weights) for body in (fused, apart))
+    inputs = {
+        "q": normal(1, 3, 32),
+        "k": normal(1, 3, 16),
+        "v": normal(1, 3, 16),
+        "n": np.int32([2]),
+        "total": np.array(3, np.int32),
+    }
+    expected = peer_session(apart).run(None, inputs)[0]
+    np.testing.assert_allclose(onnx_backend.run_model(fused, inputs, device)[0], expected, atol=1e-4)

@@ -127,6 +127,39 @@ def test_random_numbers_have_their_distribution(device, node, mean, deviation):
     assert abs(np.corrcoef(y[1:], y[:-1])[0, 1]) < 0.02
 
 
+def test_each_run_and_context_draws_new_numbers_in_a_series_that_repeats_from_loading(device):
+    model = parse("g () => (float[1000] y) { y = RandomUniform<shape=[1000], seed=1.0>() }")
+    engine = temper.build(model.SerializeToString(), device=device)
+    draws = [runner.run({})["y"] for runner in (engine, engine, engine, engine.create_context())]
+    assert abs(np.corrcoef(draws) - np.eye(4)).max() < 0.15
+    loaded = temper.load(engine.serialize(), device=device)
+    np.testing.assert_array_equal([loaded.run({})["y"] for _ in draws], draws)
+
+
+@pytest.mark.parametrize("trips", [3, 12], ids=["unrolled", "looped"])
+def test_each_trip_draws_new_numbers(device, trips):
+    model = parse(
+        """g () => (float[?,1000] y) {
+        y = Loop(n, yes) <body = b (int64 i, bool go) => (bool on, float[1000] t) {
+            on = Identity(go)
+            t = RandomNormal<shape=[1000]>() }> }""",
+        n=trips,
+        yes=True,
+    )
+    y = temper.build(model.SerializeToString(), device=device).run({})["y"]
+    assert abs(np.corrcoef(y) - np.eye(trips)).max() < 0.15
+
+
+def test_a_double_is_rounded_once_to_half(device):
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float64)
+    ties = (halves + np.append(halves[1:], 65536)) / 2
+    x = np.concatenate([ties, ties * (1 + 1e-12), -ties * (1 - 1e-12), [1e300, -1e-300, np.inf, np.nan]])
+    model = parse("g (double[n] x) => (float16[n] y) { y = Cast<to=10>(x) }")
+    with np.errstate(over="ignore"):
+        expected = x.astype(np.float16)
+    np.testing.assert_array_equal(temper.build(model.SerializeToString(), device=device).run({"x": x})["y"], expected)
+
+
 def test_multinomial_draws_classes_in_proportion(device):
     model = parse("g (float[1,3] x) => (int32[1,?] y) { y = Multinomial<sample_size=100000>(x) }")
     shares = np.float32([[0.1, 0.6, 0.3]])

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from onnx_cases import assert_matches, run_case
+from onnx_cases import assert_matches, read_value, run_case
+from onnx_text import peer_session
 
 from temper import onnx_backend
 
@@ -44,6 +45,27 @@ def pytest_generate_tests(metafunc):
 
 def test_onnx_case(case, device):
     run_case(case, device, time_budget=0)
+
+
+def first_inputs(folder):
+    model = onnx.load(folder / "model.onnx")
+    data = folder / "test_data_set_0"
+    return model, {port.name: read_value(data / f"input_{i}.pb", port.type) for i, port in enumerate(model.graph.input)}
+
+
+@pytest.mark.parametrize("scales", ["float32", "float16"])
+@pytest.mark.parametrize("rank", [2, 3])
+def test_case_with_wrapped_values_matches_onnxruntime(pytestconfig, device, rank, scales):
+    model, inputs = first_inputs(data_folder(pytestconfig) / f"node/test_qlinearmatmul_{rank}D_int8_{scales}")
+    assert_matches(onnx_backend.run_model(model, inputs, device)[0], peer_session(model).run(None, inputs)[0], 0, 0)
+
+
+@pytest.mark.parametrize("name", ["test_dft_inverse", "test_dft_inverse_opset19"])
+def test_case_with_noisy_values_matches_the_transform_in_double_precision(pytestconfig, device, name):
+    model, inputs = first_inputs(data_folder(pytestconfig) / "node" / name)
+    exact = np.fft.ifft(inputs["x"].astype(np.float64) @ [1, 1j], axis=1)
+    expected = np.stack([exact.real, exact.imag], -1).astype(np.float32)
+    assert_matches(onnx_backend.run_model(model, inputs, device)[0], expected, rtol=1e-3, atol=1e-7)
 
 
 def test_light_model(light_model, device):

@@ -33,6 +33,12 @@ const Sequence& Call::sequence(int index) const {
 
 Value Call::input(int index) const {
   if (!item(index).tensor) fail(Code::kInvalidModel, "input {} is a sequence, but must be a tensor", index);
+  if (item(index).has_strings) fail(Code::kUnsupported, "strings are not supported as input {}", index);
+  return item(index).tensor;
+}
+
+Value Call::strings(int index) const {
+  if (!item(index).has_strings) fail(Code::kInvalidModel, "input {} must be a tensor of strings", index);
   return item(index).tensor;
 }
 
@@ -114,8 +120,10 @@ Tensor Call::tensor(std::string_view name) const {
   if (const auto* value = find<double>(name)) return tensor_of_doubles(DType::kF32, {}, {*value});
   if (const auto* values = find<Ints>(name)) return tensor_of_ints(DType::kI64, {count_of(*values)}, *values);
   if (const auto* values = find<Reals>(name)) return tensor_of_doubles(DType::kF32, {count_of(*values)}, *values);
-  return require<StoredTensor>(name, "a tensor").get();
+  return stored_tensor(name).get();
 }
+
+const StoredTensor& Call::stored_tensor(std::string_view name) const { return require<StoredTensor>(name, "a tensor"); }
 
 const TypeDef& Call::type(std::string_view name) const { return require<TypeDef>(name, "a type"); }
 
@@ -127,6 +135,27 @@ Items Call::import_graph(Builder& b, const GraphDef& graph, const Items& inputs)
   return scope_->import_subgraph(b, graph, inputs);
 }
 
-std::optional<bool> Call::assumed_condition() const { return scope_->assumed_condition(*node_); }
+int64_t Call::serial_number() const { return scope_->node_count(); }
+
+std::optional<bool> Call::answer(Value condition) const { return scope_->answers().find(*node_, condition); }
+
+bool Call::ask(const Question& question) const {
+  if (const auto known = answer(question.condition)) return *known;
+  throw Question(question);
+}
+
+int Call::settle(const Dim& size, const Ranks& choices) const {
+  const int last = *choices.rbegin();
+  for (const int choice : choices) {
+    if (choice != last && ask(Question(builder_->equal(builder_->dim(size), choice)))) return choice;
+  }
+  builder_->require_equal(size, last, "a rank or the length of a list is {}, but at most {} is provided for");
+  return last;
+}
+
+int Call::settle(const Dim& size, int most) const {
+  const Axes choices = axis_range(0, most + 1);
+  return settle(size, Ranks(choices.begin(), choices.end()));
+}
 
 }  // namespace temper::onnx

@@ -4,6 +4,7 @@
 
 #include "import/onnx/item.h"
 #include "import/onnx/model.h"
+#include "import/onnx/questions.h"
 #include "import/onnx/shape_math.h"
 
 namespace temper::onnx {
@@ -19,10 +20,16 @@ class Call {
   const std::string& name() const { return node_->name; }
   /// The version of the node's domain.
   int64_t opset() const { return opset_; }
+  /// Differs between nodes, and between the calls of a function or the unrolled trips of a loop.
+  int64_t serial_number() const;
+  Call with_inputs(Items inputs) const { return {*node_, std::move(inputs), opset_, *builder_, *scope_}; }
 
   int input_count() const { return count_of(inputs_); }
   bool has_input(int index) const { return index < input_count() && inputs_[index]; }
+  const Items& items() const { return inputs_; }
   const Item& item(int index) const;
+  /// The bytes of a tensor of strings, which `input` refuses.
+  Value strings(int index) const;
   const Sequence& sequence(int index) const;
   Value input(int index) const;
   /// Null if it is left out.
@@ -57,13 +64,19 @@ class Call {
   Ints ints(std::string_view name, int count, std::optional<int64_t> fallback) const;
   /// A tensor, a number or a list of numbers.
   Tensor tensor(std::string_view name) const;
+  const StoredTensor& stored_tensor(std::string_view name) const;
   const TypeDef& type(std::string_view name) const;
   const GraphDef& graph(std::string_view name) const;
 
   /// Adds a subgraph of this node to `b`, which is the node's builder or one inside it.
   Items import_graph(Builder& b, const GraphDef& graph, const Items& inputs) const;
-  /// The value that this node's condition is being taken to have: see `BranchRanksDiffer`.
-  std::optional<bool> assumed_condition() const;
+
+  // See `questions.h`. A size to ask about must follow from the inputs' shapes, so that a second try asks the same.
+  std::optional<bool> answer(Value condition) const;
+  bool ask(const Question& question) const;
+  /// Which of `choices` the size is. That it is none of them is an error.
+  int settle(const Dim& size, const Ranks& choices) const;
+  int settle(const Dim& size, int most) const;
 
  private:
   template <class T>
@@ -76,13 +89,6 @@ class Call {
   int64_t opset_;
   Builder* builder_;
   const Scope* scope_;
-};
-
-/// Thrown by an `If` whose results differ in rank between its branches. The scope then imports the nodes that follow
-/// once for each value of the condition, until the ranks agree again.
-struct BranchRanksDiffer : std::exception {
-  explicit BranchRanksDiffer(Value scalar) : condition(scalar) {}
-  Value condition;
 };
 
 }  // namespace temper::onnx

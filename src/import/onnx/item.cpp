@@ -1,32 +1,59 @@
 #include "import/onnx/item.h"
 
-#include <algorithm>
+#include "import/onnx/shape_math.h"
 
 namespace temper::onnx {
 
+Item Item::of_strings(Value bytes) {
+  Item item(bytes);
+  item.has_strings = true;
+  return item;
+}
+
+Item Item::narrowed(Builder& b, int actual) const {
+  Item item = *this;
+  item.tensor = b.reshape(tensor, sizes_between(tensor.shape(), 0, actual));
+  item.rank.reset();
+  return item;
+}
+
 Layout Layout::of(const Item& item) {
   if (!item) fail(Code::kInvalidModel, "a value that is needed is left out");
-  return {static_cast<bool>(item.present), item.sequence ? std::optional(item.sequence->element_type()) : std::nullopt};
+  Layout layout{.is_optional = static_cast<bool>(item.present), .has_strings = item.has_strings};
+  if (item.sequence) layout.sequence = item.sequence->element_type();
+  if (item.tensor) layout.ranks = item.rank ? item.rank->choices : Ranks{item.tensor.rank()};
+  return layout;
 }
 
 Layout Layout::merged_with(const Layout& other) const {
   if (sequence.has_value() != other.sequence.has_value()) {
     fail(Code::kInvalidModel, "a value is a sequence on one path and a tensor on another");
   }
-  return {is_optional || other.is_optional,
-          sequence ? std::optional(sequence->merged_with(*other.sequence)) : std::nullopt};
+  if (has_strings != other.has_strings) fail(Code::kInvalidModel, "a value has strings on one path but not on another");
+  Layout merged = *this;
+  merged.is_optional |= other.is_optional;
+  if (sequence) merged.sequence = sequence->merged_with(*other.sequence);
+  merged.ranks.insert(other.ranks.begin(), other.ranks.end());
+  if (has_strings && merged.has_open_rank()) fail(Code::kUnsupported, "a tensor of strings must have a fixed rank");
+  return merged;
 }
 
 Values Layout::flatten(Builder& b, const Item& item) const {
   Values values = item.sequence ? item.sequence->pack(b) : Values{item.tensor};
   if (is_optional) values.push_back(item.present ? item.present : b.scalar(1, DType::kBool));
+  if (has_open_rank()) {
+    values[0] = b.reshape(item.tensor, joined(item.tensor.shape(), Shape(*ranks.rbegin() - item.tensor.rank(), 1)));
+    values.push_back(b.full({item.rank ? item.rank->value : item.tensor.rank(), 0}, 0, DType::kU8));
+  }
   return values;
 }
 
 Item Layout::restore(Values::const_iterator& next) const {
   Item item = sequence ? Item(Sequence(*sequence, next[0], next[1])) : Item(next[0]);
   next += sequence ? 2 : 1;
+  item.has_strings = has_strings;
   if (is_optional) item.present = *next++;
+  if (has_open_rank()) item.rank = OpenRank{(next++)->dim(0), ranks};
   return item;
 }
 
@@ -37,10 +64,8 @@ Item local(Builder& b, const Item& item) {
   return result;
 }
 
-bool ranks_agree(const Items& first, const Items& second) {
-  return std::ranges::equal(first, second, [](const Item& x, const Item& y) {
-    return !x.tensor || !y.tensor || x.tensor.rank() == y.tensor.rank();
-  });
+bool ranks_differ(const Item& first, const Item& second) {
+  return first.tensor && second.tensor && !first.rank && !second.rank && first.tensor.rank() != second.tensor.rank();
 }
 
 Items join_branches(Builder& b, Value condition, Builder& then_branch, const Items& if_true, Builder& else_branch,

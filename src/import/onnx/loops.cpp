@@ -9,7 +9,7 @@ namespace {
 
 bool is_known_true(Value condition) { return !condition || condition.scalar().value_or(0) != 0; }
 
-/// Nothing if it turns out that the data decides when to stop.
+/// Nothing if it turns out that the data decides when to stop, or the rank of what is collected.
 std::optional<Trip> unroll(Builder& b, int64_t count, const Items& states, const TripBuilder& build_trip) {
   Trip trip{states};
   std::vector<Values> stacks;
@@ -17,10 +17,24 @@ std::optional<Trip> unroll(Builder& b, int64_t count, const Items& states, const
     if (!is_known_true(trip.go_on)) return std::nullopt;
     trip = build_trip(b, b.dim(number), trip.states);
     stacks.resize(trip.collected.size());
-    for (int i = 0; i < count_of(stacks); ++i) stacks[i].push_back(b.unsqueeze(trip.collected[i], {0}));
+    for (int i = 0; i < count_of(stacks); ++i) {
+      if (trip.collected[i].rank) return std::nullopt;
+      stacks[i].push_back(b.unsqueeze(trip.collected[i].tensor, {0}));
+    }
   }
-  for (int i = 0; i < count_of(stacks); ++i) trip.collected[i] = b.concat(stacks[i], 0);
+  for (int i = 0; i < count_of(stacks); ++i) trip.collected[i].tensor = b.concat(stacks[i], 0);
   return trip;
+}
+
+/// What a collected item of that layout has become. Takes its stacked tensors from `next` onwards.
+Item restore_stack(const Layout& layout, Values::const_iterator& next) {
+  Item stack(*next++);
+  stack.has_strings = layout.has_strings;
+  if (!layout.has_open_rank()) return stack;
+  // Without a trip the rank reads as 0.
+  stack.rank = OpenRank{max((next++)->dim(1), *layout.ranks.begin()) + 1};
+  for (const int rank : layout.ranks) stack.rank->choices.insert(rank + 1);
+  return stack;
 }
 
 /// The types of a loop's states. They start as those of the first values, and are loosened until every trip fits them.
@@ -60,28 +74,20 @@ class StateTypes {
   }
 
   /// Returns whether anything had to change.
-  bool loosen_kinds(Builder& b, const Items& next) {
+  bool loosen_kinds(const Items& next) {
     bool has_changed = false;
     for (int i = 0; i < count_of(layouts_); ++i) {
       const Layout merged = layouts_[i].merged_with(Layout::of(next[i]));
+      if (count_of(merged.ranks) > kMostOpenRank + 1) fail(Code::kUnsupported, "the rank of a state keeps growing");
       has_changed |= std::exchange(layouts_[i], merged) != merged;
-      // A counter may start as a scalar and become a vector of one.
-      if (next[i].tensor && next[i].tensor.rank() > first_[i].tensor.rank() && first_[i].tensor.rank() == 0) {
-        first_[i].tensor = b.with_rank(first_[i].tensor, next[i].tensor.rank());
-        has_changed = true;
-      }
     }
     if (has_changed) varying_.clear();
     return has_changed;
   }
 
-  bool loosen_sizes(const Values& inputs, Values& next) {
+  bool loosen_sizes(const Values& inputs, const Values& next) {
     bool has_changed = false;
     for (int i = 0; i < count_of(inputs); ++i) {
-      if (next[i].rank() == 0) next[i] = next[i].builder().with_rank(next[i], inputs[i].rank());
-      if (next[i].rank() != inputs[i].rank()) {
-        fail(Code::kUnsupported, "a state changes its rank, from {} to {}", inputs[i].type(), next[i].type());
-      }
       for (int axis = 0; axis < next[i].rank(); ++axis) {
         if (next[i].dim(axis) != inputs[i].dim(axis)) has_changed |= varying_.insert({i, axis}).second;
       }
@@ -102,20 +108,27 @@ std::optional<Trip> try_loop(Builder& b, const LoopLimits& limits, StateTypes& t
   const Value number = body->input("", {DType::kI64, {}});
   const Values inputs = types.add_inputs(*body, first);
   const Trip trip = build_trip(*body, number, types.restore(inputs));
-  if (types.loosen_kinds(b, trip.states)) return std::nullopt;
-  Values next = types.flatten(*body, trip.states);
+  if (types.loosen_kinds(trip.states)) return std::nullopt;
+  const Values next = types.flatten(*body, trip.states);
   if (types.loosen_sizes(inputs, next)) return std::nullopt;
 
   const Value yes = b.scalar(1, DType::kBool);
   body->output("", trip.go_on ? body->reshape(trip.go_on, {}) : yes);
   for (const Value value : next) body->output("", value);
-  for (const Value value : trip.collected) body->output("", value);
+  std::vector<Layout> collected;
+  for (const Item& item : trip.collected) {
+    Layout& layout = collected.emplace_back(Layout::of(item));
+    layout.is_optional = false;
+    for (const Value value : layout.flatten(*body, item)) body->output("", value);
+  }
   const bool runs_to_the_end = limits.max_trips && is_known_true(limits.condition) && is_known_true(trip.go_on);
   const Values results = b.add_loop(limits.max_trips ? limits.max_trips : b.dim(Interval::kHighest),
                                     limits.condition ? limits.condition : yes, first, *body);
-  Trip last{types.restore(results), {results.begin() + count_of(first), results.end()}};
-  if (const auto count = runs_to_the_end ? limits.max_trips.dims() : std::nullopt) {
-    for (Value& stack : last.collected) {
+  Trip last{types.restore(results)};
+  auto stacks = results.begin() + count_of(first);
+  for (const Layout& layout : collected) {
+    Value& stack = last.collected.emplace_back(restore_stack(layout, stacks)).tensor;
+    if (const auto count = runs_to_the_end ? limits.max_trips.dims() : std::nullopt) {
       stack =
           b.reshape(stack, joined({at_least_zero(b, count->front())}, sizes_between(stack.shape(), 1, stack.rank())));
     }

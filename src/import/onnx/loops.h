@@ -9,8 +9,8 @@ namespace temper::onnx {
 
 struct Trip {
   Items states;
-  Values collected;
-  Value go_on;  ///< Null for "yes".
+  Items collected;  ///< Tensors.
+  Value go_on;      ///< Null for "yes".
 };
 
 /// It is called again whenever a state turns out to change its size or its kind, and once a trip if the loop is

@@ -1,5 +1,5 @@
 // The model's interface. A sequence or an optional NAME becomes the plain tensors NAME, NAME/shapes (for a sequence)
-// and NAME/present (for an optional).
+// and NAME/present (for an optional). An output of open rank has NAME/rank too, after all the others.
 #include "import/onnx/onnx.h"
 
 #include <algorithm>
@@ -13,20 +13,22 @@
 namespace temper::onnx {
 namespace {
 
-/// The names of the tensors of an item, in the order of its layout. The metadata gets a line if it is not one tensor.
+/// The names of the tensors of an item, in the order of its layout. The metadata gets a line if it is not a plain
+/// tensor.
 Names port_names(const std::string& name, const Layout& layout, std::string_view role, Model& model) {
   Names names = {name};
   if (layout.sequence) names.push_back(name + "/shapes");
   if (layout.is_optional) names.push_back(name + "/present");
-  if (names.size() > 1) {
+  if (names.size() > 1 || layout.has_strings) {
+    const std::string_view kind = layout.sequence ? "sequence" : layout.has_strings ? "strings" : "tensor";
     model.metadata[text("temper.structure.{}.{}", role, name)] =
-        text("{}{}", layout.is_optional ? "optional " : "", layout.sequence ? "sequence" : "tensor");
+        text("{}{}", layout.is_optional ? "optional " : "", kind);
   }
   return names;
 }
 
 Layout layout_of(const TypeDef& type) {
-  Layout layout{.is_optional = type.is_optional};
+  Layout layout{.is_optional = type.is_optional, .has_strings = type.element_code == kStringCode && !type.is_sequence};
   if (!type.is_sequence) return layout;
   layout.sequence = ElementType{dtype_of(type.element_code)};
   if (!type.shape) return layout;
@@ -40,10 +42,14 @@ Items add_inputs(Builder& b, const GraphDef& graph, const ImportOptions& options
   std::vector<DeclaredInput> declared;
   std::vector<DType> dtypes;
   for (const auto& [name, type] : graph.inputs) {
-    dtypes.push_back(
-        at_place([&] { return text("input {}", quote(name)); }, [&] { return dtype_of(type.element_code); }));
-    const Names names = port_names(name, layouts.emplace_back(layout_of(type)), "input", model);
+    at_place([&] { return text("input {}", quote(name)); },
+             [&] {
+               layouts.push_back(layout_of(type));
+               dtypes.push_back(layouts.back().has_strings ? DType::kU8 : dtype_of(type.element_code));
+             });
+    const Names names = port_names(name, layouts.back(), "input", model);
     declared.push_back({name, type.is_sequence ? std::vector<DeclaredDim>(1) : type.shape});
+    if (layouts.back().has_strings && type.shape) declared.back().shape->emplace_back();
     if (type.is_sequence) {
       declared.push_back({names[1], std::vector<DeclaredDim>(2)});
       dtypes.push_back(DType::kI64);
@@ -83,12 +89,18 @@ std::vector<PortDef> chosen_outputs(const GraphDef& graph, const ImportOptions& 
   return outputs;
 }
 
-void add_output(Builder& b, const PortDef& output, const Item& item, Model& model) {
-  Layout layout = Layout::of(item);
-  if (output.type.element_code != 0) layout.is_optional = output.type.is_optional;
-  const Names names = port_names(output.name, layout, "output", model);
-  const Values values = layout.flatten(b, item);
-  for (int i = 0; i < count_of(names); ++i) b.output(names[i], values[i]);
+void add_outputs(Builder& b, const std::vector<PortDef>& outputs, const Items& items, Model& model) {
+  std::vector<std::pair<std::string, Value>> ranks;
+  for (int index = 0; index < count_of(outputs); ++index) {
+    const PortDef& output = outputs[index];
+    Layout layout = Layout::of(items[index]);
+    if (output.type.element_code != 0) layout.is_optional = output.type.is_optional;
+    const Names names = port_names(output.name, layout, "output", model);
+    const Values values = layout.flatten(b, items[index]);
+    for (int i = 0; i < count_of(names); ++i) b.output(names[i], values[i]);
+    if (layout.has_open_rank()) ranks.emplace_back(output.name + "/rank", values.back());
+  }
+  for (const auto& [name, value] : ranks) b.output(name, value);
 }
 
 }  // namespace
@@ -117,8 +129,7 @@ Model import(const ModelSource& source, const ImportOptions& options) {
   const Items inputs = add_inputs(b, file.graph, options, model);
   const std::vector<PortDef> outputs = chosen_outputs(file.graph, options);
   try {
-    const Items results = Scope(state, file.opsets, b).import_graph(file.graph, inputs, outputs);
-    for (int i = 0; i < count_of(outputs); ++i) add_output(b, outputs[i], results[i], model);
+    add_outputs(b, outputs, Scope(state, file.opsets, b).import_graph(file.graph, inputs, outputs), model);
   } catch (const NeedsUnsupportedNode&) {
     state.unsupported.report();
   }

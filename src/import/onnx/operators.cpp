@@ -1,8 +1,11 @@
 #include "import/onnx/operators.h"
 
+#include "import/onnx/operators/strings.h"
+
 namespace temper::onnx {
 
 Items Operator::import(Builder& b, const Call& node) const {
+  if (only_moves_strings(node)) return move_strings(b, node, *this);
   if (const auto* importer = std::get_if<Importer<Value>>(&importer_)) return {(*importer)(b, node)};
   if (const auto* importer = std::get_if<Importer<Items>>(&importer_)) return (*importer)(b, node);
   const Values values = std::get<Importer<Values>>(importer_)(b, node);
@@ -32,7 +35,8 @@ const std::vector<Family>& families() {
       {"", "Signals", signal_operators()},
       {"", "Losses", loss_operators()},
       {"", "Random numbers", random_operators()},
-      {"", "Text", text_operators()},
+      {"", "Strings", string_operators()},
+      {"", "Tokens", text_operators()},
       {"", "Control flow", control_operators()},
       {"", "Sequences and optionals", sequence_operators()},
       {"com.microsoft", "Fused layers", fused_operators()},
@@ -40,6 +44,12 @@ const std::vector<Family>& families() {
       {"com.microsoft", "Quantised layers", fused_quantized_operators()},
   };
   return all;
+}
+
+Items import_as(std::string_view op, Builder& b, const Call& node, Items inputs) {
+  const Operator* found = find_operator({.op = std::string(op)});
+  TEMPER_CHECK(found != nullptr);
+  return found->import(b, node.with_inputs(std::move(inputs)));
 }
 
 const Operator* find_operator(const NodeDef& node) {

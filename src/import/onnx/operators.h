@@ -42,6 +42,8 @@ struct Family {
 const std::vector<Family>& families();
 /// Null if there is none for the node.
 const Operator* find_operator(const NodeDef& node);
+/// Applies the `ai.onnx` operator `op` to other inputs, with the node's attributes.
+Items import_as(std::string_view op, Builder& b, const Call& node, Items inputs);
 
 Operators activation_operators();
 Operators arithmetic_operators();
@@ -69,6 +71,7 @@ Operators selection_operators();
 Operators sequence_operators();
 Operators signal_operators();
 Operators slicing_operators();
+Operators string_operators();
 Operators text_operators();
 
 }  // namespace temper::onnx

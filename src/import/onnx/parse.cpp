@@ -74,9 +74,10 @@ class Converter {
 
   StoredTensor tensor(schema::Tensor& source) const {
     const auto dtype = find_dtype(source.element_type());
-    if (!dtype) return {source.element_type(), {}};
+    if (!dtype && source.element_type() != kStringCode) return {source.element_type(), {}};
     const auto shape = list_of<Ints>(source.sizes());
     const auto read = [&] {
+      if (!dtype) return tensor_from_strings(shape, list_of<Names>(source.strings()));
       return source.is_external() == 1 ? external_.read(*dtype, shape, map_of(source.external()))
                                        : tensor_from_bytes(*dtype, shape, take_bytes(source, *dtype));
     };
@@ -154,7 +155,8 @@ NamedTensor parse_tensor(std::string_view bytes, const ExternalData& external) {
   if (bytes.empty()) fail(Code::kInvalidArgument, "the file is empty");
   schema::Tensor source;
   parse_message(source, bytes, "ONNX tensor");
-  return {source.name(), Converter(external).tensor(source).get()};
+  const StoredTensor stored = Converter(external).tensor(source);
+  return {source.name(), stored.element_code == kStringCode ? stored.tensor : stored.get()};
 }
 
 }  // namespace

@@ -82,7 +82,10 @@ bool is_plugin(const NodeDef& node) {
 Items apply_plugin(Builder& b, const NodeDef& node, const Items& inputs) {
   const Fields fields = fields_of(node);
   Layer layer{b, node.name, {}, fields, count_of(node.outputs)};
-  for (const Item& input : inputs) layer.inputs.push_back(input.tensor);
+  for (const Item& input : inputs) {
+    if (input.has_strings) fail(Code::kUnsupported, "a plugin cannot take strings");
+    layer.inputs.push_back(input.tensor);
+  }
   while (!layer.inputs.empty() && !layer.inputs.back()) layer.inputs.pop_back();
   const Values outputs = find_plugin(node.op, fields)(layer);
   fields.require_corrections_read();

@@ -1,7 +1,9 @@
 // Taking a short tensor apart. Exporters put known and computed sizes in one vector and shuffle it, so each element is
 // traced back to where it came from.
+#include <algorithm>
 #include <numeric>
 
+#include "import/onnx/questions.h"
 #include "import/onnx/shape_math.h"
 #include "support/tensors.h"
 
@@ -77,11 +79,8 @@ Value scalar_at(Value x, int64_t position, int depth) {
 
 Values scalars_of(Value x) {
   const auto count = element_count(x.shape()).constant();
-  if (!count || *count > kLongestList) {
-    fail(Code::kUnsupported,
-         "an operand of shape {} decides a rank, so its length must be known when the engine is built",
-         bracketed(x.shape()));
-  }
+  if (!count) throw SizeNeeded(*std::ranges::find_if_not(x.shape(), &Dim::is_constant));
+  if (*count > kLongestList) fail(Code::kUnsupported, "a list has {} entries; the limit is {}", *count, kLongestList);
   Values scalars;
   for (int64_t position = 0; position < *count; ++position) scalars.push_back(scalar_at(x, position, kDeepestMap));
   return scalars;

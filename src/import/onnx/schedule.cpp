@@ -1,7 +1,6 @@
 #include "import/onnx/schedule.h"
 
 #include <set>
-#include <unordered_set>
 
 namespace temper::onnx {
 namespace {
@@ -71,6 +70,14 @@ std::vector<Dependencies> trace_back(const GraphDef& graph, const std::vector<Po
 
 }  // namespace
 
+bool Schedule::is_read_from(int position, const std::string& name) const {
+  return last_reader.contains(name) && last_reader.at(name) >= position;
+}
+
+bool Schedule::is_needed_from(int position, const std::string& name) const {
+  return outputs.contains(name) || is_read_from(position, name);
+}
+
 Schedule make_schedule(const GraphDef& graph, const std::vector<PortDef>& outputs) {
   std::vector<Dependencies> nodes = trace_back(graph, outputs);
   std::set<int> ready;
@@ -80,7 +87,7 @@ Schedule make_schedule(const GraphDef& graph, const std::vector<PortDef>& output
   Schedule schedule;
   while (!ready.empty()) {
     const int index = ready.extract(ready.begin()).value();
-    for (const std::string& name : nodes[index].reads) schedule.last_use[name] = count_of(schedule.nodes);
+    for (const std::string& name : nodes[index].reads) schedule.last_reader[name] = count_of(schedule.nodes);
     schedule.nodes.push_back(&graph.nodes[index]);
     for (const int reader : nodes[index].readers) {
       if (--nodes[reader].waiting_for == 0) ready.insert(reader);
@@ -90,7 +97,7 @@ Schedule make_schedule(const GraphDef& graph, const std::vector<PortDef>& output
     if (nodes[index].waiting_for > 0)
       fail(Code::kInvalidModel, "the graph has a cycle, on which {} depends", describe(graph.nodes[index]));
   }
-  for (const PortDef& output : outputs) schedule.last_use[output.name] = count_of(schedule.nodes);
+  for (const PortDef& output : outputs) schedule.outputs.insert(output.name);
   return schedule;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "import/onnx/model.h"
 
@@ -10,8 +11,12 @@ namespace temper::onnx {
 struct Schedule {
   /// Those that the outputs need, each after those that it needs, and otherwise in the order of the file.
   std::vector<const NodeDef*> nodes;
-  /// For each name that is read, the position of its last reader. For an output that is one past the last node.
-  std::unordered_map<std::string, int> last_use;
+  /// For each name that a node reads, the position of its last reader.
+  std::unordered_map<std::string, int> last_reader;
+  std::unordered_set<std::string> outputs;
+
+  bool is_read_from(int position, const std::string& name) const;
+  bool is_needed_from(int position, const std::string& name) const;
 };
 
 Schedule make_schedule(const GraphDef& graph, const std::vector<PortDef>& outputs);

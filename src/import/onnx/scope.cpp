@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "import/onnx/operators.h"
+#include "import/onnx/operators/strings.h"
 #include "import/onnx/plugins.h"
 
 namespace temper::onnx {
@@ -52,14 +53,42 @@ GraphDef with_attributes(GraphDef graph, const Attributes& given) {
   return graph;
 }
 
-/// The last resort for the results of a subgraph: a scalar is taken for a vector of one.
-void align_single_elements(Items& first, Items& second) {
-  for (int i = 0; i < count_of(first); ++i) {
-    Value& x = first[i].tensor;
-    Value& y = second[i].tensor;
-    if (!x || !y || element_count(x.shape()) != 1 || element_count(y.shape()) != 1) continue;
-    x = x.builder().with_rank(x, std::max(x.rank(), y.rank()));
-    y = y.builder().with_rank(y, x.rank());
+/// Operators see only fixed ranks.
+Items with_settled_ranks(Builder& b, const Call& node) {
+  Items inputs = node.items();
+  for (Item& input : inputs) {
+    if (input.rank) input = input.narrowed(b, node.settle(input.rank->value, input.rank->choices));
+  }
+  return inputs;
+}
+
+Items with_settled_size(Builder& b, const Call& node, const Dim& size) {
+  const auto has_size = [&](const Item& item) {
+    return item.tensor && std::ranges::count(item.tensor.shape(), size) > 0;
+  };
+  Items inputs = node.items();
+  if (std::ranges::none_of(inputs, has_size)) {
+    fail(Code::kUnsupported, "the length {} decides a rank, so it must be known when the engine is built", size);
+  }
+  // A list has an entry for each axis of the result, two for each of the data, or one for each output.
+  const int data_rank = inputs[0].tensor ? inputs[0].tensor.rank() : 0;
+  const Dim value = node.settle(size, std::max({kMostOpenRank, 2 * data_rank, node.output_count()}));
+  for (Item& input : inputs) {
+    if (!has_size(input)) continue;
+    Shape shape = input.tensor.shape();
+    std::ranges::replace(shape, size, value);
+    input.tensor = b.reshape(input.tensor, shape);
+  }
+  return inputs;
+}
+
+Items import_operator(Builder& b, const Operator& op, Call node) {
+  while (true) {  // Each round fixes one more size of the inputs.
+    try {
+      return op.import(b, node);
+    } catch (const SizeNeeded& needed) {
+      node = node.with_inputs(with_settled_size(b, node, needed.size));
+    }
   }
 }
 
@@ -91,6 +120,7 @@ Scope Scope::inner_scope(Builder& b) const {
   Scope inner(*import_, *opsets_, b, depth_ + 1);
   inner.outer_ = this;
   inner.layer_prefix_ = layer_prefix_;
+  inner.answers_ = answers_;
   return inner;
 }
 
@@ -113,10 +143,6 @@ Items Scope::import_subgraph(Builder& b, const GraphDef& graph, const Items& inp
   return inner_scope(b).import_graph(graph, inputs, graph.outputs);
 }
 
-std::optional<bool> Scope::assumed_condition(const NodeDef& node) const {
-  return assumptions_.contains(&node) ? std::optional(assumptions_.at(&node)) : std::nullopt;
-}
-
 Item Scope::lookup(const std::string& name) const {
   for (const Scope* scope = this; scope != nullptr; scope = scope->outer_) {
     if (const auto found = scope->items_.find(name); found != scope->items_.end()) {
@@ -124,7 +150,7 @@ Item Scope::lookup(const std::string& name) const {
       return local(*builder_, *found->second);
     }
     if (scope->graph_->weights.contains(name)) {
-      return builder_->constant(scope->graph_->weights.at(name).get());
+      return constant_item(*builder_, scope->graph_->weights.at(name));
     }
   }
   fail(Code::kInvalidModel, "no node, input or initializer gives {}", quote(name));
@@ -143,8 +169,8 @@ int Scope::step(int position) {
     try {
       import_node(node);
       return position + 1;
-    } catch (const BranchRanksDiffer& branches) {
-      return fork(position, branches.condition);
+    } catch (const Question& question) {
+      return fork(position, question);
     }
   } catch (const NeedsUnsupportedNode&) {
     import_->unsupported.add_if_unknown(node);
@@ -170,7 +196,7 @@ void Scope::import_node(const NodeDef& node) {
     if (i < count_of(results) && results[i]) {
       if (results[i].tensor) results[i].tensor = with_simple_sizes(*builder_, results[i].tensor, size_symbols_);
       items_[node.outputs[i]] = results[i];
-    } else if (schedule_->last_use.contains(node.outputs[i])) {
+    } else if (schedule_->is_needed_from(0, node.outputs[i])) {
       fail(Code::kInvalidModel, "output {}, {}, is used, but the operator does not give it", i, quote(node.outputs[i]));
     }
   }
@@ -180,13 +206,15 @@ Items Scope::apply(const NodeDef& node, Items inputs) {
   if (const FunctionDef* function = find_function(*import_->model, node)) {
     return call_function(node, *function, std::move(inputs));
   }
-  if (is_plugin(node)) return apply_plugin(*builder_, node, inputs);
   const Operator* found = find_operator(node);
-  if (found == nullptr) throw NeedsUnsupportedNode();
+  if (found == nullptr && !is_plugin(node)) throw NeedsUnsupportedNode();
   const Opsets& opsets = opsets_->contains(node.domain) ? *opsets_ : import_->model->opsets;
   const int64_t opset = opsets.contains(node.domain) ? opsets.at(node.domain) : kNewestOpset;
+  const Call call(node, inputs, opset, *builder_, *this);
+  inputs = with_settled_ranks(*builder_, call);
+  if (is_plugin(node)) return apply_plugin(*builder_, node, inputs);
   try {
-    return found->import(*builder_, Call(node, inputs, opset, *builder_, *this));
+    return import_operator(*builder_, *found, call.with_inputs(inputs));
   } catch (Error& error) {
     note_operands(error, node, inputs);
     throw;
@@ -204,6 +232,7 @@ Items Scope::call_function(const NodeDef& node, const FunctionDef& function, Ite
   const GraphDef body = with_attributes(function.body, given);
   Scope inner(*import_, function.opsets, *builder_, depth_ + 1);
   inner.layer_prefix_ = text("{}{}/", layer_prefix_, node.name);
+  inner.answers_ = answers_;
   return inner.import_graph(body, inputs, body.outputs);
 }
 
@@ -211,63 +240,58 @@ Names Scope::live_names(int first, int end) const {
   Names names;
   for (int position = first; position < end; ++position) {
     for (const std::string& name : schedule_->nodes[position]->outputs) {
-      if (schedule_->last_use.contains(name) && schedule_->last_use.at(name) >= end) names.push_back(name);
+      if (schedule_->is_needed_from(end, name)) names.push_back(name);
     }
   }
   return names;
 }
 
-bool Scope::fits_declared_ranks(const Names& names) const {
-  return std::ranges::all_of(graph_->outputs, [&](const PortDef& output) {
-    if (!output.type.shape || std::ranges::count(names, output.name) == 0) return true;
-    const Value tensor = lookup(output.name).tensor;
-    return !tensor || tensor.rank() == count_of(*output.type.shape);
-  });
-}
-
-int Scope::commit_to_branch(int position, Value condition, bool branch) {
+int Scope::commit(int position, const Question& question, bool answer, const Error& fault) {
   const NodeDef& node = *schedule_->nodes[position];
-  assumptions_[&node] = branch;
-  import_node(node);
-  const Names names = live_names(position, position + 1);
-  const Items results = require_condition(
-      *builder_, condition, branch, "the branch taken has a rank that does not fit the nodes after it", lookup(names));
+  const bool is_checked = answer || !question.is_lenient;
+  if (is_checked) {
+    answers_.add(node, question.condition, answer);
+  } else {
+    answers_.add_for_node_only(node, question.condition, answer);
+  }
+  const int end = step(position);
+  if (!is_checked) return end;
+  const Names names = live_names(position, end);
+  const Items results = require_condition(*builder_, question.condition, answer, fault.what(), lookup(names));
   for (int i = 0; i < count_of(names); ++i) items_[names[i]] = results[i];
-  return position + 1;
+  return end;
 }
 
-int Scope::fork(int position, Value condition) {
+int Scope::fork(int position, const Question& question) {
   const std::array builders = {builder_->subgraph(), builder_->subgraph()};
   std::array branches = {inner_scope(*builders[0]), inner_scope(*builders[1])};
   std::array positions = {position, position};
   for (const int branch : {0, 1}) {
     branches[branch].graph_ = graph_;
     branches[branch].schedule_ = schedule_;
-    branches[branch].assumptions_[schedule_->nodes[position]] = branch == 1;
+    branches[branch].answers_.add(*schedule_->nodes[position], question.condition, branch == 1);
   }
-  Names live;
-  while (std::min(positions[0], positions[1]) < count_of(schedule_->nodes)) {
-    const int behind = positions[0] <= positions[1] ? 0 : 1;
+  while (true) {  // After the last node nothing is read, so the branches join there at the latest.
+    // "Yes" goes first, since "no" is often followed by more questions.
+    const int behind = positions[1] <= positions[0] ? 1 : 0;
     try {
       positions[behind] = branches[behind].step(positions[behind]);
     } catch (const Error& error) {
       if (error.code() != Code::kInvalidModel) throw;
-      return commit_to_branch(position, condition, behind == 0);
+      return commit(position, question, behind == 0, error);
     }
-    if (positions[0] != positions[1]) continue;
-    live = live_names(position, positions[0]);
-    Items if_false = branches[0].lookup(live);
-    Items if_true = branches[1].lookup(live);
-    if (depth_ > 0 && positions[0] == count_of(schedule_->nodes)) align_single_elements(if_true, if_false);
-    if (!ranks_agree(if_true, if_false)) continue;
-    const Items results = join_branches(*builder_, condition, *builders[1], if_true, *builders[0], if_false);
+    const int end = positions[0];
+    if (positions[1] != end) continue;
+    const Names live = live_names(position, end);
+    const auto must_stay_apart = [&](const std::string& name) {
+      return schedule_->is_read_from(end, name) && ranks_differ(branches[0].lookup(name), branches[1].lookup(name));
+    };
+    if (std::ranges::any_of(live, must_stay_apart)) continue;
+    const Items results = join_branches(*builder_, question.condition, *builders[1], branches[1].lookup(live),
+                                        *builders[0], branches[0].lookup(live));
     for (int i = 0; i < count_of(live); ++i) items_[live[i]] = results[i];
-    return positions[0];
+    return end;
   }
-  const bool true_fits = branches[1].fits_declared_ranks(live);
-  if (true_fits != branches[0].fits_declared_ranks(live)) return commit_to_branch(position, condition, true_fits);
-  fail(Code::kUnsupported,
-       "the rank of an output of the graph depends on the branch taken; fixed input shapes may settle it");
 }
 
 }  // namespace temper::onnx

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "import/onnx/item.h"
+#include "import/onnx/questions.h"
 #include "import/onnx/schedule.h"
 #include "import/onnx/unsupported.h"
 
@@ -26,7 +27,8 @@ class Scope {
   /// Adds the nodes that `outputs` need. A scope imports one graph.
   Items import_graph(const GraphDef& graph, const Items& inputs, const std::vector<PortDef>& outputs);
   Items import_subgraph(Builder& b, const GraphDef& graph, const Items& inputs) const;
-  std::optional<bool> assumed_condition(const NodeDef& node) const;
+  const Answers& answers() const { return answers_; }
+  int64_t node_count() const { return import_->node_count; }
 
  private:
   Scope inner_scope(Builder& b) const;
@@ -35,15 +37,15 @@ class Scope {
 
   /// These import from a position in the schedule, and return the position after what they took.
   int step(int position);
-  int fork(int position, Value condition);
-  int commit_to_branch(int position, Value condition, bool branch);
+  int fork(int position, const Question& question);
+  /// For when the other answer leads to `fault`.
+  int commit(int position, const Question& question, bool answer, const Error& fault);
 
   void import_node(const NodeDef& node);
   Items apply(const NodeDef& node, Items inputs);
   Items call_function(const NodeDef& node, const FunctionDef& function, Items inputs) const;
   /// The names that nodes from `first` on define and nodes from `end` on read.
   Names live_names(int first, int end) const;
-  bool fits_declared_ranks(const Names& names) const;
 
   ModelImport* import_;
   const Opsets* opsets_;
@@ -54,7 +56,7 @@ class Scope {
   std::shared_ptr<const Schedule> schedule_;
   std::string layer_prefix_;
   std::unordered_map<std::string, std::optional<Item>> items_;  // Nothing for the result of an unsupported node.
-  std::map<const NodeDef*, bool> assumptions_;
+  Answers answers_;
   std::map<std::string, Dim> size_symbols_;
 };
 

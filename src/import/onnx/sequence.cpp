@@ -1,5 +1,6 @@
 #include "import/onnx/sequence.h"
 
+#include "import/onnx/item.h"
 #include "import/onnx/shape_math.h"
 
 namespace temper::onnx {
@@ -108,22 +109,40 @@ Dim Sequence::resolve(Builder& b, Value position, const Dim& highest) const {
   return clamp(index, 0, max(highest, 0));
 }
 
-const Ints& Sequence::sizes() const {
-  if (!type_.sizes) fail(Code::kUnsupported, "the rank of the sequence's elements is not known until the model runs");
-  return *type_.sizes;
+Ranks Sequence::ranks() const {
+  Ranks ranks;
+  if (list_) {
+    for (const Value element : *list_) ranks.insert(element.rank());
+  } else {
+    for (int rank = 0; rank <= shapes_.dim(1).constant().value_or(kMostOpenRank); ++rank) ranks.insert(rank);
+  }
+  return ranks;
 }
 
-Value Sequence::at(Builder& b, Value position) const {
+Item Sequence::at(Builder& b, Value position) const {
   const Dim index = resolve(b, position, length() - 1);
   if (list_ && index.is_constant()) return b.local(list_->at(index.value()));
   if (type_.is_vacuous) fail(Code::kInvalidModel, "the sequence is empty");
   const Values packed = pack(b);
-  const Shape shape = shape_at(b, packed[1], index, sizes());
-  return b.reshape(b.take(packed[0], offset_of(b, packed[1], index) + b.arange(element_count(shape)), 0), shape);
+  Item element;
+  Shape shape;
+  if (type_.sizes) {
+    shape = shape_at(b, packed[1], index, *type_.sizes);
+  } else {
+    const int most = *ranks().rbegin();
+    b.require_at_most(packed[1].dim(1), most, "the sequence has elements of rank {}, but at most {} is provided for");
+    const Value table = widen_table(b, packed[1], most);
+    shape = shape_at(b, b.abs(table), index, Ints(most, -1));
+    const Value is_size = b.less_equal(0, b.take(table, b.dim(index), 0));
+    element.rank = OpenRank{b.to_dim(b.sum(b.cast(is_size, DType::kI64), {0})), ranks()};
+  }
+  element.tensor =
+      b.reshape(b.take(packed[0], offset_of(b, packed[1], index) + b.arange(element_count(shape)), 0), shape);
+  return element;
 }
 
 Sequence Sequence::spliced(Builder& b, const Dim& position, int removed, const Sequence& added) const {
-  if (list_ && position.is_constant()) {
+  if (list_ && added.list_ && position.is_constant()) {
     Values elements = *list_;
     const auto place = elements.begin() + position.value();
     elements.insert(elements.erase(place, place + removed), added.list_->begin(), added.list_->end());
@@ -145,8 +164,15 @@ Sequence Sequence::spliced(Builder& b, const Dim& position, int removed, const S
                  widen_table(b, extra[1], width))};
 }
 
-Sequence Sequence::inserted(Builder& b, Value position, Value element) const {
-  return spliced(b, position ? resolve(b, position, length()) : length(), 0, {element.dtype(), {element}});
+Sequence Sequence::inserted(Builder& b, Value position, const Item& element) const {
+  if (element.has_strings) fail(Code::kUnsupported, "sequences of strings are not supported");
+  const Value x = element.tensor;
+  Sequence added(x.dtype(), {x});
+  if (element.rank) {
+    const Value is_size = b.less(b.arange(x.rank(), 1, 2), b.dim(element.rank->value));
+    added = {{x.dtype()}, flatten(x), b.select(is_size, b.dims(x.shape()), -1)};
+  }
+  return spliced(b, position ? resolve(b, position, length()) : length(), 0, added);
 }
 
 Sequence Sequence::erased(Builder& b, Value position) const {
@@ -155,13 +181,14 @@ Sequence Sequence::erased(Builder& b, Value position) const {
 
 Value Sequence::joined(Builder& b, int64_t axis, bool stack) const {
   if (type_.is_vacuous) fail(Code::kInvalidModel, "the sequence is empty");
-  const int along = resolve_axis(axis, count_of(sizes()) + (stack ? 1 : 0));
+  if (!type_.sizes) fail(Code::kInvalidModel, "the elements differ in rank, so they cannot be joined");
+  const int along = resolve_axis(axis, count_of(*type_.sizes) + (stack ? 1 : 0));
   if (list_) {
     Values parts;
     for (const Value element : *list_) parts.push_back(stack ? b.unsqueeze(element, {along}) : element);
     return b.concat(parts, along);
   }
-  Shape shape = shape_at(b, shapes_, 0, sizes());
+  Shape shape = shape_at(b, shapes_, 0, *type_.sizes);
   if (stack) {
     shape.insert(shape.begin(), length());
     return b.move_axis(b.reshape(data_, shape), 0, along);

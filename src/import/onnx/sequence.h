@@ -8,6 +8,8 @@
 
 namespace temper::onnx {
 
+struct Item;
+
 /// What all the elements of a sequence have in common.
 struct ElementType {
   DType dtype = DType::kF32;
@@ -33,15 +35,16 @@ class Sequence {
   /// The data and the table of shapes.
   Values pack(Builder& b) const;
 
-  Value at(Builder& b, Value position) const;
-  Sequence inserted(Builder& b, Value position, Value element) const;
+  /// Its rank is open if those of the elements may differ.
+  Item at(Builder& b, Value position) const;
+  Sequence inserted(Builder& b, Value position, const Item& element) const;
   Sequence erased(Builder& b, Value position) const;
   /// The elements joined along `axis`, which is a new one if they are stacked.
   Value joined(Builder& b, int64_t axis, bool stack) const;
 
  private:
   Dim resolve(Builder& b, Value position, const Dim& highest) const;
-  const Ints& sizes() const;
+  std::set<int> ranks() const;
   /// With `removed` elements from `position` on replaced by those of `added`.
   Sequence spliced(Builder& b, const Dim& position, int removed, const Sequence& added) const;
 

@@ -29,8 +29,8 @@ Value as_i64(Value x);
 /// A size as a scalar of that type.
 Value size_as(Builder& b, const Dim& size, DType dtype);
 
-/// The elements of a short tensor of fixed size, as scalars. Each is traced back through concatenations and other
-/// movements, so that those that are known stay known.
+/// The elements of a short tensor, as scalars. Each is traced back through concatenations and other movements, so that
+/// those that are known stay known. Throws `SizeNeeded` if their number is not fixed.
 Values scalars_of(Value x);
 std::optional<Ints> known_ints(Value x);
 /// The same, for an operand that decides a rank or the form of the graph.

@@ -14,8 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kStringCode = 8;
-
 bool is_packed(DType dtype) { return dtype != DType::kBool && bit_width(dtype) < 8; }
 
 Tensor unpack(DType dtype, const Ints& shape, const void* packed) {
@@ -81,7 +79,7 @@ std::optional<DType> find_dtype(int64_t element_code) {
 DType dtype_of(int64_t element_code) {
   if (const auto dtype = find_dtype(element_code)) return *dtype;
   if (element_code <= 0) fail(Code::kInvalidModel, "the element type is missing");
-  if (element_code == kStringCode) fail(Code::kUnsupported, "string tensors are not supported");
+  if (element_code == kStringCode) fail(Code::kUnsupported, "strings are not supported here");
   if (element_code == 14 || element_code == 15) fail(Code::kUnsupported, "complex tensors are not supported");
   fail(Code::kUnsupported, "element type {} is not known", element_code);
 }
@@ -110,6 +108,22 @@ Tensor tensor_from_bytes(DType dtype, const Ints& shape, std::string bytes) {
   if (bytes.size() < 256) return with_plain_bools(Tensor::copy_of(dtype, shape, bytes.data()));
   const auto owner = std::make_shared<std::string>(std::move(bytes));
   return with_plain_bools(Tensor::view(dtype, shape, owner->data(), {}, {}, owner));
+}
+
+Tensor tensor_from_strings(Ints shape, const std::vector<std::string>& strings) {
+  if (const int64_t needed = stored_size_bytes(DType::kU8, shape); std::ssize(strings) != needed) {
+    fail(Code::kInvalidModel, "it has {} strings, but its shape {} needs {}", strings.size(), bracketed(shape), needed);
+  }
+  int64_t width = 1;
+  for (const std::string& string : strings) {
+    if (string.find('\0') != std::string::npos) fail(Code::kUnsupported, "a string has a zero byte");
+    width = std::max<int64_t>(width, std::ssize(string));
+  }
+  shape.push_back(width);
+  const Tensor bytes = Tensor::zeros(DType::kU8, shape);
+  for (int i = 0; i < count_of(strings); ++i)
+    std::ranges::copy(strings[i], static_cast<char*>(bytes.data()) + i * width);
+  return bytes;
 }
 
 Tensor tensor_from_sparse(const Tensor& values, const Tensor& indices, const Ints& shape) {

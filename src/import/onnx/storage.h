@@ -11,6 +11,8 @@
 
 namespace temper::onnx {
 
+inline constexpr int kStringCode = 8;
+
 /// Nothing for strings, complex numbers and unknown codes.
 std::optional<DType> find_dtype(int64_t element_code);
 /// Throws where `find_dtype` gives nothing.
@@ -19,7 +21,7 @@ DType dtype_of(int64_t element_code);
 /// A tensor whose type may be one that we lack. That is an error only once it is used.
 struct StoredTensor {
   int element_code = 0;
-  Tensor tensor;
+  Tensor tensor;  ///< For strings, as `tensor_from_strings` gives it.
 
   const Tensor& get() const;
 };
@@ -28,6 +30,8 @@ struct StoredTensor {
 int64_t stored_size_bytes(DType dtype, const Ints& shape);
 /// Takes over `bytes`, without a copy if the type is not packed.
 Tensor tensor_from_bytes(DType dtype, const Ints& shape, std::string bytes);
+/// A u8 tensor with one more axis, for the bytes of each string, padded with zeros.
+Tensor tensor_from_strings(Ints shape, const std::vector<std::string>& strings);
 /// `indices` are flat, [count], or coordinates, [count, rank].
 Tensor tensor_from_sparse(const Tensor& values, const Tensor& indices, const Ints& shape);
 

@@ -3,6 +3,7 @@
 #include "ir/graph.h"
 #include "ir/ops/plugin_call.h"
 #include "ir/ops/rules.h"
+#include "ir/ops/run_count.h"
 #include "ir/ops/step.h"
 
 namespace temper {
@@ -73,6 +74,11 @@ Types PluginCall::infer(Inference& /*in*/) const {
     for (const Dim& size : result.shape)
       if (provably(less(size, 0))) fail(Code::kInvalidModel, "an output is {}, with a negative size", result);
   return results;
+}
+
+Types RunCount::infer(Inference& in) const {
+  in.require_inputs(0, 0);
+  return {{DType::kI64, {}}};
 }
 
 Types Step::infer(Inference& in) const {

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ir/builder.h"
+#include "ir/ops/run_count.h"
 #include "ir/reference/evaluate.h"
 #include "ir/reference/operators.h"
 #include "support/tensors.h"
@@ -105,6 +106,7 @@ Tensors evaluate_op(const Op& op, const Tensors& inputs, const Types& results, B
     read_dim(*read, scalar_of(inputs[0]), bindings);
     return inputs;
   }
+  if (op.is<RunCount>()) return {tensor_of_ints(DType::kI64, {}, {0})};
   if (const auto* choice = op.as<If>()) {
     const Graph& branch = scalar_of(inputs[0]) != 0 ? *choice->then_branch : *choice->else_branch;
     return with_symbols_bound(evaluate_graph(branch, {inputs.begin() + 1, inputs.end()}, bindings), results, bindings);

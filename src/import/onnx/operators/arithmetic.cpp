@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "import/onnx/operators.h"
+#include "import/onnx/operators/strings.h"
 
 namespace temper::onnx {
 namespace {
@@ -37,6 +38,10 @@ Value variadic(Builder& b, const Call& node) {
   Value result = node.input(0);
   for (int i = 1; i < node.input_count(); ++i) result = b.map(kOp, result, node.input(i));
   return result;
+}
+
+Value equal(Builder& b, const Call& node) {
+  return node.item(0).has_strings ? equal_strings(b, node.strings(0), node.strings(1)) : binary<kEqual>(b, node);
 }
 
 Value mean(Builder& b, const Call& node) { return variadic<kAdd>(b, node) / node.input_count(); }
@@ -108,7 +113,7 @@ Operators arithmetic_operators() {
       {"Cos", unary<kCos>},
       {"Cosh", unary<kCosh>},
       {"Div", binary<kDiv>},
-      {"Equal", binary<kEqual>},
+      {"Equal", equal},
       {"Erf", unary<kErf>},
       {"Exp", unary<kExp>},
       {"Floor", unary<kFloor>},

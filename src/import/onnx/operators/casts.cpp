@@ -1,4 +1,5 @@
 #include "import/onnx/operators.h"
+#include "import/onnx/operators/strings.h"
 
 namespace temper::onnx {
 namespace {
@@ -14,7 +15,7 @@ Value to_power_of_two(Builder& b, const Call& node, Value x) {
 }
 
 Value cast_to(Builder& b, const Call& node, DType dtype) {
-  Value x = node.input(0);
+  Value x = node.item(0).has_strings ? parse_numbers(b, node.strings(0), dtype) : node.input(0);
   if (x.dtype() == dtype) return x;
   if (is_integer(dtype)) return to_integer(b, x, dtype);
   if (dtype == DType::kF8E8M0) return to_power_of_two(b, node, x);
@@ -24,9 +25,17 @@ Value cast_to(Builder& b, const Call& node, DType dtype) {
   return b.cast(x, dtype);
 }
 
-Value cast(Builder& b, const Call& node) { return cast_to(b, node, dtype_of(node.integer("to"))); }
+Item to_strings(Builder& b, const Call& node) {
+  return node.item(0).has_strings ? node.item(0) : Item::of_strings(format_numbers(b, node.input(0)));
+}
 
-Value cast_like(Builder& b, const Call& node) { return cast_to(b, node, node.input(1).dtype()); }
+Items cast(Builder& b, const Call& node) {
+  return {node.integer("to") == kStringCode ? to_strings(b, node) : cast_to(b, node, dtype_of(node.integer("to")))};
+}
+
+Items cast_like(Builder& b, const Call& node) {
+  return {node.item(1).has_strings ? to_strings(b, node) : cast_to(b, node, node.input(1).dtype())};
+}
 
 Value bit_cast(Builder& b, const Call& node) { return b.bitcast(node.input(0), dtype_of(node.integer("to"))); }
 

@@ -1,4 +1,5 @@
 // If, Loop and Scan.
+#include <algorithm>
 #include <array>
 
 #include "import/onnx/loops.h"
@@ -13,8 +14,7 @@ Items import_branch(Builder& b, const Call& node, bool branch) {
 
 Items branch(Builder& b, const Call& node) {
   const Value condition = b.cast(as_scalar(node.input(0)), DType::kBool);
-  if (const auto known = condition.scalar()) return import_branch(b, node, *known != 0);
-  if (const auto assumed = node.assumed_condition()) return import_branch(b, node, *assumed);
+  if (const auto known = node.answer(condition)) return import_branch(b, node, *known);
   const std::array builders = {b.subgraph(), b.subgraph()};
   std::array<Items, 2> results;
   for (const int taken : {1, 0}) {
@@ -29,7 +29,7 @@ Items branch(Builder& b, const Call& node) {
   if (results[0].size() != results[1].size()) {
     fail(Code::kInvalidModel, "one branch has {} outputs and the other {}", results[1].size(), results[0].size());
   }
-  if (!ranks_agree(results[1], results[0])) throw BranchRanksDiffer(condition);
+  if (!std::ranges::equal(results[0], results[1], std::not_fn(ranks_differ))) throw Question(condition);
   return join_branches(b, condition, *builders[1], results[1], *builders[0], results[0]);
 }
 
@@ -41,7 +41,7 @@ Trip trip_from(const Items& outputs, int first, int state_count) {
   Trip trip{{outputs.begin() + first, outputs.begin() + first + state_count}};
   for (int i = first + state_count; i < count_of(outputs); ++i) {
     if (!outputs[i].tensor) fail(Code::kInvalidModel, "output {} of the body is collected, so it must be a tensor", i);
-    trip.collected.push_back(outputs[i].tensor);
+    trip.collected.push_back(outputs[i]);
   }
   return trip;
 }
@@ -81,28 +81,48 @@ Items loop(Builder& outer, const Call& node) {
   return results_of(build_loop(outer, limits, items_between(node, 2, node.input_count()), build_trip));
 }
 
-/// `inputs` are the states, then the tensors to scan.
-Items scan_once(Builder& outer, const Call& node, const Items& inputs, int scanned_count) {
+/// `x[number]`
+Item row_of(Builder& b, Item x, Value number) {
+  if (!x.tensor) fail(Code::kInvalidModel, "a sequence cannot be scanned");
+  x.tensor = b.take(x.tensor, number, 0);
+  return x;
+}
+
+/// The axes of a tensor that are the model's, without that of a string's bytes.
+int own_rank(const Item& x) { return x.tensor.rank() - (x.has_strings ? 1 : 0); }
+
+/// `inputs` are the states, then the tensors to scan. With a `length`, only so many steps are taken, and the rest of
+/// what is collected is zero.
+Items scan_once(Builder& outer, const Call& node, const Items& inputs, int scanned_count, Value length = {}) {
   const int state_count = count_of(inputs) - scanned_count;
   const Ints axes = node.ints("scan_input_axes", scanned_count, 0);
   const Ints directions = node.ints(node.opset() < 9 ? "directions" : "scan_input_directions", scanned_count, 0);
-  Values scanned;
+  Items scanned(inputs.begin() + state_count, inputs.end());
   for (int i = 0; i < scanned_count; ++i) {
-    const Value x = inputs[state_count + i].tensor;
-    const Value steps = outer.move_axis(x, resolve_axis(axes[i], x.rank()), 0);
-    scanned.push_back(directions[i] != 0 ? reversed(steps, 0) : steps);
-    outer.require_equal(steps.dim(0), scanned[0].dim(0), "one input has {} steps and another {}");
+    Value& x = scanned[i].tensor;
+    x = outer.move_axis(x, resolve_axis(axes[i], own_rank(scanned[i])), 0);
+    outer.require_equal(x.dim(0), scanned[0].tensor.dim(0), "one input has {} steps and another {}");
   }
-  Trip last = build_loop(outer, {outer.dim(scanned[0].dim(0))}, {inputs.begin(), inputs.begin() + state_count},
-                         [&](Builder& b, Value number, Items operands) {
-                           for (const Value steps : scanned) operands.emplace_back(b.take(steps, number, 0));
-                           return trip_from(node.import_graph(b, node.graph("body"), operands), 0, state_count);
-                         });
+  const Dim capacity = scanned[0].tensor.dim(0);
+  const Dim steps = length ? read_dim(outer, length) : capacity;
+  outer.require_at_most(steps, capacity, "a sequence has length {}, but the inputs have {} steps");
+  Trip last =
+      build_loop(outer, {outer.dim(steps)}, {inputs.begin(), inputs.begin() + state_count},
+                 [&](Builder& b, Value number, Items operands) {
+                   for (int i = 0; i < scanned_count; ++i) {
+                     operands.push_back(row_of(b, scanned[i], directions[i] != 0 ? b.dim(steps - 1) - number : number));
+                   }
+                   return trip_from(node.import_graph(b, node.graph("body"), operands), 0, state_count);
+                 });
   const int count = count_of(last.collected);
   for (int i = 0; i < count; ++i) {
-    Value& stack = last.collected[i];
+    Value& stack = last.collected[i].tensor;
+    const int64_t axis = node.ints("scan_output_axes", count, 0)[i];
+    if (axis < 0 && last.collected[i].rank) fail(Code::kUnsupported, "an output of open rank has a negative axis");
     if (node.ints("scan_output_directions", count, 0)[i] != 0) stack = reversed(stack, 0);
-    stack = outer.move_axis(stack, 0, resolve_axis(node.ints("scan_output_axes", count, 0)[i], stack.rank()));
+    if (length)
+      stack = outer.pad(stack, Shape(stack.rank(), 0), joined({capacity - steps}, Shape(stack.rank() - 1, 0)), 0);
+    stack = outer.move_axis(stack, 0, resolve_axis(axis, own_rank(last.collected[i])));
   }
   return results_of(last);
 }
@@ -114,23 +134,19 @@ Items scan(Builder& outer, const Call& node) {
     fail(Code::kInvalidModel, "{} inputs are to be scanned, but there are {}", scanned_count, inputs.size());
   if (node.opset() >= 9) return scan_once(outer, node, inputs, static_cast<int>(scanned_count));
   // In opset 8 every input and output has a batch axis in front.
-  if (node.has_input(0)) fail(Code::kUnsupported, "opset 8's sequence_lens is not supported");
   return results_of(
       build_loop(outer, {outer.dim(node.input(1).dim(0))}, {}, [&](Builder& b, Value number, const Items&) {
         Items rows;
-        for (const Item& input : inputs) rows.emplace_back(b.take(input.tensor, number, 0));
-        return trip_from(scan_once(b, node, rows, static_cast<int>(scanned_count)), 0, 0);
+        for (const Item& input : inputs) rows.push_back(row_of(b, input, number));
+        const Value length = node.has_input(0) ? b.take(node.input(0), number, 0) : Value();
+        return trip_from(scan_once(b, node, rows, static_cast<int>(scanned_count), length), 0, 0);
       }));
 }
 
 }  // namespace
 
 Operators control_operators() {
-  return {
-      {"If", branch, "The rank of a model's output cannot depend on the branch."},
-      {"Loop", loop, "A state may change its size, but not its rank."},
-      {"Scan", scan, "Not opset 8's `sequence_lens`."},
-  };
+  return {{"If", branch}, {"Loop", loop, "The rank of a state may change, but not keep growing."}, {"Scan", scan}};
 }
 
 }  // namespace temper::onnx

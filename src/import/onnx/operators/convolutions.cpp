@@ -75,11 +75,12 @@ Value transposed_convolution(Builder& b, const Call& node) {
 Value columns_to_image(Builder& b, const Call& node) {
   const Value x = node.input(0);
   require_rank(x, 3, "the input");
-  const Shape image = read_dims(b, node.input(1));
-  const Shape block = read_dims(b, node.input(2), {1, Interval::kHighest});
+  // Each axis more multiplies the work of reasoning about the sizes, so an open number of them is kept small.
+  const Dim length = element_count(node.input(1).shape());
+  const Shape list = {length.is_constant() ? length : node.settle(length, Ranks{1, 2, 3})};
+  const Shape image = read_dims(b, b.reshape(node.input(1), list));
+  const Shape block = read_dims(b, b.reshape(node.input(2), list), {1, Interval::kHighest});
   const int rank = count_of(image);
-  if (count_of(block) != rank)
-    fail(Code::kInvalidModel, "the image has {} axes, but the block has {}", rank, block.size());
   const Window window = explicit_window(node, rank);
   const Dim channels = floor_div(x.dim(1), element_count(block));
   Shape columns = joined({x.dim(0), channels}, block);

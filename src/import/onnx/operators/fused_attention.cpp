@@ -3,6 +3,8 @@
 
 #include "import/onnx/operators.h"
 #include "import/onnx/operators/attention.h"
+#include "import/onnx/operators/normalization.h"
+#include "import/onnx/operators/quantization.h"
 
 namespace temper::onnx {
 namespace {
@@ -30,7 +32,7 @@ Value visible_keys(Builder& b, Value mask, const Attending& attending) {
 }
 
 /// Applies the attributes that Attention and MultiHeadAttention share.
-Value attend_with_masks(Builder& b, const Call& node, Attending attending, Value padding, Value bias) {
+Attending with_masks(Builder& b, const Call& node, Attending attending, Value padding, Value bias) {
   attending.scale = given_scale(node);
   if (node.flag("unidirectional")) attending.causal_offset = attending.keys.dim(1) - attending.queries.dim(1);
   if (padding) {
@@ -39,25 +41,34 @@ Value attend_with_masks(Builder& b, const Call& node, Attending attending, Value
         b, additive_mask(b, visible_keys(b, padding, attending), dtype, node.real("mask_filter_value", -10000)));
   }
   if (bias) attending.add_mask(b, bias);
-  return merge_heads(b, attending.attend(b));
+  return attending;
 }
 
-Values projected_attention(Builder& b, const Call& node) {
+Values attend_to_projection(Builder& b, const Call& node, Value projected, Value padding, Value cache, Value bias) {
   refuse(node.flag("do_rotary"), "do_rotary");
   refuse(node.flag("past_present_share_buffer"), "past_present_share_buffer");
-  Value projected = b.matmul(node.input(0), node.input(1));
-  if (node.has_input(2)) projected = projected + node.input(2);
   const Shape widths = node.ints("qkv_hidden_sizes").empty() ? Shape(3, floor_div(projected.dim(2), 3))
                                                              : to_shape(node.ints("qkv_hidden_sizes", 3, {}));
   Values parts = split_by_sizes(b, projected, 2, widths);
   for (Value& part : parts) part = split_heads(b, part, node.positive("num_heads"));
-  if (node.has_input(4)) {
-    const Values past = split_by_sizes(b, node.input(4), 0, {1, 1});
+  if (cache) {
+    const Values past = split_by_sizes(b, cache, 0, {1, 1});
     for (const int i : {0, 1}) parts[i + 1] = after_cache(b, b.squeeze(past[i], {0}), parts[i + 1]);
   }
   const auto layer = [&](Value x) { return b.unsqueeze(swap_heads(b, x), {0}); };
-  return {attend_with_masks(b, node, {parts[0], parts[1], parts[2]}, node.optional_input(3), node.optional_input(5)),
+  return {merge_heads(b, with_masks(b, node, {parts[0], parts[1], parts[2]}, padding, bias).attend(b)),
           node.wants_output(1) ? b.concat({layer(parts[1]), layer(parts[2])}, 0) : Value()};
+}
+
+Values projected_attention(Builder& b, const Call& node) {
+  return attend_to_projection(b, node, node.plus_input(b.matmul(node.input(0), node.input(1)), 2),
+                              node.optional_input(3), node.optional_input(4), node.optional_input(5));
+}
+
+Values quantized_attention(Builder& b, const Call& node) {
+  const Value product = integer_matmul(b, node.input(0), node.input(1), node.optional_input(6), node.optional_input(7));
+  const Value projected = b.cast(product, node.input(3).dtype()) * (node.input(3) * node.input(4)) + node.input(2);
+  return attend_to_projection(b, node, projected, node.optional_input(5), node.optional_input(8), {});
 }
 
 /// Queries, keys and values, from whichever way they are packed.
@@ -78,7 +89,6 @@ Values unpack_heads(Builder& b, const Call& node) {
 
 Values multi_head_attention(Builder& b, const Call& node) {
   refuse(node.has_input(8) || node.has_input(9), "a cache that is shared between past and present");
-  refuse(node.wants_output(3), "the output of the scores");
   Values parts = unpack_heads(b, node);
   if (node.has_input(3)) {
     Shape widths;
@@ -88,10 +98,12 @@ Values multi_head_attention(Builder& b, const Call& node) {
     const int biased = node.has_input(1) && node.input(1).rank() == 4 ? 1 : 3;
     for (int i = 0; i < biased; ++i) parts[i] = parts[i] + b.reshape(biases[i], {parts[i].dim(2), parts[i].dim(3)});
   }
-  const Attending attending{parts[0], after_cache(b, node.optional_input(6), parts[1]),
-                            after_cache(b, node.optional_input(7), parts[2])};
-  return {attend_with_masks(b, node, attending, node.optional_input(4), node.optional_input(5)),
-          swap_heads(b, attending.keys), swap_heads(b, attending.values)};
+  const Attending attending = with_masks(
+      b, node,
+      {parts[0], after_cache(b, node.optional_input(6), parts[1]), after_cache(b, node.optional_input(7), parts[2])},
+      node.optional_input(4), node.optional_input(5));
+  return {merge_heads(b, attending.attend(b)), swap_heads(b, attending.keys), swap_heads(b, attending.values),
+          node.wants_output(3) ? b.cast(attending.masked(b, attending.scores(b)), parts[0].dtype()) : Value()};
 }
 
 Values grouped_heads(Builder& b, const Call& node) {
@@ -110,6 +122,7 @@ Value extend_cache(Builder& b, Value past, Value x, Value kept, const Dim& capac
   return past ? b.select(b.less(slot, kept), b.add(Gather{shape, {0, 1, kIndexed, 3}}, {past, slot}), rest) : rest;
 }
 
+/// Each query sees the keys up to its entry in `positions`.
 Value grouped_mask(Builder& b, const Call& node, const Attending& attending, Value positions) {
   const Value distance = positions - b.arange(attending.keys.dim(1), 3, 4);
   Value is_visible = b.less_equal(0, distance);
@@ -129,11 +142,15 @@ Value attend_with_sink(Builder& b, const Call& node, const Attending& attending)
 }
 
 Values group_query_attention(Builder& b, const Call& node) {
-  for (int index = 12; index < node.input_count(); ++index)
-    refuse(node.has_input(index), "a quantised cache, a norm or packed rows");
-  refuse(node.wants_output(3) || node.flag("sliding_window_cache") || !node.flag("causal", true),
-         "qk_output, sliding_window_cache or causal=0");
+  refuse(node.has_input(12) || node.has_input(13), "a quantised cache");
+  refuse(node.has_input(16), "query_seqlens");
+  refuse(node.wants_output(3) || node.flag("sliding_window_cache"), "qk_output or sliding_window_cache");
   Values parts = grouped_heads(b, node);
+  for (const int i : {0, 1}) {
+    if (!node.has_input(14 + i)) continue;
+    const double epsilon = node.real(i == 0 ? "q_norm_epsilon" : "k_norm_epsilon", node.real("qk_norm_epsilon", 1e-6F));
+    parts[i] = scale_and_shift(b, b.add(RmsNorm{{3}, epsilon}, {parts[i]}), node.input(14 + i), {});
+  }
   const Dim length = parts[0].dim(1);
   const Dim total = read_dim(b, node.input(6));
   // A first prompt may be padded on the right; later, each row has its own number of earlier entries.
@@ -150,7 +167,7 @@ Values group_query_attention(Builder& b, const Call& node) {
   const Value keys = extend_cache(b, node.optional_input(3), parts[1], kept, capacity);
   const Value values = extend_cache(b, node.optional_input(4), parts[2], kept, capacity);
   Attending attending{parts[0], swap_heads(b, keys), swap_heads(b, values), given_scale(node)};
-  attending.add_mask(b, grouped_mask(b, node, attending, positions));
+  attending.add_mask(b, grouped_mask(b, node, attending, node.flag("causal", true) ? positions : lengths - 1));
   if (node.has_input(10))
     attending.add_mask(b, b.pad(node.input(10), Shape(4, 0), {0, 0, 0, capacity - node.input(10).dim(3)}, 0));
   const bool is_plain = node.real("softcap", 0) <= 0 && node.integer("smooth_softmax", 0) != 1 && !node.has_input(11);
@@ -178,11 +195,13 @@ Value rotary_embedding(Builder& b, const Call& node) {
 }  // namespace
 
 Operators fused_attention_operators() {
+  constexpr std::string_view kNoRotary = "Not `do_rotary`, a shared cache buffer or a mask of rank 4.";
   return {
-      {"Attention", projected_attention, "Not `do_rotary`, a shared cache buffer or a mask of rank 4."},
+      {"Attention", projected_attention, kNoRotary},
       {"GroupQueryAttention", group_query_attention,
-       "Not a quantised or sliding cache, built-in norms or `output_qk`."},
-      {"MultiHeadAttention", multi_head_attention, "Not a shared cache buffer or the output `qk`."},
+       "Not a quantised or sliding cache, `query_seqlens` or `output_qk`."},
+      {"MultiHeadAttention", multi_head_attention, "Not a shared cache buffer."},
+      {"QAttention", quantized_attention, kNoRotary},
       {"RotaryEmbedding", rotary_embedding},
   };
 }

@@ -1,18 +1,22 @@
 // Operators that make a tensor from its description.
 #include "import/onnx/operators.h"
+#include "import/onnx/operators/strings.h"
 
 namespace temper::onnx {
 namespace {
 
-Value constant(Builder& b, const Call& node) {
-  for (const std::string_view name : {"value", "sparse_value", "value_int", "value_ints"}) {
-    if (node.has(name)) return b.constant(node.tensor(name));
+Items constant(Builder& b, const Call& node) {
+  for (const std::string_view name : {"value", "sparse_value"}) {
+    if (node.has(name)) return {constant_item(b, node.stored_tensor(name))};
+  }
+  for (const std::string_view name : {"value_int", "value_ints"}) {
+    if (node.has(name)) return {b.constant(node.tensor(name))};
   }
   for (const std::string_view name : {"value_float", "value_floats"}) {
-    if (node.has(name)) return b.cast(b.constant(node.tensor(name)), DType::kF32);
+    if (node.has(name)) return {b.cast(b.constant(node.tensor(name)), DType::kF32)};
   }
-  if (node.has("value_string") || node.has("value_strings"))
-    fail(Code::kUnsupported, "string tensors are not supported");
+  if (node.has("value_string")) return {Item::of_strings(flatten(constant_strings(b, {node.word("value_string")})))};
+  if (node.has("value_strings")) return {Item::of_strings(constant_strings(b, node.words("value_strings")))};
   fail(Code::kInvalidModel, "the constant has no value");
 }
 

@@ -47,7 +47,7 @@ Tuples split_tuples(Builder& b, Value x, Value tuples, int64_t batch_rank) {
   require_rank(tuples, 1, INT32_MAX, "the tensor of indices");
   const int outer = tuples.rank() - 1;
   const auto length = tuples.dim(outer).constant();
-  if (!length) fail(Code::kUnsupported, "the last axis of the indices decides a rank, so its size must be fixed");
+  if (!length) throw SizeNeeded(tuples.dim(outer));
   if (batch_rank < 0 || batch_rank > outer || *length > x.rank() - batch_rank) {
     fail(Code::kInvalidModel, "{} indices after {} batch axes do not fit data of rank {}", *length, batch_rank,
          x.rank());

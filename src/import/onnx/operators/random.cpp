@@ -1,8 +1,9 @@
-// An engine has no state, so a random number is a hash of the node's seed and the element's position.
+// A random number is a hash of the node's seed, the number of its earlier runs and the element's position.
 #include <bit>
 #include <numbers>
 
 #include "import/onnx/operators.h"
+#include "ir/ops/run_count.h"
 #include "support/hash.h"
 #include "support/tensors.h"
 
@@ -17,12 +18,15 @@ Value uniform(Builder& b, const Call& node, const Shape& shape, int stream = 0) 
   const auto fold = [&](Value x, int shift) {
     return b.map(ScalarOp::kXor, x, b.map(ScalarOp::kShiftRight, x, shift));
   };
-  const std::string seed = text("{} {}", node.has("seed") ? text("{}", node.real("seed")) : node.name(), stream);
-  // SplitMix64.
-  Value state = b.cast(b.arange(element_count(shape)), DType::kU64) * bits(0x9e3779b97f4a7c15) + bits(hash_text(seed));
-  state = fold(state, 30) * bits(0xbf58476d1ce4e5b9);
-  state = fold(state, 27) * bits(0x94d049bb133111eb);
-  return b.reshape((b.cast(b.map(ScalarOp::kShiftRight, fold(state, 31), 41), DType::kF32) + 0.5) / (1 << 23), shape);
+  // SplitMix64's number at that position.
+  const auto draw = [&](Value seed, Value position) {
+    Value state = b.cast(position, DType::kU64) * bits(0x9e3779b97f4a7c15) + seed;
+    state = fold(state, 30) * bits(0xbf58476d1ce4e5b9);
+    return fold(fold(state, 27) * bits(0x94d049bb133111eb), 31);
+  };
+  const Value node_seed = bits(hash_text(text("{} {} {}", node.real("seed", 0), node.serial_number(), stream)));
+  const Value numbers = draw(draw(node_seed, b.add(RunCount{}, {})), b.arange(element_count(shape)));
+  return b.reshape((b.cast(b.map(ScalarOp::kShiftRight, numbers, 41), DType::kF32) + 0.5) / (1 << 23), shape);
 }
 
 TensorType requested_type(const Call& node) {
@@ -72,15 +76,14 @@ Values dropout(Builder& b, const Call& node) {
 }  // namespace
 
 Operators random_operators() {
-  constexpr std::string_view kRepeats = "Every run draws the same numbers.";
   return {
-      {"Bernoulli", bernoulli, kRepeats},
-      {"Dropout", dropout, "In training mode every run drops the same elements."},
-      {"Multinomial", multinomial, kRepeats},
-      {"RandomNormal", random_normal, kRepeats},
-      {"RandomNormalLike", random_normal, kRepeats},
-      {"RandomUniform", random_uniform, kRepeats},
-      {"RandomUniformLike", random_uniform, kRepeats},
+      {"Bernoulli", bernoulli},
+      {"Dropout", dropout},
+      {"Multinomial", multinomial},
+      {"RandomNormal", random_normal},
+      {"RandomNormalLike", random_normal},
+      {"RandomUniform", random_uniform},
+      {"RandomUniformLike", random_uniform},
   };
 }
 

@@ -1,7 +1,10 @@
 // RNN, GRU and LSTM: the input's projection for all steps at once, then a loop over the steps.
+#include "import/onnx/operators/recurrent.h"
+
 #include "import/onnx/loops.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/operators/activations.h"
+#include "import/onnx/operators/quantization.h"
 
 namespace temper::onnx {
 namespace {
@@ -68,6 +71,15 @@ Values lstm_step(Builder& b, const Cell& cell, Value x, const Values& states) {
   return {opening(1, memory) * cell.activations[2](b, memory), memory};
 }
 
+Value rounded_to_bytes(Builder& b, Value x) {
+  const Quantized bytes = quantize_dynamically(b, x);
+  return b.add(Dequantize{}, {bytes.values, bytes.scale, bytes.zero_point});
+}
+
+Values quantized_lstm_step(Builder& b, const Cell& cell, Value x, const Values& states) {
+  return lstm_step(b, cell, x, {rounded_to_bytes(b, states[0]), states[1]});
+}
+
 /// Those of all directions. Each takes as many of the alphas and betas as it has parameters.
 std::vector<Activation> read_activations(const Call& node, const Names& defaults, int directions) {
   const Names names = node.words("activations").empty() ? defaults : node.words("activations");
@@ -105,7 +117,7 @@ Values run_steps(Builder& outer, const Kind& kind, const Cell& cell, Value proje
     for (int i = 0; i < count_of(next); ++i) trip.states.emplace_back(b.select(is_running, next[i], states[i]));
     return trip;
   });
-  Values results = last.collected;
+  Values results = {last.collected[0].tensor};
   for (const Item& state : last.states) results.push_back(state.tensor);
   return results;
 }
@@ -173,6 +185,20 @@ Values gru(Builder& b, const Call& node) { return recurrent(b, node, {3, 1, {"Si
 Values lstm(Builder& b, const Call& node) { return recurrent(b, node, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}); }
 
 }  // namespace
+
+Values dynamic_quantize_lstm(Builder& b, const Call& node) {
+  Items inputs = node.items();
+  inputs[0] = rounded_to_bytes(b, node.input(0));
+  for (const int index : {1, 2}) {
+    // The weights are [directions, inputs, gates], with parameters for each direction and maybe for each gate.
+    require_rank(node.input(index), 3, "a tensor of weights");
+    const auto parameter = [&](Value x) { return b.unsqueeze(x, x.rank() == 1 ? Axes{1, 2} : Axes{2}); };
+    const Value weights = b.cast(b.transpose(node.input(index), {0, 2, 1}), DType::kF32);
+    inputs[index] =
+        (weights - b.cast(parameter(node.input(7 + 2 * index)), DType::kF32)) * parameter(node.input(6 + 2 * index));
+  }
+  return recurrent(b, node.with_inputs(inputs), {4, 2, {"Sigmoid", "Tanh", "Tanh"}, quantized_lstm_step});
+}
 
 Operators recurrent_operators() { return {{"GRU", gru}, {"LSTM", lstm}, {"RNN", rnn}}; }
 

@@ -11,6 +11,7 @@ namespace {
 class Reducer {
  public:
   Reducer(Builder& b, const Call& node) : b_(&b), input_(node.input(0)), axes_(node.optional_operand(1, "axes")) {
+    if (axes_ && axes_.rank() > 0 && !axes_.dim(0).is_constant()) throw SizeNeeded(axes_.dim(0));
     if (!axes_ || element_count(axes_.shape()) == 0)
       axes_ = b.arange(node.flag("noop_with_empty_axes") ? 0 : input_.rank());
     if (const auto known = known_ints(axes_)) {

@@ -73,13 +73,24 @@ Value flatten_to_matrix(Builder& b, const Call& node) {
       x, {element_count(sizes_between(x.shape(), 0, axis)), element_count(sizes_between(x.shape(), axis, x.rank()))});
 }
 
-Value squeeze(Builder& b, const Call& node) {
+Items squeeze(Builder& b, const Call& node) {
   const Value x = node.input(0);
   const Value axes = node.optional_operand(1, "axes");
-  if (axes && element_count(axes.shape()) != 0) return squeeze_axes(b, x, axes);
-  Shape shape = x.shape();
-  std::erase(shape, 1);
-  return b.reshape(x, shape);
+  if (axes && element_count(axes.shape()) != 0) return {squeeze_axes(b, x, axes)};
+  Shape sizes = x.shape();
+  std::erase(sizes, 1);
+  if (sizes.empty()) return {as_scalar(x)};
+  // A model that breaks when a size happens to be 1, as a batch often is, was meant to keep that axis.
+  Shape shape;
+  for (const Dim& size : sizes_between(sizes, 0, count_of(sizes) - 1)) {
+    if (!node.ask(Question(b.equal(b.dim(size), 1), /*lenient=*/true))) shape.push_back(size);
+  }
+  // The last axis needs no question: where it is 1, the tensor already has the form of an open rank.
+  Item result(b.reshape(x, joined(shape, {sizes.back()})));
+  const int rank = result.tensor.rank();
+  if (!provably_not(equal(sizes.back(), 1)))
+    result.rank = OpenRank{rank - one_if_equal(sizes.back(), 1), {rank - 1, rank}};
+  return {result};
 }
 
 Value unsqueeze(Builder& b, const Call& node) {
@@ -157,18 +168,12 @@ Value space_to_depth(Builder& b, const Call& node) {
 
 Operators reshaping_operators() {
   return {
-      {"Concat", concat},
-      {"DepthToSpace", depth_to_space},
-      {"Expand", expand},
-      {"Flatten", flatten_to_matrix},
-      {"Reshape", reshape},
-      {"Shape", shape_of},
-      {"Size", size_of},
-      {"SpaceToDepth", space_to_depth},
-      {"Squeeze", squeeze, "Without `axes`, a dynamic dimension stays even if it is 1."},
-      {"Tile", tile},
-      {"Transpose", transpose},
-      {"Unsqueeze", unsqueeze},
+      {"Concat", concat},       {"DepthToSpace", depth_to_space},
+      {"Expand", expand},       {"Flatten", flatten_to_matrix},
+      {"Reshape", reshape},     {"Shape", shape_of},
+      {"Size", size_of},        {"SpaceToDepth", space_to_depth},
+      {"Squeeze", squeeze},     {"Tile", tile},
+      {"Transpose", transpose}, {"Unsqueeze", unsqueeze},
   };
 }
 

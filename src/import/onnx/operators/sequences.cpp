@@ -11,7 +11,7 @@ Items construct(Builder& /*b*/, const Call& node) { return {Sequence(node.input(
 
 Value length(Builder& b, const Call& node) { return b.dim(node.sequence(0).length()); }
 
-Value element_at(Builder& b, const Call& node) { return node.sequence(0).at(b, node.input(1)); }
+Items element_at(Builder& b, const Call& node) { return {node.sequence(0).at(b, node.input(1))}; }
 
 Items insert(Builder& b, const Call& node) {
   return {node.sequence(0).inserted(b, node.optional_input(2), node.input(1))};
@@ -20,7 +20,12 @@ Items insert(Builder& b, const Call& node) {
 Items erase(Builder& b, const Call& node) { return {node.sequence(0).erased(b, node.optional_input(1))}; }
 
 Value concatenate(Builder& b, const Call& node) {
-  return node.sequence(0).joined(b, node.integer("axis"), node.flag("new_axis"));
+  Sequence sequence = node.sequence(0);
+  if (!sequence.list() && !sequence.element_type().sizes) {  // All must have the same rank: the width of the table.
+    const Values packed = sequence.pack(b);
+    sequence = {{packed[0].dtype(), Ints(node.settle(packed[1].dim(1), kMostOpenRank), -1)}, packed[0], packed[1]};
+  }
+  return sequence.joined(b, node.integer("axis"), node.flag("new_axis"));
 }
 
 Items split(Builder& b, const Call& node) {
@@ -62,8 +67,7 @@ Items map_sequence(Builder& outer, const Call& node) {
       inputs.push_back(node.item(i).sequence ? node.sequence(i).at(b, number) : node.item(i));
     }
     const Items outputs = node.import_graph(b, body, inputs);
-    for (int i = 0; i < count_of(outputs); ++i)
-      sequences[i] = sequences[i].sequence->inserted(b, {}, outputs[i].tensor);
+    for (int i = 0; i < count_of(outputs); ++i) sequences[i] = sequences[i].sequence->inserted(b, {}, outputs[i]);
     return Trip{sequences};
   };
   return build_loop(outer, {outer.dim(node.sequence(0).length())}, results, build_trip).states;
@@ -95,18 +99,10 @@ Items get_element(Builder& b, const Call& node) {
 
 Operators sequence_operators() {
   return {
-      {"ConcatFromSequence", concatenate},
-      {"Optional", make_optional},
-      {"OptionalGetElement", get_element},
-      {"OptionalHasElement", has_element},
-      {"SequenceAt", element_at, "If the position is only known at run time, all elements must have one rank."},
-      {"SequenceConstruct", construct},
-      {"SequenceEmpty", empty_sequence},
-      {"SequenceErase", erase},
-      {"SequenceInsert", insert},
-      {"SequenceLength", length},
-      {"SequenceMap", map_sequence},
-      {"SplitToSequence", split},
+      {"ConcatFromSequence", concatenate}, {"Optional", make_optional},   {"OptionalGetElement", get_element},
+      {"OptionalHasElement", has_element}, {"SequenceAt", element_at},    {"SequenceConstruct", construct},
+      {"SequenceEmpty", empty_sequence},   {"SequenceErase", erase},      {"SequenceInsert", insert},
+      {"SequenceLength", length},          {"SequenceMap", map_sequence}, {"SplitToSequence", split},
   };
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "import/onnx/operators.h"
+#include "import/onnx/operators/strings.h"
 #include "support/tensors.h"
 
 namespace temper::onnx {
@@ -16,12 +17,32 @@ Value occurrences(Builder& b, Value rows, Value grams, int64_t stride) {
   return b.sum(b.cast(matches, DType::kF32), {1}, KeepDims::kNo);
 }
 
+struct Tokens {
+  Value input;
+  Ints pool;
+};
+
+/// A string's number is its position among the distinct ones of the pool, or -1.
+Tokens read_tokens(Builder& b, const Call& node) {
+  if (!node.item(0).has_strings) return {as_i64(node.input(0)), node.ints("pool_int64s")};
+  Tokens tokens;
+  Names distinct;
+  std::map<std::string, int> numbers;
+  for (const std::string& string : node.words("pool_strings")) {
+    if (numbers.try_emplace(string, count_of(distinct)).second) distinct.push_back(string);
+    tokens.pool.push_back(numbers[string]);
+  }
+  const int axis = node.strings(0).rank() - 1;
+  const Value matches = equal_strings(b, b.unsqueeze(node.strings(0), {axis}), constant_strings(b, distinct));
+  tokens.input = b.reduce(Combine::kMax, b.select(matches, b.arange(count_of(distinct)), -1), {axis}, KeepDims::kNo);
+  return tokens;
+}
+
 /// [rows, n-grams in the pool]
-Value gram_counts(Builder& b, const Call& node, Value rows) {
+Value gram_counts(Builder& b, const Call& node, Value rows, const Ints& pool) {
   constexpr int64_t kMostSkips = 1024;
   const int64_t skips = std::min(node.integer("max_skip_count"), rows.dim(1).bounds().max);
   if (skips > kMostSkips) fail(Code::kUnsupported, "max_skip_count is {}; the limit is {}", skips, kMostSkips);
-  const Ints pool = node.ints("pool_int64s");
   Ints starts = node.ints("ngram_counts");
   starts.push_back(count_of(pool));
   if (!std::ranges::is_sorted(starts) || starts.front() != 0)
@@ -40,16 +61,16 @@ Value gram_counts(Builder& b, const Call& node, Value rows) {
 }
 
 Value tf_idf(Builder& b, const Call& node) {
-  const Value x = as_i64(node.input(0));
+  const auto [x, pool] = read_tokens(b, node);
   require_rank(x, 1, 2, "the input");
   const Value rows = b.with_rank(x, 2);
   const Ints places = node.ints("ngram_indexes");
   if (places.empty() || std::ranges::min(places) < 0)
     fail(Code::kInvalidModel, "ngram_indexes must list positions in the output");
   const Dim width = Dim(std::ranges::max(places)) + 1;
-  const Value counts =
-      b.add(Scatter{{0, kIndexed}, Combine::kSum},
-            {b.full({rows.dim(0), width}, 0, DType::kF32), gram_counts(b, node, rows), b.with_rank(b.ints(places), 2)});
+  const Value counts = b.add(
+      Scatter{{0, kIndexed}, Combine::kSum},
+      {b.full({rows.dim(0), width}, 0, DType::kF32), gram_counts(b, node, rows, pool), b.with_rank(b.ints(places), 2)});
   const std::string_view mode = node.choice("mode", {"TF", "IDF", "TFIDF"});
   Value result = mode == "IDF" ? b.min(counts, 1) : counts;
   if (mode != "TF" && !node.reals("weights").empty()) result = result * b.constant(node.tensor("weights"));
@@ -58,6 +79,6 @@ Value tf_idf(Builder& b, const Call& node) {
 
 }  // namespace
 
-Operators text_operators() { return {{"TfIdfVectorizer", tf_idf, "Integer tokens only."}}; }
+Operators text_operators() { return {{"TfIdfVectorizer", tf_idf}}; }
 
 }  // namespace temper::onnx
