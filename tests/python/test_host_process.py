@@ -26,6 +26,13 @@ USE = {
         assert torch.nn.functional.conv2d(torch.ones(2, 8, 9, 9), torch.ones(8, 8, 3, 3)).mean() == 72
         assert torch.get_num_threads() == threads
     """,
+    "tensorflow": """
+        import tensorflow as tf
+        convolve = tf.function(lambda x: tf.nn.conv2d(x, tf.ones((3, 3, 8, 8)), 1, "VALID"))
+        assert tf.reduce_mean(convolve(tf.ones((2, 9, 9, 8)))) == 72
+        graph = convolve.get_concrete_function(tf.TensorSpec((2, 9, 9, 8))).graph.as_graph_def()
+        assert tf.compat.v1.GraphDef.FromString(graph.SerializeToString()) == graph
+    """,
     "onnx": """
         import onnx
         onnx.checker.check_model(onnx.load(sys.argv[1]))
@@ -44,7 +51,7 @@ def run_python(model, *parts):
     return done
 
 
-@pytest.mark.parametrize("other", ["torch", "onnx", "onnxruntime"])
+@pytest.mark.parametrize("other", ["torch", "tensorflow", "onnx", "onnxruntime"])
 @pytest.mark.parametrize("temper_first", [True, False])
 def test_both_work_in_either_order(digits, other, temper_first):
     if importlib.util.find_spec(other) is None:
