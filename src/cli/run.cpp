@@ -70,6 +70,9 @@ std::string file_name_for(const std::string& output, std::set<std::string>& take
   constexpr size_t kLongestStem = 200;
   std::string stem = output.substr(0, kLongestStem);
   std::replace_if(stem.begin(), stem.end(), [](unsigned char c) { return c == '/' || c < ' ' || c == 0x7f; }, '_');
+  // Beyond ASCII there are more control characters, and a cut may leave half a character.
+  if (quote(stem).find("\\x") != std::string::npos)
+    std::replace_if(stem.begin(), stem.end(), [](unsigned char c) { return c > 0x7f; }, '_');
   std::string name = stem;
   for (int copy = 2; name != output && !taken.insert(name).second; ++copy) name = text("{}-{}", stem, copy);
   return name + ".npy";

@@ -10,6 +10,7 @@
 #include "loop/costs.h"
 #include "loop/position.h"
 #include "support/hash.h"
+#include "support/interruption.h"
 
 namespace temper::loop {
 namespace {
@@ -92,6 +93,7 @@ class Grouper {
     find_exits();
     for (const Port& output : graph_.outputs) demands_[output.value].in_memory = true;
     for (NodeId id = count_of(graph_.nodes) - 1; id >= 0; --id) {
+      poll_interruption();
       if (members_[id].group != kNoGroup && !try_leave_group(id)) {
         settle_member(id);
       } else {

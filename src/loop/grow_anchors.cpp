@@ -6,6 +6,7 @@
 #include "loop/domain.h"
 #include "loop/groups.h"
 #include "loop/lower.h"
+#include "support/interruption.h"
 
 namespace temper::loop {
 namespace {
@@ -33,6 +34,7 @@ class Grower {
 
   Anchors run() && {
     for (NodeId id = 0; id < count_of(graph_.nodes); ++id) {
+      poll_interruption();
       const NodeId ready = visit(id);
       for (const ValueId output : graph_.nodes[id].outputs) ready_[output] = ready;
     }

@@ -6,6 +6,7 @@
 #include "ir/ops.h"
 #include "loop/costs.h"
 #include "loop/lower.h"
+#include "support/interruption.h"
 
 namespace temper::loop {
 namespace {
@@ -94,6 +95,7 @@ GraphRef copying_body(const TensorType& type) {
 
 const Node& append_node(Graph& graph, Op op, std::vector<ValueId> inputs, const Types& results,
                         std::vector<std::string> layers) {
+  poll_interruption();
   std::vector<ValueId> outputs;
   outputs.reserve(results.size());
   for (const TensorType& type : results) {

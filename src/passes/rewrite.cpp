@@ -253,7 +253,8 @@ class Sweep {
 
 void RewriteGate::record(std::string_view name, const std::vector<std::string>& layers) {
   ++count_;
-  log(LogLevel::kDebug, "rewrite {}: {} {}", count_, name, layers.empty() ? std::string_view() : layers.front());
+  if (log_is_enabled(LogLevel::kDebug))
+    log(LogLevel::kDebug, "rewrite {}: {} {}", count_, name, layers.empty() ? "" : quote(layers.front()));
 }
 
 Graph rewrite(Graph graph, const Rules& rules, RewriteGate& gate) {
