@@ -48,7 +48,8 @@ void pack_pitched(Stream& stream, void* to, const Tensor& from) {
   while (continues(plane.row_bytes)) plane.row_bytes *= shape[--end];
   plane.pitch_bytes = end > 0 ? strides_bytes[end - 1] : plane.row_bytes;
   while (continues(plane.rows * plane.pitch_bytes)) plane.rows *= shape[--end];
-  pack_planes(stream, static_cast<char*>(to), static_cast<const char*>(from.data()), from, strides_bytes, 0, end, plane);
+  pack_planes(stream, static_cast<char*>(to), static_cast<const char*>(from.data()), from, strides_bytes, 0, end,
+              plane);
 }
 
 }  // namespace temper

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 from doc_samples import ROOT
 from legacy import wire
-from onnx import TensorProto, helper
+from onnx import ModelProto, TensorProto, helper
 from small_models import convolution, model_of, noise
 from uff_writer import Uff
 
@@ -85,6 +85,19 @@ def ssd():
     return file.finish(file.plugin("NMS_TRT", *parts, noise(1, 2, 24, 1), name="NMS", numClasses=91, **fields))
 
 
+def detector():
+    """A YOLOv8 head with two classes."""
+    nodes = [
+        helper.make_node("Conv", ["images", "w"], ["cells"], strides=[8, 8]),
+        helper.make_node("Reshape", ["cells", "shape"], ["logits"]),
+        helper.make_node("Sigmoid", ["logits"], ["head"]),
+    ]
+    weights = {"w": noise(6, 3, 8, 8), "shape": np.int64([1, 6, 16])}
+    model = ModelProto.FromString(model_of(nodes, {"images": [1, 3, 32, 32]}, ["head"], weights))
+    helper.set_model_props(model, {"names": "{0: 'cat', 1: 'dog'}"})
+    return model.SerializeToString()
+
+
 def holding(make):
     return lambda path: path.write_bytes(content if isinstance(content := make(), bytes) else content.encode())
 
@@ -94,6 +107,8 @@ STAND_INS = {
     "sample.npz": lambda path: np.savez(path, x=noise(1, 3, 6, 7)),
     "samples/": folder_of("a.npy", lambda path: np.save(path, noise(1, 3, 6, 7))),
     "photos/": folder_of("a.png", lambda path: shutil.copy(ROOT / "examples/digits/seven.png", path)),
+    "yolov8n.onnx": holding(detector),
+    "street.png": lambda path: shutil.copy(ROOT / "examples/digits/seven.png", path),
     "sequences.onnx": holding(sequences),
     "median.onnx": holding(median),
     "x.npy": lambda path: np.save(path, noise(2, 5)),

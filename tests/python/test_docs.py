@@ -35,6 +35,9 @@ def installation(command, tmp_path_factory):
 def is_there(need):
     if need == "cuda":
         return temper.build(identity([1]), time_budget=0, timing_cache=False).device != "cpu"
+    if need == "nvrtc":
+        doctor = subprocess.run([sys.executable, "-m", "temper", "doctor"], capture_output=True, text=True)
+        return re.search(r"NVRTC +\d", doctor.stdout) is not None
     return importlib.util.find_spec(need) is not None
 
 

@@ -15,11 +15,17 @@ Tensor view_of(const Tensor& memory, const Ints& shape, const Ints& strides) {
 TEST(Pitched, RowsArePackedWhereverTheGapsAre) {
   const Tensor memory = random_tensor(DType::kI16, {500}, 1, 0, 30000);
   const Ints shape = {2, 4, 5, 3};
-  for (const Ints& strides : {Ints{60, 15, 3, 1}, {64, 16, 3, 1}, {70, 16, 3, 1}, {70, 15, 3, 1}, {80, 20, 4, 1},
-                              {100, 23, 4, 1}, {120, 30, 6, 2}}) {
+  for (const Ints& strides : {Ints{60, 15, 3, 1},
+                              {64, 16, 3, 1},
+                              {70, 16, 3, 1},
+                              {70, 15, 3, 1},
+                              {80, 20, 4, 1},
+                              {100, 23, 4, 1},
+                              {120, 30, 6, 2}}) {
     Ints expected;
     for (int64_t i = 0; i < 120; ++i) {
-      const int64_t offset = i / 60 * strides[0] + i / 15 % 4 * strides[1] + i / 3 % 5 * strides[2] + i % 3 * strides[3];
+      const int64_t offset =
+          i / 60 * strides[0] + i / 15 % 4 * strides[1] + i / 3 % 5 * strides[2] + i % 3 * strides[3];
       expected.push_back(memory.elements<int16_t>()[offset]);
     }
     const Tensor view = view_of(memory, shape, strides);
