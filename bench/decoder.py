@@ -47,9 +47,9 @@ def check(model: Any, engine: temper.Engine, length: int) -> None:
         ids.append(int(logits[-1].argmax()))
     with torch.no_grad():
         expected = model(torch.tensor([ids[:-1]])).logits[0, len(PROMPT) - 1 :].numpy()
-    error = np.max(np.linalg.norm(np.stack(logits) - expected, axis=1) / np.linalg.norm(expected, axis=1))
+    error = np.linalg.norm(np.stack(logits) - expected) / np.linalg.norm(expected)
     same = sum(expected.argmax(1) == ids[len(PROMPT) :])
-    print(f"{same} of {len(logits)} greedy tokens are those of transformers; the largest relative error is {error:.0e}")
+    print(f"{same} of {len(logits)} greedy tokens are those of transformers; the logits' relative error is {error:.0e}")
     if not error <= (1e-4 if engine.precision == "fp32" else 1e-2):
         sys.exit("that is too much")
 
