@@ -12,12 +12,14 @@
 #include "engine/container.h"
 #include "import/format.h"
 #include "passes/pipeline.h"
+#include "plan/batch_split.h"
 #include "plan/planner.h"
 #include "plan/typical_sizes.h"
 #include "runtime/footprint.h"
 #include "runtime/weight_pool.h"
 #include "support/interruption.h"
 #include "support/log.h"
+#include "support/parallel.h"
 
 namespace temper {
 namespace {
@@ -184,7 +186,13 @@ void add_plan(EngineContents& contents, int profile, Device& device, const Build
     report_progress(options, stage, done, total);
   };
 
-  auto plan = std::make_shared<const Plan>(make_plan(contents.portable, device, planning));
+  const Graph& graph = contents.portable;
+  std::optional<Graph> split;
+  if (device.location().is_host()) {
+    split = split_batch(graph, input_sizes(graph, complete_typical_sizes(graph, planning.typical)),
+                        options.threads > 0 ? options.threads : available_cores());
+  }
+  auto plan = std::make_shared<const Plan>(make_plan(split ? *split : graph, device, planning));
   std::erase_if(contents.plans, is_plan_for(device, profile));
   contents.plans.push_back({profile, std::move(plan)});
 }
@@ -224,7 +232,7 @@ class Loader {
       }
       log(LogLevel::kWarning, "{}; lowering its portable graph again, untuned. {}", error.what(), kAdvice);
     }
-    add_plan(held_.restored(), profile, *device_, {.time_budget_seconds = 0});
+    add_plan(held_.restored(), profile, *device_, {.threads = options.threads, .time_budget_seconds = 0});
     use_stored_plan(profile);
   }
 

@@ -50,7 +50,8 @@ class Frame {
   void call_plugin(const HostCall& call);
   void take_result(ValueId result, const void* data, int64_t size_bytes, int64_t offset_bytes = 0);
   void accept_shape(const Shape& declared, const Ints& sizes, const SymbolNames& definable, std::string_view what);
-  Ints output_sizes(int index) const;
+  void evaluate_into(const Shape& shape, Ints& sizes) const;
+  const Ints& output_sizes(int index);
   template <class T>
   T read_scalar(const void* address);
 
@@ -65,6 +66,10 @@ class Frame {
   std::vector<std::vector<std::unique_ptr<BoundSegment>>> bound_;
   std::vector<std::vector<Frame>> callees_;
   std::map<const HostCall*, std::unique_ptr<PluginRunner>> plugins_;  // Made at their first run.
+  // Kept so that a repeated run need not allocate. The lists belong to the body of a loop.
+  Ints sizes_;
+  std::vector<Ints> input_sizes_;
+  std::vector<Ints> result_sizes_;
 };
 
 }  // namespace temper

@@ -1,4 +1,6 @@
 // The operators that the host runs. Each waits for the device, since what comes next depends on a value there.
+#include <algorithm>
+
 #include "runtime/frame.h"
 
 namespace temper {
@@ -10,9 +12,15 @@ T Frame::read_scalar(const void* address) {
   return value;
 }
 
-Ints Frame::output_sizes(int index) const {
+void Frame::evaluate_into(const Shape& shape, Ints& sizes) const {
+  sizes.clear();
+  for (const Dim& dim : shape) sizes.push_back(dim.evaluate(machine_->bindings));
+}
+
+const Ints& Frame::output_sizes(int index) {
   const Graph& graph = *routine_->graph;
-  return evaluate(graph.type(graph.outputs[index].value).shape, machine_->bindings);
+  evaluate_into(graph.type(graph.outputs[index].value).shape, sizes_);
+  return sizes_;
 }
 
 void Frame::accept_shape(const Shape& declared, const Ints& sizes, const SymbolNames& definable,
@@ -20,8 +28,10 @@ void Frame::accept_shape(const Shape& declared, const Ints& sizes, const SymbolN
   for (size_t axis = 0; axis < declared.size(); ++axis)
     if (const Atom* symbol = declared[axis].as_symbol(); symbol != nullptr && definable.contains(symbol->name))
       machine_->bindings[symbol->name] = sizes[axis];
-  if (const Ints expected = evaluate(declared, machine_->bindings); expected != sizes)
-    fail(Code::kInvalidArgument, "{} has shape {}, but must have {}", what, bracketed(sizes), bracketed(expected));
+  const auto fits = [&](const Dim& dim, int64_t size) { return dim.evaluate(machine_->bindings) == size; };
+  if (!std::equal(declared.begin(), declared.end(), sizes.begin(), sizes.end(), fits))
+    fail(Code::kInvalidArgument, "{} has shape {}, but must have {}", what, bracketed(sizes),
+         bracketed(evaluate(declared, machine_->bindings)));
 }
 
 void Frame::take_result(ValueId result, const void* data, int64_t size_bytes, int64_t offset_bytes) {
@@ -70,8 +80,9 @@ void Frame::branch(const HostCall& call, std::vector<Frame>& branches) {
   const Graph& inner = *taken.routine_->graph;
   for (int i = 0; i < count_of(inner.inputs); ++i) {
     const ValueId given = node.inputs[i + 1];
-    accept_shape(inner.type(inner.inputs[i].value).shape, evaluate(graph.type(given).shape, machine_->bindings),
-                 taken.routine_->input_symbols, "an input of the branch");
+    evaluate_into(graph.type(given).shape, sizes_);
+    accept_shape(inner.type(inner.inputs[i].value).shape, sizes_, taken.routine_->input_symbols,
+                 "an input of the branch");
     taken.set_input(i, address(given));
   }
   taken.run();
@@ -99,9 +110,10 @@ void Frame::iterate(const HostCall& call, Frame& body) {
   };
 
   // Of the body's inputs after the trip number: the states, then the captures.
-  std::vector<Ints> input_sizes;
+  std::vector<Ints>& input_sizes = body.input_sizes_;
+  input_sizes.resize(node.inputs.size() - 2);
   for (int i = 0; i + 2 < count_of(node.inputs); ++i) {
-    input_sizes.push_back(evaluate(graph.type(node.inputs[i + 2]).shape, machine_->bindings));
+    evaluate_into(graph.type(node.inputs[i + 2]).shape, input_sizes[i]);
     if (i < state_count) {
       set_state(i, address(node.inputs[i + 2]), bytes_of(i, input_sizes[i]));
     } else {
@@ -111,7 +123,9 @@ void Frame::iterate(const HostCall& call, Frame& body) {
 
   const auto max_trips = read_scalar<int64_t>(address(node.inputs[0]));
   bool goes_on = read_scalar<std::uint8_t>(address(node.inputs[1])) != 0;
-  std::vector<Ints> result_sizes(node.outputs.size());
+  std::vector<Ints>& result_sizes = body.result_sizes_;
+  result_sizes.resize(node.outputs.size());
+  for (Ints& sizes : result_sizes) sizes.clear();
   int64_t trip = 0;
   for (; goes_on && trip < max_trips; ++trip) {
     for (int i = 0; i < count_of(input_sizes); ++i)
@@ -122,7 +136,7 @@ void Frame::iterate(const HostCall& call, Frame& body) {
     goes_on = read_scalar<std::uint8_t>(body.output(0)) != 0;
 
     for (int i = 0; i < count_of(node.outputs); ++i) {
-      const Ints sizes = body.output_sizes(i + 1);
+      const Ints& sizes = body.output_sizes(i + 1);
       const int64_t size_bytes = bytes_of(i, sizes);
       if (i < state_count) {
         set_state(i, body.output(i + 1), size_bytes);
@@ -139,7 +153,7 @@ void Frame::iterate(const HostCall& call, Frame& body) {
 
   for (int i = 0; i < count_of(node.outputs); ++i) {
     const Shape& declared = graph.type(node.outputs[i]).shape;
-    Ints sizes = i < state_count ? input_sizes[i] : result_sizes[i];
+    Ints& sizes = i < state_count ? input_sizes[i] : result_sizes[i];
     if (i >= state_count) {
       for (size_t axis = 1; trip == 0 && axis < declared.size(); ++axis) {
         const Atom* symbol = declared[axis].as_symbol();

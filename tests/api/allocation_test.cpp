@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdlib>
 
+#include "robustness/text_engine.h"
 #include "support/tensors.h"
 #include "temper/temper.h"
 
@@ -66,6 +67,17 @@ TEST_P(Allocations, NoneInARepeatedRunIntoTheCallersBuffers) {
 TEST_P(Allocations, NoneInARepeatedEnqueue) {
   context_.bind(inputs_, outputs_);
   EXPECT_EQ(allocations_of_repeating([&] { context_.enqueue(nullptr); }), 0);
+}
+
+TEST(AllocationsInALoop, NoneInARepeatedRun) {
+  Context context =
+      testing::build_text(
+          "x: f32[3]; last, all = loop(i64[]{4}, true, x, state_count=1, results=[f32[3], f32[4,3]], body={"
+          "trip: i64[]; state: f32[3]; next = mul(state, 2); return true, next, next }); return all")
+          .create_context();
+  const TensorMap inputs = {{"x", random_tensor(DType::kF32, {3}, 1)}};
+  TensorMap outputs = {{"all", Tensor::empty(DType::kF32, {4, 3})}};
+  EXPECT_EQ(allocations_of_repeating([&] { context.run(inputs, outputs); }), 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(Layouts, Allocations, ::testing::Values(Layout::kRowMajor, Layout::kChannelsLast));
