@@ -34,7 +34,7 @@ struct TensorInfo {
 
 /// The memory and the stream for one run at a time. Use one for each thread or stream. It stays usable after an error.
 ///
-/// Inputs on the host may have any strides. Tensors on the GPU, and outputs, must be dense in their `layout`.
+/// Inputs on the host may have any strides, and on the GPU gaps between rows. Outputs must be dense in their `layout`.
 /// A stream is a `cudaStream_t` or `CUstream`; on the CPU it is ignored.
 class TEMPER_API Context {
  public:
