@@ -1,6 +1,5 @@
 // GCC reports coverage by calls, which libFuzzer does not take. It does read counters from a section of this name.
-#include "coverage.h"
-
+#include <cstddef>
 #include <cstdint>
 
 namespace {
@@ -13,5 +12,3 @@ extern "C" void __wrap___sanitizer_cov_trace_pc() {
   const auto address = reinterpret_cast<std::uintptr_t>(__builtin_return_address(0));
   counters[(address ^ (address >> 17)) % kCounters] = 1;
 }
-
-void temper::testing::count_feature(std::size_t hash) { counters[hash % kCounters] = 1; }

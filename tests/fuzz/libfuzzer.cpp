@@ -15,7 +15,6 @@
 #include <string>
 
 #include "api/boundary.h"
-#include "fuzz/coverage.h"
 #include "fuzz/mutate.h"
 #include "fuzz/targets.h"
 #include "support/fail.h"
@@ -51,10 +50,8 @@ void keep_faulty_input() {
 }
 
 void note_error(const temper::Error& error) {
-  const std::size_t kind = kind_of(error.what());
-  temper::testing::count_feature(kind);
   static std::set<std::size_t> internal_kinds;
-  if (error.code() != temper::Code::kInternal || !internal_kinds.insert(kind).second) return;
+  if (error.code() != temper::Code::kInternal || !internal_kinds.insert(kind_of(error.what())).second) return;
   std::fprintf(stderr, "internal error: %s\n", error.what());
   keep_faulty_input();
 }

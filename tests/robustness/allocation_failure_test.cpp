@@ -5,7 +5,9 @@
 
 #include <cstdlib>
 
+#include "api/boundary.h"
 #include "engine/files.h"
+#include "import/onnx/model.h"
 #include "robustness/heap.h"
 #include "robustness/text_engine.h"
 #include "support/tensors.h"
@@ -69,6 +71,11 @@ TEST_F(AllocationFailures, WhileBuilding) {
         if (built) expect_right(built->run(inputs_));
         built.reset();
       });
+}
+
+TEST(AllocationFailuresInProtocolBuffers, AreSurvived) {
+  const std::string bytes = read_file(kDigits);
+  fail_each_allocation(1, [&] { guarded([&] { onnx::parse_model(bytes, {std::nullopt, std::nullopt}); }); });
 }
 
 TEST_F(AllocationFailures, WhileLoading) {

@@ -151,10 +151,19 @@ class Converter {
   const ExternalData& external_;
 };
 
+/// In an arena, because a message on the heap cannot be destroyed once an allocation has failed while it was parsed.
+template <class Message>
+struct Parsed {
+  Parsed(std::string_view bytes, std::string_view what) { parse_message(*message, bytes, what); }
+
+  google::protobuf::Arena arena;
+  Message* message = google::protobuf::Arena::Create<Message>(&arena);
+};
+
 NamedTensor parse_tensor(std::string_view bytes, const ExternalData& external) {
   if (bytes.empty()) fail(Code::kInvalidArgument, "the file is empty");
-  schema::Tensor source;
-  parse_message(source, bytes, "ONNX tensor");
+  Parsed<schema::Tensor> parsed(bytes, "ONNX tensor");
+  schema::Tensor& source = *parsed.message;
   const StoredTensor stored = Converter(external).tensor(source);
   return {source.name(), stored.element_code == kStringCode ? stored.tensor : stored.get()};
 }
@@ -162,8 +171,8 @@ NamedTensor parse_tensor(std::string_view bytes, const ExternalData& external) {
 }  // namespace
 
 ModelDef parse_model(std::string_view bytes, const ExternalData& external) {
-  schema::Model source;
-  parse_message(source, bytes, "ONNX model");
+  Parsed<schema::Model> parsed(bytes, "ONNX model");
+  schema::Model& source = *parsed.message;
   if (!source.has_graph()) fail(Code::kInvalidModel, "the ONNX model has no graph: the file may be truncated");
   if (source.opsets().empty() && source.format_version() >= 3) {
     fail(Code::kInvalidModel, "the ONNX model names no operator set: the file may be truncated");

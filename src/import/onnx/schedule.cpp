@@ -9,7 +9,7 @@ namespace {
 Names names_read(const NodeDef& node) {
   Names names = node.inputs;
   for (const GraphDef* graph : subgraphs_of(node)) {
-    std::unordered_set<std::string_view> defined;
+    std::set<std::string_view> defined;
     for (const PortDef& input : graph->inputs) defined.insert(input.name);
     for (const auto& [name, weight] : graph->weights) defined.insert(name);
     for (const NodeDef& inner : graph->nodes) defined.insert(inner.outputs.begin(), inner.outputs.end());
@@ -25,7 +25,9 @@ Names names_read(const NodeDef& node) {
   return names;
 }
 
-using Producers = std::unordered_map<std::string_view, int>;
+// Ordered, like the importer's other tables of names: neighbours in a graph have like names, so in a large one this
+// misses the cache far less than hashing does.
+using Producers = std::map<std::string_view, int>;
 
 Producers find_producers(const GraphDef& graph) {
   Producers producers;

@@ -1,8 +1,8 @@
 // The order in which to import the nodes of a graph.
 #pragma once
 
-#include <unordered_map>
-#include <unordered_set>
+#include <map>
+#include <set>
 
 #include "import/onnx/model.h"
 
@@ -12,8 +12,8 @@ struct Schedule {
   /// Those that the outputs need, each after those that it needs, and otherwise in the order of the file.
   std::vector<const NodeDef*> nodes;
   /// For each name that a node reads, the position of its last reader.
-  std::unordered_map<std::string, int> last_reader;
-  std::unordered_set<std::string> outputs;
+  std::map<std::string, int> last_reader;
+  std::set<std::string> outputs;
 
   bool is_read_from(int position, const std::string& name) const;
   bool is_needed_from(int position, const std::string& name) const;

@@ -55,7 +55,7 @@ class Scope {
   const GraphDef* graph_ = nullptr;
   std::shared_ptr<const Schedule> schedule_;
   std::string layer_prefix_;
-  std::unordered_map<std::string, std::optional<Item>> items_;  // Nothing for the result of an unsupported node.
+  std::map<std::string, std::optional<Item>> items_;  // Nothing for the result of an unsupported node.
   Answers answers_;
   std::map<std::string, Dim> size_symbols_;
 };
