@@ -26,3 +26,16 @@ Cflags: -I${prefix}/include
 Libs: -L${prefix}/lib -Wl,-rpath,${prefix}/lib -l@stem@
 ]])
 install(FILES ${PROJECT_BINARY_DIR}/temper.pc DESTINATION lib/pkgconfig)
+
+# The command writes the scripts, so they never fall behind it.
+file(CONFIGURE OUTPUT completion/bash-completion/completions/temper @ONLY CONTENT [[
+eval "$(temper completion bash)"
+]])
+file(CONFIGURE OUTPUT completion/zsh/site-functions/_temper @ONLY CONTENT [[
+#compdef temper
+eval "$(temper completion zsh)" && _temper
+]])
+file(CONFIGURE OUTPUT completion/fish/vendor_completions.d/temper.fish @ONLY CONTENT [[
+temper completion fish | source
+]])
+install(DIRECTORY ${PROJECT_BINARY_DIR}/completion/ DESTINATION share)

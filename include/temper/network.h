@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -35,6 +36,9 @@ class TEMPER_API Network {
                                         const Attributes& attributes = {}, const std::string& name = "");
 
   void mark_output(const std::string& tensor);
+
+  /// The name and the version of each plugin that is built in or loaded. The attribute `plugin_version` chooses one.
+  static std::set<std::pair<std::string, std::string>> plugins();
 
   /// The network as a model that `build` reads. It can hold up to 2 GiB.
   std::vector<std::byte> serialize() const;

@@ -14,8 +14,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from packaging import tags
 from scikit_build_core import build as _scikit
-from scikit_build_core.build import build_sdist, get_requires_for_build_sdist, prepare_metadata_for_build_wheel
+from scikit_build_core.build import build_sdist, get_requires_for_build_sdist
 
 __all__ = [
     "build_sdist",
@@ -26,6 +27,8 @@ __all__ = [
 ]
 
 _ROOT = Path(__file__).resolve().parents[2]
+# The first with the C++ library of g++ 12. Of the C library, 2.28 would do.
+_POLICY = "manylinux_2_35"
 
 
 def _scripts_can_provide() -> bool:
@@ -57,6 +60,15 @@ def get_requires_for_build_wheel(config_settings: dict[str, Any] | None = None) 
     return [] if _scripts_can_provide() else ["py-rattler"]
 
 
+def _with_tag(config_settings: dict[str, Any] | None) -> dict[str, Any]:
+    python = next(iter(tags.sys_tags()))
+    return {"wheel.tags": f"{python.interpreter}-{python.abi}-{_POLICY}_{platform.machine()}"} | (config_settings or {})
+
+
+def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: dict[str, Any] | None = None) -> str:
+    return _scikit.prepare_metadata_for_build_wheel(metadata_directory, _with_tag(config_settings))
+
+
 def build_wheel(
     wheel_directory: str, config_settings: dict[str, Any] | None = None, metadata_directory: str | None = None
 ) -> str:
@@ -66,4 +78,4 @@ def build_wheel(
         os.environ["CMAKE_EXECUTABLE"] = str(tools / "cmake")
         os.environ["CMAKE_PREFIX_PATH"] = str(native)
         os.environ["CXX"] = str(tools / f"{platform.machine()}-conda-linux-gnu-g++")
-        return _scikit.build_wheel(wheel_directory, config_settings, metadata_directory)
+        return _scikit.build_wheel(wheel_directory, _with_tag(config_settings), metadata_directory)

@@ -4,6 +4,8 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/set.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
@@ -136,6 +138,7 @@ void bind_options(nb::module_& module) {
       .def(nb::init())
       .def_rw("layer_precisions", &BuildOptions::layer_precisions)
       .def_rw("calibration_cache", &BuildOptions::calibration_cache, nb::for_setter("path"_a.none()))
+      .def_rw("refittable", &BuildOptions::refittable)
       .def_rw("quantize", &BuildOptions::quantize)
       .def_rw("calibration_method", &BuildOptions::calibration_method)
       .def_rw("max_error", &BuildOptions::max_error, nb::for_setter("error"_a.none()))
@@ -165,6 +168,10 @@ TensorMap run_context(Context& context, const TensorMap& inputs, TensorMap outpu
   return outputs;
 }
 
+Engine refit_from_source(const Engine& engine, nb::handle source, const std::optional<std::filesystem::path>& weights) {
+  return with_source(source, [&](const auto& model) { return refit_from(engine, model, weights); });
+}
+
 nb::bytes to_bytes(const std::vector<std::byte>& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
 
 nb::bytes serialize(const Engine& engine) {
@@ -182,6 +189,7 @@ void bind_network(nb::module_& module) {
       .def("weight", &Network::weight)
       .def("add", &Network::add)
       .def("add_multiple", &Network::add_multiple)
+      .def_static("plugins", &Network::plugins)
       .def("mark_output", &Network::mark_output)
       .def("serialize", model_bytes);
 }
@@ -213,6 +221,10 @@ void bind_engine(nb::module_& module) {
       .def_prop_ro("profiles", &Engine::profiles)
       .def_prop_ro("precision", &Engine::precision)
       .def_prop_ro("device", &Engine::device)
+      .def_prop_ro("is_refittable", &Engine::is_refittable)
+      .def_prop_ro("weights", &Engine::weights)
+      .def("refit", refit, WithoutGil())
+      .def("refit_from", refit_from_source, "model"_a, "weights"_a.none())
       .def("create_context", &Engine::create_context);
 
   module.def("build", build_interruptibly, "source"_a, "options"_a, "progress"_a.none(), "calibration"_a.none());

@@ -11,9 +11,8 @@ from temper._engine import Engine, sample_tensors
 from temper._error import Error
 from temper._network import Network
 from temper._options import Profile, Size, choose, native_profile
+from temper._sources import Path, Source, path_or_bytes
 
-Path = str | os.PathLike[str]
-Source = Path | bytes | bytearray | memoryview
 Field = Path | float | Sequence[float]
 
 
@@ -24,16 +23,6 @@ def _field_text(value: Field) -> str:
 def _load_plugins(libraries: Sequence[Path]) -> None:
     for library in [libraries] if isinstance(libraries, str | os.PathLike) else libraries:
         plugin.load(library)
-
-
-def _path_or_bytes(source: Source | Network) -> str | bytes:
-    if isinstance(source, Network):
-        return source.serialize()
-    if isinstance(source, bytes | bytearray | memoryview):
-        return bytes(source)
-    if not isinstance(source, str | os.PathLike):
-        raise Error(f"a model or an engine is given as a path or as bytes, not as a {type(source).__name__}")
-    return os.fsdecode(source)
 
 
 def build(
@@ -52,6 +41,7 @@ def build(
     io_layout: str = "row-major",
     weights: Path | None = None,
     random_weights: bool = False,
+    refittable: bool = False,
     fields: Mapping[str, Field] | None = None,
     plugins: Sequence[Path] = (),
     outputs: Sequence[str] | None = None,
@@ -84,6 +74,7 @@ def build(
         io_layout: "row-major" or "channels-last": the memory order of inputs and outputs of rank 4 and 5.
         weights: For formats that keep them in a second file.
         random_weights: Seeded random values stand in for the weights that the files lack.
+        refittable: Keeps the model's own weights in the engine too, so that `Engine.refit` can replace them.
         fields: Corrects fields of layers, as in {"NMS.numClasses": 5}. The field "plugin" binds a layer to one.
         plugins: Shared libraries of plugins to load first.
         outputs: Tensors to return instead of the model's own outputs.
@@ -120,6 +111,7 @@ def build(
     options.io_layout = choose(_native.Layout, io_layout, "io_layout")
     options.weights = weights
     options.random_weights = random_weights
+    options.refittable = refittable
     options.fields = {name: _field_text(value) for name, value in (fields or {}).items()}
     options.outputs = [outputs] if isinstance(outputs, str) else list(outputs or ())
     options.profiles = [native_profile(profile) for profile in profiles or ()]
@@ -138,7 +130,7 @@ def build(
     options.use_timing_cache = bool(timing_cache)
     options.timing_cache = None if isinstance(timing_cache, bool) else timing_cache
     read_samples = None if calibration is None else lambda inputs: sample_tensors(calibration, inputs)
-    return Engine(_native.build(_path_or_bytes(source), options, progress, read_samples), device, threads)
+    return Engine(_native.build(path_or_bytes(source), options, progress, read_samples), device, threads)
 
 
 def load(
@@ -161,7 +153,7 @@ def load(
         plugins: Shared libraries of plugins to load first.
     """
     _load_plugins(plugins)
-    return Engine(_native.load(_path_or_bytes(source), device, threads, strict, ignore_plans), device, threads)
+    return Engine(_native.load(path_or_bytes(source), device, threads, strict, ignore_plans), device, threads)
 
 
 def set_log_level(level: str) -> None:

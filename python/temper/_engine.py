@@ -10,7 +10,9 @@ import numpy as np
 
 from temper import _native, _tensors
 from temper._error import Error
+from temper._network import Network
 from temper._options import Profile, choice_name
+from temper._sources import Path, Source, path_or_bytes
 
 
 @dataclass(frozen=True)
@@ -186,6 +188,29 @@ class Engine:
 
     def create_context(self) -> Context:
         return Context(self)
+
+    @property
+    def is_refittable(self) -> bool:
+        return self._native.is_refittable
+
+    @property
+    def weights(self) -> list[TensorInfo]:
+        """Those that `refit` can replace."""
+        return list(map(_describe, self._native.weights))
+
+    def refit(self, weights: Mapping[str, Any]) -> "Engine":
+        """What building with these weights would give, with the same tactics. This engine stays as it is.
+
+        It must have been built with `refittable=True`. The arrays are on the host.
+        """
+        if not isinstance(weights, Mapping):
+            raise Error("weights are given as a dict by name; `refit_from` takes a model")
+        tensors = _convert("weight", weights, lambda _, value: _tensors.input_tensor(value, None, None))
+        return Engine(self._native.refit(tensors), *self._requested)
+
+    def refit_from(self, model: Source | Network, *, weights: Path | None = None) -> "Engine":
+        """The same with all the weights of another file of the model. The arguments are those of `build`."""
+        return Engine(self._native.refit_from(path_or_bytes(model), weights), *self._requested)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Replaces the file all at once: after any failure it is as it was."""

@@ -38,6 +38,11 @@ class Network:
     def mark_output(self, tensor: str) -> None:
         self._native.mark_output(tensor)
 
+    @staticmethod
+    def plugins() -> list[tuple[str, str]]:
+        """The name and the version of each that is built in or loaded. The attribute `plugin_version` chooses one."""
+        return sorted(_native.Network.plugins())
+
     def serialize(self) -> bytes:
         """The network as a model that `temper.build` reads. It can hold up to 2 GiB."""
         return self._native.serialize()

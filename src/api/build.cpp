@@ -5,6 +5,8 @@
 #include "api/boundary.h"
 #include "api/calibration_cache.h"
 #include "api/camera.h"
+#include "api/recipe.h"
+#include "api/refit.h"
 #include "api/samples.h"
 #include "api/state.h"
 #include "backends/cuda/cuda_device.h"
@@ -93,36 +95,19 @@ PassOptions pass_options(const Graph& graph, const std::set<std::string>& frames
 }
 
 EngineContents compile_model(const Importer& import, const Device& device, const BuildOptions& options) {
-  report_progress(options, "importing");
-  CalibrationCache cache(options.calibration_cache);
-  ProfiledModel profiled = import_with_profiles(import, cache.watching(import_options(options)), options.profiles);
-  const std::set<std::string> frames = attach_camera_stages(profiled, options);
-  auto& [model, profiles] = profiled;
-  Calibration calibration;
-  cache.recall(model.graph, calibration);
-  report_progress(options, "optimising");
-  PassOptions passes = pass_options(model.graph, frames, device, options);
-  passes.calibration = &calibration;
-  const StateNames state_names = find_states(model.graph, options.states);
-  Graph portable = optimise(std::move(model.graph), passes);
-  cache.keep(calibration);
-  States states;
-  if (!state_names.empty()) portable = with_states(portable, state_names, states);
-  Interface interface{.precision = options.precision,
-                      .input_layouts = layouts_of(portable.inputs, passes.channels_last_ports),
-                      .output_layouts = layouts_of(portable.outputs, passes.channels_last_ports),
-                      .profiles = std::move(profiles),
-                      .metadata = std::move(model.metadata),
-                      .states = std::move(states)};
-  return {std::move(interface), std::move(portable)};
+  Decisions decisions;
+  return compile_model(import, device, options, decisions);
 }
 
 /// `model` gives the graph, unless the source is an engine.
 EngineContents read_contents(const ByteSource& source, const Importer& model, const Device& device,
                              const BuildOptions& options) {
-  if (!starts_like_engine(source)) return compile_model(model, device, options);
+  if (!starts_like_engine(source)) {
+    return options.refittable ? compile_refittable({source.read(0, source.size()), std::nullopt}, device, options)
+                              : compile_model(model, device, options);
+  }
   EngineContents contents = read_engine(source, Plans::kRead);
-  refuse_model_options(contents.interface.precision, options);
+  refuse_model_options(contents.interface.precision, contents.refit.has_value(), options);
   return contents;
 }
 
@@ -133,8 +118,12 @@ Importer importer_of(std::string_view bytes) {
 EngineContents read_contents(const ByteSource& source, const std::filesystem::path& path, const Device& device,
                              const BuildOptions& options) {
   // The importer opens a model again, to find the files beside it, and puts the path in its own errors.
-  if (source.is_regular_file() && !starts_like_engine(source))
+  if (source.is_regular_file() && !starts_like_engine(source)) {
+    if (options.refittable)
+      return compile_refittable({about_file(path, [&] { return source.read(0, source.size()); }), path}, device,
+                                options);
     return compile_model([&](const ImportOptions& import) { return import_model(path, import); }, device, options);
+  }
   const Importer piped = [&](const ImportOptions& import) {
     return importer_of(source.read(0, source.size()))(import);
   };
@@ -170,31 +159,6 @@ Bindings sizes_to_tune_for(const EngineContents& contents, int profile) {
         sizes[symbol->name] = guessed.at(symbol->name);
   add_state_sizes(graph, states, sizes);
   return sizes;
-}
-
-/// Makes a plan, which takes the place of any that `contents` has for this device and profile.
-void add_plan(EngineContents& contents, int profile, Device& device, const BuildOptions& options) {
-  PlanOptions planning;
-  planning.allow_tf32 = contents.interface.precision == Precision::kTF32;
-  planning.typical = sizes_to_tune_for(contents, profile);
-  if (options.memory_limit_bytes)
-    planning.memory_limit = memory_limit(*options.memory_limit_bytes, contents.interface.profiles[profile]);
-  planning.tuning_budget_seconds = options.time_budget_seconds / count_of(contents.interface.profiles);
-  if (options.use_timing_cache)
-    planning.timing_cache = options.timing_cache ? options.timing_cache : default_timing_cache();
-  planning.progress = [&](std::string_view stage, int done, int total) {
-    report_progress(options, stage, done, total);
-  };
-
-  const Graph& graph = contents.portable;
-  std::optional<Graph> split;
-  if (device.location().is_host()) {
-    split = split_batch(graph, input_sizes(graph, complete_typical_sizes(graph, planning.typical)),
-                        options.threads > 0 ? options.threads : available_cores());
-  }
-  auto plan = std::make_shared<const Plan>(make_plan(split ? *split : graph, device, planning));
-  std::erase_if(contents.plans, is_plan_for(device, profile));
-  contents.plans.push_back({profile, std::move(plan)});
 }
 
 /// Turns the plans of an engine into executables, which share their weights.
@@ -258,21 +222,78 @@ Engine build_contents(const BuildOptions& options, const std::function<EngineCon
     for (int profile = 0; profile < count_of(source.interface.profiles); ++profile)
       add_plan(source, profile, *device, options);
     report_progress(options, "loading");
-    Loader loader(HeldEngine(std::move(source)), device);
-    for (int profile = 0; profile < loader.profile_count(); ++profile) loader.use_stored_plan(profile);
-    return loader.finish();
+    return load_planned(std::move(source), device);
   });
 }
 
 }  // namespace
 
-void refuse_model_options(Precision precision, const BuildOptions& options) {
+EngineContents compile_model(const Importer& import, const Device& device, const BuildOptions& options,
+                             Decisions& decisions) {
+  report_progress(options, "importing");
+  CalibrationCache cache(options.calibration_cache);
+  ProfiledModel profiled = import_with_profiles(import, cache.watching(import_options(options)), options.profiles);
+  const std::set<std::string> frames = attach_camera_stages(profiled, options);
+  auto& [model, profiles] = profiled;
+  cache.recall(model.graph, decisions.calibration);
+  report_progress(options, "optimising");
+  PassOptions passes = pass_options(model.graph, frames, device, options);
+  passes.calibration = &decisions.calibration;
+  passes.has_integer_kernels = decisions.has_integer_kernels.value_or(passes.has_integer_kernels);
+  decisions.has_integer_kernels = passes.has_integer_kernels;
+  const StateNames state_names = find_states(model.graph, options.states);
+  Graph portable = optimise(std::move(model.graph), passes);
+  cache.keep(decisions.calibration);
+  States states;
+  if (!state_names.empty()) portable = with_states(portable, state_names, states);
+  Interface interface{.precision = options.precision,
+                      .input_layouts = layouts_of(portable.inputs, passes.channels_last_ports),
+                      .output_layouts = layouts_of(portable.outputs, passes.channels_last_ports),
+                      .profiles = std::move(profiles),
+                      .metadata = std::move(model.metadata),
+                      .states = std::move(states)};
+  return {std::move(interface), std::move(portable)};
+}
+
+void add_plan(EngineContents& contents, int profile, Device& device, const BuildOptions& options, const Plan* past) {
+  PlanOptions planning;
+  planning.past = past;
+  planning.allow_tf32 = contents.interface.precision == Precision::kTF32;
+  planning.typical = sizes_to_tune_for(contents, profile);
+  if (options.memory_limit_bytes)
+    planning.memory_limit = memory_limit(*options.memory_limit_bytes, contents.interface.profiles[profile]);
+  planning.tuning_budget_seconds = options.time_budget_seconds / count_of(contents.interface.profiles);
+  if (options.use_timing_cache)
+    planning.timing_cache = options.timing_cache ? options.timing_cache : default_timing_cache();
+  planning.progress = [&](std::string_view stage, int done, int total) {
+    report_progress(options, stage, done, total);
+  };
+
+  const Graph& graph = contents.portable;
+  std::optional<Graph> split;
+  if (device.location().is_host()) {
+    split = split_batch(graph, input_sizes(graph, complete_typical_sizes(graph, planning.typical)),
+                        options.threads > 0 ? options.threads : available_cores());
+  }
+  auto plan = std::make_shared<const Plan>(make_plan(split ? *split : graph, device, planning));
+  std::erase_if(contents.plans, is_plan_for(device, profile));
+  contents.plans.push_back({profile, std::move(plan)});
+}
+
+Engine load_planned(EngineContents contents, const std::shared_ptr<Device>& device) {
+  Loader loader(HeldEngine(std::move(contents)), device);
+  for (int profile = 0; profile < loader.profile_count(); ++profile) loader.use_stored_plan(profile);
+  return loader.finish();
+}
+
+void refuse_model_options(Precision precision, bool is_refittable, const BuildOptions& options) {
   const auto refuse_if = [](bool is_given, std::string_view what) {
     if (is_given)
       fail(Code::kInvalidArgument, "this is an engine, so its {} cannot change\nnote: build from the model instead",
            what);
   };
   refuse_if(options.weights.has_value() || options.random_weights, "weights");
+  refuse_if(options.refittable && !is_refittable, "ability to be refitted");
   refuse_if(!options.fields.empty(), "layers");
   refuse_if(!options.outputs.empty() || options.detection, "outputs");
   refuse_if(options.preprocessing.has_value(), "inputs");

@@ -10,6 +10,17 @@ namespace temper {
 /// Without the shapes, which come from the profiles.
 ImportOptions import_options(const BuildOptions& options);
 
+struct Decisions;
+
+// The stages of a build.
+EngineContents compile_model(const Importer& import, const Device& device, const BuildOptions& options,
+                             Decisions& decisions);
+/// The plan takes the place of any that `contents` has for this device and profile. `past` is as in `PlanOptions`.
+void add_plan(EngineContents& contents, int profile, Device& device, const BuildOptions& options,
+              const Plan* past = nullptr);
+/// Every profile must have a plan for the device.
+Engine load_planned(EngineContents contents, const std::shared_ptr<Device>& device);
+
 /// Builds whatever `import` gives.
 Engine build_imported(const Importer& import, const BuildOptions& options);
 
@@ -31,7 +42,7 @@ int64_t save_contents(const Engine& engine, const std::filesystem::path& path);
 /// In strict mode, "auto" may not pass over a GPU that cannot be used.
 std::string strict_device(const std::string& request);
 
-/// Throws if `options` ask for what only a model allows, and not an engine of that precision.
-void refuse_model_options(Precision precision, const BuildOptions& options);
+/// Throws if `options` ask for what only a model allows, and not such an engine.
+void refuse_model_options(Precision precision, bool is_refittable, const BuildOptions& options);
 
 }  // namespace temper

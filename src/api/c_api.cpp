@@ -7,6 +7,7 @@
 #include "api/state.h"
 #include "plugins/registry.h"
 #include "support/dtype.h"
+#include "support/user_allocator.h"
 #include "temper/log.h"
 
 namespace temper {
@@ -137,6 +138,14 @@ temper_status temper_set_logger(temper_log_level least, void (*callback)(temper_
   return status_of([&] {
     set_log_handler(callback != nullptr ? forward : LogHandler());
     set_log_level(static_cast<LogLevel>(least));
+  });
+}
+
+temper_status temper_set_allocator(temper_memory_kind kind, const temper_allocator* allocator) {
+  return status_of([&] {
+    if (kind != TEMPER_MEMORY_HOST && kind != TEMPER_MEMORY_GPU)
+      fail(Code::kInvalidArgument, "{} is not a kind of memory", static_cast<int>(kind));
+    set_user_allocator(kind == TEMPER_MEMORY_HOST ? Location::Kind::kHost : Location::Kind::kCuda, allocator);
   });
 }
 

@@ -118,6 +118,22 @@ Precision Engine::precision() const { return state_->loaded->interface().precisi
 
 const std::map<std::string, std::string>& Engine::metadata() const { return state_->loaded->interface().metadata; }
 
+bool Engine::is_refittable() const { return state_->loaded->held.refit_source().has_value(); }
+
+std::vector<TensorInfo> Engine::weights() const {
+  return guarded([&] {
+    std::vector<TensorInfo> infos;
+    const std::optional<RefitSource>& source = state_->loaded->held.refit_source();
+    if (!source) return infos;
+    const auto add = [&](const std::string& name, const Tensor& tensor) {
+      infos.push_back({name, tensor.dtype(), tensor.shape(), std::vector<std::string>(tensor.rank())});
+    };
+    for (const auto& [name, tensor] : source->weights) add(name, tensor);
+    for (const auto& [alias, name] : source->aliases) add(alias, source->weights.at(name));
+    return infos;
+  });
+}
+
 std::string Engine::device() const {
   const Location location = state_->loaded->device().location();
   return location.is_host() ? "cpu" : text("cuda:{}", location.index);

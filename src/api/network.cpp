@@ -5,8 +5,10 @@
 #include <limits>
 
 #include "api/boundary.h"
-#include "import/onnx/storage.h"
+#include "import/built_in_plugins.h"
+#include "import/onnx/element_code.h"
 #include "import/wire.h"
+#include "plugins/registry.h"
 #include "support/dtype.h"
 
 namespace temper {
@@ -41,12 +43,7 @@ std::string field(int number, const std::vector<T>& values) {
   return fields;
 }
 
-int64_t element_code(DType dtype) {
-  constexpr int64_t kCodeLimit = 64;
-  for (int64_t code = 1; code < kCodeLimit; ++code)
-    if (onnx::find_dtype(code) == dtype) return code;
-  fail(Code::kUnsupported, "a network cannot hold the type {}", dtype);
-}
+int64_t element_code(DType dtype) { return onnx::element_code(dtype); }
 
 std::string encode_tensor(const Tensor& tensor) {
   if (!tensor.location().is_host()) fail(Code::kInvalidArgument, "a weight must be on the host");
@@ -141,6 +138,16 @@ void Network::mark_output(const std::string& tensor) {
   guarded([&] {
     require_known(tensor);
     graph_ += field(12, field(1, tensor));
+  });
+}
+
+std::set<std::pair<std::string, std::string>> Network::plugins() {
+  return guarded([] {
+    std::set<std::pair<std::string, std::string>> all;
+    for (const std::string& name : built_in_plugins()) all.emplace(name, "1");
+    for (const std::string& name : plugins::names())
+      for (const std::string& version : plugins::versions(name)) all.emplace(name, version);
+    return all;
   });
 }
 

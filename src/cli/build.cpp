@@ -68,7 +68,7 @@ Engine open_engine(const EngineArguments& arguments, Profile* sizes_to_run) {
     const Engine engine = load_from(source, {build.device, build.threads, arguments.strict, arguments.ignore_plans});
     BuildOptions asked = build_options(arguments);
     if (sizes_to_run != nullptr) asked.profiles.clear();
-    refuse_model_options(engine.precision(), asked);
+    refuse_model_options(engine.precision(), engine.is_refittable(), asked);
     if (sizes_to_run != nullptr) *sizes_to_run = arguments.profile;
     return engine;
   });
@@ -88,8 +88,9 @@ void build_command(const BuildArguments& arguments) {
     const std::shared_ptr<Device> target = open_cuda_target(*arguments.target_architecture, arguments.target_cuda);
     if (arguments.target_cuda == 0 && target->fingerprint() == "cuda 13 sm_87")
       log(LogLevel::kWarning, "this plan is for CUDA 13; an Orin with JetPack 6 needs --target-cuda 12");
-    const EngineContents contents = interactively(
-        arguments.engine, [&](const BuildOptions& options) { return build_for_absent(*target, source, file, options); });
+    const EngineContents contents = interactively(arguments.engine, [&](const BuildOptions& options) {
+      return build_for_absent(*target, source, file, options);
+    });
     return announce(save_contents(contents, arguments.output), contents.interface.precision, target->fingerprint());
   }
   const Engine engine =

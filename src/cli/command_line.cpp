@@ -5,6 +5,8 @@
 #include <map>
 
 #include "cli/commands.h"
+#include "cli/completion.h"
+#include "cli/terminal.h"
 #include "cli/values.h"
 #include "import/frames/pixels.h"
 #include "support/text.h"
@@ -139,6 +141,7 @@ void add_model_options(CLI::App& command, EngineArguments& engine) {
   add_value(command, "--weights", "FILE", "The weights, for formats that keep them in a second file",
             [&](const std::string& path) { build.weights = path; });
   command.add_flag("--random-weights", build.random_weights, "Make up the weights that are missing, to measure speed");
+  command.add_flag("--refittable", build.refittable, "Keep the model's weights too, for `temper refit`");
   add_values(command, "--set", "LAYER.FIELD=VALUE",
              "Correct a field of a layer; LAYER.plugin=NAME binds it (repeatable)", [&](const std::string& assignment) {
                const auto [field, value] = split_assignment(assignment);
@@ -347,6 +350,35 @@ void declare_inspect(CLI::App& command, InspectArguments& arguments) {
   add_input_options(command, arguments.inputs);
 }
 
+void add_refit_command(CLI::App& app) {
+  const auto arguments = std::make_shared<RefitArguments>();
+  RefitArguments& refit = *arguments;
+  CLI::App& command = *app.add_subcommand("refit", "Replace the weights of an engine, without tuning it again");
+  const auto set = [](auto& target) { return [&target](const std::string& value) { target = value; }; };
+  add_value(command, "file", "ENGINE", "One that was built with --refittable", set(refit.engine))->required();
+  add_value(command, "-o,--output", "FILE", "The engine to write", set(refit.output))->required();
+  add_value(command, "--model", "FILE", "Take all the weights of this model", set(refit.model));
+  add_value(command, "--weights", "FILE", "That model's second file", set(refit.weights));
+  add_values(command, "--tensor", "[NAME=]FILE", "Named weights, as .npz, .npy or .pb (repeatable)",
+             [&](const std::string& file) { refit.tensors.push_back(file); });
+  add_device_options(command, refit.load.device, refit.load.threads, refit.load.strict);
+  command.callback([arguments] { refit_command(*arguments); });
+}
+
+void add_completion_command(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("completion", "Print a script that completes these commands in a shell");
+  add_value(command, "shell", "bash|zsh|fish", "", [&app](const std::string& shell) {
+    std::map<std::string, CommandWords> commands;
+    for (const CLI::App* each : app.get_subcommands([](const CLI::App*) { return true; })) {
+      CommandWords& words = commands[each->get_name()] = {.summary = each->get_description()};
+      for (const CLI::Option* option : each->get_options())
+        for (const std::string& name : option->get_lnames())
+          words.options["--" + name] = literal_choices(option->get_type_name());
+    }
+    print_line("{}", completion_script(shell, commands));
+  })->required();
+}
+
 void add_serve_command(CLI::App& app) {
   const auto arguments = std::make_shared<ServeArguments>();
   serve::ServerOptions& server = arguments->server;
@@ -397,9 +429,11 @@ void run_command_line(int argc, const char* const* argv) {
   add_command(app, "bench", "Measure the time of a run", declare_bench, bench_command);
   add_command(app, "inspect", "Show the interface, the steps and the memory", declare_inspect, inspect_command);
   add_command(app, "verify", "Compare with FP32, and find the layer that goes wrong", declare_verify, verify_command);
+  add_refit_command(app);
   add_serve_command(app);
   app.add_subcommand("doctor", "List the devices and the libraries that would be used")->callback(doctor_command);
   app.add_subcommand("trtexec", "Take the command line of TensorRT's trtexec");  // `main` sees it first.
+  add_completion_command(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {

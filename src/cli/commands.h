@@ -82,6 +82,15 @@ struct VerifyArguments {
   std::optional<double> tolerance;
 };
 
+struct RefitArguments {
+  std::string engine;
+  LoadOptions load;
+  std::string model;
+  std::optional<std::filesystem::path> weights;
+  std::vector<std::string> tensors;  ///< As `InputArguments::files`.
+  std::string output;
+};
+
 struct ServeArguments {
   std::vector<std::string> engines;  ///< Each is `ENGINE` or `NAME=ENGINE`.
   serve::ServerOptions server;       ///< Without engines or token.
@@ -93,6 +102,7 @@ void run_command(const RunArguments& arguments);
 void bench_command(const BenchArguments& arguments);
 void inspect_command(const InspectArguments& arguments);
 void verify_command(const VerifyArguments& arguments);
+void refit_command(const RefitArguments& arguments);
 void serve_command(const ServeArguments& arguments);
 void doctor_command();
 

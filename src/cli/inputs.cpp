@@ -20,6 +20,7 @@ struct Ports {
   const std::vector<TensorInfo>& infos;
   std::string_view role = "input";
   Metadata metadata;  ///< It says which take frames.
+  bool need_names = false;
 };
 
 struct InputFile {
@@ -102,6 +103,8 @@ class InputReader {
   }
 
   const TensorInfo& first_without_file() const {
+    if (ports_.need_names)
+      fail(Code::kInvalidArgument, "the tensor needs a name that one of the engine's {}s has: NAME=FILE", ports_.role);
     for (const TensorInfo& input : ports_.infos)
       if (!inputs_.contains(input.name)) return input;
     fail(Code::kInvalidArgument, "no {} is left for this file; the engine has {}", ports_.role, names_of(ports_.infos));
@@ -164,6 +167,10 @@ TensorMap read_expected_outputs(const Engine& engine, const std::vector<std::str
   for (TensorInfo& output : outputs)
     if (is_narrow_float(output.dtype)) output.dtype = DType::kF32;  // So that the files keep their precision.
   return read_files({outputs, "output"}, {files});
+}
+
+TensorMap read_named_weights(const Engine& engine, const std::vector<std::string>& files) {
+  return read_files({.infos = engine.weights(), .role = "weight", .need_names = true}, {files});
 }
 
 std::vector<TensorMap> read_samples(const std::vector<TensorInfo>& inputs, const std::vector<std::string>& paths,

@@ -13,6 +13,9 @@ TensorMap read_inputs(const Engine& engine, const InputArguments& arguments);
 /// The same for files that hold outputs.
 TensorMap read_expected_outputs(const Engine& engine, const std::vector<std::string>& files);
 
+/// The same for an engine's named weights, where a tensor without a name is an error.
+TensorMap read_named_weights(const Engine& engine, const std::vector<std::string>& files);
+
 /// Each file is one sample, and so holds all the inputs. A folder stands for its tensor and image files, by name.
 std::vector<TensorMap> read_samples(const std::vector<TensorInfo>& inputs, const std::vector<std::string>& paths,
                                     const ImageOptions& image, const std::optional<Preprocessing>& frames);

@@ -46,6 +46,7 @@ Json::Object engine_json(const Engine& engine, const PlanReport& plan, const Pea
                       {"profiles", json_array(engine.profiles(), profile_json)},
                       {"metadata", json_object(engine.metadata())},
                       {"plans", json_array(loaded.held.plans(), plan_json)},
+                      {"weights", json_array(engine.weights(), port_json)},
                       {"weight_bytes", plan.weight_bytes},
                       {"activation_bytes", plan.activation_bytes},
                       {"peak_live_bytes", plan.peak_live_bytes},

@@ -53,6 +53,7 @@ EngineArguments in_full_precision(const EngineArguments& arguments) {
   wide.build.max_error.reset();
   wide.build.quantize = Quantization::kNone;
   wide.build.calibration_cache.reset();
+  wide.build.refittable = false;
   wide.calibration.clear();
   return wide;
 }

@@ -15,6 +15,7 @@ constexpr SectionKind kInterface{"interface"};
 constexpr SectionKind kGraph{"graph"};
 constexpr SectionKind kWeights{"weights"};
 constexpr SectionKind kStates{"states"};
+constexpr SectionKind kRefit{"refit", 1, false};
 constexpr SectionKind kPlan{"plan", kPlanVersion, false};
 
 void refuse_unknown_sections(const ContainerReader& reader) {
@@ -56,6 +57,7 @@ ContainerWriter all_but_weights(const EngineContents& contents, WeightWriter& we
   file.add(kGraph, print_graph(contents.portable, print));
   if (contents.interface.states.count() > 0) file.add(kStates, encode_states(contents.interface.states));
   for (const StoredPlan& plan : contents.plans) file.add(kPlan, encode_plan(plan, print));
+  if (contents.refit) file.add(kRefit, encode_refit(*contents.refit, print));
   return file;
 }
 
@@ -102,6 +104,10 @@ EngineContents read_engine(const ByteSource& source, Plans plans, const Tensor& 
     if (section.name == kStates.name) {
       contents.interface.states = decode_section(
           reader, section, [&](std::string_view bytes) { return decode_states(bytes, contents.portable); });
+    }
+    if (section.name == kRefit.name && section.version == kRefit.version) {
+      contents.refit =
+          decode_section(reader, section, [&](std::string_view bytes) { return decode_refit(bytes, load_weight); });
     }
     if (section.name != kPlan.name || plans == Plans::kIgnore) continue;
     if (section.version == kPlan.version) {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -34,10 +35,20 @@ struct StoredPlan {
   std::shared_ptr<const Plan> plan;
 };
 
+/// What a refittable engine keeps of its source. It is `DetachedModel`, or nothing for a format other than ONNX, and
+/// the settings of api/recipe.h.
+struct RefitSource {
+  std::map<std::string, std::string> settings;
+  std::string structure;
+  std::map<std::string, Tensor> weights;
+  std::map<std::string, std::string> aliases;
+};
+
 struct EngineContents {
   Interface interface;
   Graph portable;
   std::vector<StoredPlan> plans;
+  std::optional<RefitSource> refit;
 };
 
 std::string_view precision_name(Precision precision);

@@ -14,7 +14,7 @@ EngineContents read_with(const Tensor& weights, const std::string& bytes) {
 HeldEngine::HeldEngine(const ByteSource& source, Plans plans) {
   const Tensor bytes = read_weights(source);
   contents_ = read_engine(source, plans, bytes);
-  weights_ = WeightBlock(bytes);
+  hold(bytes);
 }
 
 HeldEngine::HeldEngine(EngineContents contents) {
@@ -23,7 +23,13 @@ HeldEngine::HeldEngine(EngineContents contents) {
   contents = {};
   const Tensor bytes = std::move(writer).gather();
   contents_ = read_with(bytes, rest);
+  hold(bytes);
+}
+
+void HeldEngine::hold(const Tensor& bytes) {
   weights_ = WeightBlock(bytes);
+  if (!contents_.refit) return;
+  for (const auto& entry : contents_.refit->weights) weights_.keep(entry.second);
 }
 
 EngineContents& HeldEngine::restored() {

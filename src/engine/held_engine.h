@@ -15,6 +15,7 @@ class HeldEngine {
   HeldEngine(HeldEngine&&) = default;
 
   const Interface& interface() const { return contents_.interface; }
+  const std::optional<RefitSource>& refit_source() const { return contents_.refit; }
   // Only an `Executable` that is given `weights()` may read the constants of these two.
   const Graph& outline() const { return contents_.portable; }
   const std::vector<StoredPlan>& plans() const { return contents_.plans; }
@@ -30,6 +31,8 @@ class HeldEngine {
   EngineContents copy() const;
 
  private:
+  void hold(const Tensor& bytes);
+
   EngineContents contents_;
   WeightBlock weights_;
 };

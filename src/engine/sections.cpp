@@ -55,6 +55,23 @@ SymbolRanges decode_profile(Decoder& in) {
   return profile;
 }
 
+void encode_pairs(Encoder& out, const std::map<std::string, std::string>& pairs) {
+  out.count(pairs.size());
+  for (const auto& [key, value] : pairs) {
+    out.string(key);
+    out.string(value);
+  }
+}
+
+std::map<std::string, std::string> decode_pairs(Decoder& in) {
+  std::map<std::string, std::string> pairs;
+  for (auto left = in.count(); left > 0; --left) {
+    std::string& value = pairs[in.string()];
+    value = in.string();
+  }
+  return pairs;
+}
+
 void encode_trials(Encoder& out, const std::vector<Trial>& trials) {
   out.count(trials.size());
   for (const Trial& trial : trials) {
@@ -100,11 +117,7 @@ std::string encode_interface(const Interface& interface) {
   encode_layouts(out, interface.output_layouts);
   out.count(interface.profiles.size());
   for (const SymbolRanges& profile : interface.profiles) encode_profile(out, profile);
-  out.count(interface.metadata.size());
-  for (const auto& [key, value] : interface.metadata) {
-    out.string(key);
-    out.string(value);
-  }
+  encode_pairs(out, interface.metadata);
   return out.finish();
 }
 
@@ -116,10 +129,7 @@ Interface decode_interface(std::string_view bytes, const Graph& portable) {
   interface.output_layouts = decode_layouts(in, portable.output_types());
   for (auto left = in.count(); left > 0; --left) interface.profiles.push_back(decode_profile(in));
   if (interface.profiles.empty()) fail(Code::kDamagedEngine, "it has no profile");
-  for (auto left = in.count(); left > 0; --left) {
-    std::string& value = interface.metadata[in.string()];
-    value = in.string();
-  }
+  interface.metadata = decode_pairs(in);
   return interface;
 }
 
@@ -157,6 +167,40 @@ States decode_states(std::string_view bytes, const Graph& portable) {
   for (int slot = 0; slot < states.count(); ++slot)
     if (!is_consistent(portable, states, slot)) fail(Code::kDamagedEngine, "state {} does not fit the graph", slot);
   return states;
+}
+
+std::string encode_refit(const RefitSource& source, const PrintOptions& print) {
+  Encoder out;
+  encode_pairs(out, source.settings);
+  out.string(source.structure);
+  out.count(source.weights.size());
+  for (const auto& [name, tensor] : source.weights) {
+    out.string(name);
+    out.string(dtype_name(tensor.dtype()));
+    out.count(tensor.rank());
+    for (const int64_t size : tensor.shape()) out.number(size);
+    out.number<int64_t>(tensor.element_count() == 0 ? 0 : print.store_weight(tensor));
+  }
+  encode_pairs(out, source.aliases);
+  return out.finish();
+}
+
+RefitSource decode_refit(std::string_view bytes, const LoadWeight& load_weight) {
+  Decoder in(bytes);
+  RefitSource source{.settings = decode_pairs(in), .structure = in.string()};
+  for (auto left = in.count(); left > 0; --left) {
+    Tensor& tensor = source.weights[in.string()];
+    const std::string type = in.string();
+    const std::optional<DType> dtype = parse_dtype(type);
+    if (!dtype) fail(Code::kUnsupported, "this release does not know the type {}", quote(type));
+    Ints shape;
+    for (auto axes = in.count(); axes > 0; --axes) shape.push_back(in.number<int64_t>());
+    tensor = load_weight(in.number<int64_t>(), *dtype, shape);
+  }
+  source.aliases = decode_pairs(in);
+  for (const auto& [alias, weight] : source.aliases)
+    if (!source.weights.contains(weight)) fail(Code::kDamagedEngine, "there is no weight {}", quote(weight));
+  return source;
 }
 
 std::string encode_plan(const StoredPlan& stored, const PrintOptions& print) {

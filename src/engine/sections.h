@@ -16,6 +16,9 @@ Interface decode_interface(std::string_view bytes, const Graph& portable);
 std::string encode_states(const States& states);
 States decode_states(std::string_view bytes, const Graph& portable);
 
+std::string encode_refit(const RefitSource& source, const PrintOptions& print);
+RefitSource decode_refit(std::string_view bytes, const LoadWeight& load_weight);
+
 std::string encode_plan(const StoredPlan& stored, const PrintOptions& print);
 /// Also checks that it is a plan for `contents`.
 StoredPlan decode_plan(std::string_view bytes, const LoadWeight& load_weight, const EngineContents& contents);

@@ -2,9 +2,12 @@
 
 #include <array>
 
+#include "import/built_in_plugins.h"
 #include "import/caffe/caffe.h"
+#include "import/detection/tensorrt.h"
 #include "import/files.h"
 #include "import/format.h"
+#include "import/onnx/detach.h"
 #include "import/onnx/onnx.h"
 #include "import/tensorflow/tensorflow.h"
 #include "import/uff/uff.h"
@@ -47,6 +50,17 @@ Model import_model(const std::filesystem::path& path, const ImportOptions& optio
 
 Model import_model_bytes(std::string_view bytes, const ImportOptions& options) {
   return import_source({bytes, std::nullopt}, options);
+}
+
+std::optional<DetachedModel> detach_weights(const ModelSource& source, const ImportOptions& options) {
+  reject_lookalikes(source.bytes);
+  return onnx::recognize(source.bytes) ? std::optional(onnx::detach(source, options)) : std::nullopt;
+}
+
+std::vector<std::string> built_in_plugins() {
+  std::vector<std::string> names;
+  for (const auto& entry : tensorrt_plugins()) names.push_back(entry.first);
+  return names;
 }
 
 }  // namespace temper

@@ -1,9 +1,11 @@
 #include "plan/planner.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "ir/rebuild.h"
 #include "loop/fusion.h"
+#include "plan/past_choices.h"
 #include "plan/tuner.h"
 #include "plan/typical_sizes.h"
 #include "support/interruption.h"
@@ -14,7 +16,9 @@ namespace {
 
 class Planner {
  public:
-  Planner(Device& device, const PlanOptions& options) : device_(device), options_(options) {}
+  Planner(Device& device, const PlanOptions& options) : device_(device), options_(options) {
+    if (options.past != nullptr) past_.emplace(*options.past);
+  }
 
   Plan run(const Graph& portable) {
     plan_.device_fingerprint = device_.fingerprint();
@@ -30,7 +34,11 @@ class Planner {
     for_each_task("surveying", [&](int i) {
       tasks_[i].choices = gather_choices(device_, tasks_[i].problem, context_, options_.tactics);
     });
-    tune(tasks_, device_, context_, options_);
+    if (past_) {
+      prefer_past_choices();
+    } else {
+      tune(tasks_, device_, context_, options_);
+    }
     if (fitter)
       fitter->fit(
           tasks_, [&](const Node& node) { return task_of_step_.at(node.op.as<Step>()); },
@@ -74,6 +82,7 @@ class Planner {
     Task& task = tasks_.emplace_back(
         at_place([&] { return place_of(node); }, [&] { return describe_step(graph, node); }), code_);
     task.key = key;
+    if (past_) past_steps_.push_back(past_->closest(key, *node.op.as<Step>()));
     task.place = place_of(node);
     const SymbolNames symbols = mentioned_symbols(graph, node);
     if (!sizes || !has_all(*sizes, symbols)) return;
@@ -81,11 +90,25 @@ class Planner {
     for (const std::string& name : symbols) (*task.sizes)[name] = sizes->at(name);
   }
 
+  void prefer_past_choices() {
+    for (size_t i = 0; i < tasks_.size(); ++i) {
+      const Step* past = past_steps_[i];
+      if (past == nullptr) continue;
+      std::vector<Choice>& choices = tasks_[i].choices.by_estimate;
+      std::stable_partition(choices.begin(), choices.end(), [&](const Choice& choice) {
+        return choice.tactic->name() == past->tactic && choice.candidate.config == past->config;
+      });
+    }
+  }
+
+  bool is_past_code(std::uint64_t key) const { return past_ && options_.past->code.contains(key); }
+
   void choose() {
     for (Task& task : tasks_) {
       chosen_.push_back(task.ranking()[0]);
       std::vector<Trial>& trials = plan_.trials[task.key] = task.trials;
       trials.insert(trials.end(), task.choices.declined.begin(), task.choices.declined.end());
+      if (past_ && options_.past->trials.contains(task.key)) trials = options_.past->trials.at(task.key);
     }
     if (!device_.location().is_host()) collect_code();
   }
@@ -107,7 +130,7 @@ class Planner {
     for (size_t i = 0; i < tasks_.size(); ++i) {
       is_stale[i] = false;
       for (const auto& [key, code] : used[i]) {
-        if (!seen.insert(key).second || tasks_[i].code.has_made(key)) continue;
+        if (!seen.insert(key).second || tasks_[i].code.has_made(key) || is_past_code(key)) continue;
         code_.forget(key);
         is_stale[i] = true;
       }
@@ -132,7 +155,9 @@ class Planner {
   const PlanOptions& options_;
   Plan plan_;
   TacticContext context_{plan_.typical, options_.allow_tf32};
-  CodeStore code_;
+  std::optional<PastChoices> past_;
+  std::vector<const Step*> past_steps_;  // By task.
+  CodeStore code_{options_.past != nullptr ? options_.past->code : CodeByKey()};
   std::deque<Task> tasks_;
   std::vector<Choice> chosen_;
   std::map<std::uint64_t, int> task_of_key_;

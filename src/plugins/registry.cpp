@@ -76,6 +76,14 @@ std::vector<std::string> names() {
   return result;
 }
 
+std::vector<std::string> versions(const std::string& name) {
+  const std::scoped_lock lock(registry().mutex);
+  std::vector<std::string> result;
+  if (const auto named = registry().by_name_and_version.find(name); named != registry().by_name_and_version.end())
+    for (const auto& [version, plugin] : named->second) result.push_back(version);
+  return result;
+}
+
 const temper_plugin& find(const std::string& name, const std::string& version) {
   const std::scoped_lock lock(registry().mutex);
   std::vector<std::string> others;

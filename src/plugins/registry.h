@@ -15,6 +15,7 @@ void load_library(const std::filesystem::path& path);
 
 /// Each name once, in order.
 std::vector<std::string> names();
+std::vector<std::string> versions(const std::string& name);
 /// Throws `kMissingPlugin`, with the versions that there are.
 const temper_plugin& find(const std::string& name, const std::string& version);
 

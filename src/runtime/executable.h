@@ -30,6 +30,7 @@ class Executable {
 
   const Plan& plan() const { return *plan_; }
   Device& device() const { return *device_; }
+  const std::shared_ptr<Device>& shared_device() const { return device_; }
   const Routine& main() const { return *main_; }
 
  private:

@@ -8,6 +8,7 @@
 #include "support/integers.h"
 #include "support/interruption.h"
 #include "support/memory_account.h"
+#include "support/user_allocator.h"
 
 namespace temper {
 namespace {
@@ -31,6 +32,8 @@ std::shared_ptr<void> allocate_host(int64_t size_bytes) {
   poll_interruption();
   const auto size = static_cast<size_t>(size_bytes);
   const std::shared_ptr<void> charge = MemoryAccount::charge(Location::Kind::kHost, size_bytes);
+  if (const std::shared_ptr<void> block = allocate_from_user({}, size_bytes))
+    return {block.get(), [block, charge](void* /*data*/) {}};
   if (size_bytes < kMappedFromBytes) {
     void* data = operator new(size, kAlignment, std::nothrow);
     if (data == nullptr) throw_out_of_memory(size_bytes);

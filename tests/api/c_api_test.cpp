@@ -73,6 +73,50 @@ TEST_F(CApi, FaultsGiveAStatusAndAMessage) {
   EXPECT_STREQ(temper_last_error(), "tensor \"x\": its data is NULL");
 }
 
+struct Pool {
+  static void* allocate(size_t size, size_t alignment, int32_t gpu, void* user) {
+    Pool& pool = *static_cast<Pool*>(user);
+    EXPECT_EQ(gpu, -1);
+    if (pool.is_full) return nullptr;
+    char* const block = static_cast<char*>(operator new(size + 1, std::align_val_t{alignment})) + pool.misalignment;
+    return pool.sizes.emplace(block, size).first->first;
+  }
+  static void release(void* block, size_t size, int32_t /*gpu*/, void* user) {
+    Pool& pool = *static_cast<Pool*>(user);
+    EXPECT_EQ(pool.sizes.extract(block).mapped(), size);
+    operator delete(static_cast<char*>(block) - pool.misalignment, std::align_val_t{256});
+  }
+
+  std::map<void*, size_t> sizes;
+  bool is_full = false;
+  int misalignment = 0;
+};
+
+TEST_F(CApi, MemoryComesFromTheAllocatorAndGoesBackToIt) {
+  Pool pool;
+  const temper_allocator allocator = {Pool::allocate, Pool::release, &pool};
+  ASSERT_EQ(temper_set_allocator(TEMPER_MEMORY_HOST, &allocator), TEMPER_OK);
+  const temper_tensor* outputs = nullptr;
+  pool.is_full = true;
+  EXPECT_EQ(temper_context_run(context_, &input_, 1, &outputs), TEMPER_OUT_OF_MEMORY);
+  EXPECT_THAT(temper_last_error(), HasSubstr("the program's allocator has no room"));
+  pool = {.misalignment = 1};
+  EXPECT_EQ(temper_context_run(context_, &input_, 1, &outputs), TEMPER_INVALID_ARGUMENT);
+  EXPECT_THAT(temper_last_error(), HasSubstr("not aligned to 256 bytes"));
+  pool.misalignment = 0;
+  const temper_status status = temper_context_run(context_, &input_, 1, &outputs);
+  temper_set_allocator(TEMPER_MEMORY_HOST, nullptr);
+
+  ASSERT_EQ(status, TEMPER_OK);
+  EXPECT_THAT(std::span(static_cast<const float*>(outputs->data), 2), ElementsAre(2, -6));
+  EXPECT_TRUE(pool.sizes.contains(outputs->data));
+  temper_context_release(std::exchange(context_, nullptr));
+  EXPECT_TRUE(pool.sizes.empty());
+
+  const temper_allocator half = {Pool::allocate, nullptr, nullptr};
+  EXPECT_EQ(temper_set_allocator(TEMPER_MEMORY_GPU, &half), TEMPER_INVALID_ARGUMENT);
+}
+
 TEST_F(CApi, TheLoggerGetsMessages) {
   std::string log;
   const auto append = [](temper_log_level, const char* message, void* user) {

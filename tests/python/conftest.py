@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def pytest_addoption(parser):
-    parser.addoption("--packaging", action="store_true", help="also install the last commit with pip, and test that")
+    parser.addoption("--packaging", action="store_true", help="also package the last commit, and test that")
     parser.addoption("--device", default="cpu", help="where the ONNX tests run: cpu or cuda")
     parser.addoption("--onnx-data", type=Path, help="a copy of onnx/backend/test/data, if the package lacks it")
 

@@ -109,7 +109,7 @@ def test_the_readme_lists_every_page_and_links_lead_somewhere():
             assert (page.parent / target).exists(), page
 
 
-@pytest.mark.parametrize("name", ["build", "run", "bench", "inspect", "verify"])
+@pytest.mark.parametrize("name", ["build", "run", "bench", "inspect", "verify", "refit"])
 def test_every_option_is_in_the_manual(cli, name):
     manual = "".join((ROOT / "docs" / page).read_text() for page in ("commands.md", "camera.md"))
     options = set(re.findall(r"--[a-z][a-z-]+", cli(name, "--help").stdout))

@@ -1,5 +1,9 @@
 """PyTorch's CUDA tensors in and out, without copies."""
 
+import ctypes
+import gc
+from pathlib import Path
+
 import pytest
 from numpy.testing import assert_allclose
 from small_models import convolution, difference, expected, noise
@@ -49,3 +53,32 @@ def test_an_engine_moves_between_devices(built_on, run_on):
 def test_a_cpu_engine_refuses_gpu_tensors():
     with pytest.raises(temper.Error, match='input "x"'):
         build(convolution(), "cpu").run({"x": torch.zeros(1, 3, 6, 7, device="cuda")})
+
+
+def test_the_c_allocator_lets_pytorch_own_the_memory():
+    size, pointer, gpu = ctypes.c_size_t, ctypes.c_void_p, ctypes.c_int32
+    blocks = {}
+
+    @ctypes.CFUNCTYPE(pointer, size, size, gpu, pointer)
+    def allocate(size, _alignment, gpu, _user):
+        block = torch.empty(size, dtype=torch.uint8, device=f"cuda:{gpu}")
+        blocks[block.data_ptr()] = block
+        return block.data_ptr()
+
+    @ctypes.CFUNCTYPE(None, pointer, size, gpu, pointer)
+    def release(block, _size, _gpu, _user):
+        del blocks[block]
+
+    set_allocator = ctypes.CDLL(Path(temper.__file__).parent / "lib" / "libtemper.so").temper_set_allocator
+    on_gpu = 1
+    assert set_allocator(on_gpu, (pointer * 3)(ctypes.cast(allocate, pointer), ctypes.cast(release, pointer))) == 0
+    try:
+        x = noise(2, 3, 6, 7)
+        y = torch.from_dlpack(build(convolution()).run({"x": torch.from_numpy(x).cuda()})["y"])
+    finally:
+        set_allocator(on_gpu, None)
+    assert y.data_ptr() in blocks
+    assert_allclose(y.cpu().numpy(), expected(convolution(), {"x": x}), atol=1e-5)
+    del y
+    gc.collect()
+    assert blocks == {}

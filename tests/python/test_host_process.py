@@ -100,3 +100,8 @@ def test_the_library_exports_only_its_own_symbols():
     listing = subprocess.check_output(["nm", "-DC", "--defined-only", "--format=just-symbols", library], text=True)
     assert "temper::Engine::create_context() const" in listing
     assert [name for name in listing.splitlines() if not re.match(r"([a-z ]+ for )?temper(::|_)", name)] == []
+
+
+def test_the_extension_exports_only_its_entry_point():
+    listing = subprocess.check_output(["nm", "-D", "--defined-only", "--format=just-symbols", temper._native.__file__])
+    assert listing.split() == [b"PyInit__native"]

@@ -1,4 +1,4 @@
-"""Installs the last commit as a user would, and uses it with the clone and the build environment out of reach."""
+"""Packages the last commit, and uses the wheel and the archive without the clone or the build environment."""
 
 import os
 import shutil
@@ -18,17 +18,33 @@ def run(*line, cwd=None, env=SYSTEM):
 
 
 @pytest.fixture(scope="module")
-def venv(request, tmp_path_factory, private_timing_cache):
+def users(private_timing_cache):
+    return {name: value for name, value in private_timing_cache.items() if name != "PYTHONPATH"}
+
+
+@pytest.fixture(scope="module")
+def dist(request, tmp_path_factory, users):
     if not request.config.getoption("--packaging"):
         pytest.skip("needs --packaging")
     folder = tmp_path_factory.mktemp("packaging")
-    users = {name: value for name, value in private_timing_cache.items() if name != "PYTHONPATH"}
     run("git", "init", "--quiet", folder / "clone", env=users)
     run("git", "pull", "--quiet", "--update-shallow", ROOT, "HEAD", cwd=folder / "clone", env=users)
-    run(sys.executable, "-m", "venv", folder / "venv", env=users)
-    run(folder / "venv/bin/pip", "install", "--no-cache-dir", f"git+file://{folder / 'clone'}", env=users)
+    run(folder / "clone/scripts/package", folder, env=users)
     shutil.rmtree(folder / "clone")
-    return folder / "venv"
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wheel(dist):
+    (found,) = dist.glob("*.whl")
+    return found
+
+
+@pytest.fixture(scope="module")
+def venv(dist, wheel, users):
+    run(sys.executable, "-m", "venv", dist / "venv", env=users)
+    run(dist / "venv/bin/pip", "install", "--no-compile", wheel, env=users)
+    return dist / "venv"
 
 
 @pytest.fixture(scope="module")
@@ -37,10 +53,11 @@ def package(venv):
 
 
 @pytest.fixture
-def moved(package, tmp_path, digits):
-    """What `cmake --install` gives, which the package holds too, in another place. An engine lies beside it."""
-    for name in ("bin", "lib", "include"):
-        shutil.copytree(package / name, tmp_path / "temper" / name)
+def moved(dist, tmp_path, digits):
+    """The archive, unpacked under another name. An engine lies beside it."""
+    (archive,) = dist.glob("*.tar.xz")
+    (tmp_path / "temper").mkdir()
+    run("tar", "-xf", archive, "--strip-components=1", cwd=tmp_path / "temper")
     prepare_folder(tmp_path)
     run(tmp_path / "temper/bin/temper", "build", digits, "-o", tmp_path / "digits.temper")
     return tmp_path / "temper"
@@ -52,11 +69,26 @@ def test_the_command_and_the_module_do_the_main_job(venv, digits, tmp_path):
     run(venv / "bin/python", "-c", "".join(samples("README.md", "python")) + "import temper.tensorrt", cwd=tmp_path)
 
 
-def test_binaries_need_only_each_other_and_the_system(package):
+def test_binaries_need_only_each_other_and_the_system(package, moved):
     assert (package / "py.typed").exists()
-    for binary in [package / "bin/temper", *package.glob("_native*.so"), *package.glob("lib/*.so*")]:
-        needed = [line.split()[2] for line in run("ldd", binary).splitlines() if " => " in line]
-        assert [path for path in needed if not path.startswith((str(package), "/lib", "/usr/lib"))] == [], binary
+    for root in (package, moved):
+        for binary in [root / "bin/temper", *root.glob("_native*.so"), *root.glob("lib/*.so*")]:
+            needed = [line.split()[2] for line in run("ldd", binary).splitlines() if " => " in line]
+            assert [path for path in needed if not path.startswith((str(root), "/lib", "/usr/lib"))] == [], binary
+
+
+def test_the_wheel_is_tagged_with_what_it_needs(wheel):
+    pytest.importorskip("auditwheel")
+    report = " ".join(run(sys.executable, "-m", "auditwheel", "show", wheel).split())
+    tag = wheel.stem.rpartition("-")[2]
+    assert tag.startswith("manylinux")
+    assert f'is consistent with the following platform tag: "{tag}"' in report
+
+
+def test_the_archive_has_no_python_and_completes_in_bash(moved):
+    assert sorted(path.name for path in moved.iterdir()) == ["bin", "include", "lib", "share"]
+    script = f". {moved}/share/bash-completion/completions/temper && complete -p temper"
+    assert "_temper" in run("bash", "-c", script, env={"PATH": f"{moved}/bin:{SYSTEM['PATH']}"})
 
 
 def test_a_cmake_project_builds_with_the_systems_compiler(moved, tmp_path):

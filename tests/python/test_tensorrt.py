@@ -185,6 +185,60 @@ def test_a_calibrator_may_have_nothing_but_tensorrts_cache(digits):
     assert only_cache.written is None
 
 
+def test_a_refitter_changes_the_engine_under_its_contexts():
+    logger = Recorder()
+    builder, network, config = parse(logger)
+    network.get_input(0).shape = [2, 3, 6, 7]
+    assert not trt.Refitter(builder.build_engine(network, config), logger).set_named_weights("w", noise(216))
+    assert "without BuilderFlag.REFIT" in logger.text
+    config.set_flag(trt.BuilderFlag.REFIT)
+    engine = trt.Runtime(logger).deserialize_cuda_engine(builder.build_serialized_network(network, config))
+    context = engine.create_execution_context()
+    x, y = Buffer(noise(2, 3, 6, 7)), Buffer(np.zeros((2, 8, 4, 5), np.float32))
+
+    def assert_gives(model, inputs):
+        assert context.execute_async_v2([x.address, y.address], 0)
+        assert_allclose(y.read(), expected(model, {"x": inputs}), atol=1e-5)
+
+    assert_gives(convolution(), x.read())
+    refitter = trt.Refitter(engine, logger)
+    assert (engine.refittable, refitter.get_all_weights(), refitter.get_missing_weights()) == (True, ["w"], [])
+    assert not refitter.set_named_weights("w", trt.Weights(noise(215)))
+    assert refitter.set_named_weights("w", trt.Weights(-noise(8, 3, 3, 3).ravel()))
+    assert refitter.refit_cuda_engine()
+    assert_gives(convolution(), -x.read())
+    assert trt.OnnxParserRefitter(refitter, logger).refit_from_bytes(convolution())
+    assert refitter.refit_cuda_engine()
+    assert_gives(convolution(), x.read())
+
+
+def test_a_network_of_plugins_from_the_registry():
+    logger, registry = Recorder(), trt.get_plugin_registry()
+    leaky = next(creator for creator in registry.plugin_creator_list if creator.name == "LReLU_TRT")
+    slope = trt.PluginField("negSlope", np.array([0.5], np.float32), trt.PluginFieldType.FLOAT32)
+    limit = trt.PluginFieldCollection()
+    limit.append(trt.PluginField("max_output_boxes", np.array([2], np.int32), trt.PluginFieldType.INT32))
+    assert registry.get_plugin_creator("EfficientNMS_TRT", "7") is None
+
+    builder = trt.Builder(logger)
+    network = builder.create_network()
+    corners, scores = network.add_input("b", trt.float32, (1, 2, 4)), network.add_input("s", trt.float32, (1, 2, 1))
+    assert network.add_plugin_v2([corners], leaky.create_plugin("leaky", trt.PluginFieldCollection([]))) is None
+    assert "negSlope" in logger.text
+    halved = network.add_plugin_v2([corners], leaky.create_plugin("leaky", trt.PluginFieldCollection([slope])))
+    plugin = registry.get_plugin_creator("EfficientNMS_TRT", "1").create_plugin("nms", limit)
+    layer = network.add_plugin_v2([halved.get_output(0), scores], plugin)
+    assert (layer.num_outputs, layer.get_output(1).shape) == (4, (1, 2, 4))
+    layer.get_output(1).name = "boxes"
+    network.mark_output(layer.get_output(1))
+    engine = builder.build_cuda_engine(network)
+    assert list(engine) == ["b", "s", "boxes"]
+    arrays = [[[-4, -4, 1, 1], [5, 5, 6, 6]]], [[[0.6], [0.9]]], np.zeros((1, 2, 4))
+    buffers = [Buffer(np.float32(array)) for array in arrays]
+    assert engine.create_execution_context().execute_v2([buffer.address for buffer in buffers])
+    assert buffers[2].read().tolist() == [[[5, 5, 6, 6], [-2, -2, 1, 1]]]
+
+
 def test_failures_are_logged_and_returned():
     logger = Recorder()
     builder, network, config = parse(logger)
@@ -204,8 +258,8 @@ def test_failures_are_logged_and_returned():
 
 
 def test_a_missing_name_points_to_the_native_way():
-    with pytest.raises(AttributeError, match="Refitter .*temper.build"):
-        _ = trt.Refitter
+    with pytest.raises(AttributeError, match="IOutputAllocator .*temper.build"):
+        _ = trt.IOutputAllocator
     with pytest.raises(AttributeError, match="IBuilderConfig.DLA_core"):
         trt.Builder(trt.Logger()).create_builder_config().DLA_core = 0
 

@@ -1,5 +1,6 @@
 #include "ir/text.h"
 
+#include <fstream>
 #include <numeric>
 
 #include "ir/builder.h"
@@ -133,6 +134,19 @@ TEST(GraphText, DamagedTextOnlyThrowsErrors) {
       }
     }
   }
+}
+
+TEST(Text, TheGraphsInTheManualParse) {
+  std::ifstream page("docs/graph-text.md");
+  std::string block;
+  int graphs = 0;
+  for (std::string line; std::getline(page, line);) {
+    block = line.starts_with("```") ? "" : block + line + '\n';
+    if (!line.starts_with("return ")) continue;
+    verify(parse_graph(block, [](int64_t, DType dtype, const Ints& shape) { return Tensor::zeros(dtype, shape); }));
+    ++graphs;
+  }
+  EXPECT_GT(graphs, 0);
 }
 
 }  // namespace

@@ -18,6 +18,16 @@ from temper.tensorrt._calibrators import (
 from temper.tensorrt._context import IExecutionContext, IProfiler, Profiler
 from temper.tensorrt._engine import ICudaEngine, IHostMemory, Runtime
 from temper.tensorrt._network import CaffeParser, INetworkDefinition, ITensor, OnnxParser, UffParser
+from temper.tensorrt._plugins import (
+    IPluginCreator,
+    IPluginRegistry,
+    IPluginV2,
+    PluginField,
+    PluginFieldCollection,
+    PluginFieldType,
+    get_plugin_registry,
+)
+from temper.tensorrt._refitter import OnnxParserRefitter, Refitter, Weights
 from temper.tensorrt._values import (
     BuilderFlag,
     DataType,
@@ -52,18 +62,28 @@ __all__ = [
     "ILogger",
     "INetworkDefinition",
     "IOptimizationProfile",
+    "IPluginCreator",
+    "IPluginRegistry",
+    "IPluginV2",
     "IProfiler",
     "ITensor",
     "Logger",
     "MemoryPoolType",
     "NetworkDefinitionCreationFlag",
     "OnnxParser",
+    "OnnxParserRefitter",
+    "PluginField",
+    "PluginFieldCollection",
+    "PluginFieldType",
     "Profiler",
     "ProfilingVerbosity",
+    "Refitter",
     "Runtime",
     "TensorIOMode",
     "UffInputOrder",
     "UffParser",
+    "Weights",
+    "get_plugin_registry",
     "init_libnvinfer_plugins",
     "install",
     "nptype",

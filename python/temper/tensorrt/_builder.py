@@ -1,7 +1,6 @@
 """The builder, its configuration and its profiles."""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -125,9 +124,7 @@ class Builder(Handle):
         return self.build_engine(network, config)
 
     def _build(self, network: INetworkDefinition, config: IBuilderConfig) -> temper.Engine:
-        if network._model is None or not network._outputs:
-            raise temper.Error("the network has no outputs: parse a model into it, and mark them if it is from Caffe")
-        model = dataclasses.replace(network._model, outputs=[output.name for output in network._outputs])
+        model = network._marked_model()
         with self._quantization(network, config) as quantization:
             return model.build(
                 precision=config._precision(),
@@ -135,6 +132,7 @@ class Builder(Handle):
                 metadata={MAX_BATCH_KEY: str(self.max_batch_size)} if model.has_implicit_batch else {},
                 time_budget=_BUDGET_SECONDS_BY_LEVEL[min(max(config.builder_optimization_level, 0), 5)],
                 timing_cache=not config.get_flag(BuilderFlag.DISABLE_TIMING_CACHE),
+                refittable=config.get_flag(BuilderFlag.REFIT) or config.get_flag(BuilderFlag.REFIT_IDENTICAL),
                 **quantization,
             )
 

@@ -36,10 +36,14 @@ class IExecutionContext(Handle):
     def __init__(self, engine: "ICudaEngine") -> None:
         self._engine = engine
         self._logger = engine._logger
-        self._context = engine._engine._native.create_context()
         self._gpu = gpu_of(engine._engine)
         self._shapes = {name: dims_of(engine._info(name).shape) for name in engine._input_names}
         self._addresses: dict[str, int] = {}
+        self._open()
+
+    def _open(self) -> None:
+        self._opened_on = self._engine._engine
+        self._context = self._opened_on._native.create_context()
         self._bound: object = None
 
     @property
@@ -146,6 +150,8 @@ class IExecutionContext(Handle):
     def _execute(self, stream: int | None) -> bool:
         """Without a stream, it runs on the default one and waits."""
         with logging_errors(self._logger):
+            if self._opened_on is not self._engine._engine:  # It has been refitted.
+                self._open()
             if stream is None or self.profiler is not None:
                 start = time.perf_counter()
                 self._context.run(*self._tensors(), int(stream or 0))

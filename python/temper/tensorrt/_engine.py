@@ -34,6 +34,10 @@ class ICudaEngine(Handle):
         return IHostMemory(self._engine.serialize())
 
     @property
+    def refittable(self) -> bool:
+        return self._engine.is_refittable
+
+    @property
     def has_implicit_batch_dimension(self) -> bool:
         return self._max_batch is not None
 

@@ -1,5 +1,6 @@
-"""A network, which here stands for a model file, and the parsers that fill one."""
+"""A network, which here stands for a model file or for some plugins, and the parsers that fill one."""
 
+import contextlib
 import os
 import re
 from collections.abc import Sequence
@@ -8,14 +9,26 @@ from pathlib import Path
 from typing import Any
 
 import temper
-from temper.tensorrt._values import DataType, Dims, Handle, ILogger, Logger, UffInputOrder, dims_of, logging_errors
+from temper.tensorrt._plugins import IPluginV2
+from temper.tensorrt._values import (
+    DataType,
+    Dims,
+    Handle,
+    ILogger,
+    Logger,
+    UffInputOrder,
+    dims_of,
+    logging_errors,
+    missing,
+    nptype,
+)
 
 
 @dataclass
 class Model:
     """What `temper.build` needs to know of the source."""
 
-    source: str | bytes
+    source: str | bytes | temper.Network
     weights: str | None = None
     outputs: list[str] = field(default_factory=list)
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
@@ -31,16 +44,23 @@ class Model:
 
 
 class ITensor(Handle):
-    """An input or an output of a network. An input's `shape` may be set."""
+    """An input's `shape` may be set, and so may the `name` of a tensor that is not from a model file."""
 
     def __init__(self, name: str, dtype: DataType = DataType.FLOAT, shape: Sequence[int | str] = ()) -> None:
         self._name = name
+        self._may_be_renamed = False
         self._dtype = dtype
         self._shape = self._declared_shape = dims_of(shape)
 
     @property
     def name(self) -> str:
         return self._name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        if name != self._name and not self._may_be_renamed:
+            raise missing("ITensor", "name (setting it, for a tensor of a model file)")
+        self._name = name
 
     @property
     def dtype(self) -> DataType:
@@ -55,6 +75,53 @@ class ITensor(Handle):
         self._shape = dims_of(shape)
 
 
+def _own_tensor(name: str, dtype: DataType, shape: Sequence[int | str]) -> ITensor:
+    tensor = ITensor(name, dtype, shape)
+    tensor._may_be_renamed = True
+    return tensor
+
+
+def _network_of(inputs: Sequence[ITensor]) -> temper.Network:
+    network = temper.Network()
+    for tensor in inputs:
+        shape = [size if size >= 0 else f"{tensor.name}_{axis}" for axis, size in enumerate(tensor.shape)]
+        network.input(tensor.name, nptype(tensor.dtype), shape)
+    return network
+
+
+class IPluginV2Layer(Handle):
+    name = ""
+
+    def __init__(self, name: str, inputs: Sequence[ITensor], plugin: IPluginV2) -> None:
+        self.name = name
+        self._inputs = list(inputs)
+        self._plugin = plugin
+        # Nothing says how many results a plugin has, but asking for too many is an error.
+        results = self._describe(1)
+        with contextlib.suppress(temper.Error):
+            while True:
+                results = self._describe(len(results) + 1)
+        self._outputs = [
+            _own_tensor(f"{name}_output_{index}", DataType(info.dtype.name), info.shape)
+            for index, info in enumerate(results)
+        ]
+
+    def _add_to(self, network: temper.Network, count: int) -> list[str]:
+        inputs = (tensor.name for tensor in self._inputs)
+        return network.add_multiple(count, self._plugin.plugin_type, *inputs, name=self.name, **self._plugin._fields)
+
+    def _describe(self, count: int) -> list[temper.TensorInfo]:
+        network = _network_of(list(dict.fromkeys(self._inputs)))
+        return Model(network, outputs=self._add_to(network, count)).describe()[1]
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self._outputs)
+
+    def get_output(self, index: int) -> ITensor:
+        return self._outputs[index]
+
+
 class INetworkDefinition(Handle):
     name = ""
 
@@ -63,6 +130,7 @@ class INetworkDefinition(Handle):
         self._model: Model | None = None
         self._inputs: list[ITensor] = []
         self._outputs: list[ITensor] = []
+        self._layers: list[IPluginV2Layer] = []
 
     def _read(self, model: Model) -> None:
         first_axis = int(model.has_implicit_batch)
@@ -71,6 +139,34 @@ class INetworkDefinition(Handle):
             for infos in model.describe()
         )
         self._model = model
+
+    def _marked_model(self) -> Model:
+        if not self._outputs:
+            raise temper.Error("the network has no outputs: parse a model into it, and mark them if it is from Caffe")
+        outputs = [output.name for output in self._outputs]
+        if self._model is not None:
+            return replace(self._model, outputs=outputs)
+        network = _network_of(self._inputs)
+        for layer in self._layers:
+            for tensor, result in zip(layer._outputs, layer._add_to(network, layer.num_outputs), strict=True):
+                network.add("Identity", result, name=tensor.name)
+        return Model(network, outputs=outputs)
+
+    def _require_no_model(self, method: str) -> None:
+        if self._model is not None:
+            raise missing("INetworkDefinition", f"{method} (on a parsed model)")
+
+    def add_input(self, name: str, dtype: DataType, shape: Sequence[int]) -> ITensor:
+        self._require_no_model("add_input")
+        self._inputs.append(_own_tensor(name, dtype, shape))
+        return self._inputs[-1]
+
+    def add_plugin_v2(self, inputs: Sequence[ITensor], plugin: IPluginV2) -> IPluginV2Layer | None:
+        self._require_no_model("add_plugin_v2")
+        with logging_errors(self._logger):
+            self._layers.append(IPluginV2Layer(f"{plugin._name}_{len(self._layers)}", inputs, plugin))
+            return self._layers[-1]
+        return None
 
     @property
     def has_implicit_batch_dimension(self) -> bool:

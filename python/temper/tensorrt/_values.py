@@ -103,6 +103,8 @@ class BuilderFlag(enum.IntEnum):
     BF16 = 2
     TF32 = 3
     DISABLE_TIMING_CACHE = 4
+    REFIT = 13
+    REFIT_IDENTICAL = 14
     # These ask for what Temper does anyway, or allow what it has no use for.
     DIRECT_IO = 5
     GPU_FALLBACK = 6

@@ -1,12 +1,13 @@
 // Stands in for import/import.cpp in the runtime library, so that the linker takes no importer and no protobuf.
-#include "import/format.h"
+#include "import/built_in_plugins.h"
+#include "import/detached_model.h"
 
 namespace temper {
 namespace {
 
 [[noreturn]] void refuse_model() {
   fail(Code::kUnsupported,
-       "this is not an engine, and libtemper_runtime reads no models\n"
+       "this is not an engine, and libtemper_runtime reads no models, not even for a refit\n"
        "note: make an engine with `temper build`, or link libtemper instead");
 }
 
@@ -18,5 +19,11 @@ Model import_model(const std::filesystem::path& path, const ImportOptions& /*opt
 }
 
 Model import_model_bytes(std::string_view /*bytes*/, const ImportOptions& /*options*/) { refuse_model(); }
+
+std::optional<DetachedModel> detach_weights(const ModelSource& /*source*/, const ImportOptions& /*options*/) {
+  refuse_model();
+}
+
+std::vector<std::string> built_in_plugins() { return {}; }
 
 }  // namespace temper

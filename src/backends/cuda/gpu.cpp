@@ -7,6 +7,7 @@
 #include "backends/cuda/handles.h"
 #include "support/fail.h"
 #include "support/memory_account.h"
+#include "support/user_allocator.h"
 
 namespace temper::cuda {
 namespace {
@@ -75,6 +76,12 @@ const Driver& Gpu::driver() const {
 Memory Gpu::allocate(int64_t size_bytes) const {
   const Memory charge = MemoryAccount::charge(Location::Kind::kCuda, size_bytes);
   const Scope scope(*this);
+  if (Memory block = allocate_from_user({Location::Kind::kCuda, ordinal_}, size_bytes)) {
+    return {block.get(), [gpu = shared_from_this(), charge, block](void* /*pointer*/) mutable {
+              const Scope freeing(*gpu);
+              block.reset();
+            }};
+  }
   CUdeviceptr address = 0;
   const CUresult result = driver().cuMemAlloc(&address, std::max<int64_t>(size_bytes, 1));
   std::size_t free_bytes = 0;

@@ -38,7 +38,7 @@ constexpr std::array<Remark, 2> kRefused = {{
 constexpr std::string_view kWithEffect =
     "onnx deploy model uff uffInput output batch maxBatch loadEngine saveEngine fp16 bf16 noTF32 inputIOFormats "
     "outputIOFormats layerPrecisions minShapes optShapes maxShapes shapes device timingCacheFile "
-    "builderOptimizationLevel sparsity int8 calib plugins staticPlugins dynamicPlugins "
+    "builderOptimizationLevel sparsity refit int8 calib plugins staticPlugins dynamicPlugins "
     "buildOnly skipInference loadInputs iterations warmUp duration infStreams noDataTransfers includeDataTransfers "
     "dumpOutput dumpProfile dumpLayerInfo exportOutput exportProfile exportLayerInfo exportTimes verbose";
 
@@ -213,6 +213,7 @@ void read_build(const Flags& flags, TrtexecRequest& request) {
   }
   read_layer_precisions(flags, build);
   read_int8(flags, request);
+  build.refittable = flags.has("refit");
   read_io_format(flags, build);
   request.engine.profile = read_profile(flags);
   read_old_formats(flags, request);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "import/onnx/detach.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/plugins.h"
 #include "import/onnx/scope.h"
@@ -117,6 +118,7 @@ bool recognize(std::string_view bytes) {
 
 Model import(const ModelSource& source, const ImportOptions& options) {
   ModelDef file = parse_model(source.bytes, {source.path, options.weights});
+  attach_weights(file, options.detached_weights);
   correct_nodes(file, options);
   if (file.opsets.contains("") && file.opsets.at("") > kNewestOpset) {
     log(LogLevel::kWarning, "the model has opset {}, but is read by the rules of opset {}", file.opsets.at(""),

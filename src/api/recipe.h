@@ -1,0 +1,29 @@
+// All that makes an engine besides the model, as a refittable engine keeps it.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "passes/precision/calibration.h"
+#include "temper/options.h"
+
+namespace temper {
+
+/// What a build takes from the samples and from the device. It fills in what is not set.
+struct Decisions {
+  Calibration calibration;
+  std::optional<bool> has_integer_kernels;
+};
+
+struct Recipe {
+  BuildOptions options;  ///< Only those that shape the graph and its steps are kept.
+  Decisions decisions;
+};
+
+/// By name. What has its default value is left out, so that older releases can read what they can do.
+std::map<std::string, std::string> encode_recipe(const Recipe& recipe);
+/// Throws `kDamagedEngine`, or `kUnsupported` for a name or a value that this release does not know.
+Recipe decode_recipe(const std::map<std::string, std::string>& settings);
+
+}  // namespace temper

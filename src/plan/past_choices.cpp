@@ -1,0 +1,72 @@
+#include "plan/past_choices.h"
+
+#include "ir/rebuild.h"
+#include "loop/domain.h"
+#include "loop/fusion.h"
+#include "plan/choices.h"
+#include "support/hash.h"
+
+namespace temper {
+namespace {
+
+std::uint64_t core_key(const Op& op, const Types& inputs) { return hash_text(join(inputs, ";"), op.hash()); }
+
+/// Of the product or attention that the step is built around.
+std::optional<std::uint64_t> core_key(const Step& step) {
+  for (const Node& node : step.body->nodes) {
+    if (!loop::is_product(node.op) && !node.op.is<Attention>()) continue;
+    Types inputs;
+    for (const ValueId input : node.inputs) inputs.push_back(step.body->type(input));
+    return core_key(node.op, inputs);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+PastChoices::PastChoices(const Plan& plan) : plan_(&plan) { collect(plan.graph); }
+
+void PastChoices::collect(const Graph& graph) {
+  for (const Node& node : graph.nodes) {
+    if (const auto* step = node.op.as<Step>()) {
+      by_problem_.emplace(problem_key(graph, node), step);
+      if (const std::optional<std::uint64_t> key = core_key(*step)) by_core_.emplace(*key, step);
+      continue;
+    }
+    node.op.read_fields([&](std::string_view, FieldRef field) {
+      if (auto* const* subgraph = std::get_if<GraphRef*>(&field)) collect(***subgraph);
+    });
+  }
+}
+
+const Step* PastChoices::closest(std::uint64_t key, const Step& step) const {
+  if (by_problem_.contains(key)) return by_problem_.at(key);
+  const std::optional<std::uint64_t> core = core_key(step);
+  return core && by_core_.contains(*core) ? by_core_.at(*core) : nullptr;
+}
+
+Graph PastChoices::with_choices(Graph graph, bool& is_whole) const {
+  for (Node& node : graph.nodes) {
+    const auto* step = node.op.as<Step>();
+    if (step == nullptr) {
+      node.op = with_subgraphs(node.op, [&](const Graph& subgraph) { return with_choices(subgraph, is_whole); });
+    } else if (const auto past = by_problem_.find(problem_key(graph, node)); past != by_problem_.end()) {
+      node.op = Step{step->body, step->output_strides, past->second->tactic, past->second->config};
+    } else {
+      is_whole = false;
+    }
+  }
+  return graph;
+}
+
+std::optional<Plan> PastChoices::carry_over(const Graph& portable) const {
+  const auto was_kept = [&](const Attention& op, const Types& inputs) {
+    return by_core_.contains(core_key(op, inputs));
+  };
+  bool is_whole = true;
+  Plan plan = *plan_;
+  plan.graph = with_choices(fuse(portable, {was_kept}), is_whole);
+  return is_whole ? std::optional(std::move(plan)) : std::nullopt;
+}
+
+}  // namespace temper
