@@ -49,6 +49,7 @@ bool contains_term(const Dim& sum, const Term& wanted) {
 }
 
 /// m*y*floordiv(x,y) + m*mod(x,y) -> m*x. This undoes a reshape that split an axis.
+/// x + mod(-x,k) -> k*ceildiv(x,k). This is a size that is padded to a multiple.
 std::optional<Dim> rejoin_division(const Dim& sum) {
   // The arithmetic below makes sums of its own, which must stay as they are.
   thread_local bool is_rejoining = false;
@@ -63,11 +64,15 @@ std::optional<Dim> rejoin_division(const Dim& sum) {
       const Atom& atom = *term.factors[i];
       if (atom.kind != Atom::Kind::kMod) continue;
       const Dim multiple = without_factor(term, i);
-      const Dim quotient = multiple * atom.operands[1] * floor_div(atom.operands[0], atom.operands[1]);
-      const auto is_present = [&](const Term& part) { return contains_term(sum, part); };
-      if (quotient.is_constant() || !std::all_of(quotient.terms().begin(), quotient.terms().end(), is_present))
-        continue;
-      return sum - quotient - to_dim(term) + multiple * atom.operands[0];
+      const auto is_present = [&](const Dim& part) {
+        return !part.is_constant() && std::all_of(part.terms().begin(), part.terms().end(),
+                                                  [&](const Term& each) { return contains_term(sum, each); });
+      };
+      const Dim& x = atom.operands[0];
+      const Dim& y = atom.operands[1];
+      if (const Dim quotient = multiple * y * floor_div(x, y); is_present(quotient))
+        return sum - quotient - to_dim(term) + multiple * x;
+      if (multiple == 1 && y.is_constant() && is_present(-x)) return sum - to_dim(term) + x + y * ceil_div(-x, y);
     }
   }
   return std::nullopt;

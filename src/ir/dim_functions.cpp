@@ -150,11 +150,9 @@ void add_broadcast_operands(const Dim& dim, std::vector<Dim>& operands) {
     if (std::find(operands.begin(), operands.end(), operand) == operands.end()) operands.push_back(operand);
 }
 
-/// Whether `dim` is 1 only where `other` is 1 too, as `min(other, 512)` is.
+/// Whether `dim` is 1 wherever `other` is, as `min(other, 512)` is.
 bool is_capped_copy(const Dim& dim, const Dim& other) {
-  const Atom* atom = dim.as_atom();
-  return atom != nullptr && atom->kind == Kind::kMin && atom->operands[0] == other &&
-         atom->operands[1].bounds().min > 1;
+  return provably(less_equal(dim, other)) && provably(less_equal(min(other, 1), dim));
 }
 
 }  // namespace
@@ -175,9 +173,13 @@ Dim floor_mod(const Dim& a, const Dim& b) {
   if (rest == 0 || is_remainder_of(rest, b)) return rest;
   if (const auto common = find_common_unit(rest, b))
     return common->unit * floor_mod(common->high, common->reduced_divisor) + common->low;
-  // mod(mod(x, y z) + c, z) -> mod(x + c, z)
-  if (const Atom* inner = shifted_atom(rest, Kind::kMod); inner != nullptr && is_multiple(inner->operands[1], b))
-    return floor_mod(inner->operands[0] + rest.offset(), b);
+  // mod(c +- mod(x, y z), z) -> mod(c +- x, z)
+  for (const int sign : {1, -1}) {
+    const Dim signed_rest = rest * sign;
+    const Atom* inner = shifted_atom(signed_rest, Kind::kMod);
+    if (inner != nullptr && is_multiple(inner->operands[1], b))
+      return floor_mod(inner->operands[0] * sign + rest.offset(), b);
+  }
   if (b.is_constant()) {
     const Interval quotient = atom_bounds(Kind::kFloorDiv, {rest, b});
     if (quotient.min == quotient.max) return rest - b * quotient.min;

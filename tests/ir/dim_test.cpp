@@ -41,6 +41,9 @@ TEST_F(DimTest, ProofsHaveThreeAnswers) {
 TEST_F(DimTest, BroadcastingIsIdempotent) {
   EXPECT_EQ(broadcast_dim(broadcast_dim(n_, s_), n_), broadcast_dim(s_, n_));
   EXPECT_EQ(broadcast_dim(min(s_, 512), s_), s_);
+  EXPECT_EQ(broadcast_dim(s_ - max(s_ - 1, 0), s_), s_);
+  EXPECT_NE(broadcast_dim(max(s_ - 1, 0), s_), s_);
+  EXPECT_EQ(s_ + floor_mod(7 - floor_mod(s_, 7), 7), ceil_div(s_, 7) * 7);
 }
 
 /// An expression, beside its values at some points as plain integers give them.

@@ -109,6 +109,13 @@ TEST(RecogniseAttention, MakesABoolMaskAdditive) {
                    text("{} select attention", kProjections));
 }
 
+TEST(RecogniseAttention, NegatesAMaskThatIsSubtracted) {
+  expect_optimised(attention_with("p = softmax(sub(matmul(q, k), m), axis=3)", "m: f32[n,1,t,t]"),
+                   text("{} neg attention", kProjections));
+  expect_no_rewrite("recognise_attention",
+                    attention_with("p = softmax(sub(m, matmul(q, k)), axis=3)", "m: f32[n,1,t,t]"));
+}
+
 TEST(RecogniseAttention, TakesHeadsThatAreFoldedIntoTheBatch) {
   expect_optimised(attention_with(R"(s = matmul(reshape(mul(q, 0.5), shape=[2*n,t,4]), reshape(k, shape=[2*n,t,4]))
       masked = reshape(add(reshape(s, shape=[n,2,t,t]), m), shape=[2*n,t,t])

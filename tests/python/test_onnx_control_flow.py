@@ -142,4 +142,9 @@ def test_bidirectional_layers_over_a_padded_batch(device, op, gates, attributes,
         r=normal(2, gates * 4, 4),
         b=normal(2, gates * 8),
     )
-    expect_peer_results(model, device, [normal(5, 3, 2), np.int32([2, 5, 1]), normal(2, 3, 4)])
+    expect_peer_results(
+        model,
+        device,
+        [normal(5, 3, 2), np.int32([2, 5, 1]), normal(2, 3, 4)],
+        [normal(5, 3, 2), np.int32([3, 0, 4]), normal(2, 3, 4)],
+    )

@@ -25,6 +25,11 @@ IMAGE_CASES = {
         "t, i = MaxPool<kernel_shape=[3,2], pads=[1,0,1,1], storage_order=1>(x) y = Cast<to=1>(i)",
         {},
     ),
+    "unpool_to_the_pools_input": (
+        """t, i = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x) s = Shape(x)
+           y = MaxUnpool<kernel_shape=[2,2], strides=[2,2]>(t, i, s)""",
+        {},
+    ),
     "average_pool_ceiling": ("y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,0,1,1], ceil_mode=1>(x)", {}),
     "average_pool_same": ('y = AveragePool<kernel_shape=[4,3], strides=[2,2], auto_pad="SAME_LOWER">(x)', {}),
     "lp_pool": ("y = GlobalLpPool<p=3>(x)", {}),
@@ -83,6 +88,41 @@ def test_float_arithmetic_on_sizes_is_known_before_running(device):
     )
     context = temper.build(model.SerializeToString(), device=device).create_context()
     assert [context.output_shapes({"x": [n]})["y"] for n in (6, 7)] == [(2,), (3,)]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "last = Slice(x, minus_one, end) y = Div(x, last)",
+        "head = Slice(x, zero, minus_one) tail = Slice(x, minus_one, end) y = Concat<axis=0>(tail, head)",
+    ],
+    ids=["broadcast_of_the_last", "roll"],
+)
+def test_a_size_that_comes_back_keeps_its_name(device, body):
+    model = parse(f"g (float[n] x) => (float[?] y) {{ {body} }}", zero=[0], minus_one=[-1], end=[BIG])
+    assert temper.build(model.SerializeToString(), device=device).outputs[0].shape == ("n",)
+    expect_peer_results(model, device, [normal(0)], [normal(1)], [normal(5)])
+
+
+def test_a_scale_of_open_length_is_for_the_tensor_or_for_an_axis(device):
+    model = parse("g (uint8[2,3] x, float[k] s) => (float[2,3] y) { y = DequantizeLinear(x, s) }")
+    x = np.random.randint(0, 256, (2, 3), np.uint8)
+    expect_peer_results(model, device, [x, normal(1)], [x, normal(3)])
+
+
+def test_integer_product_with_fractional_factors_is_cut_once(device):
+    model = parse("g (int32[1,1] x) => (int32[1,1] y) { y = Gemm<alpha=0.5, beta=0.5>(x, x, x) }")
+    assert temper.build(model.SerializeToString(), device=device).run({"x": np.int32([[3]])})["y"] == 6
+
+
+@pytest.mark.parametrize("causal", [0, 1])
+def test_capping_scores_does_not_reveal_hidden_keys(device, causal):
+    model = parse(
+        f"""g (float[1,2,4,8] x, bool[4,4] mask) => (float[1,2,4,8] y) {{
+            y = Attention<softcap=1.5, is_causal={causal}>(x, x, x, mask) }}""",
+        opset=23,
+    )
+    expect_peer_results(model, device, [normal(1, 2, 4, 8), np.tile([True, False, True, True], (4, 1))])
 
 
 def test_unique_rows_in_order_of_appearance(device):

@@ -74,8 +74,8 @@ std::optional<Scores> parse_scores(const Site& site, Value value, Scores found, 
     return parse_scores(site, scaled->base, found, depth_left - 1);
   }
   const bool is_select = is_map(value, kSelect);
-  if (!is_select && !is_map(value, kAdd)) return std::nullopt;
-  for (const int operand : is_select ? Axes{1, 2} : Axes{0, 1}) {
+  if (!is_select && !is_map(value, kAdd) && !is_map(value, kSub)) return std::nullopt;
+  for (const int operand : is_select ? Axes{1, 2} : is_map(value, kAdd) ? Axes{0, 1} : Axes{0}) {
     if (value.operand(operand).shape() != value.shape()) continue;
     if (is_select && !is_overwriting_fill(value.operand(3 - operand))) continue;
     Scores masked = found;
@@ -124,6 +124,8 @@ Value additive_mask(Builder& b, const Masking& masking, const Shape& heads) {
   Value mask;
   if (is_map(node, kAdd)) {
     mask = node.operand(1 - masking.scores_operand);
+  } else if (is_map(node, kSub)) {
+    mask = -node.operand(1);
   } else {
     Values operands = operands_of(node);
     operands[masking.scores_operand] = b.scalar(0, node.dtype());

@@ -28,6 +28,13 @@ Value given_mask(Builder& b, Value mask, const Attending& attending) {
   return b.pad(mask, Shape(4, 0), {0, 0, 0, attending.keys.dim(1) - mask.dim(3)}, kMinusInfinity);
 }
 
+/// onnx 1.21 caps the scores after adding the mask, which would bring hidden keys back into view. They stay hidden.
+Value cap_masked_scores(Builder& b, Value scores, Value masked, double cap) {
+  constexpr double kLeastHidingMask = -1e3;
+  if (cap <= 0 || masked == scores) return soft_cap(b, masked, cap);
+  return b.select(b.less(masked - scores, kLeastHidingMask), masked, soft_cap(b, masked, cap));
+}
+
 Values attention(Builder& b, const Call& node) {
   const bool is_merged = node.input(0).rank() == 3;
   const auto heads_of = [&](int index, std::string_view count) {
@@ -47,7 +54,7 @@ Values attention(Builder& b, const Call& node) {
   if (node.real("softcap", 0) > 0 || node.wants_output(3)) {
     Values stages = {attending.scores(b)};
     stages.push_back(attending.masked(b, stages.back()));
-    stages.push_back(soft_cap(b, stages.back(), node.real("softcap", 0)));
+    stages.push_back(cap_masked_scores(b, stages[0], stages[1], node.real("softcap", 0)));
     stages.push_back(b.add(Softmax{3, true}, {stages.back()}));
     result = attending.weigh_values(b, stages.back());
     shown = b.cast(stages.at(node.integer("qk_matmul_output_mode", 0)), result.dtype());
@@ -149,6 +156,10 @@ Value rotate(Builder& b, Value x, Value cosines, Value sines, bool is_interleave
   return b.concat({b.reshape(turned, parts[0].shape()), parts[1]}, 3);
 }
 
-Operators attention_operators() { return {{"Attention", attention}, {"RotaryEmbedding", rotary_embedding}}; }
+Operators attention_operators() {
+  return {{"Attention", attention,
+           "As in `onnx` 1.21, `softcap` comes after the mask; but keys whose mask is below -1000 stay hidden."},
+          {"RotaryEmbedding", rotary_embedding}};
+}
 
 }  // namespace temper::onnx

@@ -94,7 +94,7 @@ Value columns_to_image(Builder& b, const Call& node) {
                      b.dim(window.pads_before[axis]));
   }
   places.insert(places.begin(), {b.full(joined({x.dim(0), channels}, image), 0, x.dtype()), b.reshape(x, columns)});
-  return b.add(Scatter{from, Combine::kSum}, places);
+  return b.add(Scatter{from, x.dtype() == DType::kBool ? Combine::kMax : Combine::kSum}, places);
 }
 
 }  // namespace

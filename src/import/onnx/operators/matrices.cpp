@@ -60,8 +60,12 @@ Value gemm(Builder& b, const Call& node) {
   require_rank(w, 2, "B");
   const Value product =
       b.add(MatMul{}, {node.flag("transA") ? swap_last_axes(x) : x, node.flag("transB") ? w : swap_last_axes(w)});
-  const Value result = scaled(product, node.real("alpha", 1));
-  return node.has_input(2) && node.real("beta", 1) != 0 ? result + scaled(node.input(2), node.real("beta", 1)) : result;
+  const double alpha = node.real("alpha", 1);
+  const double beta = node.has_input(2) ? node.real("beta", 1) : 0;
+  if (beta == 0) return scaled(product, alpha);
+  // Integers are cut to whole numbers once, after the sum.
+  const DType dtype = is_float(product.dtype()) || (alpha == 1 && beta == 1) ? product.dtype() : DType::kF64;
+  return b.cast(scaled(b.cast(product, dtype), alpha) + scaled(b.cast(node.input(2), dtype), beta), product.dtype());
 }
 
 Operators matrix_operators() { return {{"Det", determinant}, {"Einsum", einsum}, {"Gemm", gemm}, {"MatMul", matmul}}; }

@@ -105,22 +105,32 @@ Value max_unpool(Builder& b, const Call& node) {
     shape[axis + 2] = (shape[axis + 2] - 1) * window.strides[axis] + kernel[axis] - window.pads_before[axis] -
                       window.pads_after[axis];
   }
+  const Shape wanted = node.has_input(2) ? read_dims(b, node.input(2)) : shape;
+  require_rank(x, count_of(wanted), "the input");
+  // Computed indices are a MaxPool's, and so count within its input, whose shape is the one that is wanted. For others,
+  // onnx 1.21 defines the result by padding the shape that the window implies.
+  const Value indices = node.input(1);
+  if (indices.producer() != nullptr && indices.constant() == nullptr) shape = wanted;
   const Value zeros = b.full({element_count(shape)}, 0, x.dtype());
-  const Value result = b.reshape(b.add(Scatter{{kIndexed}}, {zeros, flatten(x), flatten(node.input(1))}), shape);
-  if (!node.has_input(2)) return result;
-  std::vector<Dim> extra = read_dims(b, node.input(2));
-  for (int axis = 0; axis < count_of(extra); ++axis) extra[axis] += -result.dim(axis);
-  return b.pad(result, std::vector<Dim>(x.rank(), 0), extra, 0);
+  const Value result = b.reshape(b.add(Scatter{{kIndexed}}, {zeros, flatten(x), flatten(indices)}), shape);
+  Shape extra;
+  for (int axis = 0; axis < x.rank(); ++axis) extra.push_back(wanted[axis] - shape[axis]);
+  return b.pad(result, Shape(x.rank(), 0), extra, 0);
 }
 
 }  // namespace
 
 Operators pooling_operators() {
   return {
-      {"AveragePool", mean_pool},  {"GlobalAveragePool", global_mean},
-      {"GlobalLpPool", global_lp}, {"GlobalMaxPool", global_max},
-      {"LpPool", lp_pool},         {"MaxPool", max_pool},
-      {"MaxUnpool", max_unpool},
+      {"AveragePool", mean_pool},
+      {"GlobalAveragePool", global_mean},
+      {"GlobalLpPool", global_lp},
+      {"GlobalMaxPool", global_max},
+      {"LpPool", lp_pool},
+      {"MaxPool", max_pool},
+      {"MaxUnpool", max_unpool,
+       "Indices that are an input or a constant count within the shape that the window implies, as in `onnx` 1.21, and "
+       "not within `output_shape`."},
   };
 }
 

@@ -13,7 +13,10 @@ namespace {
 Value per_axis(Builder& b, Value parameter, Value x, int64_t axis) {
   if (element_count(parameter.shape()) == 1) return as_scalar(parameter);
   if (parameter.rank() == x.rank() && x.rank() > 1) return parameter;
-  return b.along_axis(parameter, resolve_axis(axis, x.rank()), x.rank());
+  const int along = resolve_axis(axis, x.rank());
+  // An open length may turn out to be 1.
+  if (!element_count(parameter.shape()).is_constant()) parameter = b.broadcast(flatten(parameter), {x.dim(along)});
+  return b.along_axis(parameter, along, x.rank());
 }
 
 /// Applies `op` to `x`, the scale and the zero point. Whole blocks get an axis of their own, so that nothing is

@@ -118,7 +118,9 @@ Values run_steps(Builder& outer, const Kind& kind, const Cell& cell, Value proje
     return trip;
   });
   Values results = {last.collected[0].tensor};
-  for (const Item& state : last.states) results.push_back(state.tensor);
+  for (const Item& state : last.states) {  // A row of length 0 ends with zeros, as in ONNX Runtime.
+    results.push_back(lengths ? outer.select(outer.less(0, lengths), state.tensor, 0) : state.tensor);
+  }
   return results;
 }
 

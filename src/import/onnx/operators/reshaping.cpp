@@ -139,7 +139,13 @@ Value concat(Builder& b, const Call& node) {
   // Exporters start a growing tensor as an empty vector, whatever rank it will have.
   const auto is_placeholder = [](Value part) { return part.shape() == Shape{0}; };
   if (!std::ranges::all_of(parts, is_placeholder)) std::erase_if(parts, is_placeholder);
-  return b.concat(parts, node.axis(parts.front().rank(), 1));
+  const int axis = node.axis(parts.front().rank(), 1);
+  const Value whole = b.concat(parts, axis);
+  if (parts.front().produced_by<Slice>() == nullptr) return whole;
+  // Slices that are put back together, as in a roll, have the size of their source, which is the simpler formula.
+  Shape shape = whole.shape();
+  shape[axis] = parts.front().operand(0).dim(axis);
+  return provably(equal(shape[axis], whole.dim(axis))) ? b.reshape(whole, shape) : whole;
 }
 
 Value depth_to_space(Builder& b, const Call& node) {
