@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "ir/text.h"
+#include "plan/past_choices.h"
 #include "plan/planner.h"
 #include "plan/rigged_device.h"
 #include "runtime/session.h"
@@ -48,6 +49,21 @@ class Tuner : public ::testing::Test {
 TEST_F(Tuner, TakesTheFastestAndNotTheFirst) {
   EXPECT_EQ(choice(plan({"slow", "quick"})), "quick");
   EXPECT_EQ(warnings_, "");
+}
+
+TEST_F(Tuner, TimesNothingAndKeepsPastChoicesWhenOnlyWeightsChange) {
+  const auto product_times = [](std::string_view gain) {
+    return parse_graph(text("x: f32[8,16]; w: f32[4,16]; return mul(matmul(x, w), {})", gain));
+  };
+  device_->offer({"slow", "quick"});
+  ASSERT_EQ(choice(make_plan(product_times("2"), *device_, {.tuning_budget_seconds = 0})), "slow");
+  const Plan past = make_plan(product_times("2"), *device_, {});
+  device_->timings = 0;
+  EXPECT_EQ(choice(PastChoices(past).carry_over(product_times("2")).value()), "quick");
+  // A weight of one element is part of its step.
+  EXPECT_FALSE(PastChoices(past).carry_over(product_times("3")));
+  EXPECT_EQ(choice(make_plan(product_times("3"), *device_, {.past = &past})), "quick");
+  EXPECT_EQ(device_->timings, 0);
 }
 
 TEST_F(Tuner, DropsWhatIsFastButWrongWithAWarning) {

@@ -105,6 +105,18 @@ def test_a_bad_cache_is_an_error_and_is_left_alone(cache, damage, words):
     assert cache.read_text() == text
 
 
+def test_version_1_means_what_the_manual_says(cache):
+    weights = np.eye(8, dtype=np.float32) * 127
+    model = model_of([helper.make_node("MatMul", ["x", "w"], ["y"], name="fc")], {"x": [1, 8]}, ["y"], {"w": weights})
+    cache.write_text(f"""temper calibration 1
+        weights 0
+        int8 minmax
+        product "fc" scale=0.5 zero_point=10 means={[1] * 8} centres={[1] * 8} factors={[2] * 8}
+        end""")
+    y = build(model, calibration_cache=cache).run({"x": [[1, 1.25, 1.3, 0, -1.5, -9, 62.25, 99]]})["y"]
+    np.testing.assert_allclose(y / 127, [[1, 1.25, 1.25, 0, -1.5, -1.5, 62.25, 62.25]], atol=1e-4)
+
+
 def test_tensorrts_scales_are_the_grid(cache):
     """Inputs on the grid and weights of whole numbers lose nothing, and values beyond it saturate."""
     weights = np.eye(8, dtype=np.float32) * 127

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from small_models import identity
+from small_models import identity, noise
 
 import temper
 
@@ -19,6 +19,13 @@ def test_a_committed_engine_gives_its_answer(path, ignore_plans):
     assert engine.inputs == [temper.TensorInfo("x", np.dtype("float32"), ("batch", 3, 6, 6), "channels-last")]
     assert engine.profiles == [temper.Profile(dims={"batch": (1, 2, 4)})]
     assert engine.metadata["labels"] == "cat,dog"
+    sample = np.load(path.with_suffix(".npz"))
+    assert_allclose(engine.run({"x": sample["x"]})["y"], sample["y"], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.refittable")), ids=lambda path: path.stem)
+def test_a_committed_engine_can_be_refitted(path):
+    engine = temper.load(path).refit({"kernel": noise(8, 3, 3, 3), "projection": noise(16, 10)})
     sample = np.load(path.with_suffix(".npz"))
     assert_allclose(engine.run({"x": sample["x"]})["y"], sample["y"], rtol=1e-4, atol=1e-4)
 

@@ -117,6 +117,32 @@ def test_the_options_and_the_calibration_stay(build, options, tolerance):
     assert refitted.refit(weights(0)).serialize() == engine.serialize()
 
 
+def test_frames_and_states_stay(build):
+    def model(kernel):
+        nodes = [helper.make_node("Conv", ["x", "w"], ["y"]), helper.make_node("Add", ["y", "total"], ["next"])]
+        return model_of(nodes, {"x": [1, 3, 4, 4], "total": [1, 2, 4, 4]}, ["y", "next"], {"w": kernel})
+
+    frames = temper.Preprocessing("bgra", frame_size=((4, 8, 9), 6), letterbox=True, border=7, mean=[1, 2, 3])
+    options = {"preprocessing": frames, "states": {"next": "total"}}
+    refitted = build(model(noise(2, 3, 1, 1)), **options).refit({"w": -noise(2, 3, 1, 1)})
+    assert refitted.serialize() == build(model(-noise(2, 3, 1, 1)), **options).serialize()
+
+
+def test_weights_that_were_equal_are_two_again(build):
+    def model(first, second):
+        nodes = [helper.make_node("MatMul", ["x", name], [f"x{name}"]) for name in "ab"]
+        return model_of(
+            [*nodes, helper.make_node("Sub", ["xa", "xb"], ["y"])], {"x": [2, 4]}, ["y"], {"a": first, "b": second}
+        )
+
+    engine = temper.load(build(model(noise(4, 4), noise(4, 4))).serialize(), device="cpu")
+    x = {"x": noise(2, 4)}
+    assert (
+        relative_error(engine.refit({"b": noise(4, 4).T}).run(x)["y"], expected(model(noise(4, 4), noise(4, 4).T), x))
+        < 1e-5
+    )
+
+
 def test_the_engine_needs_none_of_the_models_files(build, tmp_path):
     model = onnx.load_from_string(network(weights(0)))
     model.graph.input.append(helper.make_tensor_value_info("w", onnx.TensorProto.FLOAT, SHAPES["w"]))

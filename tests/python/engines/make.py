@@ -1,5 +1,7 @@
 """Writes the engine of this release's format version, with an input and ONNX Runtime's output for it.
 
+It also writes a refittable one, which starts with the weights doubled.
+
 Run it once for each new format version, and never replace an older file. From tests/python: python -m engines.make
 """
 
@@ -42,5 +44,8 @@ if __name__ == "__main__":
     content = temper.build(model, device="cpu", **options).serialize()
     path = Path(__file__).with_name(f"version-{int.from_bytes(content[8:12], 'little')}.temper")
     path.write_bytes(content)
+    doubled = WEIGHTS | {name: 2 * WEIGHTS[name] for name in ("kernel", "projection")}
+    other = model_of(NODES, {"x": ["batch", 3, 6, 6]}, ["y"], doubled)
+    temper.build(other, device="cpu", refittable=True, **options).save(path.with_suffix(".refittable"))
     x = noise(3, 3, 6, 6)
     np.savez(path.with_suffix(".npz"), x=x, y=expected(model, {"x": x}))
