@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <unordered_map>
+#include <map>
 
 #include "ir/builder.h"
 #include "ir/text.h"
@@ -230,7 +230,7 @@ class GraphParser {
   Tokens& tokens_;
   LiteralReader& literals_;
   Builder b_{Folding::kOff};
-  std::unordered_map<std::string, Value> values_;
+  std::map<std::string, Value> values_;  // Ordered, so that the names in use are in the cache.
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include "ir/ops.h"
 #include "ir/text.h"
 #include "ir/text/tokens.h"
+#include "support/interruption.h"
 #include "support/tensors.h"
 
 namespace temper {
@@ -75,6 +76,7 @@ class Printer {
       if (options_.with_names) add_line(check_text(check));
     }
     for (const Node& node : graph.nodes) {
+      poll_interruption();
       const auto* constant = node.op.as<Constant>();
       if (!options_.with_names && constant != nullptr && constant->value.element_count() == 1) {
         scope.names[node.outputs[0]] = field_text(&constant->value);
