@@ -15,6 +15,9 @@
 namespace temper {
 namespace {
 
+// A build can be stopped between two parts of a file.
+constexpr std::int64_t kPartBytes = 16 << 20;
+
 [[noreturn]] void fail_with_errno(std::string_view action) {
   fail(Code::kFile, "cannot {} the file: {}", action, std::generic_category().message(errno));
 }
@@ -38,7 +41,7 @@ InputFile::~InputFile() { ::close(descriptor_); }
 void InputFile::read(std::int64_t offset, std::int64_t size_bytes, void* destination) const {
   for (std::int64_t done = 0; done < size_bytes;) {
     poll_interruption();
-    const std::int64_t part_bytes = std::min<std::int64_t>(size_bytes - done, 16 << 20);
+    const std::int64_t part_bytes = std::min(size_bytes - done, kPartBytes);
     const ssize_t count = ::pread(descriptor_, static_cast<char*>(destination) + done, part_bytes, offset + done);
     if (count < 0 && errno != EINTR) fail_with_errno("read");
     if (count == 0)
@@ -48,8 +51,12 @@ void InputFile::read(std::int64_t offset, std::int64_t size_bytes, void* destina
 }
 
 std::string InputFile::read_all() const {
-  std::string bytes(size_bytes_, '\0');
-  read(0, size_bytes_, bytes.data());
+  std::string bytes;
+  bytes.reserve(size_bytes_);
+  for (std::int64_t done = 0; done < size_bytes_; done = std::ssize(bytes)) {
+    bytes.resize(std::min(size_bytes_, done + kPartBytes));
+    read(done, std::ssize(bytes) - done, &bytes[done]);
+  }
   std::array<char, 16384> block{};
   while (is_pipe_) {
     const ssize_t count = ::read(descriptor_, block.data(), block.size());

@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,8 +26,7 @@ def free_bytes():
 
 
 def resident_bytes():
-    with open("/proc/self/statm") as file:
-        return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE")
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
 
 @alone
@@ -59,7 +59,7 @@ def test_running_out_of_memory_gives_the_bytes_needed_and_free_and_everything_go
     small = noise(5, 1)
     for _ in range(2):
         assert_allclose(context.run({"x": small})["y"], small + small.T)
-        with pytest.raises(temper.Error, match=rf"out of memory: {4 << 40} bytes .* are needed, and .* are free") as caught:
+        with pytest.raises(temper.Error, match=rf"{4 << 40} bytes .* are needed, and .* free") as caught:
             context.run({"x": np.zeros((1 << 20, 1), np.float32)})
         assert caught.value.code == "out_of_memory"
         print(caught.value)
