@@ -48,6 +48,7 @@ extern "C" __attribute__((visibility("default"))) void __cxa_call_terminate(void
     add_custom_command(
       TARGET ${target} POST_BUILD VERBATIM
       COMMAND ${CMAKE_COMMAND} -DBINARY=$<TARGET_FILE:${target}> -DRPATH=${ARG_RPATH} -DPATCHELF=${TEMPER_PATCHELF}
+              -DREADELF=${CMAKE_READELF}
               -DFROM=${TEMPER_NATIVE_PREFIX}/lib -DTO=${PROJECT_BINARY_DIR}/lib -P ${CMAKE_CURRENT_FUNCTION_LIST_FILE})
   endfunction()
   return()
@@ -61,6 +62,28 @@ function(patchelf)
   set(patchelf_lines ${lines} PARENT_SCOPE)
 endfunction()
 
+# Takes the version off that one symbol, and makes the entry that asked for it repeat an older one. Otherwise auditwheel
+# would think that the system has to provide it. patchelf cannot remove such an entry.
+function(drop_newer_version library)
+  execute_process(COMMAND ${CMAKE_COMMAND} -E env LC_ALL=C ${READELF} --version-info ${library} OUTPUT_VARIABLE listing
+                  COMMAND_ERROR_IS_FATAL ANY)
+  if(NOT listing MATCHES "(0x[0-9a-f]+): +Name: CXXABI_1\\.3\\.15 ")
+    return()
+  endif()
+  set(newer ${CMAKE_MATCH_1})
+  string(REGEX MATCH "(0x[0-9a-f]+): +Name: CXXABI_1\\.3 " found "${listing}")
+  set(older ${CMAKE_MATCH_1})
+  string(REGEX MATCH "gnu\\.version_r[^\n]*\n[^\n]*Offset: (0x[0-9a-f]+)" found "${listing}")
+  set(section ${CMAKE_MATCH_1})
+  foreach(field IN ITEMS 0 8)  # The hash and the name of an Elf64_Vernaux.
+    math(EXPR from "${section} + ${older} + ${field}")
+    math(EXPR to "${section} + ${newer} + ${field}")
+    execute_process(COMMAND dd if=${library} of=${library} bs=1 count=4 skip=${from} seek=${to} conv=notrunc status=none
+                    COMMAND_ERROR_IS_FATAL ANY)
+  endforeach()
+  patchelf(--clear-symbol-version __cxa_call_terminate ${library})
+endfunction()
+
 function(copy_library name our_name)
   if(EXISTS ${TO}/${our_name} AND ${TO}/${our_name} IS_NEWER_THAN ${FROM}/${name})
     return()
@@ -69,6 +92,7 @@ function(copy_library name our_name)
   file(COPY_FILE ${FROM}/${name} ${unfinished})
   patchelf(--set-soname ${our_name} ${unfinished})
   if(name MATCHES "^libdnnl")
+    drop_newer_version(${unfinished})
     patchelf(--replace-needed libstdc++.so.6 libtemper-cxx.so ${unfinished})
   endif()
   adopt_dependencies(${unfinished} "$ORIGIN")
