@@ -250,6 +250,13 @@ def test_long_fourier_transform(device, inverse, one_sided):
     np.testing.assert_allclose(y @ np.array([1, 1j])[: y.shape[2]], expected, atol=1e-5 * abs(expected).max())
 
 
+@pytest.mark.parametrize("length", [20, "n"])
+def test_the_first_and_last_bins_of_a_real_signal_are_exactly_real(device, length):
+    model = parse(f"g (float[3,{length},1] x) => (float[3,?,2] y) {{ y = DFT<onesided=1>(x) }}")
+    y = temper.build(model.SerializeToString(), device=device, time_budget=0).run({"x": normal(3, 20, 1)})["y"]
+    assert not y[:, [0, -1], 1].any()
+
+
 @pytest.mark.parametrize("node", ["CumSum(x, axes)", "ReduceSum(x, axes)", "Slice(x, zero, one, axes)"])
 def test_run_time_axis_out_of_range_is_an_error(device, node):
     model = parse(f"g (float[2,3] x, int64[1] axes) => (float[?,?] y) {{ y = {node} }}", zero=[0], one=[1])

@@ -171,3 +171,9 @@ def test_a_sequence_whose_ranks_are_not_declared(device):
 def test_twelve_axes_of_open_size(device):
     model = parse(f"g (float[{','.join('abcdefghijkl')}] x) => (float[] y) {{ t = Transpose(x) y = Softmax(t) }}")
     expect_peer_results(model, device, [normal(*[2, 1, 3] * 4)])
+
+
+def test_ranks_that_combine_in_too_many_ways_are_refused():
+    model = parse(f"g (float[{','.join('?' * 14)}] x) => (float[] y) {{ y = Squeeze(x) }}")
+    with pytest.raises(temper.Error, match="expands to more than"):
+        temper.build(model.SerializeToString(), device="cpu")

@@ -14,6 +14,8 @@ namespace {
 // Functions that call themselves, or each call the next twice, must end in an error rather than exhaust the machine.
 constexpr int kDeepestNesting = 64;
 constexpr int64_t kMostNodes = 4'000'000;
+// So must ranks that combine in ever more ways. Each question makes two builders and two scopes.
+constexpr int64_t kNodesPerQuestion = 1000;
 
 void require_node_count(int64_t count) {
   if (count > kMostNodes) fail(Code::kInvalidModel, "the model expands to more than {} nodes", kMostNodes);
@@ -263,6 +265,7 @@ int Scope::commit(int position, const Question& question, bool answer, const Err
 }
 
 int Scope::fork(int position, const Question& question) {
+  require_node_count(import_->node_count += kNodesPerQuestion);
   const std::array builders = {builder_->subgraph(), builder_->subgraph()};
   std::array branches = {inner_scope(*builders[0]), inner_scope(*builders[1])};
   std::array positions = {position, position};

@@ -23,7 +23,11 @@ Value fourier_matrix(Builder& b, const Transform& transform, const Shape& shape)
   const Value steps = b.map(ScalarOp::kRem, b.arange(shape[0], 0, 4) * sample, length);
   const Value turns = b.cast(steps, DType::kF64) / b.cast(length, DType::kF64) * (transform.is_inverse ? 1 : -1);
   const Value quarters = b.cast(b.arange(shape[3], 3, 4) - b.arange(shape[1], 1, 4), DType::kF64);
-  return b.map(ScalarOp::kCos, {(turns + quarters / 4) * kTurn});
+  const Value cosines = b.map(ScalarOp::kCos, {(turns + quarters / 4) * kTurn});
+  // A right angle must give exactly 0. Otherwise the real bins get imaginary noise, whose sign turns their phase
+  // around.
+  constexpr double kRoundingNoise = 1e-14;
+  return b.select(b.less(b.abs(cosines), kRoundingNoise), 0, cosines);
 }
 
 /// The first `count` results, with `parts` parts each, for `x` [batch, samples, parts].
