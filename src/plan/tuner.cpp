@@ -100,8 +100,8 @@ class Tuner {
       // A device that has failed altogether says nothing about the tactics.
       if (std::none_of(trials.begin(), trials.end(), [](const Trial& trial) { return trial.time_us > 0; })) return;
       // The next build may have more memory.
-      task.trials = contest.has_lacked_memory() ? std::move(trials)
-                                                : cache_.add(timing_key(task, device_, context_), std::move(trials));
+      if (!contest.has_lacked_memory()) trials = cache_.add(timing_key(task, device_, context_), std::move(trials));
+      task.trials = std::move(trials);
     } catch (const Error& error) {
       if (error.code() != Code::kOutOfMemory) throw;
       log(LogLevel::kWarning, "{}: not tuned: {}", task.problem.name, error.what());

@@ -69,6 +69,11 @@ CUresult create(T** handle, T value = {}) {
 
 template <class T>
 CUresult destroy(T* handle) {
+  if (context_stack.empty()) {
+    // It stays the driver's, so it is counted as alive, and is no leak of the host's.
+    static auto* const refused = new std::vector<const void*>;
+    refused->push_back(handle);
+  }
   return in_context([&] {
     delete handle;
     --object_count;

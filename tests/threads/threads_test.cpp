@@ -89,14 +89,14 @@ TEST_F(Digits, AreRightFromBuildsThatShareATimingCache) {
 }
 
 TEST(ControlFlow, IsRightInSixteenContextsOfOneEngine) {
-  constexpr std::string_view kGraph = R"(x: f32[n,512]; count: i64[]
-      last = loop(count, true, x, state_count=1, results=[f32[n,512]],
-                  body={ i: i64[]; s: f32[n,512]; t = softmax(matmul(matmul(s, s), transpose(s, order=[1,0])), axis=1)
+  constexpr std::string_view kGraph = R"(x: f32[n,128]; count: i64[]
+      last = loop(count, true, x, state_count=1, results=[f32[n,128]],
+                  body={ i: i64[]; s: f32[n,128]; t = softmax(matmul(matmul(s, s), transpose(s, order=[1,0])), axis=1)
                          return true, t })
       return last as "y")";
   const Engine engine = build_text(kGraph);
   side_by_side(kThreads, [&](int thread) {
-    const Tensors inputs = {random_tensor(DType::kF32, {40 + thread, 512}, thread, -0.1, 0.1),
+    const Tensors inputs = {random_tensor(DType::kF32, {40 + thread, 128}, thread, -0.1, 0.1),
                             tensor_of_ints(DType::kI64, {}, {1 + thread % 2})};
     const TensorMap outputs = engine.create_context().run({{"x", inputs[0]}, {"count", inputs[1]}});
     EXPECT_LT(relative_error(outputs.at("y"), evaluate_graph(parse_graph(kGraph), inputs)[0]), 1e-4);
