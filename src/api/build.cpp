@@ -90,7 +90,8 @@ PassOptions pass_options(const Graph& graph, const std::set<std::string>& frames
   };
   passes.max_error = options.max_error;
   if (options.quantize == Quantization::kInt8) passes.int8 = options.calibration_method;
-  passes.has_integer_kernels = device.location().is_host();
+  passes.has_integer_kernels = device.has_integer_kernels();
+  passes.integers_need_tensor_cores = !device.location().is_host();
   return passes;
 }
 

@@ -24,7 +24,7 @@ Rules operator+(Rules rules, const Rules& more) {
 class Pipeline {
  public:
   explicit Pipeline(const PassOptions& options)
-      : gate_(options.disabled_rules, options.max_rewrites), has_integer_kernels_(options.has_integer_kernels) {}
+      : gate_(options.disabled_rules, options.max_rewrites), options_(options) {}
 
   Graph simplify(Graph graph) {
     graph = rewrite(std::move(graph), basic_ + control_rules() + activation_rules(), gate_);
@@ -52,8 +52,11 @@ class Pipeline {
     const auto is_quantization = [](const Node& node) { return node.op.is<Quantize>() || node.op.is<Dequantize>(); };
     if (std::none_of(graph.nodes.begin(), graph.nodes.end(), is_quantization)) return graph;
     graph = rewrite(std::move(graph), late_ + product_rules() + quantization_rules(), gate_);
-    if (!has_integer_kernels_) return graph;
-    graph = rewrite(std::move(graph), late_ + quantization_rules() + integer_product_rules(), gate_);
+    if (!options_.has_integer_kernels) return graph;
+    graph = rewrite(std::move(graph),
+                    late_ + quantization_rules() +
+                        (options_.integers_need_tensor_cores ? tensor_core_product_rules() : integer_product_rules()),
+                    gate_);
     return rewrite(std::move(graph), late_ + integer_epilogue_rules(), gate_);
   }
 
@@ -67,7 +70,7 @@ class Pipeline {
   }
 
   RewriteGate gate_;
-  bool has_integer_kernels_;
+  const PassOptions& options_;
   const Rules basic_ = constant_rules() + algebra_rules() + index_rules() + movement_rules() + transpose_rules();
   const Rules late_ = basic_ + late_transpose_rules();
 };

@@ -36,6 +36,8 @@ struct PassOptions {
   std::optional<CalibrationMethod> int8;
   /// Whether the target is fast at u8 times i8. If not, quantised tensors are multiplied as floats.
   bool has_integer_kernels = false;
+  /// Those take no groups and no odd number of channels.
+  bool integers_need_tensor_cores = false;
 
   /// For finding a faulty rule.
   std::set<std::string> disabled_rules;

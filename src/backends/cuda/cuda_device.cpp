@@ -38,6 +38,7 @@ class CudaDevice final : public Device {
   bool has_attention_kernel(const Attention& op, const Types& inputs) const override {
     return cuda::has_attention_tactic(*gpu_, op, inputs);
   }
+  bool has_integer_kernels() const override { return gpu_->info().architecture >= 80; }
 
  private:
   std::shared_ptr<const cuda::Gpu> gpu_;

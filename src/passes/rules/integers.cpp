@@ -182,6 +182,12 @@ std::optional<Value> multiply_integers(Builder& b, const Site& site) {
   return b.cast(sums, DType::kF32) * by_channel(DType::kF32, scales) + by_channel(DType::kF32, shifts);
 }
 
+std::optional<Value> multiply_on_tensor_cores(Builder& b, const Site& site) {
+  const auto* conv = site.op.as<Conv>();
+  const bool fits = conv != nullptr ? conv->groups == 1 && conv->window.rank() <= 2 : site.op.is<MatMul>();
+  return fits && provably(divisible(site.input(1).shape().back(), 2)) ? multiply_integers(b, site) : std::nullopt;
+}
+
 /// `cast(integers) * constant`
 bool is_scaled_sum(Value value) {
   return is_map(value, kMul) && is_channel_constant(value.operand(1)) && is_map(value.operand(0), kCast) &&
@@ -237,6 +243,11 @@ Rules quantization_rules() {
 
 Rules integer_product_rules() {
   return {TEMPER_RULE(make_activations_unsigned), TEMPER_RULE(multiply_integers), TEMPER_RULE(merge_integer_shifts)};
+}
+
+Rules tensor_core_product_rules() {
+  return {TEMPER_RULE(make_activations_unsigned), TEMPER_RULE(multiply_on_tensor_cores),
+          TEMPER_RULE(merge_integer_shifts)};
 }
 
 Rules integer_epilogue_rules() { return {TEMPER_RULE(fold_output_scale)}; }

@@ -28,6 +28,8 @@ Rules product_rules();
 Rules quantization_rules();
 /// Turns products of dequantised tensors into products of integers.
 Rules integer_product_rules();
+/// Only those that have no groups, and an even number of channels.
+Rules tensor_core_product_rules();
 /// Merges a `Quantize` into the constants of the integer product before it. That hides it, so these come last.
 Rules integer_epilogue_rules();
 

@@ -2,32 +2,12 @@
 
 #include <algorithm>
 
+#include "backends/cuda/codegen/accuracy.h"
+
 namespace temper::cuda {
 namespace {
 
 using Kind = loop::Instruction::Kind;
-
-// Whether the smallest change in an operand can change the result by a whole step.
-bool is_step(const loop::Instruction& instruction) {
-  using enum ScalarOp;
-  if (instruction.kind != Kind::kMap) return false;
-  const ScalarOp op = instruction.op;
-  return op == kFloor || op == kCeil || op == kRound || op == kSign || op == kRem || !is_float(instruction.dtype);
-}
-
-std::vector<Accuracy> needed_accuracies(const loop::Program& program) {
-  const bool only_16_bits = std::all_of(program.outputs.begin(), program.outputs.end(), [](const loop::Buffer& output) {
-    return output.dtype == DType::kF16 || output.dtype == DType::kBF16;
-  });
-  std::vector<Accuracy> accuracies(program.code.size(), only_16_bits ? Accuracy::kQuick : Accuracy::kFull);
-  for (loop::Register r = count_of(program.code) - 1; r >= 0; --r) {
-    const loop::Instruction& instruction = program.code[r];
-    // The last bit of a reduction depends on its order anyway.
-    if (instruction.kind == Kind::kReduce || (accuracies[r] != Accuracy::kUnfused && !is_step(instruction))) continue;
-    for (const loop::Register operand : instruction.operands) accuracies[operand] = Accuracy::kUnfused;
-  }
-  return accuracies;
-}
 
 }  // namespace
 
@@ -111,6 +91,10 @@ std::string Body::expression(loop::Register value) const {
     case Kind::kAccumulator:
       return lanes_->varies(value) ? "accumulators[lane]" : "accumulators[0]";
     case Kind::kMap:
+      if (const std::optional<ByteRounding> byte = as_byte_rounding(lanes_->program(), value)) {
+        return text("round_to_byte<{}>({}, {}, {}, {})", instruction.dtype, (*this)[byte->source], byte->zero_point,
+                    byte->low, byte->high);
+      }
       return map_expression(instruction.op, from, instruction.dtype, operands, accuracies_[value]);
     case Kind::kNarrow:
       return text("widen(narrow<{}>({}))", element_type(instruction.narrow), operands[0]);

@@ -92,6 +92,7 @@ std::string float_form(ScalarOp op, DType dtype, Accuracy accuracy) {
 
 std::string_view cast_form(DType from, DType to) {
   if (to == DType::kBool) return "$ != 0";
+  if (from == DType::kU8 && to == DType::kF32) return "byte_to_float($)";
   if (!is_float(from) || is_float(to)) return "@($)";
   return to == DType::kU64 ? "truncate_to_u64($)" : "@(truncate_to_i64($))";
 }

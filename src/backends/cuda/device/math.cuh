@@ -91,6 +91,18 @@ DEVICE u64 truncate_to_u64(Float a) {
   return a >= Float(0x1p64) ? ~u64(0) : a > 0 ? u64(a) : 0;
 }
 
+// Conversions between floats and bytes have a unit of their own, which is eight times slower than the one that adds.
+// These two add instead: from 2^23 to 2^24, the bits of a float count whole numbers.
+
+DEVICE f32 byte_to_float(u8 a) { return bit_cast<f32>(0x4b000000u | a) - 0x1p23f; }
+
+/// `T(clamp(rint(a) + zero_point, low, high))`, all three of which are values of `T`.
+template <class T>
+DEVICE T round_to_byte(f32 a, int zero_point, int low, int high) {
+  const f32 counted = fminf(fmaxf(a, f32(low - zero_point)), f32(high - zero_point)) + 0x1.8p23f;
+  return low != 0 && a != a ? T(0) : T(bit_cast<int>(counted) + zero_point);
+}
+
 // ---- Any type
 
 template <class T>

@@ -29,6 +29,7 @@ class DepthwiseConv {
   static std::optional<std::string> objection(const Task& task) {
     const Product& product = task.product;
     if (product.groups == 1 || product.channels != 1) return "";
+    if (product.has_bytes()) return "it takes f16 or bf16";
     if (product.columns != product.groups) return "it takes one output channel for each input channel";
     if (product.channel_vector() == 1) return "the number of channels is odd";
     if (task.rows() * product.columns > kLargestCount) return "the output is too large";

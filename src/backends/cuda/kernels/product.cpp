@@ -14,13 +14,32 @@ using Found = std::variant<Product, std::string>;
 constexpr int64_t kLargestWindowValue = 256;
 constexpr int64_t kLargestWeightAxis = 1 << 24;
 
+bool is_byte(DType dtype) { return dtype == DType::kI8 || dtype == DType::kU8; }
+
+/// A view of bytes as one of pairs along its last axis, if they are aligned. Other views stay as they are.
+std::optional<View> in_16_bits(View view) {
+  if (!is_byte(view.dtype)) return view;
+  const auto halve = [](Dim& dim) {
+    const bool is_even = provably(divisible(dim, 2));
+    dim = floor_div(dim, 2);
+    return is_even;
+  };
+  bool is_aligned = view.strides.back() == 1 && halve(view.shape.back()) && halve(view.offset);
+  for (size_t axis = 0; axis + 1 < view.shape.size(); ++axis)
+    is_aligned &= halve(view.strides[axis]) || view.shape[axis] == 1;
+  return is_aligned ? std::optional(view) : std::nullopt;
+}
+
 std::optional<std::string> object_to_operands(const Problem& problem, const View& x, const View& w) {
-  if ((x.dtype != DType::kF16 && x.dtype != DType::kBF16) || w.dtype != x.dtype) return "it takes f16 or bf16";
+  const bool is_half = (x.dtype == DType::kF16 || x.dtype == DType::kBF16) && w.dtype == x.dtype;
+  if (!is_half && !(is_byte(x.dtype) && is_byte(w.dtype))) return "it takes f16 or bf16, or 8-bit integers";
   const std::optional<Tensor>& constant = problem.constants.at(w.input);
   if (!constant || !constant->is_dense() || !static_sizes(w.shape) || !static_sizes(w.strides) ||
       !w.offset.is_constant()) {
     return "the weights are not constant";
   }
+  if (!in_16_bits(x) || !in_16_bits(w) || reinterpret_cast<std::uintptr_t>(constant->data()) % 2 != 0)
+    return "its bytes are not in pairs along the summed axis";
   const Ints sizes = *static_sizes(w.shape);
   if (checked_product(sizes) == 0) return "the weights are empty";
   if (sizes[0] > kLargestWeightAxis || checked_product(sizes) / sizes[0] > kLargestWeightAxis) {
@@ -32,6 +51,7 @@ std::optional<std::string> object_to_operands(const Problem& problem, const View
 Product start_product(const Problem& problem, const View& x, const View& w, const Epilogue& epilogue) {
   Product product;
   product.dtype = x.dtype;
+  product.weight_dtype = w.dtype;
   product.image_input = x.input;
   product.image_offset = x.offset;
   product.weight_input = w.input;
@@ -43,11 +63,12 @@ Product start_product(const Problem& problem, const View& x, const View& w, cons
 }
 
 Found from_matmul(const Problem& problem, const MatMulProblem& matmul) {
-  const auto& [x, w, epilogue] = matmul;
-  if (x.shape.size() != 2) return "it takes no batch of products";
-  if (auto objection = object_to_operands(problem, x, w)) return *objection;
+  if (matmul.x.shape.size() != 2) return "it takes no batch of products";
+  if (auto objection = object_to_operands(problem, matmul.x, matmul.w)) return *objection;
+  const View x = in_16_bits(matmul.x).value();
+  const View w = in_16_bits(matmul.w).value();
   if (x.strides[1] != 1 && x.shape[1] != 1) return "the left operand is transposed";
-  Product product = start_product(problem, x, w, epilogue);
+  Product product = start_product(problem, x, w, matmul.epilogue);
   product.pixel_stride = x.shape[0] == 1 ? Dim(round_up(product.channels, 8)) : x.strides[0];
   product.x.input = product.x.output = x.shape[0];
   product.weights.column_stride = w.strides[0].value();
@@ -97,7 +118,7 @@ Found from_conv(const Problem& problem, const ConvProblem& conv) {
   const std::optional<Sweep> y = rank == 2 ? sweep_along(conv, 0) : Sweep{};
   const std::optional<Sweep> x = sweep_along(conv, rank - 1);
   if (!y || !x) return "the window is too large, or its padding varies";
-  Product product = start_product(problem, conv.x, conv.w, conv.epilogue);
+  Product product = start_product(problem, in_16_bits(conv.x).value(), in_16_bits(conv.w).value(), conv.epilogue);
   product.is_convolution = true;
   product.images = conv.x.shape[0];
   product.y = *y;
@@ -121,11 +142,17 @@ int Product::channel_vector() const {
   return vector;
 }
 
+std::string Product::byte_types() const {
+  const auto name = [](DType type) { return type == DType::kI8 ? "s8" : "u8"; };
+  return text("{}.{}", name(dtype), name(weight_dtype));
+}
+
 int Product::epilogue_width() const { return EpilogueCode::widest(*epilogue); }
 
 KernelText Product::start_text(std::string_view file) const {
   KernelText source(file);
   source.set_flag("kIsBf16", dtype == DType::kBF16).set_flag("kIsConvolution", is_convolution);
+  if (has_bytes()) source.add(text("#define BYTE_TYPES \"{}\"\n", byte_types()));
   source.set("kChannels", channels).set("kColumns", columns);
   source.set("kKernelHeight", y.kernel).set("kKernelWidth", x.kernel);
   source.set("kStrideY", y.stride).set("kStrideX", x.stride);

@@ -1,5 +1,8 @@
 // A matrix product or a convolution with constant weights, in the one form that our kernels take: a convolution of
-// images of f16 or bf16. A matrix is one line of pixels under a 1x1 kernel.
+// images of 16-bit elements. A matrix is one line of pixels under a 1x1 kernel.
+//
+// For 8-bit integers, an element is a pair of channels. The tensor cores take bytes in the same places as they take
+// halves of an f16, so only the instruction and the type of the sums differ.
 #pragma once
 
 #include <cstdint>
@@ -39,6 +42,7 @@ struct WeightMatrix {
 /// It refers to its problem.
 struct Product {
   DType dtype = DType::kF16;
+  DType weight_dtype = DType::kF16;
   bool is_convolution = false;
 
   int image_input = 0;
@@ -56,6 +60,9 @@ struct Product {
 
   const loop::Program* epilogue = nullptr;
 
+  bool has_bytes() const { return dtype == DType::kI8 || dtype == DType::kU8; }
+  /// As PTX names them: "u8.s8".
+  std::string byte_types() const;
   Dim rows() const { return images * y.output * x.output; }
   int taps() const { return y.kernel * x.kernel; }
   int depth() const { return taps() * channels; }

@@ -32,6 +32,7 @@ class StemConv {
 
   static std::optional<std::string> objection(const Task& task) {
     if (!task.product.is_convolution || task.product.groups != 1 || task.product.channels > 4) return "";
+    if (task.product.has_bytes()) return "it takes f16 or bf16";
     if (task.product.taps() > 128) return "the kernel is too large";
     return std::nullopt;
   }

@@ -8,23 +8,26 @@ namespace temper::cuda {
 namespace {
 
 // The sums are the first operands of the statement, and `adds` is the next; `inputs` follow.
-std::string define(std::string_view signature, DType dtype, int columns, std::string_view operands,
+std::string define(std::string_view signature, std::string_view types, int columns, std::string_view operands,
                    std::string_view inputs) {
+  const char kind = types.starts_with("k32.s32") ? 'r' : 'f';
   std::vector<std::string> places;
   std::vector<std::string> sums;
   for (int i = 0; i < columns / 2; ++i) {
     places.push_back(text("%{}", i));
-    sums.push_back(text("\"+f\"(sums[{}])", i));
+    sums.push_back(text("\"+{}\"(sums[{}])", kind, i));
   }
   return text(
       "__device__ __forceinline__ void {0} {{\n"
       "  asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{1}, 0;\"\n"
-      "    \"wgmma.mma_async.sync.aligned.m64n{2}k16.f32.{3}.{3} {{{4}}}, {5}; }}\"\n"
+      "    \"wgmma.mma_async.sync.aligned.m64n{2}{3} {{{4}}}, {5}; }}\"\n"
       "    : {6}\n"
       "    : \"r\"((int)adds), {7});\n"
       "}}\n",
-      signature, columns / 2, columns, dtype, join(places, ", "), operands, join(sums, ", "), inputs);
+      signature, columns / 2, columns, types, join(places, ", "), operands, join(sums, ", "), inputs);
 }
+
+std::string float_types(DType dtype) { return text("k16.f32.{0}.{0}", dtype); }
 
 }  // namespace
 
@@ -32,13 +35,20 @@ std::string define_multiply(DType dtype, int columns) {
   const int first = columns / 2 + 1;
   return define(
       text("multiply(float (&sums)[{}], unsigned long long left, unsigned long long right, bool adds)", columns / 2),
-      dtype, columns, text("%{}, %{}, p, 1, 1, 0, 0", first, first + 1), R"("l"(left), "l"(right))");
+      float_types(dtype), columns, text("%{}, %{}, p, 1, 1, 0, 0", first, first + 1), R"("l"(left), "l"(right))");
+}
+
+std::string define_byte_multiply(std::string_view types, int columns) {
+  const int first = columns / 2 + 1;
+  return define(
+      text("multiply(int (&sums)[{}], unsigned long long left, unsigned long long right, bool adds)", columns / 2),
+      text("k32.s32.{}", types), columns, text("%{}, %{}, p", first, first + 1), R"("l"(left), "l"(right))");
 }
 
 std::string define_multiply_across(DType dtype, int columns) {
   const int first = columns / 2 + 1;
-  return define("multiply_across(float* sums, const unsigned (&left)[4], unsigned long long right, bool adds)", dtype,
-                columns,
+  return define("multiply_across(float* sums, const unsigned (&left)[4], unsigned long long right, bool adds)",
+                float_types(dtype), columns,
                 text("{{%{}, %{}, %{}, %{}}}, %{}, p, 1, 1, 1", first, first + 1, first + 2, first + 3, first + 4),
                 R"("r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right))");
 }

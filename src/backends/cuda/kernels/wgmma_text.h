@@ -10,6 +10,8 @@ namespace temper::cuda {
 /// `multiply(float (&sums)[columns / 2], u64 left, u64 right, bool adds)`: 64 rows by `columns`, 16 deep. Both operands
 /// are described as by `describe_matrix`, with the depth along their rows.
 std::string define_multiply(DType dtype, int columns);
+/// The same for 8-bit integers, such as "u8.s8", which are 32 deep and have `int` sums.
+std::string define_byte_multiply(std::string_view types, int columns);
 
 /// `multiply_across(float* sums, const u32 (&left)[4], u64 right, bool adds)`: the left operand is in registers, and
 /// the right one has a row for each step of the depth.

@@ -145,6 +145,11 @@ DEVICE void pin(float (&sums)[kCount]) {
   FOR_EACH(i, kCount) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
+template <int kCount>
+DEVICE void pin(int (&sums)[kCount]) {
+  FOR_EACH(i, kCount) asm volatile("" : "+r"(sums[i])::"memory");
+}
+
 /// Lets wgmma and the copy engine see what this thread wrote to shared memory, once the threads have synchronised.
 DEVICE void publish_shared_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 

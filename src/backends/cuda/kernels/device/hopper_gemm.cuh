@@ -97,8 +97,10 @@ struct Multiplier {
     FOR_EACH(i, Writer::kRuns * Writer::kRows) {
       const u32 number = i * kTeamThreads + warp * 32 + lane;
       const int owner = number / kShare;
+      Sum run[kRun];
+      Writer::gather(sums, i / Writer::kRows, i % Writer::kRows, run);
       float values[kRun];
-      Writer::gather(sums, i / Writer::kRows, i % Writer::kRows, values);
+      FOR_EACH(j, kRun) values[j] = bit_cast<float>(run[j]);
       FOR_EACH(quarter, kRun / 4) {
         const u32 place = shared.partial(work.rank, quarter, number % kShare);
         if (owner == work.rank) {
@@ -120,11 +122,14 @@ struct Multiplier {
   }
 
   /// In the order of the blocks, so that the result is repeatable.
-  DEVICE void add_partials(int slot, float (&values)[kRun]) const {
+  DEVICE void add_partials(int slot, Sum (&values)[kRun]) const {
     FOR_EACH(source, kSplit) {
       FOR_EACH(quarter, kRun / 4) {
         const auto part = load_shared_floats(shared.partial(source, quarter, slot));
-        FOR_EACH(i, 4) values[4 * quarter + i] = source == 0 ? part[i] : values[4 * quarter + i] + part[i];
+        FOR_EACH(i, 4) {
+          const Sum partial = bit_cast<Sum>(part[i]);
+          values[4 * quarter + i] = source == 0 ? partial : values[4 * quarter + i] + partial;
+        }
       }
     }
   }
@@ -151,7 +156,7 @@ struct Multiplier {
     wait_for_phase(shared.partials_arrived(), 0);
     FOR_EACH(i, kSlots) {
       if (i * kTeamThreads + thread >= share) break;
-      float values[kRun];
+      Sum values[kRun];
       add_partials(i * kTeamThreads + thread, values);
       runs[i].finish(epilogue, rows[i], columns[i], values);
     }

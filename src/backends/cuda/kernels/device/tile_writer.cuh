@@ -9,6 +9,8 @@
 
 namespace kernels {
 
+using Sum = Epilogue::Accumulator;
+
 /// `kRun` columns of one row of the output, with the epilogue's operands for them. A negative row lies outside.
 struct Run {
   static constexpr int kPieces = kRun / Epilogue::kWidth;
@@ -32,10 +34,10 @@ struct Run {
     }
   }
 
-  DEVICE void finish(const Epilogue& epilogue, int row, int first_column, const float (&sums)[kRun]) const {
+  DEVICE void finish(const Epilogue& epilogue, int row, int first_column, const Sum (&sums)[kRun]) const {
     FOR_EACH(piece, kPieces) {
       const int column = first_column + piece * Epilogue::kWidth;
-      float values[Epilogue::kWidth];
+      Sum values[Epilogue::kWidth];
       FOR_EACH(i, Epilogue::kWidth) values[i] = sums[piece * Epilogue::kWidth + i];
       if (row >= 0 && has_column(column)) epilogue.finish(0, row, column, values, operands[piece]);
     }
@@ -54,7 +56,7 @@ struct TileWriter {
   static constexpr int kRowRegisters = kRowsDiffer ? clamped(kRunRegisters - kRun / 2, kRun / 2, kRunRegisters) : 0;
   static constexpr int kAhead = clamped(kSpareRegisters / (kRunRegisters + (kRows - 1) * kRowRegisters), 1, kRuns);
 
-  using Sums = float[kSlabs][kWidth / 2];
+  using Sums = Sum[kSlabs][kWidth / 2];
 
   int rows[kRows];  ///< The output rows of this thread, two a slab, or -1. The caller sets them.
   int first_column;
@@ -63,7 +65,7 @@ struct TileWriter {
   /// Where in its slab the `row`th row of a thread is.
   static DEVICE int row_in_slab(int row, int lane) { return lane / 4 + row % 2 * 8; }
 
-  static DEVICE void gather(const Sums& sums, int run, int row, float (&values)[kRun]) {
+  static DEVICE void gather(const Sums& sums, int run, int row, Sum (&values)[kRun]) {
     FOR_EACH(i, kRun) values[i] = sums[row / 2][(run * kRun + i) / 2 * 4 + row % 2 * 2 + i % 2];
   }
 
@@ -78,7 +80,7 @@ struct TileWriter {
   DEVICE void finish(const Epilogue& epilogue, const Sums& sums) {
     FOR_EACH(run, kRuns) {
       FOR_EACH(row, kRows) {
-        float values[kRun];
+        Sum values[kRun];
         gather(sums, run, row, values);
         runs[run][row].finish(epilogue, rows[row], column_of(run), values);
       }

@@ -114,8 +114,19 @@ DEVICE void multiply_16x8(float* sums, const u32 (&a)[4], const u32* b) {
   }
 }
 
+#ifdef BYTE_TYPES
+/// Each element is a pair of bytes.
+DEVICE void multiply_16x8(int* sums, const u32 (&a)[4], const u32* b) {
+  asm("mma.sync.aligned.m16n8k32.row.col.s32." BYTE_TYPES
+      ".s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+#endif
+
 /// The same for 16 columns and eight sums.
-DEVICE void multiply_16x16(float* sums, const u32 (&a)[4], const u32 (&b)[4]) {
+template <class Sum>
+DEVICE void multiply_16x16(Sum* sums, const u32 (&a)[4], const u32 (&b)[4]) {
   multiply_16x8(sums, a, b);
   multiply_16x8(sums + 4, a, b + 2);
 }

@@ -30,7 +30,7 @@ struct Stage {
 
 union SharedMemory {
   Stage stages[kStages];
-  Pack<float, 4> partials[kDepthWarps > 1 ? kDepthWarps * kTileRows * kTileColumns / 4 : 1];
+  Pack<Sum, 4> partials[kDepthWarps > 1 ? kDepthWarps * kTileRows * kTileColumns / 4 : 1];
 };
 static_assert(sizeof(SharedMemory) <= kSharedBytes, "the host sizes shared memory");
 
@@ -106,7 +106,7 @@ struct Warp {
     constexpr int kQuads = kWarpColumns / 8;
     __syncthreads();
     FOR_EACH(slab, kSlabs) FOR_EACH(quad, kQuads) {
-      const float* from = sums[slab] + 4 * quad;
+      const Sum* from = sums[slab] + 4 * quad;
       shared.partials[(slab * kQuads + quad) * kThreads + threadIdx.x] = {from[0], from[1], from[2], from[3]};
     }
     __syncthreads();

@@ -1,0 +1,24 @@
+// How exactly each instruction of a program must be computed, and the roundings to bytes that have a cheaper form.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "backends/cuda/codegen/scalar_code.h"
+#include "loop/program.h"
+
+namespace temper::cuda {
+
+/// `cast(clamp(round(source) + zero_point, low, high))`, from f32 to i8 or u8.
+struct ByteRounding {
+  loop::Register source = 0;
+  int zero_point = 0;
+  int low = 0;
+  int high = 0;
+};
+std::optional<ByteRounding> as_byte_rounding(const loop::Program& program, loop::Register value);
+
+/// By register.
+std::vector<Accuracy> needed_accuracies(const loop::Program& program);
+
+}  // namespace temper::cuda
