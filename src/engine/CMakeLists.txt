@@ -1,1 +1,1 @@
-temper_component(engine DEPENDS temper_runtime temper_ir)
+temper_component(engine DEPENDS temper_plan temper_ir)

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/engine_file.h"
-#include "runtime/weight_block.h"
+#include "support/weight_block.h"
 
 namespace temper {
 

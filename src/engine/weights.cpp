@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "engine/container.h"
-#include "runtime/weight_block.h"
 #include "support/dtype.h"
 #include "support/hash.h"
+#include "support/weight_block.h"
 
 namespace temper {
 namespace {

@@ -8,9 +8,9 @@
 #include "plan/code_store.h"
 #include "plan/memory_plan.h"
 #include "runtime/routine.h"
-#include "runtime/weight_block.h"
 #include "support/log.h"
 #include "support/parallel.h"
+#include "support/weight_block.h"
 
 namespace temper {
 namespace {

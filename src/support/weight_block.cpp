@@ -1,4 +1,4 @@
-#include "runtime/weight_block.h"
+#include "support/weight_block.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
