@@ -125,15 +125,18 @@ Findings calibrate(const Graph& graph, const PassOptions& options, Samples& samp
 /// `int8` is empty, or is the plan for `graph`.
 Graph reduce_precision(const Graph& graph, const PassOptions& options, Int8Plan int8, std::vector<bool> is_spared) {
   if (int8.empty()) return narrow_floats(graph, {options.float_type, options.layer_types, is_spared});
+  std::vector<bool> is_quantized(graph.nodes.size());
   auto entry = int8.begin();
   for (NodeId id = 0; id < count_of(graph.nodes); ++id) {
     if (!is_product(graph.nodes[id].op)) continue;
     if (is_spared[id] || type_by_name(graph.nodes[id], options.layer_types)) entry->reset();
     // A product is quantised from f32.
-    is_spared[id] = is_spared[id] || entry->has_value();
+    is_quantized[id] = entry->has_value();
+    is_spared[id] = is_spared[id] || is_quantized[id];
     ++entry;
   }
-  return quantize_products(narrow_floats(graph, {options.float_type, options.layer_types, is_spared}), int8);
+  return quantize_products(narrow_floats(graph, {options.float_type, options.layer_types, is_spared, is_quantized}),
+                           int8);
 }
 
 void report_int8(const Int8Plan& plan, const PassOptions& options) {

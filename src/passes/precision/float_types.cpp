@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <set>
 
 #include "ir/rebuild.h"
 #include "passes/patterns.h"
@@ -102,6 +104,12 @@ class TypeChoice {
       return DType::kF32;
     }
     const DType by_rule = policy_.float_type == DType::kF32 ? DType::kF32 : choose_by_rule(node);
+    if (ends_quantized_epilogue(node) && contents_[result] == Content::kExact && !asked_type(node) &&
+        !demands_[result].needs_precision) {
+      // After a sum, what leads up to the next quantisation is wide again.
+      if (node.op.is<Slice>()) contents_[result] = Content::kPlain;
+      return policy_.float_type;
+    }
     const DType dtype = asked_type(node).value_or(by_rule);
     // What follows a widened product by itself, such as its bias and activation, stays wide with it.
     if (dtype != by_rule)
@@ -151,6 +159,22 @@ class TypeChoice {
       in.has_large |= contents_[input] == Content::kLarge;
     }
     return in;
+  }
+
+  /// Whether the node makes a quantised product store its result as floats, which had then better be narrow: it cuts
+  /// the result into parts, or combines it with that of another.
+  bool ends_quantized_epilogue(const Node& node) {
+    if (policy_.is_quantized.empty()) return false;
+    std::set<NodeId> products;
+    for (const ValueId input : node.inputs)
+      if (epilogue_of_.contains(input)) products.insert(epilogue_of_.at(input));
+    if (policy_.is_quantized[id_of(graph_, node)]) {
+      epilogue_of_.erase(node.inputs[0]);  // That is stored as bytes anyway.
+      epilogue_of_[node.outputs[0]] = id_of(graph_, node);
+    } else if (node.op.is<Map>() && products.size() == 1) {
+      epilogue_of_[node.outputs[0]] = *products.begin();
+    }
+    return node.op.is<Slice>() ? !products.empty() : node.op.is<Map>() && products.size() > 1;
   }
 
   Content content_of_source(const Node& node) const {
@@ -210,6 +234,7 @@ class TypeChoice {
   const FloatPolicy& policy_;
   std::vector<Demand> demands_;
   std::vector<Content> contents_;
+  std::map<ValueId, NodeId> epilogue_of_;  // Values that follow from one quantised product by maps.
 };
 
 }  // namespace
