@@ -54,6 +54,12 @@ TEST_P(Gemm, IsExactForBytes) {
                {.inputs = Tensors{random_tensor(DType::kU8, {7, 1500}, 1, 250, 255),
                                   random_tensor(DType::kU8, {19, 1500}, 2, 250, 255)},
                 .tolerance = 0});
+  // With constant weights, processors with VNNI take these four bytes at a time.
+  check_tactic("gemm", "x: u8[13,2052]; w: i8[70,2052]; return matmul(x, w)",
+               {.weights = {"w"}, .inputs = {{random_tensor(DType::kU8, {13, 2052}, 1, 0, 255)}}});
+  for (const char* conv :
+       {"w: i8[9,3,3,8]; y = conv(x, w, pads_before=[1,2])", "w: i8[6,2,3,4]; y = conv(x, w, groups=2)"})
+    check_tactic("gemm", text("x: u8[2,5,6,8]; {}; return y", conv), {.weights = {"w"}});
   check_tactic("gemm", "x: u8[1,5,5,40]; w: i8[9,3,3,40]; return conv(x, w, pads_before=[1,1])",
                {.weights = {"w"}, .tolerance = 0});
 }

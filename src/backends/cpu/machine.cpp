@@ -58,6 +58,14 @@ InstructionSet best_instruction_set() {
   return InstructionSet::kBaseline;
 }
 
+bool has_byte_products([[maybe_unused]] InstructionSet set) {
+#ifdef __x86_64__
+  if (set == InstructionSet::kAvx512) return __builtin_cpu_supports("avx512vnni");
+  if (set == InstructionSet::kAvx2) return __builtin_cpu_supports("avxvnni");
+#endif
+  return false;
+}
+
 std::string_view instruction_set_name(InstructionSet set) {
   if (set == InstructionSet::kAvx512) return "AVX-512";
   return set == InstructionSet::kAvx2 ? "AVX2" : "baseline";

@@ -1,18 +1,20 @@
 // Matmuls and convolutions as products of rows, read in place, with packed weights.
 //
-// Narrow floats and 8-bit integers are widened to f32. Sums of 256 products of such integers are below 2^24 and so are
-// exact; they are then added up as i32.
+// Narrow floats are widened to f32. So are 8-bit integers, unless the processor multiplies them four at a time: sums of
+// 256 products of them are below 2^24 and so are exact, and are then added up as i32.
 #include <algorithm>
 
 #include "backends/cpu/products/gemm_blocking.h"
 #include "backends/cpu/products/panel_packing.h"
 #include "backends/cpu/products/product_kernel.h"
+#include "backends/cpu/products/quads.h"
 #include "backends/cpu/tactics.h"
 
 namespace temper::cpu {
 namespace {
 
 constexpr int64_t kExactIntegerDepth = 256;
+constexpr int64_t kLongestDepth = 1 << 20;
 
 GemmShape shape_of(const Problem& problem, const Bindings& bindings) {
   if (const auto* conv = problem.as<ConvProblem>()) {
@@ -34,9 +36,10 @@ std::optional<int64_t> groups_of(const Problem& problem) {
 
 class GemmLaunch final : public ProductLaunch {
  public:
-  GemmLaunch(const Setting& setting, int64_t depth_limit)
+  GemmLaunch(const Setting& setting, int64_t depth_limit, bool has_quads)
       : ProductLaunch(setting),
         kernels_(gemm_kernels(host_.instructions)),
+        multiply_(has_quads ? kernels_.multiply_quads : kernels_.multiply),
         shape_(shape_of(setting.problem, setting.bindings)),
         w_(Product::of(setting.problem).w, setting.bindings),
         matrices_(w_, groups_of(setting.problem)),
@@ -166,7 +169,7 @@ class GemmLaunch final : public ProductLaunch {
         if (integers_) {
           multiply_integers(product, arguments.workspace, thread);
         } else {
-          kernels_.multiply(product);
+          multiply_(product);
         }
       }
     }
@@ -186,6 +189,7 @@ class GemmLaunch final : public ProductLaunch {
   }
 
   const GemmKernels& kernels_;
+  void (*multiply_)(const PanelProduct& product);
   GemmShape shape_;
   BoundView w_;
   WeightMatrices matrices_;
@@ -217,9 +221,11 @@ class GemmTactic final : public HostTactic {
 
   std::string_view name() const override { return "gemm"; }
 
-  Proposal propose(const Problem& problem, const TacticContext& context) const override {
-    const auto* conv = problem.as<ConvProblem>();
-    if (conv == nullptr && problem.as<MatMulProblem>() == nullptr) return {};
+  Proposal propose(const Problem& given, const TacticContext& context) const override {
+    const auto* conv = given.as<ConvProblem>();
+    if (conv == nullptr && given.as<MatMulProblem>() == nullptr) return {};
+    const std::optional<Problem> quads = find_quads(given);
+    const Problem& problem = quads ? *quads : given;
     const auto [x, w, epilogue] = Product::of(problem);
     if (!fits_f32(x.dtype) || !fits_f32(w.dtype)) return Proposal::decline(text("{} does not fit f32", x.dtype));
     if (conv != nullptr && conv->window.rank() > ConvGeometry::kMostAxes)
@@ -238,14 +244,22 @@ class GemmTactic final : public HostTactic {
     return proposal;
   }
 
-  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view config, const TacticContext& context,
+  std::unique_ptr<Kernel> compile(const Problem& given, std::string_view config, const TacticContext& context,
                                   CodeCache& /*code*/) const override {
-    const int64_t depth_limit =
-        config_value(config, "depth", 1, is_integer(Product::of(problem).w.dtype) ? kExactIntegerDepth : 1 << 20);
+    std::shared_ptr<const Problem> quads;  // The kernel keeps it alive.
+    if (std::optional<Problem> found = find_quads(given)) quads = std::make_shared<const Problem>(std::move(*found));
+    const Problem& problem = quads ? *quads : given;
+    const int64_t most = is_integer(Product::of(problem).w.dtype) ? kExactIntegerDepth : kLongestDepth;
+    const int64_t depth_limit = std::min(config_value(config, "depth", 1, kLongestDepth), most);
     return make_product_kernel(host_, problem, context, panel_packing(host_, groups_of(problem)),
-                               [depth_limit](const ProductLaunch::Setting& setting) {
-                                 return std::make_unique<GemmLaunch>(setting, depth_limit);
+                               [depth_limit, quads](const ProductLaunch::Setting& setting) {
+                                 return std::make_unique<GemmLaunch>(setting, depth_limit, quads != nullptr);
                                });
+  }
+
+ private:
+  std::optional<Problem> find_quads(const Problem& problem) const {
+    return has_byte_products(host_.instructions) ? in_quads(problem) : std::nullopt;
   }
 };
 

@@ -68,6 +68,9 @@ struct GemmKernels {
   int64_t tile_rows;
   int64_t panel_columns;
   void (*multiply)(const PanelProduct& product);
+  /// Only if `has_byte_products`. Each element stands for four bytes, unsigned in the rows and signed in the panel, and
+  /// the sums are i32, with nothing added to them.
+  void (*multiply_quads)(const PanelProduct& product);
   /// Makes a panel of `from[column * column_stride + k * depth_stride]`. One of the strides is 1.
   void (*pack)(const float* from, int64_t column_stride, int64_t depth_stride, int64_t columns, int64_t depth,
                float* panel);

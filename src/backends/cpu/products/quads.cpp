@@ -1,0 +1,40 @@
+#include "backends/cpu/products/quads.h"
+
+#include <utility>
+
+#include "backends/cpu/products/product_kernel.h"
+
+namespace temper::cpu {
+namespace {
+
+constexpr int64_t kQuad = 4;
+
+bool regroup(View& view) {
+  const auto divide = [](Dim& dim) { return provably(divisible(std::exchange(dim, floor_div(dim, kQuad)), kQuad)); };
+  bool is_whole = view.strides.back() == 1 && divide(view.shape.back()) && divide(view.offset);
+  for (size_t axis = 0; axis + 1 < view.shape.size(); ++axis)
+    is_whole &= divide(view.strides[axis]) || view.shape[axis] == 1;
+  view.dtype = DType::kF32;
+  return is_whole;
+}
+
+}  // namespace
+
+std::optional<Problem> in_quads(const Problem& problem) {
+  const auto [x, w, epilogue] = Product::of(problem);
+  if (x.dtype != DType::kU8 || w.dtype != DType::kI8 || !is_fixed_constant(problem, w)) return std::nullopt;
+  const Tensor& bytes = *problem.constants[w.input];
+  if (bytes.size_bytes() % kQuad != 0 || reinterpret_cast<std::uintptr_t>(bytes.data()) % kQuad != 0)
+    return std::nullopt;
+
+  Problem quads = problem;
+  auto* matmul = std::get_if<MatMulProblem>(&quads.form);
+  auto* conv = std::get_if<ConvProblem>(&quads.form);
+  if (!regroup(matmul != nullptr ? matmul->x : conv->x) || !regroup(matmul != nullptr ? matmul->w : conv->w))
+    return std::nullopt;
+  quads.constants[w.input] =
+      Tensor::view(DType::kF32, {bytes.size_bytes() / kQuad}, bytes.data(), {}, {}, bytes.owner());
+  return quads;
+}
+
+}  // namespace temper::cpu
