@@ -171,7 +171,7 @@ class TypeChoice {
     if (policy_.is_quantized[id_of(graph_, node)]) {
       epilogue_of_.erase(node.inputs[0]);  // That is stored as bytes anyway.
       epilogue_of_[node.outputs[0]] = id_of(graph_, node);
-    } else if (node.op.is<Map>() && products.size() == 1) {
+    } else if ((node.op.is<Map>() || node.op.is<Reshape>() || node.op.is<Transpose>()) && products.size() == 1) {
       epilogue_of_[node.outputs[0]] = *products.begin();
     }
     return node.op.is<Slice>() ? !products.empty() : node.op.is<Map>() && products.size() > 1;
@@ -234,7 +234,7 @@ class TypeChoice {
   const FloatPolicy& policy_;
   std::vector<Demand> demands_;
   std::vector<Content> contents_;
-  std::map<ValueId, NodeId> epilogue_of_;  // Values that follow from one quantised product by maps.
+  std::map<ValueId, NodeId> epilogue_of_;  // Values that the epilogue of a quantised product can make.
 };
 
 }  // namespace

@@ -19,6 +19,8 @@ constexpr int64_t kHistogramElements = 1 << 18;
 constexpr int kSteps = 255;
 /// MiniLM's embeddings keep a cosine of 0.989 at 0.5, 0.999 at 0.75, and 0.995 at 1.
 constexpr float kMovedShare = 0.75F;
+/// Fewer say too little about each channel, as when a classifier has seen one row from each of a few images.
+constexpr int64_t kLeastEvenedRows = 16;
 
 enum ProbeOutput : std::uint8_t { kLows, kHighs, kMeans, kSomeRows };
 
@@ -46,6 +48,7 @@ class InputStatistics {
   void add_extremes(const Tensor* probe) {
     if (probe[kSomeRows].element_count() == 0) return;
     ++sample_count_;
+    row_count_ += probe[kSomeRows].shape().front();
     for (std::size_t c = 0; c < lows_.size(); ++c) {
       lows_[c] = std::min(lows_[c], probe[kLows].elements<float>()[c]);
       highs_[c] = std::max(highs_[c], probe[kHighs].elements<float>()[c]);
@@ -59,7 +62,7 @@ class InputStatistics {
       return false;
     }
     for (const double sum : sums_) plan_.means.push_back(static_cast<float>(sum / sample_count_));
-    if (node_->op.is<MatMul>()) even_out_channels();
+    if (node_->op.is<MatMul>() && row_count_ >= kLeastEvenedRows) even_out_channels();
     for (std::size_t c = 0; c < lows_.size(); ++c) {
       low_ = std::min(low_, transformed(lows_[c], c));
       high_ = std::max(high_, transformed(highs_[c], c));
@@ -119,6 +122,7 @@ class InputStatistics {
   std::vector<float> highs_;
   std::vector<double> sums_;
   int sample_count_ = 0;
+  int64_t row_count_ = 0;
   double low_ = 0;
   double high_ = 0;
   std::optional<Histogram> histogram_;
