@@ -69,9 +69,9 @@ def relative_error(actual: Arrays, expected: Arrays) -> float:
     return float(np.max([np.linalg.norm(actual[name] - x) / np.linalg.norm(x) for name, x in expected.items()]))
 
 
-def random_inputs(engine: Any) -> Arrays:
+def random_inputs(engine: Any, seed: int = 0) -> Arrays:
     """Images are normal, and token numbers are small enough for any vocabulary."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     return {
         port.name: (
             random.normal(size=port.shape) if port.dtype.kind == "f" else random.integers(1000, size=port.shape)

@@ -41,7 +41,8 @@ def check(model: Any, engine: temper.Engine, length: int) -> None:
     import torch
 
     context = engine.create_context()
-    ids, logits = list(PROMPT), []
+    ids = list(PROMPT)
+    logits: list[Any] = []
     while len(ids) < length:
         logits.append(context.run(step_inputs(ids[-1:] if logits else ids, len(ids)))["logits"][0, 0])
         ids.append(int(logits[-1].argmax()))

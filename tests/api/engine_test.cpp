@@ -6,6 +6,7 @@
 #include "api/build.h"
 #include "api/state.h"
 #include "ir/text.h"
+#include "runtime/routine.h"
 #include "support/tensors.h"
 #include "temper/temper.h"
 #include "testing/errors.h"
@@ -68,6 +69,21 @@ TEST(Engine, BuildingFromAnEngineAddsAPlanAndKeepsTheOthers) {
   const std::vector<std::byte> once = build(with_foreign_plan(doubler()), untuned()).serialize();
   EXPECT_EQ(Engine::load(once, {.device = "cpu", .strict = true}).state().loaded->held.plans().size(), 2);
   EXPECT_EQ(build(once, untuned()).serialize(), once);
+}
+
+TEST(Engine, KeepsADecodersLengthOutOfTheStepsThatAppendAndAttend) {
+  BuildOptions options = untuned();
+  options.states = {{"present", "past"}};
+  const Engine engine = build_text(
+      "x: f32[1,n,1,4]; past: f32[1,p,1,4]; present = concat(past, tanh(x), axis=1);"
+      "y = attention(x, present, present, causal=true); return y, present",
+      options);
+  std::vector<std::string_view> steady;
+  for (const Segment& segment : engine.state().loaded->executables[0]->main().segments) {
+    if (std::count(segment.symbols.begin(), segment.symbols.end(), "p") > 0) continue;
+    for (const CompiledStep& step : segment.steps) steady.push_back(step.problem.kind());
+  }
+  EXPECT_THAT(steady, ::testing::IsSupersetOf({"scatter", "attention"}));
 }
 
 TEST(Engine, IgnoringPlansLoadsNoneOfThem) {

@@ -1,9 +1,7 @@
-// A cache on the GPU: it is updated in place, and its length stays out of the steps that attend to it.
-#include <gmock/gmock.h>
+// A cache on the GPU.
 #include <gtest/gtest.h>
 
 #include "api/state_memory.h"
-#include "backends/cpu/cpu_device.h"
 #include "cuda/test_gpu.h"
 #include "ir/reference/evaluate.h"
 #include "ir/text.h"
@@ -15,34 +13,15 @@
 namespace temper::testing {
 namespace {
 
-constexpr std::string_view kDecoder =
-    "x: f32[1,n,1,4]; past: f32[1,p,1,4]; present = concat(past, tanh(x), axis=1);"
-    "y = attention(x, present, present, causal=true); return y, present";
-
-std::shared_ptr<const Executable> compile(const Graph& graph, const States& states,
-                                          const std::shared_ptr<Device>& device) {
-  const auto plan = std::make_shared<const Plan>(make_plan(graph, *device, {.tuning_budget_seconds = 0}));
-  return std::make_shared<const Executable>(plan, device, MissingTactic::kFail,
-                                            Surroundings{.restless = states.restless});
-}
-
-TEST(States, AppendingAndAttendingDoNotDependOnTheLength) {
-  States states;
-  const Graph graph = with_states(parse_graph(kDecoder), {{"present", "past"}}, states);
-  const auto executable = compile(graph, states, open_cpu_device(1));
-  std::vector<std::string_view> steady;
-  for (const Segment& segment : executable->main().segments) {
-    if (std::count(segment.symbols.begin(), segment.symbols.end(), "p") > 0) continue;
-    for (const CompiledStep& step : segment.steps) steady.push_back(step.problem.kind());
-  }
-  EXPECT_THAT(steady, ::testing::IsSupersetOf({"scatter", "attention"}));
-}
-
 TEST(States, ACacheGrowsInPlaceAndPastItsRoom) {
-  const Graph model = parse_graph(kDecoder);
+  const Graph model = parse_graph(
+      "x: f32[1,n,1,4]; past: f32[1,p,1,4]; present = concat(past, tanh(x), axis=1);"
+      "y = attention(x, present, present, causal=true); return y, present");
   States states;
   const Graph graph = with_states(model, {{"present", "past"}}, states);
-  const auto executable = compile(graph, states, test_device());
+  const auto plan = std::make_shared<const Plan>(make_plan(graph, *test_device(), {.tuning_budget_seconds = 0}));
+  const auto executable = std::make_shared<const Executable>(plan, test_device(), MissingTactic::kFail,
+                                                             Surroundings{.restless = states.restless});
   EXPECT_EQ(executable->main().updated_inputs, (std::vector{-1, -1, 2}));
 
   Session session(executable);
