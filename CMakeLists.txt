@@ -22,6 +22,7 @@ if(TEMPER_BUILD_PYTHON)
   add_subdirectory(python)
 endif()
 include(cmake/Install.cmake)
+include(cmake/Notices.cmake)
 
 if(TEMPER_BUILD_TESTS)
   enable_testing()

@@ -77,6 +77,14 @@ def test_binaries_need_only_each_other_and_the_system(package, moved):
             assert [path for path in needed if not path.startswith((str(root), "/lib", "/usr/lib"))] == [], binary
 
 
+def test_bundled_libraries_come_with_their_licences(package, moved):
+    for root in (package, moved):
+        notices = root / "share/doc/temper/third-party"
+        assert "Apache License" in (notices / "onednn/LICENSE").read_text()
+        assert "Redistribution and use" in (notices / "libprotobuf/LICENSE").read_text()
+    assert "Redistribution and use" in (package / "share/doc/temper/third-party/nanobind/LICENSE").read_text()
+
+
 def test_the_wheel_is_tagged_with_what_it_needs(wheel):
     pytest.importorskip("auditwheel")
     report = " ".join(run(sys.executable, "-m", "auditwheel", "show", wheel).split())
