@@ -1,82 +1,27 @@
 #include "loop/simple_epilogue.h"
 
-#include <cmath>
 #include <utility>
 
-#include "loop/program_writer.h"
+#include "loop/epilogue_reader.h"
 
 namespace temper::loop {
 namespace {
 
-using Kind = Instruction::Kind;
 using Activation = SimpleEpilogue::Activation;
 
-class Recogniser {
+class Recogniser : EpilogueReader {
  public:
-  Recogniser(const Program& program, DType dtype) : program_(program), dtype_(dtype) {}
+  Recogniser(const Program& program, DType dtype) : EpilogueReader(program), program_(program), dtype_(dtype) {}
 
   std::optional<SimpleEpilogue> run() {
-    if (program_.stores.size() != 1 || program_.outputs[0].dtype != dtype_) return std::nullopt;
-    const Store& store = program_.stores[0];
-    if (!match_rows(store.index) || !match_sum(before_activation(store.value)) || !has_product_) return std::nullopt;
+    const std::optional<Dim> row_stride = output_row_stride();
+    if (!row_stride || program_.outputs[0].dtype != dtype_) return std::nullopt;
+    if (!match_sum(before_activation(program_.stores[0].value)) || !has_product_) return std::nullopt;
+    simple_.output_row_stride = *row_stride;
     return simple_;
   }
 
  private:
-  // The other operand of an operation with a constant, and that constant.
-  struct WithConstant {
-    Register operand;
-    double constant;
-  };
-
-  const Dim& extent(int axis) const { return program_.parallel[axis].extent; }
-  Dim coordinate(int axis) const { return extent(axis) == 1 ? Dim(0) : program_.parallel[axis].variable; }
-  Dim offset_with(const Dim& row_stride) const {
-    return (coordinate(0) * extent(1) + coordinate(1)) * row_stride + coordinate(2);
-  }
-
-  bool match_rows(const Dim& index) {
-    simple_.output_row_stride = extent(2);
-    const Dim outer = extent(1) == 1 ? coordinate(0) : coordinate(1);
-    if (!outer.is_constant()) {
-      const std::optional<Linear> linear = linear_in(index, outer);
-      if (!linear || varies_along(linear->coefficient, program_.parallel)) return false;
-      simple_.output_row_stride = linear->coefficient;
-    }
-    return index == offset_with(simple_.output_row_stride);
-  }
-
-  const Instruction* as_map(Register value, ScalarOp op) const {
-    const Instruction& instruction = program_.code[value];
-    return instruction.kind == Kind::kMap && instruction.op == op ? &instruction : nullptr;
-  }
-
-  std::optional<WithConstant> with_constant(Register value, ScalarOp op) const {
-    const Instruction* map = as_map(value, op);
-    for (int side = 0; map != nullptr && side < 2; ++side) {
-      const Instruction& other = program_.code[map->operands[1 - side]];
-      if (other.kind != Kind::kConstant || !is_float(other.dtype) || std::isnan(other.float_value)) continue;
-      return WithConstant{map->operands[side], other.float_value};
-    }
-    return std::nullopt;
-  }
-
-  std::optional<Register> before_clamp(Register value) {
-    for (const bool is_min_last : {true, false}) {
-      const auto last = with_constant(value, is_min_last ? ScalarOp::kMin : ScalarOp::kMax);
-      const auto first =
-          last ? with_constant(last->operand, is_min_last ? ScalarOp::kMax : ScalarOp::kMin) : std::nullopt;
-      if (!first) continue;
-      const double low = is_min_last ? first->constant : last->constant;
-      const double high = is_min_last ? last->constant : first->constant;
-      if (low > high) continue;
-      simple_.clamp_low = low;
-      simple_.clamp_high = high;
-      return first->operand;
-    }
-    return std::nullopt;
-  }
-
   std::optional<Register> before_silu(Register value) const {
     const Instruction* product = as_map(value, ScalarOp::kMul);
     for (int side = 0; product != nullptr && side < 2; ++side) {
@@ -91,7 +36,11 @@ class Recogniser {
       simple_.activation = activation;
       return operand;
     };
-    if (const auto operand = before_clamp(value)) return found(Activation::kClamp, *operand);
+    if (const auto clamp = as_clamp(value)) {
+      simple_.clamp_low = clamp->low;
+      simple_.clamp_high = clamp->high;
+      return found(Activation::kClamp, clamp->operand);
+    }
     if (const auto operand = before_silu(value)) return found(Activation::kSilu, *operand);
     if (const auto max = with_constant(value, ScalarOp::kMax); max && max->constant == 0) {
       return found(Activation::kRelu, max->operand);
@@ -107,18 +56,9 @@ class Recogniser {
     if (const Instruction* sum = as_map(value, ScalarOp::kAdd)) {
       return match_sum(sum->operands[0]) && match_sum(sum->operands[1]);
     }
-    const Instruction& term = program_.code[value];
-    if (term.kind == Kind::kAccumulator) return !std::exchange(has_product_, true);
-    if (term.kind != Kind::kLoad || !term.guards.empty() || !term.operands.empty()) return false;
-
-    const Buffer& buffer = program_.inputs[term.buffer];
-    const auto claim = [&](std::optional<int>& role, const Dim& index, const Dim& count) {
-      if (role || buffer.dtype != dtype_ || term.index != index || buffer.span_elements != count) return false;
-      role = term.buffer;
-      return true;
-    };
-    return claim(simple_.bias, coordinate(2), extent(2)) ||
-           claim(simple_.residual, offset_with(extent(2)), extent(0) * extent(1) * extent(2));
+    if (program_.code[value].kind == Instruction::Kind::kAccumulator) return !std::exchange(has_product_, true);
+    const auto claim = [](std::optional<int>& role, std::optional<int> input) { return !role && (role = input); };
+    return claim(simple_.bias, as_column_input(value, dtype_)) || claim(simple_.residual, as_full_input(value, dtype_));
   }
 
   const Program& program_;

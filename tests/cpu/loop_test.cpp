@@ -72,7 +72,10 @@ TEST_P(LoopTactic, Pools) {
     check(text("x: f32[1,600,9]; return pool(x, kind={}, kernel=[4], dilations=[3], pads_before=[5])", kind));
     check(text("x: f32[n,7,7,20]; return pool(x, kind={}, kernel=[7,7])", kind), {.sizes = {{{"n", 1}}, {{"n", 3}}}});
   }
+  check("x: u8[2,13,14,c]; return pool(x, kind=max, kernel=[3,3], strides=[2,2], pads_before=[1,1], pads_after=[1,2])",
+        {.sizes = {{{"c", 75}}, {{"c", 8}}}});
   // Padding that is not the identity takes part.
+  check("x: u8[3,9]; return reduce(reindex(x, 200, shape=[3,2,9], index=[@0+@1,@2]), combine=max, axes=[1])");
   check("x: f32[3,9]; return reduce(reindex(neg(abs(x)), 0, shape=[3,2,9], index=[@0+@1,@2]), combine=max, axes=[1])");
   check("x: f32[3,9]; return reduce(reindex(x, 0, shape=[3,2,9], index=[@0+@1,@2]), combine=max, axes=[1])");
 }

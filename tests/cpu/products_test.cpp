@@ -64,6 +64,23 @@ TEST_P(Gemm, IsExactForBytes) {
                {.weights = {"w"}, .tolerance = 0});
 }
 
+TEST_P(Gemm, RescalesIntegerSumsExactly) {
+  for (const char* result : {
+           "y",
+           "add(mul(cast(p, to=f32), 0.25), f)",
+           "cast(min(max(round(y), 0), 255), to=u8)",
+           "cast(min(max(add(round(add(f, y)), 3), -128), 127), to=i8)",
+           "cast(min(max(round(add(y, mul(sub(cast(r, to=f32), 7), 0.3))), 5), 200), to=u8)",
+           "cast(min(max(round(div(max(y, 0), 0.7)), 0), 255), to=u8)",
+       }) {
+    check_tactic("gemm",
+                 text("x: u8[2,m,8]; w: i8[83,8]; s: f32[1,1,83]; b: f32[1,1,83]; r: u8[2,m,83]; f: f32[2,m,83];"
+                      "p = matmul(x, w); y = add(mul(cast(p, to=f32), s), b); return {}",
+                      result),
+                 {.sizes = {{{"m", 57}}, {{"m", 1}}}, .weights = {"w"}, .tolerance = 0});
+  }
+}
+
 TEST_P(Gemm, ConvolvesWithAnyWindow) {
   for (const char* graph : {
            "x: f32[2,13,15,3]; w: f32[20,7,7,3]; return conv(x, w, strides=[2,2], pads_before=[3,3], pads_after=[3,3])",

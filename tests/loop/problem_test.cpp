@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "loop/check_fusion.h"
+#include "loop/scaled_epilogue.h"
 
 namespace temper::testing {
 namespace {
@@ -89,6 +90,33 @@ TEST(SimpleEpilogue, DeclinesNearMisses) {
   for (const char* result : {"max(y, 1)", "add(y, b)", "add(y, p)", "add(max(y, 0), r)", "mul(sigmoid(p), y)",
                              "cast(y, to=f32)", "transpose(y, order=[1,0,2])", "y, exp(y)"}) {
     EXPECT_FALSE(simple_epilogue_of(result)) << result;
+  }
+}
+
+std::optional<loop::ScaledEpilogue> scaled_epilogue_of(std::string_view result) {
+  const Fused fused =
+      fuse_and_check(text("x: u8[n,s,3]; w: i8[4,3]; a: f32[1,1,4]; b: f32[1,1,4]; r: u8[n,s,4];"
+                          "p = cast(matmul(x, w), to=f32); y = add(mul(p, a), b); z = cast(r, to=f32); return {}",
+                          result),
+                     kSizes);
+  return loop::recognise_scaled_epilogue(fused.step().as<MatMulProblem>()->epilogue.program);
+}
+
+TEST(ScaledEpilogue, KnowsAResidualAndAGrid) {
+  const loop::ScaledEpilogue found =
+      scaled_epilogue_of("cast(min(max(add(round(add(mul(sub(z, 7), 0.5), y)), 3), 3), 255), to=u8)").value();
+  EXPECT_TRUE(found.has_integer_sums && found.scale.input && found.shift.input && found.residual);
+  EXPECT_EQ(found.residual_zero, 7);
+  EXPECT_EQ(found.residual_factor, 0.5);
+  EXPECT_EQ(found.grid.value().zero, 3);
+  EXPECT_EQ(scaled_epilogue_of("mul(p, 2)").value().scale.constant, 2);
+}
+
+TEST(ScaledEpilogue, DeclinesNearMisses) {
+  for (const char* result :
+       {"add(y, b)", "add(y, sub(7, z))", "mul(add(p, b), a)", "cast(y, to=f16)", "cast(min(max(y, 0), 255), to=u8)",
+        "cast(min(max(round(y), 0), 255), to=i8)", "cast(min(max(round(div(2, y)), 0), 255), to=u8)"}) {
+    EXPECT_FALSE(scaled_epilogue_of(result)) << result;
   }
 }
 

@@ -17,6 +17,7 @@ temper_hot_sources(${vector_sources} loop/access.cpp loop/tile_runner.cpp primit
                    products/gemm_tactic.cpp products/panel_packing.cpp products/winograd_tactic.cpp)
 # Interleaves independent chains of operations, which g++ does not do on x86 unless asked.
 set_property(SOURCE simd/maps.cpp APPEND PROPERTY COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+set_property(SOURCE simd/rescale.cpp APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 
 if(TEMPER_WITH_ONEDNN)
   find_package(dnnl CONFIG QUIET)

@@ -5,6 +5,7 @@
 #include "backends/cpu/loop/access.h"
 #include "backends/cpu/loop/tiling.h"
 #include "backends/cpu/simd/kernels.h"
+#include "support/tensors.h"
 
 namespace temper::cpu {
 namespace {
@@ -18,26 +19,28 @@ constexpr int64_t kMostTaps = 256;
 /// `store(reduce(load) / divisor)`, in which what the load's guards exclude counts as the reduction's identity.
 struct Pattern {
   const Instruction* load = nullptr;
-  ScalarOp combine = ScalarOp::kAdd;
+  WindowFunction kernel = nullptr;
   float factor = 1;
   float divisor = 1;
 };
 
-std::optional<Pattern> match(const loop::Program& program) {
+std::optional<Pattern> match(const loop::Program& program, InstructionSet instructions) {
   if (program.stores.size() != 1 || program.stores[0].is_inner || program.parallel.empty()) return std::nullopt;
   const auto operand = [&](const Instruction* of, int index) { return &program.code[of->operands[index]]; };
   const auto is_map = [](const Instruction* each, ScalarOp op) { return each->kind == Kind::kMap && each->op == op; };
   Pattern pattern;
   const Instruction* value = &program.code[program.stores[0].value];
-  if ((is_map(value, ScalarOp::kMul) || is_map(value, ScalarOp::kDiv)) && operand(value, 1)->kind == Kind::kConstant) {
+  const DType dtype = value->dtype;
+  if (dtype == DType::kF32 && (is_map(value, ScalarOp::kMul) || is_map(value, ScalarOp::kDiv)) &&
+      operand(value, 1)->kind == Kind::kConstant) {
     (value->op == ScalarOp::kMul ? pattern.factor : pattern.divisor) =
         static_cast<float>(operand(value, 1)->float_value);
     value = operand(value, 0);
   }
-  if (value->kind != Kind::kReduce || value->combine == Combine::kProduct || value->dtype != DType::kF32)
-    return std::nullopt;
-  pattern.combine = scalar_op(value->combine);
-  const float identity = identity_of(value->combine, DType::kF32).elements<float>()[0];
+  if (value->kind != Kind::kReduce) return std::nullopt;
+  pattern.kernel = window_kernel(instructions, scalar_op(value->combine), dtype);
+  if (pattern.kernel == nullptr) return std::nullopt;
+  const double identity = to_doubles(identity_of(value->combine, dtype)).front();
 
   const Instruction* load = operand(value, 0);
   double padding = 0;
@@ -47,12 +50,11 @@ std::optional<Pattern> match(const loop::Program& program) {
     load = operand(load, 1);
     if (condition->kind != Kind::kInRange || condition->guards != load->guards || otherwise->kind != Kind::kConstant)
       return std::nullopt;
-    padding = otherwise->float_value;
+    padding = is_float(dtype) ? otherwise->float_value : static_cast<double>(otherwise->int_value);
   }
   if (load->kind != Kind::kLoad || !load->operands.empty() || (!load->guards.empty() && padding != identity))
     return std::nullopt;
-  if (program.inputs[load->buffer].dtype != DType::kF32 ||
-      program.outputs[program.stores[0].buffer].dtype != DType::kF32)
+  if (program.inputs[load->buffer].dtype != dtype || program.outputs[program.stores[0].buffer].dtype != dtype)
     return std::nullopt;
   pattern.load = load;
   return pattern;
@@ -118,7 +120,8 @@ class WindowLaunch final : public HostLaunch {
  public:
   WindowLaunch(const Host& host, const Pattern& pattern, Windows windows, int output)
       : host_(host),
-        kernel_(window_kernel(host.instructions, pattern.combine)),
+        kernel_(pattern.kernel),
+        element_bytes_(dtype_size_bytes(pattern.load->dtype)),
         windows_(std::move(windows)),
         input_(pattern.load->buffer),
         output_(output),
@@ -168,14 +171,15 @@ class WindowLaunch final : public HostLaunch {
       const auto [begin, end] = guarded_columns(at_tap.subspan(2), 0, work.pixels);
       taps[tap] = {at_tap[1].first, begin, end};
     }
-    work.input = static_cast<const float*>(arguments.inputs[input_]);
-    work.output = static_cast<float*>(arguments.outputs[output_]) + at_line[0].first;
+    work.input = arguments.inputs[input_];
+    work.output = static_cast<std::byte*>(arguments.outputs[output_]) + at_line[0].first * element_bytes_;
     work.taps = std::span(taps).first(windows_.taps);
     kernel_(work);
   }
 
   const Host& host_;
   WindowFunction kernel_;
+  int64_t element_bytes_;
   Windows windows_;
   int input_;
   int output_;
@@ -189,7 +193,7 @@ class WindowLaunch final : public HostLaunch {
 }  // namespace
 
 std::unique_ptr<Launch> bind_window_reduction(const Host& host, const loop::Program& program) {
-  const std::optional<Pattern> pattern = match(program);
+  const std::optional<Pattern> pattern = match(program, host.instructions);
   std::optional<Windows> windows = pattern ? find_windows(program, *pattern->load) : std::nullopt;
   if (!windows) return nullptr;
   return std::make_unique<WindowLaunch>(host, *pattern, std::move(*windows), program.stores[0].buffer);

@@ -9,10 +9,14 @@ BoundEpilogue::BoundEpilogue(const Host& host, const Problem& problem, const Bin
   using enum SimpleEpilogue::Activation;
   const Epilogue& epilogue = Product::of(problem).epilogue;
   if (!epilogue.simple || problem.outputs[0].dtype != DType::kF32) {
-    program_ = TileProgram::compile(epilogue.program, bindings,
-                                    epilogue_tiling(epilogue.program, bindings, largest.columns), host.instructions);
     prototype_.row_stride = largest.columns;
     sums_ = workspace.add<float>(checked_mul(largest.rows, largest.columns), host.threads());
+    if (std::optional<loop::ScaledEpilogue> form = loop::recognise_scaled_epilogue(epilogue.program)) {
+      rescaling_.emplace(host, epilogue.program, std::move(*form), bindings);
+      return;
+    }
+    program_ = TileProgram::compile(epilogue.program, bindings,
+                                    epilogue_tiling(epilogue.program, bindings, largest.columns), host.instructions);
     program_scratch_ = workspace.add(program_->scratch_bytes(), host.threads());
     return;
   }
@@ -50,7 +54,7 @@ BoundEpilogue::BoundEpilogue(const Host& host, const Problem& problem, const Bin
 Destination BoundEpilogue::open(const Arguments& arguments, int thread, Corner corner, int64_t scratch_row,
                                 int64_t row_step) const {
   Destination to = prototype_;
-  if (program_) {
+  if (!is_direct()) {
     to.data = sums_.in<float>(arguments.workspace, thread);
     return to.at(scratch_row, 0);
   }
@@ -68,13 +72,17 @@ void BoundEpilogue::close(const Arguments& arguments, int thread, Corner corner,
                           int64_t row_step) const {
   const Slab values = Slab::of(sums.data, sums.row_stride);
   if (activation_ != nullptr) activation_({values, {values}, size.rows, size.columns});
-  if (!program_) return;
+  if (is_direct()) return;
   const int64_t adjacent_rows = row_step == 1 ? size.rows : 1;
   for (int64_t row = 0; row < size.rows; row += adjacent_rows) {
     const ProductBlock block{corner.batch,  corner.row + row * row_step,
                              adjacent_rows, corner.column,
                              size.columns,  {values.row<std::byte>(row), values.row_stride_bytes}};
-    program_->run_as_epilogue(block, arguments, program_scratch_.in(arguments.workspace, thread));
+    if (rescaling_) {
+      rescaling_->run(block, arguments);
+    } else {
+      program_->run_as_epilogue(block, arguments, program_scratch_.in(arguments.workspace, thread));
+    }
   }
 }
 

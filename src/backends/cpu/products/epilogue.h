@@ -1,7 +1,7 @@
 // Applying a product's epilogue to a block while it is in the cache.
 //
 // A simple epilogue in f32 is done by the kernel as it stores its sums in the output. For any other, the sums go to
-// scratch memory, and the epilogue's loop program takes them from there.
+// scratch memory, and a `Rescaling` or else the epilogue's loop program takes them from there.
 #pragma once
 
 #include <optional>
@@ -9,6 +9,7 @@
 #include "backends/cpu/host.h"
 #include "backends/cpu/loop/access.h"
 #include "backends/cpu/loop/tile_program.h"
+#include "backends/cpu/products/rescaling.h"
 #include "backends/cpu/simd/kernels.h"
 
 namespace temper::cpu {
@@ -26,7 +27,7 @@ class BoundEpilogue {
   BoundEpilogue(const Host& host, const Problem& problem, const Bindings& bindings, TileSize largest,
                 WorkspaceLayout& workspace);
 
-  bool is_direct() const { return !program_; }
+  bool is_direct() const { return simple_ != nullptr; }
 
   /// Where the sums of a block should go. A thread that has several blocks open gives each its own rows of the
   /// scratch memory. The block's rows are `row_step` apart in the product.
@@ -43,6 +44,7 @@ class BoundEpilogue {
   Destination prototype_;
   MapFunction activation_ = nullptr;
 
+  std::optional<Rescaling> rescaling_;
   std::optional<TileProgram> program_;
   Region sums_;
   Region program_scratch_;

@@ -4,10 +4,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "backends/cpu/loop/slab.h"
 #include "backends/cpu/machine.h"
+#include "loop/scaled_epilogue.h"
 
 namespace temper::cpu {
 
@@ -77,6 +79,23 @@ struct GemmKernels {
 };
 const GemmKernels& gemm_kernels(InstructionSet set);
 
+/// A block of sums, with the operands of its `loop::ScaledEpilogue`.
+struct ScaledBlock {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  Slab sums;
+  bool has_integer_sums = false;
+  const float* scale = nullptr;
+  const float* shift = nullptr;
+  Slab residual;
+  float residual_zero = 0;
+  float residual_factor = 1;
+  loop::ScaledEpilogue::Grid grid;  ///< For an output of bytes.
+  Slab output;
+};
+using RescaleFunction = void (*)(ScaledBlock block);
+RescaleFunction rescale_kernel(InstructionSet set, std::optional<DType> residual, DType output);
+
 /// The transforms of Winograd's F(m x m, 3 x 3), whose tiles have (m + 2)^2 positions.
 struct WinogradKernels {
   /// From 9 taps of `count` elements each, a multiple of the lanes.
@@ -123,9 +142,9 @@ struct WindowTap {
 
 /// Pixels whose windows are evenly spaced. Each result is multiplied by `factor` or divided by `divisor`.
 struct WindowLine {
-  const float* input = nullptr;
+  const void* input = nullptr;
   int64_t input_stride = 0;
-  float* output = nullptr;
+  void* output = nullptr;
   int64_t output_stride = 0;
   int64_t pixels = 0;
   int64_t channels = 0;
@@ -134,8 +153,8 @@ struct WindowLine {
   float divisor = 1;
 };
 using WindowFunction = void (*)(const WindowLine& line);
-/// For a sum, a maximum or a minimum.
-WindowFunction window_kernel(InstructionSet set, ScalarOp combine);
+/// For a sum, a maximum or a minimum of f32, and a maximum of u8. Otherwise null.
+WindowFunction window_kernel(InstructionSet set, ScalarOp combine, DType dtype);
 
 /// Replaces each `x` by `exp(scale * x + mask - largest)`, and gives the factor that makes their sum 1, or else 0.
 /// `mask` may be null. `scores` has room for whole vectors.

@@ -16,7 +16,8 @@ HWY_INLINE void reduce_channels(const WindowLine& line, int64_t pixel, int64_t c
                                 Vector identity) {
   Vector results[kVectors];
   TEMPER_UNROLL for (Vector& result : results) result = identity;
-  const float* input = line.input + pixel * line.input_stride + channel;
+  const float* input = static_cast<const float*>(line.input) + pixel * line.input_stride + channel;
+  float* output = static_cast<float*>(line.output) + pixel * line.output_stride + channel;
   for (const WindowTap& tap : line.taps) {
     if (pixel < tap.first_pixel || pixel >= tap.end_pixel) continue;
     TEMPER_UNROLL for (int v = 0; v < kVectors; ++v) results[v] =
@@ -24,7 +25,7 @@ HWY_INLINE void reduce_channels(const WindowLine& line, int64_t pixel, int64_t c
   }
   TEMPER_UNROLL for (int v = 0; v < kVectors; ++v) {
     const Vector result = line.divisor == 1 ? results[v] * splat(line.factor) : results[v] / splat(line.divisor);
-    store(result, line.output + pixel * line.output_stride + channel + v * kLanes, count);
+    store(result, output + v * kLanes, count);
   }
 }
 
@@ -45,6 +46,23 @@ void window_sum(const WindowLine& line) { reduce_windows<add>(line, splat(0)); }
 void window_maximum(const WindowLine& line) { reduce_windows<maximum>(line, splat(-kInfinity)); }
 void window_minimum(const WindowLine& line) { reduce_windows<minimum>(line, splat(kInfinity)); }
 
+void window_maximum_of_bytes(const WindowLine& line) {
+  constexpr hn::ScalableTag<uint8_t> kBytes;
+  for (int64_t pixel = 0; pixel < line.pixels; ++pixel) {
+    const uint8_t* input = static_cast<const uint8_t*>(line.input) + pixel * line.input_stride;
+    uint8_t* output = static_cast<uint8_t*>(line.output) + pixel * line.output_stride;
+    for (int64_t channel = 0; channel < line.channels; channel += hn::MaxLanes(kBytes)) {
+      const int64_t count = line.channels - channel;
+      auto result = hn::Zero(kBytes);
+      for (const WindowTap& tap : line.taps) {
+        if (pixel < tap.first_pixel || pixel >= tap.end_pixel) continue;
+        result = hn::Max(result, hn::LoadN(kBytes, input + tap.offset + channel, count));
+      }
+      hn::StoreN(result, kBytes, output + channel, count);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace temper::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -52,7 +70,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace temper::cpu {
 
-WindowFunction window_kernel(InstructionSet set, ScalarOp combine) {
+WindowFunction window_kernel(InstructionSet set, ScalarOp combine, DType dtype) {
+  if (dtype == DType::kU8 && combine == ScalarOp::kMax) return TEMPER_FOR_INSTRUCTION_SET(set, window_maximum_of_bytes);
+  if (dtype != DType::kF32 || combine == ScalarOp::kMul) return nullptr;
   if (combine == ScalarOp::kAdd) return TEMPER_FOR_INSTRUCTION_SET(set, window_sum);
   if (combine == ScalarOp::kMax) return TEMPER_FOR_INSTRUCTION_SET(set, window_maximum);
   return TEMPER_FOR_INSTRUCTION_SET(set, window_minimum);
