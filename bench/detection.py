@@ -18,7 +18,10 @@ import numpy as np
 CLASSES = 21
 MAPS = ((38, 4), (19, 6), (10, 6), (5, 6), (3, 4), (1, 4))  # Cells along a side, and boxes for each cell.
 PRIORS = sum(side * side * boxes for side, boxes in MAPS)
-FORMS = {"exact rows, with a wait for their count": 'top: "rows"', "padded rows and a count": 'top: "rows" top: "count"'}
+FORMS = {
+    "exact rows, with a wait for their count": 'top: "rows"',
+    "padded rows and a count": 'top: "rows" top: "count"',
+}
 
 
 def prototxt(tops: str) -> str:

@@ -147,11 +147,11 @@ def soak(args: argparse.Namespace) -> None:
     with server(args, build(args, DIGITS), "--contexts", "2") as (port, process), ThreadPoolExecutor() as pool:
         answers = pool.submit(load, port, digit_questions(), 60)
         resident_mib = []
-        for _ in range(6):
-            time.sleep(9)
+        for _ in range(args.reloads):
+            time.sleep(54 / args.reloads)
             resident_mib.append(round(int(Path(f"/proc/{process.pid}/statm").read_text().split()[1]) / 256, 1))
             process.send_signal(signal.SIGHUP)
-        print(f"{answers.result()} right answers through 6 reloads; resident MiB every 9 s: {resident_mib}")
+        print(f"{answers.result()} right answers; resident MiB before each reload: {resident_mib}")
 
 
 def batching(args: argparse.Namespace) -> None:
@@ -174,6 +174,7 @@ def main() -> None:
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--temper", default="temper", help="the command to measure")
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--reloads", type=int, default=30, help="during the soak")
     parser.add_argument("--models", type=Path, default=Path("build/models"), help="where BERT is exported to")
     with tempfile.TemporaryDirectory() as folder:
         args = parser.parse_args(namespace=argparse.Namespace(folder=Path(folder)))

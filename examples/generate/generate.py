@@ -1,5 +1,6 @@
 """Continues a text with GPT-2, whose cache of keys and values stays inside the engine.
 
+To run it:
     pip install torch transformers
     python examples/generate/generate.py "The first thing to know about compilers is"
 """
@@ -47,9 +48,9 @@ def greedy_tokens(context: temper.Context, prompt: Sequence[int]) -> Iterator[in
 
 
 def main() -> None:
-    import transformers
-
-    from export_decoder import export
+    # The functions above serve without PyTorch.
+    import transformers  # noqa: PLC0415
+    from export_decoder import export  # noqa: PLC0415
 
     parser = argparse.ArgumentParser(description="Continues a text with a language model.")
     parser.add_argument("prompt")

@@ -89,7 +89,9 @@ def test_a_cache_grows_past_its_room_and_starts_again(device, precision, toleran
     profiles = [temper.Profile(dims={"n": 1}), temper.Profile(dims={"n": (1, 16, 300)})]
     engine = build(model, device, precision=precision, profiles=profiles)
     assert [port.name for port in engine.inputs + engine.outputs] == ["x", "mask", "y"]
-    assert [(port.name, port.shape) for port in engine.states] == [(name, ("b", 2, "past", 16)) for name in empty_cache(1)]
+    assert [(port.name, port.shape) for port in engine.states] == [
+        (name, ("b", 2, "past", 16)) for name in empty_cache(1)
+    ]
     context = engine.create_context()
     expect_sequence(model, context, empty_cache(2), attention_steps(2, [125, *[1] * 8, 290, 1, 1]), tolerance)
     context.run({"x": np.full((2, 3, 32), np.nan, np.float32), "mask": np.zeros((2, 428), np.float32)})

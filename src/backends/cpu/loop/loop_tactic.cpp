@@ -16,7 +16,8 @@ std::span<const std::byte> constant_weights(const Problem& problem) {
 
 class LoopLaunch final : public HostLaunch {
  public:
-  LoopLaunch(const Host& host, const loop::Program& program, std::span<const std::byte> weights) : loop_(host, program, workspace_), weights_(weights) {}
+  LoopLaunch(const Host& host, const loop::Program& program, std::span<const std::byte> weights)
+      : loop_(host, program, workspace_), weights_(weights) {}
 
   std::span<const std::byte> packed_weights() const override { return weights_; }
   void run(const Arguments& arguments, Stream& /*stream*/) override { loop_.run(arguments); }
@@ -28,7 +29,8 @@ class LoopLaunch final : public HostLaunch {
 
 class LoopKernel final : public Kernel {
  public:
-  LoopKernel(const Host& host, const Problem& problem) : host_(host), program_(*problem.program), weights_(constant_weights(problem)) {}
+  LoopKernel(const Host& host, const Problem& problem)
+      : host_(host), program_(*problem.program), weights_(constant_weights(problem)) {}
 
   std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
     const loop::Program fixed = loop::specialise(program_, bindings);
