@@ -1,7 +1,10 @@
+#include <malloc.h>
+
 #include <algorithm>
 #include <csignal>
 #include <fstream>
 #include <set>
+#include <thread>
 
 #include "api/boundary.h"
 #include "cli/commands.h"
@@ -76,6 +79,8 @@ void reload_all(const serve::ServerOptions& options, serve::ModelSet& models) {
 
 void serve_command(const ServeArguments& arguments) {
   const serve::ServerOptions options = server_options(arguments);
+  // By default there are eight arenas for each processor, and each grows as reloads move the workers through them.
+  mallopt(M_ARENA_MAX, static_cast<int>(std::thread::hardware_concurrency()));
   // Blocked before any thread starts, so that all inherit that and only `sigwait` sees them.
   sigset_t signals;
   sigemptyset(&signals);

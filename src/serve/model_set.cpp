@@ -1,10 +1,22 @@
 #include "serve/model_set.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "support/log.h"
 
 namespace temper::serve {
+namespace {
+
+/// The next instance has new threads, which allocate from other arenas of the C library. Those of this one would keep
+/// its memory.
+void retire(Instance* instance) {
+  delete instance;
+  malloc_trim(0);
+}
+
+}  // namespace
 
 ModelSet::ModelSet(const ServerOptions& options) : options_(options) {
   for (const auto& entry : options.engines) models_.try_emplace(entry.first);
@@ -19,7 +31,8 @@ ModelSet::Model& ModelSet::model(const std::string& name) {
 void ModelSet::load(const std::string& name) {
   Model& target = model(name);
   const std::lock_guard one_at_a_time(target.loading);
-  auto instance = std::make_shared<Instance>(name, options_.engines.at(name), options_.model, target.metrics);
+  std::shared_ptr<Instance> instance(new Instance(name, options_.engines.at(name), options_.model, target.metrics),
+                                     retire);
   log(LogLevel::kInfo, "{} is ready on {}", name, instance->engine().device());
   const std::lock_guard lock(mutex_);
   target.instance.swap(instance);  // The old one is released after the lock.
