@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import helper
-from small_models import convolution, difference, expected, identity, noise
+from small_models import convolution, difference, expected, identity, noise, relative_error
 
 import temper
 
@@ -21,6 +21,16 @@ def test_a_trained_network_matches_onnx_runtime_after_saving_and_loading(digits,
     engine = temper.load(tmp_path / "digits.temper", device="cpu", strict=True)
     inputs = {"image": noise(5, 1, 8, 8)}
     assert_allclose(engine.run(inputs)["probabilities"], expected(digits, inputs), rtol=1e-4, atol=1e-7)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 1e-2)])
+def test_a_trained_network_is_accurate_on_the_device(digits, device, tmp_path, precision, tolerance, record_property):
+    temper.build(digits, device=device, precision=precision).save(tmp_path / "digits.temper")
+    engine = temper.load(tmp_path / "digits.temper", device=device, strict=True)
+    inputs = {"image": noise(64, 1, 8, 8)}
+    error = relative_error(engine.run(inputs)["probabilities"], expected(digits, inputs))
+    record_property("relative_error", error)
+    assert error < tolerance
 
 
 def test_equal_inputs_and_cache_give_equal_bytes(digits, tmp_path):
