@@ -20,10 +20,17 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O1")
 set(TEMPER_HOT_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
 set(TEMPER_COLD_OPTIONS -O0)
 
+# Most of a source's time goes into its headers, so sources are compiled several at a time. The names that are private to
+# a file must therefore differ from those of the other files in its component. A source with options of its own is
+# compiled alone.
+option(CMAKE_UNITY_BUILD "Compile several sources at a time" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12 CACHE STRING "How many; 0 is a whole component")
+set(CMAKE_UNITY_BUILD_RELOCATABLE ON)  # For ccache.
+
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # With relative paths, other clones and the build of a wheel find the same objects.
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE} base_dir=${PROJECT_SOURCE_DIR})
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE} base_dir=${PROJECT_SOURCE_DIR} hash_dir=false)
 endif()
 
 option(TEMPER_WARNINGS_AS_ERRORS "Stop at a compiler warning" OFF)

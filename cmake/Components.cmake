@@ -12,13 +12,18 @@ function(temper_component name)
   add_library(temper_${name} STATIC ${sources})
   target_include_directories(temper_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(temper_${name} PUBLIC ${ARG_DEPENDS})
-  temper_precompiled_headers(temper_${name} library)
 endfunction()
 
 # temper_hot_sources(file...)
 # Fully optimises sources of the current folder in which runs or large builds spend their time.
 function(temper_hot_sources)
   set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS ${TEMPER_HOT_OPTIONS})
+endfunction()
+
+# temper_separate_sources(file...)
+# Compiles each of these sources of the current folder by itself.
+function(temper_separate_sources)
+  set_property(SOURCE ${ARGN} PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
 
 # temper_test(NAME [DEPENDS target...])
@@ -28,7 +33,6 @@ function(temper_test name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   add_executable(${name}_test ${sources})
   target_compile_options(${name}_test PRIVATE ${TEMPER_COLD_OPTIONS})
-  temper_precompiled_headers(${name}_test test)
   add_dependencies(test_programs ${name}_test)
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name}_test PRIVATE ${ARG_DEPENDS} GTest::gmock GTest::gtest_main)

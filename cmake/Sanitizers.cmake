@@ -1,22 +1,13 @@
-# Builds under a sanitizer, which `scripts/sanitize` and `scripts/fuzz` make. They are set up to compile quickly: -Og
-# compiles as fast as -O0, and reading the standard headers would be half of the rest.
+# Builds under a sanitizer, which `scripts/sanitize` and `scripts/fuzz` make.
+# They use -Og, which compiles as fast as -O0.
 
 set(TEMPER_SANITIZE "" CACHE STRING "`address`, which includes undefined behaviour, or `thread`")
-
-# temper_precompiled_headers(TARGET library|test)
-function(temper_precompiled_headers target kind)
-  if(TEMPER_SANITIZE)
-    target_precompile_headers(${target} REUSE_FROM ${kind}_headers)
-    target_compile_options(${target} PRIVATE -fPIC)  # As the header was compiled, in a program too.
-  endif()
-endfunction()
 
 # temper_hide_sanitizer(file...)
 # For sources that include Protocol Buffers, whose headers would expect a library that was built with the sanitizer too.
 function(temper_hide_sanitizer)
   if(TEMPER_SANITIZE)
     set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS -U__SANITIZE_ADDRESS__ -U__SANITIZE_THREAD__)
-    set_property(SOURCE ${ARGN} PROPERTY SKIP_PRECOMPILE_HEADERS ON)
   endif()
 endfunction()
 
@@ -39,7 +30,6 @@ set(TEMPER_HOT_OPTIONS -O1)
 set(TEMPER_COLD_OPTIONS "")
 add_compile_options(-Og -g1 -pipe -fno-omit-frame-pointer -Wno-maybe-uninitialized ${sanitizers})
 add_link_options(${sanitizers})
-unset(CMAKE_CXX_COMPILER_LAUNCHER)  # ccache passes on what uses a precompiled header.
 
 if(TEMPER_LIBFUZZER)
   add_library(temper_coverage STATIC tests/fuzz/coverage.cpp)
@@ -49,13 +39,3 @@ if(TEMPER_LIBFUZZER)
   add_compile_options(-fsanitize-coverage=trace-pc)
   list(APPEND TEMPER_HOT_OPTIONS -fno-sanitize-coverage=trace-pc)
 endif()
-
-set(library_headers algorithm array atomic bit charconv chrono cmath cstring deque filesystem functional limits map memory
-                    mutex numeric optional set span string unordered_map variant vector fmt/base.h)
-set(test_headers ${library_headers} gmock/gmock.h)
-file(CONFIGURE OUTPUT empty.cpp CONTENT "")
-foreach(headers IN ITEMS library_headers test_headers)
-  add_library(${headers} OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/empty.cpp)
-  list(TRANSFORM ${headers} REPLACE ".+" "<\\0>")
-  target_precompile_headers(${headers} PRIVATE ${${headers}})
-endforeach()

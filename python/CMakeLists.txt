@@ -27,6 +27,7 @@ endif()
 
 # Debian keeps part of Python's headers there, which a compiler with a sysroot of its own does not search.
 add_compile_options("SHELL:-idirafter /usr/include")
+set(CMAKE_UNITY_BUILD OFF)  # nanobind's own sources are compiled here too.
 set(package ${PROJECT_BINARY_DIR}/python/temper)
 nanobind_add_module(temper_python NB_DOMAIN temper NB_SUPPRESS_WARNINGS native/module.cpp native/tensors.cpp)
 target_link_libraries(temper_python PRIVATE temper::temper)

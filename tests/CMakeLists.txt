@@ -1,7 +1,4 @@
 find_package(GTest CONFIG REQUIRED)
-if(TEMPER_SANITIZE)
-  target_link_libraries(test_headers PRIVATE GTest::gmock)
-endif()
 
 # All that ctest runs.
 add_custom_target(test_programs)

@@ -1,5 +1,6 @@
 temper_component(api DEPENDS temper_engine temper_import temper_passes temper_runtime temper_plan temper_backends)
 set_property(SOURCE engine.cpp APPEND PROPERTY COMPILE_DEFINITIONS TEMPER_VERSION="${PROJECT_VERSION}")
+temper_separate_sources(c_api.cpp)  # It opens our namespace to the global one.
 
 # public_library(TARGET NAME FILE_STEM [source...])
 # The library that users link as temper::NAME. The sources take the place of those in the components' archives.

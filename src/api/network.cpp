@@ -15,7 +15,7 @@ namespace temper {
 namespace {
 
 constexpr int64_t kOpset = 21;
-constexpr int64_t kFormatVersion = 10;
+constexpr int64_t kOnnxIrVersion = 10;
 
 std::string varint(std::uint64_t value) {
   std::string bytes;
@@ -153,7 +153,7 @@ std::set<std::pair<std::string, std::string>> Network::plugins() {
 
 std::vector<std::byte> Network::serialize() const {
   return guarded([&] {
-    const std::string model = field(1, kFormatVersion) + field(7, graph_) + field(8, field(2, kOpset));
+    const std::string model = field(1, kOnnxIrVersion) + field(7, graph_) + field(8, field(2, kOpset));
     if (model.size() > std::numeric_limits<std::int32_t>::max())
       fail(Code::kUnsupported,
            "the network takes {}, but at most 2 GiB can be defined this way\nnote: an ONNX file with external data has "

@@ -64,7 +64,7 @@ Tensor in_place_of(const Tensor& old, const Tensor& given, const std::string& na
   return convert(given.dense(), old.dtype());
 }
 
-std::string ports_text(const Graph& graph, const std::vector<Port>& ports) {
+std::string signature_text(const Graph& graph, const std::vector<Port>& ports) {
   std::vector<std::string> texts;
   for (const Port& port : ports) texts.push_back(text("{}: {}", quote(port.name), graph.type(port.value)));
   return join(texts, ", ");
@@ -72,8 +72,8 @@ std::string ports_text(const Graph& graph, const std::vector<Port>& ports) {
 
 void require_same_ports(const Graph& before, const Graph& after) {
   for (const auto& [role, ports] : {std::pair("inputs", &Graph::inputs), std::pair("outputs", &Graph::outputs)}) {
-    const std::string wanted = ports_text(before, before.*ports);
-    if (const std::string found = ports_text(after, after.*ports); found != wanted)
+    const std::string wanted = signature_text(before, before.*ports);
+    if (const std::string found = signature_text(after, after.*ports); found != wanted)
       fail(Code::kInvalidArgument, "the {} would become {}, but are {}\nnote: a refit only changes weights", role,
            found, wanted);
   }

@@ -9,9 +9,9 @@ namespace {
 using enum ScalarOp;
 using Kind = Instruction::Kind;
 
-class Recogniser : EpilogueReader {
+class ScaledRecogniser : EpilogueReader {
  public:
-  explicit Recogniser(const Program& program) : EpilogueReader(program), program_(program) {}
+  explicit ScaledRecogniser(const Program& program) : EpilogueReader(program), program_(program) {}
 
   std::optional<ScaledEpilogue> run() const {
     const std::optional<Dim> row_stride = output_row_stride();
@@ -104,6 +104,8 @@ class Recogniser : EpilogueReader {
 
 }  // namespace
 
-std::optional<ScaledEpilogue> recognise_scaled_epilogue(const Program& epilogue) { return Recogniser(epilogue).run(); }
+std::optional<ScaledEpilogue> recognise_scaled_epilogue(const Program& epilogue) {
+  return ScaledRecogniser(epilogue).run();
+}
 
 }  // namespace temper::loop

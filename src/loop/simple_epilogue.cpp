@@ -9,9 +9,9 @@ namespace {
 
 using Activation = SimpleEpilogue::Activation;
 
-class Recogniser : EpilogueReader {
+class SimpleRecogniser : EpilogueReader {
  public:
-  Recogniser(const Program& program, DType dtype) : EpilogueReader(program), program_(program), dtype_(dtype) {}
+  SimpleRecogniser(const Program& program, DType dtype) : EpilogueReader(program), program_(program), dtype_(dtype) {}
 
   std::optional<SimpleEpilogue> run() {
     const std::optional<Dim> row_stride = output_row_stride();
@@ -70,7 +70,7 @@ class Recogniser : EpilogueReader {
 }  // namespace
 
 std::optional<SimpleEpilogue> recognise_simple_epilogue(const Program& epilogue, DType product) {
-  return Recogniser(epilogue, product).run();
+  return SimpleRecogniser(epilogue, product).run();
 }
 
 }  // namespace temper::loop

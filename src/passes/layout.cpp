@@ -9,7 +9,7 @@
 namespace temper {
 namespace {
 
-constexpr std::string_view kPassName = "choose_layouts";
+constexpr std::string_view kLayoutPass = "choose_layouts";
 
 /// Whether the operator has a form for any order of axes that its inputs and result share.
 bool works_in_any_order(const Graph& graph, const Node& node) {
@@ -231,12 +231,12 @@ class LayoutChoice {
 }  // namespace
 
 Graph choose_layouts(Graph graph, RewriteGate& gate) {
-  if (!gate.allows(kPassName)) return graph;
+  if (!gate.allows(kLayoutPass)) return graph;
   const LayoutChoice choice(graph);
   bool has_change = false;
   for (NodeId id = 0; id < count_of(graph.nodes); ++id) has_change |= choice.new_order(id) != nullptr;
   if (!has_change) return graph;
-  gate.record(kPassName);
+  gate.record(kLayoutPass);
 
   const auto reorder = [&](Builder& b, const Node& node, Values inputs) -> std::optional<Values> {
     const Axes* order = choice.new_order(id_of(graph, node));

@@ -10,7 +10,7 @@
 namespace temper {
 namespace {
 
-constexpr std::string_view kPassName = "merge_sibling_products";
+constexpr std::string_view kSiblingsPass = "merge_sibling_products";
 
 /// Tensor cores want rows of a multiple of 16 bytes. The slices drop the extra columns.
 constexpr int64_t kColumnMultiple = 8;
@@ -120,8 +120,8 @@ Values merge(Builder& b, const Family& family, Value x) {
 Graph merge_sibling_products(Graph graph, RewriteGate& gate) {
   std::map<NodeId, Family> by_first_node;
   for (Family& family : find_families(graph)) {
-    if (!gate.allows(kPassName)) break;
-    gate.record(kPassName, family.front().product->layers);
+    if (!gate.allows(kSiblingsPass)) break;
+    gate.record(kSiblingsPass, family.front().product->layers);
     const NodeId first = id_of(graph, *family.front().product);
     by_first_node[first] = std::move(family);
   }

@@ -8,7 +8,7 @@
 namespace temper {
 namespace {
 
-constexpr std::string_view kPassName = "skip_unused_rows";
+constexpr std::string_view kUnusedRowsPass = "skip_unused_rows";
 
 /// A range along an axis other than the last.
 struct Rows {
@@ -92,8 +92,9 @@ Graph skip_unused_rows(Graph graph, RewriteGate& gate) {
   const std::vector<std::optional<Rows>> needed = find_needed_rows(graph);
   // Fusion does as much for maps alone.
   const auto saves_a_product = [&](const Node& node) { return node.op.is<MatMul>() && needed[node.outputs[0]]; };
-  if (!gate.allows(kPassName) || std::none_of(graph.nodes.begin(), graph.nodes.end(), saves_a_product)) return graph;
-  gate.record(kPassName);
+  if (!gate.allows(kUnusedRowsPass) || std::none_of(graph.nodes.begin(), graph.nodes.end(), saves_a_product))
+    return graph;
+  gate.record(kUnusedRowsPass);
 
   const auto shorten = [&](Builder& b, const Node& node, Values inputs) -> std::optional<Values> {
     if (const auto* slice = node.op.as<Slice>(); slice != nullptr && needed[node.inputs[0]]) {

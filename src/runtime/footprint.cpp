@@ -8,7 +8,7 @@
 namespace temper {
 namespace {
 
-int64_t size_of(const Storage& storage, const Bindings& sizes) {
+int64_t clamped_size_of(const Storage& storage, const Bindings& sizes) {
   return std::max<int64_t>(storage.size_bytes.evaluate(sizes), 0);
 }
 
@@ -17,7 +17,7 @@ int64_t arena_bytes(const Routine& routine, const Segment& segment, const Bindin
   std::vector<Lifetime> buffers;
   for (const int index : segment.scratch) {
     const Storage& storage = routine.storages[index];
-    buffers.push_back({size_of(storage, sizes), storage.first_step, storage.last_step});
+    buffers.push_back({clamped_size_of(storage, sizes), storage.first_step, storage.last_step});
   }
   for (int i = 0; i < count_of(segment.steps); ++i)
     buffers.push_back({kernel_of(*segment.steps[i].node).workspace_bytes, i, i});
@@ -30,7 +30,7 @@ int64_t activation_bytes(const Routine& routine, const Bindings& sizes, const Ke
     total = std::max(total, arena_bytes(routine, segment, sizes, kernel_of));
   for (const Storage& storage : routine.storages)
     if (storage.kind != Storage::Kind::kScratch && storage.kind != Storage::Kind::kConstant)
-      total = checked_add(total, size_of(storage, sizes));
+      total = checked_add(total, clamped_size_of(storage, sizes));
   return total;
 }
 

@@ -8,7 +8,7 @@
 namespace temper::testing {
 namespace {
 
-constexpr std::string_view kTactic = "flash_attention";
+constexpr std::string_view kFlashAttention = "flash_attention";
 
 const std::vector<std::string> kForms = {"query_warps=4,slabs=2,key_warps=1,team_warps=1,warp_keys=32,stages=2",
                                          "query_warps=2,slabs=1,key_warps=4,team_warps=1,warp_keys=16,stages=1",
@@ -26,22 +26,24 @@ std::string merged_graph(int gap) {
 }
 
 TEST(FlashAttention, ReadsAMergedProjectionOfAnyLength) {
-  check_kernel(kTactic, {merged_graph(0), kForms, {{{"s", 77}}, {{"s", 1}}, {{"s", 130}}}});
+  check_kernel(kFlashAttention, {merged_graph(0), kForms, {{{"s", 77}}, {{"s", 1}}, {{"s", 130}}}});
 }
 
-TEST(FlashAttention, ReadsOperandsThatAreNotAligned) { check_kernel(kTactic, {merged_graph(3), {}, {{{"s", 40}}}}); }
+TEST(FlashAttention, ReadsOperandsThatAreNotAligned) {
+  check_kernel(kFlashAttention, {merged_graph(3), {}, {{{"s", 40}}}});
+}
 
 // With more queries than keys, the first queries see nothing.
 TEST(FlashAttention, IsCausalWithSharedHeadsAndUnequalLengths) {
-  check_kernel(kTactic, {"q: f16[1,m,4,40]; k: f16[1,n,2,40]; v: f16[1,n,2,24];"
-                         "return attention(q, k, v, scale=0.5, causal=true)",
-                         kForms,
-                         {{{"m", 70}, {"n", 70}}, {{"m", 1}, {"n", 150}}, {{"m", 150}, {"n", 9}}}});
+  check_kernel(kFlashAttention, {"q: f16[1,m,4,40]; k: f16[1,n,2,40]; v: f16[1,n,2,24];"
+                                 "return attention(q, k, v, scale=0.5, causal=true)",
+                                 kForms,
+                                 {{{"m", 70}, {"n", 70}}, {{"m", 1}, {"n", 150}}, {{"m", 150}, {"n", 9}}}});
 }
 
 TEST(FlashAttention, AddsAFullMaskInBf16WithWideHeadsAndANegativeScale) {
-  check_kernel(kTactic, {"q: bf16[2,33,2,128]; k: bf16[2,49,2,128]; v: bf16[2,49,2,128]; mask: bf16[1,2,33,49];"
-                         "return attention(q, k, v, mask, scale=-0.2)"});
+  check_kernel(kFlashAttention, {"q: bf16[2,33,2,128]; k: bf16[2,49,2,128]; v: bf16[2,49,2,128]; mask: bf16[1,2,33,49];"
+                                 "return attention(q, k, v, mask, scale=-0.2)"});
 }
 
 // One sequence is padded, one is masked by the lowest float throughout, and one by minus infinity.
@@ -51,7 +53,7 @@ TEST(FlashAttention, SurvivesMasksThatHideEverything) {
   std::fill_n(mask.begin(), 5, 0.0);
   std::fill_n(mask.begin() + kKeys, kKeys, std::numeric_limits<float>::lowest());
   const auto operand = [](int seed) { return random_tensor(DType::kF16, {3, kKeys, 2, 64}, seed); };
-  check_kernel(kTactic,
+  check_kernel(kFlashAttention,
                {"q: f16[3,70,2,64]; k: f16[3,70,2,64]; v: f16[3,70,2,64]; mask: f32[3,1,1,70];"
                 "return attention(q, k, v, mask, scale=0.125)",
                 kForms,
@@ -60,8 +62,9 @@ TEST(FlashAttention, SurvivesMasksThatHideEverything) {
 }
 
 TEST(FlashAttention, CompilesForEachArchitecture) {
-  expect_compiles(kTactic, "q: f16[1,20,2,64]; return attention(q, q, q)", {80, 87, 89, 120});
-  EXPECT_THAT(objection(kTactic, "q: f16[1,20,2,20]; return attention(q, q, q)"), ::testing::HasSubstr("heads of 8"));
+  expect_compiles(kFlashAttention, "q: f16[1,20,2,64]; return attention(q, q, q)", {80, 87, 89, 120});
+  EXPECT_THAT(objection(kFlashAttention, "q: f16[1,20,2,20]; return attention(q, q, q)"),
+              ::testing::HasSubstr("heads of 8"));
 }
 
 }  // namespace

@@ -11,7 +11,7 @@ namespace {
 using ::testing::ElementsAre;
 using Activation = SimpleEpilogue::Activation;
 
-const std::vector<Bindings> kSizes = {{{"n", 2}, {"s", 3}}, {{"n", 1}, {"s", 1}}};
+const std::vector<Bindings> kProblemSizes = {{{"n", 2}, {"s", 3}}, {{"n", 1}, {"s", 1}}};
 const Dim kN = Dim::symbol("n");
 const Dim kS = Dim::symbol("s");
 
@@ -19,12 +19,12 @@ std::optional<SimpleEpilogue> simple_epilogue_of(std::string_view result) {
   const Fused fused = fuse_and_check(
       text("x: f16[n,s,3]; w: f16[4,3]; b: f16[1,1,4]; r: f16[n,s,4]; p = matmul(x, w); y = add(p, b); return {}",
            result),
-      kSizes);
+      kProblemSizes);
   return fused.step().as<MatMulProblem>()->epilogue.simple;
 }
 
 TEST(MatMulProblem, ALinearLayerHasNoBatch) {
-  const Fused fused = fuse_and_check("x: f32[n,s,3]; w: f32[4,3]; return matmul(x, w)", kSizes);
+  const Fused fused = fuse_and_check("x: f32[n,s,3]; w: f32[4,3]; return matmul(x, w)", kProblemSizes);
   const MatMulProblem& matmul = *fused.step().as<MatMulProblem>();
   EXPECT_THAT(matmul.x.shape, ElementsAre(kN * kS, 3));
   EXPECT_THAT(matmul.w.shape, ElementsAre(4, 3));
@@ -32,8 +32,8 @@ TEST(MatMulProblem, ALinearLayerHasNoBatch) {
 }
 
 TEST(MatMulProblem, APointwiseConvIsOne) {
-  EXPECT_EQ(fuse_and_check("x: f32[n,s,5,3]; w: f32[4,1,1,3]; return conv(x, w)", kSizes).kinds(), "matmul");
-  EXPECT_EQ(fuse_and_check("x: f32[n,4,4,3]; w: f32[4,1,1,3]; return conv(x, w, strides=[2,2])", kSizes).kinds(),
+  EXPECT_EQ(fuse_and_check("x: f32[n,s,5,3]; w: f32[4,1,1,3]; return conv(x, w)", kProblemSizes).kinds(), "matmul");
+  EXPECT_EQ(fuse_and_check("x: f32[n,4,4,3]; w: f32[4,1,1,3]; return conv(x, w, strides=[2,2])", kProblemSizes).kinds(),
             "conv");
 }
 
@@ -41,7 +41,7 @@ TEST(MatMulProblem, ReadsThroughTransposesAndSlices) {
   const Fused fused = fuse_and_check(R"(x: f32[n,s,2,4]; w: f32[n,2,6,5]
       part = slice(w, shape=[n,2,4,5], starts=[0,0,1,0], steps=[1,1,1,1])
       return matmul(transpose(x, order=[0,2,1,3]), transpose(part, order=[0,1,3,2])))",
-                                     kSizes);
+                                     kProblemSizes);
   const MatMulProblem& matmul = *fused.step().as<MatMulProblem>();
   EXPECT_THAT(matmul.x.strides, ElementsAre(kS * 8, 4, 8, 1));
   EXPECT_THAT(matmul.w.strides, ElementsAre(60, 30, 1, 5));
@@ -61,7 +61,7 @@ TEST(AttentionProblem, ReadsMergedProjectionsInPlace) {
       k = reshape(slice(all, shape=[n,s,8], starts=[0,0,8], steps=[1,1,1]), shape=[n,s,2,4])
       v = reshape(slice(all, shape=[n,s,8], starts=[0,0,16], steps=[1,1,1]), shape=[n,s,2,4])
       return matmul(reshape(attention(q, k, v, mask), shape=[n,s,8]), w))",
-                                     kSizes);
+                                     kProblemSizes);
   ASSERT_EQ(fused.kinds(), "matmul attention matmul");
   const AttentionProblem& attention = *fused.steps[1].as<AttentionProblem>();
   EXPECT_THAT(attention.v.strides, ElementsAre(kS * 24, 24, 4, 1));
@@ -98,7 +98,7 @@ std::optional<loop::ScaledEpilogue> scaled_epilogue_of(std::string_view result) 
       fuse_and_check(text("x: u8[n,s,3]; w: i8[4,3]; a: f32[1,1,4]; b: f32[1,1,4]; r: u8[n,s,4];"
                           "p = cast(matmul(x, w), to=f32); y = add(mul(p, a), b); z = cast(r, to=f32); return {}",
                           result),
-                     kSizes);
+                     kProblemSizes);
   return loop::recognise_scaled_epilogue(fused.step().as<MatMulProblem>()->epilogue.program);
 }
 

@@ -9,7 +9,7 @@
 namespace temper::testing {
 namespace {
 
-const std::vector<Bindings> kSizes = {{{"n", 2}, {"s", 3}}, {{"n", 1}, {"s", 1}}, {{"n", 3}, {"s", 0}}};
+const std::vector<Bindings> kProgramSizes = {{{"n", 2}, {"s", 3}}, {{"n", 1}, {"s", 1}}, {{"n", 3}, {"s", 0}}};
 
 bool mentions(const loop::Program& program, std::string_view word) {
   return program.str().find(word) != std::string::npos;
@@ -20,7 +20,7 @@ int count_kind(const loop::Program& program, loop::Instruction::Kind kind) {
 }
 
 TEST(Program, MergesAxesAndSharesEqualWork) {
-  EXPECT_EQ(fuse_and_check("x: f32[n,1,s,4]; return add(exp(x), exp(x))", kSizes).program().str(),
+  EXPECT_EQ(fuse_and_check("x: f32[n,1,s,4]; return add(exp(x), exp(x))", kProgramSizes).program().str(),
             "parallel @p0<4*n*s\n"
             "  %0: f32 = in0[@p0]\n"
             "  %1: f32 = exp(%0)\n"
@@ -29,11 +29,11 @@ TEST(Program, MergesAxesAndSharesEqualWork) {
 }
 
 TEST(Program, SplitsAnAxisInsteadOfDividing) {
-  const Fused fused =
-      fuse_and_check("x: f32[n,3,s,16]; return reshape(neg(transpose(x, order=[0,2,1,3])), shape=[n*s,48]), x", kSizes);
+  const Fused fused = fuse_and_check(
+      "x: f32[n,3,s,16]; return reshape(neg(transpose(x, order=[0,2,1,3])), shape=[n*s,48]), x", kProgramSizes);
   EXPECT_FALSE(mentions(*fused.steps[0].program, "floordiv"));
-  const Fused flat =
-      fuse_and_check("x: f32[n,3,s,16]; return neg(reshape(transpose(x, order=[0,2,1,3]), shape=[n*s,48]))", kSizes);
+  const Fused flat = fuse_and_check(
+      "x: f32[n,3,s,16]; return neg(reshape(transpose(x, order=[0,2,1,3]), shape=[n*s,48]))", kProgramSizes);
   EXPECT_FALSE(mentions(flat.program(), "floordiv") || mentions(flat.program(), "mod")) << flat.program().str();
 }
 
@@ -49,22 +49,25 @@ TEST(Program, KeepsOnlyTheGuardsThatCanFail) {
       mentions(fuse_and_check("x: f32[n,s+2,6,4]; return pool(x, kind=max, kernel=[2,2], strides=[2,2])", {}).program(),
                " if "));
   const Fused padded = fuse_and_check(
-      "x: f32[n,8,4]; return pool(x, kind=max, kernel=[3], strides=[2], pads_before=[1], pads_after=[1])", kSizes);
+      "x: f32[n,8,4]; return pool(x, kind=max, kernel=[3], strides=[2], pads_before=[1], pads_after=[1])",
+      kProgramSizes);
   for (const loop::Instruction& instruction : padded.program().code) EXPECT_LE(instruction.guards.size(), 1);
 }
 
 TEST(Program, PadsAfterAFusedProducer) {
-  fuse_and_check("x: f32[n,s]; return reindex(exp(x), 0, shape=[n,s+2], index=[@0,@1-1])", kSizes);
+  fuse_and_check("x: f32[n,s]; return reindex(exp(x), 0, shape=[n,s+2], index=[@0,@1-1])", kProgramSizes);
 }
 
 TEST(Program, PadsALoadWithZerosWithoutASelect) {
-  EXPECT_EQ(
-      fuse_and_check("x: f32[n,s]; return reindex(x, 0, shape=[n,s+2], index=[@0,@1-1])", kSizes).program().code.size(),
-      1);
+  EXPECT_EQ(fuse_and_check("x: f32[n,s]; return reindex(x, 0, shape=[n,s+2], index=[@0,@1-1])", kProgramSizes)
+                .program()
+                .code.size(),
+            1);
 }
 
 TEST(Program, DoesNotLoadAheadOfAnEmptyReduction) {
-  fuse_and_check("x: f32[n,s]; return reduce(reindex(x, shape=[n,s], index=[@0,s-1]), combine=sum, axes=[1])", kSizes);
+  fuse_and_check("x: f32[n,s]; return reduce(reindex(x, shape=[n,s], index=[@0,s-1]), combine=sum, axes=[1])",
+                 kProgramSizes);
   fuse_and_check(
       "x: f32[2,0]; w: f32[3,0]; b: f32[1,3]; return add(matmul(x, w), b), reduce(x, combine=max, axes=[1])");
 }
@@ -79,7 +82,7 @@ TEST(Program, ClampsGatheredIndicesThroughFusedProducers) {
 }
 
 TEST(Program, GathersZerosFromEmptyData) {
-  fuse_and_check("x: f32[s,2]; i: i32[n,1]; return gather(exp(x), i, shape=[n,2], from=[-1,1])", kSizes);
+  fuse_and_check("x: f32[s,2]; i: i32[n,1]; return gather(exp(x), i, shape=[n,2], from=[-1,1])", kProgramSizes);
 }
 
 TEST(Program, RoundsAtAnExplicitCastUnlessTheStoreDoes) {
@@ -93,7 +96,7 @@ TEST(Program, RoundsAtAnExplicitCastUnlessTheStoreDoes) {
 
 TEST(Program, BitcastsNarrowFloatsInMemory) {
   fuse_and_check("x: f16[n,s]; y: f32[n]; return bitcast(xor(bitcast(neg(x), to=u16), 1), to=f16), bitcast(y, to=i32)",
-                 kSizes);
+                 kProgramSizes);
 }
 
 TEST(Program, RunsEveryKindOfConvolution) {

@@ -1,5 +1,4 @@
 add_library(temper_testing STATIC run_graph.cpp)
 target_compile_options(temper_testing PRIVATE ${TEMPER_COLD_OPTIONS})
-temper_precompiled_headers(temper_testing test)
 target_include_directories(temper_testing PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(temper_testing PUBLIC temper_runtime GTest::gmock)

@@ -15,3 +15,4 @@ add_custom_command(
   DEPENDS ${device_sources} EmbedSources.cmake
   VERBATIM)
 target_sources(temper_cuda PRIVATE ${embedded})
+temper_separate_sources(libraries/cudnn_tactic.cpp)  # It opens the namespace of cuDNN's names.

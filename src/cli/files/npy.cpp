@@ -46,7 +46,7 @@ std::string_view value_of(std::string_view header, std::string_view key) {
   return skip(header.substr(found + key.size()), "'\": ");
 }
 
-Ints parse_shape(std::string_view rest) {
+Ints parse_tuple(std::string_view rest) {
   if (!rest.starts_with('(')) fail_damaged("its shape is not a tuple");
   Ints shape;
   for (rest = skip(rest, "( "); !rest.starts_with(')'); rest = skip(rest, ", L")) {
@@ -84,7 +84,7 @@ Tensor parse_npy(std::string_view bytes) {
   std::string_view description = value_of(header, "descr");
   description = description.substr(0, description.find_first_of("'\""));
   const DType dtype = parse_type(description);
-  Ints shape = parse_shape(value_of(header, "shape"));
+  Ints shape = parse_tuple(value_of(header, "shape"));
   const int64_t element_bytes = dtype_size_bytes(dtype);
   if (checked_mul(checked_product(shape), element_bytes) != std::ssize(elements))
     fail_damaged(text("{} bytes are not a {}{}", elements.size(), dtype, bracketed(shape)));

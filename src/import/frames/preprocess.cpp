@@ -30,7 +30,7 @@ Value luma(Value rgb) {
 Value whole_levels(Value pixels) { return pixels.builder().floor(pixels + (0.5 + 0x1p-10)); }
 
 Value per_channel(Builder& b, std::vector<double> values, double otherwise, int64_t channels, std::string_view option) {
-  if (values.empty()) values = {otherwise};
+  if (values.empty()) values.push_back(otherwise);
   if (values.size() != 1 && std::ssize(values) != channels)
     fail(Code::kInvalidArgument, "the {} has {} values, but the input has {} channels", option, values.size(),
          channels);

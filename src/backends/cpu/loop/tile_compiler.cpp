@@ -8,7 +8,7 @@ namespace temper::cpu {
 namespace {
 
 using Instruction = loop::Instruction;
-using Kind = TileOp::Kind;
+using OpKind = TileOp::Kind;
 
 class TileCompiler {
  public:
@@ -62,19 +62,20 @@ class TileCompiler {
   }
 
   TileValueId map(MapFunction function, std::vector<TileValueId> operands, DType dtype) {
-    return emit({.kind = Kind::kMap, .operands = std::move(operands), .function = function}, dtype);
+    return emit({.kind = OpKind::kMap, .operands = std::move(operands), .function = function}, dtype);
   }
 
   TileValueId cast(TileValueId value, DType from, DType to, Spread spread = {}) {
     const MapFunction function = find_cast(set_, from, to);
     return emit(
-        {.kind = Kind::kMap, .spread = spread, .operands = {value}, .function = function, .from = from, .to = to}, to);
+        {.kind = OpKind::kMap, .spread = spread, .operands = {value}, .function = function, .from = from, .to = to},
+        to);
   }
 
   TileValueId convert(TileValueId value, DType from, DType to) { return from == to ? value : cast(value, from, to); }
 
   TileValueId constant(DType dtype, double float_value, int64_t int_value) {
-    TileOp op{.kind = Kind::kConstant};
+    TileOp op{.kind = OpKind::kConstant};
     if (is_float(dtype)) {
       store_double(dtype, &op.constant_bits, 0, float_value);
     } else {
@@ -99,7 +100,7 @@ class TileCompiler {
         value = map(find_index_map(atom->kind), {value, index_value(operand)}, DType::kI64);
       }
     } else {
-      value = emit({.kind = Kind::kIndex, .address = address_of(dim)}, DType::kI64);
+      value = emit({.kind = OpKind::kIndex, .address = address_of(dim)}, DType::kI64);
     }
     return indices_.emplace_back(dim, value).second;
   }
@@ -147,7 +148,8 @@ class TileCompiler {
       address.extra = index_map(ScalarOp::kAdd, address.extra, registers_[offset]);
     }
     const DType stored = program_.inputs[instruction.buffer].dtype;
-    TileOp op{.kind = Kind::kLoad, .buffer = instruction.buffer, .address = address, .guards = guards_of(instruction)};
+    TileOp op{
+        .kind = OpKind::kLoad, .buffer = instruction.buffer, .address = address, .guards = guards_of(instruction)};
     return convert(emit(std::move(op), stored), stored, instruction.dtype);
   }
 
@@ -160,7 +162,7 @@ class TileCompiler {
     }
     if (instruction.op == ScalarOp::kCast) return convert(operands[0], dtype, instruction.dtype);
     if (instruction.op == ScalarOp::kBitcast) return operands[0];
-    const Kind kind = instruction.op == ScalarOp::kSelect ? Kind::kSelect : Kind::kMap;
+    const OpKind kind = instruction.op == ScalarOp::kSelect ? OpKind::kSelect : OpKind::kMap;
     return emit({.kind = kind, .operands = std::move(operands), .function = find_map(set_, instruction.op, dtype)},
                 instruction.dtype);
   }
@@ -172,11 +174,11 @@ class TileCompiler {
       case Instruction::Kind::kIndex:
         return index_value(instruction.index);
       case Instruction::Kind::kInRange:
-        return emit({.kind = Kind::kInRange, .guards = guards_of(instruction)}, DType::kBool);
+        return emit({.kind = OpKind::kInRange, .guards = guards_of(instruction)}, DType::kBool);
       case Instruction::Kind::kLoad:
         return load(instruction);
       case Instruction::Kind::kAccumulator:
-        return emit({.kind = Kind::kAccumulator, .spread = whole_tile()}, instruction.dtype);
+        return emit({.kind = OpKind::kAccumulator, .spread = whole_tile()}, instruction.dtype);
       default:
         return apply(instruction);
     }
@@ -206,10 +208,10 @@ class TileCompiler {
     }
     compute(targets, false);
     const auto outside = std::pair(registers_, indices_);
-    result_.ops.push_back({.kind = Kind::kBeginPass});
+    result_.ops.push_back({.kind = OpKind::kBeginPass});
     compute(targets, true);
     consume();
-    result_.ops.push_back({.kind = Kind::kEndPass});
+    result_.ops.push_back({.kind = OpKind::kEndPass});
     std::tie(registers_, indices_) = outside;
   }
 
@@ -225,7 +227,7 @@ class TileCompiler {
     if (whole_tile().columns == parallel_sides().columns) return operand;
     const MapFunction function = find_fold(set_, scalar_op(reduction.combine), reduction.dtype);
     const TileValueId folded =
-        emit({.kind = Kind::kFold, .operands = {operand}, .function = function}, reduction.dtype);
+        emit({.kind = OpKind::kFold, .operands = {operand}, .function = function}, reduction.dtype);
     result_.values[folded].spread.columns = false;
     result_.ops.back().spread.columns = true;
     return folded;
@@ -248,7 +250,7 @@ class TileCompiler {
           registers_[index] = folded;
           continue;
         }
-        result_.ops.push_back({.kind = Kind::kAccumulate,
+        result_.ops.push_back({.kind = OpKind::kAccumulate,
                                .spread = {whole_tile().rows, parallel_sides().columns},
                                .result = registers_[index],
                                .operands = {registers_[index], folded},
@@ -260,7 +262,7 @@ class TileCompiler {
   /// Whether the operation that was just added gives `value`, and could as well write it to `address`.
   bool can_redirect(TileValueId value, const Address& address, Spread spread) const {
     const TileOp& last = result_.ops.back();
-    return last.kind == Kind::kMap && last.result == value && !last.address && last.spread == spread &&
+    return last.kind == OpKind::kMap && last.result == value && !last.address && last.spread == spread &&
            spread.columns && address.extra == kNoValue && address.strides[tiling().column_axis] == 1;
   }
 
@@ -270,7 +272,7 @@ class TileCompiler {
     const Address address = address_of(store.index);
     const Spread spread = store.is_inner ? whole_tile() : parallel_sides();
     if (!can_redirect(value, address, spread))
-      result_.ops.push_back({.kind = Kind::kStore, .spread = spread, .operands = {value}});
+      result_.ops.push_back({.kind = OpKind::kStore, .spread = spread, .operands = {value}});
     result_.ops.back().buffer = store.buffer;
     result_.ops.back().address = address;
   }

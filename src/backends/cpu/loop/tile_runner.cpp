@@ -8,7 +8,7 @@
 namespace temper::cpu {
 namespace {
 
-using Kind = TileOp::Kind;
+using OpKind = TileOp::Kind;
 
 constexpr uint64_t kZero = 0;
 constexpr uint64_t kOne = 1;
@@ -79,40 +79,40 @@ class TileRunner {
     const TileOp* pass_begin = nullptr;
     for (const TileOp *op = program_.ops.data(), *end = op + program_.ops.size(); op != end; ++op) {
       switch (op->kind) {
-        case Kind::kConstant:
+        case OpKind::kConstant:
           slabs_[op->result] = uniform(op->constant_bits);
           break;
-        case Kind::kIndex:
+        case OpKind::kIndex:
           index(*op);
           break;
-        case Kind::kInRange:
+        case OpKind::kInRange:
           in_range(*op);
           break;
-        case Kind::kLoad:
+        case OpKind::kLoad:
           load(*op);
           break;
-        case Kind::kAccumulator:
+        case OpKind::kAccumulator:
           read_accumulator(*op);
           break;
-        case Kind::kMap:
+        case OpKind::kMap:
           map(*op);
           break;
-        case Kind::kSelect:
+        case OpKind::kSelect:
           select(*op);
           break;
-        case Kind::kFold:
+        case OpKind::kFold:
           call(*op, own_slab(op->result));
           break;
-        case Kind::kAccumulate:
+        case OpKind::kAccumulate:
           call(*op, slabs_[op->result]);
           break;
-        case Kind::kStore:
+        case OpKind::kStore:
           store(*op);
           break;
-        case Kind::kBeginPass:
+        case OpKind::kBeginPass:
           pass_begin = op;
           break;
-        case Kind::kEndPass:
+        case OpKind::kEndPass:
           if (advance(tiling_.parallel_count, tiling_.axis_count())) op = pass_begin;
           break;
       }
@@ -135,7 +135,7 @@ class TileRunner {
   // What varies only from row to row is stored densely, and is worked on as a single row.
   bool is_turned(const TileOp& op) const {
     return op.spread.rows && !op.spread.columns &&
-           (op.kind != Kind::kAccumulate || program_.values[op.result].spread.rows);
+           (op.kind != OpKind::kAccumulate || program_.values[op.result].spread.rows);
   }
   TileSize size_of(const TileOp& op) const {
     if (is_turned(op)) return {1, tile_.rows};
@@ -236,7 +236,7 @@ class TileRunner {
       return slab.row_stride_bytes == (slab.is_splat ? 0 : size.columns * element_bytes(value));
     };
     MapCall call{oriented(op, out), {}, size.rows, size.columns, op.from, op.to};
-    bool is_one_run = op.kind != Kind::kFold && !out.is_splat && runs_on(op.result, out);
+    bool is_one_run = op.kind != OpKind::kFold && !out.is_splat && runs_on(op.result, out);
     for (size_t i = 0; i < op.operands.size(); ++i) {
       call.in[i] = oriented(op, slabs_[op.operands[i]]);
       is_one_run = is_one_run && runs_on(op.operands[i], call.in[i]);

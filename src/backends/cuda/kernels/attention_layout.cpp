@@ -9,8 +9,6 @@
 namespace temper::cuda {
 namespace {
 
-using Tiling = AttentionLayout::Tiling;
-
 // wgmma reads rows in panels of this many elements.
 constexpr int kPanel = 64;
 
@@ -26,7 +24,7 @@ int vector_of(const View& view) {
 
 }  // namespace
 
-std::vector<Tiling> AttentionLayout::tilings(int64_t queries, int64_t keys) {
+std::vector<AttentionLayout::Tiling> AttentionLayout::tilings(int64_t queries, int64_t keys) {
   constexpr std::array<Tiling, 13> kCrews = {{{1, 1, 1, 1},
                                               {1, 1, 4, 1},
                                               {1, 1, 8, 1},

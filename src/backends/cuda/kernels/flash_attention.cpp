@@ -11,8 +11,6 @@ namespace {
 constexpr int kCandidates = 6;
 constexpr int64_t kLargestHead = 256;
 
-using Tiling = AttentionLayout::Tiling;
-
 class AttentionLaunch final : public Launch {
  public:
   AttentionLaunch(const Function& function, const AttentionProblem& problem, const LaunchShape& shape, Ints sizes,
@@ -72,8 +70,8 @@ class FlashAttention final : public Tactic {
       return Proposal::decline("it needs compute capability 8.0, f16 or bf16, and heads of 8, 16, ... 256 elements");
     }
     std::vector<Option> options;
-    for (const Tiling& tiling : AttentionLayout::tilings(attention->q.shape[1].evaluate(context.typical),
-                                                         attention->k.shape[1].evaluate(context.typical))) {
+    for (const AttentionLayout::Tiling& tiling : AttentionLayout::tilings(
+             attention->q.shape[1].evaluate(context.typical), attention->k.shape[1].evaluate(context.typical))) {
       const AttentionLayout layout(gpu_.info(), *attention, tiling);
       if (!layout.fits()) continue;
       options.push_back(
@@ -87,7 +85,7 @@ class FlashAttention final : public Tactic {
                                   CodeCache& code) const override {
     const auto* attention = problem.as<AttentionProblem>();
     require_fit(attention != nullptr && takes(*attention), config);
-    const AttentionLayout layout(gpu_.info(), *attention, parse_tiling<Tiling>(config));
+    const AttentionLayout layout(gpu_.info(), *attention, parse_tiling<AttentionLayout::Tiling>(config));
     require_fit(layout.fits(), config);
     return std::make_unique<AttentionKernel>(gpu_, problem, layout, code);
   }

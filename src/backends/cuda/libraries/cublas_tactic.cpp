@@ -64,17 +64,17 @@ struct Release {
     if (!process_is_exiting()) destroy(object);
   }
 };
-using Owned = std::unique_ptr<void, Release>;
+using CublasObject = std::unique_ptr<void, Release>;
 
 template <class Create, class... Args>
-Owned make_object(Create create, cublas::Status (*destroy)(Object), Args... args) {
+CublasObject make_object(Create create, cublas::Status (*destroy)(Object), Args... args) {
   Object object = nullptr;
   check(create(&object, args...));
   return {object, {destroy}};
 }
 
 template <class Setter, class Attribute, class Value>
-void set(Setter setter, const Owned& object, Attribute attribute, Value value) {
+void set(Setter setter, const CublasObject& object, Attribute attribute, Value value) {
   check(setter(object.get(), attribute, static_cast<const void*>(&value), sizeof value));
 }
 
@@ -145,11 +145,12 @@ struct Matrix {
     return 1U << std::countr_zero(all);
   }
 
-  Owned describe(int64_t batch_count) const {
+  CublasObject describe(int64_t batch_count) const {
     if (std::max({rows, columns, leading, batch_count}) > std::numeric_limits<int>::max() || leading < rows ||
         batch_stride < 0)
       fail(Code::kUnsupported, "a matrix is too large, or has strides that the library does not take");
-    Owned layout = make_object(api().create_layout, api().destroy_layout, *data_type(dtype), rows, columns, leading);
+    CublasObject layout =
+        make_object(api().create_layout, api().destroy_layout, *data_type(dtype), rows, columns, leading);
     set(api().set_layout, layout, cublas::kBatchCount, static_cast<int>(batch_count));
     set(api().set_layout, layout, cublas::kBatchStride, batch_stride);
     return layout;
@@ -172,7 +173,7 @@ class CublasLaunch final : public Launch {
     const int64_t batch_count = element_count({problem.x.shape.begin(), problem.x.shape.end() - 2}).evaluate(bindings);
 
     describe_operation(job);
-    const Owned preference = make_object(api().create_preference, api().destroy_preference);
+    const CublasObject preference = make_object(api().create_preference, api().destroy_preference);
     set(api().set_preference, preference, cublas::kMaxWorkspaceBytes, kMaxWorkspaceBytes);
     set(api().set_preference, preference, cublas::kReductionSchemes, cublas::kReduceInComputeType);
     const std::array<const Matrix*, 4> matrices = {&a_, &b_, &c, &d};
@@ -232,8 +233,8 @@ class CublasLaunch final : public Launch {
   Matrix a_;
   Matrix b_;
   DType scale_type_ = DType::kF32;
-  Owned operation_;
-  std::array<Owned, 4> layouts_;
+  CublasObject operation_;
+  std::array<CublasObject, 4> layouts_;
   cublas::Suggestion suggestion_{};
 };
 

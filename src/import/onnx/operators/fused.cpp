@@ -23,17 +23,18 @@ Value gated_gelu(Builder& b, const Call& node) {
   return halves[0] * b.map(ScalarOp::kGelu, {halves[1]});
 }
 
-double epsilon(const Call& node) { return node.real("epsilon", 1e-12); }
+double fused_epsilon(const Call& node) { return node.real("epsilon", 1e-12); }
 
 Values skip_layer_norm(Builder& b, const Call& node) {
   const Value sum = node.plus_input(node.input(0), 4) + node.input(1);
-  const Value normal = b.add(LayerNorm{{sum.rank() - 1}, epsilon(node)}, {sum});
+  const Value normal = b.add(LayerNorm{{sum.rank() - 1}, fused_epsilon(node)}, {sum});
   return {scale_and_shift(b, normal, node.input(2), node.optional_input(3)), {}, {}, sum};
 }
 
 Values skip_rms_norm(Builder& b, const Call& node) {
   const Value sum = node.plus_input(node.input(0), 3) + node.input(1);
-  return {scale_and_shift(b, b.add(RmsNorm{{sum.rank() - 1}, epsilon(node)}, {sum}), node.input(2), {}), {}, {}, sum};
+  return {
+      scale_and_shift(b, b.add(RmsNorm{{sum.rank() - 1}, fused_epsilon(node)}, {sum}), node.input(2), {}), {}, {}, sum};
 }
 
 /// `real(x, index)` gives the values that `x`, which is from that input, stands for.
@@ -47,7 +48,7 @@ Values embed(Builder& b, const Call& node, Value positions, const std::function<
   if (node.has_input(1)) sum = sum + rows(4, node.input(1));
   const Value lengths = node.has_input(7) ? b.sum(b.cast(b.equal(node.input(7), 1), DType::kI32), {1}, KeepDims::kNo)
                                           : b.full({tokens.dim(0)}, 0, DType::kI32);
-  const Value normal = b.add(LayerNorm{{2}, epsilon(node)}, {sum});
+  const Value normal = b.add(LayerNorm{{2}, fused_epsilon(node)}, {sum});
   return {scale_and_shift(b, normal, real(node.input(5), 5), real(node.input(6), 6)), lengths, sum};
 }
 

@@ -174,7 +174,7 @@ Values group_query_attention(Builder& b, const Call& node) {
   return {merge_heads(b, is_plain ? attending.attend(b) : attend_with_sink(b, node, attending)), keys, values};
 }
 
-Value rotary_embedding(Builder& b, const Call& node) {
+Value fused_rotary_embedding(Builder& b, const Call& node) {
   const Value x = node.input(0);
   const int64_t heads = node.integer("num_heads", 0);
   const Value split =
@@ -202,7 +202,7 @@ Operators fused_attention_operators() {
        "Not a quantised or sliding cache, `query_seqlens` or `output_qk`."},
       {"MultiHeadAttention", multi_head_attention, "Not a shared cache buffer."},
       {"QAttention", quantized_attention, kNoRotary},
-      {"RotaryEmbedding", rotary_embedding},
+      {"RotaryEmbedding", fused_rotary_embedding},
   };
 }
 

@@ -119,33 +119,33 @@ Value dynamic_quantize_matmul(Builder& b, const Call& node) {
 }
 
 template <ScalarOp kOp>
-Value binary(Builder& b, const Call& node) {
+Value linear_binary(Builder& b, const Call& node) {
   return quantized_output(b, node, 6, b.map(kOp, dequantized_input(b, node, 0), dequantized_input(b, node, 3)));
 }
 
-Value sigmoid(Builder& b, const Call& node) {
+Value linear_sigmoid(Builder& b, const Call& node) {
   return quantized_output(b, node, 3, b.sigmoid(dequantized_input(b, node, 0)));
 }
 
-Value leaky(Builder& b, const Call& node) {
+Value linear_leaky_relu(Builder& b, const Call& node) {
   return quantized_output(b, node, 3, leaky_relu(dequantized_input(b, node, 0), node.real("alpha", 0.01)));
 }
 
-Value global_mean(Builder& b, const Call& node) {
+Value linear_global_mean(Builder& b, const Call& node) {
   const Value x = dequantized_input(b, node, 0);
   require_rank(x, 3, INT32_MAX, "the input");
   return quantized_output(
       b, node, 3, b.mean(x, node.flag("channels_last") ? axis_range(1, x.rank() - 1) : axis_range(2, x.rank())));
 }
 
-Value mean_pool(Builder& b, const Call& node) {
+Value linear_mean_pool(Builder& b, const Call& node) {
   const Value x = dequantized_input(b, node, 0);
   const bool is_channels_last = node.flag("channels_last");
   const Value y = import_as("AveragePool", b, node, {is_channels_last ? b.to_channels_first(x) : x}).front().tensor;
   return quantized_output(b, node, 3, is_channels_last ? b.to_channels_last(y) : y);
 }
 
-Value softmax(Builder& b, const Call& node) {
+Value linear_softmax(Builder& b, const Call& node) {
   const Value x = dequantized_input(b, node, 0);
   const int axis = node.axis(x.rank(), -1);
   // Before opset 13, all axes from `axis` on are one.
@@ -155,12 +155,12 @@ Value softmax(Builder& b, const Call& node) {
   return quantized_output(b, node, 3, b.reshape(y, x.shape()));
 }
 
-Value where(Builder& b, const Call& node) {
+Value linear_where(Builder& b, const Call& node) {
   const Value y = b.select(node.input(0), dequantized_input(b, node, 1), dequantized_input(b, node, 4));
   return quantized_output(b, node, 7, y);
 }
 
-Value concat(Builder& b, const Call& node) {
+Value linear_concat(Builder& b, const Call& node) {
   Values parts = {dequantized_input(b, node, 2)};
   for (int first = 5; first < node.input_count(); first += 3) parts.push_back(dequantized_input(b, node, first));
   return quantized_output(b, node, 0, b.concat(parts, node.axis(parts.front().rank(), {})));
@@ -188,15 +188,15 @@ Operators fused_quantized_operators() {
       {"MatMulIntegerToFloat", matmul_integer_to_float},
       {"MatMulNBits", matmul_n_bits, "2, 4 and 8 bits."},
       {"QGemm", quantized_gemm},
-      {"QLinearAdd", binary<ScalarOp::kAdd>},
-      {"QLinearAveragePool", mean_pool},
-      {"QLinearConcat", concat},
-      {"QLinearGlobalAveragePool", global_mean},
-      {"QLinearLeakyRelu", leaky},
-      {"QLinearMul", binary<ScalarOp::kMul>},
-      {"QLinearSigmoid", sigmoid},
-      {"QLinearSoftmax", softmax},
-      {"QLinearWhere", where},
+      {"QLinearAdd", linear_binary<ScalarOp::kAdd>},
+      {"QLinearAveragePool", linear_mean_pool},
+      {"QLinearConcat", linear_concat},
+      {"QLinearGlobalAveragePool", linear_global_mean},
+      {"QLinearLeakyRelu", linear_leaky_relu},
+      {"QLinearMul", linear_binary<ScalarOp::kMul>},
+      {"QLinearSigmoid", linear_sigmoid},
+      {"QLinearSoftmax", linear_softmax},
+      {"QLinearWhere", linear_where},
       {"QuantizeLinear", quantize_linear},
   };
 }

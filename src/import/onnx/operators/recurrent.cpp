@@ -31,7 +31,7 @@ struct Cell {
 /// From the projected input and the states to the next states, of which the first is the output.
 using Step = Values (*)(Builder& b, const Cell& cell, Value x, const Values& states);
 
-struct Kind {
+struct CellKind {
   int gate_count;
   int state_count;
   Names default_activations;
@@ -103,7 +103,7 @@ Value backwards(Builder& b, Value x, Value lengths) {
 }
 
 /// All outputs, then the last states. Past a row's length the states stand still and the output is zero.
-Values run_steps(Builder& outer, const Kind& kind, const Cell& cell, Value projected, Value lengths,
+Values run_steps(Builder& outer, const CellKind& kind, const Cell& cell, Value projected, Value lengths,
                  const Items& first) {
   const LoopLimits limits{.max_trips = outer.dim(projected.dim(0)), .unroll_up_to = kLongestUnrolled};
   const Trip last = build_loop(outer, limits, first, [&](Builder& b, Value time, const Items& items) {
@@ -125,7 +125,7 @@ Values run_steps(Builder& outer, const Kind& kind, const Cell& cell, Value proje
 }
 
 /// `x` is [steps, batch, features].
-Values run_direction(Builder& b, const Call& node, const Kind& kind, Value x, int direction, int directions) {
+Values run_direction(Builder& b, const Call& node, const CellKind& kind, Value x, int direction, int directions) {
   const auto own = [&](int input, const Shape& shape, Value whole = {}) {
     if (!whole) whole = node.input(input);
     require_rank(whole, count_of(shape) + 1, text("input {}", input));
@@ -163,7 +163,7 @@ Values run_direction(Builder& b, const Call& node, const Kind& kind, Value x, in
   return results;
 }
 
-Values recurrent(Builder& b, const Call& node, const Kind& kind) {
+Values recurrent(Builder& b, const Call& node, const CellKind& kind) {
   require_rank(node.input(0), 3, "the input");
   const bool is_batch_first = node.flag("layout");
   const Value x = b.move_axis(node.input(0), is_batch_first ? 1 : 0, 0);

@@ -19,7 +19,7 @@ Items insert(Builder& b, const Call& node) {
 
 Items erase(Builder& b, const Call& node) { return {node.sequence(0).erased(b, node.optional_input(1))}; }
 
-Value concatenate(Builder& b, const Call& node) {
+Value concatenate_sequence(Builder& b, const Call& node) {
   Sequence sequence = node.sequence(0);
   if (!sequence.list() && !sequence.element_type().sizes) {  // All must have the same rank: the width of the table.
     const Values packed = sequence.pack(b);
@@ -28,7 +28,7 @@ Value concatenate(Builder& b, const Call& node) {
   return sequence.joined(b, node.integer("axis"), node.flag("new_axis"));
 }
 
-Items split(Builder& b, const Call& node) {
+Items split_to_sequence(Builder& b, const Call& node) {
   constexpr int64_t kLongestList = 1024;
   const Value x = node.input(0);
   const int axis = node.axis(x.rank(), 0);
@@ -99,10 +99,18 @@ Items get_element(Builder& b, const Call& node) {
 
 Operators sequence_operators() {
   return {
-      {"ConcatFromSequence", concatenate}, {"Optional", make_optional},   {"OptionalGetElement", get_element},
-      {"OptionalHasElement", has_element}, {"SequenceAt", element_at},    {"SequenceConstruct", construct},
-      {"SequenceEmpty", empty_sequence},   {"SequenceErase", erase},      {"SequenceInsert", insert},
-      {"SequenceLength", length},          {"SequenceMap", map_sequence}, {"SplitToSequence", split},
+      {"ConcatFromSequence", concatenate_sequence},
+      {"Optional", make_optional},
+      {"OptionalGetElement", get_element},
+      {"OptionalHasElement", has_element},
+      {"SequenceAt", element_at},
+      {"SequenceConstruct", construct},
+      {"SequenceEmpty", empty_sequence},
+      {"SequenceErase", erase},
+      {"SequenceInsert", insert},
+      {"SequenceLength", length},
+      {"SequenceMap", map_sequence},
+      {"SplitToSequence", split_to_sequence},
   };
 }
 

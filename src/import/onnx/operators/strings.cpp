@@ -73,7 +73,7 @@ Value in_case(Builder& b, Value strings, Case wanted) {
 
 // ---- Operators
 
-Items concatenate(Builder& b, const Call& node) {
+Items concatenate_strings(Builder& b, const Call& node) {
   const Shape shape = b.broadcast_shapes(own_shape(node.strings(0)), own_shape(node.strings(1)));
   const auto part = [&](Value x) { return b.broadcast(x, joined(shape, {width_of(x)})); };
   return {Item::of_strings(compact(b, b.concat({part(node.strings(0)), part(node.strings(1))}, count_of(shape))))};
@@ -114,7 +114,7 @@ Parts parts_between_delimiters(Builder& outer, Value rows, Value most_cuts, cons
   return {outer.transpose(last.collected[0].tensor, {1, 0}), last.states[0].tensor + 1};
 }
 
-Items split(Builder& b, const Call& node) {
+Items split_strings(Builder& b, const Call& node) {
   const Value rows = as_rows(b, node.strings(0));
   const int64_t limit = node.integer("maxsplit", -1);
   const Value most_cuts = b.scalar(limit < 0 || limit > INT32_MAX ? INT32_MAX : static_cast<int>(limit), DType::kI32);
@@ -247,9 +247,9 @@ Items move_strings(Builder& b, const Call& node, const Operator& op) {
 
 Operators string_operators() {
   return {{"RegexFullMatch", full_match, "Not Unicode properties, such as `\\p{Greek}`."},
-          {"StringConcat", concatenate},
+          {"StringConcat", concatenate_strings},
           {"StringNormalizer", normalize, "Case follows Unicode's simple mappings, whatever the `locale`."},
-          {"StringSplit", split}};
+          {"StringSplit", split_strings}};
 }
 
 }  // namespace temper::onnx

@@ -15,7 +15,7 @@ namespace {
 using Kind = Regex::Kind;
 
 constexpr int kMostRepeats = 1000;  // As in RE2.
-constexpr int kDeepest = 100;
+constexpr int kDeepestGroups = 100;
 
 Characters complement(Characters ranges) {
   std::ranges::sort(ranges);
@@ -190,7 +190,7 @@ class Parser {
   }
 
   Regex group(int depth) {
-    require(depth < kDeepest, "its groups nest too deep");
+    require(depth < kDeepestGroups, "its groups nest too deep");
     const Flags outer = flags_;
     if (!rest_.starts_with("?<=") && !rest_.starts_with("?<!") && (take("?P<") || take("?<"))) {
       require(take_until(">").has_value(), "a group's name has no end");
