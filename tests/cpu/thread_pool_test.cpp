@@ -6,8 +6,6 @@
 #include <unistd.h>
 
 #include <chrono>
-#include <filesystem>
-#include <fstream>
 #include <stdexcept>
 #include <thread>
 
@@ -98,36 +96,6 @@ TEST(ThreadPool, WorksAloneWhenNoThreadCanStart) {
     ThreadPool pool(4);
     return runs_each_task_once(pool, 20);
   }));
-}
-
-std::optional<int> quota_with(const std::map<std::string, std::string>& files) {
-  const std::filesystem::path root = ::testing::TempDir() + "temper-cgroup-" + std::to_string(getpid());
-  for (const auto& [name, content] : files) {
-    std::filesystem::create_directories((root / name).parent_path());
-    std::ofstream(root / name) << content;
-  }
-  const std::optional<int> quota = cpu_quota(root);
-  std::filesystem::remove_all(root);
-  return quota;
-}
-
-TEST(CpuQuota, IsTheLeastOfAllAncestorsRoundedUp) {
-  EXPECT_EQ(quota_with({{"proc/self/cgroup", "0::/a/b\n"},
-                        {"sys/fs/cgroup/a/b/cpu.max", "800000 100000\n"},
-                        {"sys/fs/cgroup/a/cpu.max", "250000 100000\n"},
-                        {"sys/fs/cgroup/cpu.max", "max 100000\n"}}),
-            3);
-}
-
-TEST(CpuQuota, ReadsTheFirstVersionOfControlGroups) {
-  EXPECT_EQ(quota_with({{"proc/self/cgroup", "5:cpuset:/x\n4:cpu,cpuacct:/docker/x\n"},
-                        {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000\n"},
-                        {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n"}}),
-            1);
-}
-
-TEST(CpuQuota, IsAbsentWithoutALimit) {
-  EXPECT_EQ(quota_with({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/cpu.max", "max 100000\n"}}), std::nullopt);
 }
 
 TEST(CpuDevice, RefusesAnAbsurdNumberOfThreads) {

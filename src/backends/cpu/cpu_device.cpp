@@ -22,7 +22,7 @@ constexpr std::array kTacticMakers{
 class CpuDevice final : public Device {
  public:
   CpuDevice(int threads, InstructionSet instructions)
-      : pool_(threads), host_{instructions, level2_cache_bytes(), pool_} {
+      : pool_(threads), host_{instructions, level2_cache_bytes(), level3_share_bytes(), pool_} {
     for (const auto make : kTacticMakers) tactics_.push_back(owned_tactics_.emplace_back(make(host_)).get());
   }
 

@@ -15,6 +15,7 @@ namespace temper::cpu {
 struct Host {
   InstructionSet instructions;
   int64_t level2_bytes;
+  int64_t level3_share_bytes;
   ThreadPool& pool;
 
   int threads() const { return pool.size(); }

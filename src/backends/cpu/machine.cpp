@@ -86,6 +86,16 @@ int64_t level2_cache_bytes() {
   return std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), kSmallest, kLargest);
 }
 
+int64_t level3_share_bytes(const fs::path& root) {
+  // With a cache of 8 MiB, counting on a quarter and not on all of it makes MobileNetV2 4% faster.
+  constexpr int64_t kSmallest = 1 << 20;
+  constexpr int64_t kLargest = 8 << 20;
+  // `sysconf` would add up the caches of all core complexes.
+  int64_t size_kib = 0;
+  std::istringstream(first_line(root / "sys/devices/system/cpu/cpu0/cache/index3/size")) >> size_kib;
+  return size_kib <= 0 ? kLargest : std::clamp(size_kib / 4, kSmallest >> 10, kLargest >> 10) << 10;
+}
+
 void evict([[maybe_unused]] std::span<const std::byte> memory) {
 #if defined(__x86_64__)
   if (!__builtin_cpu_supports("clflushopt")) return;

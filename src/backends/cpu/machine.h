@@ -20,6 +20,8 @@ bool has_byte_products(InstructionSet set);
 std::string_view instruction_set_name(InstructionSet set);
 std::string processor_name();
 int64_t level2_cache_bytes();
+/// How much of the third-level cache a step can count on, beside the weights that pass through and other programs.
+int64_t level3_share_bytes(const std::filesystem::path& root = "/");
 /// Takes the memory out of all caches, on processors that let a program do so.
 void evict(std::span<const std::byte> memory);
 

@@ -5,10 +5,9 @@
 namespace temper::cpu {
 namespace {
 
-bool outgrows_caches(const Problem& problem, const Bindings& bindings) {
-  constexpr int64_t kShareOfLastCacheBytes = 8 << 20;
+bool outgrows_caches(const Host& host, const Problem& problem, const Bindings& bindings) {
   return (problem.traffic_bytes() - size_bytes(problem.inputs[Product::of(problem).w.input])).evaluate(bindings) >
-         kShareOfLastCacheBytes;
+         host.level3_share_bytes;
 }
 
 class ProductKernel final : public Kernel {
@@ -45,7 +44,7 @@ Product Product::of(const Problem& problem) {
 
 ProductLaunch::ProductLaunch(const Setting& setting)
     : host_(setting.host),
-      streams_(outgrows_caches(setting.problem, setting.bindings)),
+      streams_(outgrows_caches(setting.host, setting.problem, setting.bindings)),
       x_(host_, BoundView(Product::of(setting.problem).x, setting.bindings), FloatOperand::Need::kAdjacentLastAxis,
          workspace_),
       weights_(setting.weights, setting.bindings, workspace_) {}
