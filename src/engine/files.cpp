@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
@@ -11,6 +12,7 @@
 #include <system_error>
 
 #include "support/fail.h"
+#include "support/parallel.h"
 
 namespace temper {
 namespace {
@@ -18,6 +20,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr mode_t kFileMode = 0666;
+
+// Most of a large read goes into faulting in the pages that it fills, which threads can do side by side.
+constexpr std::uint64_t kPieceBytes = 16 << 20;
+constexpr int kMostReaders = 8;
 
 [[noreturn]] void fail_with_errno(std::string_view action) {
   fail(Code::kFile, "cannot {} the file: {}", action, std::generic_category().message(errno));
@@ -43,6 +49,16 @@ std::string read_to_end(int file) {
   while (const ssize_t count = checked_call("read", [&] { return ::read(file, block.data(), block.size()); }))
     bytes.append(block.data(), count);
   return bytes;
+}
+
+void read_at(int file, std::uint64_t offset, std::span<char> to) {
+  while (!to.empty()) {
+    const ssize_t got =
+        checked_call("read", [&] { return ::pread(file, to.data(), to.size(), static_cast<off_t>(offset)); });
+    if (got == 0) fail(Code::kFile, "the file shrank while it was being read");
+    to = to.subspan(got);
+    offset += got;
+  }
 }
 
 void write_all(int file, const ByteStream& content) {
@@ -117,17 +133,19 @@ ByteSource::ByteSource(std::span<const std::byte> bytes)
 
 void ByteSource::read(std::uint64_t offset, void* to, std::uint64_t count) const {
   TEMPER_CHECK(offset <= size_ && count <= size_ - offset);
-  char* const bytes = static_cast<char*>(to);
-  if (!is_regular_file()) {
-    memory_.copy(bytes, count, offset);
-    return;
-  }
-  for (std::uint64_t done = 0; done < count;) {
-    const ssize_t got = checked_call(
-        "read", [&] { return ::pread(file_.get(), bytes + done, count - done, static_cast<off_t>(offset + done)); });
-    if (got == 0) fail(Code::kFile, "the file shrank while it was being read");
-    done += got;
-  }
+  const auto read_piece = [&](std::uint64_t first, std::uint64_t size) {
+    char* const bytes = static_cast<char*>(to) + first;
+    if (is_regular_file()) {
+      read_at(file_.get(), offset + first, {bytes, size});
+    } else {
+      memory_.copy(bytes, size, offset + first);
+    }
+  };
+  if (count <= kPieceBytes) return read_piece(0, count);
+  run_jobs(static_cast<int>((count - 1) / kPieceBytes + 1), std::min(available_cores(), kMostReaders), [&](int piece) {
+    const std::uint64_t first = piece * kPieceBytes;
+    read_piece(first, std::min(kPieceBytes, count - first));
+  });
 }
 
 std::string ByteSource::read(std::uint64_t offset, std::uint64_t count) const {

@@ -38,7 +38,7 @@ class ByteSource {
 
   std::uint64_t size() const { return size_; }
   bool is_regular_file() const { return file_.get() >= 0; }
-  /// The range must be within `size()`.
+  /// The range must be within `size()`. A large one is read on several threads.
   void read(std::uint64_t offset, void* to, std::uint64_t count) const;
   std::string read(std::uint64_t offset, std::uint64_t count) const;
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <numeric>
 
 #include "engine/container.h"
 #include "engine/weights.h"
@@ -165,6 +166,21 @@ TEST_F(Files, ASectionBeyondFourGibibytesIsFound) {
   const ContainerReader reader(source);
   EXPECT_EQ(reader.sections().at(0).size_bytes, std::uint64_t{4100} << 20);
   EXPECT_EQ(reader.read(reader.sections().at(1)), "found");
+}
+
+TEST_F(Files, ALargeRangeIsReadWholeAndInOrder) {
+  std::vector<std::uint32_t> counting((9 << 20) + 1);
+  std::iota(counting.begin(), counting.end(), 0);
+  const std::string_view bytes(reinterpret_cast<const char*>(counting.data()), counting.size() * sizeof(std::uint32_t));
+  replace_file(folder_ / "large", std::array{bytes});
+  const ByteSource file(folder_ / "large");
+  const ByteSource memory(std::as_bytes(std::span(bytes)));
+  for (const size_t count : {size_t{32} << 20, bytes.size() - 3}) {
+    EXPECT_TRUE(file.read(3, count) == bytes.substr(3, count));
+    EXPECT_TRUE(memory.read(3, count) == bytes.substr(3, count));
+  }
+  std::filesystem::resize_file(folder_ / "large", 20 << 20);
+  EXPECT_THAT([&] { file.read(0, bytes.size()); }, fails_with(Code::kFile, "shrank"));
 }
 
 TEST_F(Files, ReplacingKeepsLinksAndPermissionsAndLeavesNothingBehind) {
