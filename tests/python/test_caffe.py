@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from legacy import SHARED, assert_close, build, error_of, needs_shared, normal, run, wire
-from torch.nn import functional
 
 import temper
+
+torch = pytest.importorskip("torch")
+functional = torch.nn.functional
 
 X = normal(2, 6, 7, 9)
 T = torch.from_numpy

@@ -4,10 +4,11 @@ import json
 
 import numpy as np
 import pytest
-import torch
 from legacy import assert_close, build, error_of, normal, run, wire
-from torch.nn import functional
 from uff_writer import Uff
+
+torch = pytest.importorskip("torch")
+functional = torch.nn.functional
 
 X = normal(2, 6, 8, 4)
 FIRST = torch.from_numpy(X).permute(0, 3, 1, 2)
