@@ -42,6 +42,18 @@ TEST(Sort, FindsTheLargestFew) {
       {.sizes = sizes_of({"r", "n", "c"}, {{2, 1000, 5}, {9, 30, 1}, {1, 4100, 200}, {1, 19000, 3}, {1, 4500, 3000}})});
 }
 
+TEST(Sort, SelectsAFixedFewFromLongRows) {
+  expect_correct("x: f32[r,n]; return sort(x, count=min(n, 400), descending=true)",
+                 {.sizes = sizes_of({"r", "n"}, {{2, 8732}, {1, 1}, {1, 400}, {1, 5121}})});
+  expect_correct("x: f16[1,3000]; return sort(x, count=1024)");
+}
+
+TEST(Sort, SelectsTheEarliestOfEqualElements) {
+  expect_correct("x: i32[2,5000]; return sort(x, count=700)");
+  expect_correct("x: f32[1,9000]; return sort(max(x, 0.998), count=100, descending=true)");
+  expect_correct("x: u8[1,2049]; return sort(mul(x, 0), count=1)");
+}
+
 TEST(Sort, PutsNanLastAndZerosTogether) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
@@ -91,10 +103,22 @@ TEST(Suppress, KeepsBoxesThatNoBetterOneOfTheirLabelCovers) {
 
 TEST(Suppress, StopsAtTheLimit) {
   expect_suppression("limit=40", crowded_boxes(1, 1100, 2, 0.5));
+  expect_suppression("limit=40", crowded_boxes(3, 97, 2, 0.5));
   expect_suppression("limit=0", crowded_boxes(1, 9, 0, 0.5));
 }
 
+TEST(Suppress, FollowsAChainInWhichEachBoxCoversTheNext) {
+  constexpr int kCount = 70;
+  std::vector<double> corners;
+  for (int i = 0; i < kCount; ++i) corners.insert(corners.end(), {1.0 * i, 0, i + 4.0, 1});
+  expect_suppression("limit=70", {tensor_of_doubles(DType::kF32, {1, kCount, 4}, corners),
+                                  Tensor::zeros(DType::kI32, {1, kCount}), tensor_of_doubles(DType::kF32, {}, {0.5})});
+}
+
+TEST(Suppress, TakesAsManyBoxesAsABlockHasThreads) { expect_suppression("limit=900", crowded_boxes(1, 1024, 1, 0.5)); }
+
 TEST(Suppress, HonoursItsOptions) {
+  expect_suppression("limit=300, side_offset=1, drop_equal=true", crowded_boxes(1, 100, 0, 0.5));
   expect_suppression("limit=300, side_offset=1, drop_equal=true, threshold_decay=0.99", crowded_boxes(1, 300, 0, 0.8));
 }
 

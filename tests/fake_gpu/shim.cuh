@@ -30,6 +30,7 @@ static float __fmul_rn(float a, float b) { return a * b; }
 static double __dmul_rn(double a, double b) { return a * b; }
 
 static void atomicMax(unsigned* place, unsigned value) { *place = *place < value ? value : *place; }
+static unsigned atomicAdd(unsigned* place, unsigned value) { return (*place += value) - value; }
 static void __syncthreads() { shim->wait_for_block(); }
 static void __syncwarp() { shim->exchange_in_warp(0); }
 

@@ -21,6 +21,7 @@ struct ScanShape {
 constexpr int kSortTile = 2048;
 constexpr int kMergeWays = 8;
 constexpr int kMergeThreads = 256;
+constexpr int kSelectThreads = 1024;  // Also the most that are selected from a row.
 
 /// Each row goes in as `length` items, in sorted runs of `run` apart from the last, and comes out as `out_length` in
 /// runs of `out_run`. A pass over the input's elements has runs of 1, and sorts tiles of `tile`.
@@ -41,6 +42,7 @@ enum class ScatterPhase { kCopy, kClaim, kWriteClaimed, kCombineSorted };
 
 constexpr int kSuppressThreads = 1024;
 constexpr int kKeptBoxBytes = 32;
+constexpr int kPairThreads = 128;
 
 #ifndef KERNEL_NAME
 }  // namespace temper::cuda

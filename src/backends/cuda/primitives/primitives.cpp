@@ -15,12 +15,9 @@ class PrimitiveTactic final : public Tactic {
     if (problem.as<PrimitiveProblem>() == nullptr) return {};
     const auto bytes = static_cast<double>(problem.traffic_bytes().evaluate(context.typical));
     const double estimate_us = 5 + 4 * bytes / gpu_.info().memory_bytes_per_us;
-    Proposal proposal{{{"", estimate_us}}};
-    if (problem.as<PrimitiveProblem>()->op.is<Sort>()) {
-      for (std::string& config : other_sort_configs(problem.inputs.at(0).shape.back().evaluate(context.typical)))
-        proposal.candidates.push_back({std::move(config), 1.1 * estimate_us});
-    }
-    return proposal;
+    if (const auto* sort = problem.as<PrimitiveProblem>()->op.as<Sort>())
+      return {sort_candidates(*sort, problem.inputs.at(0), context.typical, estimate_us)};
+    return {{{"", estimate_us}}};
   }
 
   std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view config, const TacticContext& context,

@@ -38,8 +38,9 @@ std::unique_ptr<Kernel> with_row_scatter(const PrimitiveRequest& request, const 
                                          std::unique_ptr<Kernel> general);
 /// Sorts a tensor of that type, which need not be the problem's input.
 std::unique_ptr<Kernel> compile_sort(const PrimitiveRequest& request, const Sort& op, const TensorType& input);
-/// Those besides the empty one that are worth timing for rows of that length.
-std::vector<std::string> other_sort_configs(int64_t length);
+/// The configurations that are worth timing, given the estimate for the plain one.
+std::vector<Candidate> sort_candidates(const Sort& op, const TensorType& input, const Bindings& typical,
+                                       double estimate_us);
 
 class SimpleLaunch final : public Launch {
  public:

@@ -61,19 +61,27 @@ int parse_tile(std::string_view config) {
   return kSortTile;
 }
 
+std::string sort_definitions(const Sort& op, DType dtype) {
+  return text("using Element = {};\nconstexpr bool kDescending = {};\n", element_type(dtype), op.descending);
+}
+
+int64_t row_length(const Ints& sizes) {
+  if (sizes.back() > INT32_MAX)
+    fail(Code::kUnsupported, "the GPU sorts up to {} elements, not {}", INT32_MAX, sizes.back());
+  return sizes.back();
+}
+
 class SortKernel final : public Kernel {
  public:
   SortKernel(const PrimitiveRequest& request, const Sort& op, const TensorType& input)
       : type_(input),
         count_(op.count),
         largest_tile_(parse_tile(request.config)),
-        function_(request.compile("sort.cuh", text("using Element = {};\nconstexpr bool kDescending = {};\n",
-                                                   element_type(input.dtype), op.descending))) {}
+        function_(request.compile("sort.cuh", sort_definitions(op, input.dtype))) {}
 
   std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
     const Ints sizes = evaluate(type_.shape, bindings);
-    const int64_t length = sizes.back();
-    if (length > INT32_MAX) fail(Code::kUnsupported, "the GPU sorts up to {} elements, not {}", INT32_MAX, length);
+    const int64_t length = row_length(sizes);
     const int64_t rows = checked_product(sizes) / length;
     const std::vector<SortPass> passes = plan_passes(rows, length, count_.evaluate(bindings), largest_tile_);
 
@@ -98,16 +106,59 @@ class SortKernel final : public Kernel {
   Function function_;
 };
 
+constexpr std::string_view kSelectConfig = "select";
+
+bool can_select(const Sort& op, const TensorType& input) {
+  return dtype_size_bytes(input.dtype) <= 4 && provably(less_equal(op.count, kSelectThreads));
+}
+
+class SelectKernel final : public Kernel {
+ public:
+  SelectKernel(const PrimitiveRequest& request, const Sort& op, const TensorType& input)
+      : shape_(input.shape),
+        count_(op.count),
+        function_(request.compile("select.cuh", sort_definitions(op, input.dtype))) {}
+
+  std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
+    const Ints sizes = evaluate(shape_, bindings);
+    const auto length = static_cast<unsigned>(row_length(sizes));
+    const int64_t rows = checked_product(sizes) / length;
+    const auto count = static_cast<unsigned>(count_.evaluate(bindings));
+    // Sorting twice as many takes about as long as counting by another digit.
+    const unsigned room = std::bit_ceil(std::max(count + count / 4, 128U));
+    const auto run = [=, this](const Arguments& arguments, Stream& stream) {
+      function_.launch(stream, {.grid = {rows}, .block = {kSelectThreads}},
+                       KernelArguments(arguments.inputs[0], arguments.outputs[0], length, count, room));
+    };
+    return std::make_unique<SimpleLaunch>(1, 0, run);
+  }
+
+ private:
+  Shape shape_;
+  Dim count_;
+  Function function_;
+};
+
 }  // namespace
 
-std::vector<std::string> other_sort_configs(int64_t length) {
-  std::vector<std::string> configs;
+std::vector<Candidate> sort_candidates(const Sort& op, const TensorType& input, const Bindings& typical,
+                                       double estimate_us) {
+  const int64_t length = input.shape.back().evaluate(typical);
+  std::vector<Candidate> candidates = {{"", estimate_us}};
   for (const int tile : kSmallerTiles)
-    if (tile < length) configs.push_back(config_of(tile));
-  return configs;
+    if (tile < length) candidates.push_back({config_of(tile), 1.1 * estimate_us});
+  if (can_select(op, input) && length > kSelectThreads) {
+    // One block reads a whole row, which takes too long for a few very long ones.
+    constexpr int64_t kLongRow = 1 << 15;
+    const bool is_promising = length <= kLongRow || element_count(input.shape).evaluate(typical) >= 32 * length;
+    candidates.push_back({std::string(kSelectConfig), (is_promising ? 0.6 : 1.1) * estimate_us});
+  }
+  return candidates;
 }
 
 std::unique_ptr<Kernel> compile_sort(const PrimitiveRequest& request, const Sort& op, const TensorType& input) {
+  if (request.config == kSelectConfig && can_select(op, input))
+    return std::make_unique<SelectKernel>(request, op, input);
   return std::make_unique<SortKernel>(request, op, input);
 }
 
