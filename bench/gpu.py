@@ -21,7 +21,7 @@ from cases import CASES
 from export import export_missing
 
 TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2}
-INT8_TOLERANCE = 0.2
+QUANTIZED_TOLERANCE = 0.2
 
 
 @dataclass
@@ -52,10 +52,10 @@ def build(args: argparse.Namespace, case: str, engine: Path, cache: Path) -> flo
     options = ["--device", args.device, "--strict", "--precision", args.precision, "--timing-cache", cache]
     if args.precision == "fp16":
         options += ["--io-type", "fp16", "--io-layout", "channels-last"]
-    if args.int8:
+    if args.quantize:
         arrays = np.load(args.models / f"{case}.npz")
         np.save(engine.with_suffix(".npy"), next(arrays[key] for key in arrays if key.startswith("input:")))
-        options += ["--quantize", "int8", "--calibration", engine.with_suffix(".npy")]
+        options += ["--quantize", args.quantize, "--calibration", engine.with_suffix(".npy")]
     if args.time_budget is not None:
         options += ["--time-budget", args.time_budget]
     started = time.monotonic()
@@ -91,7 +91,7 @@ def measure(args: argparse.Namespace, result: Result, folder: Path) -> None:
     options = [engine, "--device", args.device, "--strict", *write_inputs(args, arrays, folder)]
     temper(args, "run", *options, "--output-dir", folder)
     result.error = largest_error(arrays, folder)
-    if not result.error <= (INT8_TOLERANCE if args.int8 else TOLERANCES[args.precision]):
+    if not result.error <= (QUANTIZED_TOLERANCE if args.quantize else TOLERANCES[args.precision]):
         raise CaseError(f"the outputs are off by {result.error:.2g}")
 
     timing = json.loads(temper(args, "bench", *options, "--json", *(["--profile"] if args.results else [])))
@@ -123,7 +123,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--temper", default="temper", help="the command to time")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--precision", default="fp16", choices=TOLERANCES)
-    parser.add_argument("--int8", action="store_true", help="quantise too, with ranges from the case's own input")
+    parser.add_argument("--quantize", choices=["int8", "fp8"], help="with ranges from the case's own input")
     parser.add_argument("--models", type=Path, default=Path("build/models"), help="where cases are exported to")
     parser.add_argument("--timing-cache", type=Path, help="by default each case starts with an empty one")
     parser.add_argument("--time-budget", type=float, metavar="SECONDS")

@@ -20,8 +20,8 @@ struct TensorInfo;
 /// How the model's f32 tensors are stored and computed with. TF32 is FP32 with tensor-core products on a GPU.
 enum class Precision : std::uint8_t { kFP32, kTF32, kFP16, kBF16 };
 
-/// The type of the weights and inputs of matmuls and convolutions, if it is not that of the precision.
-enum class Quantization : std::uint8_t { kNone, kInt8 };
+/// The type of the weights and inputs of matmuls and convolutions, if it is not that of the precision. FP8 is E4M3.
+enum class Quantization : std::uint8_t { kNone, kInt8, kFP8 };
 
 /// Where a quantised tensor saturates: at its extremes, at all but 0.001% of its values, or where the least
 /// information is lost.

@@ -106,7 +106,10 @@ void bind_options(nb::module_& module) {
       .value("tf32", Precision::kTF32)
       .value("fp16", Precision::kFP16)
       .value("bf16", Precision::kBF16);
-  nb::enum_<Quantization>(module, "Quantization").value("none", Quantization::kNone).value("int8", Quantization::kInt8);
+  nb::enum_<Quantization>(module, "Quantization")
+      .value("none", Quantization::kNone)
+      .value("int8", Quantization::kInt8)
+      .value("fp8", Quantization::kFP8);
   nb::enum_<CalibrationMethod>(module, "CalibrationMethod")
       .value("minmax", CalibrationMethod::kMinMax)
       .value("percentile", CalibrationMethod::kPercentile)

@@ -89,9 +89,11 @@ PassOptions pass_options(const Graph& graph, const std::set<std::string>& frames
     report_progress(options, stage, done, total);
   };
   passes.max_error = options.max_error;
-  if (options.quantize == Quantization::kInt8) passes.int8 = options.calibration_method;
-  passes.has_integer_kernels = device.has_integer_kernels();
-  passes.integers_need_tensor_cores = !device.location().is_host();
+  passes.quantize = options.quantize;
+  passes.calibration_method = options.calibration_method;
+  passes.has_fp8_units = device.has_fp8_units();
+  passes.has_byte_kernels = device.has_byte_kernels();
+  passes.bytes_need_tensor_cores = !device.location().is_host();
   return passes;
 }
 
@@ -240,8 +242,8 @@ EngineContents compile_model(const Importer& import, const Device& device, const
   report_progress(options, "optimising");
   PassOptions passes = pass_options(model.graph, frames, device, options);
   passes.calibration = &decisions.calibration;
-  passes.has_integer_kernels = decisions.has_integer_kernels.value_or(passes.has_integer_kernels);
-  decisions.has_integer_kernels = passes.has_integer_kernels;
+  passes.has_byte_kernels = decisions.has_byte_kernels.value_or(passes.has_byte_kernels);
+  decisions.has_byte_kernels = passes.has_byte_kernels;
   const StateNames state_names = find_states(model.graph, options.states);
   Graph portable = optimise(std::move(model.graph), passes);
   cache.keep(decisions.calibration);

@@ -23,7 +23,7 @@ void for_each_setting(auto& recipe, const auto& visit) {
   visit("memory_limit_bytes", recipe.options.memory_limit_bytes);
   visit("threads", recipe.options.threads);
   visit("calibration", recipe.decisions.calibration);
-  visit("has_integer_kernels", recipe.decisions.has_integer_kernels);
+  visit("has_integer_kernels", recipe.decisions.has_byte_kernels);
 }
 
 template <class T, class Wanted>
@@ -45,7 +45,7 @@ auto members(Is<Detection> auto& x) {
 constexpr Precision last(Precision /*any*/) { return Precision::kBF16; }
 constexpr IoType last(IoType /*any*/) { return IoType::kBF16; }
 constexpr Layout last(Layout /*any*/) { return Layout::kChannelsLast; }
-constexpr Quantization last(Quantization /*any*/) { return Quantization::kInt8; }
+constexpr Quantization last(Quantization /*any*/) { return Quantization::kFP8; }
 constexpr PixelFormat last(PixelFormat /*any*/) { return PixelFormat::kPlanarBGR; }
 constexpr DetectionHead last(DetectionHead /*any*/) { return DetectionHead::kYoloV5; }
 

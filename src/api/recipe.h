@@ -13,7 +13,7 @@ namespace temper {
 /// What a build takes from the samples and from the device. It fills in what is not set.
 struct Decisions {
   Calibration calibration;
-  std::optional<bool> has_integer_kernels;
+  std::optional<bool> has_byte_kernels;
 };
 
 struct Recipe {

@@ -81,8 +81,11 @@ class Device {
   virtual std::span<const Tactic* const> tactics() const = 0;
   /// Whether some tactic takes this attention, in any arrangement that `AttentionProblem` allows.
   virtual bool has_attention_kernel(const Attention& op, const Types& inputs) const = 0;
-  /// Whether products of 8-bit integers are worth having. On a GPU that is only without groups, and with an even depth.
-  virtual bool has_integer_kernels() const { return true; }
+  /// Whether products of bytes, integers or FP8, are worth having. On a GPU that is only without groups, and with an
+  /// even depth.
+  virtual bool has_byte_kernels() const { return true; }
+  /// Whether it multiplies FP8 as such, and does not widen it first.
+  virtual bool has_fp8_units() const { return false; }
 };
 
 }  // namespace temper

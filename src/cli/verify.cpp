@@ -20,7 +20,7 @@ namespace {
 constexpr double kF32Tolerance = 1e-4;
 constexpr double kF16Tolerance = 1e-2;
 constexpr double kBF16Tolerance = 5e-2;
-constexpr double kInt8Tolerance = 0.2;
+constexpr double kQuantizedTolerance = 0.2;
 
 double default_tolerance(const LoadedEngine& engine) {
   const Graph& graph = engine.outline();
@@ -31,7 +31,7 @@ double default_tolerance(const LoadedEngine& engine) {
   const auto is_quantized = [&](const Node& node) {
     return node.op.is<Quantize>() || (is_product(node.op) && is_integer(graph.type(node.outputs[0]).dtype));
   };
-  if (std::any_of(graph.nodes.begin(), graph.nodes.end(), is_quantized)) return kInt8Tolerance;
+  if (std::any_of(graph.nodes.begin(), graph.nodes.end(), is_quantized)) return kQuantizedTolerance;
   const Precision precision = engine.interface().precision;
   if (precision == Precision::kBF16 || has(DType::kBF16)) return kBF16Tolerance;
   return precision != Precision::kFP32 || has(DType::kF16) ? kF16Tolerance : kF32Tolerance;

@@ -40,6 +40,10 @@ bool is_elementwise(const Op& op) { return op.is<Map>() || op.is<Quantize>() || 
 
 bool is_product(const Op& op) { return op.is<MatMul>() || op.is<Conv>() || op.is<ConvTranspose>(); }
 
+bool is_fp8_product(Value value) {
+  return value.producer() != nullptr && is_product(value.producer()->op) && is_fp8(value.operand(0).dtype());
+}
+
 bool is_about(double actual, double number, DType dtype) {
   // Models write sqrt(2) and its like with as few as five digits.
   const double tolerance = is_narrow_float(dtype) ? 1e-2 : 2e-5;

@@ -23,6 +23,8 @@ bool only_moves(const Op& op);
 bool is_elementwise(const Op& op);
 /// A matmul, convolution or transposed convolution. Axis 0 of a constant second input makes the result's last axis.
 bool is_product(const Op& op);
+/// Whether `value` is the f32 result of a product of FP8, which is yet to be scaled.
+bool is_fp8_product(Value value);
 
 /// Whether `value` is a constant of one element that is `number`, to within the rounding of a model's constants.
 bool is_about(Value value, double number);

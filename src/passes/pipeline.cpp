@@ -52,10 +52,10 @@ class Pipeline {
     const auto is_quantization = [](const Node& node) { return node.op.is<Quantize>() || node.op.is<Dequantize>(); };
     if (std::none_of(graph.nodes.begin(), graph.nodes.end(), is_quantization)) return graph;
     graph = rewrite(std::move(graph), late_ + product_rules() + quantization_rules(), gate_);
-    if (!options_.has_integer_kernels) return graph;
+    if (!options_.has_byte_kernels) return graph;
     graph = rewrite(std::move(graph),
-                    late_ + quantization_rules() +
-                        (options_.integers_need_tensor_cores ? tensor_core_product_rules() : integer_product_rules()),
+                    late_ + quantization_rules() + fp8_rules() +
+                        (options_.bytes_need_tensor_cores ? tensor_core_product_rules() : integer_product_rules()),
                     gate_);
     return rewrite(std::move(graph), late_ + integer_epilogue_rules(), gate_);
   }

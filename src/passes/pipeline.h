@@ -33,11 +33,14 @@ struct PassOptions {
   std::optional<double> max_error;
 
   /// Quantises matmuls and convolutions to 8 bits, with ranges from the samples.
-  std::optional<CalibrationMethod> int8;
-  /// Whether the target is fast at u8 times i8. If not, quantised tensors are multiplied as floats.
-  bool has_integer_kernels = false;
+  Quantization quantize = Quantization::kNone;
+  CalibrationMethod calibration_method = CalibrationMethod::kPercentile;
+  /// Whether the target has kernels for u8 times i8, and for FP8. If not, quantised tensors are multiplied as floats.
+  bool has_byte_kernels = false;
   /// Those take no groups and no odd number of channels.
-  bool integers_need_tensor_cores = false;
+  bool bytes_need_tensor_cores = false;
+  /// Without them FP8 gains no speed, which the user is told.
+  bool has_fp8_units = false;
 
   /// For finding a faulty rule.
   std::set<std::string> disabled_rules;

@@ -34,7 +34,8 @@ std::optional<Sibling> as_sibling(const Graph& graph, const Node& node, const st
   const auto* conv = node.op.as<Conv>();
   if (conv != nullptr ? conv->groups != 1 : !node.op.is<MatMul>()) return std::nullopt;
   const Tensor* weights = graph.constant(node.inputs[1]);
-  if (weights == nullptr || !is_float(weights->dtype()) || (conv == nullptr && weights->rank() != 2))
+  if (weights == nullptr || !is_float(weights->dtype()) || is_fp8(weights->dtype()) ||
+      (conv == nullptr && weights->rank() != 2))
     return std::nullopt;
   Sibling sibling{&node, &node, *weights};
 

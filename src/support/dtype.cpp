@@ -142,6 +142,8 @@ bool is_float(DType dtype) { return facts(dtype).family == Family::kFloat; }
 bool is_integer(DType dtype) { return is_signed_integer(dtype) || facts(dtype).family == Family::kUnsigned; }
 bool is_signed_integer(DType dtype) { return facts(dtype).family == Family::kSigned; }
 bool is_narrow_float(DType dtype) { return is_float(dtype) && bit_width(dtype) < 32; }
+bool is_byte_integer(DType dtype) { return dtype == DType::kI8 || dtype == DType::kU8; }
+bool is_fp8(DType dtype) { return dtype == DType::kF8E4M3FN || dtype == DType::kF8E5M2; }
 int bit_width(DType dtype) { return facts(dtype).bits; }
 
 double highest_value(DType dtype) {

@@ -20,6 +20,9 @@ bool is_integer(DType dtype);  ///< Bool is not one.
 bool is_signed_integer(DType dtype);
 /// A float with fewer than 32 bits. Arithmetic on these is done in f32.
 bool is_narrow_float(DType dtype);
+bool is_byte_integer(DType dtype);
+/// E4M3 or E5M2: the two 8-bit floats that tensor cores multiply.
+bool is_fp8(DType dtype);
 int bit_width(DType dtype);
 
 /// The finite range.

@@ -177,6 +177,15 @@ TEST(Conversions, RoundToNearestEvenAndSaturate) {
   }
 }
 
+TEST(Conversions, SaturateToE4M3InOneInstruction) {
+  const std::vector<double> values = {0,   -0.0, 0x1p-10, 0x3p-10, 17,   19,        -431.9,     432,
+                                      448, 464,  465,     -1e9,    kNan, kInfinity, -kInfinity, 0.3};
+  std::vector<double> repeated;
+  for (int i = 0; i < 4096; ++i) repeated.push_back(values[i % values.size()]);
+  expect_schedules_correct("x: f32[4096]; return quantize(x, 1, f8e4m3fn[]{0})",
+                           {.inputs = Tensors{tensor_of_doubles(kF32, {4096}, repeated)}, .tolerance = 0});
+}
+
 TEST(QuickForms, AreWithinOneStepOfTheHalfPrecisionResult) {
   using enum ScalarOp;
   std::vector<double> values = to_doubles(every_value(kF16, 1 << 16));

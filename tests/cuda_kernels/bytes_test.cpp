@@ -1,4 +1,4 @@
-// Products of 8-bit integers. The scales are powers of two, so the results are exact.
+// Products of 8-bit integers and of FP8. The integers' scales are powers of two, so their results are exact.
 #include <gmock/gmock.h>
 
 #include "backends/cuda/kernels/hopper_gemm.h"
@@ -50,6 +50,48 @@ TEST(Bytes, AreConvolvedAndRoundedByWarps) { check_kernel("warp_gemm", {conv_gra
 
 TEST(Bytes, CompileForEachArchitectureWithTensorCoresForThem) {
   expect_compiles("warp_gemm", conv_graph(32), {80, 87, 89, 120});
+}
+
+std::string fp8_graph(int rows, int columns, int depth, std::string_view x = "f8e4m3fn",
+                      std::string_view w = "f8e4m3fn") {
+  return text("x: {3}[{0},{2}]; w: {4}[{1},{2}]; return matmul(x, w)", rows, columns, depth, x, w);
+}
+
+/// Hopper's `wgmma` keeps about 14 bits of an FP8 sum.
+constexpr double kShortSumTolerance = 2e-3;
+
+TEST(Fp8, IsMultipliedByHoppersKernelInEachForm) {
+  check_kernel("hopper_gemm", {.graph = fp8_graph(77, 200, 656),
+                               .configs = {cuda::config_of(Tiling{.columns = 48}), cuda::config_of(Tiling{.split = 3}),
+                                           cuda::config_of(Tiling{.rows = 128, .columns = 256, .groups = 2})},
+                               .tolerance = kShortSumTolerance});
+  check_kernel("hopper_gemm", {.graph = fp8_graph(33, 91, 48, "f8e5m2"), .tolerance = kShortSumTolerance});
+}
+
+TEST(Fp8, IsConvolvedOnHopper) {
+  check_kernel("hopper_gemm", {.graph = "x: f8e4m3fn[2,9,11,80]; w: f8e4m3fn[40,3,3,80];"
+                                        "return conv(x, w, strides=[2,1], pads_before=[1,1], pads_after=[1,1])",
+                               .tolerance = kShortSumTolerance});
+}
+
+TEST(Fp8, IsMultipliedByWarps) {
+  check_kernel("warp_gemm", {fp8_graph(5, 91, 1030)});
+  check_kernel("warp_gemm", {fp8_graph(40, 24, 64, "f8e4m3fn", "f8e5m2")});
+}
+
+TEST(Fp8, HasEveryValueWidenedRightByWarps) {
+  for (const DType dtype : {DType::kF8E4M3FN, DType::kF8E5M2}) {
+    // One launch for the small half of the magnitudes, which would vanish beside the rest, and one for the large.
+    for (const int first : {0, 60}) {
+      Tensor x = Tensor::empty(dtype, {4, 32});
+      for (int i = 0; i < 128; ++i) static_cast<std::uint8_t*>(x.data())[i] = (first + i / 2) | (i % 3 == 0 ? 0x80 : 0);
+      check_kernel("warp_gemm", {.graph = fp8_graph(4, 16, 32, dtype_name(dtype)), .inputs = {{x}}});
+    }
+  }
+}
+
+TEST(Fp8, CompilesForEachArchitectureWithTensorCores) {
+  expect_compiles("warp_gemm", fp8_graph(64, 64, 64), {80, 87, 89, 120});
 }
 
 TEST(Bytes, MustComeInPairs) {

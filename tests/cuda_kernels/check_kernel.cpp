@@ -90,9 +90,10 @@ void expect_planned(std::string_view tactic, const KernelCase& options, int arch
 
 void check_kernel(std::string_view tactic, const KernelCase& options) {
   if (const std::shared_ptr<Device> gpu = gpu_for(tactic)) {
-    expect_tactic_matches_reference(std::make_shared<PinnedDevice>(gpu, tactic, options.configs), tactic, options.graph,
-                                    {.sizes = options.sizes, .weights = kWeights, .inputs = options.inputs},
-                                    options.configs.empty() ? 3 : count_of(options.configs));
+    expect_tactic_matches_reference(
+        std::make_shared<PinnedDevice>(gpu, tactic, options.configs), tactic, options.graph,
+        {.sizes = options.sizes, .weights = kWeights, .inputs = options.inputs, .tolerance = options.tolerance},
+        options.configs.empty() ? 3 : count_of(options.configs));
     return;
   }
   if (options.configs.empty()) expect_planned(tactic, options, kHopper);

@@ -15,6 +15,7 @@ struct KernelCase {
   std::vector<std::string> configs = {};
   std::vector<Bindings> sizes = {{}};
   std::optional<Tensors> inputs = {};
+  std::optional<double> tolerance = {};  ///< As in `GraphCase`.
 };
 
 /// Expects the reference's results from each configuration. Without a GPU that can run the tactic, it only compiles

@@ -13,7 +13,7 @@ Rules all_rules() {
   Rules all;
   for (const auto group : {constant_rules, control_rules, algebra_rules, index_rules, movement_rules, transpose_rules,
                            late_transpose_rules, activation_rules, attention_rules, product_rules, quantization_rules,
-                           integer_product_rules, integer_epilogue_rules}) {
+                           integer_product_rules, fp8_rules, integer_epilogue_rules}) {
     for (const Rule& rule : group()) all.push_back(rule);
   }
   return all;
@@ -120,7 +120,7 @@ Graph expect_optimised(std::string_view before, std::string_view expected_outlin
   EXPECT_EQ(outline(result), expected_outline)
       << print_graph(result, {.store_weight = [](const Tensor&) { return 0; }});
   const bool is_wide = options.float_type == DType::kF32;
-  const bool is_coarse = options.float_type == DType::kBF16 || options.int8;
+  const bool is_coarse = options.float_type == DType::kBF16 || options.quantize != Quantization::kNone;
   expect_same_results(original, result, is_coarse ? 3e-2 : (is_wide ? 1e-5 : 4e-3), range);
   return result;
 }

@@ -10,7 +10,7 @@ namespace {
 
 using ::testing::HasSubstr, ::testing::ThrowsMessage;
 
-PassOptions with_integers() { return {.has_integer_kernels = true}; }
+PassOptions with_integers() { return {.has_byte_kernels = true}; }
 
 /// `x` on a grid of 1/64.
 std::string on_grid(std::string_view x, std::string_view zero_point) {
@@ -77,7 +77,8 @@ TEST(IntegerProducts, RequantiseInTheirEpilogue) {
 
 PassOptions calibrated(std::string_view graph, double range = 1) {
   PassOptions options = with_integers();
-  options.int8 = CalibrationMethod::kMinMax;
+  options.quantize = Quantization::kInt8;
+  options.calibration_method = CalibrationMethod::kMinMax;
   for (const int seed : {0, 1, 2})
     options.samples.inputs.push_back(random_inputs(graph_with_weights(graph), range, seed));
   return options;
@@ -112,6 +113,19 @@ TEST(Int8, SurvivesAChannelThatIsFarFromTheOthers) {
   const Graph quantized = optimise(graph, calibrated(kGraph));
   EXPECT_THAT(outline(quantized), HasSubstr("matmul:i32"));
   expect_same_results(graph, quantized, 1e-2);
+}
+
+TEST(Fp8, KeepsItsWeightsAndScalesTheSums) {
+  const auto matmul = [](std::string_view weight_scales, std::string_view zero_point) {
+    return text(
+        "x: f32[n,2]; q = dequantize(quantize(x, 0.25, f8e4m3fn[]{{{1}}}), f32[]{{0.25}}, f8e4m3fn[]{{{1}}});"
+        "y = matmul(q, dequantize(f8e4m3fn[2,2]{{1,-448,0.5,7}}, {0}, f8e4m3fn[]{{0}}));"
+        "return add(mul(y, f32[1,2]{{3,5}}), f32[1,2]{{1,2}})",
+        weight_scales, zero_point);
+  };
+  expect_optimised(matmul("f32[2,1]{0.5,2}", "0"), "quantize:f8e4m3fn matmul mul mul add", with_integers());
+  expect_no_rewrite("multiply_fp8", matmul("f32[1,2]{0.5,2}", "0"));
+  expect_no_rewrite("multiply_fp8", matmul("f32[2,1]{0.5,2}", "1"));
 }
 
 TEST(Histogram, ClipsARareOutlierUnlessAskedForTheExtremes) {

@@ -114,6 +114,7 @@ class BuilderFlag(enum.IntEnum):
     SPARSE_WEIGHTS = 10
     STRICT_TYPES = 11
     VERSION_COMPATIBLE = 12
+    FP8 = 15
 
 
 class MemoryPoolType(enum.IntEnum):

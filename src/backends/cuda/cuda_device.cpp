@@ -38,7 +38,8 @@ class CudaDevice final : public Device {
   bool has_attention_kernel(const Attention& op, const Types& inputs) const override {
     return cuda::has_attention_tactic(*gpu_, op, inputs);
   }
-  bool has_integer_kernels() const override { return gpu_->info().architecture >= 80; }
+  bool has_byte_kernels() const override { return gpu_->info().architecture >= 80; }
+  bool has_fp8_units() const override { return gpu_->info().architecture >= 89; }
 
  private:
   std::shared_ptr<const cuda::Gpu> gpu_;

@@ -18,7 +18,7 @@ struct Remark {
   std::string_view reason;
 };
 
-constexpr std::array<Remark, 9> kWithoutMeaning = {{
+constexpr std::array<Remark, 10> kWithoutMeaning = {{
     {"workspace memPoolSize", "each tactic gets the workspace that it needs"},
     {"useCudaGraph", "a run on a GPU is always a CUDA graph"},
     {"useSpinWait noSpinWait avgRuns", "runs are timed on the device, and reported together"},
@@ -27,6 +27,7 @@ constexpr std::array<Remark, 9> kWithoutMeaning = {{
     {"explicitBatch", "the batch is always a dimension"},
     {"stronglyTyped precisionConstraints", "the types that the model and the flags give are always obeyed"},
     {"tacticSources maxAuxStreams", "the builder times what it has, and keeps the fastest"},
+    {"fp8", "a model's FP8 Q/DQ nodes are always obeyed; `temper build --quantize fp8` makes them"},
     {"best", "it stands for --fp16, and with --calib for --int8 too"},
 }};
 

@@ -10,7 +10,8 @@
 namespace temper {
 
 /// `out[b..., m, n] = sum over k of x[b..., m, k] * w[b..., n, k]`: both operands have the summed axis last.
-/// `w` has the rank of `x` and batch axes that broadcast with it, or rank 2. i8 and u8 operands, in any mix, give i32.
+/// `w` has the rank of `x` and batch axes that broadcast with it, or rank 2. i8 and u8 operands, in any mix, give i32;
+/// f8e4m3fn and f8e5m2 give f32.
 struct MatMul {
   static constexpr std::string_view kName = "matmul";
 

@@ -8,10 +8,9 @@
 namespace temper {
 namespace {
 
-bool is_byte(DType dtype) { return dtype == DType::kI8 || dtype == DType::kU8; }
-
 DType product_type(DType x, DType w) {
-  if (is_byte(x) && is_byte(w)) return DType::kI32;
+  if (is_byte_integer(x) && is_byte_integer(w)) return DType::kI32;
+  if (is_fp8(x) && is_fp8(w)) return DType::kF32;
   if (x != w || x == DType::kBool) fail(Code::kInvalidModel, "{} cannot be multiplied by {}", x, w);
   return x;
 }

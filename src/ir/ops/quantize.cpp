@@ -21,7 +21,8 @@ Types Quantize::infer(Inference& in) const {
 Value Quantize::expand(Builder& b, const Values& inputs) const {
   const DType result = inputs[2].dtype();
   const Value scale = b.at_least_f32(inputs[1]);
-  Value steps = b.cast(inputs[0], scale.dtype()) / scale;
+  Value steps = b.cast(inputs[0], scale.dtype());
+  if (inputs[1].scalar() != 1.0) steps = steps / scale;
   if (!is_float(result)) steps = b.round(steps);
   if (inputs[2].scalar() != 0.0) steps = steps + b.cast(inputs[2], scale.dtype());
   if (saturate || !is_float(result)) steps = b.clamp(steps, lowest_value(result), highest_value(result));

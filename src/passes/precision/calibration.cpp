@@ -78,28 +78,28 @@ std::uint64_t hash_weights(const Graph& graph) {
   return hash;
 }
 
-Int8Ranges ranges_by_layer(const Graph& graph, const Int8Plan& plan, CalibrationMethod method) {
-  Int8Ranges ranges{.method = method};
+InputRanges ranges_by_layer(const Graph& graph, const QuantizationPlan& plan, CalibrationMethod method) {
+  InputRanges ranges{.method = method};
   auto entry = plan.begin();
   for (const Node& node : graph.nodes) {
     if (!is_product(node.op)) continue;
-    if (suits_int8(graph, node)) ranges.by_layer[layer_of(node)].push_back(*entry);
+    if (suits_quantization(graph, node)) ranges.by_layer[layer_of(node)].push_back(*entry);
     ++entry;
   }
   return ranges;
 }
 
-Int8Plan plan_from_calibration(const Graph& graph, const Calibration& calibration) {
+QuantizationPlan plan_from_calibration(const Graph& graph, const Calibration& calibration) {
   const std::vector<bool> is_never_negative = values_never_negative(graph);
   std::map<std::string, std::size_t> products_seen;
-  Int8Plan plan;
+  QuantizationPlan plan;
   for (const Node& node : graph.nodes) {
     if (!is_product(node.op)) continue;
     std::optional<InputQuantization>& input = plan.emplace_back();
-    if (!suits_int8(graph, node)) continue;
+    if (!suits_quantization(graph, node)) continue;
     const std::string layer = layer_of(node);
-    if (calibration.int8 && calibration.int8->by_layer.contains(layer)) {
-      const Int8Plan& known = calibration.int8->by_layer.at(layer);
+    if (calibration.ranges && calibration.ranges->by_layer.contains(layer)) {
+      const QuantizationPlan& known = calibration.ranges->by_layer.at(layer);
       const std::size_t place = products_seen[layer]++;
       if (place < known.size() && known[place] && fits(*known[place], graph, node)) input = known[place];
       continue;

@@ -10,16 +10,16 @@
 #include <string_view>
 #include <vector>
 
-#include "passes/precision/int8.h"
+#include "passes/precision/quantization.h"
 
 namespace temper {
 
 using LayerSet = std::set<std::string>;
 
-struct Int8Ranges {
+struct InputRanges {
   CalibrationMethod method = CalibrationMethod::kPercentile;
-  /// An entry for each of a layer's products that suit INT8, in the graph's order.
-  std::map<std::string, Int8Plan> by_layer;
+  /// An entry for each of a layer's products that suit quantisation, in the graph's order.
+  std::map<std::string, QuantizationPlan> by_layer;
 };
 
 /// A part that is absent has not been measured.
@@ -33,7 +33,7 @@ struct Calibration {
   };
   Origin origin = Origin::kNone;
   std::uint64_t weights_hash = 0;
-  std::optional<Int8Ranges> int8;
+  std::optional<InputRanges> ranges;
   std::optional<LayerSet> overflowing;  ///< In f16.
   /// Those that an error budget keeps wide. The text leaves them out, since they are not facts about the model.
   LayerSet sensitive;
@@ -56,9 +56,9 @@ std::map<std::string, double> peaks_by_layer(const Graph& graph, const std::map<
 /// Of the weights of the graph's products.
 std::uint64_t hash_weights(const Graph& graph);
 
-Int8Ranges ranges_by_layer(const Graph& graph, const Int8Plan& plan, CalibrationMethod method);
+InputRanges ranges_by_layer(const Graph& graph, const QuantizationPlan& plan, CalibrationMethod method);
 /// A product for which `calibration` has nothing that fits is left out.
-Int8Plan plan_from_calibration(const Graph& graph, const Calibration& calibration);
+QuantizationPlan plan_from_calibration(const Graph& graph, const Calibration& calibration);
 
 /// The layers in which marked nodes compute something, and back. A node belongs to the first of its layers, and one
 /// that only rearranges or converts goes with its input.

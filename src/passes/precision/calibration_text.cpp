@@ -54,7 +54,7 @@ class Reader {
       tokens_.expect("[");
       tokens_.list_until("]", [&] { layers.insert(tokens_.take_name()); });
     }
-    if (tokens_.accept("int8")) calibration.int8 = ranges();
+    if (tokens_.accept("int8")) calibration.ranges = ranges();
     tokens_.expect("end");
     return calibration;
   }
@@ -82,13 +82,13 @@ class Reader {
     return values;
   }
 
-  Int8Ranges ranges() {
+  InputRanges ranges() {
     const auto* const method = std::find(kMethodNames.begin(), kMethodNames.end(), tokens_.peek().spelling);
     if (method == kMethodNames.end()) tokens_.fail_expecting("a method of calibration");
     tokens_.take();
-    Int8Ranges result{.method = static_cast<CalibrationMethod>(method - kMethodNames.begin())};
+    InputRanges result{.method = static_cast<CalibrationMethod>(method - kMethodNames.begin())};
     while (tokens_.accept("product")) {
-      Int8Plan& products = result.by_layer[tokens_.take_name()];
+      QuantizationPlan& products = result.by_layer[tokens_.take_name()];
       products.push_back(tokens_.accept("none") ? std::nullopt : std::optional(product()));
     }
     return result;
@@ -124,9 +124,9 @@ std::string print_calibration(const Calibration& calibration) {
     for (const std::string& layer : *calibration.overflowing) names.push_back(quote(layer));
     result += text("overflowing {}\n", bracketed(names));
   }
-  if (calibration.int8) {
-    result += text("int8 {}\n", kMethodNames.at(static_cast<std::size_t>(calibration.int8->method)));
-    for (const auto& [layer, products] : calibration.int8->by_layer)
+  if (calibration.ranges) {
+    result += text("int8 {}\n", kMethodNames.at(static_cast<std::size_t>(calibration.ranges->method)));
+    for (const auto& [layer, products] : calibration.ranges->by_layer)
       for (const std::optional<InputQuantization>& input : products) result += print_product(layer, input);
   }
   return result + "end\n";

@@ -39,16 +39,21 @@ std::vector<bool> by_whole_layers(const Graph& graph, const std::vector<bool>& i
   return result;
 }
 
-/// What there is to know from samples: the ranges for INT8, and the nodes that would overflow.
+/// What there is to know from samples: the ranges to quantise to, and the nodes that would overflow.
 struct Findings {
-  Int8Plan int8;
+  QuantizationPlan plan;
   std::vector<bool> overflows;
 };
 
 // Only f16 has a range that networks exceed.
 bool may_overflow(const PassOptions& options) { return options.float_type == DType::kF16; }
 
-int64_t count_planned(const Int8Plan& plan) {
+bool quantizes(const PassOptions& options) { return options.quantize != Quantization::kNone; }
+std::string_view format_name(const PassOptions& options) {
+  return options.quantize == Quantization::kFP8 ? "FP8" : "INT8";
+}
+
+int64_t count_planned(const QuantizationPlan& plan) {
   return std::count_if(plan.begin(), plan.end(), [](const auto& entry) { return entry.has_value(); });
 }
 
@@ -63,18 +68,18 @@ Findings measure(const Graph& graph, const PassOptions& options, const Samples& 
           *std::max_element(peaks.begin(), peaks.end()), layers_text(graph, found.overflows));
     }
   }
-  if (options.int8) {
-    found.int8 = calibrate_int8(graph, samples, *options.int8);
-    calibration.int8 = ranges_by_layer(graph, found.int8, *options.int8);
+  if (quantizes(options)) {
+    found.plan = calibrate_inputs(graph, samples, options.calibration_method);
+    calibration.ranges = ranges_by_layer(graph, found.plan, options.calibration_method);
   }
   return found;
 }
 
-void report_missing_ranges(const Graph& graph, const Int8Plan& plan, const Calibration& calibration) {
+void report_missing_ranges(const Graph& graph, const QuantizationPlan& plan, const Calibration& calibration) {
   std::vector<bool> is_missing;
   auto entry = plan.begin();
   for (const Node& node : graph.nodes)
-    is_missing.push_back(is_product(node.op) && !(entry++)->has_value() && suits_int8(graph, node));
+    is_missing.push_back(is_product(node.op) && !(entry++)->has_value() && suits_quantization(graph, node));
   if (!has_any(is_missing)) return;
   if (count_planned(plan) == 0 && calibration.origin != Calibration::Origin::kEngine) {
     fail(Code::kInvalidArgument,
@@ -90,26 +95,28 @@ Findings recall(const Graph& graph, const PassOptions& options, const Calibratio
                      graph, may_overflow(options) ? calibration.overflowing.value_or(LayerSet()) : LayerSet())};
   if (has_any(found.overflows))
     log(LogLevel::kInfo, "these would overflow f16, so they stay f32: {}", layers_text(graph, found.overflows));
-  if (!options.int8) return found;
+  if (!quantizes(options)) return found;
   if (calibration.origin == Calibration::Origin::kNone)
     fail(Code::kInvalidArgument,
-         "INT8 needs sample inputs to measure ranges on\nnote: give calibration data, or a calibration cache");
-  found.int8 = plan_from_calibration(graph, calibration);
-  report_missing_ranges(graph, found.int8, calibration);
+         "{} needs sample inputs to measure ranges on\nnote: give calibration data, or a calibration cache",
+         format_name(options));
+  found.plan = plan_from_calibration(graph, calibration);
+  report_missing_ranges(graph, found.plan, calibration);
   return found;
 }
 
 Findings calibrate(const Graph& graph, const PassOptions& options, Samples& samples, Calibration& calibration) {
   using enum Calibration::Origin;
-  const bool is_wanted = options.int8 || may_overflow(options);
+  const bool is_wanted = quantizes(options) || may_overflow(options);
   if (!is_wanted || calibration.origin == kTensorRT || calibration.origin == kEngine)
     return recall(graph, options, calibration);
   if (calibration.origin == kNone && !samples.load()) return recall(graph, options, calibration);
 
   const std::uint64_t weights_hash = hash_weights(graph);
   const bool is_stale = calibration.origin == kCache && calibration.weights_hash != weights_hash;
-  const bool is_complete = (!may_overflow(options) || calibration.overflowing) &&
-                           (!options.int8 || (calibration.int8 && calibration.int8->method == *options.int8));
+  const bool is_complete =
+      (!may_overflow(options) || calibration.overflowing) &&
+      (!quantizes(options) || (calibration.ranges && calibration.ranges->method == options.calibration_method));
   if ((is_stale || !is_complete) && samples.load()) {
     if (is_stale) calibration = {};
     calibration.origin = kMeasured;
@@ -122,11 +129,12 @@ Findings calibrate(const Graph& graph, const PassOptions& options, Samples& samp
   return found;
 }
 
-/// `int8` is empty, or is the plan for `graph`.
-Graph reduce_precision(const Graph& graph, const PassOptions& options, Int8Plan int8, std::vector<bool> is_spared) {
-  if (int8.empty()) return narrow_floats(graph, {options.float_type, options.layer_types, is_spared});
+/// `plan` is empty, or is that for `graph`.
+Graph reduce_precision(const Graph& graph, const PassOptions& options, QuantizationPlan plan,
+                       std::vector<bool> is_spared) {
+  if (plan.empty()) return narrow_floats(graph, {options.float_type, options.layer_types, is_spared});
   std::vector<bool> is_quantized(graph.nodes.size());
-  auto entry = int8.begin();
+  auto entry = plan.begin();
   for (NodeId id = 0; id < count_of(graph.nodes); ++id) {
     if (!is_product(graph.nodes[id].op)) continue;
     if (is_spared[id] || type_by_name(graph.nodes[id], options.layer_types)) entry->reset();
@@ -136,16 +144,17 @@ Graph reduce_precision(const Graph& graph, const PassOptions& options, Int8Plan 
     ++entry;
   }
   return quantize_products(narrow_floats(graph, {options.float_type, options.layer_types, is_spared, is_quantized}),
-                           int8);
+                           plan, options.quantize);
 }
 
-void report_int8(const Int8Plan& plan, const PassOptions& options) {
+void report_quantization(const QuantizationPlan& plan, const PassOptions& options) {
   const int64_t planned = count_planned(plan);
-  log(planned == 0 ? LogLevel::kWarning : LogLevel::kInfo, "{} of {} matmuls and convolutions suit INT8", planned,
-      plan.size());
-  if (planned > 0 && !options.has_integer_kernels) {
+  log(planned == 0 ? LogLevel::kWarning : LogLevel::kInfo, "{} of {} matmuls and convolutions suit {}", planned,
+      plan.size(), format_name(options));
+  if (planned > 0 && !(options.quantize == Quantization::kFP8 ? options.has_fp8_units : options.has_byte_kernels)) {
     log(LogLevel::kWarning,
-        "this device has no INT8 kernels: the engine will be smaller, but slower than without INT8");
+        "this device has no {0} instructions: the engine will be smaller, but slower than without {0}",
+        format_name(options));
   }
 }
 
@@ -160,7 +169,7 @@ Graph choose_precision(Graph graph, const PassOptions& options, const std::funct
     fail(Code::kInvalidArgument,
          "an error budget needs sample inputs to measure the error on\nnote: give calibration data");
   }
-  if (options.float_type == DType::kF32 && options.layer_types.empty() && !options.io_float_type && !options.int8)
+  if (options.float_type == DType::kF32 && options.layer_types.empty() && !options.io_float_type && !quantizes(options))
     return graph;
   const std::vector<Tensors> expected =
       options.max_error ? samples.run(graph, "running in f32") : std::vector<Tensors>();
@@ -169,10 +178,10 @@ Graph choose_precision(Graph graph, const PassOptions& options, const std::funct
   Calibration unkept;
   Calibration& calibration = options.calibration != nullptr ? *options.calibration : unkept;
   const Findings found = calibrate(graph, options, samples, calibration);
-  if (options.int8) report_int8(found.int8, options);
+  if (quantizes(options)) report_quantization(found.plan, options);
   std::vector<bool> is_spared = either(found.overflows, nodes_of_layers(graph, calibration.sensitive));
   const auto narrow = [&](const std::vector<bool>& also_spared) {
-    return reduce_precision(graph, options, found.int8, either(is_spared, by_whole_layers(graph, also_spared)));
+    return reduce_precision(graph, options, found.plan, either(is_spared, by_whole_layers(graph, also_spared)));
   };
   if (options.max_error) {
     const auto reduce = [&](const std::vector<bool>& also_spared) { return tidy(narrow(also_spared)); };

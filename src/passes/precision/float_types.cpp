@@ -99,6 +99,13 @@ class TypeChoice {
   /// Nodes are to be asked about in order.
   DType choose(const Node& node) {
     const ValueId result = node.outputs.at(0);
+    if (is_byte_product(node) || scales_byte_product(node)) {
+      // Until they are scaled, the sums are far out of a narrow type's range.
+      epilogue_of_[result] = is_byte_product(node) ? id_of(graph_, node) : epilogue_of_.at(node.inputs[0]);
+      contents_[result] = Content::kExact;
+      if (!is_map(node.op, kMul)) unscaled_.insert(result);
+      return DType::kF32;
+    }
     if (!takes_any_float(node.op)) {
       contents_[result] = content_of_source(node);
       return DType::kF32;
@@ -161,14 +168,22 @@ class TypeChoice {
     return in;
   }
 
+  bool is_byte_product(const Node& node) const {
+    return is_product(node.op) && bit_width(graph_.type(node.inputs[0]).dtype) == 8;
+  }
+
+  bool scales_byte_product(const Node& node) const {
+    return is_any_map(node.op, {kSub, kCast, kMul}) && unscaled_.contains(node.inputs[0]) &&
+           !(is_map(node.op, kSub) && is_float(graph_.type(node.outputs[0]).dtype));
+  }
+
   /// Whether the node makes a quantised product store its result as floats, which had then better be narrow: it cuts
   /// the result into parts, or combines it with that of another.
   bool ends_quantized_epilogue(const Node& node) {
-    if (policy_.is_quantized.empty()) return false;
     std::set<NodeId> products;
     for (const ValueId input : node.inputs)
       if (epilogue_of_.contains(input)) products.insert(epilogue_of_.at(input));
-    if (policy_.is_quantized[id_of(graph_, node)]) {
+    if (!policy_.is_quantized.empty() && policy_.is_quantized[id_of(graph_, node)]) {
       epilogue_of_.erase(node.inputs[0]);  // That is stored as bytes anyway.
       epilogue_of_[node.outputs[0]] = id_of(graph_, node);
     } else if ((node.op.is<Map>() || node.op.is<Reshape>() || node.op.is<Transpose>()) && products.size() == 1) {
@@ -235,6 +250,7 @@ class TypeChoice {
   std::vector<Demand> demands_;
   std::vector<Content> contents_;
   std::map<ValueId, NodeId> epilogue_of_;  // Values that the epilogue of a quantised product can make.
+  std::set<ValueId> unscaled_;             // The sums of products of bytes.
 };
 
 }  // namespace

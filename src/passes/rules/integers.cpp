@@ -14,8 +14,6 @@ using enum ScalarOp;
 
 constexpr int kDeepestEpilogue = 6;
 
-bool is_byte(DType dtype) { return dtype == DType::kI8 || dtype == DType::kU8; }
-
 /// The one scale and zero point of an 8-bit tensor.
 struct Grid {
   double scale = 1;
@@ -29,7 +27,8 @@ struct Grid {
 std::optional<Grid> grid_of(const Values& inputs) {
   const std::optional<double> scale = inputs[1].scalar();
   const std::optional<double> zero_point = inputs[2].scalar();
-  if (!scale || !(*scale > 0) || !zero_point || inputs[1].dtype() != DType::kF32 || !is_byte(inputs[2].dtype())) {
+  if (!scale || !(*scale > 0) || !zero_point || inputs[1].dtype() != DType::kF32 ||
+      !is_byte_integer(inputs[2].dtype())) {
     return std::nullopt;
   }
   return Grid{*scale, *zero_point, inputs[2].dtype()};
@@ -50,7 +49,8 @@ bool are_constants(const Values& values) {
 
 // quantize(constant) -> constant: the weights of a model that was trained with quantisation are stored small
 std::optional<Value> fold_quantized_weights(Builder& b, const Match<Quantize>& quantize) {
-  if (!are_constants(quantize.inputs) || !is_integer(quantize.type().dtype)) return std::nullopt;
+  const DType dtype = quantize.type().dtype;
+  if (!are_constants(quantize.inputs) || !(is_integer(dtype) || is_fp8(dtype))) return std::nullopt;
   return quantize.op.expand(b, quantize.inputs);
 }
 
@@ -111,7 +111,7 @@ struct ByteWeights {
 std::optional<ByteWeights> as_byte_weights(Value weights) {
   if (weights.produced_by<Dequantize>() == nullptr || !are_constants(operands_of(weights))) return std::nullopt;
   const Tensor& values = *weights.operand(0).constant();
-  if (!is_byte(values.dtype()) || values.element_count() == 0) return std::nullopt;
+  if (!is_byte_integer(values.dtype()) || values.element_count() == 0) return std::nullopt;
   const int64_t rows = values.shape().front();
   ByteWeights result;
   for (const int operand : {1, 2}) {
@@ -188,10 +188,11 @@ std::optional<Value> multiply_on_tensor_cores(Builder& b, const Site& site) {
   return fits && provably(divisible(site.input(1).shape().back(), 2)) ? multiply_integers(b, site) : std::nullopt;
 }
 
-/// `cast(integers) * constant`
+/// `cast(integers) * constant`, or `product of FP8 * constant`
 bool is_scaled_sum(Value value) {
-  return is_map(value, kMul) && is_channel_constant(value.operand(1)) && is_map(value.operand(0), kCast) &&
-         value.operand(0).operand(0).dtype() == DType::kI32 && value.dtype() == DType::kF32;
+  if (!is_map(value, kMul) || !is_channel_constant(value.operand(1)) || value.dtype() != DType::kF32) return false;
+  const Value sums = value.operand(0);
+  return is_fp8_product(sums) || (is_map(sums, kCast) && sums.operand(0).dtype() == DType::kI32);
 }
 
 // (scaled sum + a) + c -> scaled sum + (a + c)

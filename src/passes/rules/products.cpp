@@ -18,7 +18,7 @@ constexpr int64_t kLargestCopiedBytes = 4 << 20;
 /// Narrower types would lose too much by rounding the weights twice.
 bool is_wide_product(const Site& site, Value value) {
   return value.producer() != nullptr && is_product(value.producer()->op) && site.is_used_once(value) &&
-         (value.dtype() == DType::kF32 || value.dtype() == DType::kF64);
+         (value.dtype() == DType::kF32 || value.dtype() == DType::kF64) && !is_fp8_product(value);
 }
 
 bool is_biased_product(const Site& site, Value value) {

@@ -30,6 +30,8 @@ Rules quantization_rules();
 Rules integer_product_rules();
 /// Only those that have no groups, and an even number of channels.
 Rules tensor_core_product_rules();
+/// Turns products of dequantised FP8 tensors into products of FP8.
+Rules fp8_rules();
 /// Merges a `Quantize` into the constants of the integer product before it. That hides it, so these come last.
 Rules integer_epilogue_rules();
 

@@ -18,10 +18,26 @@ bool is_step(const loop::Instruction& instruction) {
   return op == kFloor || op == kCeil || op == kRound || op == kSign || op == kRem || !is_float(instruction.dtype);
 }
 
-bool sums_integers(const loop::Program& program) {
-  return std::any_of(program.code.begin(), program.code.end(), [](const loop::Instruction& instruction) {
-    return instruction.kind == Kind::kAccumulator && instruction.dtype == DType::kI32;
+bool follows_quantized_product(const loop::Program& program) {
+  const bool has_fp8 =
+      std::ranges::any_of(program.inputs, [](const loop::Buffer& input) { return is_fp8(input.dtype); });
+  return std::ranges::any_of(program.code, [&](const loop::Instruction& instruction) {
+    return instruction.kind == Kind::kAccumulator && (instruction.dtype == DType::kI32 || has_fp8);
   });
+}
+
+/// If `value` is `op` of an f32 and a constant that is accepted, steps to that f32.
+template <class Accept>
+bool peel_constant(const loop::Program& program, ScalarOp op, loop::Register& value, const Accept& accepts) {
+  const loop::Instruction& map = program.code[value];
+  if (map.kind != Kind::kMap || map.op != op || map.dtype != DType::kF32) return false;
+  for (const int side : {1, 0}) {
+    const loop::Instruction& operand = program.code[map.operands[side]];
+    if (operand.kind != Kind::kConstant || !accepts(operand.float_value)) continue;
+    value = map.operands[1 - side];
+    return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -29,21 +45,14 @@ bool sums_integers(const loop::Program& program) {
 std::optional<ByteRounding> as_byte_rounding(const loop::Program& program, loop::Register value) {
   const DType dtype = program.code[value].dtype;
   const auto is = [&](ScalarOp op) { return program.code[value].kind == Kind::kMap && program.code[value].op == op; };
-  if (!is(ScalarOp::kCast) || (dtype != DType::kI8 && dtype != DType::kU8)) return std::nullopt;
-  // Steps to the other operand, if one is a value of the type.
+  if (!is(ScalarOp::kCast) || !is_byte_integer(dtype)) return std::nullopt;
   const auto peel = [&](ScalarOp op, int& constant) {
-    if (!is(op) || program.code[value].dtype != DType::kF32) return false;
-    for (const int side : {1, 0}) {
-      const loop::Instruction& operand = program.code[program.code[value].operands[side]];
-      const double number = operand.float_value;
-      if (operand.kind != Kind::kConstant || number != std::floor(number) || number < lowest_value(dtype) ||
-          number > highest_value(dtype))
-        continue;
-      constant = static_cast<int>(number);
-      value = program.code[value].operands[1 - side];
-      return true;
-    }
-    return false;
+    return peel_constant(program, op, value, [&](double number) {
+      const bool is_of_type =
+          number == std::floor(number) && number >= lowest_value(dtype) && number <= highest_value(dtype);
+      if (is_of_type) constant = static_cast<int>(number);
+      return is_of_type;
+    });
   };
   ByteRounding rounding;
   value = program.code[value].operands[0];
@@ -54,13 +63,25 @@ std::optional<ByteRounding> as_byte_rounding(const loop::Program& program, loop:
   return rounding;
 }
 
+std::optional<loop::Register> as_saturating_store(const loop::Program& program, const loop::Store& store) {
+  constexpr DType kE4M3 = DType::kF8E4M3FN;
+  if (program.outputs[store.buffer].dtype != kE4M3) return std::nullopt;
+  loop::Register value = store.value;
+  const auto peel = [&](ScalarOp op, double bound) {
+    return peel_constant(program, op, value, [&](double x) { return x == bound; });
+  };
+  return peel(ScalarOp::kMin, highest_value(kE4M3)) && peel(ScalarOp::kMax, lowest_value(kE4M3)) ? std::optional(value)
+                                                                                                 : std::nullopt;
+}
+
 std::vector<Accuracy> needed_accuracies(const loop::Program& program) {
   // After a quantised product, a byte that is rounded the other way is no worse than the error of the operands.
-  const bool is_quantized = sums_integers(program);
+  const bool is_quantized = follows_quantized_product(program);
   const auto is_rough_byte = [&](loop::Register value) { return is_quantized && as_byte_rounding(program, value); };
   const bool is_rough = std::all_of(program.stores.begin(), program.stores.end(), [&](const loop::Store& store) {
     const DType dtype = program.outputs[store.buffer].dtype;
-    return dtype == DType::kF16 || dtype == DType::kBF16 || is_rough_byte(store.value);
+    return dtype == DType::kF16 || dtype == DType::kBF16 || (is_quantized && is_fp8(dtype)) ||
+           is_rough_byte(store.value);
   });
   std::vector<Accuracy> accuracies(program.code.size(), is_rough ? Accuracy::kQuick : Accuracy::kFull);
   std::vector<bool> is_replaced(program.code.size());

@@ -150,6 +150,9 @@ void Body::store(const loop::Store& store) {
   if (access.kind != Access::Kind::kVector) {
     const bool by_lane = access.kind == Access::Kind::kScattered || lanes_->varies(store.value);
     out_->line("{}assign({}, {});", by_lane ? for_all_lanes() : "", target, (*this)[store.value]);
+  } else if (const std::optional<loop::Register> unclamped = as_saturating_store(lanes_->program(), store);
+             unclamped && is_defined_[*unclamped] && lanes_->varies(*unclamped)) {
+    out_->line("store_pack(saturating(&{}), r{});", target, *unclamped);
   } else if (lanes_->varies(store.value)) {
     out_->line("store_pack(&{}, r{});", target, store.value);
   } else {

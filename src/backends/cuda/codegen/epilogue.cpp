@@ -14,7 +14,7 @@ DType accumulator_dtype(const Problem& problem) {
   const auto* conv = problem.as<ConvProblem>();
   TEMPER_CHECK(matmul != nullptr || conv != nullptr);
   const DType operands = matmul != nullptr ? matmul->x.dtype : conv->x.dtype;
-  return operands == DType::kI8 || operands == DType::kU8 ? DType::kI32 : wide_dtype(operands);
+  return is_byte_integer(operands) ? DType::kI32 : wide_dtype(operands);
 }
 
 bool ignores_row(const loop::Program& program, const loop::Instruction& load) {

@@ -40,6 +40,12 @@ using u4 = SmallInteger<u8, 4>;
 using i2 = SmallInteger<i8, 2>;
 using u2 = SmallInteger<u8, 2>;
 
+/// An E4M3 element in memory, to which a value out of range is assigned as the nearest one in range.
+template <class T>
+struct Saturating {
+  T element;
+};
+
 namespace float_bits {
 
 constexpr u32 kInfinity = 0x7f800000;
@@ -113,6 +119,13 @@ template <int kExponentBits, int kMantissaBits, int kBias, Specials kSpecials>
 DEVICE f32 widen(SmallFloat<kExponentBits, kMantissaBits, kBias, kSpecials> element) {
   return float_bits::Format<kExponentBits, kMantissaBits, kBias, kSpecials>::decode(element.bits);
 }
+#if __CUDA_ARCH__ >= 890
+DEVICE f32 widen(f8e4m3fn element) {
+  u32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(element.bits)));
+  return widen(f16{u16(pair)});
+}
+#endif
 template <class Wide, int kBits>
 DEVICE Wide widen(SmallInteger<Wide, kBits> element) {
   return Wide(Wide(element.bits << (8 - kBits)) >> (8 - kBits));
@@ -141,6 +154,9 @@ DEVICE void assign(f8e8m0& element, f32 value) {
 template <int kExponentBits, int kMantissaBits, int kBias, Specials kSpecials>
 DEVICE void assign(SmallFloat<kExponentBits, kMantissaBits, kBias, kSpecials>& element, f32 value) {
   element.bits = u8(float_bits::Format<kExponentBits, kMantissaBits, kBias, kSpecials>::encode(value));
+}
+DEVICE void assign(Saturating<f8e4m3fn>& to, f32 value) {
+  assign(to.element, fabsf(value) > 448 ? (value < 0 ? -448.0f : 448.0f) : value);
 }
 template <class Wide, int kBits, class Integer>
 DEVICE void assign(SmallInteger<Wide, kBits>& element, Integer value) {
@@ -186,6 +202,13 @@ DEVICE void assign_pair(bf16* elements, f32 first, f32 second) {
   memcpy(elements, &pair, 4);
 }
 #endif
+#if __CUDA_ARCH__ >= 890
+DEVICE void assign_pair(Saturating<f8e4m3fn>* elements, f32 first, f32 second) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(second), "f"(first));
+  memcpy(elements, &pair, 2);
+}
+#endif
 
 }  // namespace packing
 
@@ -217,6 +240,11 @@ DEVICE Packed<T, kCount> pack(const Wide (&values)[kCount]) {
   if (kCount == 1) assign(elements[0], values[0]);
   FOR_EACH(pair, kCount / 2) packing::assign_pair(&elements[2 * pair], values[2 * pair], values[2 * pair + 1]);
   return bit_cast<Packed<T, kCount>>(elements);
+}
+
+template <class T>
+DEVICE Saturating<T>* saturating(T* address) {
+  return reinterpret_cast<Saturating<T>*>(address);
 }
 
 template <class T, class Wide, int kCount>

@@ -84,8 +84,9 @@ Recipe HopperGemm::recipe() const {
   source.set("kThreads", threads()).set("kBlocksPerProcessor", t.blocks).set("kSharedBytes", shared_bytes());
   source.set("kTeamRegisters", moves_registers() ? team_registers() : 0).set("kFeederRegisters", feeder_registers());
   source.set("kSpareRegisters", spare_registers());
-  source.add(product_.has_bytes() ? define_byte_multiply(product_.byte_types(), t.columns)
-                                  : define_multiply(product_.dtype, t.columns));
+  source.add(!product_.has_bytes()    ? define_multiply(product_.dtype, t.columns)
+             : is_fp8(product_.dtype) ? define_fp8_multiply(product_.byte_types(), t.columns)
+                                      : define_integer_multiply(product_.byte_types(), t.columns));
   source.sizes.add_count("rows", rows);
   source.sizes.add_count("line_rows", line_rows);
 

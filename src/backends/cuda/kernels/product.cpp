@@ -14,11 +14,9 @@ using Found = std::variant<Product, std::string>;
 constexpr int64_t kLargestWindowValue = 256;
 constexpr int64_t kLargestWeightAxis = 1 << 24;
 
-bool is_byte(DType dtype) { return dtype == DType::kI8 || dtype == DType::kU8; }
-
 /// A view of bytes as one of pairs along its last axis, if they are aligned. Other views stay as they are.
 std::optional<View> in_16_bits(View view) {
-  if (!is_byte(view.dtype)) return view;
+  if (dtype_size_bytes(view.dtype) != 1) return view;
   const auto halve = [](Dim& dim) {
     const bool is_even = provably(divisible(dim, 2));
     dim = floor_div(dim, 2);
@@ -32,7 +30,7 @@ std::optional<View> in_16_bits(View view) {
 
 std::optional<std::string> object_to_operands(const Problem& problem, const View& x, const View& w) {
   const bool is_half = (x.dtype == DType::kF16 || x.dtype == DType::kBF16) && w.dtype == x.dtype;
-  if (!is_half && !(is_byte(x.dtype) && is_byte(w.dtype))) return "it takes f16 or bf16, or 8-bit integers";
+  if (!is_half && !is_byte_integer(x.dtype) && !is_fp8(x.dtype)) return "it takes f16 or bf16, 8-bit integers or FP8";
   const std::optional<Tensor>& constant = problem.constants.at(w.input);
   if (!constant || !constant->is_dense() || !static_sizes(w.shape) || !static_sizes(w.strides) ||
       !w.offset.is_constant()) {
@@ -143,7 +141,10 @@ int Product::channel_vector() const {
 }
 
 std::string Product::byte_types() const {
-  const auto name = [](DType type) { return type == DType::kI8 ? "s8" : "u8"; };
+  const auto name = [](DType type) {
+    if (is_fp8(type)) return type == DType::kF8E5M2 ? "e5m2" : "e4m3";
+    return type == DType::kI8 ? "s8" : "u8";
+  };
   return text("{}.{}", name(dtype), name(weight_dtype));
 }
 
@@ -152,7 +153,10 @@ int Product::epilogue_width() const { return EpilogueCode::widest(*epilogue); }
 KernelText Product::start_text(std::string_view file) const {
   KernelText source(file);
   source.set_flag("kIsBf16", dtype == DType::kBF16).set_flag("kIsConvolution", is_convolution);
-  if (has_bytes()) source.add(text("#define BYTE_TYPES \"{}\"\n", byte_types()));
+  if (has_bytes()) source.add(text("#define {}_TYPES \"{}\"\n", is_fp8(dtype) ? "FP8" : "INTEGER", byte_types()));
+  if (is_fp8(dtype))
+    source.set_flag("kImagesAreE5M2", dtype == DType::kF8E5M2)
+        .set_flag("kWeightsAreE5M2", weight_dtype == DType::kF8E5M2);
   source.set("kChannels", channels).set("kColumns", columns);
   source.set("kKernelHeight", y.kernel).set("kKernelWidth", x.kernel);
   source.set("kStrideY", y.stride).set("kStrideX", x.stride);

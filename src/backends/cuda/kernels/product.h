@@ -1,8 +1,8 @@
 // A matrix product or a convolution with constant weights, in the one form that our kernels take: a convolution of
 // images of 16-bit elements. A matrix is one line of pixels under a 1x1 kernel.
 //
-// For 8-bit integers, an element is a pair of channels. The tensor cores take bytes in the same places as they take
-// halves of an f16, so only the instruction and the type of the sums differ.
+// For 8-bit integers and FP8, an element is a pair of channels. The tensor cores take bytes in the same places as they
+// take halves of an f16, so only the instruction and the type of the sums differ.
 #pragma once
 
 #include <cstdint>
@@ -60,8 +60,8 @@ struct Product {
 
   const loop::Program* epilogue = nullptr;
 
-  bool has_bytes() const { return dtype == DType::kI8 || dtype == DType::kU8; }
-  /// As PTX names them: "u8.s8".
+  bool has_bytes() const { return dtype_size_bytes(dtype) == 1; }
+  /// As PTX names them: "u8.s8", "e4m3.e4m3".
   std::string byte_types() const;
   Dim rows() const { return images * y.output * x.output; }
   int taps() const { return y.kernel * x.kernel; }

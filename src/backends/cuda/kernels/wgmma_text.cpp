@@ -29,20 +29,27 @@ std::string define(std::string_view signature, std::string_view types, int colum
 
 std::string float_types(DType dtype) { return text("k16.f32.{0}.{0}", dtype); }
 
+// `settings` follow the operands: signs, and whether to transpose.
+std::string define_from_shared_memory(std::string_view sum, std::string_view types, int columns,
+                                      std::string_view settings) {
+  const int first = columns / 2 + 1;
+  return define(
+      text("multiply({} (&sums)[{}], unsigned long long left, unsigned long long right, bool adds)", sum, columns / 2),
+      types, columns, text("%{}, %{}, p{}", first, first + 1, settings), R"("l"(left), "l"(right))");
+}
+
 }  // namespace
 
 std::string define_multiply(DType dtype, int columns) {
-  const int first = columns / 2 + 1;
-  return define(
-      text("multiply(float (&sums)[{}], unsigned long long left, unsigned long long right, bool adds)", columns / 2),
-      float_types(dtype), columns, text("%{}, %{}, p, 1, 1, 0, 0", first, first + 1), R"("l"(left), "l"(right))");
+  return define_from_shared_memory("float", float_types(dtype), columns, ", 1, 1, 0, 0");
 }
 
-std::string define_byte_multiply(std::string_view types, int columns) {
-  const int first = columns / 2 + 1;
-  return define(
-      text("multiply(int (&sums)[{}], unsigned long long left, unsigned long long right, bool adds)", columns / 2),
-      text("k32.s32.{}", types), columns, text("%{}, %{}, p", first, first + 1), R"("l"(left), "l"(right))");
+std::string define_integer_multiply(std::string_view types, int columns) {
+  return define_from_shared_memory("int", text("k32.s32.{}", types), columns, "");
+}
+
+std::string define_fp8_multiply(std::string_view types, int columns) {
+  return define_from_shared_memory("float", text("k32.f32.{}", types), columns, ", 1, 1");
 }
 
 std::string define_multiply_across(DType dtype, int columns) {

@@ -11,7 +11,9 @@ namespace temper::cuda {
 /// are described as by `describe_matrix`, with the depth along their rows.
 std::string define_multiply(DType dtype, int columns);
 /// The same for 8-bit integers, such as "u8.s8", which are 32 deep and have `int` sums.
-std::string define_byte_multiply(std::string_view types, int columns);
+std::string define_integer_multiply(std::string_view types, int columns);
+/// The same for FP8, such as "e4m3.e4m3", which is 32 deep. The hardware keeps only about 14 bits of each sum.
+std::string define_fp8_multiply(std::string_view types, int columns);
 
 /// `multiply_across(float* sums, const u32 (&left)[4], u64 right, bool adds)`: the left operand is in registers, and
 /// the right one has a row for each step of the depth.

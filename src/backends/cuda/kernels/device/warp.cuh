@@ -1,5 +1,5 @@
-// What a warp can do from Ampere on: asynchronous copies, and products of f16 or bf16 (by `kIsBf16`) on the tensor
-// cores. Shared memory is named by 32-bit addresses.
+// What a warp can do from Ampere on: asynchronous copies, and products on the tensor cores: of f16 or bf16 (by
+// `kIsBf16`), or of the bytes that `INTEGER_TYPES` or `FP8_TYPES` names. Shared memory is named by 32-bit addresses.
 #pragma once
 
 #include "backends/cuda/device/prelude.cuh"
@@ -106,7 +106,7 @@ DEVICE void load_matrices_transposed(u32 (&matrices)[4], u32 row) {
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
 /// Adds the product of 16 rows and 8 columns, 16 deep, to four sums a thread.
-DEVICE void multiply_16x8(float* sums, const u32 (&a)[4], const u32* b) {
+DEVICE void multiply_halves(float* sums, const u32 (&a)[4], const u32* b) {
   if constexpr (kIsBf16) {
     MULTIPLY_16X8("bf16");
   } else {
@@ -114,14 +114,46 @@ DEVICE void multiply_16x8(float* sums, const u32 (&a)[4], const u32* b) {
   }
 }
 
-#ifdef BYTE_TYPES
-/// Each element is a pair of bytes.
+// For bytes, each element is a pair.
+#if defined(INTEGER_TYPES)
 DEVICE void multiply_16x8(int* sums, const u32 (&a)[4], const u32* b) {
-  asm("mma.sync.aligned.m16n8k32.row.col.s32." BYTE_TYPES
+  asm("mma.sync.aligned.m16n8k32.row.col.s32." INTEGER_TYPES
       ".s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
+#elif defined(FP8_TYPES) && (__CUDA_ARCH__ == 890 || __CUDA_ARCH__ > 900)
+DEVICE void multiply_16x8(float* sums, const u32 (&a)[4], const u32* b) {
+  asm("mma.sync.aligned.m16n8k32.row.col.f32." FP8_TYPES
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+#elif defined(FP8_TYPES)
+/// The even or the odd bytes of a word, as two f16. E5M2 is the top of an f16; E4M3 has a bit less of exponent.
+template <bool kIsE5M2>
+DEVICE u32 as_halves(u32 bytes, int parity) {
+  const u32 tops = (parity == 0 ? bytes << 8 : bytes) & 0xff00ff00;
+  if constexpr (kIsE5M2) return tops;
+  const u32 magnitudes = (tops & 0x7f007f00) >> 1;
+  const u32 nans = (magnitudes + 0x00800080) & 0x40004000;
+  u32 halves = (tops & 0x80008000) | magnitudes | nans;
+  asm("mul.f16x2 %0, %0, %1;" : "+r"(halves) : "r"(0x5c005c00));  // By 256.
+  return halves;
+}
+
+/// Ampere has no FP8, and Hopper has it only for whole warpgroups.
+DEVICE void multiply_16x8(float* sums, const u32 (&a)[4], const u32* b) {
+  FOR_EACH(parity, 2) {
+    u32 left[4];
+    u32 right[2];
+    FOR_EACH(i, 4) left[i] = as_halves<kImagesAreE5M2>(a[i], parity);
+    FOR_EACH(i, 2) right[i] = as_halves<kWeightsAreE5M2>(b[i], parity);
+    multiply_halves(sums, left, right);
+  }
+}
+#else
+DEVICE void multiply_16x8(float* sums, const u32 (&a)[4], const u32* b) { multiply_halves(sums, a, b); }
 #endif
 
 /// The same for 16 columns and eight sums.

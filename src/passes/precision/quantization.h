@@ -9,7 +9,8 @@
 
 namespace temper {
 
-/// How one product reads its input: as `(x - centres) * factors` on a grid of 256 values.
+/// How one product reads its input: as `(x - centres) * factors` on a grid of 256 integers. FP8 takes its range
+/// from that grid too.
 struct InputQuantization {
   /// By channel, and only for a matmul. They even out the few huge channels that transformers have, at the cost of the
   /// weights' columns, which are divided by the factors.
@@ -21,16 +22,17 @@ struct InputQuantization {
 };
 
 /// An entry for each product node, in the graph's order. Casts may come and go without changing that.
-using Int8Plan = std::vector<std::optional<InputQuantization>>;
+using QuantizationPlan = std::vector<std::optional<InputQuantization>>;
 
 /// Whether it is a matmul or a convolution with constant f32 weights, and enough input channels to gain by it.
-bool suits_int8(const Graph& graph, const Node& product);
+bool suits_quantization(const Graph& graph, const Node& product);
 
 /// Plans for the products that suit it.
-Int8Plan calibrate_int8(const Graph& graph, const Samples& samples, CalibrationMethod method);
+QuantizationPlan calibrate_inputs(const Graph& graph, const Samples& samples, CalibrationMethod method);
 
-/// Puts `Quantize` and `Dequantize` before each planned product, and stores its weights as i8 with a scale for each
-/// output channel. Whatever else reads a convolution's input, such as a residual addition, reads the same bytes.
-Graph quantize_products(const Graph& graph, const Int8Plan& plan);
+/// Puts `Quantize` and `Dequantize` before each planned product, and stores its weights as i8 or E4M3 with a scale for
+/// each output channel. With INT8, whatever else reads a convolution's input, such as a residual addition, reads the
+/// same bytes.
+Graph quantize_products(const Graph& graph, const QuantizationPlan& plan, Quantization format);
 
 }  // namespace temper

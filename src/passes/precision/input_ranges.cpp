@@ -5,8 +5,8 @@
 
 #include "passes/patterns.h"
 #include "passes/precision/histogram.h"
-#include "passes/precision/int8.h"
 #include "passes/precision/probes.h"
+#include "passes/precision/quantization.h"
 #include "passes/weights.h"
 
 namespace temper {
@@ -131,7 +131,7 @@ class InputStatistics {
 
 }  // namespace
 
-bool suits_int8(const Graph& graph, const Node& product) {
+bool suits_quantization(const Graph& graph, const Node& product) {
   const Tensor* weights = graph.constant(product.inputs[1]);
   return weights != nullptr && weights->dtype() == DType::kF32 && weights->element_count() > 0 &&
          weights->shape().back() >= kLeastChannels && graph.constant(product.inputs[0]) == nullptr &&
@@ -139,13 +139,13 @@ bool suits_int8(const Graph& graph, const Node& product) {
          (product.op.is<Conv>() || (product.op.is<MatMul>() && weights->rank() == 2)) && is_all_finite(*weights);
 }
 
-Int8Plan calibrate_int8(const Graph& graph, const Samples& samples, CalibrationMethod method) {
-  Int8Plan plan;
+QuantizationPlan calibrate_inputs(const Graph& graph, const Samples& samples, CalibrationMethod method) {
+  QuantizationPlan plan;
   std::map<int, InputStatistics> statistics;  // By the product's place in the plan.
   std::vector<bool> is_probed(graph.values.size(), false);
   for (const Node& node : graph.nodes) {
     if (!is_product(node.op)) continue;
-    if (suits_int8(graph, node)) {
+    if (suits_quantization(graph, node)) {
       statistics.try_emplace(count_of(plan), graph, node);
       is_probed[node.inputs[0]] = true;
     }
