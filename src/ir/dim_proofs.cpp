@@ -108,28 +108,49 @@ class Prover {
   bool is_non_negative(const Dim& dim) {
     const Interval bounds = dim.bounds();
     if (bounds.min >= 0) return true;
-    if (bounds.max < 0 || --tries_left_ < 0 || SamplePoint::any_makes_negative(dim)) return false;
+    if (bounds.max < 0 || --tries_left_ < 0 || dim.terms().size() > kMostTerms || SamplePoint::any_makes_negative(dim))
+      return false;
 
     // Compound atoms go first, as they may hide loop variables; then those, whose extents may hide other symbols.
+    std::vector<AtomRef> atoms;
+    for (const Term& term : dim.terms()) {
+      for (const AtomRef& factor : term.factors)
+        if (std::ranges::none_of(atoms, [&](const AtomRef& seen) { return std::is_eq(compare_atoms(seen, factor)); }))
+          atoms.push_back(factor);
+    }
     for (int round = 0; round < 3; ++round)
-      for (const Term& term : dim.terms())
-        for (size_t i = 0; i < term.factors.size(); ++i)
-          if (round_of(*term.factors[i]) == round && try_bounding(dim, term.factors[i])) return true;
+      for (const AtomRef& atom : atoms)
+        if (round_of(*atom) == round && try_bounding(dim, atom)) return true;
     return false;
   }
 
  private:
+  /// Each try takes time with the square of the terms. What is not proved is checked when sizes are bound.
+  static constexpr size_t kMostTerms = 48;
+
   static int round_of(const Atom& atom) { return atom.kind != Atom::Kind::kSymbol ? 0 : atom.extent ? 1 : 2; }
+
+  static Dim scale_of(const Dim& dim, const AtomRef& atom) {
+    std::vector<Term> terms;
+    int64_t offset = 0;
+    for (const Term& term : dim.terms()) {
+      const auto found = std::find_if(term.factors.begin(), term.factors.end(),
+                                      [&](const AtomRef& factor) { return std::is_eq(compare_atoms(factor, atom)); });
+      if (found == term.factors.end()) continue;
+      if (term.factors.size() == 1) {
+        offset = term.coefficient;
+      } else {
+        std::vector<AtomRef>& factors = terms.emplace_back(term).factors;
+        factors.erase(factors.begin() + (found - term.factors.begin()));
+      }
+    }
+    return Dim::from_terms(std::move(terms), offset);
+  }
 
   /// With `dim` as `scale * atom + rest`.
   bool try_bounding(const Dim& dim, const AtomRef& atom) {
     if (tries_left_ < 0) return false;
-    Dim scale;
-    for (const Term& term : dim.terms()) {
-      const auto found = std::find_if(term.factors.begin(), term.factors.end(),
-                                      [&](const AtomRef& factor) { return std::is_eq(compare_atoms(factor, atom)); });
-      if (found != term.factors.end()) scale += without_factor(term, found - term.factors.begin());
-    }
+    const Dim scale = scale_of(dim, atom);
     const Interval scale_bounds = scale.bounds();
     if (scale_bounds.min < 0 && scale_bounds.max > 0) return false;
     const bool wants_upper = scale_bounds.max <= 0;
