@@ -15,6 +15,7 @@
 #include "import/format.h"
 #include "passes/pipeline.h"
 #include "plan/batch_split.h"
+#include "plan/guarded_views.h"
 #include "plan/planner.h"
 #include "plan/typical_sizes.h"
 #include "runtime/footprint.h"
@@ -347,6 +348,7 @@ EngineContents build_for_absent(Device& target, const ByteSource& source, const 
 
 Engine load_from(const ByteSource& source, const LoadOptions& options) {
   HeldEngine held(source, options.ignore_plans ? Plans::kIgnore : Plans::kRead);
+  if (options.ignore_plans) held.restored().portable = guard_views(held.outline());
   Loader loader(std::move(held),
                 open_device(options.strict ? strict_device(options.device) : options.device, options.threads));
   for (int profile = 0; profile < loader.profile_count(); ++profile) loader.load_profile(profile, options);
