@@ -15,26 +15,46 @@
 namespace temper {
 namespace {
 
+class JobQueue;
+thread_local JobQueue* queue_of_worker = nullptr;
+
 class JobQueue {
  public:
   JobQueue(int count, const std::function<void(int)>& job) : count_(count), job_(job) {}
 
   void work() {
+    queue_of_worker = this;
     std::unique_lock lock(mutex_);
     while (next_ < count_ && !failure_) {
       const int index = next_++;
-      attempt(lock, [&] { job_(index); });
+      note(attempt(lock, [&] { job_(index); }));
       ++done_;
-      changed_.notify_one();
+      changed_.notify_all();
     }
   }
 
+  /// Returns once no job is running, since any may still have an errand.
   void watch(const std::function<void(int)>& poll) {
     std::unique_lock lock(mutex_);
-    while (done_ < count_ && !failure_) {
-      changed_.wait_for(lock, std::chrono::milliseconds(100));
-      attempt(lock, [&, done = done_] { poll ? poll(done) : poll_interruption(); });
+    while (done_ < (failure_ ? next_ : count_)) {
+      if (errand_ == nullptr) changed_.wait_for(lock, std::chrono::milliseconds(100));
+      if (errand_ != nullptr) {
+        errand_->failure = attempt(lock, [&] { on_calling_thread(errand_->action); });
+        errand_ = nullptr;
+        changed_.notify_all();
+      }
+      if (!failure_) note(attempt(lock, [&, done = done_] { poll ? poll(done) : poll_interruption(); }));
     }
+  }
+
+  void hand_to_watcher(const std::function<void()>& action) {
+    Errand errand{action};
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return errand_ == nullptr; });
+    errand_ = &errand;
+    changed_.notify_all();
+    changed_.wait(lock, [&] { return errand_ != &errand; });
+    if (errand.failure) std::rethrow_exception(errand.failure);
   }
 
   void rethrow() const {
@@ -42,7 +62,13 @@ class JobQueue {
   }
 
  private:
-  void attempt(std::unique_lock<std::mutex>& lock, const std::function<void()>& action) {
+  struct Errand {
+    const std::function<void()>& action;
+    std::exception_ptr failure = nullptr;
+  };
+
+  template <class Action>
+  static std::exception_ptr attempt(std::unique_lock<std::mutex>& lock, const Action& action) {
     std::exception_ptr failure;
     lock.unlock();
     try {
@@ -51,6 +77,10 @@ class JobQueue {
       failure = std::current_exception();
     }
     lock.lock();
+    return failure;
+  }
+
+  void note(const std::exception_ptr& failure) {
     if (!failure_) failure_ = failure;
   }
 
@@ -61,6 +91,7 @@ class JobQueue {
   int next_ = 0;
   int done_ = 0;
   std::exception_ptr failure_;
+  Errand* errand_ = nullptr;
 };
 
 }  // namespace
@@ -89,6 +120,10 @@ void run_jobs(int count, int threads, const std::function<void(int)>& job, const
   queue.watch(poll);
   workers.clear();
   queue.rethrow();
+}
+
+void on_calling_thread(const std::function<void()>& action) {
+  queue_of_worker != nullptr ? queue_of_worker->hand_to_watcher(action) : action();
 }
 
 }  // namespace temper

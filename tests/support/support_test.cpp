@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cmath>
+#include <thread>
 
 #include "support/parallel.h"
 #include "support/tensors.h"
@@ -50,6 +51,21 @@ TEST(RunJobs, RunsEachOnceAndPassesOnAFailure) {
     if (i == 7) fail(Code::kDevice, "seven");
   };
   EXPECT_EQ(error_of([&] { run_jobs(100, 4, job); }), "device: seven");
+}
+
+TEST(RunJobs, HaveTheCallingThreadDoErrandsEvenAfterOneFails) {
+  const std::thread::id caller = std::this_thread::get_id();
+  int errands = 0;
+  const auto job = [&](int i) {
+    on_calling_thread([&] {
+      EXPECT_EQ(std::this_thread::get_id(), caller);
+      ++errands;
+      if (i == 50) fail(Code::kDevice, "fifty");
+    });
+  };
+  run_jobs(5, 3, [&](int) { run_jobs(10, 4, job); });
+  EXPECT_EQ(errands, 50);
+  EXPECT_EQ(error_of([&] { run_jobs(100, 8, job); }), "device: fifty");
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include "support/hash.h"
 #include "support/integers.h"
 #include "support/log.h"
+#include "support/parallel.h"
 
 namespace temper::cuda {
 
@@ -108,7 +109,13 @@ Function::Function(const Gpu& gpu, const KernelSource& source, CodeCache& code) 
     log(LogLevel::kDebug, "compiling {} for {}:\n{}", name, target, source.text);
     return name + '\0' + gpu.compiler()(text("#define KERNEL_NAME {}\n{}", name, whole), target);
   });
-  module_ = gpu.module(key, [&] { return std::make_shared<const Module>(gpu, *image); });
+  // The driver never frees some 280 bytes for each thread that has loaded a module, and workers are new for each
+  // engine.
+  module_ = gpu.module(key, [&] {
+    std::shared_ptr<const Module> module;
+    on_calling_thread([&] { module = std::make_shared<const Module>(gpu, *image); });
+    return module;
+  });
 }
 
 CUfunction Function::native() const { return module_->function(); }
