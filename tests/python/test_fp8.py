@@ -116,6 +116,15 @@ def test_calibrated_fp8_is_close_even_beyond_the_samples_range(cli, tmp_path, de
     assert 1e-2 < relative_error(engine.run(inputs)["y"], expected(feed_forward(), inputs)) < 6e-2
 
 
+def test_calibration_leaves_convolutions_to_int8():
+    model = model_of(
+        [helper.make_node("Conv", ["x", "w"], ["y"])], {"x": [1, 16, 6, 7]}, ["y"], {"w": noise(8, 16, 3, 3)}
+    )
+    inputs = {"x": noise(1, 16, 6, 7)}
+    engine = temper.build(model, device="cpu", quantize="fp8", calibration=[inputs])
+    assert relative_error(engine.run(inputs)["y"], expected(model, inputs)) < 1e-5
+
+
 def test_one_calibration_cache_serves_int8_and_fp8(tmp_path):
     options = {"device": "cpu", "time_budget": 0, "calibration_cache": tmp_path / "cache"}
     temper.build(feed_forward(), quantize="int8", calibration=SAMPLES, **options)

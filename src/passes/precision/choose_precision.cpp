@@ -1,6 +1,7 @@
 #include "passes/precision/choose_precision.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "passes/patterns.h"
 #include "passes/ports.h"
@@ -147,6 +148,19 @@ Graph reduce_precision(const Graph& graph, const PassOptions& options, Quantizat
                            plan, options.quantize);
 }
 
+/// In FP8 ResNet-50 is a third slower than in FP16, since its residuals cannot stay in bytes with only three bits of
+/// precision.
+void leave_out_convolutions(const Graph& graph, QuantizationPlan& plan) {
+  bool has_left_out = false;
+  auto entry = plan.begin();
+  for (const Node& node : graph.nodes) {
+    if (!is_product(node.op)) continue;
+    if (!node.op.is<MatMul>()) has_left_out |= std::exchange(*entry, std::nullopt).has_value();
+    ++entry;
+  }
+  if (has_left_out) log(LogLevel::kInfo, "FP8 is for matmuls; convolutions are faster and more accurate in INT8");
+}
+
 void report_quantization(const QuantizationPlan& plan, const PassOptions& options) {
   const int64_t planned = count_planned(plan);
   log(planned == 0 ? LogLevel::kWarning : LogLevel::kInfo, "{} of {} matmuls and convolutions suit {}", planned,
@@ -177,7 +191,8 @@ Graph choose_precision(Graph graph, const PassOptions& options, const std::funct
 
   Calibration unkept;
   Calibration& calibration = options.calibration != nullptr ? *options.calibration : unkept;
-  const Findings found = calibrate(graph, options, samples, calibration);
+  Findings found = calibrate(graph, options, samples, calibration);
+  if (options.quantize == Quantization::kFP8) leave_out_convolutions(graph, found.plan);
   if (quantizes(options)) report_quantization(found.plan, options);
   std::vector<bool> is_spared = either(found.overflows, nodes_of_layers(graph, calibration.sensitive));
   const auto narrow = [&](const std::vector<bool>& also_spared) {

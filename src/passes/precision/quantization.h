@@ -31,7 +31,7 @@ bool suits_quantization(const Graph& graph, const Node& product);
 QuantizationPlan calibrate_inputs(const Graph& graph, const Samples& samples, CalibrationMethod method);
 
 /// Puts `Quantize` and `Dequantize` before each planned product, and stores its weights as i8 or E4M3 with a scale for
-/// each output channel. With INT8, whatever else reads a convolution's input, such as a residual addition, reads the
+/// each output channel. Whatever else reads a convolution's input, such as a residual addition, reads the
 /// same bytes.
 Graph quantize_products(const Graph& graph, const QuantizationPlan& plan, Quantization format);
 

@@ -91,7 +91,7 @@ Graph quantize_products(const Graph& graph, const QuantizationPlan& plan, Quanti
     TEMPER_CHECK(entry != plan.end());
     if (const std::optional<InputQuantization>& input = *entry++) {
       products[id_of(graph, node)] = &*input;
-      if (node.op.is<Conv>() && format == Quantization::kInt8) images.emplace(node.inputs[0], &*input);
+      if (node.op.is<Conv>()) images.emplace(node.inputs[0], &*input);
     }
   }
 
