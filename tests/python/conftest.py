@@ -10,6 +10,7 @@ import pytest
 import temper
 
 ROOT = Path(__file__).parents[2]
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would try the network.
 
 
 def pytest_addoption(parser):

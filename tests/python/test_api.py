@@ -29,7 +29,7 @@ def test_a_trained_network_is_accurate_on_the_device(digits, device, tmp_path, p
     engine = temper.load(tmp_path / "digits.temper", device=device, strict=True)
     inputs = {"image": noise(64, 1, 8, 8)}
     error = relative_error(engine.run(inputs)["probabilities"], expected(digits, inputs))
-    record_property("relative_error", error)
+    record_property("relative_error", float(error))
     assert error < tolerance
 
 
