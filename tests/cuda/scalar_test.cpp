@@ -177,13 +177,16 @@ TEST(Conversions, RoundToNearestEvenAndSaturate) {
   }
 }
 
-TEST(Conversions, SaturateToE4M3InOneInstruction) {
-  const std::vector<double> values = {0,   -0.0, 0x1p-10, 0x3p-10, 17,   19,        -431.9,     432,
-                                      448, 464,  465,     -1e9,    kNan, kInfinity, -kInfinity, 0.3};
+TEST(Conversions, SaturateWholeVectorsToBytes) {
+  const std::vector<double> values = {0,   -0.0, 0x1p-10, 0x3p-10, 0.5, 1.5,  -0.7, 17,   19,        254.5,      255.5,
+                                      432, -432, 448,     464,     465, -1e9, 3e9,  kNan, kInfinity, -kInfinity, 0.3};
+  constexpr int kCount = 4096;
   std::vector<double> repeated;
-  for (int i = 0; i < 4096; ++i) repeated.push_back(values[i % values.size()]);
-  expect_schedules_correct("x: f32[4096]; return quantize(x, 1, f8e4m3fn[]{0})",
-                           {.inputs = Tensors{tensor_of_doubles(kF32, {4096}, repeated)}, .tolerance = 0});
+  for (int i = 0; i < kCount; ++i) repeated.push_back(values[i % values.size()]);
+  for (const DType dtype : {kF8E4M3FN, kU8}) {
+    expect_schedules_correct(text("x: f32[{}]; return quantize(x, 1, {}[]{{0}})", kCount, dtype),
+                             {.inputs = Tensors{tensor_of_doubles(kF32, {kCount}, repeated)}, .tolerance = 0});
+  }
 }
 
 TEST(QuickForms, AreWithinOneStepOfTheHalfPrecisionResult) {

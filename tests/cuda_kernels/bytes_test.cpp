@@ -44,6 +44,21 @@ TEST(Bytes, AreConvolvedAndRoundedOnHopper) {
       {conv_graph(80), {cuda::config_of(Tiling{.columns = 48}), cuda::config_of(Tiling{.columns = 48, .taps = 3})}});
 }
 
+/// Sixteen columns of bytes are written at a time.
+constexpr std::string_view kWideByteEpilogue =
+    "x: u8[300,96]; w: i8[272,96]; bias: i8[1,272];"
+    "z = add(mul(cast(matmul(x, w), to=f32), 0.0078125), cast(bias, to=f32));"
+    "return cast(min(max(round(z), 0), 255), to=u8)";
+
+TEST(Bytes, AreStoredInRunsOfSixteen) {
+  check_kernel("hopper_gemm", {std::string(kWideByteEpilogue),
+                               {cuda::config_of(Tiling{.columns = 128}),
+                                cuda::config_of(Tiling{.columns = 128, .depth = 16, .split = 2}),
+                                cuda::config_of(Tiling{.rows = 128, .columns = 256, .groups = 2})}});
+  check_kernel("warp_gemm", {std::string(kWideByteEpilogue),
+                             {"rows=64,columns=128,depth=32,row_warps=4,column_warps=1,depth_warps=1,stages=2"}});
+}
+
 TEST(Bytes, AreMultipliedByWarps) { check_kernel("warp_gemm", full_range(5, 91, 1030, DType::kU8)); }
 
 TEST(Bytes, AreConvolvedAndRoundedByWarps) { check_kernel("warp_gemm", {conv_graph(22)}); }

@@ -65,7 +65,12 @@ std::optional<ByteRounding> as_byte_rounding(const loop::Program& program, loop:
 
 std::optional<loop::Register> as_saturating_store(const loop::Program& program, const loop::Store& store) {
   constexpr DType kE4M3 = DType::kF8E4M3FN;
-  if (program.outputs[store.buffer].dtype != kE4M3) return std::nullopt;
+  const DType dtype = program.outputs[store.buffer].dtype;
+  if (const std::optional<ByteRounding> byte = as_byte_rounding(program, store.value); byte && dtype == DType::kU8) {
+    const bool is_whole = byte->zero_point == 0 && byte->low == 0 && byte->high == highest_value(dtype);
+    return is_whole ? std::optional(byte->source) : std::nullopt;
+  }
+  if (dtype != kE4M3) return std::nullopt;
   loop::Register value = store.value;
   const auto peel = [&](ScalarOp op, double bound) {
     return peel_constant(program, op, value, [&](double x) { return x == bound; });

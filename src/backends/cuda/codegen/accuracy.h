@@ -18,7 +18,7 @@ struct ByteRounding {
 };
 std::optional<ByteRounding> as_byte_rounding(const loop::Program& program, loop::Register value);
 
-/// The operand of the clamp, if the store is of a value that is clamped to E4M3's range and rounded to that.
+/// The f32, if the store is of one that is clamped to the whole range of E4M3 or u8, and rounded to that.
 std::optional<loop::Register> as_saturating_store(const loop::Program& program, const loop::Store& store);
 
 /// By register.

@@ -95,12 +95,21 @@ std::string Body::expression(loop::Register value) const {
         return text("round_to_byte<{}>({}, {}, {}, {})", instruction.dtype, (*this)[byte->source], byte->zero_point,
                     byte->low, byte->high);
       }
+      if (instruction.op == ScalarOp::kCast && from == DType::kU8 && instruction.dtype == DType::kF32 &&
+          is_fetched_vector_of_bytes(instruction.operands[0])) {
+        return text("byte_to_float({}, lane)", fetched_.at(instruction.operands[0]));
+      }
       return map_expression(instruction.op, from, instruction.dtype, operands, accuracies_[value]);
     case Kind::kNarrow:
       return text("widen(narrow<{}>({}))", element_type(instruction.narrow), operands[0]);
     default:
       fail(Code::kInternal, "a kernel needs the result of a reduction before it is known");
   }
+}
+
+bool Body::is_fetched_vector_of_bytes(loop::Register value) const {
+  return fetched_.contains(value) && lanes_->program().inputs[at(value).buffer].dtype == DType::kU8 &&
+         lanes_->access(at(value)).kind == Access::Kind::kVector;
 }
 
 std::string Body::fetched_type(loop::Register load) const {

@@ -55,6 +55,7 @@ class Body {
 
  private:
   const loop::Instruction& at(loop::Register value) const { return lanes_->program().code[value]; }
+  bool is_fetched_vector_of_bytes(loop::Register value) const;
   void compute_load(loop::Register load);
   std::string expression(loop::Register value) const;
 

@@ -50,8 +50,8 @@ class EpiloguePrinter {
     out_.line("#include \"backends/cuda/device/math.cuh\"\n");
     out_.open("struct Epilogue");
     print_members();
-    print_loads("load_constants", constants_);
-    print_loads("load_activations", activations_);
+    print_loads("constants", constants_);
+    print_loads("activations", activations_);
     print_finish();
     out_.close(";");
     return out_.take();
@@ -72,17 +72,23 @@ class EpiloguePrinter {
     for (const auto& [type, name] : operands_.members()) out_.line("{} {};", type, name);
     out_.line("");
     out_.open("struct Loaded");
-    for (const Registers* loads : {&constants_, &activations_}) {
-      for (const loop::Register r : *loads) out_.line("{} fetched{};", body_.fetched_type(r), r);
-    }
+    print_group("constants", constants_);
+    print_group("activations", activations_);
     out_.close(";\n");
   }
 
-  void print_loads(std::string_view name, const Registers& loads) {
-    out_.open("DEVICE void {}({}, Loaded& loaded) const", name, kPoint);
+  void print_group(std::string_view group, const Registers& loads) {
+    out_.open("struct");
+    for (const loop::Register r : loads) out_.line("{} fetched{};", body_.fetched_type(r), r);
+    out_.close(text(" {};", group));
+  }
+
+  void print_loads(std::string_view group, const Registers& loads) {
+    out_.open("DEVICE void load_{}({}, Loaded& loaded) const", group, kPoint);
     for (const loop::Register r : loads) {
-      body_.fetch(r, text("loaded.fetched{}", r));
-      body_.use_fetched(r, text("loaded.fetched{}", r));
+      const std::string member = text("loaded.{}.fetched{}", group, r);
+      body_.fetch(r, member);
+      body_.use_fetched(r, member);
     }
     out_.close("\n");
   }
@@ -121,6 +127,9 @@ EpilogueCode::EpilogueCode(const Problem& problem, const loop::Program& program,
   definition_ = EpiloguePrinter(problem, lanes, operands_).print();
 }
 
-int EpilogueCode::widest(const loop::Program& program) { return widest_lanes(program, Along::kParallel, 8); }
+int EpilogueCode::widest(const loop::Program& program) {
+  const auto is_byte = [](const loop::Buffer& output) { return dtype_size_bytes(output.dtype) == 1; };
+  return widest_lanes(program, Along::kParallel, std::ranges::all_of(program.outputs, is_byte) ? 16 : 8);
+}
 
 }  // namespace temper::cuda

@@ -4,14 +4,14 @@
 //     static constexpr int kWidth;  // Consecutive columns that one call handles.
 //     using Accumulator;            // float, double or int
 //     using Index;                  // int if batch, row and column provably fit, else long long
-//     struct Loaded;                // Operands, in registers and still packed: a bias, a residual.
+//     struct Loaded;                // Operands, in registers and still packed: `constants` and `activations`.
 //
 //     void load_constants(Index batch, Index row, Index column, Loaded&) const;    // May precede await_producers().
 //     void load_activations(Index batch, Index row, Index column, Loaded&) const;  // Must follow it.
 //     void finish(Index batch, Index row, Index column, const Accumulator (&)[kWidth], const Loaded&) const;
 //     void operator()(Index batch, Index row, Index column, const Accumulator (&)[kWidth]) const;  // All three.
 //
-//     // Whether what load_constants reads is the same for all batches and rows, so that one `Loaded` can be copied.
+//     // Whether what load_constants reads is the same for all batches and rows, so that it can be copied.
 //     static constexpr bool kConstantsIgnoreRow;
 //     static constexpr bool kLoadsActivations;
 //   };
@@ -28,10 +28,10 @@ namespace temper::cuda {
 
 class EpilogueCode {
  public:
-  /// `program` is `Epilogue::program` of `problem`. `width` is 1, 2, 4 or 8, and at most `widest(program)`.
+  /// `program` is `Epilogue::program` of `problem`. `width` is a power of two, and at most `widest(program)`.
   EpilogueCode(const Problem& problem, const loop::Program& program, int width);
 
-  /// The largest width that provably divides the number of columns.
+  /// The largest width that provably divides the number of columns: up to 8, or 16 if all outputs are bytes.
   static int widest(const loop::Program& program);
 
   /// It includes the prelude by itself.

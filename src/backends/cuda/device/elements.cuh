@@ -40,7 +40,7 @@ using u4 = SmallInteger<u8, 4>;
 using i2 = SmallInteger<i8, 2>;
 using u2 = SmallInteger<u8, 2>;
 
-/// An E4M3 element in memory, to which a value out of range is assigned as the nearest one in range.
+/// An E4M3 or u8 element in memory, to which any f32 is assigned as the nearest value that it can hold.
 template <class T>
 struct Saturating {
   T element;
@@ -158,6 +158,7 @@ DEVICE void assign(SmallFloat<kExponentBits, kMantissaBits, kBias, kSpecials>& e
 DEVICE void assign(Saturating<f8e4m3fn>& to, f32 value) {
   assign(to.element, fabsf(value) > 448 ? (value < 0 ? -448.0f : 448.0f) : value);
 }
+DEVICE void assign(Saturating<u8>& to, f32 value) { to.element = u8(rintf(fminf(fmaxf(value, 0), 255))); }
 template <class Wide, int kBits, class Integer>
 DEVICE void assign(SmallInteger<Wide, kBits>& element, Integer value) {
   element.bits = u8(value & ((1 << kBits) - 1));
@@ -210,6 +211,24 @@ DEVICE void assign_pair(Saturating<f8e4m3fn>* elements, f32 first, f32 second) {
 }
 #endif
 
+template <class T, class Wide>
+DEVICE void assign_four(T* elements, const Wide* values) {
+  assign_pair(elements, values[0], values[1]);
+  assign_pair(elements + 2, values[2], values[3]);
+}
+#if __CUDA_ARCH__ >= 860
+// The assembler makes one instruction of each packing and its two conversions.
+DEVICE void assign_four(Saturating<u8>* elements, const f32* values) {
+  u32 word = 0;
+  FOR_EACH(pair, 2) {
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;"
+        : "+r"(word)
+        : "r"(__float2int_rn(values[3 - 2 * pair])), "r"(__float2int_rn(values[2 - 2 * pair])));
+  }
+  memcpy(elements, &word, 4);
+}
+#endif
+
 }  // namespace packing
 
 /// A `Pack` in as few registers as its bytes need.
@@ -238,7 +257,8 @@ template <class T, class Wide, int kCount>
 DEVICE Packed<T, kCount> pack(const Wide (&values)[kCount]) {
   Pack<T, kCount> elements;
   if (kCount == 1) assign(elements[0], values[0]);
-  FOR_EACH(pair, kCount / 2) packing::assign_pair(&elements[2 * pair], values[2 * pair], values[2 * pair + 1]);
+  if constexpr (kCount == 2) packing::assign_pair(elements.lanes, values[0], values[1]);
+  FOR_EACH(four, kCount / 4) packing::assign_four(&elements[4 * four], &values[4 * four]);
   return bit_cast<Packed<T, kCount>>(elements);
 }
 

@@ -92,9 +92,18 @@ DEVICE u64 truncate_to_u64(Float a) {
 }
 
 // Conversions between floats and bytes have a unit of their own, which is eight times slower than the one that adds.
-// These two add instead: from 2^23 to 2^24, the bits of a float count whole numbers.
+// These add instead: from 2^23 to 2^24, the bits of a float count whole numbers.
 
 DEVICE f32 byte_to_float(u8 a) { return bit_cast<f32>(0x4b000000u | a) - 0x1p23f; }
+
+template <int kCount>
+DEVICE f32 byte_to_float(const Packed<u8, kCount>& bytes, int lane) {
+#ifdef __CUDA_ARCH__
+  return bit_cast<f32>(__byte_perm(bytes.words[lane / 4], 0x4b000000, 0x7440 + lane % 4)) - 0x1p23f;
+#else
+  return byte_to_float(u8(bytes.words[lane / 4] >> lane % 4 * 8));
+#endif
+}
 
 /// `T(clamp(rint(a) + zero_point, low, high))`, all three of which are values of `T`.
 template <class T>

@@ -24,7 +24,7 @@ std::optional<std::string> HopperGemm::objection(const Task& task) {
 }
 
 int64_t HopperGemm::shared_bytes() const {
-  const int64_t run = Product::run_for(tiling_.columns);
+  const int64_t run = product_.run_for(tiling_.columns);
   const int64_t share = round_up(ceil_div(int64_t{tiling_.rows} * tiling_.columns / run, tiling_.split), kWarpThreads);
   const int64_t partial_bytes = tiling_.split > 1 ? tiling_.split * share * run * 4 : 0;
   const int64_t barrier_bytes = (2 * int64_t{tiling_.stages} + 3) * 8;
@@ -66,7 +66,7 @@ bool HopperGemm::fits() const {
 
 Recipe HopperGemm::recipe() const {
   const Tiling& t = tiling_;
-  const int run = Product::run_for(t.columns);
+  const int run = product_.run_for(t.columns);
   const Dim line_rows = product_.x.output + halo();
   const Dim rows = product_.images * product_.y.output * line_rows;
   const int64_t weight_bytes = column_tiles() * steps() * weight_stage_bytes();

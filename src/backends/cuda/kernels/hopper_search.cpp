@@ -139,12 +139,12 @@ double HopperGemm::step_cycles() const {
 
 double HopperGemm::finish_cycles() const {
   const Tiling& t = tiling_;
-  const int vector = std::min(Product::run_for(t.columns), task_.epilogue_width);
+  const int vector = std::min(product_.run_for(t.columns), task_.epilogue_width);
   const double cycles = 64 + t.rows * t.columns * (task_.epilogue_operations / 155 + 0.32 / vector) / t.split;
   // Operands for which there are no registers are fetched late, and waited for.
-  const double wanted = task_.epilogue_activations * sum_registers() / 2.0 + t.columns / 8.0 + 16;
+  const double wanted = product_.epilogue_activations * sum_registers() / 2.0 + t.columns / 8.0 + 16;
   const double shortfall = std::max(0.0, 1 - spare_registers() / wanted);
-  return cycles * (1 + shortfall * (task_.epilogue_activations > 0 ? 1 : 0.1));
+  return cycles * (1 + shortfall * (product_.epilogue_activations > 0 ? 1 : 0.1));
 }
 
 double HopperGemm::estimate_us() const {

@@ -27,7 +27,7 @@ PackedWeights pack_swizzled_tiles(const Product& product, int tile_columns, int 
   const int64_t vectors = tile_depth / 8;
   PackedWeights packed(columns * product.taps() * chunks * tile_depth);
   for (int64_t place = 0; place < columns; ++place) {
-    const int64_t column = column_at(place, Product::run_for(tile_columns));
+    const int64_t column = column_at(place, product.run_for(tile_columns));
     const int64_t row = place % tile_columns;
     // The swizzle flips the number of a vector by the number of its line of 128 bytes.
     const int64_t flip = row * vectors / 8 % vectors;

@@ -57,6 +57,9 @@ Product start_product(const Problem& problem, const View& x, const View& w, cons
   product.columns = static_cast<int>(w.shape.front().value());
   product.channels = static_cast<int>(w.shape.back().value());
   product.epilogue = &epilogue.program;
+  for (const loop::Instruction& instruction : epilogue.program.code)
+    if (instruction.kind == loop::Instruction::Kind::kLoad && !problem.constants[instruction.buffer])
+      ++product.epilogue_activations;
   return product;
 }
 
@@ -149,6 +152,12 @@ std::string Product::byte_types() const {
 }
 
 int Product::epilogue_width() const { return EpilogueCode::widest(*epilogue); }
+
+int Product::run_for(int warp_columns) const {
+  // On an H200, runs of 16 bytes take 7 to 12% off a wide tile, but add 5% to one that needs registers for a residual.
+  if (warp_columns % 128 == 0 && epilogue_width() == 16 && epilogue_activations == 0) return 16;
+  return warp_columns % 32 == 0 ? 8 : 4;
+}
 
 KernelText Product::start_text(std::string_view file) const {
   KernelText source(file);

@@ -59,6 +59,7 @@ struct Product {
   int columns = 0;
 
   const loop::Program* epilogue = nullptr;
+  int epilogue_activations = 0;  ///< How many of its loads are not of constants.
 
   bool has_bytes() const { return dtype_size_bytes(dtype) == 1; }
   /// As PTX names them: "u8.s8", "e4m3.e4m3".
@@ -71,7 +72,7 @@ struct Product {
   /// The most columns that the epilogue takes at once.
   int epilogue_width() const;
   /// The neighbouring columns that a thread of a tensor-core kernel holds: see `device/tile_writer.cuh`.
-  static int run_for(int warp_columns) { return warp_columns % 32 == 0 ? 8 : 4; }
+  int run_for(int warp_columns) const;
 
   /// The constants and sizes that all the kernels share.
   KernelText start_text(std::string_view file) const;

@@ -25,13 +25,6 @@ double count_operations(const loop::Program& program) {
   return count;
 }
 
-int count_activation_loads(const Problem& problem, const loop::Program& program) {
-  return static_cast<int>(
-      std::count_if(program.code.begin(), program.code.end(), [&](const loop::Instruction& instruction) {
-        return instruction.kind == Kind::kLoad && !problem.constants[instruction.buffer];
-      }));
-}
-
 Memory upload(const Gpu& gpu, const PackedWeights& weights, SharedWeights* shared) {
   const size_t size_bytes = weights.size() * sizeof(weights[0]);
   const auto copy = [&] { return gpu.upload(weights.data(), static_cast<int64_t>(size_bytes)); };
@@ -130,8 +123,7 @@ std::variant<Task, std::string> find_task(const GpuInfo& gpu, const Problem& pro
               product.x.output.evaluate(typical),
               product.epilogue_width(),
               static_cast<double>(problem.traffic_bytes().evaluate(typical)),
-              count_operations(*product.epilogue),
-              count_activation_loads(problem, *product.epilogue)};
+              count_operations(*product.epilogue)};
 }
 
 }  // namespace temper::cuda

@@ -35,7 +35,6 @@ struct Task {
   int epilogue_width;
   double traffic_bytes;
   double epilogue_operations;  ///< A rough count of instructions for each element.
-  int epilogue_activations;    ///< How many of its loads are not of constants.
 
   int64_t rows() const { return images * output_height * output_width; }
 };

@@ -79,7 +79,7 @@ class StemConv {
 
   Recipe recipe() const {
     const Tiling& t = tiling_;
-    const int run = Product::run_for(t.columns);
+    const int run = product_.run_for(t.columns);
     const int64_t column_tiles = ceil_div(product_.columns, t.columns);
     KernelText source = product_.start_text("stem_conv.cuh");
     source.set("kTileHeight", t.height).set("kTileWidth", t.width).set("kTileColumns", t.columns).set("kRun", run);

@@ -75,7 +75,7 @@ class WarpGemm {
     const int row_vectors = t.depth / product_.channel_vector();
     const int sums = t.rows / t.row_warps * t.columns / t.column_warps / kWarpThreads;
     const int64_t windows = ceil_div(int64_t{t.rows} * row_vectors, threads());
-    return threads() % row_vectors == 0 && sums <= 16 * task_.epilogue_width && windows <= 16 &&
+    return threads() % row_vectors == 0 && sums <= 16 * std::min(task_.epilogue_width, 8) && windows <= 16 &&
            shared_bytes() <= shared_budget_bytes(task_.gpu, 1);
   }
 
@@ -97,7 +97,7 @@ class WarpGemm {
 
   Recipe recipe() const {
     const Tiling& t = tiling_;
-    const int run = Product::run_for(t.columns / t.column_warps);
+    const int run = product_.run_for(t.columns / t.column_warps);
     KernelText source = product_.start_text("warp_gemm.cuh");
     source.set("kTileRows", t.rows).set("kTileColumns", t.columns).set("kTileDepth", t.depth).set("kRun", run);
     source.set("kRowWarps", t.row_warps).set("kColumnWarps", t.column_warps).set("kDepthWarps", t.depth_warps);

@@ -26,7 +26,9 @@ using Writer = TileWriter<kSlabs, kTileColumns, 32>;
 
 struct SharedMemory {
   Pack<u32, 4> weights[kWeightFragments];
-  Pack<u32, 2> patch[kPatchPixels];
+  /// A plane for each pair of channels. The tensor cores want a pixel's pairs in registers that are not neighbours,
+  /// and after one load of both, the assembler moves them again for every product.
+  u32 patch[2][kPatchPixels];
 };
 static_assert(sizeof(SharedMemory) <= kSharedBytes, "the host sizes shared memory");
 
@@ -65,7 +67,7 @@ struct PatchPart {
       Pack<u32, 2> words = {};
       FOR_EACH(channel, kChannels) words[channel / 2] |= (u32)elements[i][channel] << channel % 2 * 16;
       const u32 pixel = i * kThreads + threadIdx.x;
-      if (pixel < kPatchPixels) shared.patch[pixel] = words;
+      if (pixel < kPatchPixels) FOR_EACH(plane, 2) shared.patch[plane][pixel] = words[plane];
     }
   }
 };
@@ -83,9 +85,8 @@ DEVICE void multiply_tile(const SharedMemory& shared, Writer::Sums& sums) {
     const int offset = tap / kKernelWidth * kDilationY * kPatchWidth + tap % kKernelWidth * kDilationX;
     u32 pixels[kSlabs][4];
     FOR_EACH(row, Writer::kRows) {
-      const auto pixel = shared.patch[line_of(row / 2) * kStrideY * kPatchWidth + position_of(row) * kStrideX + offset];
-      pixels[row / 2][row % 2] = pixel[0];
-      pixels[row / 2][row % 2 + 2] = pixel[1];
+      const int pixel = line_of(row / 2) * kStrideY * kPatchWidth + position_of(row) * kStrideX + offset;
+      FOR_EACH(plane, 2) pixels[row / 2][row % 2 + 2 * plane] = shared.patch[plane][pixel];
     }
     FOR_EACH(pair, kTileColumns / 16) {
       const auto weights = shared.weights[(step * kTileColumns / 16 + pair) * 32 + lane];

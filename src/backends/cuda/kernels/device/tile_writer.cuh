@@ -50,11 +50,16 @@ struct TileWriter {
   static constexpr int kRows = 2 * kSlabs;
   static constexpr int kRuns = kWidth / (4 * kRun);
 
-  // Of operands that differ between rows, one vector is taken to be a bias that the rows share.
-  static constexpr int kRunRegisters = divide_up(sizeof(Run), 4);
-  static constexpr bool kRowsDiffer = Epilogue::kLoadsActivations || !Epilogue::kConstantsIgnoreRow;
-  static constexpr int kRowRegisters = kRowsDiffer ? clamped(kRunRegisters - kRun / 2, kRun / 2, kRunRegisters) : 0;
-  static constexpr int kAhead = clamped(kSpareRegisters / (kRunRegisters + (kRows - 1) * kRowRegisters), 1, kRuns);
+  // How many runs' operands are fetched early. Activations come first: they are far away, and constants are in L1.
+  static constexpr int kConstantRegisters =
+      Run::kPieces * divide_up(sizeof(Epilogue::Loaded::constants), 4) * (Epilogue::kConstantsIgnoreRow ? 1 : kRows);
+  static constexpr int kActivationRegisters =
+      Run::kPieces * divide_up(sizeof(Epilogue::Loaded::activations), 4) * kRows;
+  static constexpr int kActivationsAhead =
+      Epilogue::kLoadsActivations ? clamped((kSpareRegisters - kConstantRegisters) / kActivationRegisters, 1, kRuns)
+                                  : 0;
+  static constexpr int kConstantsAhead =
+      clamped((kSpareRegisters - kActivationsAhead * kActivationRegisters) / kConstantRegisters, 1, kRuns);
 
   using Sums = Sum[kSlabs][kWidth / 2];
 
@@ -72,10 +77,12 @@ struct TileWriter {
   /// May precede `await_producers`.
   DEVICE void fetch_constants(const Epilogue& epilogue, int warp_column, int lane) {
     first_column = warp_column + lane % 4 * kRun;
-    FOR_EACH(run, kAhead) fetch_constants_of(epilogue, run);
+    FOR_EACH(run, kConstantsAhead) fetch_constants_of(epilogue, run);
   }
 
-  DEVICE void fetch_activations(const Epilogue& epilogue) { FOR_EACH(run, kAhead) fetch_activations_of(epilogue, run); }
+  DEVICE void fetch_activations(const Epilogue& epilogue) {
+    FOR_EACH(run, kActivationsAhead) fetch_activations_of(epilogue, run);
+  }
 
   DEVICE void finish(const Epilogue& epilogue, const Sums& sums) {
     FOR_EACH(run, kRuns) {
@@ -86,10 +93,8 @@ struct TileWriter {
       }
       // A finished run frees the registers of its sums and of its operands, which is room for two more.
       FOR_EACH(i, 2) {
-        const int next = kAhead + 2 * run + i;
-        if (next >= kRuns) continue;
-        fetch_constants_of(epilogue, next);
-        fetch_activations_of(epilogue, next);
+        if (const int next = kActivationsAhead + 2 * run + i; next < kRuns) fetch_activations_of(epilogue, next);
+        if (const int next = kConstantsAhead + 2 * run + i; next < kRuns) fetch_constants_of(epilogue, next);
       }
     }
   }
@@ -100,7 +105,7 @@ struct TileWriter {
   DEVICE void fetch_constants_of(const Epilogue& epilogue, int run) {
     FOR_EACH(row, kRows) {
       if (row > 0 && Epilogue::kConstantsIgnoreRow) {
-        runs[run][row] = runs[run][0];
+        FOR_EACH(i, Run::kPieces) runs[run][row].operands[i].constants = runs[run][0].operands[i].constants;
       } else {
         runs[run][row].fetch_constants(epilogue, rows[row], column_of(run));
       }
