@@ -40,6 +40,11 @@ TEST_F(Onednn, Convolves) {
       "pads_after=[0,1])");
 }
 
+TEST(UntunedPlans, DoNotNameOnednnWhereItHasOnlyItsReferenceCode) {
+  testing::expect_matches_reference(open_cpu_device(1), "x: f32[1,1,1,1]; w: f32[16777217,1,1,1]; return conv(x, w)",
+                                    {.weights = {"w"}});
+}
+
 // Whichever tactic is taken on this processor, sums far above 2^24 keep their last bit.
 TEST(NarrowProducts, AreExactForBytesWithTheUntunedChoice) {
   const std::shared_ptr<Device> device = open_cpu_device(2);

@@ -35,7 +35,9 @@ def build(model, limit, **options):
 
 def tactics(cli, engine, tmp_path):
     engine.save(tmp_path / "engine.temper")
-    return [step["tactic"] for step in json.loads(cli("inspect", "engine.temper", "--json").stdout)["steps"]]
+    return [
+        step["tactic"] for step in json.loads(cli("inspect", "engine.temper", "--device=cpu", "--json").stdout)["steps"]
+    ]
 
 
 @pytest.mark.parametrize("time_budget", [0, 5])

@@ -105,26 +105,41 @@ class OnednnLaunch final : public HostLaunch {
   std::vector<void*> epilogue_inputs_;
 };
 
+/// The part of a step that oneDNN does.
+struct Form {
+  bool is_complete;
+  DType result;
+  std::optional<int> bias;
+  Description description;
+};
+
+/// Throws `kUnsupported` if oneDNN has no good code for it. That is found without generating any.
+Form choose_form(const Problem& problem) {
+  const auto [x, w, epilogue] = Product::of(problem);
+  // oneDNN adds a bias to integers in f32.
+  const bool is_complete = is_only_bias(epilogue) && !(is_integer(x.dtype) && epilogue.simple->bias);
+  const DType sums = is_integer(x.dtype) ? DType::kI32 : DType::kF32;
+  const DType result = is_complete ? problem.outputs[0].dtype : sums;
+  const std::optional<int> bias = is_complete ? epilogue.simple->bias : std::nullopt;
+  Description description = describe(problem, result, bias.has_value());
+  // Its reference code is very slow, and only its batch-reduce kernels keep sums of integers out of f32.
+  const std::string_view implementation = description.primitive.impl_info_str();
+  if (implementation.find("ref") != std::string_view::npos ||
+      (is_integer(x.dtype) && implementation.find("brg") == std::string_view::npos)) {
+    fail(Code::kUnsupported, "oneDNN offers only {}", implementation);
+  }
+  return {is_complete, result, bias, std::move(description)};
+}
+
 class OnednnKernel final : public Kernel {
  public:
   OnednnKernel(const Host& host, const Problem& problem)
       : compiled_{host, Product::of(problem), handicap_for(problem)} {
     const auto [x, w, epilogue] = compiled_.product;
-    DType result = is_integer(x.dtype) ? DType::kI32 : DType::kF32;
-    // oneDNN adds a bias to integers in f32.
-    if (is_only_bias(epilogue) && !(is_integer(x.dtype) && epilogue.simple->bias)) {
-      result = problem.outputs[0].dtype;
-      compiled_.bias = epilogue.simple->bias;
-    } else {
-      compiled_.separate_pass = epilogue.as_separate_pass(result);
-    }
-    const Description description = describe(problem, result, compiled_.bias.has_value());
-    // Its reference code is very slow, and only its batch-reduce kernels keep sums of integers out of f32.
-    const std::string_view implementation = description.primitive.impl_info_str();
-    if (implementation.find("ref") != std::string_view::npos ||
-        (is_integer(x.dtype) && implementation.find("brg") == std::string_view::npos)) {
-      fail(Code::kUnsupported, "oneDNN offers only {}", implementation);
-    }
+    const Form form = choose_form(problem);
+    const Description& description = form.description;
+    compiled_.bias = form.bias;
+    if (!form.is_complete) compiled_.separate_pass = epilogue.as_separate_pass(form.result);
     compiled_.description = description.primitive;
     compiled_.primitive = dnnl::primitive(description.primitive);
     if (is_fixed_constant(problem, w)) pack(*problem.constants[w.input], description.given_weights);
@@ -220,6 +235,13 @@ class OnednnTactic final : public HostTactic {
   Proposal propose(const Problem& problem, const TacticContext& context) const override {
     if (problem.as<ConvProblem>() == nullptr && problem.as<MatMulProblem>() == nullptr) return {};
     if (std::string obstacle = find_obstacle(problem); !obstacle.empty()) return Proposal::decline(std::move(obstacle));
+    // An untuned plan takes a proposal without compiling it.
+    try {
+      with_onednn(host_.pool, [&] { choose_form(problem); });
+    } catch (const Error& error) {
+      if (error.code() != Code::kUnsupported) throw;
+      return Proposal::decline(error.what());
+    }
     constexpr double kCallUs = 3;
     constexpr double kShareOfPeak = 0.7;
     const auto [x, w, epilogue] = Product::of(problem);
