@@ -1,6 +1,6 @@
 // Matmuls and convolutions as products of rows, read in place, with packed weights.
 //
-// Narrow floats are widened to f32. So are 8-bit integers, unless the processor multiplies them four at a time: sums of
+// Narrow floats are widened to f32. So are 8-bit integers, unless they can be taken four at a time: sums of
 // 256 products of them are below 2^24 and so are exact, and are then added up as i32.
 #include <algorithm>
 
@@ -36,10 +36,10 @@ std::optional<int64_t> groups_of(const Problem& problem) {
 
 class GemmLaunch final : public ProductLaunch {
  public:
-  GemmLaunch(const Setting& setting, int64_t depth_limit, bool has_quads)
+  GemmLaunch(const Setting& setting, int64_t depth_limit, PanelFunction multiply)
       : ProductLaunch(setting),
         kernels_(gemm_kernels(host_.instructions)),
-        multiply_(has_quads ? kernels_.multiply_quads : kernels_.multiply),
+        multiply_(multiply),
         shape_(shape_of(setting.problem, setting.bindings)),
         w_(Product::of(setting.problem).w, setting.bindings),
         matrices_(w_, groups_of(setting.problem)),
@@ -189,7 +189,7 @@ class GemmLaunch final : public ProductLaunch {
   }
 
   const GemmKernels& kernels_;
-  void (*multiply_)(const PanelProduct& product);
+  PanelFunction multiply_;
   GemmShape shape_;
   BoundView w_;
   WeightMatrices matrices_;
@@ -207,8 +207,8 @@ class GemmLaunch final : public ProductLaunch {
 
 /// The first keeps a panel and a block of rows in the second-level cache, and is the best on most processors. The
 /// others keep the panel in the first-level cache, or store the sums less often.
-Ints depth_limits(int64_t depth, DType dtype) {
-  if (is_integer(dtype)) return {kExactIntegerDepth};
+Ints depth_limits(int64_t depth, int64_t most) {
+  if (most < kLongestDepth) return {most};
   Ints limits = {384};
   if (depth > 128) limits.push_back(128);
   if (depth > 384) limits.push_back(1024);
@@ -236,7 +236,7 @@ class GemmTactic final : public HostTactic {
     const double memory_cycles = weight_bytes / kMemoryBytesPerCycle / host_.threads();
     const double packing_cycles = is_fixed_constant(problem, w) ? 0 : memory_cycles;
     Proposal proposal;
-    for (const int64_t limit : depth_limits(shape.total_depth(), w.dtype)) {
+    for (const int64_t limit : depth_limits(shape.total_depth(), form_for(problem, quads.has_value()).most_depth)) {
       const double cycles = std::max(plan_tasks(host_, shape, limit).cycles, memory_cycles) + packing_cycles;
       proposal.candidates.push_back(
           {text("depth={}", limit), cycles / kCyclesPerUs * (proposal.candidates.empty() ? 1 : 1.05)});
@@ -249,17 +249,30 @@ class GemmTactic final : public HostTactic {
     std::shared_ptr<const Problem> quads;  // The kernel keeps it alive.
     if (std::optional<Problem> found = find_quads(given)) quads = std::make_shared<const Problem>(std::move(*found));
     const Problem& problem = quads ? *quads : given;
-    const int64_t most = is_integer(Product::of(problem).w.dtype) ? kExactIntegerDepth : kLongestDepth;
-    const int64_t depth_limit = std::min(config_value(config, "depth", 1, kLongestDepth), most);
+    const Form form = form_for(problem, quads != nullptr);
+    const int64_t depth_limit = std::min(config_value(config, "depth", 1, kLongestDepth), form.most_depth);
     return make_product_kernel(host_, problem, context, panel_packing(host_, groups_of(problem)),
-                               [depth_limit, quads](const ProductLaunch::Setting& setting) {
-                                 return std::make_unique<GemmLaunch>(setting, depth_limit, quads != nullptr);
+                               [depth_limit, form, quads](const ProductLaunch::Setting& setting) {
+                                 return std::make_unique<GemmLaunch>(setting, depth_limit, form.multiply);
                                });
   }
 
  private:
+  struct Form {
+    PanelFunction multiply;
+    int64_t most_depth;
+  };
+
+  Form form_for(const Problem& problem, bool has_quads) const {
+    const GemmKernels& kernels = gemm_kernels(host_.instructions);
+    if (!has_quads)
+      return {kernels.multiply, is_integer(Product::of(problem).w.dtype) ? kExactIntegerDepth : kLongestDepth};
+    if (has_byte_products(host_.instructions)) return {kernels.multiply_quads, kLongestDepth};
+    return {paired_bytes_kernel(host_.instructions), kPairedDepth};
+  }
+
   std::optional<Problem> find_quads(const Problem& problem) const {
-    return has_byte_products(host_.instructions) ? in_quads(problem) : std::nullopt;
+    return form_for(problem, true).multiply != nullptr ? in_quads(problem) : std::nullopt;
   }
 };
 

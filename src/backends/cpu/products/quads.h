@@ -1,4 +1,4 @@
-// Products of u8 and i8 for processors with VNNI, which take four bytes along the depth where they would take one f32.
+// Products of u8 and i8 for kernels that take four bytes along the depth where they would take one f32.
 #pragma once
 
 #include <optional>

@@ -65,19 +65,26 @@ struct PanelProduct {
   std::span<const float> fetch_ahead;  ///< Brought into the cache meanwhile.
 };
 
+using PanelFunction = void (*)(const PanelProduct& product);
+
 struct GemmKernels {
   int64_t lanes;
   int64_t tile_rows;
   int64_t panel_columns;
-  void (*multiply)(const PanelProduct& product);
+  PanelFunction multiply;
   /// Only if `has_byte_products`. Each element stands for four bytes, unsigned in the rows and signed in the panel, and
   /// the sums are i32, with nothing added to them.
-  void (*multiply_quads)(const PanelProduct& product);
+  PanelFunction multiply_quads;
   /// Makes a panel of `from[column * column_stride + k * depth_stride]`. One of the strides is 1.
   void (*pack)(const float* from, int64_t column_stride, int64_t depth_stride, int64_t columns, int64_t depth,
                float* panel);
 };
 const GemmKernels& gemm_kernels(InstructionSet set);
+
+/// As `multiply_quads` but without VNNI, for up to `kPairedDepth` elements over all taps. Null except on x86.
+PanelFunction paired_bytes_kernel(InstructionSet set);
+/// With AVX2, the widened weights then take 24 KiB of the first-level cache.
+inline constexpr int64_t kPairedDepth = 192;
 
 /// A block of sums, with the operands of its `loop::ScaledEpilogue`.
 struct ScaledBlock {
