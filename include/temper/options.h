@@ -20,7 +20,8 @@ struct TensorInfo;
 /// How the model's f32 tensors are stored and computed with. TF32 is FP32 with tensor-core products on a GPU.
 enum class Precision : std::uint8_t { kFP32, kTF32, kFP16, kBF16 };
 
-/// The type of the weights and inputs of matmuls and convolutions, if it is not that of the precision. FP8 is E4M3.
+/// The type of the weights and inputs of matmuls and convolutions, if it is not that of the precision.
+/// FP8 is E4M3, and is for matmuls only.
 enum class Quantization : std::uint8_t { kNone, kInt8, kFP8 };
 
 /// Where a quantised tensor saturates: at its extremes, at all but 0.001% of its values, or where the least
@@ -106,7 +107,7 @@ struct LoadOptions {
   int threads = 0;              ///< On the CPU. Zero means as many as the process may use.
   /// Refuse an engine that has no plan for this device, or whose plan needs a missing library, instead of being slower.
   bool strict = false;
-  /// Use none of the machine code in the file. For engines from a source that is not trusted.
+  /// Use none of the machine code in the file, and do not take its slices to be in range. For engines from a source that is not trusted.
   bool ignore_plans = false;
 };
 

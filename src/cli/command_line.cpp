@@ -171,7 +171,7 @@ void add_model_options(CLI::App& command, EngineArguments& engine) {
              [&](const std::string& path) { engine.calibration.push_back(path); });
   add_value(command, "--calibration-cache", "FILE", "Keeps what those show, and stands in for them; or TensorRT's",
             [&](const std::string& path) { build.calibration_cache = path; });
-  add_choice(command, "--quantize", build.quantize, "Quantise matmuls and convolutions; needs one of those",
+  add_choice(command, "--quantize", build.quantize, "Quantise matmuls, and for int8 convolutions; needs one of those",
              {{"none", Quantization::kNone}, {"int8", Quantization::kInt8}, {"fp8", Quantization::kFP8}});
   add_choice(command, "--calibration-method", build.calibration_method,
              "Where quantised values saturate (default: percentile)",

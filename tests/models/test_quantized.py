@@ -1,6 +1,6 @@
-"""INT8 beside FP32 on trained networks, for inputs that calibration has not seen. Not among the quick tests.
+"""INT8 and FP8 beside FP32 on trained networks, for inputs that calibration has not seen. Not among the quick tests.
 
-PYTHONPATH=build/python:tests/python python -m pytest -s tests/models/test_int8.py
+PYTHONPATH=build/python:tests/python python -m pytest -s tests/models/test_quantized.py
 """
 
 import itertools
@@ -19,9 +19,9 @@ import temper
 FOLDER = Path(os.environ.get("TEMPER_MODELS", "build/models")).resolve()
 
 
-def both(model, calibration, **options):
+def both(model, calibration, quantize="int8", **options):
     options |= {"device": "cpu", "time_budget": 0}
-    return temper.build(model, **options), temper.build(model, quantize="int8", calibration=calibration, **options)
+    return temper.build(model, **options), temper.build(model, quantize=quantize, calibration=calibration, **options)
 
 
 def photos():
@@ -64,14 +64,15 @@ def test_resnet50_keeps_the_top_class_at_a_quarter_of_the_size():
     assert len(agreements) >= 20 and np.mean(agreements) >= 0.95 and share < 0.3
 
 
-def test_minilm_keeps_its_embeddings():
+@pytest.mark.parametrize("quantize", ["int8", "fp8"])
+def test_minilm_keeps_its_embeddings(quantize):
     from transformers import AutoTokenizer
 
     tokenise = AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
     text = " ".join((Path(__file__).parents[2] / "LICENSE").read_text().split())
     passages = [part for part in text.replace(";", ".").split(". ") if len(part) > 30]
     inputs = [dict(tokenise(passage, truncation=True, max_length=64, return_tensors="np")) for passage in passages]
-    engines = both(NETWORKS["minilm"](FOLDER)[0], inputs[::2])
+    engines = both(NETWORKS["minilm"](FOLDER)[0], inputs[::2], quantize)
     cosines = []
     for x in inputs[1::2]:
         expected, actual = (engine.run(x)["last_hidden_state"][0].mean(0) for engine in engines)
