@@ -7,6 +7,20 @@
 #include "support/log.h"
 
 namespace temper {
+namespace {
+
+/// Whether a tensor would have more elements than any address space has bytes, were it not for its empty axes. The
+/// tactics that cut a problem into blocks round its sizes up and add them, which needs room in 64 bits.
+bool is_beyond_any_memory(const Problem& problem, const Bindings& typical) {
+  const auto is_huge = [&](const TensorType& type) {
+    double elements = 1;
+    for (const int64_t size : evaluate(type.shape, typical)) elements *= std::max(static_cast<double>(size), 1.0);
+    return elements > 0x1p56;
+  };
+  return std::ranges::any_of(problem.inputs, is_huge) || std::ranges::any_of(problem.outputs, is_huge);
+}
+
+}  // namespace
 
 std::string Choice::str() const {
   return candidate.config.empty() ? std::string(tactic->name()) : text("{}({})", tactic->name(), candidate.config);
@@ -23,7 +37,10 @@ Choices gather_choices(const Device& device, const Problem& problem, const Tacti
     if (!is_allowed) continue;
     Proposal proposal;
     try {
-      proposal = tactic->propose(problem, context);
+      const bool is_spared =
+          problem.program && tactic->name() != kLoopTactic && is_beyond_any_memory(problem, context.typical);
+      proposal =
+          is_spared ? Proposal::decline("a tensor is larger than any memory") : tactic->propose(problem, context);
     } catch (const Error& error) {
       if (is_fatal(error)) throw;
       proposal = Proposal::decline(error.what());
