@@ -26,6 +26,11 @@ TEST(HugeTensors, NearTheEndOfSixtyFourBitsAreAnError) {
   EXPECT_THROW(build_text("x: f32[1,9223372036854775807]; w: f32[1,9223372036854775807]; return matmul(x, w)"), Error);
 }
 
+// The depths agree only if n is 4294967295, and the builder guesses less.
+TEST(HugeTensors, AreAnErrorWhereOnlyOneOperandShowsTheirDepth) {
+  EXPECT_THROW(build_text("x: f32[n,4294967295]; return conv(x, transpose(x, order=[1,0]))"), Error);
+}
+
 TEST(HugeTensors, AreReadPastTwoToTheThirtyOneElements) {
   const Engine engine = build_text(R"(x: u8[n,32768]; i: i64[2]
       rows = slice(reduce(x, combine=max, axes=[1]), shape=[3,1], starts=[n-3,0], steps=[1,1])
