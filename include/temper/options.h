@@ -107,7 +107,7 @@ struct LoadOptions {
   int threads = 0;              ///< On the CPU. Zero means as many as the process may use.
   /// Refuse an engine that has no plan for this device, or whose plan needs a missing library, instead of being slower.
   bool strict = false;
-  /// Use none of the machine code in the file, and do not take its slices to be in range. For engines from a source that is not trusted.
+  /// For engines that are not trusted: use none of the file's machine code, and do not take its slices to be in range.
   bool ignore_plans = false;
 };
 

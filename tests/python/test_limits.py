@@ -97,6 +97,31 @@ def test_a_huge_constant_is_not_folded(nodes):
     assert outcome.startswith("out_of_memory") and "bytes" in outcome
 
 
+@pytest.mark.parametrize("kind", ["Reshape", "Expand", "Tile", "Pad", "Unsqueeze", "Squeeze", "Split"])
+@pytest.mark.parametrize("sizes", [[60_000], [8000, "n"], list("abcdefgh")], ids=str)
+def test_a_list_longer_than_any_rank_is_refused(kind, sizes):
+    model = onnx.load_from_string(model_of([helper.make_node(kind, ["x", "list"], ["y"])], shape=[2, 3]))
+    model.graph.input.append(helper.make_tensor_value_info("list", TensorProto.INT64, sizes))
+    assert build_confined(model.SerializeToString()).startswith(("unsupported", "invalid_model"))
+
+
+def test_a_split_may_have_more_parts_than_any_rank():
+    parts = [f"part{index}" for index in range(300)]
+    nodes = [helper.make_node("Split", ["x", "sizes"], parts), helper.make_node("Concat", parts[::-1], ["y"], axis=0)]
+    x = np.arange(300, dtype=np.float32)
+    result = build(model_of(nodes, [ints("sizes", [1] * 300)], shape=[300])).run({"x": x})
+    np.testing.assert_array_equal(result["y"], x[::-1])
+
+
+def test_a_sequence_may_have_thousands_of_given_lengths():
+    nodes = [
+        helper.make_node("SplitToSequence", ["x", "lengths"], ["parts"]),
+        helper.make_node("SequenceAt", ["parts", "position"], ["y"]),
+    ]
+    model = model_of(nodes, [ints("lengths", [1, 2] * 1000), ints("position", 1001)], shape=[3000])
+    np.testing.assert_array_equal(build(model).run({"x": np.arange(3000, dtype=np.float32)})["y"], [1501, 1502])
+
+
 def test_a_size_past_64_bits_is_refused():
     outcome = build_confined(model_of(chain("Concat", "x", 70, lambda last: [last, last])))
     assert outcome.startswith("invalid") and 'node "x62" (Concat): a size does not fit in 64 bits' in outcome

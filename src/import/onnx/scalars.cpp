@@ -1,6 +1,7 @@
 // Taking a short tensor apart. Exporters put known and computed sizes in one vector and shuffle it, so each element is
 // traced back to where it came from.
 #include <algorithm>
+#include <functional>
 #include <numeric>
 
 #include "import/onnx/questions.h"
@@ -10,8 +11,6 @@
 namespace temper::onnx {
 namespace {
 
-/// More than any list of axes, sizes or parts has.
-constexpr int64_t kLongestList = 1 << 16;
 /// PyTorch's exporter puts a shape for `Expand` through a cast, a comparison and a select.
 constexpr int kDeepestMap = 4;
 
@@ -77,10 +76,13 @@ Value scalar_at(Value x, int64_t position, int depth) {
 
 }  // namespace
 
-Values scalars_of(Value x) {
+Values scalars_of(Value x, int64_t most) {
   const auto count = element_count(x.shape()).constant();
+  // Each open size is settled by trying its values, and those of several would multiply.
+  if (!count && std::ranges::count_if(x.shape(), std::not_fn(&Dim::is_constant)) > 1)
+    fail(Code::kInvalidModel, "a list must be a vector, but is {}", x.type());
   if (!count) throw SizeNeeded(*std::ranges::find_if_not(x.shape(), &Dim::is_constant));
-  if (*count > kLongestList) fail(Code::kUnsupported, "a list has {} entries; the limit is {}", *count, kLongestList);
+  if (*count > most) fail(Code::kUnsupported, "a list has {} entries; the limit is {}", *count, most);
   Values scalars;
   for (int64_t position = 0; position < *count; ++position) scalars.push_back(scalar_at(x, position, kDeepestMap));
   return scalars;

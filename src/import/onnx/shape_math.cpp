@@ -100,9 +100,9 @@ Dim read_dim(Builder& b, Value x, Interval bounds) {
   return b.to_dim(b.clamp(x, b.dim(bounds.min), b.dim(bounds.max)), bounds);
 }
 
-std::vector<Dim> read_dims(Builder& b, Value x, Interval bounds) {
+std::vector<Dim> read_dims(Builder& b, Value x, Interval bounds, int64_t most) {
   std::vector<Dim> dims;
-  for (const Value scalar : scalars_of(x)) dims.push_back(read_dim(b, scalar, bounds));
+  for (const Value scalar : scalars_of(x, most)) dims.push_back(read_dim(b, scalar, bounds));
   return dims;
 }
 

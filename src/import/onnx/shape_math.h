@@ -29,15 +29,19 @@ Value as_i64(Value x);
 /// A size as a scalar of that type.
 Value size_as(Builder& b, const Dim& size, DType dtype);
 
+/// Two entries for each axis of the highest rank, as pads have.
+constexpr int64_t kLongestAxisList = 128;
+
 /// The elements of a short tensor, as scalars. Each is traced back through concatenations and other movements, so that
-/// those that are known stay known. Throws `SizeNeeded` if their number is not fixed.
-Values scalars_of(Value x);
+/// those that are known stay known. Throws `SizeNeeded` if their number is not fixed. Each costs several nodes, so
+/// more than `most` are refused.
+Values scalars_of(Value x, int64_t most = kLongestAxisList);
 std::optional<Ints> known_ints(Value x);
 /// The same, for an operand that decides a rank or the form of the graph.
 Ints require_known_ints(Value x, std::string_view role);
 /// An integer tensor of one element. With `kAnyOffset` it is clamped; otherwise being out of bounds is an error.
 Dim read_dim(Builder& b, Value x, Interval bounds = kAnySize);
-std::vector<Dim> read_dims(Builder& b, Value x, Interval bounds = kAnySize);
+std::vector<Dim> read_dims(Builder& b, Value x, Interval bounds = kAnySize, int64_t most = kLongestAxisList);
 /// Casts to an integer type. Float arithmetic on sizes, such as `floor(h * 0.5)`, becomes a `Dim` where that is exact.
 Value to_integer(Builder& b, Value x, DType dtype);
 

@@ -45,8 +45,8 @@ Items split_to_sequence(Builder& b, const Call& node) {
       return {Sequence::split(b, x, axis, lengths, keep)};
     }
     for (int64_t i = 0; i < count.value(); ++i) sizes.push_back(min(x.dim(axis) - each * i, each));
-  } else if (lengths.dim(0).is_constant()) {
-    sizes = read_dims(b, lengths);
+  } else if (lengths.dim(0).constant().value_or(kLongestList) < kLongestList) {
+    sizes = read_dims(b, lengths, kAnySize, kLongestList);
   } else {
     return {Sequence::split(b, x, axis, flatten(lengths), keep)};
   }

@@ -57,7 +57,8 @@ Values split(Builder& b, const Call& node) {
   const Value x = node.input(0);
   const int axis = node.axis(x.rank(), 0);
   const Value given = node.optional_operand(1, "split");
-  std::vector<Dim> sizes = given ? read_dims(b, given) : Shape();
+  const int64_t most = std::max<int64_t>(node.output_count(), kLongestAxisList);
+  std::vector<Dim> sizes = given ? read_dims(b, given, kAnySize, most) : Shape();
   if (sizes.empty()) {
     const int count = node.output_count();
     sizes.assign(count, ceil_div(x.dim(axis), count));
