@@ -147,6 +147,11 @@ def test_one_report_lists_every_unsupported_node():
         assert words in message
 
 
+def test_a_node_that_is_tried_for_each_length_of_a_list_is_listed_once():
+    message = refusal(parse("g (float[2,3] x, int64[20,n] sizes) => (float[] y) { y = Expand(x, sizes) }"))
+    assert "1 node is not supported" in message and message.count("Expand") == 1
+
+
 def test_an_earlier_output_avoids_unsupported_nodes():
     assert [info.name for info in build(parse(UNSUPPORTED), outputs=["good"]).outputs] == ["good"]
 

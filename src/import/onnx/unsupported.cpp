@@ -12,6 +12,8 @@ const FunctionDef* find_function(const ModelDef& model, const NodeDef& node) {
 }
 
 void UnsupportedNodes::add(const NodeDef& node, std::string_view reason) {
+  // A node is tried once for each answer to a question about a list's length, and may fail in other words each time.
+  if (!listed_.insert(&node).second) return;
   const std::string op = quote(node.domain.empty() ? node.op : text("{}::{}", node.domain, node.op));
   nodes_by_fault_[text("{}: {}", op, reason)].insert(quote(node.name));
 }

@@ -19,6 +19,7 @@ class UnsupportedNodes {
  private:
   const ModelDef* model_;
   std::map<std::string, std::set<std::string>> nodes_by_fault_;
+  std::set<const NodeDef*> listed_;
   std::set<const FunctionDef*> searched_;
 };
 
