@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/boundary.h"
+#include "import/input_shapes.h"
 
 namespace temper {
 namespace {
@@ -96,7 +97,7 @@ class Resolver {
     for (size_t axis = 0; axis < axes.size(); ++axis) {
       const Atom* symbol = shape[axis].as_symbol();
       if (symbol != nullptr && merge(symbol->name, axes[axis])) continue;
-      std::string name = text("{}_{}", input, axis);
+      std::string name = axis_name(input, static_cast<int64_t>(axis));
       while (!merge(name, axes[axis])) name += '_';
       shape[axis] = Dim::symbol(name);
     }

@@ -6,10 +6,13 @@
 namespace temper {
 namespace {
 
+/// Positions in loops, and sizes that depend on data, are named so.
+bool is_reserved(std::string_view name) { return name.starts_with('@') || name.starts_with('$'); }
+
 /// Converters write these for "any size", without meaning that two such dimensions are equal.
 bool is_placeholder(std::string_view name) {
   return name.empty() || name == "?" || name == "*" || name == "-1" || name == "None" || name == "unk" ||
-         name == "dynamic" || name.starts_with('@') || name.starts_with('$');
+         name == "dynamic" || is_reserved(name);
 }
 
 void name_open_dims(std::vector<DeclaredInput>& inputs) {
@@ -22,8 +25,8 @@ void name_open_dims(std::vector<DeclaredInput>& inputs) {
     for (int axis = 0; input.shape && axis < count_of(*input.shape); ++axis) {
       DeclaredDim& dim = (*input.shape)[axis];
       if (dim.size >= 0 || !is_placeholder(dim.name)) continue;
-      dim.name = text("{}_{}", input.name, axis);
-      while (is_placeholder(dim.name) || !taken.insert(dim.name).second) dim.name.insert(0, "_");
+      dim.name = axis_name(input.name, axis);
+      while (!taken.insert(dim.name).second) dim.name.insert(0, "_");
     }
   }
 }
@@ -87,6 +90,10 @@ Shape shape_of(const DeclaredInput& input, const std::map<std::string, Dim>& nam
 }
 
 }  // namespace
+
+std::string axis_name(std::string_view input, int64_t axis) {
+  return text("{}{}_{}", is_reserved(input) ? "_" : "", input, axis);
+}
 
 std::vector<Shape> resolve_input_shapes(const std::vector<DeclaredInput>& inputs, const ImportOptions& options) {
   std::vector<DeclaredInput> declared = inputs;

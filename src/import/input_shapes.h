@@ -17,8 +17,11 @@ struct DeclaredInput {
   DeclaredShape shape;  ///< Nothing if even the rank is unknown: the user must then give a shape.
 };
 
-/// One shape for each input, of constants and bare symbols. An open dimension without a name gets the symbol
-/// `INPUT_AXIS`. A shape that the user gives for one input also settles its named dimensions in the others.
+/// `INPUT_AXIS`, as the name of a dimension. It gets a `_` in front if it would be one of the compiler's own names.
+std::string axis_name(std::string_view input, int64_t axis);
+
+/// One shape for each input, of constants and bare symbols. An open dimension without a name gets its
+/// `axis_name`. A shape that the user gives for one input also settles its named dimensions in the others.
 std::vector<Shape> resolve_input_shapes(const std::vector<DeclaredInput>& inputs, const ImportOptions& options);
 
 }  // namespace temper

@@ -71,3 +71,15 @@ def test_they_survive_in_an_engine():
     with pytest.raises(temper.Error) as caught:
         engine.run({"x" + HOSTILE: np.ones((2, 5), np.float32)})
     assert_plain(str(caught.value))
+
+
+@pytest.mark.parametrize("name", ["@", "@0", "@p0", "$", "$0"])
+@pytest.mark.parametrize("declared", [2, None, "same"])
+def test_the_compilers_own_names_serve_for_inputs_and_their_sizes(name, declared):
+    x = helper.make_tensor_value_info(name, TensorProto.FLOAT, [name if declared == "same" else declared, 3])
+    y = helper.make_tensor_value_info("y", TensorProto.FLOAT, None)
+    graph = helper.make_graph([helper.make_node("Transpose", [name], ["y"])], "names", [x], [y])
+    source = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]).SerializeToString()
+    built = temper.build(source, device="cpu", time_budget=0, shapes={name: ((1, 2, 4), 3)})
+    given = np.arange(12, dtype=np.float32).reshape(4, 3)
+    assert (temper.load(built.serialize(), device="cpu").run({name: given})["y"] == given.T).all()

@@ -113,6 +113,15 @@ TEST(GraphText, ErrorsGiveTheirPlaceAndCause) {
   expect_error("x: f32[2]", "expected \"return\"");
 }
 
+TEST(GraphText, OnlyAnIndexNamesPositions) {
+  EXPECT_NO_THROW(parse_graph("x: f32[n]; return reindex(x, shape=[n], index=[n-1-@0])"));
+  for (const char* source : {"x: f32[@0]; return x", "x: f32[2*\"@n\"]; return x", "symbol @0 in [1,2]; return",
+                             "x: f32[n]; return reindex(x, index=[@0], shape=[@0])",
+                             "x: f32[n]; return slice(x, shape=[1], starts=[@0], steps=[1])",
+                             "x: i64[]; return read_dim(x, symbol=@0)", "check(@0, \"\"); return"})
+    expect_error(source, "is a position");
+}
+
 TEST(GraphText, NestingAndExpansionAreBounded) {
   const auto repeated = [](const std::string& part) { return join(std::vector(10000, part), ""); };
   expect_error("return " + repeated("neg("), "nests deeper");

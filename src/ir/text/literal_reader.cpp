@@ -107,8 +107,16 @@ int64_t LiteralReader::bound() {
   return spelling == "-inf" ? Interval::kLowest : parse_number<int64_t>(spelling, "bound");
 }
 
+// Nothing gives a position a value when a graph runs, so everything that collects a graph's symbols passes over them.
+std::string LiteralReader::symbol_name() {
+  std::string name = tokens_.take_name();
+  if (name.starts_with('@') && !is_in_index_)
+    fail(Code::kInvalidModel, "{} is a position, which only the index of a reindex may name", quote(name));
+  return name;
+}
+
 void LiteralReader::declare_symbol() {
-  const std::string name = tokens_.take_name();
+  const std::string name = symbol_name();
   tokens_.expect("in");
   const Ints ends = list(&LiteralReader::bound);
   if (ends.size() != 2 || ends[0] > ends[1]) fail(Code::kInvalidModel, "bounds must be [least, most]");
@@ -122,6 +130,13 @@ Dim LiteralReader::dim() {
   // A minus sign stays for the factor to read, since the lowest integer has no positive form.
   while (tokens_.accept("+") || tokens_.peek().is("-")) sum += product();
   return sum;
+}
+
+Dim LiteralReader::index() {
+  is_in_index_ = true;
+  Dim result = dim();
+  is_in_index_ = false;
+  return result;
 }
 
 Dim LiteralReader::product() {
@@ -148,7 +163,7 @@ Dim LiteralReader::factor() {
   }
   if (next.kind != Token::Kind::kWord && next.kind != Token::Kind::kString) tokens_.fail_expecting("a size");
   if (tokens_.peek_second().is("(")) return function();
-  const std::string name = tokens_.take_name();
+  const std::string name = symbol_name();
   return symbols_.try_emplace(name, Dim::symbol(name)).first->second;
 }
 

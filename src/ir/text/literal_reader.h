@@ -18,6 +18,8 @@ class LiteralReader {
   double real();
   DType dtype();
   Dim dim();
+  /// A `dim` that may also name the positions of a `Reindex`.
+  Dim index();
   TensorType type();
   Tensor tensor();
   /// `n in [1,8]`
@@ -38,6 +40,7 @@ class LiteralReader {
 
  private:
   int64_t bound();
+  std::string symbol_name();
   Dim product();
   Dim factor();
   Dim function();
@@ -45,6 +48,7 @@ class LiteralReader {
   Tokens& tokens_;
   const LoadWeight& load_weight_;
   std::map<std::string, Dim> symbols_;
+  bool is_in_index_ = false;
 };
 
 }  // namespace temper::graph_text

@@ -193,7 +193,11 @@ class GraphParser {
       if (field_name != wanted) return others.push_back(field_name);
       is_found = true;
       tokens_.expect("=");
-      std::visit([&](auto target) { read(target); }, field);
+      if (op.is<Reindex>() && wanted == "index") {
+        *std::get<Shape*>(field) = literals_.list(&LiteralReader::index);
+      } else {
+        std::visit([&](auto target) { read(target); }, field);
+      }
     });
     if (!is_found)
       fail(Code::kInvalidModel, "{} has no field {}, only {}", op.name(), quote(wanted), bracketed(others));
