@@ -94,6 +94,7 @@ PassOptions pass_options(const Graph& graph, const std::set<std::string>& frames
   passes.calibration_method = options.calibration_method;
   passes.has_fp8_units = device.has_fp8_units();
   passes.has_byte_kernels = device.has_byte_kernels();
+  passes.bounds_weight_pairs = device.prefers_bounded_pairs();
   passes.bytes_need_tensor_cores = !device.location().is_host();
   return passes;
 }
@@ -245,6 +246,10 @@ EngineContents compile_model(const Importer& import, const Device& device, const
   passes.calibration = &decisions.calibration;
   passes.has_byte_kernels = decisions.has_byte_kernels.value_or(passes.has_byte_kernels);
   decisions.has_byte_kernels = passes.has_byte_kernels;
+  if (options.quantize == Quantization::kInt8) {
+    passes.bounds_weight_pairs = decisions.bounds_weight_pairs.value_or(passes.bounds_weight_pairs);
+    decisions.bounds_weight_pairs = passes.bounds_weight_pairs;
+  }
   const StateNames state_names = find_states(model.graph, options.states);
   Graph portable = optimise(std::move(model.graph), passes);
   cache.keep(decisions.calibration);

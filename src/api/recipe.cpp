@@ -24,6 +24,7 @@ void for_each_setting(auto& recipe, const auto& visit) {
   visit("threads", recipe.options.threads);
   visit("calibration", recipe.decisions.calibration);
   visit("has_integer_kernels", recipe.decisions.has_byte_kernels);
+  visit("bounds_weight_pairs", recipe.decisions.bounds_weight_pairs);
 }
 
 template <class T, class Wanted>

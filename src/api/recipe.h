@@ -14,6 +14,7 @@ namespace temper {
 struct Decisions {
   Calibration calibration;
   std::optional<bool> has_byte_kernels;
+  std::optional<bool> bounds_weight_pairs;
 };
 
 struct Recipe {

@@ -84,6 +84,8 @@ class Device {
   /// Whether products of bytes, integers or FP8, are worth having. On a GPU that is only without groups, and with an
   /// even depth.
   virtual bool has_byte_kernels() const { return true; }
+  /// Whether integer products are faster if no two neighbouring weights add up to more than 128 in magnitude.
+  virtual bool prefers_bounded_pairs() const { return false; }
   /// Whether it multiplies FP8 as such, and does not widen it first.
   virtual bool has_fp8_units() const { return false; }
 };

@@ -39,6 +39,8 @@ struct PassOptions {
   bool has_byte_kernels = false;
   /// Those take no groups and no odd number of channels.
   bool bytes_need_tensor_cores = false;
+  /// Scales INT8 weights so that each even one and the next add up to at most 128 in magnitude.
+  bool bounds_weight_pairs = false;
   /// Without them FP8 gains no speed, which the user is told.
   bool has_fp8_units = false;
 

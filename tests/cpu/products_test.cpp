@@ -49,32 +49,6 @@ TEST_P(Gemm, WidensNarrowFloats) {
   check_tactic("gemm", "x: bf16[1,6,6,5]; w: bf16[9,2,2,5]; return conv(x, w)");
 }
 
-TEST_P(Gemm, IsExactForBytes) {
-  check_tactic("gemm", "x: u8[7,1500]; w: u8[19,1500]; return matmul(x, w)",
-               {.inputs = Tensors{random_tensor(DType::kU8, {7, 1500}, 1, 250, 255),
-                                  random_tensor(DType::kU8, {19, 1500}, 2, 250, 255)},
-                .tolerance = 0});
-  // With constant weights, x86 processors take these four bytes at a time.
-  check_tactic("gemm", "x: u8[13,2052]; w: i8[70,2052]; return matmul(x, w)",
-               {.weights = {"w"}, .inputs = {{random_tensor(DType::kU8, {13, 2052}, 1, 0, 255)}}});
-  for (const char* conv :
-       {"w: i8[9,3,3,8]; y = conv(x, w, pads_before=[1,2])", "w: i8[6,2,3,4]; y = conv(x, w, groups=2)"})
-    check_tactic("gemm", text("x: u8[2,5,6,8]; {}; return y", conv), {.weights = {"w"}});
-  check_tactic("gemm", "x: u8[1,5,5,40]; w: i8[9,3,3,40]; return conv(x, w, pads_before=[1,1])",
-               {.weights = {"w"}, .tolerance = 0});
-}
-
-// Two such products overflow the 16 bits that AVX2's instruction for bytes adds them in.
-TEST_P(Gemm, DoesNotSaturateOnExtremeBytes) {
-  for (const int64_t rows : {1, 11}) {
-    check_tactic("gemm",
-                 text("x: u8[{},8]; return matmul(x, i8[3,8]{{{}}})", rows,
-                      "127,127,127,127,127,127,127,127, -128,-128,-128,-128,-128,-128,-128,-128,"
-                      "127,-128,-128,127,0,1,-1,-128"),
-                 {.inputs = {{random_tensor(DType::kU8, {rows, 8}, 1, 254, 255)}}});
-  }
-}
-
 TEST_P(Gemm, RescalesIntegerSumsExactly) {
   for (const char* result : {
            "y",

@@ -106,6 +106,26 @@ TEST(Int8, LeavesLayersThatAreNamed) {
               ThrowsMessage<Error>(HasSubstr("INT8 needs sample inputs")));
 }
 
+TEST(Int8, BoundsPairsOfWeightsOnlyIfAsked) {
+  constexpr std::string_view kGraph = "x: f32[64,32]; w: f32[50,32]; return matmul(x, w)";
+  const Graph graph = graph_with_weights(kGraph);
+  const auto largest_pair = [&](bool bounds_pairs) {
+    PassOptions options = calibrated(kGraph);
+    options.bounds_weight_pairs = bounds_pairs;
+    const Graph quantized = optimise(graph, options);
+    expect_same_results(graph, quantized, 1e-2);
+    int64_t largest = 0;
+    for (const Node& node : quantized.nodes) {
+      if (!node.op.is<MatMul>()) continue;
+      const Ints weights = to_ints(*quantized.constant(node.inputs[1]));
+      for (size_t k = 0; k < weights.size(); k += 2) largest = std::max(largest, std::abs(weights[k] + weights[k + 1]));
+    }
+    return largest;
+  };
+  EXPECT_GT(largest_pair(false), 128);
+  EXPECT_THAT(largest_pair(true), ::testing::AnyOf(127, 128));
+}
+
 TEST(Int8, SurvivesAChannelThatIsFarFromTheOthers) {
   constexpr std::string_view kGraph = R"(x: f32[64,8]; w: f32[8,8]; far = f32[1,8]{0,0,500,0,0,0,0,0}
       return sub(matmul(add(x, far), w), matmul(far, w)))";

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "backends/cpu/cpu_stream.h"
+#include "backends/cpu/simd/kernels.h"
 #include "backends/cpu/tactics.h"
 #include "support/host_memory.h"
 
@@ -39,6 +40,9 @@ class CpuDevice final : public Device {
   std::span<const Tactic* const> tactics() const override { return tactics_; }
   bool has_attention_kernel(const Attention& /*op*/, const Types& inputs) const override {
     return takes_attention(inputs[0].dtype);
+  }
+  bool prefers_bounded_pairs() const override {
+    return !has_byte_products(host_.instructions) && gemm_kernels(host_.instructions).multiply_bounded_quads != nullptr;
   }
 
  private:

@@ -145,7 +145,7 @@ Graph reduce_precision(const Graph& graph, const PassOptions& options, Quantizat
     ++entry;
   }
   return quantize_products(narrow_floats(graph, {options.float_type, options.layer_types, is_spared, is_quantized}),
-                           plan, options.quantize);
+                           plan, options.quantize, options.bounds_weight_pairs);
 }
 
 /// In FP8 ResNet-50 is a third slower than in FP16, since its residuals cannot stay in bytes with only three bits of

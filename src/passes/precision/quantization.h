@@ -32,7 +32,7 @@ QuantizationPlan calibrate_inputs(const Graph& graph, const Samples& samples, Ca
 
 /// Puts `Quantize` and `Dequantize` before each planned product, and stores its weights as i8 or E4M3 with a scale for
 /// each output channel. Whatever else reads a convolution's input, such as a residual addition, reads the
-/// same bytes.
-Graph quantize_products(const Graph& graph, const QuantizationPlan& plan, Quantization format);
+/// same bytes. For `bounds_pairs`, see `PassOptions::bounds_weight_pairs`.
+Graph quantize_products(const Graph& graph, const QuantizationPlan& plan, Quantization format, bool bounds_pairs);
 
 }  // namespace temper

@@ -29,7 +29,8 @@ float store_nearest(DType dtype, float value, std::uint8_t& to) {
   return nearest;
 }
 
-QuantizedWeights quantize_weights(const Tensor& weights, int64_t groups, const InputQuantization& input, DType dtype) {
+QuantizedWeights quantize_weights(const Tensor& weights, int64_t groups, const InputQuantization& input, DType dtype,
+                                  bool bounds_pairs) {
   const auto largest = static_cast<float>(highest_value(dtype));
   const int64_t rows = weights.shape().front();
   const int64_t channels = weights.shape().back();
@@ -47,6 +48,9 @@ QuantizedWeights quantize_weights(const Tensor& weights, int64_t groups, const I
       evened[k] = is_evened ? from[k] / input.factors[k] : from[k];
       peak = std::max(peak, std::abs(evened[k]));
     }
+    // A sum of at most 127 steps is at most 128 once both parts are rounded.
+    if (bounds_pairs && dtype == DType::kI8)
+      for (int64_t k = 1; k < depth; k += 2) peak = std::max(peak, std::abs(evened[k - 1] + evened[k]));
     const float scale = std::isnormal(peak / largest) ? peak / largest : 1;
     const float* means = input.means.data() + row / (rows / groups) * channels;
     std::uint8_t* to = static_cast<std::uint8_t*>(result.values.data()) + row * depth;
@@ -81,7 +85,7 @@ Value through_bytes(Builder& b, Value x, const InputQuantization& input, Quantiz
 
 }  // namespace
 
-Graph quantize_products(const Graph& graph, const QuantizationPlan& plan, Quantization format) {
+Graph quantize_products(const Graph& graph, const QuantizationPlan& plan, Quantization format, bool bounds_pairs) {
   const DType weight_type = format == Quantization::kInt8 ? DType::kI8 : kFp8;
   std::map<NodeId, const InputQuantization*> products;
   std::map<ValueId, const InputQuantization*> images;
@@ -106,8 +110,8 @@ Graph quantize_products(const Graph& graph, const QuantizationPlan& plan, Quanti
       return b.add_node(node.op, inputs);
     }
     const auto* conv = node.op.as<Conv>();
-    const QuantizedWeights weights =
-        quantize_weights(*inputs[1].constant(), conv != nullptr ? conv->groups : 1, *product->second, weight_type);
+    const QuantizedWeights weights = quantize_weights(*inputs[1].constant(), conv != nullptr ? conv->groups : 1,
+                                                      *product->second, weight_type, bounds_pairs);
     const Value w =
         b.add(Dequantize{}, {b.constant(weights.values), b.constant(weights.scales), b.scalar(0, weight_type)});
     return Values{b.add(node.op, {through_bytes(b, inputs[0], *product->second, format), w}) +

@@ -268,11 +268,15 @@ class GemmTactic final : public HostTactic {
     if (!has_quads)
       return {kernels.multiply, is_integer(Product::of(problem).w.dtype) ? kExactIntegerDepth : kLongestDepth};
     if (has_byte_products(host_.instructions)) return {kernels.multiply_quads, kLongestDepth};
+    if (kernels.multiply_bounded_quads != nullptr &&
+        has_bounded_pairs(*problem.constants[Product::of(problem).w.input]))
+      return {kernels.multiply_bounded_quads, kLongestDepth};
     return {paired_bytes_kernel(host_.instructions), kPairedDepth};
   }
 
   std::optional<Problem> find_quads(const Problem& problem) const {
-    return form_for(problem, true).multiply != nullptr ? in_quads(problem) : std::nullopt;
+    // Wherever there is any kernel for quads, there is this one.
+    return paired_bytes_kernel(host_.instructions) != nullptr ? in_quads(problem) : std::nullopt;
   }
 };
 

@@ -1,5 +1,8 @@
 #include "backends/cpu/products/quads.h"
 
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
 #include <utility>
 
 #include "backends/cpu/products/product_kernel.h"
@@ -35,6 +38,16 @@ std::optional<Problem> in_quads(const Problem& problem) {
   quads.constants[w.input] =
       Tensor::view(DType::kF32, {bytes.size_bytes() / kQuad}, bytes.data(), {}, {}, bytes.owner());
   return quads;
+}
+
+bool has_bounded_pairs(const Tensor& weights) {
+  constexpr int kLargestSum = std::numeric_limits<int16_t>::max() / std::numeric_limits<uint8_t>::max();
+  const auto* bytes = static_cast<const int8_t*>(weights.data());
+  const int64_t pairs = weights.size_bytes() / 2;
+  int16_t largest = 0;
+  for (int64_t i = 0; i < pairs; ++i)
+    largest = std::max(largest, static_cast<int16_t>(std::abs(bytes[2 * i] + bytes[2 * i + 1])));
+  return largest <= kLargestSum;
 }
 
 }  // namespace temper::cpu

@@ -11,4 +11,8 @@ namespace temper::cpu {
 /// know the difference. Nothing unless the weights are constant and all runs of bytes are multiples of four.
 std::optional<Problem> in_quads(const Problem& problem);
 
+/// Whether each even signed byte and the next add up to at most 128 in magnitude. x86 without VNNI adds their products
+/// with unsigned bytes in 16 bits, which then cannot saturate.
+bool has_bounded_pairs(const Tensor& weights);
+
 }  // namespace temper::cpu

@@ -15,8 +15,14 @@ HWY_BEFORE_NAMESPACE();
 namespace temper::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int kTileRows = 6;
+/// In quads, the bits of each lane are four bytes, and those of a sum are an i32.
+enum class Form : std::uint8_t { kFloats, kQuads, kBoundedQuads };
+
+constexpr bool kHasQuads = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;
 constexpr int kPanelVectors = HWY_REGISTERS >= 32 ? 4 : 2;
+// Bounded quads take two more registers.
+template <Form kForm>
+constexpr int kTileRows = kForm == Form::kBoundedQuads && HWY_REGISTERS < 32 ? 5 : 6;
 
 /// Walks over the memory to fetch, a little for each step along the depth.
 struct Fetcher {
@@ -33,12 +39,17 @@ struct Fetcher {
 constexpr int kStepsPerFetch = kPanelVectors * kLanes >= 64 ? 1 : 4;
 
 /// `sum += a * b` in the sum's own register. Left to itself, g++ moves sums between registers until it runs out.
-/// With `kQuads`, the bits of each lane are four bytes, and those of a sum are an i32.
-template <bool kQuads>
+template <Form kForm>
 HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-  if constexpr (!kQuads) {
+  if constexpr (kForm == Form::kFloats) {
     asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  } else if constexpr (kForm == Form::kBoundedQuads) {
+    const auto ones = hn::Set(hn::Repartition<int16_t, Floats>(), 1);
+    Vector pairs;
+    asm volatile("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
+                 : "+v"(sum.raw), "=&v"(pairs.raw)
+                 : "v"(a.raw), "v"(b.raw), "v"(ones.raw));
   } else if constexpr (HWY_TARGET == HWY_AVX2) {
     asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
   } else {
@@ -66,7 +77,7 @@ HWY_INLINE void store_integers(Vector (&sums)[kRows], bool accumulates, float* t
   }
 }
 
-template <bool kQuads, int kRows, int kVectors>
+template <Form kForm, int kRows, int kVectors>
 HWY_INLINE void multiply_step(const float* (&rows)[kRows], int64_t k, const float*& panel,
                               Vector (&sums)[kVectors][kRows]) {
   Vector weights[kVectors];
@@ -74,7 +85,7 @@ HWY_INLINE void multiply_step(const float* (&rows)[kRows], int64_t k, const floa
   panel += kVectors * kLanes;
   TEMPER_UNROLL for (int r = 0; r < kRows; ++r) {
     const Vector x = splat_bits(rows[r] + k);
-    TEMPER_UNROLL for (int v = 0; v < kVectors; ++v) add_product<kQuads>(sums[v][r], x, weights[v]);
+    TEMPER_UNROLL for (int v = 0; v < kVectors; ++v) add_product<kForm>(sums[v][r], x, weights[v]);
   }
 }
 
@@ -98,7 +109,7 @@ HWY_NOINLINE void fetch_destination(const Destination& to, int64_t rows, int64_t
   }
 }
 
-template <bool kQuads, int kRows, int kVectors>
+template <Form kForm, int kRows, int kVectors>
 HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t first_row, Fetcher& fetcher) {
   // Two tiles ahead, since one with little depth takes less time than a trip to memory.
   if (product.fetches_destination) fetch_destination(product.to.at(first_row + 2 * kRows, 0), kRows, product.columns);
@@ -113,17 +124,17 @@ HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t first_row, Fe
     int64_t k = 0;
     for (; k + kStepsPerFetch <= depth; k += kStepsPerFetch) {
       fetcher.advance();
-      TEMPER_UNROLL for (int i = 0; i < kStepsPerFetch; ++i) multiply_step<kQuads>(rows, k + i, panel, sums);
+      TEMPER_UNROLL for (int i = 0; i < kStepsPerFetch; ++i) multiply_step<kForm>(rows, k + i, panel, sums);
     }
 #pragma GCC unroll 1
-    for (; k < depth; ++k) multiply_step<kQuads>(rows, k, panel, sums);
+    for (; k < depth; ++k) multiply_step<kForm>(rows, k, panel, sums);
   }
 
   const Destination to = opaque(&product.to)->at(first_row, 0);
   TEMPER_UNROLL for (int v = 0; v < kVectors; ++v) {
     const int64_t count = product.columns - v * kLanes;
     const auto finish_column = [&](int64_t lanes) HWY_ATTR __attribute__((always_inline)) {
-      if constexpr (kQuads)
+      if constexpr (kForm != Form::kFloats)
         return store_integers(sums[v], product.accumulates, to.data + v * kLanes, to.row_stride, lanes);
       if (product.accumulates) add_rows(sums[v], kRows, to.data + v * kLanes, to.row_stride, lanes);
       finish(sums[v], kRows, to, v * kLanes, lanes);
@@ -136,32 +147,32 @@ HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t first_row, Fe
   }
 }
 
-template <bool kQuads, int kRows, int kVectors>
+template <Form kForm, int kRows, int kVectors>
 HWY_NOINLINE void multiply_tiles(const PanelProduct& product, int64_t first_row, int64_t end_row, Fetcher& shared) {
   Fetcher fetcher = shared;
   for (int64_t row = first_row; row < end_row; row += kRows)
-    multiply_tile<kQuads, kRows, kVectors>(*opaque(&product), opaque(row), fetcher);
+    multiply_tile<kForm, kRows, kVectors>(*opaque(&product), opaque(row), fetcher);
   shared = fetcher;
 }
 
 using TilesFunction = void (*)(const PanelProduct&, int64_t, int64_t, Fetcher&);
 
-template <bool kQuads, int kRows = kTileRows, int kVectors = kPanelVectors>
+template <Form kForm, int kRows = kTileRows<kForm>, int kVectors = kPanelVectors>
 HWY_INLINE TilesFunction tiles_function(int64_t rows, int64_t vectors) {
   if constexpr (kRows > 1) {
-    if (rows < kRows) return tiles_function<kQuads, kRows - 1, kVectors>(rows, vectors);
+    if (rows < kRows) return tiles_function<kForm, kRows - 1, kVectors>(rows, vectors);
   }
   if constexpr (kVectors > 1) {
-    if (vectors < kVectors) return tiles_function<kQuads, kRows, kVectors - 1>(rows, vectors);
+    if (vectors < kVectors) return tiles_function<kForm, kRows, kVectors - 1>(rows, vectors);
   }
-  return multiply_tiles<kQuads, kRows, kVectors>;
+  return multiply_tiles<kForm, kRows, kVectors>;
 }
 
 // All tiles have nearly the same height, since a low one cannot keep the arithmetic units busy.
-template <bool kQuads>
+template <Form kForm>
 void multiply(const PanelProduct& product) {
   const int64_t rows = product.rows.count;
-  const int64_t tiles = ceil_div(rows, kTileRows);
+  const int64_t tiles = ceil_div(rows, kTileRows<kForm>);
   const int64_t height = ceil_div(rows, tiles);
   const int64_t low_rows = (height * tiles - rows) * (height - 1);
   const int64_t vectors = ceil_div(product.columns, kLanes);
@@ -170,8 +181,8 @@ void multiply(const PanelProduct& product) {
   const auto fetch_bytes = static_cast<int64_t>(product.fetch_ahead.size_bytes());
   Fetcher fetcher{reinterpret_cast<const char*>(fetch_bytes == 0 ? product.panel : product.fetch_ahead.data()),
                   std::min<int64_t>(64, ceil_div(fetch_bytes, fetches))};
-  tiles_function<kQuads>(height, vectors)(product, 0, rows - low_rows, fetcher);
-  if (low_rows > 0) tiles_function<kQuads>(height - 1, vectors)(product, rows - low_rows, rows, fetcher);
+  tiles_function<kForm>(height, vectors)(product, 0, rows - low_rows, fetcher);
+  if (low_rows > 0) tiles_function<kForm>(height - 1, vectors)(product, rows - low_rows, rows, fetcher);
 }
 
 // Each round of interleaving moves one bit of an element's row number into its column number.
@@ -212,12 +223,22 @@ void pack(const float* from, int64_t column_stride, int64_t depth_stride, int64_
   }
 }
 
-constexpr GemmKernels kGemmKernels{kLanes,
-                                   kTileRows,
-                                   kPanelVectors * kLanes,
-                                   multiply<false>,
-                                   multiply < HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 >,
-                                   pack};
+template <Form kForm>
+constexpr PanelFunction quad_kernel() {
+  if constexpr (kHasQuads) {
+    return multiply<kForm>;
+  } else {
+    return nullptr;
+  }
+}
+
+constexpr GemmKernels kGemmKernels{.lanes = kLanes,
+                                   .tile_rows = kTileRows<Form::kFloats>,
+                                   .panel_columns = kPanelVectors * kLanes,
+                                   .multiply = multiply<Form::kFloats>,
+                                   .multiply_quads = quad_kernel<Form::kQuads>(),
+                                   .multiply_bounded_quads = quad_kernel<Form::kBoundedQuads>(),
+                                   .pack = pack};
 
 }  // namespace
 }  // namespace temper::cpu::HWY_NAMESPACE

@@ -75,13 +75,15 @@ struct GemmKernels {
   /// Only if `has_byte_products`. Each element stands for four bytes, unsigned in the rows and signed in the panel, and
   /// the sums are i32, with nothing added to them.
   PanelFunction multiply_quads;
+  /// The same without VNNI, for a panel that `has_bounded_pairs`. Null below AVX2.
+  PanelFunction multiply_bounded_quads;
   /// Makes a panel of `from[column * column_stride + k * depth_stride]`. One of the strides is 1.
   void (*pack)(const float* from, int64_t column_stride, int64_t depth_stride, int64_t columns, int64_t depth,
                float* panel);
 };
 const GemmKernels& gemm_kernels(InstructionSet set);
 
-/// As `multiply_quads` but without VNNI, for up to `kPairedDepth` elements over all taps. Null except on x86.
+/// As `multiply_quads` without VNNI, for any panel of up to `kPairedDepth` elements over all taps. Null except on x86.
 PanelFunction paired_bytes_kernel(InstructionSet set);
 /// With AVX2, the widened weights then take 24 KiB of the first-level cache.
 inline constexpr int64_t kPairedDepth = 192;

@@ -1,5 +1,5 @@
-// Products of u8 and i8 on x86 without VNNI. Its instruction for bytes saturates, so they are widened to 16 bits, and
-// Winograd's inner product then halves the multiplications. For four bytes `a` of a row and `b` of a column,
+// Products of u8 and any i8 on x86 without VNNI. Its instruction for bytes could saturate, so they are widened to 16
+// bits, and Winograd's inner product halves the multiplications. For four bytes `a` of a row and `b` of a column,
 //
 //   a.b = (a0 + b1) (a1 + b0) + (a2 + b3) (a3 + b2) - (a0 a1 + a2 a3) - (b0 b1 + b2 b3)
 //
@@ -33,14 +33,15 @@ constexpr int kTileVectors = 2;
 
 HWY_INLINE Words multiply_pairs(Halves a, Halves b) { return hn::WidenMulPairwiseAdd(kWords, a, b); }
 
-/// `sum += (a + b) . (c + d)`. Left to itself, g++ loads `b` and `d` apart, and moves sums between registers.
-HWY_INLINE void add_product(Words& sum, Halves a, const Halves& b, Halves c, const Halves& d) {
+/// `sum += (a + b) . (c + d)`. Left to itself, g++ loads `d` apart, and moves sums between registers.
+/// With both `b` and `d` in memory, a Zen 3 waits for its loads: 59 G multiply-adds a second against 69.
+HWY_INLINE void add_product(Words& sum, Halves a, Halves b, Halves c, const Halves& d) {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
   Halves left;
   Halves right;
   asm volatile("vpaddw %4, %3, %1; vpaddw %6, %5, %2; vpmaddwd %2, %1, %1; vpaddd %1, %0, %0"
                : "+v"(sum.raw), "=&v"(left.raw), "=&v"(right.raw)
-               : "v"(a.raw), "m"(b.raw), "v"(c.raw), "m"(d.raw));
+               : "v"(a.raw), "v"(b.raw), "v"(c.raw), "m"(d.raw));
 #else
   sum += multiply_pairs(a + b, c + d);
 #endif
@@ -105,11 +106,13 @@ HWY_NOINLINE void multiply_tile(const PanelProduct& product, const WideColumns<k
   const int64_t depth = product.rows.taps * product.depth;
 #pragma GCC unroll 2
   for (int64_t k = 0; k < depth; ++k) {
+    Halves odd[kVectors];
+    TEMPER_UNROLL for (int v = 0; v < kVectors; ++v) odd[v] = columns.odd[k][v];
     TEMPER_UNROLL for (int r = 0; r < kRows; ++r) {
       const Halves row_even = hn::BitCast(kHalves, hn::Set(kWords, rows[r].even[k]));
       const Halves row_odd = hn::BitCast(kHalves, hn::Set(kWords, rows[r].odd[k]));
       TEMPER_UNROLL for (int v = 0; v < kVectors; ++v)
-          add_product(sums[r][v], row_even, columns.odd[k][v], row_odd, columns.even[k][v]);
+          add_product(sums[r][v], row_even, odd[v], row_odd, columns.even[k][v]);
     }
   }
   TEMPER_UNROLL for (int r = 0; r < kRows; ++r) {
