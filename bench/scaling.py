@@ -1,6 +1,6 @@
 """How the time of a build grows with the size of the graph, for graphs of several forms.
 
-python bench/scaling.py [--nodes 10000 100000] [FORM ...]
+python bench/scaling.py [--nodes 10000 100000] [--runs 3] [FORM ...]
 """
 
 import argparse
@@ -119,11 +119,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("forms", nargs="*", metavar="FORM", help=f"any of {', '.join(FORMS)}; all by default")
     parser.add_argument("--nodes", type=int, nargs=2, default=[10_000, 100_000])
+    parser.add_argument("--runs", type=int, default=3, help="the sizes take turns, and each one's best run counts")
     arguments = parser.parse_args()
     print(f"| form | build of {arguments.nodes[0]:,} nodes | of {arguments.nodes[1]:,} | ratio | first run |")
     print("|---|---|---|---|---|")
     for form in arguments.forms or FORMS:
-        (small, _), (large, run) = (seconds_to_first_result(FORMS[form](nodes)) for nodes in arguments.nodes)
+        models = [FORMS[form](nodes) for nodes in arguments.nodes]
+        runs = [[seconds_to_first_result(model) for model in models] for _ in range(arguments.runs)]
+        (small, _), (large, run) = map(min, zip(*runs, strict=True))
         print(f"| {form} | {small:.2f} s | {large:.2f} s | {large / small:.1f} | {run:.2f} s |", flush=True)
 
 
