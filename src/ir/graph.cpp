@@ -24,11 +24,6 @@ void add_bare_symbols(const Shape& shape, SymbolNames& names) {
     if (const Atom* symbol = dim.as_symbol()) names.insert(symbol->name);
 }
 
-void add_symbols(const ShapeCheck& check, SymbolNames& names) {
-  add_symbols(check.must_be_zero, names);
-  add_symbols(check.shown, names);
-}
-
 void add_symbols(const Graph& graph, SymbolNames& names);
 
 void add_symbols(const Op& op, SymbolNames& names) {
@@ -42,7 +37,7 @@ void add_symbols(const Op& op, SymbolNames& names) {
 void add_symbols(const Graph& graph, SymbolNames& names) {
   for (const ValueInfo& value : graph.values) add_symbols(value.type.shape, names);
   for (const Node& node : graph.nodes) add_symbols(node.op, names);
-  for (const ShapeCheck& check : graph.checks) add_symbols(check, names);
+  for (const ShapeCheck& check : graph.checks) add_symbols(check.must_be_zero, names);
 }
 
 /// For each symbol that is not an input's, the first node that binds it.
@@ -180,7 +175,7 @@ Graph remove_dead_nodes(Graph graph) {
 
   for (const ShapeCheck& check : graph.checks) {
     SymbolNames names;
-    add_symbols(check, names);
+    add_symbols(check.must_be_zero, names);
     const auto is_lost = [&](const std::string& name) {
       const auto found = definers.find(name);
       return found != definers.end() && !is_live[found->second];

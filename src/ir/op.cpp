@@ -84,7 +84,7 @@ std::string fill_in(const ShapeCheck& check, Show show) {
 
 void ShapeCheck::enforce(const Bindings& bindings) const {
   if (must_be_zero.evaluate(bindings) == 0) return;
-  Error error(Code::kInvalidArgument, fill_in(*this, [&](const Dim& dim) { return dim.evaluate(bindings); }));
+  Error error(Code::kInvalidArgument, fill_in(*this, [&](const Dim& dim) { return dim.substitute(bindings); }));
   SymbolNames names;
   add_symbols(must_be_zero, names);
   std::vector<std::string> values;

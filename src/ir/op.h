@@ -28,8 +28,8 @@ using Types = std::vector<TensorType>;
 /// A condition on symbols that could not be proved, and so is tested when they are bound.
 struct ShapeCheck {
   Dim must_be_zero;
-  std::string message;  ///< Each `{}` stands for the next of `shown`.
-  std::vector<Dim> shown;
+  std::string message;     ///< Each `{}` stands for the next of `shown`.
+  std::vector<Dim> shown;  ///< Only wording: the check never waits for them, and shows unbound symbols by name.
 
   /// Throws `kInvalidArgument` unless it holds.
   void enforce(const Bindings& bindings) const;

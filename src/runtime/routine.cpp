@@ -76,7 +76,6 @@ class RoutineBuilder {
     std::erase_if(undecided_, [&](const ShapeCheck* check) {
       SymbolNames names;
       add_symbols(check->must_be_zero, names);
-      for (const Dim& dim : check->shown) add_symbols(dim, names);
       if (!std::includes(known_.begin(), known_.end(), names.begin(), names.end())) return false;
       segment().checks.push_back(check);
       symbols_.back().merge(names);

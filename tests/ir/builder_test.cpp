@@ -47,6 +47,17 @@ TEST(Builder, DynamicSizesBroadcastOrFailWhenBound) {
               HasSubstr("node \"sum\": the shapes [n] and [m] do not broadcast: 3 against 2"));
 }
 
+TEST(Builder, ACheckOutlivesASizeThatOnlyItsMessageShows) {
+  Builder b;
+  const Value x = b.input("x", {DType::kI64, {Dim::symbol("n")}});
+  const Dim unused = b.to_dims(b.input("k", {DType::kI64, {1}}))[0];
+  b.require_equal(x.dim(0) + unused, unused + 3, "{} is not {}");
+  b.output("y", b.reshape(x, {3}));
+  const Graph graph = remove_dead_nodes(b.finish());
+  ASSERT_EQ(graph.checks.size(), 1);
+  EXPECT_THAT(error_of([&] { graph.checks[0].enforce({{"n", 2}}); }), HasSubstr("$0+2 is not $0+3"));
+}
+
 TEST(Builder, AFalseRequirementNamesBothSizes) {
   EXPECT_THAT(error_of([] { parse_graph("x: f32[1,8,8,224]; w: f32[32,3,3,3]; return conv(x, w)"); }),
               HasSubstr("the input has 224 channels, but the weights with group=1 need 3"));

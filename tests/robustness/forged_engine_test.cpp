@@ -3,6 +3,7 @@
 
 #include "robustness/text_engine.h"
 #include "support/tensors.h"
+#include "testing/errors.h"
 
 namespace temper::testing {
 namespace {
@@ -21,6 +22,21 @@ TEST(ForgedEngines, ReadZerosOutsideATensorWhenTheirPlansAreIgnored) {
   EXPECT_THAT(to_ints(outputs.at("before")), ElementsAre(0, 0, 7));
   EXPECT_THAT(to_ints(outputs.at("beyond")), ElementsAre(8, 0, 0));
   EXPECT_THAT(to_ints(outputs.at("inside")), ElementsAre(8, 7));
+}
+
+TEST(ForgedEngines, EnforceACheckWhateverSizesItsMessageShows) {
+  for (const std::string_view shown : {"nowhere", "k"}) {
+    const Engine engine = build_text(text(R"(x: i32[n]; y: i32[3]; count: i64[]
+        check(n-3, "{{}} is not {{}}", n, {})
+        sum = add(x, y)
+        read = read_dim(count, symbol=k)
+        return sum as "sum", iota(shape=[k]))",
+                                          shown));
+    const TensorMap inputs = {{"x", tensor_of_ints(DType::kI32, {2}, {7, 8})},
+                              {"y", tensor_of_ints(DType::kI32, {3}, {1, 2, 3})},
+                              {"count", tensor_of_ints(DType::kI64, {}, {5})}};
+    EXPECT_THAT([&] { engine.run(inputs); }, fails_with(Code::kInvalidArgument, text("2 is not {}", shown)));
+  }
 }
 
 }  // namespace
