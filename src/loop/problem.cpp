@@ -42,15 +42,28 @@ MatMulProblem describe_matmul(const Step& step, const Node& node) {
   return {std::move(x), std::move(w), describe_epilogue(step, node, batch_axes)};
 }
 
+// Convolution kernels step past the last pixel and multiply without checking, which needs room to spare. A loop
+// computes only the positions that exist.
+bool leaves_room(const Window& window) {
+  constexpr int64_t kLongestStep = 1 << 20;
+  const auto is_short = [](const Dim& step) {
+    const int64_t value = step.constant().value_or(0);
+    return value >= -kLongestStep && value <= kLongestStep;
+  };
+  return std::ranges::all_of(window.strides, is_short) && std::ranges::all_of(window.dilations, is_short) &&
+         std::ranges::all_of(window.pads_before, is_short) && std::ranges::all_of(window.pads_after, is_short);
+}
+
 template <class AnyConv>
-ConvProblem describe_conv(const Step& step, const Node& node, const AnyConv& conv) {
-  return {.x = operand_view(*step.body, node, 0),
-          .w = operand_view(*step.body, node, 1),
-          .window = conv.window,
-          .groups = conv.groups,
-          .is_transposed = std::is_same_v<AnyConv, ConvTranspose>,
-          .output = step.body->type(node.outputs[0]).shape,
-          .epilogue = describe_epilogue(step, node, 0)};
+decltype(Problem::form) describe_conv(const Step& step, const Node& node, const AnyConv& conv) {
+  if (!leaves_room(conv.window)) return LoopProblem{};
+  return ConvProblem{.x = operand_view(*step.body, node, 0),
+                     .w = operand_view(*step.body, node, 1),
+                     .window = conv.window,
+                     .groups = conv.groups,
+                     .is_transposed = std::is_same_v<AnyConv, ConvTranspose>,
+                     .output = step.body->type(node.outputs[0]).shape,
+                     .epilogue = describe_epilogue(step, node, 0)};
 }
 
 AttentionProblem describe_attention(const Graph& body, const Node& node) {

@@ -59,7 +59,7 @@ struct MatMulProblem {
 
 /// Both operands are as `Conv` describes, and dense. The epilogue has one batch, a row for each output pixel of each
 /// image, and a column for each output channel. A 1x1 convolution with one group, stride 1 and no padding arrives as a
-/// `MatMulProblem` instead.
+/// `MatMulProblem` instead, and one with a stride, dilation or fixed pad beyond 2^20 as a `LoopProblem`.
 struct ConvProblem {
   View x;
   View w;

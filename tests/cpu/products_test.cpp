@@ -2,6 +2,8 @@
 
 #include "cpu/on_each_width.h"
 #include "support/tensors.h"
+#include "testing/errors.h"
+#include "testing/long_steps.h"
 
 namespace temper::cpu {
 namespace {
@@ -81,6 +83,22 @@ TEST_P(Gemm, ConvolvesWithAnyWindow) {
        }) {
     check_tactic("gemm", graph, kWeights);
   }
+}
+
+TEST_P(Gemm, LeavesWindowsThatCouldOverflowToLoops) {
+  for (const int power : {20, 31, 62}) {
+    const int64_t step = (int64_t{1} << power) - 1;
+    for (const std::string& graph : testing::graphs_with_long_steps(step)) check(graph, kWeights);
+  }
+}
+
+TEST_P(Gemm, RefusesAComputedPadThatCouldOverflow) {
+  const auto graph = text("x: f32[n,6,6,4]; w: f32[4,3,3,4]; return conv(x, w, pads_before=[0,{}], pads_after=[0,-{}])",
+                          "(n-1)*1099511627776", "(n-1)*1099511627776");
+  const testing::GraphCase growing{.sizes = {{{"n", 1}}, {{"n", 2}}}, .weights = {"w"}};
+  EXPECT_THAT([&] { check(graph, growing); },
+              testing::fails_with(Code::kUnsupported, "a computed pad of 1099511627776"));
+  check(graph, {.sizes = {{{"n", 2}}, {{"n", 1}}}, .weights = {"w"}});  // Planned for that pad, it is a loop.
 }
 
 // F(6,3) magnifies rounding errors about thirty times.

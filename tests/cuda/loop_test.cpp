@@ -9,6 +9,7 @@
 #include "random_graph/random_graph.h"
 #include "runtime/session.h"
 #include "support/tensors.h"
+#include "testing/long_steps.h"
 
 namespace temper::testing {
 namespace {
@@ -17,6 +18,11 @@ TEST(Elementwise, BroadcastsAndMixesTypes) {
   expect_schedules_correct(R"(x: f16[3,37,24]; b: f32[1,1,24]; s: u8[3,1,1]
     return mul(add(cast(x, to=f32), b), cast(s, to=f32)))",
                            {.weights = {"b"}}, 2);
+}
+
+TEST(Windows, MayStepFurtherThan32BitsReach) {
+  for (const std::string& graph : graphs_with_long_steps((int64_t{1} << 32) + 1))
+    expect_correct(graph, {.weights = {"w"}});
 }
 
 TEST(Elementwise, ServesEverySizeOfASymbol) {

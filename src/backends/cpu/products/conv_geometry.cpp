@@ -1,6 +1,18 @@
 #include "backends/cpu/products/conv_geometry.h"
 
 namespace temper::cpu {
+namespace {
+
+// A fixed pad is known to be short, but one that follows from the inputs is not.
+int64_t pad_of(const Dim& pad, const Bindings& bindings) {
+  constexpr int64_t kLongestPad = int64_t{1} << 31;
+  const int64_t value = pad.evaluate(bindings);
+  if (value < -kLongestPad || value > kLongestPad)
+    fail(Code::kUnsupported, "a convolution has a computed pad of {}; the limit is {}", value, kLongestPad);
+  return value;
+}
+
+}  // namespace
 
 ConvGeometry::ConvGeometry(const ConvProblem& conv, const Bindings& bindings)
     : groups(conv.groups), is_transposed(conv.is_transposed) {
@@ -18,8 +30,8 @@ ConvGeometry::ConvGeometry(const ConvProblem& conv, const Bindings& bindings)
                                            w[i + 1],
                                            window.strides[i],
                                            window.dilations[i],
-                                           window.pads_before[i].evaluate(bindings),
-                                           window.pads_after[i].evaluate(bindings)};
+                                           pad_of(window.pads_before[i], bindings),
+                                           pad_of(window.pads_after[i], bindings)};
   }
 }
 
