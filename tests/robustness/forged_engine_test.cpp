@@ -39,5 +39,12 @@ TEST(ForgedEngines, EnforceACheckWhateverSizesItsMessageShows) {
   }
 }
 
+TEST(ForgedEngines, RefuseAnIndexThatOverflowsOnlyAtLaterPositions) {
+  const Engine engine = build_text("x: i32[n]; return reindex(x, 0, shape=[5], index=[@0*n*1152921504606846976])");
+  const auto run = [&](const Ints& x) { return engine.run({{"x", tensor_of_ints(DType::kI32, {count_of(x)}, x)}}); };
+  EXPECT_THAT(to_ints(run({7}).at("output0")), ElementsAre(7, 0, 0, 0, 0));
+  EXPECT_THAT([&] { run({7, 8, 9, 10}); }, fails_with(Code::kInvalidArgument, "does not fit in 64 bits"));
+}
+
 }  // namespace
 }  // namespace temper::testing

@@ -67,6 +67,19 @@ void store_elements(const Slab& from, TileSize size, T* buffer, const Walk to) {
 
 }  // namespace
 
+void require_no_overflow(int64_t offset, const Ints& strides, const Ints& extents) {
+  int64_t forwards = 0;
+  int64_t backwards = 0;
+  for (int axis = 0; axis < count_of(strides); ++axis) {
+    const int64_t span = checked_mul(strides[axis], std::max<int64_t>(extents[axis] - 1, 0));
+    forwards = checked_add(forwards, std::max<int64_t>(span, 0));
+    backwards = checked_add(backwards, checked_mul(std::min<int64_t>(span, 0), -1));
+  }
+  if (checked_add(forwards, backwards) == 0) return;
+  checked_add(offset, forwards);
+  checked_add(checked_mul(offset, -1), backwards);
+}
+
 Columns guarded_columns(std::span<const Walk> guards, int64_t row, int64_t columns) {
   Columns range{0, columns};
   for (const Walk& guard : guards) {

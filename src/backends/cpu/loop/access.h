@@ -5,6 +5,7 @@
 #include <span>
 
 #include "backends/cpu/loop/slab.h"
+#include "support/integers.h"
 
 namespace temper::cpu {
 
@@ -23,6 +24,10 @@ struct Walk {
     return is_linear() ? linear : static_cast<int64_t>(linear + extra.row<uint64_t>(row)[column * extra.column_step()]);
   }
 };
+
+/// Throws unless `offset + sum of strides[axis] * position[axis]`, each part of that sum and their negatives fit 64
+/// bits at every position within `extents`. Walks can then be computed without checks.
+void require_no_overflow(int64_t offset, const Ints& strides, const Ints& extents);
 
 struct TileSize {
   int64_t rows = 1;

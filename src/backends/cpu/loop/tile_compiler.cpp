@@ -1,6 +1,7 @@
 // From a loop program to operations on tiles.
 #include <algorithm>
 
+#include "backends/cpu/loop/access.h"
 #include "backends/cpu/loop/tile_memory.h"
 #include "backends/cpu/loop/tile_program.h"
 
@@ -120,6 +121,7 @@ class TileCompiler {
       }
       irregular.push_back(product);
     }
+    require_no_overflow(address.offset, address.strides, tiling().extents);
     // Adding the small ones first keeps the sums small for longer.
     std::stable_sort(irregular.begin(), irregular.end(), [&](TileValueId a, TileValueId b) {
       return std::pair(spread_of(a).columns, spread_of(a).rows) < std::pair(spread_of(b).columns, spread_of(b).rows);

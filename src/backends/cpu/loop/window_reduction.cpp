@@ -111,6 +111,7 @@ std::optional<Windows> find_windows(const loop::Program& program, const Instruct
   for (int i = 0; i < count_of(dims); ++i) {
     const std::optional<Windows::Address> address = linear_address(dims[i], axes);
     if (!address || address->strides[windows.channel_axis()] != (i < 2 ? 1 : 0)) return std::nullopt;
+    require_no_overflow(address->offset, address->strides, windows.extents);
     windows.addresses.push_back(*address);
   }
   return windows;
