@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Write benchmark cases as FP32 ONNX files: `export.py FOLDER [CASE ...]`.
 
-Beside CASE.onnx goes CASE.npz, with an input and PyTorch's FP32 outputs for it, named as in the model.
+Beside CASE.onnx goes CASE.npz, with inputs and PyTorch's FP32 outputs for them, named as in the model.
 """
 
 import argparse
@@ -15,23 +15,23 @@ from cases import CASES
 def export_case(case: str, folder: Path) -> None:
     import numpy as np
     import torch
-    from networks import make_case
+    from zoo import make_case
 
     torch.set_num_threads(1)
-    model, x = make_case(case)
-    x = x.half().float() if x.is_floating_point() else x  # so that FP16 and FP32 engines get the same values
-    program = torch.onnx.export(model, (x,), verbose=False)
+    model, inputs = make_case(case)
+    program = torch.onnx.export(model, inputs, verbose=False)
     assert program is not None
     program.save(folder / f"{case}.onnx", external_data=True)
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.backends.cudnn.allow_tf32 = False
     with torch.no_grad():
-        result = model.to(device)(x.to(device))
+        result = model.to(device)(*(x.to(device) for x in inputs))
     outputs = result if isinstance(result, tuple) else (result,)
     graph = program.model.graph
     arrays = {f"output:{port.name}": y.cpu().numpy() for port, y in zip(graph.outputs, outputs, strict=True)}
-    np.savez(folder / f"{case}.npz", allow_pickle=False, **arrays, **{f"input:{graph.inputs[0].name}": x.numpy()})
+    arrays |= {f"input:{port.name}": x.numpy() for port, x in zip(graph.inputs, inputs, strict=True)}
+    np.savez(folder / f"{case}.npz", allow_pickle=False, **arrays)
 
 
 def export_missing(cases: list[str], folder: Path) -> None:

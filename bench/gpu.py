@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time Temper on the GPU beside torch.compile: `gpu.py [CASE ...]`.
+"""Time Temper on the GPU beside torch.compile: `gpu.py [CASE ... | --zoo]`.
 
 Each case is built, saved, and then run and timed from the saved engine by the `temper` command. A case whose outputs
 are not PyTorch's, within the tolerance, fails and is not timed.
@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from cases import CASES
+from cases import CASES, ZOO_CASES
 from export import export_missing
 
 TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2}
@@ -109,17 +109,20 @@ def print_table(results: list[Result]) -> None:
         warm = f"{r.warm_build_s:.1f}" if r.warm_build_s else ""
         figures = f"{r.median_ms:.3f} | {r.kernels} | {peer} | {r.error:.1e} | {r.build_s:.1f} | {warm}"
         print(f"| {r.case} | {r.failure or figures} |")
-    for batch in sorted({r.case.rsplit("-b", 1)[1] for r in results}, key=int):
-        gains = [
-            r.peer_ms / r.median_ms for r in results if r.case.endswith(f"-b{batch}") and r.peer_ms and r.median_ms
-        ]
-        if gains:
-            print(f"batch {batch}: geometric mean of {len(gains)} speed-ups is {statistics.geometric_mean(gains):.2f}")
+    gains: dict[str, list[float]] = {}
+    for r in results:
+        if r.peer_ms and r.median_ms:
+            group = "zoo" if r.case in ZOO_CASES else f"batch {r.case.rsplit('-b', 1)[1]}"
+            gains.setdefault(group, []).append(r.peer_ms / r.median_ms)
+    for group, ratios in gains.items():
+        mean = statistics.geometric_mean(ratios)
+        print(f"{group}: geometric mean of {len(ratios)} speed-ups is {mean:.2f}, and the least is {min(ratios):.2f}")
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", default=CASES, metavar="CASE", help=" ".join(CASES))
+    parser.add_argument("--zoo", action="store_true", help=f"take these cases instead: {' '.join(ZOO_CASES)}")
     parser.add_argument("--temper", default="temper", help="the command to time")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--precision", default="fp16", choices=TOLERANCES)
@@ -131,7 +134,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--no-peer", action="store_true", help="leave out torch.compile, which takes about 90 s")
     parser.add_argument("--results", type=Path, metavar="FILE", help="write the figures and per-step profiles as JSON")
     parser.add_argument("--trials", action="store_true", help="put every timed tactic into --results too")
-    return parser.parse_args(namespace=argparse.Namespace(details={}))
+    args = parser.parse_args(namespace=argparse.Namespace(details={}))
+    if args.zoo:
+        args.cases = ZOO_CASES
+    return args
 
 
 def main() -> None:
@@ -151,10 +157,10 @@ def main() -> None:
                 result.failure = str(error)
         print(result, file=sys.stderr, flush=True)
         save()
-    if args.precision == "fp16" and not args.no_peer:
+    if not args.no_peer:
         from torch_peer import time_cases
 
-        peers = time_cases(args.cases)
+        peers = time_cases(args.cases, args.precision)
         for result in results:
             result.peer_ms = peers[result.case]["median_ms"]
         save()

@@ -1,4 +1,4 @@
-"""The benchmark networks in PyTorch, with seeded random weights. A case is a network and a batch: `bert-b32`."""
+"""The five networks of the main benchmark in PyTorch, and the random weights that every benchmark gives its own."""
 
 import torch
 
@@ -71,11 +71,3 @@ def randomise(model: torch.nn.Module) -> None:
             continue
         if layer.bias is not None:
             layer.bias.normal_(0, 0.05)
-
-
-def make_case(case: str) -> tuple[torch.nn.Module, torch.Tensor]:
-    network, batch = case.rsplit("-b", 1)
-    torch.manual_seed(0)
-    model = make_network(network).eval()
-    randomise(model)
-    return model, make_input(network, int(batch))
