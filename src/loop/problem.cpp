@@ -69,10 +69,10 @@ decltype(Problem::form) describe_conv(const Step& step, const Node& node, const 
 AttentionProblem describe_attention(const Graph& body, const Node& node) {
   AttentionProblem problem{operand_view(body, node, 0), operand_view(body, node, 1), operand_view(body, node, 2),
                            std::nullopt, *node.op.as<Attention>()};
-  if (node.inputs.size() > 3) {
-    const Shape& q = problem.q.shape;
-    problem.mask = loop::broadcast_view(operand_view(body, node, 3), {q[0], q[2], q[1], problem.k.shape[1]});
-  }
+  const Shape& q = problem.q.shape;
+  const Shape scores = {q[0], q[2], q[1], problem.k.shape[1]};
+  if (node.inputs.size() > 3) problem.mask = loop::broadcast_view(operand_view(body, node, 3), scores);
+  if (node.inputs.size() > 4) problem.keep = loop::broadcast_view(operand_view(body, node, 4), scores);
   return problem;
 }
 

@@ -70,14 +70,15 @@ struct ConvProblem {
   Epilogue epilogue;
 };
 
-/// Operands as `Attention` describes; q, k and v have stride 1 along their last axis, and the mask has the full shape
-/// with zero strides where it broadcasts. The step's one output is the dense result.
+/// Operands as `Attention` describes; q, k and v have stride 1 along their last axis, and the masks have the full shape
+/// with zero strides where they broadcast. The step's one output is the dense result.
 struct AttentionProblem {
   View q;
   View k;
   View v;
   std::optional<View> mask;
   Attention op;
+  std::optional<View> keep;
 };
 
 /// A single `Scatter`, `Scan`, `Sort` or `Suppress`, on the step's dense inputs in the operator's order.

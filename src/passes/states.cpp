@@ -65,9 +65,14 @@ Value attend_with_room(Builder& b, Attention op, const Values& inputs, Value k, 
   const Dim& keys = inputs[1].dim(1);
   const Dim& room = k.dim(1);
   const Value end = std::exchange(op.causal, false) ? b.arange(queries, 2, 4) + b.dim(keys - queries + 1) : b.dim(keys);
-  Value mask = inputs.size() > 3 ? b.with_rank(inputs[3], 4) : b.scalar(0, DType::kF32);
-  if (mask.rank() == 4 && mask.dim(3) != 1) mask = b.pad(mask, Shape(4), {0, 0, 0, room - mask.dim(3)}, 0);
-  return b.add(op, {inputs[0], k, v, b.select(b.less(b.arange(room, 3, 4), end), mask, -INFINITY)});
+  const auto with_room = [&](Value mask) {
+    mask = b.with_rank(mask, 4);
+    return mask.dim(3) == 1 ? mask : b.pad(mask, Shape(4), {0, 0, 0, room - mask.dim(3)}, 0);
+  };
+  const Value mask = inputs.size() > 3 ? with_room(inputs[3]) : b.scalar(0, DType::kF32);
+  Values roomy = {inputs[0], k, v, b.select(b.less(b.arange(room, 3, 4), end), mask, -INFINITY)};
+  if (inputs.size() > 4) roomy.push_back(with_room(inputs[4]));
+  return b.add(op, roomy);
 }
 
 class StateWriter {

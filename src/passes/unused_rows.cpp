@@ -42,9 +42,8 @@ bool works_row_by_row(const Graph& graph, const Node& node, int axis) {
   if (const auto* reduce = op.as<Reduce>()) return spares_axis(reduce->axes);
   if (const auto* softmax = op.as<Softmax>()) return softmax->axis != axis;
   if (const auto* attention = op.as<Attention>()) {
-    const bool is_mask_shared =
-        node.inputs.size() < 4 || graph.type(node.inputs[3]).rank() == 0 || graph.type(node.inputs[3]).dim(2) == 1;
-    return axis == 1 && !attention->causal && is_mask_shared;
+    const auto is_shared = [&](ValueId mask) { return graph.type(mask).rank() == 0 || graph.type(mask).dim(2) == 1; };
+    return axis == 1 && !attention->causal && std::all_of(node.inputs.begin() + 3, node.inputs.end(), is_shared);
   }
   if (const auto* reshape = op.as<Reshape>()) {
     const Shape& input = graph.type(node.inputs[0]).shape;

@@ -159,5 +159,21 @@ TEST_P(FusedAttention, GivesZerosForARowThatIsAllMasked) {
   check_tactic("attention", "q: f32[1,2,1,4]; k: f32[1,3,1,4]; return attention(q, k, k, f32[1,1,2,1]{-inf,0})");
 }
 
+TEST_P(FusedAttention, ReplacesTheScoresThatAreNotKept) {
+  for (const char* keep : {"2,1,1,21", "1,3,5,21", "2,1,5,1"}) {
+    check_tactic("attention", text("q: f32[2,5,3,4]; k: f32[2,21,3,4]; mask: f32[2,1,5,21]; keep: bool[{}];"
+                                   "return attention(q, k, k, mask, keep, scale=3)",
+                                   keep));
+  }
+}
+
+TEST_P(FusedAttention, TreatsRowsOfNanAsItIsTold) {
+  for (const char* nan_rows : {"zero_if_masked", "nan", "zero"}) {
+    check_tactic("attention", text("q: f32[1,4,1,4]; k: f32[1,3,1,4];"
+                                   "return attention(q, k, k, f32[1,1,4,1]{{-inf,nan,inf,0}}, nan_rows={})",
+                                   nan_rows));
+  }
+}
+
 }  // namespace
 }  // namespace temper::cpu

@@ -47,6 +47,7 @@ class StepCheck {
     } else if (const auto* attention = problem_.as<AttentionProblem>()) {
       std::vector<View> views = {attention->q, attention->k, attention->v};
       if (attention->mask) views.push_back(*attention->mask);
+      if (attention->keep) views.push_back(*attention->keep);
       EXPECT_TRUE(is_close(evaluate(attention->op, views), expected_[0], tolerance_));
     }
   }

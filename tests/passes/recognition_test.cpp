@@ -33,22 +33,16 @@ TEST(RecogniseLayerNorm, TakesAnOlderExportWithADynamicAxis) {
 }
 
 TEST(RecogniseSoftmax, TakesItInPieces) {
-  expect_rewrite("recognise_softmax", of_x("e = exp(x); return div(e, reduce(e, axes=[1]))"),
+  expect_rewrite("recognise_softmax",
+                 of_x("e = exp(sub(x, reduce(x, combine=max, axes=[1]))); return div(e, reduce(e, axes=[1]))"),
                  of_x("return softmax(x, axis=1)"));
+  expect_no_rewrite("recognise_softmax", of_x("e = exp(x); return div(e, reduce(e, axes=[1]))"));
   expect_no_rewrite("recognise_softmax", of_x("return div(exp(x), reduce(x, axes=[1]))"));
   const auto shifted = [](int axis) {
     return of_x(text("return softmax(sub(x, reduce(x, combine=max, axes=[{}])), axis=1)", axis));
   };
   expect_rewrite("drop_softmax_shift", shifted(1), of_x("return softmax(x, axis=1)"));
   expect_no_rewrite("drop_softmax_shift", shifted(0));
-}
-
-TEST(RecogniseSafeSoftmax, NeedsZeroForNan) {
-  const auto guarded = [](int fill) {
-    return of_x(text("p = softmax(x, axis=1); return select(equal(p, p), p, {})", fill));
-  };
-  expect_rewrite("recognise_safe_softmax", guarded(0), of_x("return softmax(x, axis=1, zero_masked_rows=true)"));
-  expect_no_rewrite("recognise_safe_softmax", guarded(1));
 }
 
 TEST(RecogniseGelu, TakesTheHalfOnAnyFactor) {
@@ -93,6 +87,7 @@ TEST(RecogniseAttention, TakesSplitScalesAZeroMaskAndTheNanGuard) {
       p = select(not(equal(s, s)), 0, s))"),
                                        text("{} attention", kProjections));
   EXPECT_EQ(attention_in(graph).op.as<Attention>()->scale, 0.125);
+  EXPECT_EQ(attention_in(graph).op.as<Attention>()->nan_rows, NanRows::kZero);
   EXPECT_EQ(attention_in(graph).inputs.size(), 3);
 }
 
@@ -104,9 +99,25 @@ TEST(RecogniseAttention, KeepsAMaskSmall) {
   EXPECT_EQ(graph.type(attention_in(graph).inputs[3]).str(), "f32[n,1,1,t]");
 }
 
-TEST(RecogniseAttention, MakesABoolMaskAdditive) {
-  expect_optimised(attention_with("p = softmax(select(m, -3e38, matmul(q, k)), axis=3)", "m: bool[n,1,t,t]"),
-                   text("{} select attention", kProjections));
+TEST(RecogniseAttention, TakesAnyFillAndScoresOfAnySize) {
+  for (const char* fill : {"-3e38", "-1e9", "-1e4", "5"}) {
+    const Graph graph = expect_optimised(
+        attention_with(text("p = softmax(select(m, {}, matmul(q, k)), axis=3)", fill), "m: bool[n,1,t,t]"),
+        text("{} not:bool select attention", kProjections), {}, 1e5);
+    EXPECT_EQ(attention_in(graph).inputs.size(), 5);
+  }
+}
+
+TEST(RecogniseAttention, AppliesFillsAndSumsInTheModelsOrder) {
+  expect_optimised(
+      attention_with("p = softmax(select(a, add(mul(select(b, add(matmul(q, k), c), 2), 0.5), c), -1), axis=3)",
+                     "a: bool[n,1,1,t]; b: bool[1,1,t,t]; c: f32[1,2,t,t]"),
+      text("{} mul select add select and:bool attention", kProjections));
+}
+
+TEST(RecogniseAttention, LeavesScalesThatKeepTheProductsInRange) {
+  expect_optimised(attention_with("p = softmax(matmul(mul(q, 1e-20), mul(k, 1e-20)), axis=3)"),
+                   "matmul add slice slice slice attention", {}, 1e20);
 }
 
 TEST(RecogniseAttention, NegatesAMaskThatIsSubtracted) {
@@ -130,7 +141,7 @@ TEST(RecogniseAttention, TakesOneHeadOverOtherKeys) {
                  "return matmul(softmax(matmul(q, k), axis=1), transpose(v, order=[1,0]))",
                  R"(q: f32[2,4]; k: f32[5,4]; v: f32[5,3]
       y = attention(transpose(reshape(q, shape=[1,1,2,4]), order=[0,2,1,3]), transpose(reshape(k, shape=[1,1,5,4]), order=[0,2,1,3]),
-                    transpose(reshape(v, shape=[1,1,5,3]), order=[0,2,1,3]))
+                    transpose(reshape(v, shape=[1,1,5,3]), order=[0,2,1,3]), nan_rows=nan)
       return reshape(transpose(y, order=[0,2,1,3]), shape=[2,3]))");
 }
 
@@ -138,7 +149,7 @@ TEST(RecogniseAttention, LeavesWhatOnlyLooksLikeIt) {
   expect_no_rewrite("recognise_attention", attention_with("p = softmax(matmul(q, k), axis=2)"));
   expect_no_rewrite("recognise_attention", attention_with("p = softmax(matmul(q, k), axis=3)") + ", p");
   expect_no_rewrite("recognise_attention",
-                    attention_with("p = softmax(select(m, 0, matmul(q, k)), axis=3)", "m: bool[n,1,t,t]"));
+                    attention_with("s = softmax(matmul(q, k), axis=3); p = select(equal(s, s), s, 1)"));
 }
 
 TEST(RecogniseAttention, SharesCachedHeadsBetweenQueries) {
@@ -175,6 +186,13 @@ TEST(AttentionMask, BecomesCausalOrGoes) {
   expect_rewrite("recognise_causal_mask", masked("0,0,-inf,0,0,0"),
                  text("{}; return attention(q, k, k, causal=true)", kInputs));
   expect_no_rewrite("recognise_causal_mask", masked("0,-inf,-inf,0,0,-inf"));
+  expect_no_rewrite("recognise_causal_mask", masked("0,0,-1e9,0,0,0"));
+  const auto filled = [&](std::string_view keep) {
+    return text("{}; return attention(q, k, k, f32[1,1,2,3]{{0,0,-inf,0,0,0}}, bool[1,1,2,3]{{{}}})", kInputs, keep);
+  };
+  expect_rewrite("recognise_causal_mask", filled("1,1,0,1,1,1"),
+                 text("{}; return attention(q, k, k, causal=true)", kInputs));
+  expect_no_rewrite("recognise_causal_mask", filled("1,1,0,0,1,1"));
   expect_rewrite("shrink_attention_mask", masked("0,0,0,0,0,0"), text("{}; return attention(q, k, k)", kInputs));
   expect_no_rewrite("shrink_attention_mask", masked("0,0,0,0,0,1"));
 }

@@ -22,7 +22,7 @@ Tactics make_tactics(const Gpu& gpu) {
 }
 
 bool has_attention_tactic(const Gpu& gpu, const Attention& op, const Types& inputs) {
-  return flash_attention_takes(gpu.info(), op, inputs);
+  return inputs.size() < 5 && flash_attention_takes(gpu.info(), op, inputs);
 }
 
 }  // namespace temper::cuda

@@ -131,18 +131,28 @@ struct RmsNorm {
   Value expand(Builder& b, const std::vector<Value>& inputs) const;
 };
 
-/// `softmax(scale * q k' + mask) v`. Inputs: q [batch, queries, heads, d], k [batch, keys, kv_heads, d],
-/// v [batch, keys, kv_heads, dv], and optionally a mask that broadcasts to [batch, heads, queries, keys] and is f32 or
-/// of their type. The result is [batch, queries, heads, dv]. Head `h` uses kv head `h / (heads / kv_heads)`.
-/// A query whose scores are all minus infinity gives zeros.
+/// What attention gives for a query whose softmax is NaN.
+enum class NanRows : std::uint8_t {
+  kZeroIfMasked,  ///< Zeros if its scores are all minus infinity, and otherwise NaN.
+  kNan,
+  kZero,
+};
+std::span<const std::string_view> enum_names(NanRows);
+
+/// `softmax(select(keep, scale * q k', 0) + mask) v`. Inputs: q [batch, queries, heads, d], k [batch, keys, kv_heads,
+/// d], v [batch, keys, kv_heads, dv], optionally a mask that is f32 or of their type, and after it optionally `keep`,
+/// of bools. Both broadcast to [batch, heads, queries, keys]. Where `keep` is false the mask replaces the score. The
+/// result is [batch, queries, heads, dv]. Head `h` uses kv head `h / (heads / kv_heads)`.
 struct Attention {
   static constexpr std::string_view kName = "attention";
   double scale = 1;
   bool causal = false;  ///< Query `i` sees the keys up to `i + keys - queries`.
+  NanRows nan_rows = NanRows::kZeroIfMasked;
 
   static void fields(auto& self, auto&& visit) {
     visit("scale", self.scale);
     visit("causal", self.causal);
+    visit("nan_rows", self.nan_rows);
   }
   Types infer(Inference& in) const;
   Value expand(Builder& b, const std::vector<Value>& inputs) const;

@@ -1,4 +1,5 @@
 // Softmax, the norms and attention: composites that rescale each slice by a statistic of it.
+#include <array>
 #include <limits>
 
 #include "ir/builder.h"
@@ -59,8 +60,13 @@ Value RmsNorm::expand(Builder& b, const Values& inputs) const {
   return b.cast(scale_to_unit_power(b, b.at_least_f32(inputs[0]), axes, epsilon), inputs[0].dtype());
 }
 
+std::span<const std::string_view> enum_names(NanRows /*tag*/) {
+  static constexpr std::array<std::string_view, 3> kNames = {"zero_if_masked", "nan", "zero"};
+  return kNames;
+}
+
 Types Attention::infer(Inference& in) const {
-  in.require_inputs(3, 4);
+  in.require_inputs(3, 5);
   const TensorType& q = in.input(0);
   const TensorType& k = in.input(1);
   const TensorType& v = in.input(2);
@@ -69,10 +75,10 @@ Types Attention::infer(Inference& in) const {
   require_same_type(in, k, {q.dtype, {q.dim(0), k.dim(1), k.dim(2), q.dim(3)}}, "the key");
   require_same_type(in, v, {q.dtype, {q.dim(0), k.dim(1), k.dim(2), v.dim(3)}}, "the value");
   in.require({floor_mod(q.dim(2), k.dim(2)), "{} query heads cannot share {} key heads", {q.dim(2), k.dim(2)}});
-  if (in.input_count() == 4) {
-    if (in.input(3).dtype != DType::kF32) require_dtype(in.input(3), q.dtype, "the mask");
-    require_broadcasts_to(in, in.input(3), {q.dim(0), q.dim(2), q.dim(1), k.dim(1)});
-  }
+  if (in.input_count() > 3 && in.input(3).dtype != DType::kF32) require_dtype(in.input(3), q.dtype, "the mask");
+  if (in.input_count() > 4) require_dtype(in.input(4), DType::kBool, "the selection of scores");
+  for (int mask = 3; mask < in.input_count(); ++mask)
+    require_broadcasts_to(in, in.input(mask), {q.dim(0), q.dim(2), q.dim(1), k.dim(1)});
   return {{q.dtype, {q.dim(0), q.dim(1), q.dim(2), v.dim(3)}}};
 }
 
@@ -83,15 +89,17 @@ Value Attention::expand(Builder& b, const Values& inputs) const {
   const Value q = b.at_least_f32(heads_first(b, inputs[0], heads));
   const Value k = b.at_least_f32(heads_first(b, inputs[1], heads));
   Value scores = b.add(MatMul{}, {q, k}) * scale;
-  if (inputs.size() == 4) scores = b.add(Map{ScalarOp::kAdd}, {scores, b.cast(inputs[3], scores.dtype())});
+  if (inputs.size() > 4) scores = b.select(inputs[4], scores, 0);
+  if (inputs.size() > 3) scores = b.add(Map{ScalarOp::kAdd}, {scores, b.cast(inputs[3], scores.dtype())});
   if (causal) {
     const Value query = b.arange(q.dim(2), 2, 4);
     const Value last_visible = query + b.dim(k.dim(2) - q.dim(2));
     scores = b.select(b.less_equal(b.arange(k.dim(2), 3, 4), last_visible), scores, -kInfinity);
   }
-  const Value weights = b.cast(b.add(Softmax{.axis = 3, .zero_masked_rows = true}, {scores}), dtype);
+  Value weights = b.add(Softmax{.axis = 3, .zero_masked_rows = nan_rows == NanRows::kZeroIfMasked}, {scores});
+  if (nan_rows == NanRows::kZero) weights = b.select(b.equal(weights, weights), weights, 0);
   const Value v = b.transpose(heads_first(b, inputs[2], heads), {0, 1, 3, 2});
-  return b.transpose(b.add(MatMul{}, {weights, v}), {0, 2, 1, 3});
+  return b.transpose(b.add(MatMul{}, {b.cast(weights, dtype), v}), {0, 2, 1, 3});
 }
 
 }  // namespace temper

@@ -81,30 +81,27 @@ std::optional<Value> recognise_layer_norm(Builder& b, const Match<RmsNorm>& norm
   return b.add(LayerNorm{norm.op.axes, norm.op.epsilon}, {x});
 }
 
-// exp(x) / sum(exp(x)) -> softmax(x)
+/// `x`, if `value` is `x - max(x)` along that axis.
+std::optional<Value> without_peak_shift(Value value, int axis) {
+  if (!is_map(value, kSub)) return std::nullopt;
+  const std::optional<Reduction> peak = as_reduction(value.operand(1), Combine::kMax);
+  if (!peak || peak->input != value.operand(0) || peak->axes != Axes{axis}) return std::nullopt;
+  return peak->input;
+}
+
+// e / sum(e) -> softmax(x), where e is exp(x - max(x)). Without the shift, a row of very low scores is 0 / 0.
 std::optional<Value> recognise_softmax(Builder& b, const Match<Map>& map) {
   if (map.op.op != kDiv || !is_map(map.input(0), kExp)) return std::nullopt;
   const std::optional<Reduction> sum = as_reduction(map.input(1), Combine::kSum);
   if (!sum || sum->input != map.input(0) || sum->axes.size() != 1) return std::nullopt;
-  return b.add(Softmax{sum->axes.front()}, {map.input(0).operand(0)});
+  const std::optional<Value> x = without_peak_shift(map.input(0).operand(0), sum->axes.front());
+  return x ? std::optional(b.add(Softmax{sum->axes.front()}, {*x})) : std::nullopt;
 }
 
 // softmax(x - max(x)) -> softmax(x)
 std::optional<Value> drop_softmax_shift(Builder& b, const Match<Softmax>& softmax) {
-  if (!is_map(softmax.input(0), kSub)) return std::nullopt;
-  const Value x = softmax.input(0).operand(0);
-  const std::optional<Reduction> peak = as_reduction(softmax.input(0).operand(1), Combine::kMax);
-  if (!peak || peak->input != x || peak->axes != Axes{softmax.op.axis}) return std::nullopt;
-  return b.add(softmax.op, {x});
-}
-
-// select(p == p, p, 0) -> a softmax that gives zeros for a masked row, where p is a softmax
-std::optional<Value> recognise_safe_softmax(Builder& b, const Match<Map>& map) {
-  if (map.op.op != kSelect || map.input(2).scalar() != 0.0 || !is_map(map.input(0), kEqual)) return std::nullopt;
-  const Value p = map.input(1);
-  const auto* softmax = p.produced_by<Softmax>();
-  if (softmax == nullptr || operands_of(map.input(0)) != Values{p, p}) return std::nullopt;
-  return b.add(Softmax{.axis = softmax->axis, .zero_masked_rows = true}, {p.operand(0)});
+  const std::optional<Value> x = without_peak_shift(softmax.input(0), softmax.op.axis);
+  return x && !softmax.op.zero_masked_rows ? std::optional(b.add(softmax.op, {*x})) : std::nullopt;
 }
 
 // ---- GELU
@@ -178,8 +175,8 @@ std::optional<Value> recognise_gelu(Builder& b, const Match<Map>& map) {
 }  // namespace
 
 Rules activation_rules() {
-  return {TEMPER_RULE(recognise_rms_norm), TEMPER_RULE(recognise_layer_norm),   TEMPER_RULE(recognise_softmax),
-          TEMPER_RULE(drop_softmax_shift), TEMPER_RULE(recognise_safe_softmax), TEMPER_RULE(recognise_gelu)};
+  return {TEMPER_RULE(recognise_rms_norm), TEMPER_RULE(recognise_layer_norm), TEMPER_RULE(recognise_softmax),
+          TEMPER_RULE(drop_softmax_shift), TEMPER_RULE(recognise_gelu)};
 }
 
 }  // namespace temper

@@ -1,10 +1,10 @@
 // Exporters write attention as two matmuls around a softmax, with scales, masks, casts and reshapes of the batch axes
 // in between. The transposes that recognition puts around the `Attention` cancel against the exporter's.
 #include <algorithm>
+#include <ranges>
 
 #include "passes/patterns.h"
 #include "passes/rules/rules.h"
-#include "support/dtype.h"
 
 namespace temper {
 namespace {
@@ -17,9 +17,10 @@ const Axes& swap_heads() {
   return order;
 }
 
-/// Adding this much swallows any score in f32, so it does the same as overwriting the score.
-constexpr double kLeastOverwritingFill = -1e9;
 constexpr int kLongestChain = 10;
+
+/// A factor that is further from 1 may be what keeps the products in range, so it stays where the model has it.
+bool can_move_scale(double factor) { return factor >= 0x1p-10 && factor <= 0x1p10; }
 
 bool has_attention_type(Value value) {
   return value.dtype() == DType::kF32 || value.dtype() == DType::kF16 || value.dtype() == DType::kBF16;
@@ -50,17 +51,13 @@ struct Masking {
   double scale = 1;  ///< What multiplies the masked scores before the softmax.
 };
 
-/// `scale * product + masks`
+/// `scale * product`, under masks.
 struct Scores {
   Value product;
   double scale = 1;
-  std::vector<Masking> masks;
+  std::vector<Masking> masks;   ///< From the softmax back to the product.
+  bool is_cast_to_f16 = false;  ///< Later on, which may turn a mask's numbers into infinities.
 };
-
-bool is_overwriting_fill(Value fill) {
-  const std::optional<double> number = fill.scalar();
-  return number && *number <= std::max(kLeastOverwritingFill, lowest_value(fill.dtype()));
-}
 
 std::optional<Scores> parse_scores(const Site& site, Value value, Scores found, int depth_left = kLongestChain) {
   if (depth_left == 0 || !site.is_used_once(value)) return std::nullopt;
@@ -68,16 +65,18 @@ std::optional<Scores> parse_scores(const Site& site, Value value, Scores found, 
     found.product = value;
     return found;
   }
-  if (keeps_rows(value)) return parse_scores(site, value.operand(0), found, depth_left - 1);
-  if (const auto scaled = as_scaled(value); scaled && scaled->number > 0) {
+  if (keeps_rows(value)) {
+    found.is_cast_to_f16 |= is_map(value, kCast) && value.dtype() == DType::kF16;
+    return parse_scores(site, value.operand(0), found, depth_left - 1);
+  }
+  if (const auto scaled = as_scaled(value); scaled && can_move_scale(scaled->number)) {
     found.scale *= scaled->number;
     return parse_scores(site, scaled->base, found, depth_left - 1);
   }
   const bool is_select = is_map(value, kSelect);
-  if (!is_select && !is_map(value, kAdd) && !is_map(value, kSub)) return std::nullopt;
+  if (found.is_cast_to_f16 || (!is_select && !is_map(value, kAdd) && !is_map(value, kSub))) return std::nullopt;
   for (const int operand : is_select ? Axes{1, 2} : is_map(value, kAdd) ? Axes{0, 1} : Axes{0}) {
     if (value.operand(operand).shape() != value.shape()) continue;
-    if (is_select && !is_overwriting_fill(value.operand(3 - operand))) continue;
     Scores masked = found;
     masked.masks.push_back({value, operand, found.scale});
     if (auto scores = parse_scores(site, value.operand(operand), masked, depth_left - 1)) return scores;
@@ -85,10 +84,43 @@ std::optional<Scores> parse_scores(const Site& site, Value value, Scores found, 
   return std::nullopt;
 }
 
+/// The input of a softmax along the last axis.
+struct Softmaxed {
+  Value scores;
+  NanRows nan_rows = NanRows::kNan;
+};
+
+/// `select(p == p, p, 0)`, which is how PyTorch exports the rows that are all masked.
+bool replaces_nan_by_zero(const Site& site, Value value) {
+  if (!is_map(value, kSelect) || value.operand(2).scalar() != 0.0 || !is_map(value.operand(0), kEqual)) return false;
+  const Value p = value.operand(1);
+  return operands_of(value.operand(0)) == Values{p, p} && site.is_used_once(value.operand(0)) &&
+         site.use_counts.at(p.id()) == 3;
+}
+
+std::optional<Softmaxed> parse_weights(const Site& site, Value weights) {
+  if (!site.is_used_once(weights)) return std::nullopt;
+  bool zeroes_nan = false;
+  for (int i = 0; i < kLongestChain && weights.produced_by<Softmax>() == nullptr; ++i) {
+    if (replaces_nan_by_zero(site, weights)) {
+      zeroes_nan = true;
+      weights = weights.operand(1);
+    } else if (keeps_rows(weights) && site.is_used_once(weights.operand(0))) {
+      weights = weights.operand(0);
+    } else {
+      return std::nullopt;
+    }
+  }
+  const auto* softmax = weights.produced_by<Softmax>();
+  if (softmax == nullptr || softmax->axis != weights.rank() - 1) return std::nullopt;
+  if (zeroes_nan) return Softmaxed{weights.operand(0), NanRows::kZero};
+  return Softmaxed{weights.operand(0), softmax->zero_masked_rows ? NanRows::kZeroIfMasked : NanRows::kNan};
+}
+
 /// Takes a positive factor out of `value`, from under any transposes and reshapes.
 WithNumber take_out_scale(Builder& b, const Site& site, Value value, int depth_left = kLongestChain) {
   if (depth_left == 0 || !site.is_used_once(value)) return {value, 1};
-  if (const auto scaled = as_scaled(value); scaled && scaled->number > 0) {
+  if (const auto scaled = as_scaled(value); scaled && can_move_scale(scaled->number)) {
     const WithNumber inner = take_out_scale(b, site, scaled->base, depth_left - 1);
     return {inner.base, inner.number * scaled->number};
   }
@@ -119,33 +151,40 @@ Value rebatch(Builder& b, Value x, const Shape& batch, const Shape& wanted) {
   return b.reshape(b.broadcast(x, with_batch(batch, x.shape())), with_batch(wanted, x.shape()));
 }
 
-Value additive_mask(Builder& b, const Masking& masking, const Shape& heads) {
-  const Value node = masking.node;
-  Value mask;
-  if (is_map(node, kAdd)) {
-    mask = node.operand(1 - masking.scores_operand);
-  } else if (is_map(node, kSub)) {
-    mask = -node.operand(1);
-  } else {
-    Values operands = operands_of(node);
-    operands[masking.scores_operand] = b.scalar(0, node.dtype());
-    mask = b.map(kSelect, operands);
-  }
-  if (masking.scale != 1) mask = b.at_least_f32(mask) * masking.scale;
-  mask = b.with_rank(mask, node.rank());
-  if (element_count(batch_axes(mask.shape())) == 1) return b.reshape(mask, with_batch({1, 1}, mask.shape()));
-  return batch_axes(node.shape()) == heads ? mask : rebatch(b, mask, batch_axes(node.shape()), heads);
+/// An operand of the map `node`, as one that broadcasts to [heads..., queries, keys].
+Value for_heads(Builder& b, Value node, int operand, const Shape& heads) {
+  const Value x = b.with_rank(without_broadcast(node.operand(operand)), node.rank());
+  if (element_count(batch_axes(x.shape())) == 1) return b.reshape(x, with_batch({1, 1}, x.shape()));
+  return batch_axes(node.shape()) == heads ? x : rebatch(b, x, batch_axes(node.shape()), heads);
 }
 
-// matmul(softmax(scale * matmul(q, k) + mask), v) -> attention(q, k, v, mask)
-std::optional<Value> recognise_attention(Builder& b, const Match<MatMul>& output) {
-  Value weights = output.input(0);
-  for (int i = 0; i < kLongestChain && keeps_rows(weights) && output.is_used_once(weights); ++i) {
-    weights = weights.operand(0);
+/// The inputs of `Attention` after q, k and v. The mask is what the model's masks make of a score of zero.
+Values combined_masks(Builder& b, const Scores& scores, const Shape& heads) {
+  Value mask;
+  Value keep;
+  for (const auto& [node, scores_operand, scale] : scores.masks | std::views::reverse) {
+    const bool is_select = is_map(node, kSelect);
+    Value other = for_heads(b, node, (is_select ? 3 : 1) - scores_operand, heads);
+    if (is_map(node, kSub)) other = -other;
+    if (scale != 1 || mask || other.dtype() != scores.product.dtype()) other = b.at_least_f32(other);
+    if (scale != 1) other = other * scale;
+    if (is_select) {
+      const Value condition = for_heads(b, node, 0, heads);
+      const Value is_kept = scores_operand == 1 ? condition : ~condition;
+      mask = b.select(is_kept, mask ? b.at_least_f32(mask) : b.scalar(0, other.dtype()), other);
+      keep = keep ? keep & is_kept : is_kept;
+    } else {
+      mask = mask ? b.at_least_f32(mask) + other : other;
+    }
   }
-  const auto* softmax = weights.produced_by<Softmax>();
-  if (softmax == nullptr || softmax->axis != weights.rank() - 1 || !output.is_used_once(weights)) return std::nullopt;
-  const std::optional<Scores> scores = parse_scores(output, weights.operand(0), {});
+  if (keep) return {mask, keep};
+  return mask ? Values{mask} : Values{};
+}
+
+// matmul(softmax(select(keep, scale * matmul(q, k), fill) + mask), v) -> attention(q, k, v, mask and fill, keep)
+std::optional<Value> recognise_attention(Builder& b, const Match<MatMul>& output) {
+  const std::optional<Softmaxed> softmax = parse_weights(output, output.input(0));
+  const std::optional<Scores> scores = softmax ? parse_scores(output, softmax->scores, {}) : std::nullopt;
   if (!scores) return std::nullopt;
   const Value product = scores->product;
   const Shape& result = output.type().shape;
@@ -165,16 +204,9 @@ std::optional<Value> recognise_attention(Builder& b, const Match<MatMul>& output
     return b.transpose(rebatch(b, x, batch_axes(of), heads), swap_heads());
   };
   Values inputs = {operand(q.base, product.shape()), operand(k.base, product.shape()), operand(v, result)};
-  for (const Masking& masking : scores->masks) {
-    Value mask = additive_mask(b, masking, heads);
-    if (mask.dtype() != product.dtype()) mask = b.at_least_f32(mask);
-    if (inputs.size() == 3) {
-      inputs.push_back(mask);
-    } else {
-      inputs[3] = b.at_least_f32(inputs[3]) + b.at_least_f32(mask);
-    }
-  }
-  const Value attended = b.add(Attention{.scale = scores->scale * q.number * k.number}, inputs);
+  for (const Value mask : combined_masks(b, *scores, heads)) inputs.push_back(mask);
+  const Value attended =
+      b.add(Attention{.scale = scores->scale * q.number * k.number, .nan_rows = softmax->nan_rows}, inputs);
   return b.reshape(b.transpose(attended, swap_heads()), result);
 }
 

@@ -117,8 +117,9 @@ std::optional<Value> move_uniform(Builder& b, const Site& site) {
 std::optional<Value> shrink_attention_mask(Builder& b, const Match<Attention>& attention) {
   if (attention.inputs.size() < 4) return std::nullopt;
   Values inputs = attention.inputs;
-  inputs[3] = smallest_form(b, inputs[3]);
-  if (inputs[3].scalar() == 0.0) inputs.pop_back();
+  for (Value& mask : std::span(inputs).subspan(3)) mask = smallest_form(b, mask);
+  if (inputs.size() == 5 && inputs[4].scalar() == 1.0) inputs.pop_back();
+  if (inputs.size() == 4 && inputs[3].scalar() == 0.0) inputs.pop_back();
   if (inputs == attention.inputs) return std::nullopt;
   return b.add(attention.op, inputs);
 }

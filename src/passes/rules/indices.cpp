@@ -1,10 +1,12 @@
 // Exporters build masks and indices from ranges. Read as formulas in an element's position, these can often be decided
 // without computing them, even when their sizes are symbolic.
+#include <algorithm>
 #include <limits>
 
 #include "passes/axis_orders.h"
 #include "passes/patterns.h"
 #include "passes/rules/rules.h"
+#include "support/dtype.h"
 #include "support/tensors.h"
 
 namespace temper {
@@ -98,38 +100,51 @@ std::optional<Value> decide_index_comparison(Builder& b, const Match<Map>& map) 
   return b.full(map.type().shape, provably(holds) ? 1 : 0, DType::kBool);
 }
 
-/// Each query sees a key under a causal mask, so a score this far below the others has no weight at all.
-bool hides(double entry) { return entry <= -9000; }
+/// Only the lowest number of its type outweighs whatever the scores are; -1e9 does not. Models write it to few digits.
+bool hides(double entry, DType dtype) { return entry <= 0.99 * lowest_value(dtype); }
 
-bool is_constant_triangle(const Tensor& mask, int64_t queries, int64_t keys) {
+/// Of a mask [1, 1, queries, keys], which is either added or says which scores are kept.
+bool is_constant_triangle(const Tensor& mask) {
+  const int64_t queries = mask.shape()[2];
+  const int64_t keys = mask.shape()[3];
   for (int64_t i = 0; i < queries * keys; ++i) {
     const double entry = load_as_double(mask.dtype(), mask.data(), i);
     const bool is_visible = i % keys <= i / keys + keys - queries;
-    if (is_visible ? entry != 0 : !hides(entry)) return false;
+    if (mask.dtype() == DType::kBool ? is_visible != (entry != 0)
+                                     : (is_visible ? entry != 0 : !hides(entry, mask.dtype()))) {
+      return false;
+    }
   }
   return true;
 }
 
-/// Whether `mask` selects between zero and a hiding number by comparing the positions of key and query.
+/// The same for a mask that is made by comparing the positions of key and query.
 bool is_computed_triangle(Value mask) {
   Position position = any_position(mask.shape());
   const Dim wanted = position[2] + mask.dim(3) - mask.dim(2) - position[3];
+  bool shows_if_true = true;
   const auto skip_views = [&](Value value) {
-    for (int i = 0; i < kDeepestFormula; ++i) {
+    for (int i = 0; i < kDeepestFormula; ++i, value = value.operand(0)) {
       position = within(value, position);
-      const std::optional<Position> source = through_view(value, position);
-      if (!source) break;
-      position = *source;
-      value = value.operand(0);
+      if (is_map(value, kNot)) {
+        shows_if_true = !shows_if_true;
+      } else if (const std::optional<Position> source = through_view(value, position)) {
+        position = *source;
+      } else {
+        break;
+      }
     }
     return value;
   };
-  const Value select = skip_views(mask);
-  if (!is_map(select, kSelect)) return false;
-  const bool shows_if_true = select.operand(1).scalar() == 0.0;
-  const std::optional<double> fill = select.operand(shows_if_true ? 2 : 1).scalar();
-  if (select.operand(shows_if_true ? 1 : 2).scalar() != 0.0 || !fill || !hides(*fill)) return false;
-  const Value condition = skip_views(select.operand(0));
+  if (mask.dtype() != DType::kBool) {
+    const Value select = skip_views(mask);
+    if (!is_map(select, kSelect)) return false;
+    shows_if_true = select.operand(1).scalar() == 0.0;
+    const std::optional<double> fill = select.operand(shows_if_true ? 2 : 1).scalar();
+    if (select.operand(shows_if_true ? 1 : 2).scalar() != 0.0 || !fill || !hides(*fill, mask.dtype())) return false;
+    mask = select.operand(0);
+  }
+  const Value condition = skip_views(mask);
   const auto* comparison = condition.produced_by<Map>();
   return comparison != nullptr &&
          margin_of(comparison->op, operands_of(condition), position) == (shows_if_true ? wanted : -wanted - 1);
@@ -138,16 +153,19 @@ bool is_computed_triangle(Value mask) {
 // attention(q, k, v, a triangle) -> causal attention(q, k, v)
 std::optional<Value> recognise_causal_mask(Builder& b, const Match<Attention>& attention) {
   if (attention.inputs.size() < 4) return std::nullopt;
-  const Value mask = attention.input(3);
   const Dim& queries = attention.input(0).dim(1);
   const Dim& keys = attention.input(1).dim(1);
-  if (mask.shape() != Shape{1, 1, queries, keys} || !provably(less_equal(queries, keys))) return std::nullopt;
-  const bool is_triangle = mask.constant() != nullptr
-                               ? is_constant_triangle(*mask.constant(), queries.value(), keys.value())
-                               : is_computed_triangle(mask);
-  if (!is_triangle) return std::nullopt;
-  return b.add(Attention{.scale = attention.op.scale, .causal = true},
-               {attention.input(0), attention.input(1), attention.input(2)});
+  const auto is_triangle = [&](Value mask) {
+    if (mask.shape() != Shape{1, 1, queries, keys}) return false;
+    return mask.constant() != nullptr ? is_constant_triangle(*mask.constant()) : is_computed_triangle(mask);
+  };
+  if (!provably(less_equal(queries, keys)) ||
+      !std::all_of(attention.inputs.begin() + 3, attention.inputs.end(), is_triangle)) {
+    return std::nullopt;
+  }
+  Attention causal = attention.op;
+  causal.causal = true;
+  return b.add(causal, {attention.input(0), attention.input(1), attention.input(2)});
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Attention a block of queries at a time, so that the scores never leave the cache.
 #include <algorithm>
+#include <cmath>
 
 #include "backends/cpu/products/panels.h"
 #include "backends/cpu/products/product_kernel.h"
@@ -24,6 +25,7 @@ class AttentionLaunch final : public HostLaunch {
         value_panels_(kernels_, v_.view().shape[3], keys_),
         score_stride_(round_up(keys_ + 1, 16)) {
     if (problem.mask) mask_.emplace(operand(*problem.mask, bindings));
+    if (problem.keep) keep_.emplace(*problem.keep, bindings);
     const int64_t all_heads = q_.view().shape[0] * heads_;
     const int64_t block_rows =
         std::clamp<int64_t>(host.level2_bytes / 16 / score_stride_, kernels_.tile_rows, kMostBlockRows);
@@ -38,8 +40,12 @@ class AttentionLaunch final : public HostLaunch {
   }
 
   void run(const Arguments& arguments, Stream& /*stream*/) override {
-    const Addresses all{q_.prepare(arguments), k_.prepare(arguments), v_.prepare(arguments),
-                        mask_ ? mask_->prepare(arguments) : nullptr, static_cast<float*>(arguments.outputs[0])};
+    const Addresses all{q_.prepare(arguments),
+                        k_.prepare(arguments),
+                        v_.prepare(arguments),
+                        mask_ ? mask_->prepare(arguments) : nullptr,
+                        keep_ ? static_cast<const std::uint8_t*>(keep_->address(arguments)) : nullptr,
+                        static_cast<float*>(arguments.outputs[0])};
     host_.pool.run(task_count_, [&](int64_t task, int thread) {
       const Addresses head = head_of(all, task / parts_.parts);
       const Scratch scratch{packed_keys_.in<float>(arguments.workspace, thread),
@@ -63,6 +69,7 @@ class AttentionLaunch final : public HostLaunch {
     const float* k;
     const float* v;
     const float* mask;
+    const std::uint8_t* keep;
     float* out;
   };
   struct Scratch {
@@ -84,13 +91,35 @@ class AttentionLaunch final : public HostLaunch {
       const BoundView& view = operand.view();
       return batch * view.strides[0] + head / (heads_ / view.shape[2]) * view.strides[2];
     };
-    return {all.q + offset(q_), all.k + offset(k_), all.v + offset(v_),
+    return {all.q + offset(q_),
+            all.k + offset(k_),
+            all.v + offset(v_),
             mask_ ? all.mask + mask_->view().matrix_offset(index) : nullptr,
+            keep_ ? all.keep + keep_->matrix_offset(index) : nullptr,
             all.out + (batch * queries_ * heads_ + head) * value_size()};
   }
 
   int64_t keys_seen_by(int64_t query) const {
     return op_.causal ? std::max<int64_t>(0, query + 1 + keys_ - queries_) : keys_;
+  }
+
+  /// Turns a query's products into weights, and gives the factor that they still lack.
+  float weigh(const Addresses& head, int64_t query, float* scores, int64_t count) const {
+    if (keep_) {
+      const std::uint8_t* keep = head.keep + query * keep_->strides[2];
+      if (keep_->strides[3] == 1) {
+        std::transform(scores, scores + count, keep, scores,
+                       [](float x, std::uint8_t is_kept) { return is_kept != 0 ? x : 0; });
+      } else if (count > 0 && *keep == 0) {
+        std::fill_n(scores, count, 0.F);
+      }
+    }
+    const float* mask = mask_ ? head.mask + query * mask_->view().strides[2] : nullptr;
+    const float factor = exponentiate_(scores, count, static_cast<float>(op_.scale), mask);
+    if (factor == 0 && op_.nan_rows == NanRows::kNan && keys_ > 0) return NAN;
+    if (!std::isnan(factor) || op_.nan_rows != NanRows::kZero) return factor;
+    std::fill_n(scores, count, 0.F);
+    return 0;
   }
 
   void attend(const Addresses& head, const Scratch& scratch, int64_t first, int64_t rows) const {
@@ -107,8 +136,7 @@ class AttentionLaunch final : public HostLaunch {
     for (int64_t row = 0; row < rows; ++row) {
       float* scores = scratch.scores + row * score_stride_;
       const int64_t seen = keys_seen_by(first + row);
-      const float* mask = mask_ ? head.mask + (first + row) * mask_->view().strides[2] : nullptr;
-      factors[row] = exponentiate_(scores, seen, static_cast<float>(op_.scale), mask);
+      factors[row] = weigh(head, first + row, scores, seen);
       std::fill(scores + seen, scores + keys, 0.F);
     }
 
@@ -127,6 +155,7 @@ class AttentionLaunch final : public HostLaunch {
   FloatOperand k_;
   FloatOperand v_;
   std::optional<FloatOperand> mask_;
+  std::optional<BoundView> keep_;
   int64_t queries_;
   int64_t heads_;
   int64_t keys_;

@@ -88,7 +88,7 @@ double AttentionLayout::estimate_us(const Bindings& typical) const {
 }
 
 KernelText AttentionLayout::source() const {
-  const auto& [q, k, v, mask, op] = problem_;
+  const auto& [q, k, v, mask, op, keep] = problem_;
   KernelText source("attention.cuh");
   source.set_flag("kIsBf16", q.dtype == DType::kBF16).set_flag("kIsCausal", op.causal);
   source.set_flag("kHasMask", mask.has_value());
