@@ -48,7 +48,7 @@ def temper(args: argparse.Namespace, *words: object) -> str:
     return done.stdout
 
 
-def build(args: argparse.Namespace, case: str, engine: Path, cache: Path) -> float:
+def build(args: argparse.Namespace, case: str, engine: Path, cache: Path, *flags: str) -> float:
     options = ["--device", args.device, "--strict", "--precision", args.precision, "--timing-cache", cache]
     if args.precision == "fp16":
         options += ["--io-type", "fp16", "--io-layout", "channels-last"]
@@ -59,7 +59,7 @@ def build(args: argparse.Namespace, case: str, engine: Path, cache: Path) -> flo
     if args.time_budget is not None:
         options += ["--time-budget", args.time_budget]
     started = time.monotonic()
-    temper(args, "build", args.models / f"{case}.onnx", "-o", engine, *options)
+    temper(args, "build", args.models / f"{case}.onnx", "-o", engine, *options, *flags)
     return time.monotonic() - started
 
 

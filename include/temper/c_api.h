@@ -100,6 +100,11 @@ TEMPER_API temper_status temper_context_bind(temper_context* context, const temp
                                              const temper_tensor* outputs, size_t output_count);
 /* Starts a run on a CUDA stream, and does not wait if all tensors are on the GPU. Repeating it allocates nothing. */
 TEMPER_API temper_status temper_context_enqueue(temper_context* context, void* stream);
+/* Waits for such runs. A fault that one met, such as an index out of range, is reported here or by a later run. */
+TEMPER_API temper_status temper_context_synchronize(temper_context* context);
+
+/* From any thread: makes the run in progress, if there is one, end soon with TEMPER_CANCELLED. */
+TEMPER_API temper_status temper_context_cancel(temper_context* context);
 
 #ifdef __cplusplus
 }

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -53,7 +54,16 @@ class TEMPER_API Context {
   /// Sets every input and every output for `enqueue`. They are held until the next `bind`.
   void bind(const TensorMap& inputs, const TensorMap& outputs);
   /// Starts a run on the bound tensors. If they are all on the GPU it does not wait for the end.
+  /// A fault that such a run meets, such as an index out of range, is thrown by `synchronize` or by a later run.
   void enqueue(void* stream);
+  /// Waits for the runs that were only enqueued.
+  void synchronize();
+
+  /// From any thread: makes the run in progress, if there is one, throw `kCancelled`. That takes about a fifth of a
+  /// second, and as long as the kernels that a GPU or oneDNN has already been given.
+  void cancel();
+  /// Has each run call `should_stop` on its own thread, about ten times a second, and end likewise if that gives true.
+  void set_cancellation_check(std::function<bool()> should_stop);
 
   /// The outputs' shapes for inputs of these shapes, with -1 where a size depends on the data.
   /// Inputs of fixed shape may be left out.

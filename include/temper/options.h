@@ -134,6 +134,8 @@ struct BuildOptions {
   std::map<std::string, std::string> states;
   std::optional<Preprocessing> preprocessing;  ///< Profiles still describe the model's own inputs.
   std::optional<Detection> detection;
+  /// Makes it an error when a run meets an index out of range, an integer division by zero, or an overflow of FP16.
+  bool runtime_checks = true;
 
   std::vector<LayerPrecision> layer_precisions;  ///< The last that matches a layer wins.
   /// Given the engine's inputs, returns typical values for them, on the host. Layers that would overflow FP16 on those

@@ -25,6 +25,7 @@ void translate_error(const std::exception_ptr& exception, void* error_type) {
   try {
     std::rethrow_exception(exception);
   } catch (const Error& error) {
+    if (error.code() == ErrorCode::kCancelled && PyErr_Occurred() != nullptr) return;  // By a signal's handler.
     const nb::handle type(static_cast<PyObject*>(error_type));
     PyErr_SetObject(type.ptr(), type(std::string(error.what()), error_code_name(error.code())).ptr());
   }
@@ -142,6 +143,7 @@ void bind_options(nb::module_& module) {
       .def_rw("layer_precisions", &BuildOptions::layer_precisions)
       .def_rw("calibration_cache", &BuildOptions::calibration_cache, nb::for_setter("path"_a.none()))
       .def_rw("refittable", &BuildOptions::refittable)
+      .def_rw("runtime_checks", &BuildOptions::runtime_checks)
       .def_rw("quantize", &BuildOptions::quantize)
       .def_rw("calibration_method", &BuildOptions::calibration_method)
       .def_rw("max_error", &BuildOptions::max_error, nb::for_setter("error"_a.none()))
@@ -163,6 +165,19 @@ void bind_options(nb::module_& module) {
       .def_rw("time_budget_seconds", &BuildOptions::time_budget_seconds)
       .def_rw("use_timing_cache", &BuildOptions::use_timing_cache)
       .def_rw("timing_cache", &BuildOptions::timing_cache, nb::for_setter("path"_a.none()));
+}
+
+/// Ctrl-C stops its runs. Only the main thread handles signals, so no other takes the GIL to ask.
+Context create_context(const Engine& engine) {
+  const auto main_thread =
+      nb::cast<unsigned long>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  Context context = engine.create_context();
+  context.set_cancellation_check([main_thread] {
+    if (PyThread_get_thread_ident() != main_thread) return false;
+    const nb::gil_scoped_acquire locked;
+    return PyErr_CheckSignals() != 0;
+  });
+  return context;
 }
 
 TensorMap run_context(Context& context, const TensorMap& inputs, TensorMap outputs,
@@ -210,6 +225,8 @@ void bind_engine(nb::module_& module) {
       .def(
           "enqueue", [](Context& context, std::uintptr_t stream) { context.enqueue(reinterpret_cast<void*>(stream)); },
           WithoutGil())
+      .def("synchronize", &Context::synchronize, WithoutGil())
+      .def("cancel", &Context::cancel)
       .def("reset_states", &Context::reset_states)
       .def("read_states", &Context::read_states, WithoutGil())
       .def("write_states", &Context::write_states, WithoutGil())
@@ -228,7 +245,7 @@ void bind_engine(nb::module_& module) {
       .def_prop_ro("weights", &Engine::weights)
       .def("refit", refit, WithoutGil())
       .def("refit_from", refit_from_source, "model"_a, "weights"_a.none())
-      .def("create_context", &Engine::create_context);
+      .def("create_context", create_context);
 
   module.def("build", build_interruptibly, "source"_a, "options"_a, "progress"_a.none(), "calibration"_a.none());
   module.def("load", [](nb::handle source, const std::string& device, int threads, bool strict, bool ignore_plans) {

@@ -42,6 +42,7 @@ def build(
     weights: Path | None = None,
     random_weights: bool = False,
     refittable: bool = False,
+    runtime_checks: bool = True,
     fields: Mapping[str, Field] | None = None,
     plugins: Sequence[Path] = (),
     outputs: Sequence[str] | None = None,
@@ -75,6 +76,7 @@ def build(
         weights: For formats that keep them in a second file.
         random_weights: Seeded random values stand in for the weights that the files lack.
         refittable: Keeps the model's own weights in the engine too, so that `Engine.refit` can replace them.
+        runtime_checks: Makes a run raise at an index out of range, an integer division by zero or an FP16 overflow.
         fields: Corrects fields of layers, as in {"NMS.numClasses": 5}. The field "plugin" binds a layer to one.
         plugins: Shared libraries of plugins to load first.
         outputs: Tensors to return instead of the model's own outputs.
@@ -112,6 +114,7 @@ def build(
     options.weights = weights
     options.random_weights = random_weights
     options.refittable = refittable
+    options.runtime_checks = runtime_checks
     options.fields = {name: _field_text(value) for name, value in (fields or {}).items()}
     options.outputs = [outputs] if isinstance(outputs, str) else list(outputs or ())
     options.profiles = [native_profile(profile) for profile in profiles or ()]

@@ -77,7 +77,8 @@ class Context:
         """Runs as `Engine.run` does, writing into the arrays of `out` and allocating the other outputs.
 
         The work goes to `stream`. If one is given, `out` has every output and all tensors are on the GPU, the call
-        returns without waiting for the end, and the tensors must be kept until then.
+        returns without waiting for the end, and the tensors must be kept until then. A fault that such a run meets,
+        such as an index out of range, is raised by `synchronize` or by a later run.
         """
         out = {} if out is None else out
         if not isinstance(inputs, Mapping) or not isinstance(out, Mapping):
@@ -96,6 +97,15 @@ class Context:
                 return {name: out[name] for name in self._output_names}
             results = self._native.run(given, buffers, handle)
         return {name: out[name] if name in out else _tensors.result(results[name]) for name in self._output_names}
+
+    def synchronize(self) -> None:
+        """Waits for the runs that returned without waiting."""
+        with self._lock:
+            self._native.synchronize()
+
+    def cancel(self) -> None:
+        """From another thread: makes the run in progress, if there is one, raise an error with the code "cancelled"."""
+        self._native.cancel()
 
     def reset_states(self) -> None:
         """Starts a new sequence: each state is zeros again, and empty along the axis on which it grows."""

@@ -14,6 +14,7 @@
 #include "engine/container.h"
 #include "import/format.h"
 #include "passes/pipeline.h"
+#include "passes/precision/overflow_policy.h"
 #include "plan/batch_split.h"
 #include "plan/guarded_views.h"
 #include "plan/planner.h"
@@ -89,6 +90,7 @@ PassOptions pass_options(const Graph& graph, const std::set<std::string>& frames
   passes.samples.progress = [&options](std::string_view stage, int done, int total) {
     report_progress(options, stage, done, total);
   };
+  passes.keeps_checks = options.runtime_checks;
   passes.max_error = options.max_error;
   passes.quantize = options.quantize;
   passes.calibration_method = options.calibration_method;
@@ -251,6 +253,7 @@ EngineContents compile_model(const Importer& import, const Device& device, const
     decisions.bounds_weight_pairs = passes.bounds_weight_pairs;
   }
   const StateNames state_names = find_states(model.graph, options.states);
+  std::optional<OverflowPolicy> overflow = overflow_policy(model.graph, passes);
   Graph portable = optimise(std::move(model.graph), passes);
   cache.keep(decisions.calibration);
   States states;
@@ -260,13 +263,15 @@ EngineContents compile_model(const Importer& import, const Device& device, const
                       .output_layouts = layouts_of(portable.outputs, passes.channels_last_ports),
                       .profiles = std::move(profiles),
                       .metadata = std::move(model.metadata),
-                      .states = std::move(states)};
+                      .states = std::move(states),
+                      .overflow = std::move(overflow)};
   return {std::move(interface), std::move(portable)};
 }
 
 void add_plan(EngineContents& contents, int profile, Device& device, const BuildOptions& options, const Plan* past) {
   PlanOptions planning;
   planning.past = past;
+  planning.overflow = contents.interface.overflow;
   planning.allow_tf32 = contents.interface.precision == Precision::kTF32;
   planning.typical = sizes_to_tune_for(contents, profile);
   if (options.memory_limit_bytes)
@@ -310,6 +315,7 @@ void refuse_model_options(Precision precision, bool is_refittable, const BuildOp
   refuse_if(options.io_type != IoType::kModel || options.io_layout != Layout::kRowMajor, "input and output formats");
   refuse_if(!options.profiles.empty(), "shapes");
   refuse_if(!options.states.empty(), "states");
+  refuse_if(!options.runtime_checks, "run-time checks");
   refuse_if(!options.layer_precisions.empty() || options.calibration || options.max_error, "precision");
   refuse_if(options.quantize != Quantization::kNone || options.calibration_cache, "quantisation");
 }

@@ -205,6 +205,14 @@ temper_status temper_context_enqueue(temper_context* context, void* stream) {
   return status_of([&] { required(context, "the context")->context.enqueue(stream); });
 }
 
+temper_status temper_context_synchronize(temper_context* context) {
+  return status_of([&] { required(context, "the context")->context.synchronize(); });
+}
+
+temper_status temper_context_cancel(temper_context* context) {
+  return status_of([&] { required(context, "the context")->context.cancel(); });
+}
+
 temper_status temper_register_plugin(const temper_plugin* plugin) {
   return status_of([&] { plugins::add(plugin); });
 }

@@ -4,6 +4,7 @@
 #include "api/profiles.h"
 #include "api/state.h"
 #include "runtime/pitched.h"
+#include "support/interruption.h"
 
 namespace temper {
 namespace {
@@ -155,15 +156,33 @@ void Context::State::wait() {
   if (last_session_ != nullptr) last_session_->synchronize();
 }
 
+void Context::State::raise_earlier_faults() {
+  for (const std::unique_ptr<Session>& session : sessions_)
+    if (session) session->raise_earlier_fault();
+}
+
+void Context::State::synchronize() {
+  for (const std::unique_ptr<Session>& session : sessions_)
+    if (session) session->synchronize();
+  raise_earlier_faults();
+}
+
+void Context::State::stop_if_cancelled() const {
+  if (is_cancelled || (should_stop && should_stop())) fail(Code::kCancelled, "the run was cancelled");
+}
+
 void Context::State::run(PortTensors& ports, RunSettings settings) {
+  is_cancelled = false;
   settings.state_count = engine->interface().states.count();
   try {
+    if (sessions_.size() > 1) raise_earlier_faults();
     ports.complete(&states);
     for (const auto& [output, rank] : engine->rank_outputs) ports.outputs[rank].reset();
     Session& next = session(ports.profile);
     if (settings.state_count > 0 && &next != last_session_) wait();
     last_session_ = &next;
-    next.run(ports.inputs, ports.outputs, settings);
+    const auto run_session = [&] { next.run(ports.inputs, ports.outputs, settings); };
+    Interruptible::run(std::cref(run_session), [this] { stop_if_cancelled(); });
   } catch (Error& error) {
     if (states.has_begun() && error.code() == Code::kInvalidArgument)
       error.add_note("the context holds the states of its earlier runs; reset_states() starts a new sequence");
@@ -231,9 +250,20 @@ void Context::enqueue(void* stream) {
   });
 }
 
+void Context::synchronize() {
+  guarded([&] { state().synchronize(); });
+}
+
+void Context::cancel() { state().is_cancelled = true; }
+
+void Context::set_cancellation_check(std::function<bool()> should_stop) {
+  state().should_stop = std::move(should_stop);
+}
+
 void Context::reset_states() { state().states.reset(); }
 
 TensorMap Context::read_states() {
+  synchronize();
   return guarded([&] { return state().states.read(); });
 }
 

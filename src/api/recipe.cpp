@@ -20,6 +20,7 @@ void for_each_setting(auto& recipe, const auto& visit) {
   visit("states", recipe.options.states);
   visit("preprocessing", recipe.options.preprocessing);
   visit("detection", recipe.options.detection);
+  visit("runtime_checks", recipe.options.runtime_checks);
   visit("memory_limit_bytes", recipe.options.memory_limit_bytes);
   visit("threads", recipe.options.threads);
   visit("calibration", recipe.decisions.calibration);

@@ -1,6 +1,7 @@
 // What stands behind the handles `Engine` and `Context`.
 #pragma once
 
+#include <atomic>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -76,6 +77,8 @@ class Context::State {
   Session& session(int profile);
   /// `ports` has been set.
   void run(PortTensors& ports, RunSettings settings);
+  /// Waits for all runs, and throws the fault of one that met any.
+  void synchronize();
 
   std::shared_ptr<const LoadedEngine> engine;
   PortTensors running;
@@ -83,9 +86,13 @@ class Context::State {
   TensorMap bound_inputs;
   TensorMap bound_outputs;
   StateMemory states;
+  std::atomic<bool> is_cancelled = false;
+  std::function<bool()> should_stop;
 
  private:
   void wait();
+  void raise_earlier_faults();
+  void stop_if_cancelled() const;
 
   std::vector<std::unique_ptr<Session>> sessions_;
   Session* last_session_ = nullptr;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "backends/tactic.h"
+#include "support/host_memory.h"
 
 namespace temper {
 
@@ -50,6 +51,8 @@ class Stream {
       copy(static_cast<char*>(to) + row * row_bytes, static_cast<const char*>(from) + row * pitch_bytes, row_bytes);
   }
   virtual void synchronize() = 0;
+  /// Host memory that kernels can write to, at the same address. That is slow, but the host reads it without waiting.
+  virtual Memory allocate_mapped(int64_t size_bytes) { return allocate_host(size_bytes); }
   /// Lets other people's code add work, given the native stream, such as a `CUstream`. The CPU has none.
   virtual void lend(const std::function<void(void* native_stream)>& enqueue) { enqueue(nullptr); }
 

@@ -22,6 +22,8 @@ struct Arguments {
   std::span<void* const> inputs;
   std::span<void* const> outputs;
   void* workspace = nullptr;
+  /// Where a check that fails writes its `StatusWord`. If it is null, nobody is told.
+  std::uint64_t* status = nullptr;
 };
 inline constexpr int64_t kOperandAlignment = 16;
 

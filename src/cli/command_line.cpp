@@ -142,6 +142,8 @@ void add_model_options(CLI::App& command, EngineArguments& engine) {
             [&](const std::string& path) { build.weights = path; });
   command.add_flag("--random-weights", build.random_weights, "Make up the weights that are missing, to measure speed");
   command.add_flag("--refittable", build.refittable, "Keep the model's weights too, for `temper refit`");
+  command.add_flag("!--no-runtime-checks", build.runtime_checks,
+                   "Do not make bad indices, divisions by zero and FP16 overflows errors");
   add_values(command, "--set", "LAYER.FIELD=VALUE",
              "Correct a field of a layer; LAYER.plugin=NAME binds it (repeatable)", [&](const std::string& assignment) {
                const auto [field, value] = split_assignment(assignment);

@@ -15,6 +15,7 @@ constexpr SectionKind kInterface{"interface"};
 constexpr SectionKind kGraph{"graph"};
 constexpr SectionKind kWeights{"weights"};
 constexpr SectionKind kStates{"states"};
+constexpr SectionKind kOverflow{"overflow", 1, false};
 constexpr SectionKind kRefit{"refit", 1, false};
 constexpr SectionKind kPlan{"plan", kPlanVersion, false};
 
@@ -56,6 +57,7 @@ ContainerWriter all_but_weights(const EngineContents& contents, WeightWriter& we
   file.add(kInterface, encode_interface(contents.interface));
   file.add(kGraph, print_graph(contents.portable, print));
   if (contents.interface.states.count() > 0) file.add(kStates, encode_states(contents.interface.states));
+  if (contents.interface.overflow) file.add(kOverflow, encode_overflow(*contents.interface.overflow));
   for (const StoredPlan& plan : contents.plans) file.add(kPlan, encode_plan(plan, print));
   if (contents.refit) file.add(kRefit, encode_refit(*contents.refit, print));
   return file;
@@ -105,6 +107,8 @@ EngineContents read_engine(const ByteSource& source, Plans plans, const Tensor& 
       contents.interface.states = decode_section(
           reader, section, [&](std::string_view bytes) { return decode_states(bytes, contents.portable); });
     }
+    if (section.name == kOverflow.name && section.version == kOverflow.version)
+      contents.interface.overflow = decode_section(reader, section, decode_overflow);
     if (section.name == kRefit.name && section.version == kRefit.version) {
       contents.refit =
           decode_section(reader, section, [&](std::string_view bytes) { return decode_refit(bytes, load_weight); });

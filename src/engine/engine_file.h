@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "engine/files.h"
+#include "ir/checks.h"
 #include "passes/states.h"
 #include "plan/plan.h"
 #include "temper/options.h"
@@ -28,6 +29,7 @@ struct Interface {
   std::vector<SymbolRanges> profiles;  ///< At least one, which may be empty.
   std::map<std::string, std::string> metadata;
   States states;
+  std::optional<OverflowPolicy> overflow;  ///< If the engine's plans are to check for that.
 };
 
 struct StoredPlan {

@@ -169,6 +169,20 @@ States decode_states(std::string_view bytes, const Graph& portable) {
   return states;
 }
 
+std::string encode_overflow(const OverflowPolicy& policy) {
+  Encoder out;
+  out.count(policy.native_layers.size());
+  for (const std::string& layer : policy.native_layers) out.string(layer);
+  return out.finish();
+}
+
+OverflowPolicy decode_overflow(std::string_view bytes) {
+  Decoder in(bytes);
+  OverflowPolicy policy;
+  for (auto left = in.count(); left > 0; --left) policy.native_layers.insert(in.string());
+  return policy;
+}
+
 std::string encode_refit(const RefitSource& source, const PrintOptions& print) {
   Encoder out;
   encode_pairs(out, source.settings);

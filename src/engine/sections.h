@@ -16,6 +16,9 @@ Interface decode_interface(std::string_view bytes, const Graph& portable);
 std::string encode_states(const States& states);
 States decode_states(std::string_view bytes, const Graph& portable);
 
+std::string encode_overflow(const OverflowPolicy& policy);
+OverflowPolicy decode_overflow(std::string_view bytes);
+
 std::string encode_refit(const RefitSource& source, const PrintOptions& print);
 RefitSource decode_refit(std::string_view bytes, const LoadWeight& load_weight);
 

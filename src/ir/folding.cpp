@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/checks.h"
 #include "ir/ops/plugin_call.h"
 #include "ir/ops/run_count.h"
 #include "ir/reference/evaluate.h"
@@ -180,7 +181,8 @@ Op as_source(const Dims& dims) {
 
 std::optional<Op> fold(const Op& op, const Values& inputs, const TensorType& result) {
   if (const auto* dims = op.as<Dims>()) return as_source(*dims);
-  if (op.is<Constant>() || op.is<ReadDim>() || op.is<PluginCall>() || op.is<RunCount>() || op.is_composite())
+  if (op.is<Constant>() || op.is<ReadDim>() || op.is<PluginCall>() || op.is<RunCount>() || op.is_composite() ||
+      is_check(op))
     return std::nullopt;
   const auto is_known = [](Value x) { return x.constant() != nullptr || x.produced_by<Dims>() != nullptr; };
   if (!std::all_of(inputs.begin(), inputs.end(), is_known)) return std::nullopt;

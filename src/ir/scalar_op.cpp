@@ -58,6 +58,11 @@ constexpr auto kTable = std::to_array<ScalarOpInfo>({
     {kSelect, "select", 3, kAny},
     {kCast, "cast", 1, kAny},
     {kBitcast, "bitcast", 1, kAny},
+    {kCheckIndex, "check_index", 3, kInteger},
+    {kCheckDivisor, "check_divisor", 1, kInteger},
+    {kCheckOverflow, "check_overflow", 1, kFloat},
+    {kCheckPositiveOverflow, "check_positive_overflow", 1, kFloat},
+    {kCheckNegativeOverflow, "check_negative_overflow", 1, kFloat},
 });
 
 constexpr auto kNames = [] {
@@ -72,6 +77,8 @@ static_assert(kTable.back().op == static_cast<ScalarOp>(kTable.size() - 1), "the
 std::span<const ScalarOpInfo> all_scalar_ops() { return kTable; }
 const ScalarOpInfo& info(ScalarOp op) { return kTable.at(static_cast<size_t>(op)); }
 bool is_comparison(ScalarOp op) { return op == kEqual || op == kLess || op == kLessEqual; }
+bool is_check(ScalarOp op) { return op >= kCheckIndex; }
+bool is_overflow_check(ScalarOp op) { return op >= kCheckOverflow; }
 std::span<const std::string_view> enum_names(ScalarOp /*tag*/) { return kNames; }
 
 }  // namespace temper

@@ -70,6 +70,15 @@ enum class ScalarOp : std::uint8_t {
   kCast,
   /// To a type of the same size in bytes.
   kBitcast,
+  // Checks, whose result is their first operand. Where one fails, a kernel goes on but reports it, and the run ends in
+  // an error. The reference evaluator reports nothing.
+  kCheckIndex,    ///< Three i64: the first must be between the other two, which are included.
+  kCheckDivisor,  ///< An i64 that must not be zero.
+  // An f16 that must not have become infinite, or only not positively or negatively so, by being rounded to that type.
+  // Fusion adds these to the bodies of steps.
+  kCheckOverflow,
+  kCheckPositiveOverflow,
+  kCheckNegativeOverflow,
 };
 
 enum class OperandClass : std::uint8_t { kAny, kNumber, kFloat, kInteger, kBits };
@@ -85,6 +94,8 @@ struct ScalarOpInfo {
 std::span<const ScalarOpInfo> all_scalar_ops();
 const ScalarOpInfo& info(ScalarOp op);
 bool is_comparison(ScalarOp op);
+bool is_check(ScalarOp op);
+bool is_overflow_check(ScalarOp op);
 
 /// Found by argument-dependent lookup: the names of an enum's values, in order, for the text form.
 std::span<const std::string_view> enum_names(ScalarOp);

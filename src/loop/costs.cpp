@@ -33,7 +33,7 @@ bool is_cheap(ScalarOp op) {
     case ScalarOp::kBitcast:
       return true;
     default:
-      return is_comparison(op);
+      return is_comparison(op) || is_check(op);
   }
 }
 

@@ -41,7 +41,7 @@ Register Elements::compute(ValueId value, const Position& position, const Guards
     std::vector<Register> operands;
     operands.reserve(node->inputs.size());
     for (int i = 0; i < count_of(node->inputs); ++i) operands.push_back(operand_at(*node, i, position, guards));
-    return apply(*node, std::move(operands));
+    return apply(*node, std::move(operands), guards);
   }
   if (const auto* constant = op.as<Constant>()) {
     TEMPER_CHECK(constant->value.element_count() == 1);
@@ -64,11 +64,32 @@ Register Elements::operand_at(const Node& node, int operand, const Position& pos
   return at(value, unbroadcast(position, body_.type(node.outputs[0]).shape, body_.type(value).shape), guards);
 }
 
-Register Elements::apply(const Node& node, std::vector<Register> operands) {
+Register Elements::apply(const Node& node, std::vector<Register> operands, const Guards& guards) {
   const Map& map = *node.op.as<Map>();
+  if (is_check(map.op)) return check(node, std::move(operands), guards);
   if (map.op == ScalarOp::kCast) return writer_.cast(operands[0], map.to);
   if (map.op == ScalarOp::kBitcast) return writer_.bitcast(operands[0], map.to);
   return wrapped(writer_.map(map.op, std::move(operands)), body_.type(node.outputs[0]).dtype);
+}
+
+Register Elements::check(const Node& node, std::vector<Register> operands, const Guards& guards) {
+  const ScalarOp op = node.op.as<Map>()->op;
+  // Only before it is rounded can an overflow be told from an infinity that was there.
+  const bool is_rounded =
+      is_overflow_check(op) && writer_.program().code[operands[0]].kind == Instruction::Kind::kNarrow;
+  if (is_rounded) operands[0] = writer_.program().code[operands[0]].operands[0];
+  // Where a guard fails the operand may be anything, so one that passes takes its place.
+  const Register passing = op == ScalarOp::kCheckIndex     ? operands[1]
+                           : op == ScalarOp::kCheckDivisor ? writer_.integer(1)
+                                                           : writer_.zero(DType::kF32);
+  operands[0] = writer_.map(ScalarOp::kSelect, {all_hold(guards), operands[0], passing});
+  const DType dtype = writer_.dtype(operands[0]);
+  const Register result = writer_.add({.kind = Instruction::Kind::kMap,
+                                       .dtype = dtype,
+                                       .operands = std::move(operands),
+                                       .op = op,
+                                       .int_value = body_.values[node.outputs[0]].producer});
+  return is_rounded ? writer_.cast(result, DType::kF16) : result;
 }
 
 Register Elements::wrapped(Register value, DType dtype) {
@@ -172,7 +193,7 @@ Register Elements::of_gather(const Node& node, const Position& position, const G
 }
 
 Dim Elements::gathered_coordinate(Register index, const Dim& size) {
-  if (size == 1) return 0;
+  if (size == 1 && !has_checks(writer_.program())) return 0;  // A check runs only if its result is used.
   const Register at_most = writer_.map(ScalarOp::kMin, {writer_.cast(index, DType::kI64), evaluate(size - 1)});
   const Register clamped = writer_.map(ScalarOp::kMax, {at_most, writer_.integer(0)});
   const std::string name = text("@g{}", clamped);

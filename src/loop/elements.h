@@ -29,7 +29,7 @@ class Elements {
   /// The element where `inside` holds, and `fill` elsewhere.
   Register padded(ValueId value, const Position& position, const Guards& inside, Register fill, Guards guards);
   /// What the `Map` in `node` gives for these operands.
-  Register apply(const Node& node, std::vector<Register> operands);
+  Register apply(const Node& node, std::vector<Register> operands, const Guards& guards);
   /// Wraps the result of arithmetic on integers that are narrower than their registers.
   Register wrapped(Register value, DType dtype);
 
@@ -42,6 +42,7 @@ class Elements {
   };
 
   Register compute(ValueId value, const Position& position, const Guards& guards);
+  Register check(const Node& node, std::vector<Register> operands, const Guards& guards);
   Register load(ValueId value, const Dim& offset, const Guards& guards);
   Register of_dims(const Dims& dims, const Dim& offset);
   Register of_reindex(const Node& node, const Reindex& reindex, const Position& position, const Guards& guards);

@@ -80,13 +80,15 @@ class Assembler {
     for (const Port& input : graph_.inputs) {
       stored_[input.value] = loop::append_input(result_, input.name, graph_.type(input.value));
     }
+    const std::vector<loop::Sides> harm = options_.overflow ? loop::find_harmful_overflows(graph_, *options_.overflow)
+                                                            : std::vector<loop::Sides>(graph_.values.size());
     for (const loop::Group& group : loop::find_groups(graph_)) {
       if (group.kind == loop::Group::Kind::kHost) {
         add_host_node(graph_.nodes[group.leader]);
       } else if (group.kind == loop::Group::Kind::kPlacedConcat) {
         add_placed_concat(graph_.nodes[group.leader]);
       } else {
-        loop::StepBody body = loop::body_of(graph_, group);
+        loop::StepBody body = loop::body_of(graph_, group, harm);
         add(Step{std::move(body.graph), group.output_strides}, in_memory(body.inputs), group.outputs,
             std::move(body.layers));
       }

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
+#include "ir/checks.h"
 #include "ir/graph.h"
 #include "ir/ops.h"
 
@@ -11,6 +13,8 @@ namespace temper {
 struct FusionOptions {
   /// Whether the back end has a kernel for this attention. If not, it is expanded.
   std::function<bool(const Attention& op, const Types& inputs)> keeps_attention;
+  /// Without one, no step checks for overflow.
+  std::optional<OverflowPolicy> overflow = std::nullopt;
 };
 
 /// The result holds only these nodes, in subgraphs of `If` and `Loop` too:

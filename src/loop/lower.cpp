@@ -93,7 +93,7 @@ class StepLowering {
       operands.push_back(
           value_at(input, {unbroadcast(placement.position, type.shape, body_.type(input).shape), placement.is_inner}));
     }
-    return elements_.apply(node, std::move(operands));
+    return elements_.apply(node, std::move(operands), placement.is_inner ? inner_guards_ : Guards());
   }
 
   // An output that does not follow from the anchor has one element for each point of all the loops.

@@ -59,6 +59,12 @@ std::string Program::str() const {
   return result;
 }
 
+bool is_check(const Instruction& instruction) { return instruction.kind == Kind::kMap && is_check(instruction.op); }
+
+bool has_checks(const Program& program) {
+  return std::ranges::any_of(program.code, [](const Instruction& each) { return is_check(each); });
+}
+
 std::vector<Dim> free_symbols(const Program& program) {
   std::map<std::string, Dim> by_name;
   const auto collect = [&](const Dim& dim) {

@@ -33,7 +33,8 @@ struct Instruction {
     kLoad,         ///< Element `index` of input `buffer`, plus the i64 in `operands[0]` if there is one.
                    ///< Where a guard fails, nothing is read and the result is zero.
     kAccumulator,  ///< In an epilogue: the product's value at this point.
-    kMap,          ///< `op` of `operands`. A cast is from the operand's type to `dtype`.
+    kMap,          ///< `op` of `operands`. A cast is from the operand's type to `dtype`. A check reports the
+                   ///< number `int_value`, which is the position of its node in the step's body.
     kNarrow,       ///< Rounds the operand to the narrow float or sub-byte integer type `narrow`, and widens it again.
     kReduce,       ///< `combine` of the operand over all the reduced axes.
   };
@@ -77,6 +78,9 @@ struct Program {
 
   std::string str() const;
 };
+
+bool is_check(const Instruction& instruction);
+bool has_checks(const Program& program);
 
 /// The graph's symbols that the program mentions, sorted by name: the parameters of a kernel.
 std::vector<Dim> free_symbols(const Program& program);

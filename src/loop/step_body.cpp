@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "ir/checks.h"
 #include "ir/ops.h"
 #include "loop/costs.h"
 #include "loop/lower.h"
@@ -13,7 +14,8 @@ namespace {
 
 class BodyMaker {
  public:
-  BodyMaker(const Graph& graph, const Group& group) : graph_(graph), group_(group) {}
+  BodyMaker(const Graph& graph, const Group& group, const std::vector<Sides>& harm)
+      : graph_(graph), group_(group), harm_(harm) {}
 
   StepBody run() && {
     const Node& leader = graph_.nodes[group_.leader];
@@ -31,7 +33,8 @@ class BodyMaker {
                         copy(node, id == group_.leader && !operands.empty() ? operands : inputs_of(node)));
     }
     for (const ValueId output : group_.outputs) {
-      body_.outputs.push_back({text("out{}", body_.outputs.size()), computed_.at(output)});
+      const ValueId stored = rounded(computed_.at(output), *graph_.producer(output));
+      body_.outputs.push_back({text("out{}", body_.outputs.size()), stored});
     }
     result_.graph = std::make_shared<const Graph>(std::move(body_));
     return std::move(result_);
@@ -59,12 +62,32 @@ class BodyMaker {
 
   ValueId new_input(ValueId value) {
     result_.inputs.push_back(value);
+    excess_.push_back(excess_of_loaded(graph_.type(value).dtype));
     return append_input(body_, text("in{}", body_.inputs.size()), graph_.type(value));
   }
 
   ValueId copy(const Node& node, std::vector<ValueId> inputs) {
     if (!node.op.is<Constant>()) credit(node);
-    return append_node(body_, node.op, std::move(inputs), {graph_.type(node.outputs[0])}).outputs[0];
+    const TensorType& type = graph_.type(node.outputs[0]);
+    std::vector<Sides> operands;
+    operands.reserve(inputs.size());
+    for (const ValueId input : inputs) operands.push_back(excess_[input]);
+    excess_.push_back(excess_of_computed(node.op, type.dtype, operands));
+    const std::vector<std::string> layers = is_check(node.op) ? node.layers : std::vector<std::string>();
+    const ValueId result = append_node(body_, node.op, std::move(inputs), {type}, layers).outputs[0];
+    const auto* map = node.op.as<Map>();
+    if (map == nullptr || map->op != ScalarOp::kCast || map->to != DType::kF16) return result;
+    const ValueId checked = rounded(result, node);
+    excess_[checked] = {};
+    return checked;
+  }
+
+  /// `value`, which is the copy of `node`'s result, as it is rounded to its type.
+  ValueId rounded(ValueId value, const Node& node) {
+    const std::optional<Map> check = overflow_check(excess_[value] & harm_[node.outputs[0]]);
+    if (!check || group_.kind == Group::Kind::kLone) return value;
+    excess_.emplace_back();
+    return append_node(body_, *check, {value}, {body_.type(value)}, node.layers).outputs[0];
   }
 
   void credit(const Node& node) {
@@ -75,7 +98,9 @@ class BodyMaker {
 
   const Graph& graph_;
   const Group& group_;
+  const std::vector<Sides>& harm_;
   Graph body_;
+  std::vector<Sides> excess_;  // By value of the body.
   StepBody result_;
   std::map<ValueId, ValueId> inputs_;
   std::map<ValueId, ValueId> computed_;
@@ -84,7 +109,9 @@ class BodyMaker {
 
 }  // namespace
 
-StepBody body_of(const Graph& graph, const Group& group) { return BodyMaker(graph, group).run(); }
+StepBody body_of(const Graph& graph, const Group& group, const std::vector<Sides>& harm) {
+  return BodyMaker(graph, group, harm).run();
+}
 
 GraphRef copying_body(const TensorType& type) {
   Graph body;

@@ -6,6 +6,7 @@
 
 #include "ir/graph.h"
 #include "loop/groups.h"
+#include "loop/overflow_checks.h"
 
 namespace temper::loop {
 
@@ -15,7 +16,8 @@ struct StepBody {
   std::vector<std::string> layers;  ///< The leader's come first.
 };
 
-StepBody body_of(const Graph& graph, const Group& group);
+/// `harm` is what `find_harmful_overflows` gives. Of the body's nodes, only the checks keep their layers.
+StepBody body_of(const Graph& graph, const Group& group, const std::vector<Sides>& harm);
 
 /// A body that gives its one input.
 GraphRef copying_body(const TensorType& type);

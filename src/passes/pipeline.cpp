@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/checks.h"
 #include "ir/rebuild.h"
 #include "passes/layout.h"
 #include "passes/ports.h"
@@ -19,6 +20,14 @@ constexpr int kMostLayoutRounds = 4;
 Rules operator+(Rules rules, const Rules& more) {
   rules.insert(rules.end(), more.begin(), more.end());
   return rules;
+}
+
+Graph without_checks(const Graph& graph) {
+  const auto skip = [](Builder& /*b*/, const Node& node, const Values& inputs) -> std::optional<Values> {
+    if (!is_check(node.op)) return std::nullopt;
+    return Values{inputs[0]};  // An importer's bounds are scalars, so this has the type of the result.
+  };
+  return transform_subgraphs(rebuild(graph, skip), without_checks);
 }
 
 class Pipeline {
@@ -80,6 +89,7 @@ class Pipeline {
 Graph optimise(Graph graph, const PassOptions& options) {
   Pipeline pipeline(options);
   require_matching_layers(graph, options.layer_types);
+  if (!options.keeps_checks) graph = without_checks(graph);
   if (!options.channels_last_ports.empty()) graph = with_channels_last_ports(graph, options.channels_last_ports);
   graph = pipeline.simplify(std::move(graph));
   graph = choose_precision(std::move(graph), options, [&](Graph cast) { return pipeline.tidy(std::move(cast)); });

@@ -44,6 +44,9 @@ struct PassOptions {
   /// Without them FP8 gains no speed, which the user is told.
   bool has_fp8_units = false;
 
+  /// Whether the importer's checks of indices and divisors stay.
+  bool keeps_checks = true;
+
   /// For finding a faulty rule.
   std::set<std::string> disabled_rules;
   std::optional<int64_t> max_rewrites;

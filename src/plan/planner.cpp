@@ -25,7 +25,8 @@ class Planner {
     plan_.allow_tf32 = options_.allow_tf32;
     report("fusing", 0, 1);
     Graph fused = fuse(
-        portable, {[&](const Attention& op, const Types& inputs) { return device_.has_attention_kernel(op, inputs); }});
+        portable, {[&](const Attention& op, const Types& inputs) { return device_.has_attention_kernel(op, inputs); },
+                   options_.overflow});
     plan_.typical = complete_typical_sizes(fused, options_.typical);
 
     std::optional<MemoryFitter> fitter;

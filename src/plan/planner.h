@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "backends/device.h"
+#include "ir/checks.h"
 #include "plan/memory_limit.h"
 #include "plan/plan.h"
 
@@ -28,6 +29,8 @@ struct PlanOptions {
   std::function<void(std::string_view stage, int done, int total)> progress;
   /// Holds for the plan, and for the timing of its candidates.
   std::optional<MemoryLimit> memory_limit;
+  /// Without one, no step checks for overflow.
+  std::optional<OverflowPolicy> overflow;
 };
 
 Plan make_plan(const Graph& portable, Device& device, const PlanOptions& options);

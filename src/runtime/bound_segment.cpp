@@ -146,6 +146,10 @@ void BoundSegment::find_dependencies() {
   }
 }
 
+void BoundSegment::report_to(const Faults& faults) {
+  for (size_t call = 0; call < calls_.size(); ++call) calls_[call].arguments.status = faults.status_of(step_of(call));
+}
+
 bool BoundSegment::is_for(const Bindings& bindings) const {
   for (size_t i = 0; i < symbol_values_.size(); ++i)
     if (bindings.at(segment_->symbols[i]) != symbol_values_[i]) return false;

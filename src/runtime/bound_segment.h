@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "plan/memory_plan.h"
+#include "runtime/faults.h"
 #include "runtime/routine.h"
 
 namespace temper {
@@ -14,6 +15,9 @@ class BoundSegment {
  public:
   /// Enforces the segment's checks.
   BoundSegment(const Routine& routine, const Segment& segment, const Bindings& bindings);
+
+  /// Before the first run.
+  void report_to(const Faults& faults);
 
   bool is_for(const Bindings& bindings) const;
   const ArenaLayout& arena() const { return arena_; }

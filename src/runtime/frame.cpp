@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "plan/choices.h"
+#include "support/interruption.h"
 
 namespace temper {
 namespace {
@@ -52,6 +53,7 @@ BoundSegment& Frame::bind(size_t segment) {
       std::find_if(recent.begin(), recent.end(), [&](const auto& bound) { return bound->is_for(machine_->bindings); });
   if (found == recent.end()) {
     auto bound = std::make_unique<BoundSegment>(*routine_, routine_->segments[segment], machine_->bindings);
+    bound->report_to(machine_->faults);
     if (recent.size() == kShapesKept) recent.pop_back();
     found = recent.insert(recent.end(), std::move(bound));
   }
@@ -61,6 +63,7 @@ BoundSegment& Frame::bind(size_t segment) {
 
 void Frame::run() {
   for (size_t i = 0; i < routine_->segments.size(); ++i) {
+    poll_interruption();
     const Segment& segment = routine_->segments[i];
     BoundSegment& bound = bind(i);
     at_place([] { return "the activations"; },

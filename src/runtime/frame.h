@@ -7,14 +7,18 @@
 #include <vector>
 
 #include "runtime/bound_segment.h"
+#include "runtime/faults.h"
 #include "runtime/growing_buffer.h"
 
 namespace temper {
 
 /// What all the frames of a session share. Symbols have unique names, so one set of bindings serves them all.
 struct Machine {
+  Machine(Device& on, const Routine& main) : device(on), stream(on.create_stream()), faults(main, *stream) {}
+
   Device& device;
   std::unique_ptr<Stream> stream;
+  Faults faults;
   Bindings bindings;
   /// If set, it sees each segment just after that has run, while its operands are still in place.
   std::function<void(const BoundSegment&)> observe;

@@ -31,7 +31,7 @@ class Session::State {
   explicit State(std::shared_ptr<const Executable> shared)
       : executable(std::move(shared)),
         graph(executable->plan().graph),
-        machine{executable->device(), executable->device().create_stream()},
+        machine(executable->device(), executable->main()),
         frame_(executable->main(), machine),
         location_(machine.device.location()),
         is_written_in_place_(graph.outputs.size()) {
@@ -41,26 +41,41 @@ class Session::State {
   }
 
   // Work that was only enqueued still uses this memory.
-  ~State() {
-    try {
-      machine.stream->synchronize();
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a device that has failed runs nothing more.
-    }
-  }
+  ~State() { drain(); }
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
   bool depends_on_inputs_only(const Dim& dim) const { return only_mentions(dim, executable->main().input_symbols); }
 
   void run(std::span<const Tensor> inputs, Outputs outputs, const RunSettings& settings) {
+    if (!settings.ignores_faults) raise_earlier_fault();
+    ignores_faults_ = settings.ignores_faults;
     check(inputs, outputs);
     machine.stream->redirect(settings.stream);
-    for (int i = 0; i < count_of(inputs); ++i) place_input(i, inputs[i]);
-    for (int i = 0; i < count_of(outputs); ++i) place_output(i, inputs, outputs);
-    frame_.run();
-    for (int i = 0; i < count_of(outputs); ++i)
-      if (!is_written_in_place_[i]) deliver_output(i, outputs[i], settings);
-    if (settings.wait) machine.stream->synchronize();
+    try {
+      enqueue(inputs, outputs, settings);
+    } catch (...) {
+      // The caller may free its tensors now. And a fault before the error, such as a size from a bad index, is its
+      // cause.
+      drain();
+      raise_fault();
+      throw;
+    }
+    const auto is_on_host = [](const std::optional<Tensor>& output) { return output->location().is_host(); };
+    if (!settings.wait && std::ranges::none_of(outputs, is_on_host)) return;
+    machine.stream->synchronize();
+    raise_fault();
+  }
+
+  void raise_earlier_fault() {
+    if (!ignores_faults_ && !machine.faults.any()) return;
+    machine.stream->synchronize();
+    try {
+      raise_fault();
+    } catch (Error& error) {
+      error.add_note("this happened in an earlier run, which was not waited for; the outputs since then are not valid");
+      throw;
+    }
   }
 
   /// The same values in the device's memory.
@@ -97,6 +112,27 @@ class Session::State {
   Machine machine;
 
  private:
+  void enqueue(std::span<const Tensor> inputs, Outputs outputs, const RunSettings& settings) {
+    for (int i = 0; i < count_of(inputs); ++i) place_input(i, inputs[i]);
+    for (int i = 0; i < count_of(outputs); ++i) place_output(i, inputs, outputs);
+    frame_.run();
+    for (int i = 0; i < count_of(outputs); ++i)
+      if (!is_written_in_place_[i]) deliver_output(i, outputs[i], settings);
+  }
+
+  void drain() const {
+    try {
+      machine.stream->synchronize();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a device that has failed runs nothing more.
+    }
+  }
+
+  /// The stream is idle.
+  void raise_fault() {
+    std::optional<Error> fault = machine.faults.take(machine.bindings);
+    if (fault && !ignores_faults_) throw Error(std::move(*fault));
+  }
+
   bool is_usable_in_place(const Tensor& tensor) const {
     const int64_t alignment = location_.is_host() ? dtype_size_bytes(tensor.dtype()) : kOperandAlignment;
     return tensor.location() == location_ && tensor.is_dense() && tensor.element_count() > 0 &&
@@ -165,6 +201,7 @@ class Session::State {
   Location location_;
   std::vector<bool> is_sized_by_inputs_;
   std::vector<bool> is_written_in_place_;
+  bool ignores_faults_ = false;  // Whether the last run did.
 };
 
 Session::Session(std::shared_ptr<const Executable> executable)
@@ -176,6 +213,8 @@ void Session::run(std::span<const Tensor> inputs, Outputs outputs, const RunSett
 }
 
 void Session::synchronize() { state_->machine.stream->synchronize(); }
+
+void Session::raise_earlier_fault() { state_->raise_earlier_fault(); }
 
 std::vector<Ints> Session::output_shapes(std::span<const Ints> input_shapes) const {
   const Graph& graph = state_->graph;
@@ -205,7 +244,7 @@ PlanReport Session::profile(std::span<const Tensor> inputs) {
   };
   std::vector<std::optional<Tensor>> outputs(state_->graph.outputs.size());
   try {
-    run(inputs, outputs);
+    run(inputs, outputs, {.ignores_faults = true});
   } catch (...) {
     machine.observe = nullptr;
     throw;
@@ -219,7 +258,7 @@ std::vector<double> Session::time_runs(std::span<const Tensor> inputs, int count
   state_->check(inputs, outputs);
   std::vector<Tensor> resident;
   for (const Tensor& input : inputs) resident.push_back(state_->to_device(input));
-  const RunSettings settings{.outputs = RunSettings::Outputs::kOnDevice, .wait = false};
+  const RunSettings settings{.outputs = RunSettings::Outputs::kOnDevice, .wait = false, .ignores_faults = true};
   // The first run allocates the outputs, the second sees their addresses, and the third records.
   constexpr int kSettlingRuns = 3;
   for (int i = 0; i < kSettlingRuns; ++i) run(resident, outputs, settings);

@@ -22,6 +22,8 @@ struct RunSettings {
   bool wait = true;
   /// So many outputs, at the end of the list, are allocated on the device in any case.
   int state_count = 0;
+  /// For timing, where the inputs may be made up and the outputs are not used: no check fails.
+  bool ignores_faults = false;
 };
 
 struct StepReport {
@@ -60,10 +62,13 @@ class Session {
   /// Both lists are in the graph's order. Inputs are checked, and may be on the host, where any strides will do, or
   /// pitched on the device. An output that holds a tensor is written to, and must be dense and of the right type and
   /// shape; the others are allocated. Running again with the same shapes and buffers allocates nothing.
+  /// A check that fails is thrown by this run if it waits, and else by the first later call to find it reported.
   void run(std::span<const Tensor> inputs, std::span<std::optional<Tensor>> outputs, const RunSettings& settings = {});
 
   /// Waits for the runs that were only enqueued.
   void synchronize();
+  /// Throws if one of those has reported a fault by now.
+  void raise_earlier_fault();
 
   /// The shape of each output for inputs of these shapes, with -1 where it depends on data.
   std::vector<Ints> output_shapes(std::span<const Ints> input_shapes) const;

@@ -1,12 +1,19 @@
 #include "support/interruption.h"
 
+#include <ctime>
 #include <utility>
 
 namespace temper {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 constexpr std::chrono::milliseconds kInterval{100};
+
+// This clock ticks only every few milliseconds, and so takes a fifth of the time to read.
+std::chrono::nanoseconds coarse_time() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+}
 
 thread_local Interruptible* current = nullptr;
 
@@ -25,8 +32,9 @@ class Current {
 
 }  // namespace
 
-void Interruptible::run(const std::function<void()>& body) {
+void Interruptible::run(const std::function<void()>& body, std::function<void()> check) {
   Interruptible state;
+  state.check_ = std::move(check);
   const Current scope(&state);
   try {
     body();
@@ -50,11 +58,15 @@ void Interruptible::call_check() {
     reason_ = std::current_exception();
   }
   if (reason_) throw Unwinding{};
-  next_check_ = Clock::now() + kInterval;
+  next_check_ = coarse_time() + kInterval;
 }
 
 void poll_interruption() {
-  if (current != nullptr && current->check_ && Clock::now() >= current->next_check_) current->call_check();
+  Interruptible* const state = current;
+  if (state == nullptr || !state->check_) return;
+  const std::chrono::nanoseconds now = coarse_time();
+  if (!state->next_check_) state->next_check_ = now + kInterval;
+  if (now >= *state->next_check_) state->call_check();
 }
 
 }  // namespace temper

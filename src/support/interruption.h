@@ -1,4 +1,4 @@
-// Stopping a build from inside its long stages, without handing a callback to every function.
+// Stopping a build or a run from inside its long stages, without handing a callback to every function.
 #pragma once
 
 #include <chrono>
@@ -12,8 +12,9 @@ namespace temper {
 class Interruptible {
  public:
   /// Runs `body`, during which `poll_interruption` calls the latest check. What that throws comes out of here as it is:
-  /// no handler in between sees it, so none takes it for a fault to work around.
-  static void run(const std::function<void()>& body);
+  /// no handler in between sees it, so none takes it for a fault to work around. A body that ends within one interval
+  /// never calls `check`, and without one nothing interrupts it.
+  static void run(const std::function<void()>& body, std::function<void()> check = {});
 
   /// Calls `check` now, and keeps it for the rest of the `run` that this thread is in, if any.
   static void set_check(std::function<void()> check);
@@ -23,7 +24,7 @@ class Interruptible {
   void call_check();
 
   std::function<void()> check_;
-  std::chrono::steady_clock::time_point next_check_;
+  std::optional<std::chrono::nanoseconds> next_check_;
   std::exception_ptr reason_;
 };
 
@@ -35,7 +36,7 @@ auto interruptibly(const Body& body) {
   return std::move(*result);
 }
 
-/// Cheap enough for every node and every tensor. It checks about ten times a second.
+/// Cheap enough for every node and every block of a kernel. It checks about ten times a second.
 void poll_interruption();
 
 }  // namespace temper

@@ -171,7 +171,7 @@ def test_an_earlier_output_avoids_unsupported_nodes():
         ('y = Softmax<axis="last">(x)', 'attribute "axis" must be an integer'),
         ("y = MaxPool<kernel_shape=[2]>(x)", 'attribute "kernel_shape" is [2], but needs 2 values'),
         ("y = MaxPool<kernel_shape=[2,2], strides=[0,1]>(x)", "must be positive"),
-        ("y = Gather(x, nine)", "index 9 is out of range for an axis of size 1"),
+        ("y = Gather(x, nine)", "index 9 is out of range: it must be from -1 to 0"),
         ("y = local.Again(x)", "one may call itself"),
     ],
 )

@@ -52,7 +52,8 @@ HALF = ("--device", "cpu", "--time-budget", "0", "--precision", "fp16")
 
 
 def test_calibration_keeps_overflowing_layers_wide():
-    assert not np.isfinite(half(OVERFLOWING).run(X)["y"]).all()
+    with pytest.raises(temper.Error, match="overflows fp16"):
+        half(OVERFLOWING).run(X)
     assert error_of(half(OVERFLOWING, calibration=({"x": noise(n, 16)} for n in (1, 3))), OVERFLOWING) < 2e-3
 
 

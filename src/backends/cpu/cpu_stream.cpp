@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "backends/cpu/host.h"
+#include "support/interruption.h"
 
 namespace temper::cpu {
 namespace {
@@ -29,7 +30,10 @@ class CpuStream final : public Stream {
   void synchronize() override {}
 
   void run(std::span<const Call> calls) override {
-    for (const Call& call : calls) call.launch->run(call.arguments, *this);
+    for (const Call& call : calls) {
+      poll_interruption();
+      call.launch->run(call.arguments, *this);
+    }
   }
   std::unique_ptr<Recording> record(std::span<const Call> /*calls*/) override { return nullptr; }
 

@@ -16,6 +16,8 @@
 #include <utility>
 #include <vector>
 
+#include "support/fail.h"
+#include "support/interruption.h"
 #include "support/log.h"
 
 namespace temper::cpu {
@@ -45,8 +47,8 @@ bool spin_until(const Condition& condition) {
   }
 }
 
-void sleep_while_equal(std::atomic<uint32_t>& word, uint32_t value) {
-  syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, nullptr, nullptr, 0);
+void sleep_while_equal(std::atomic<uint32_t>& word, uint32_t value, const timespec* longest = nullptr) {
+  syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, longest, nullptr, 0);
 }
 
 void wake_all(std::atomic<uint32_t>& word) {
@@ -75,7 +77,7 @@ class ThreadPool::Crew {
     if (is_taken_.exchange(true, std::memory_order_acquire)) return false;
     if (!has_started_) start_workers();
     open(job);
-    work(0);
+    keeping_error([&] { work(0); });
     close();
     const std::exception_ptr error = std::exchange(error_, nullptr);
     has_failed_.store(false, std::memory_order_relaxed);
@@ -122,7 +124,11 @@ class ThreadPool::Crew {
   void close() {
     door_ &= ~kOpen;
     if (spin_until([&] { return door_.load(std::memory_order_acquire) == 0; })) return;
-    for (uint32_t door = door_ |= kCallerSleeps; door != kCallerSleeps; door = door_) sleep_while_equal(door_, door);
+    constexpr timespec kBetweenPolls{0, 50'000'000};
+    for (uint32_t door = door_ |= kCallerSleeps; door != kCallerSleeps; door = door_) {
+      sleep_while_equal(door_, door, &kBetweenPolls);
+      keeping_error(poll_interruption);
+    }
   }
 
   bool enter() {
@@ -142,23 +148,34 @@ class ThreadPool::Crew {
       }
       seen = announcements_;
       if (!enter()) continue;
-      work(thread);
+      keeping_error([&] { Interruptible::run([&] { work(thread); }, [this] { stop_if_failed(); }); });
       if (--door_ == kCallerSleeps) wake_all(door_);
     }
   }
 
   void work(int thread) {
-    try {
-      for (int i = 0; i < size(); ++i) {
-        Share& share = shares_[(thread + i) % size()];
-        while (share.next.load(std::memory_order_relaxed) < share.end) {
-          const int64_t task = share.next.fetch_add(1, std::memory_order_relaxed);
-          if (task < share.end) job_.call(job_.closure, task, thread);
-        }
+    for (int i = 0; i < size(); ++i) {
+      Share& share = shares_[(thread + i) % size()];
+      while (share.next.load(std::memory_order_relaxed) < share.end) {
+        poll_interruption();
+        const int64_t task = share.next.fetch_add(1, std::memory_order_relaxed);
+        if (task < share.end) job_.call(job_.closure, task, thread);
       }
+    }
+  }
+
+  /// The first exception of a job is the one that its caller gets.
+  template <class Body>
+  void keeping_error(const Body& body) {
+    try {
+      body();
     } catch (...) {
       if (!has_failed_.exchange(true)) error_ = std::current_exception();
     }
+  }
+
+  void stop_if_failed() const {
+    if (has_failed_) fail(Code::kCancelled, "another thread has given up the job");
   }
 
   std::vector<Share> shares_;
@@ -192,7 +209,10 @@ ThreadPool::Crew& ThreadPool::crew() {
 
 void ThreadPool::run(const Job& job) {
   if (size_ > 1 && job.task_count > 1 && crew().try_run(job)) return;
-  for (int64_t task = 0; task < job.task_count; ++task) job.call(job.closure, task, 0);
+  for (int64_t task = 0; task < job.task_count; ++task) {
+    poll_interruption();
+    job.call(job.closure, task, 0);
+  }
 }
 
 }  // namespace temper::cpu

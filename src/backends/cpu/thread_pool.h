@@ -23,6 +23,7 @@ class ThreadPool {
   /// Calls `body(task, thread)` for each task below `task_count`. No two calls that overlap have the same `thread`,
   /// which is below `size()`. Thread `i` starts on the `i`th share of the tasks, so that from step to step it meets the
   /// data that is in its cache, and then helps the others. An exception from `body` is thrown again here.
+  /// After one, or when the caller is interrupted, `poll_interruption` ends the tasks of the other threads too.
   template <class Body>
   void run(int64_t task_count, const Body& body) {
     run(Job{task_count, &body,

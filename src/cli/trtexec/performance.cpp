@@ -63,7 +63,9 @@ class Query {
   }
 
  private:
-  void run(bool wait) { session_.run(inputs_, outputs_, {.outputs = RunSettings::Outputs::kOnDevice, .wait = wait}); }
+  void run(bool wait) {
+    session_.run(inputs_, outputs_, {.outputs = RunSettings::Outputs::kOnDevice, .wait = wait, .ignores_faults = true});
+  }
 
   void upload() {
     for (size_t i = 0; i < inputs_.size(); ++i)

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "import/caffe/layers.h"
+#include "ir/checks.h"
 #include "support/tensors.h"
 
 namespace temper::caffe {
@@ -170,7 +171,9 @@ struct Labelled {
     const int axis = layer.axis("axis", 1);
     scores = merge_axes(merge_axes(layer.input(0), axis + 1, layer.input(0).rank()), 0, axis);
     labels = b.cast(b.reshape(layer.input(1), {scores.dim(0), 1, scores.dim(2)}), DType::kI32);
-    weights = b.cast(~b.equal(labels, layer.fields.real("ignore_label", INT32_MIN)), DType::kF32);
+    const Value is_ignored = b.equal(labels, layer.fields.real("ignore_label", INT32_MIN));
+    labels = checked_index(b, b.select(is_ignored, 0, labels), scores.dim(1));
+    weights = b.cast(~is_ignored, DType::kF32);
   }
 
   Value at_label(Value x) const { return x.builder().take_along(x, labels, 1); }

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "import/caffe/layers.h"
+#include "ir/checks.h"
 
 namespace temper::caffe {
 namespace {
@@ -75,7 +76,7 @@ Values shuffle_channels(const CaffeLayer& layer) {
 }
 
 Values batch_reindex(const CaffeLayer& layer) {
-  return {layer.b.take(layer.input(0), layer.b.cast(layer.input(1, 1), DType::kI32), layer.axis("axis", 0))};
+  return {checked_take(layer.b, layer.input(0), layer.b.cast(layer.input(1, 1), DType::kI32), layer.axis("axis", 0))};
 }
 
 }  // namespace

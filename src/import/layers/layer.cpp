@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ir/checks.h"
 #include "support/hash.h"
 #include "support/tensors.h"
 
@@ -51,6 +52,7 @@ LayerFunction scalar_layer(ScalarOp op) {
   return [op](const Layer& layer) {
     Values operands;
     for (int i = 0; i < info(op).arity; ++i) operands.push_back(layer.input(i));
+    if (op == ScalarOp::kDiv || op == ScalarOp::kRem) operands[1] = checked_divisor(layer.b, operands[1]);
     return Values{layer.b.map(op, operands)};
   };
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "import/onnx/item.h"
+#include "ir/checks.h"
 #include "support/tensors.h"
 
 namespace temper::onnx {
@@ -17,7 +18,8 @@ int symbol_count(const Dim& size) {
 /// Axes that may only be known at run time, counted from the start. One that is not among the first `count` is an
 /// error.
 Value checked_axes(Builder& b, Value axes, int rank, int count) {
-  const Value resolved = from_start(as_i64(axes), rank);
+  axes = as_i64(axes);
+  const Value resolved = b.select(b.less(axes, 0), axes + rank, axes);
   const Value is_valid = b.less_equal(0, resolved) & b.less(resolved, count);
   const Value are_valid = b.reduce(Combine::kMin, is_valid, axis_range(0, axes.rank()), KeepDims::kNo);
   Items items(1);
@@ -136,16 +138,9 @@ Dim from_start(const Dim& position, const Dim& size) {
 
 Value from_start(Value indices, const Dim& size) {
   Builder& b = indices.builder();
-  if (!is_integer(indices.dtype())) fail(Code::kInvalidModel, "indices must be integers, but are {}", indices.type());
-  if (indices.constant() != nullptr) {
-    const Ints values = to_ints(*indices.constant());
-    for (const int64_t index : values) {
-      if (size.is_constant() && (index < -size.value() || index >= size.value())) {
-        fail(Code::kInvalidModel, "index {} is out of range for an axis of size {}", index, size);
-      }
-    }
-    if (std::ranges::all_of(values, [](int64_t index) { return index >= 0; })) return indices;
-  }
+  indices = checked_index(b, indices, -size, size - 1);
+  const auto is_from_start = [](int64_t index) { return index >= 0; };
+  if (indices.constant() != nullptr && std::ranges::all_of(to_ints(*indices.constant()), is_from_start)) return indices;
   indices = as_i64(indices);
   return b.select(b.less(indices, 0), indices + b.dim(size), indices);
 }

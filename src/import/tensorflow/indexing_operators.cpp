@@ -4,6 +4,7 @@
 
 #include "import/detection/selection.h"
 #include "import/tensorflow/operators.h"
+#include "ir/checks.h"
 
 namespace temper::tensorflow {
 namespace {
@@ -73,8 +74,8 @@ Values reverse(const Layer& layer) {
 Values gather(const Layer& layer) {
   Builder& b = layer.b;
   const Value x = layer.input(0);
-  const Value indices = layer.input(1);
   const int axis = resolve_axis(layer.input_count() > 2 ? layer.constant_int(2) : 0, x.rank());
+  const Value indices = checked_index(b, layer.input(1), x.dim(axis));
   const int64_t given = layer.fields.integer("batch_dims", 0);
   if (given == 0) return {b.take(x, indices, axis)};
   const int batch_rank = resolve_axis(given < 0 ? given - 1 : given, indices.rank() + 1);
@@ -105,7 +106,8 @@ Values gather_nd(const Layer& layer) {
   }
   Values operands = {x};
   for (const Value part : split_evenly(indices, last, depth)) {
-    operands.push_back(b.unsqueeze(b.squeeze(part, {last}), axis_range(last, count_of(op.shape))));
+    const Value index = checked_index(b, part, x.dim(count_of(operands) - 1));
+    operands.push_back(b.unsqueeze(b.squeeze(index, {last}), axis_range(last, count_of(op.shape))));
   }
   return {b.add(op, operands)};
 }

@@ -4,6 +4,7 @@
 
 #include "import/onnx/operators/einsum.h"
 #include "import/tensorflow/operators.h"
+#include "ir/checks.h"
 
 namespace temper::tensorflow {
 namespace {
@@ -18,7 +19,7 @@ Value was_rounded_up(Builder& b, Value rest, Value y) {
 }
 
 Value floor_remainder(Builder& b, Value x, Value y) {
-  const Value rest = b.map(ScalarOp::kRem, x, y);
+  const Value rest = b.map(ScalarOp::kRem, x, checked_divisor(b, y));
   return b.select(was_rounded_up(b, rest, y), rest + y, rest);
 }
 

@@ -15,6 +15,7 @@ template <class Number>
 void map_as(ScalarOp op, const Call& call) {
   std::vector<Ints> strides;
   for (const Tensor& input : call.inputs) strides.push_back(broadcast_strides(input.shape(), call.out.shape()));
+  if (is_check(op)) strides.resize(1);
   std::array<RunBuffer<Number>, 2> operands{};
   for_each_run(call.out.shape(), strides, [&](const Run& run) {
     for (size_t k = 0; k < strides.size(); ++k) {

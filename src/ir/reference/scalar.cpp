@@ -102,6 +102,7 @@ uint64_t apply_unsigned(ScalarOp op, uint64_t x, uint64_t y) {
 
 double apply(ScalarOp op, DType /*dtype*/, double x, double y) {
   using enum ScalarOp;
+  if (is_check(op)) return x;
   switch (op) {
     case kNeg:
       return -x;
@@ -188,6 +189,7 @@ double apply(ScalarOp op, DType /*dtype*/, double x, double y) {
 }
 
 int64_t apply(ScalarOp op, DType dtype, int64_t x, int64_t y) {
+  if (is_check(op)) return x;
   if (dtype == DType::kBool && op == ScalarOp::kNot) return static_cast<int64_t>(x == 0);
   const std::optional<uint64_t> result = is_signed_integer(dtype) ? apply_signed(op, x, y) : std::nullopt;
   return static_cast<int64_t>(result ? *result : apply_unsigned(op, x, y));

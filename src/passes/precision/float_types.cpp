@@ -213,7 +213,7 @@ class TypeChoice {
       contents_[result] = is_normalised ? Content::kPlain : Content::kLarge;
       return DType::kF32;
     }
-    if ((in.has_exact && !in.has_plain) || in.has_tiny_number || is_long_sum(node) ||
+    if ((in.has_exact && !in.has_plain) || in.has_tiny_number || is_long_sum(node) || accumulates_in_memory(node) ||
         demands_[result].needs_precision) {
       contents_[result] = is_bounded(node) ? Content::kPlain : Content::kExact;
       return DType::kF32;
@@ -234,6 +234,14 @@ class TypeChoice {
   static bool grows_fast(const Node& node) {
     return is_any_map(node.op, {kExp, kExpm1, kPow, kSinh, kCosh}) ||
            (is_map(node.op, kMul) && node.inputs[0] == node.inputs[1]);
+  }
+
+  /// The kernels of these have no epilogue in which an overflow could be noticed; the cast after them has.
+  bool accumulates_in_memory(const Node& node) const {
+    const auto grows = [](const auto* op) {
+      return op != nullptr && (op->combine == Combine::kSum || op->combine == Combine::kProduct);
+    };
+    return policy_.float_type == DType::kF16 && (grows(node.op.as<Scan>()) || grows(node.op.as<Scatter>()));
   }
 
   /// One that may overflow before it is divided into a mean, although its terms are of ordinary size.

@@ -36,7 +36,7 @@ struct FloatPolicy {
 /// if:
 /// - it works only on inputs or integers, as preprocessing and coordinate arithmetic do;
 /// - its result is rounded, becomes an index or a phase, or goes to an operator that needs f32;
-/// - it may meet a value out of the narrow range: a constant, or a sum of squares;
+/// - it may meet a value out of the narrow range: a constant, a sum of squares, or in f16 a running or scattered sum;
 /// - the policy spares it.
 Graph narrow_floats(const Graph& graph, const FloatPolicy& policy);
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/checks.h"
 #include "ir/reference/evaluate.h"
 #include "passes/patterns.h"
 #include "passes/rules/rules.h"
@@ -17,6 +18,7 @@ constexpr int64_t kLargestFoldedBroadcast = 64;
 constexpr double kMostFoldedMultiplications = 1 << 24;
 
 bool is_foldable(const Op& op) {
+  if (is_check(op)) return false;  // One that fails must do so when it runs, and its branch may never be taken.
   return only_moves(op) || is_product(op) || op.is<Map>() || op.is<Iota>() || op.is<Dims>() || op.is<Reduce>() ||
          op.is<Scan>() || op.is<Sort>() || op.is<Scatter>() || op.is<Softmax>() || op.is<LayerNorm>() ||
          op.is<RmsNorm>() || op.is<Pool>();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "ir/checks.h"
 #include "passes/axis_orders.h"
 #include "passes/patterns.h"
 #include "passes/rules/rules.h"
@@ -100,6 +101,22 @@ std::optional<Value> decide_index_comparison(Builder& b, const Match<Map>& map) 
   return b.full(map.type().shape, provably(holds) ? 1 : 0, DType::kBool);
 }
 
+bool is_range_within_bounds(const Match<Map>& check) {
+  const Position position = any_position(check.type().shape);
+  const auto are_in_order = [&](int lower, int higher) {
+    const std::optional<Dim> margin = margin_of(kLessEqual, {check.input(lower), check.input(higher)}, position);
+    return margin && provably(less_equal(0, *margin));
+  };
+  return are_in_order(1, 0) && are_in_order(0, 2);
+}
+
+// check(x) -> x, if it cannot fail
+std::optional<Value> drop_passing_check(Builder& b, const Match<Map>& map) {
+  const ScalarOp op = map.op.op;
+  if (!provably_passes(op, map.inputs) && !(op == kCheckIndex && is_range_within_bounds(map))) return std::nullopt;
+  return b.broadcast(map.input(0), map.type().shape);
+}
+
 /// Only the lowest number of its type outweighs whatever the scores are; -1e9 does not. Models write it to few digits.
 bool hides(double entry, DType dtype) { return entry <= 0.99 * lowest_value(dtype); }
 
@@ -170,6 +187,8 @@ std::optional<Value> recognise_causal_mask(Builder& b, const Match<Attention>& a
 
 }  // namespace
 
-Rules index_rules() { return {TEMPER_RULE(decide_index_comparison), TEMPER_RULE(recognise_causal_mask)}; }
+Rules index_rules() {
+  return {TEMPER_RULE(decide_index_comparison), TEMPER_RULE(drop_passing_check), TEMPER_RULE(recognise_causal_mask)};
+}
 
 }  // namespace temper

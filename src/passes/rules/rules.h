@@ -11,7 +11,7 @@ Rules constant_rules();
 Rules control_rules();
 /// Identities of maps and reductions, and the canonical forms that the other rules expect: constants come last.
 Rules algebra_rules();
-/// Decides comparisons of ranges, and recognises causal masks.
+/// Decides comparisons and checks of ranges, and recognises causal masks.
 Rules index_rules();
 /// Merges and removes reshapes, slices and concatenations.
 Rules movement_rules();

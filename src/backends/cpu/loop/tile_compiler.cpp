@@ -155,6 +155,17 @@ class TileCompiler {
     return convert(emit(std::move(op), stored), stored, instruction.dtype);
   }
 
+  TileValueId check(const Instruction& instruction, std::vector<TileValueId> operands) {
+    Spread spread;
+    for (const TileValueId operand : operands) spread = spread | spread_of(operand);
+    result_.ops.push_back({.kind = OpKind::kCheck,
+                           .spread = spread,
+                           .operands = std::move(operands),
+                           .check = instruction.op,
+                           .check_number = static_cast<int>(instruction.int_value)});
+    return result_.ops.back().operands[0];
+  }
+
   TileValueId apply(const Instruction& instruction) {
     std::vector<TileValueId> operands;
     for (const loop::Register operand : instruction.operands) operands.push_back(registers_[operand]);
@@ -162,6 +173,7 @@ class TileCompiler {
     if (instruction.kind == Instruction::Kind::kNarrow) {
       return cast(cast(operands[0], dtype, instruction.narrow), instruction.narrow, instruction.dtype);
     }
+    if (is_check(instruction)) return check(instruction, std::move(operands));
     if (instruction.op == ScalarOp::kCast) return convert(operands[0], dtype, instruction.dtype);
     if (instruction.op == ScalarOp::kBitcast) return operands[0];
     const OpKind kind = instruction.op == ScalarOp::kSelect ? OpKind::kSelect : OpKind::kMap;

@@ -53,6 +53,7 @@ struct TileOp {
     kFold,        ///< Combines the columns of each row.
     kAccumulate,  ///< Combines the operand into `result`, which exists already.
     kStore,
+    kCheck,      ///< Has no result.
     kBeginPass,  ///< The operations up to the next `kEndPass` are repeated for each tile of the reduced axes.
     kEndPass,
   };
@@ -67,6 +68,8 @@ struct TileOp {
   std::optional<Address> address;
   std::vector<Address> guards;
   std::uint64_t constant_bits = 0;
+  ScalarOp check = ScalarOp::kCheckIndex;
+  int check_number = 0;
 };
 
 /// A block of a product, for its epilogue.

@@ -1,9 +1,13 @@
 // Running a tile program.
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 
 #include "backends/cpu/loop/access.h"
+#include "backends/cpu/loop/checks.h"
 #include "backends/cpu/loop/tile_program.h"
+#include "backends/status_word.h"
+#include "support/interruption.h"
 
 namespace temper::cpu {
 namespace {
@@ -12,6 +16,7 @@ using OpKind = TileOp::Kind;
 
 constexpr uint64_t kZero = 0;
 constexpr uint64_t kOne = 1;
+constexpr uint64_t kTilesBetweenPolls = 256;
 
 Slab uniform(const uint64_t& bits) { return {Slab::of(&bits, 0).data, 0, true}; }
 
@@ -65,6 +70,7 @@ class TileRunner {
 
   /// Moves to the next tile along these axes. After the last, it is back at the first and gives false.
   bool advance(int first_axis, int end_axis) {
+    if (++tiles_done_ % kTilesBetweenPolls == 0) poll_interruption();
     int axis = end_axis - 1;
     for (; axis >= first_axis; --axis) {
       position_[axis] += tiling_.step(axis);
@@ -108,6 +114,9 @@ class TileRunner {
           break;
         case OpKind::kStore:
           store(*op);
+          break;
+        case OpKind::kCheck:
+          check(*op);
           break;
         case OpKind::kBeginPass:
           pass_begin = op;
@@ -224,6 +233,17 @@ class TileRunner {
                walk(op, *op.address));
   }
 
+  void check(const TileOp& op) {
+    const TileSize size = size_of(op);
+    MapCall call{.rows = size.rows, .columns = size.columns};
+    for (size_t i = 0; i < op.operands.size(); ++i) call.in[i] = oriented(op, slabs_[op.operands[i]]);
+    const std::optional<int64_t> operand = find_failure(op.check, call);
+    if (!operand || arguments_.status == nullptr) return;
+    // The first stays, since later checks of the step may fail only because of it.
+    uint64_t none = 0;
+    std::atomic_ref(*arguments_.status).compare_exchange_strong(none, StatusWord{op.check_number, *operand}.pack());
+  }
+
   void map(const TileOp& op) {
     if (!op.address) return call(op, own_slab(op.result));
     const Walk to = walk(op, *op.address);
@@ -255,6 +275,7 @@ class TileRunner {
   TileSize tile_;
   Slab accumulator_;
   int64_t accumulator_column_ = 0;
+  uint64_t tiles_done_ = 0;
 };
 
 }  // namespace

@@ -77,7 +77,7 @@ class OnednnLaunch final : public HostLaunch {
     });
     if (!epilogue_) return;
     *std::copy(arguments.inputs.begin(), arguments.inputs.end(), epilogue_inputs_.begin()) = result;
-    epilogue_->run({epilogue_inputs_, arguments.outputs, arguments.workspace});
+    epilogue_->run({epilogue_inputs_, arguments.outputs, arguments.workspace, arguments.status});
   }
 
  private:

@@ -1,6 +1,7 @@
 #include "backends/cpu/onednn/session.h"
 
 #include "support/integers.h"
+#include "support/interruption.h"
 
 namespace temper::cpu::onednn {
 namespace {
@@ -32,10 +33,13 @@ void Session::run(const dnnl::primitive& primitive, const std::vector<dnnl_exec_
 bool Session::get_in_parallel() const { return tasks_entered > 0; }
 
 void Session::parallel_for(int count, const std::function<void(int, int)>& body) {
-  pool_.run(count, [&](int64_t task, int /*thread*/) {
+  const auto run_task = [&](int64_t task, int /*thread*/) {
     const InsideTask inside;
     body(static_cast<int>(task), count);
-  });
+  };
+  // With no check, since an interruption must not unwind through the library.
+  const auto run_all = [&] { pool_.run(count, run_task); };
+  Interruptible::run(std::cref(run_all));
 }
 
 }  // namespace temper::cpu::onednn

@@ -5,6 +5,7 @@
 #include "backends/cpu/products/panels.h"
 #include "backends/cpu/products/product_kernel.h"
 #include "backends/cpu/tactics.h"
+#include "support/interruption.h"
 
 namespace temper::cpu {
 namespace {
@@ -56,6 +57,7 @@ class AttentionLaunch final : public HostLaunch {
       for (int64_t i = 0; i < value_panels_.count(); ++i)
         value_panels_.pack(i, head.v, 1, v_.view().strides[1], scratch.values);
       for (int64_t block = parts_.begin(task % parts_.parts); block < parts_.end(task % parts_.parts); ++block) {
+        poll_interruption();
         attend(head, scratch, blocks_.begin(block), blocks_.size(block));
       }
     });

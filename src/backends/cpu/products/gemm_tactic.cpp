@@ -9,6 +9,7 @@
 #include "backends/cpu/products/product_kernel.h"
 #include "backends/cpu/products/quads.h"
 #include "backends/cpu/tactics.h"
+#include "support/interruption.h"
 
 namespace temper::cpu {
 namespace {
@@ -181,6 +182,7 @@ class GemmLaunch final : public ProductLaunch {
     host_.pool.run(bundles_.parts, [&](int64_t bundle, int thread) {
       Rows rows;
       for (int64_t index = bundles_.begin(bundle); index < bundles_.end(bundle); ++index) {
+        poll_interruption();
         const Task task = task_at(index);
         rows = rows_of(x, task, rows, arguments.workspace, thread);
         run_task(index, task, rows, weights, arguments, thread);

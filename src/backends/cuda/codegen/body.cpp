@@ -57,8 +57,22 @@ void Body::compute(const Registers& roots) {
     } else {
       out_->line("const {} = {};", declared, expression(r));
     }
+    if (is_check(at(r))) print_check(r);
     define(r);
   }
+}
+
+void Body::print_check(loop::Register check) {
+  const loop::Instruction& instruction = at(check);
+  const std::string_view name = info(instruction.op).name;
+  if (is_overflow_check(instruction.op)) {
+    const bool varies = lanes_->varies(check);
+    return out_->line("{}<{}>(status, {}, {}r{});", name, varies ? lanes_->width() : 1, instruction.int_value,
+                      varies ? "" : "&", check);
+  }
+  std::vector<std::string> operands;
+  for (const loop::Register operand : instruction.operands) operands.push_back((*this)[operand]);
+  out_->line("{}{}(status, {}, {});", for_its_lanes(check), name, instruction.int_value, join(operands, ", "));
 }
 
 std::string Body::declaration(loop::Register value, std::string_view name) const {
@@ -91,6 +105,7 @@ std::string Body::expression(loop::Register value) const {
     case Kind::kAccumulator:
       return lanes_->varies(value) ? "accumulators[lane]" : "accumulators[0]";
     case Kind::kMap:
+      if (is_check(instruction)) return operands[0];
       if (const std::optional<ByteRounding> byte = as_byte_rounding(lanes_->program(), value)) {
         return text("round_to_byte<{}>({}, {}, {}, {})", instruction.dtype, (*this)[byte->source], byte->zero_point,
                     byte->low, byte->high);

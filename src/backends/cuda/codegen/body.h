@@ -57,6 +57,7 @@ class Body {
   const loop::Instruction& at(loop::Register value) const { return lanes_->program().code[value]; }
   bool is_fetched_vector_of_bytes(loop::Register value) const;
   void compute_load(loop::Register load);
+  void print_check(loop::Register check);
   std::string expression(loop::Register value) const;
 
   const Lanes* lanes_;

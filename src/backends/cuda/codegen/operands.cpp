@@ -16,10 +16,13 @@ void BoundOperands::add_to(KernelArguments& kernel_arguments, const Arguments& a
     kernel_arguments.add_member(device_address(fixed != fixed_inputs_.end() ? fixed->second : arguments.inputs[input]));
   }
   for (const int64_t value : symbol_values_) kernel_arguments.add_member(value);
+  if (has_status_) kernel_arguments.add_member(device_address(arguments.status));
 }
 
 Operands::Operands(const loop::Program& program)
-    : output_count_(count_of(program.outputs)), symbols_(loop::free_symbols(program)) {
+    : output_count_(count_of(program.outputs)),
+      has_status_(has_checks(program)),
+      symbols_(loop::free_symbols(program)) {
   TEMPER_CHECK(output_count_ > 0);
   std::set<int> read;
   for (const loop::Instruction& instruction : program.code) {
@@ -34,6 +37,7 @@ Operands::Operands(const loop::Program& program)
     members_.push_back({text("const {}*", element_type(program.inputs[input].dtype)), text("in{}", input)});
   }
   for (int symbol = 0; symbol < count_of(symbols_); ++symbol) members_.push_back({"i64", text("size{}", symbol)});
+  if (has_status_) members_.push_back({"u64*", "status"});
 }
 
 IndexPrinter Operands::index_printer() const {
@@ -48,6 +52,7 @@ BoundOperands Operands::bind(const Bindings& bindings) const {
   BoundOperands bound;
   bound.inputs_ = inputs_;
   bound.output_count_ = output_count_;
+  bound.has_status_ = has_status_;
   for (const Dim& symbol : symbols_) bound.symbol_values_.push_back(symbol.evaluate(bindings));
   return bound;
 }

@@ -24,6 +24,7 @@ class BoundOperands {
   std::vector<int> inputs_;
   std::map<int, const void*> fixed_inputs_;
   int output_count_ = 0;
+  bool has_status_ = false;
   Ints symbol_values_;
 };
 
@@ -35,7 +36,8 @@ class Operands {
     std::string type;
     std::string name;
   };
-  /// The inputs that are read, as `in0`; the outputs, as `out0`; and the symbols, as `size0`.
+  /// The inputs that are read, as `in0`; the outputs, as `out0`; the symbols, as `size0`; and `status` if there are
+  /// checks.
   const std::vector<Member>& members() const { return members_; }
   /// Knows the symbols by those names.
   IndexPrinter index_printer() const;
@@ -45,6 +47,7 @@ class Operands {
  private:
   std::vector<int> inputs_;
   int output_count_;
+  bool has_status_;
   std::vector<Dim> symbols_;
   std::vector<Member> members_;
 };

@@ -1,6 +1,7 @@
 // The scalar operations that C does not have, or leaves undefined for some operands, as `ir/scalar_op.h` defines them.
 #pragma once
 
+#include "backends/cuda/device/checks.cuh"
 #include "backends/cuda/device/elements.cuh"
 
 // ---- Indices

@@ -49,7 +49,7 @@ class TwoPassLaunch final : public Launch {
     product_->run({arguments.inputs, product, rest}, stream);
     std::copy(arguments.inputs.begin(), arguments.inputs.end(), inputs_.begin());
     inputs_.back() = arguments.workspace;
-    epilogue_->run({inputs_, arguments.outputs, rest}, stream);
+    epilogue_->run({inputs_, arguments.outputs, rest, arguments.status}, stream);
   }
 
  private:

@@ -98,7 +98,8 @@ class StagePrinter {
               schedule_.block_threads());
     out_.line("release_dependents();");
     for (const auto& [type, name] : shared_.operands.members()) {
-      out_.line("{0} const {1} = {2}(operands.{1});", type, name, type.ends_with('*') ? "aligned" : "");
+      out_.line("{0} const {1} = {2}(operands.{1});", type, name,
+                type.ends_with('*') && name != "status" ? "aligned" : "");
     }
     if (const int64_t slots = scratch_slots(); slots > 0) out_.line("__shared__ u64 scratch[{}];", slots);
   }

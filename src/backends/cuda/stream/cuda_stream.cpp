@@ -112,6 +112,14 @@ void CudaStream::synchronize() {
   }
 }
 
+Memory CudaStream::allocate_mapped(int64_t size_bytes) {
+  const Gpu::Scope scope(*gpu_);
+  const Driver& driver = gpu_->driver();
+  void* pinned = nullptr;
+  driver.check(driver.cuMemHostAlloc(&pinned, size_bytes, CU_MEMHOSTALLOC_DEVICEMAP), "allocate pinned host memory");
+  return own(*gpu_, pinned, driver.cuMemFreeHost);
+}
+
 void CudaStream::run(std::span<const Call> calls) {
   const Gpu::Scope scope(*gpu_);
   for (const Call& call : calls) call.launch->run(call.arguments, *this);

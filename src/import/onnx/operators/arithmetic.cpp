@@ -3,6 +3,7 @@
 
 #include "import/onnx/operators.h"
 #include "import/onnx/operators/strings.h"
+#include "ir/checks.h"
 
 namespace temper::onnx {
 namespace {
@@ -55,9 +56,13 @@ Value power(Builder& b, const Call& node) {
   return b.cast(b.pow(b.cast(x, DType::kF64), b.cast(y, DType::kF64)), x.dtype());
 }
 
+Value divide(Builder& b, const Call& node) {
+  return b.map(kDiv, node.input(0), checked_divisor(b, second_operand(b, node)));
+}
+
 Value modulo(Builder& b, const Call& node) {
   const Value x = node.input(0);
-  const Value y = node.input(1);
+  const Value y = checked_divisor(b, node.input(1));
   const Value rest = b.map(kRem, x, y);
   if (node.flag("fmod") || lowest_value(x.dtype()) == 0) return rest;
   // Without `fmod` the result has the sign of the divisor.
@@ -112,7 +117,7 @@ Operators arithmetic_operators() {
       {"Clip", clip},
       {"Cos", unary<kCos>},
       {"Cosh", unary<kCosh>},
-      {"Div", binary<kDiv>},
+      {"Div", divide},
       {"Equal", equal},
       {"Erf", unary<kErf>},
       {"Exp", unary<kExp>},

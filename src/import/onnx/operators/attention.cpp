@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "import/onnx/operators.h"
+#include "ir/checks.h"
 
 namespace temper::onnx {
 namespace {
@@ -69,7 +70,7 @@ Value rotary_embedding(Builder& b, const Call& node) {
   const bool is_merged = node.input(0).rank() == 3;
   const Value x = is_merged ? split_heads(b, node.input(0), node.positive("num_heads")) : swap_heads(b, node.input(0));
   const auto table = [&](int index) {
-    return node.has_input(3) ? b.take(node.input(index), node.input(3), 0) : node.input(index);
+    return node.has_input(3) ? checked_take(b, node.input(index), node.input(3), 0) : node.input(index);
   };
   const int64_t rotated = node.integer("rotary_embedding_dim", 0);
   b.require_equal(table(1).dim(2) * 2, rotated > 0 ? rotated : x.dim(3),

@@ -4,6 +4,7 @@
 #include "import/onnx/operators/convolutions.h"
 #include "import/onnx/operators/matrices.h"
 #include "import/onnx/operators/normalization.h"
+#include "ir/checks.h"
 
 namespace temper::onnx {
 namespace {
@@ -43,7 +44,9 @@ Values embed(Builder& b, const Call& node, Value positions, const std::function<
   require_rank(tokens, 2, "input_ids");
   if (!positions)
     b.require_at_most(tokens.dim(1), node.input(3).dim(0), "there are {} tokens, but embeddings for {} positions");
-  const auto rows = [&](int table, Value indices) { return real(b.take(node.input(table), indices, 0), table); };
+  const auto rows = [&](int table, Value indices) {
+    return real(checked_take(b, node.input(table), indices, 0), table);
+  };
   Value sum = rows(2, tokens) + rows(3, positions ? positions : b.arange(tokens.dim(1)));
   if (node.has_input(1)) sum = sum + rows(4, node.input(1));
   const Value lengths = node.has_input(7) ? b.sum(b.cast(b.equal(node.input(7), 1), DType::kI32), {1}, KeepDims::kNo)

@@ -5,6 +5,7 @@
 #include "import/onnx/operators/attention.h"
 #include "import/onnx/operators/normalization.h"
 #include "import/onnx/operators/quantization.h"
+#include "ir/checks.h"
 
 namespace temper::onnx {
 namespace {
@@ -160,7 +161,7 @@ Values group_query_attention(Builder& b, const Call& node) {
   if (node.flag("do_rotary")) {
     const Value rows = node.has_input(9) ? node.input(9) : b.squeeze(positions, {1, 3});
     for (const int i : {0, 1})
-      parts[i] = rotate(b, parts[i], b.take(node.input(7), rows, 0), b.take(node.input(8), rows, 0),
+      parts[i] = rotate(b, parts[i], checked_take(b, node.input(7), rows, 0), checked_take(b, node.input(8), rows, 0),
                         node.flag("rotary_interleaved"));
   }
   const Dim capacity = node.has_input(3) ? max(node.input(3).dim(2), total) : total;
@@ -186,7 +187,7 @@ Value fused_rotary_embedding(Builder& b, const Call& node) {
   const int64_t rotated = node.integer("rotary_embedding_dim", 0);
   const auto table = [&](int index) {
     const Value whole = node.input(index);
-    return b.take(b.slice(whole, 1, 0, rotated > 0 ? min(whole.dim(1), rotated / 2) : whole.dim(1)), rows, 0);
+    return checked_take(b, b.slice(whole, 1, 0, rotated > 0 ? min(whole.dim(1), rotated / 2) : whole.dim(1)), rows, 0);
   };
   const Value result = rotate(b, split, table(2), table(3), node.flag("interleaved"));
   return x.rank() == 4 ? swap_heads(b, result) : merge_heads(b, result);

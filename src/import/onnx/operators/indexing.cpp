@@ -1,5 +1,6 @@
 // Reading and writing at positions that are data.
 #include "import/onnx/operators.h"
+#include "ir/checks.h"
 
 namespace temper::onnx {
 namespace {
@@ -101,14 +102,15 @@ Value tensor_scatter(Builder& b, const Call& node) {
   if (node.has_input(2)) places = places + b.along_axis(as_i64(node.input(2)), 0, cache.rank());
   if (node.choice("mode", {"linear", "circular"}) == "circular")
     places = b.map(ScalarOp::kRem, places, b.dim(cache.dim(axis)));
-  return b.add(Scatter{indexed_along(axis, cache.rank())}, {cache, update, places});
+  return b.add(Scatter{indexed_along(axis, cache.rank())}, {cache, update, checked_index(b, places, cache.dim(axis))});
 }
 
 Value reverse_sequence(Builder& b, const Call& node) {
   const Value x = node.input(0);
   const int time_axis = resolve_axis(node.integer("time_axis", 0), x.rank());
   const int batch_axis = resolve_axis(node.integer("batch_axis", 1), x.rank());
-  const Value lengths = b.along_axis(as_i64(node.input(1)), batch_axis, x.rank());
+  const Value lengths =
+      b.along_axis(checked_index(b, as_i64(node.input(1)), 0, x.dim(time_axis)), batch_axis, x.rank());
   const Value time = b.arange(x.dim(time_axis), time_axis, x.rank());
   return b.add(Gather{x.shape(), indexed_along(time_axis, x.rank())},
                {x, b.select(b.less(time, lengths), lengths - 1 - time, time)});
@@ -118,12 +120,12 @@ Value reverse_sequence(Builder& b, const Call& node) {
 
 Operators indexing_operators() {
   return {
-      {"Gather", gather, "An index out of range reads the nearest element."},
+      {"Gather", gather},
       {"GatherElements", gather_elements},
       {"GatherND", gather_nd},
       {"ReverseSequence", reverse_sequence},
       {"Scatter", scatter_elements},
-      {"ScatterElements", scatter_elements, "An update out of range is dropped."},
+      {"ScatterElements", scatter_elements},
       {"ScatterND", scatter_nd},
       {"TensorScatter", tensor_scatter},
   };

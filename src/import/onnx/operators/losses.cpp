@@ -1,5 +1,6 @@
 #include "import/layers/formulas.h"
 #include "import/onnx/operators.h"
+#include "ir/checks.h"
 
 namespace temper::onnx {
 namespace {
@@ -9,11 +10,12 @@ Value negative_log_likelihood(Builder& b, const Call& node, Value log_probabilit
   const Value targets = as_i64(node.input(1));
   require_rank(targets, 1, INT32_MAX, "the tensor of targets");
   require_rank(x, targets.rank() + 1, "the input");
+  const Value is_ignored = node.has("ignore_index") ? b.equal(targets, b.dim(node.integer("ignore_index"))) : Value();
+  const Value classes = checked_index(b, is_ignored ? b.select(is_ignored, 0, targets) : targets, x.dim(1));
   Value weights =
-      node.has_input(2) ? b.take(b.at_least_f32(node.input(2)), targets, 0) : b.full(targets.shape(), 1, x.dtype());
-  Value losses = -b.squeeze(b.take_along(x, b.unsqueeze(targets, {1}), 1), {1}) * weights;
-  if (node.has("ignore_index")) {
-    const Value is_ignored = b.equal(targets, b.dim(node.integer("ignore_index")));
+      node.has_input(2) ? b.take(b.at_least_f32(node.input(2)), classes, 0) : b.full(targets.shape(), 1, x.dtype());
+  Value losses = -b.squeeze(b.take_along(x, b.unsqueeze(classes, {1}), 1), {1}) * weights;
+  if (is_ignored) {
     weights = b.select(is_ignored, 0, weights);
     losses = b.select(is_ignored, 0, losses);
   }

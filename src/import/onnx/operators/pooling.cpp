@@ -3,6 +3,7 @@
 #include "import/onnx/operators.h"
 #include "import/onnx/operators/convolutions.h"
 #include "import/windows.h"
+#include "ir/checks.h"
 
 namespace temper::onnx {
 namespace {
@@ -112,7 +113,8 @@ Value max_unpool(Builder& b, const Call& node) {
   const Value indices = node.input(1);
   if (indices.producer() != nullptr && indices.constant() == nullptr) shape = wanted;
   const Value zeros = b.full({element_count(shape)}, 0, x.dtype());
-  const Value result = b.reshape(b.add(Scatter{{kIndexed}}, {zeros, flatten(x), flatten(indices)}), shape);
+  const Value result = b.reshape(
+      b.add(Scatter{{kIndexed}}, {zeros, flatten(x), checked_index(b, flatten(indices), zeros.dim(0))}), shape);
   Shape extra;
   for (int axis = 0; axis < x.rank(); ++axis) extra.push_back(wanted[axis] - shape[axis]);
   return b.pad(result, Shape(x.rank(), 0), extra, 0);
