@@ -24,6 +24,8 @@ dependencies:
   - cpp-httplib>=0.43
   - libpng
   - libjpeg-turbo
+  - libwebp-base
+  - leptonica
   - zlib
   - gtest
   - gmock

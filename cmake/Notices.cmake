@@ -6,8 +6,8 @@ if(NOT TARGET temper-cxx)
 endif()
 
 set(notices share/doc/temper/third-party)
-foreach(package IN ITEMS cli11 cpp-httplib dlpack fmt indicators libabseil libhwy libjpeg-turbo libpng libprotobuf
-                         libzlib nlohmann_json onednn xxhash)
+foreach(package IN ITEMS cli11 cpp-httplib dlpack fmt indicators leptonica libabseil libhwy libjpeg-turbo libpng
+                         libprotobuf libwebp-base libzlib nlohmann_json onednn xxhash)
   file(GLOB records ${TEMPER_NATIVE_PREFIX}/conda-meta/${package}-[0-9]*.json)
   if(NOT records)
     continue()

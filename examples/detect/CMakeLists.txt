@@ -8,4 +8,5 @@ endif()
 find_package(JPEG REQUIRED)
 
 add_executable(detect detect.cpp picture.cpp)
+target_include_directories(detect PRIVATE ../../src/cli/files)  # For orientation.h, which stands alone.
 target_link_libraries(detect PRIVATE temper::temper JPEG::JPEG)

@@ -10,6 +10,8 @@
 // It needs <cstdio> first. Its default error handler prints a message and exits, which suits a small program.
 #include <jpeglib.h>
 
+#include "orientation.h"
+
 namespace {
 
 auto open_file(const std::string& path, const char* mode) {
@@ -24,6 +26,19 @@ std::size_t offset_of(const Picture& picture, int x, int y) {
               std::clamp(x, 0, picture.width - 1));
 }
 
+/// A phone stores the rows as its sensor read them, and a tag that says which way up it was held.
+Picture upright(const Picture& stored, jpeg_saved_marker_ptr marker) {
+  for (; marker != nullptr; marker = marker->next) {
+    const std::string_view block(reinterpret_cast<const char*>(marker->data), marker->data_length);
+    if (!block.starts_with("Exif")) continue;
+    const temper::cli::UprightView view(temper::cli::exif_orientation(block), stored.height, stored.width);
+    Picture turned{static_cast<int>(view.width), static_cast<int>(view.height), stored.pixels};
+    view.copy(stored.pixels.data(), turned.pixels.data(), 3);
+    return turned;
+  }
+  return stored;
+}
+
 }  // namespace
 
 Picture Picture::read_jpeg(const std::string& path) {
@@ -33,6 +48,7 @@ Picture Picture::read_jpeg(const std::string& path) {
   jpeg.err = jpeg_std_error(&errors);
   jpeg_create_decompress(&jpeg);
   jpeg_stdio_src(&jpeg, file.get());
+  jpeg_save_markers(&jpeg, JPEG_APP0 + 1, 0xffff);
   jpeg_read_header(&jpeg, TRUE);
   jpeg.out_color_space = JCS_RGB;
   jpeg_start_decompress(&jpeg);
@@ -42,6 +58,7 @@ Picture Picture::read_jpeg(const std::string& path) {
     unsigned char* row = &picture.pixels[offset_of(picture, 0, y)];
     jpeg_read_scanlines(&jpeg, &row, 1);
   }
+  picture = upright(picture, jpeg.marker_list);
   jpeg_destroy_decompress(&jpeg);
   return picture;
 }

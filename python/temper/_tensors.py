@@ -94,10 +94,28 @@ def _is_plain(array: np.ndarray[Any, Any]) -> bool:
     return array.dtype.isnative and array.flags.aligned and min(array.strides, default=0) >= 0
 
 
+def _array_of(numbers: Any, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    """Converts Python's own numbers and lists, if that loses at most the precision of floats."""
+    given = np.asarray(numbers)
+    if given.dtype.kind in "SUc":
+        raise Error(f"its elements are {given.dtype.name}, not real numbers")
+    with np.errstate(all="ignore"):
+        # Not from `given`, in which large integers may have become floats.
+        array = np.asarray(numbers, dtype)
+        wanted, stored = given.astype(np.float64), array.astype(np.float64)
+    kept = stored == wanted
+    if "float" in dtype.name:
+        kept |= np.isfinite(stored) & np.isfinite(wanted)
+        kept |= np.isnan(stored) & np.isnan(wanted) & (given.dtype != object)  # NumPy makes NaN of None.
+    if not kept.all():
+        raise Error(f"it has the value {given[~kept][0]}, which {dtype} cannot hold")
+    return array
+
+
 def input_tensor(value: Any, dtype: np.dtype[Any] | None, stream: int | None) -> _native.Tensor:
     """Python's own numbers and lists become arrays of `dtype`. Nothing else is converted."""
     if not hasattr(value, "__dlpack__"):
-        value = np.asarray(value, dtype=None if hasattr(value, "dtype") else dtype)
+        value = np.asarray(value) if hasattr(value, "dtype") or dtype is None else _array_of(value, dtype)
     if isinstance(value, np.ndarray) and not _is_plain(value):
         value = np.array(value, dtype=value.dtype.newbyteorder("="), order="C")
     return _native.Tensor.reading(*_share(value, stream))

@@ -20,8 +20,11 @@ struct LinkedLibrary {
   std::string_view in_file_name;
 };
 
-constexpr std::array<LinkedLibrary, 4> kLinkedLibraries = {
-    {{"oneDNN", "dnnl.so"}, {"libpng", "png16.so"}, {"libjpeg", "jpeg.so"}, {"libstdc++", "stdc++.so"}}};
+constexpr std::array<LinkedLibrary, 5> kLinkedLibraries = {{{"oneDNN", "dnnl.so"},
+                                                            {"libpng", "png16.so"},
+                                                            {"libjpeg", "jpeg.so"},
+                                                            {"libwebp", "webp.so"},
+                                                            {"libstdc++", "stdc++.so"}}};
 
 std::vector<fs::path> loaded_files() {
   std::vector<fs::path> files;

@@ -19,7 +19,7 @@ import temper
 ROOT = Path(__file__).parents[2]
 LARGEST_BYTES = 16_000
 TARGET_BY_SUFFIX = {".onnx": "onnx", ".prototxt": "caffe", ".caffemodel": "caffe", ".pb": "tensorflow", ".uff": "uff"}
-TARGET_BY_SUFFIX |= {".pbtxt": "tensorflow", ".png": "tensor", ".jpg": "tensor"}
+TARGET_BY_SUFFIX |= {".pbtxt": "tensorflow", ".png": "tensor", ".jpg": "tensor", ".webp": "tensor", ".bmp": "tensor"}
 MARKER = b"\n--section--\n"
 IMPORTER_TESTS = ["caffe", "detection", "tensorflow", "onnx_control_flow", "onnx_files", "onnx_fused", "onnx_operators"]
 

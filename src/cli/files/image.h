@@ -1,4 +1,4 @@
-// PNG and JPEG files as inputs.
+// PNG, JPEG, WebP and BMP files as inputs.
 #pragma once
 
 #include <array>
@@ -22,7 +22,8 @@ struct ImageOptions {
 };
 
 bool is_image(std::string_view bytes);
-/// RGB as u8[height, width, 3]. Any bytes are safe.
+/// The pixels that OpenCV's `imread` gives, as RGB [height, width, 3]: u8, or u16 if the file has them. Any bytes that
+/// pass `is_image` are safe.
 Tensor decode_image(std::string_view bytes);
 
 /// Resizes and normalises RGB pixels, in the arrangement that the input's shape shows: with or without a batch, with

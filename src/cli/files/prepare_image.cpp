@@ -1,3 +1,6 @@
+#include <algorithm>
+
+#include "api/conversion.h"
 #include "api/samples.h"
 #include "backends/open_device.h"
 #include "cli/files/image.h"
@@ -7,11 +10,21 @@
 namespace temper::cli {
 namespace {
 
+/// Of 16 bits, an input of bytes gets the upper eight.
+Tensor in_depth_of(const Tensor& pixels, DType input) {
+  if (pixels.dtype() == DType::kU8 || bit_width(input) > 8) return pixels;
+  Tensor bytes = Tensor::empty(DType::kU8, pixels.shape());
+  const std::span<const std::uint16_t> levels = pixels.elements<const std::uint16_t>();
+  std::transform(levels.begin(), levels.end(), bytes.elements<std::uint8_t>().begin(),
+                 [](std::uint16_t level) { return static_cast<std::uint8_t>(level >> 8U); });
+  return bytes;
+}
+
 /// Runs on `pixels` what `prepare` makes of them as one frame.
 Tensor compute(const Tensor& pixels, const std::function<Value(Value frame, const FrameLayout& layout)>& prepare) {
   const FrameLayout layout{PixelFormat::kRGB, 1, pixels.shape()[0], pixels.shape()[1]};
   Builder b;
-  b.output("prepared", prepare(b.input("pixels", layout.type()), layout));
+  b.output("prepared", prepare(b.input("pixels", {pixels.dtype(), layout.type().shape}), layout));
   const Tensor frame = pixels.reshaped({1, pixels.shape()[0], pixels.shape()[1], 3});
   return runner_on(open_device("cpu", 1))(remove_dead_nodes(b.finish()))({frame}).at(0);
 }
@@ -33,7 +46,11 @@ Tensor image_as_input(const Tensor& pixels, const TensorInfo& input, const Image
   }
   Preprocessing preprocessing = options.preprocessing;
   preprocessing.antialias = options.antialias.value_or(true);
-  return compute(pixels, [&](Value frame, const FrameLayout& layout) {
+  const Tensor levels = in_depth_of(pixels, input.dtype);
+  // Integers saturate once they are normalised, but pixels that are passed on as they are must fit.
+  if (is_signed_integer(input.dtype) && preprocessing.mean.empty() && preprocessing.scale.empty())
+    convert_keeping_values(levels, input.dtype);
+  return compute(levels, [&](Value frame, const FrameLayout& layout) {
     return preprocess(frame, layout, type, *axes, preprocessing).input;
   });
 }
@@ -43,7 +60,7 @@ Tensor image_as_frame(const Tensor& pixels, FrameLayout layout) {
   if (layout.width == -1) layout.width = pixels.shape()[1];
   const PixelFormatInfo& format = info(layout.format);
   const TensorType type{DType::kU8, {1, layout.height, layout.width, format.colours()}};
-  return compute(pixels, [&](Value frame, const FrameLayout& decoded) {
+  return compute(in_depth_of(pixels, DType::kU8), [&](Value frame, const FrameLayout& decoded) {
     const Preprocessing options{.antialias = true, .model_is_bgr = format.is_bgr};
     return layout.write(preprocess(frame, decoded, type, {3, 1, format.colours()}, options).input);
   });

@@ -66,8 +66,10 @@ Prepared preprocess(Value frames, const FrameLayout& layout, const TensorType& i
   Value pixels = b.cast(layout.read(frames, options.model_is_bgr && axes.channels == 3), DType::kF32);
   if (axes.channels == 1 && pixels.dim(3) == 3) pixels = luma(pixels);
   pixels = whole_levels((options.antialias ? resize_antialiased : resize_bilinear)(pixels, rows.size, columns.size));
+  const double level = highest_value(frames.dtype()) / 255;
   pixels = b.pad(pixels, {0, rows.start, columns.start, 0},
-                 {0, height - rows.start - rows.size, width - columns.start - columns.size, 0}, options.border);
+                 {0, height - rows.start - rows.size, width - columns.start - columns.size, 0}, options.border * level);
+  if (level != 1 && is_float(input.dtype)) pixels = pixels / level;
   Value values = normalised(pixels, input.dtype, axes.channels, options);
   values = b.broadcast(values, {layout.count, height, width, axes.channels});
   if (axes.channel < axes.height) values = b.to_channels_first(values);

@@ -20,6 +20,7 @@ struct Prepared {
 };
 
 /// Makes a value of type `input`. The format and the sizes are those of `layout`, and not those in `options`.
+/// Frames may also be u16: floats then have their levels from 0 to 255 with fractions, and integers as they are.
 Prepared preprocess(Value frames, const FrameLayout& layout, const TensorType& input, const ImageAxes& axes,
                     const Preprocessing& options);
 
