@@ -6,7 +6,7 @@ from typing import Any
 
 import temper
 from temper._options import Size
-from temper.tensorrt._calibrators import IInt8Calibrator, IInt8MinMaxCalibrator, batches, cache_file
+from temper.tensorrt._calibrators import IInt8Calibrator, IInt8MinMaxCalibrator, cache_file, samples
 from temper.tensorrt._engine import MAX_BATCH_KEY, ICudaEngine, IHostMemory
 from temper.tensorrt._network import INetworkDefinition
 from temper.tensorrt._values import (
@@ -152,7 +152,7 @@ class Builder(Handle):
         with cache_file(calibrator) as cache:
             yield {
                 "quantize": "int8",
-                "calibration": batches(calibrator, inputs),
+                "calibration": samples(calibrator, inputs, cache, self._logger),
                 "calibration_cache": cache,
                 "calibration_method": "minmax" if isinstance(calibrator, IInt8MinMaxCalibrator) else "entropy",
             }

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 import temper
-from temper import _native
 from temper._tensors import output_tensor
-from temper.tensorrt._context import gpu_of
-from temper.tensorrt._values import DataType
+from temper.tensorrt._addresses import Addresses
+from temper.tensorrt._values import DataType, ILogger
 
 
 class IInt8Calibrator:
-    """The cache that is read may be TensorRT's or Temper's. The one that is written is Temper's."""
+    """The cache that is read may be TensorRT's or Temper's. The one that is written is Temper's.
+
+    If the calibrator has batches too, its cache counts only if it is of those.
+    """
 
     def get_batch_size(self) -> int:
         return 1
@@ -60,7 +62,24 @@ def cache_file(calibrator: IInt8Calibrator) -> Iterator[Path]:
             calibrator.write_calibration_cache(memoryview(measured))
 
 
-def batches(
+def samples(
+    calibrator: IInt8Calibrator, inputs: Mapping[str, tuple[DataType, Sequence[int]]], cache: Path, logger: ILogger
+) -> Iterator[dict[str, Any]]:
+    """TensorRT never asks a calibrator that has a cache for batches, so such a one may be unable to give any."""
+    batches = _batches(calibrator, inputs)
+    try:
+        first = next(batches, None)
+    except Exception as error:
+        if cache.stat().st_size == 0:
+            raise
+        logger.log(ILogger.WARNING, f"the calibrator gives no batch ({error!r}), so its cache is used")
+        return
+    if first is not None:
+        yield first
+        yield from batches
+
+
+def _batches(
     calibrator: IInt8Calibrator, inputs: Mapping[str, tuple[DataType, Sequence[int]]]
 ) -> Iterator[dict[str, Any]]:
     """Copies each batch to the host, by running a network that gives back its inputs, wherever they are."""
@@ -74,13 +93,14 @@ def batches(
     copier = temper.build(network, time_budget=0, timing_cache=False)
     context = copier._native.create_context()
     targets = {str(index): output_tensor(array, None) for index, array in enumerate(arrays.values())}
+    memory = Addresses(copier)
 
     while addresses := calibrator.get_batch(list(inputs)):
         if len(addresses) != len(inputs) or not all(addresses):
             raise temper.Error(f"the calibrator must give an address for each of {list(inputs)}")
         sources = {
-            key: _native.Tensor.at_address(int(address), target.dtype, target.shape, gpu_of(copier))
-            for (key, target), address in zip(targets.items(), addresses, strict=True)
+            key: memory.tensor(name, int(address), target.dtype, target.shape)
+            for name, (key, target), address in zip(inputs, targets.items(), addresses, strict=True)
         }
         context.run(sources, targets, 0)
         yield arrays

@@ -4,17 +4,14 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from temper import Engine, Error, _native
+from temper import Error, _native
+from temper.tensorrt._addresses import Addresses
 from temper.tensorrt._values import Dims, Handle, dims_of, logging_errors
 
 if TYPE_CHECKING:
     from temper.tensorrt._engine import ICudaEngine
 
 Tensors = dict[str, _native.Tensor]
-
-
-def gpu_of(engine: Engine) -> int | None:
-    return None if engine.device == "cpu" else int(engine.device.partition(":")[2])
 
 
 class IProfiler:
@@ -36,7 +33,7 @@ class IExecutionContext(Handle):
     def __init__(self, engine: "ICudaEngine") -> None:
         self._engine = engine
         self._logger = engine._logger
-        self._gpu = gpu_of(engine._engine)
+        self._memory = Addresses(engine._engine)
         self._shapes = {name: dims_of(engine._info(name).shape) for name in engine._input_names}
         self._addresses: dict[str, int] = {}
         self._open()
@@ -141,7 +138,7 @@ class IExecutionContext(Handle):
         if not self._addresses.get(name) and 0 not in shape:
             raise Error(f'tensor "{name}" has no address')
         dtype = _native.DType[self._engine._info(name).dtype.name]
-        return _native.Tensor.at_address(self._addresses.get(name, 0), dtype, list(shape), self._gpu)
+        return self._memory.tensor(name, self._addresses.get(name, 0), dtype, shape)
 
     def _tensors(self) -> tuple[Tensors, Tensors]:
         outputs = {name: self._tensor(name, shape) for name, shape in self._output_shapes().items()}

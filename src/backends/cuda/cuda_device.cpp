@@ -70,8 +70,16 @@ std::shared_ptr<Device> open_cuda_target(int architecture, int cuda_version) {
 
 bool has_nvidia_hardware() {
   std::error_code ignored;
-  // The device files of a discrete card's driver, and of a Jetson's.
-  return std::filesystem::exists("/dev/nvidiactl", ignored) || std::filesystem::exists("/dev/nvgpu", ignored);
+  // The device files of a discrete card's driver, and of a Jetson's, show a GPU even if its driver does not work.
+  if (std::filesystem::exists("/dev/nvidiactl", ignored) || std::filesystem::exists("/dev/nvgpu", ignored)) return true;
+  if (!cuda::open_library(cuda::LibraryId::kDriver).is_open()) return false;
+  // WSL2 has this file for a GPU of any make, and the driver's library only for NVIDIA's.
+  if (std::filesystem::exists("/dev/dxg", ignored)) return true;
+  try {
+    return cuda::count_gpus(cuda::system_driver()) > 0;
+  } catch (const Error&) {
+    return false;  // A toolkit's stub, or a driver that was installed without a card.
+  }
 }
 
 CudaReport describe_cuda() {
