@@ -95,7 +95,7 @@ class TEMPER_API Engine {
   static Engine load(const std::filesystem::path& path, const LoadOptions& options = {});
   static Engine load(std::span<const std::byte> bytes, const LoadOptions& options = {});
 
-  /// Replaces the file all at once: after any failure it is as it was.
+  /// Replaces the file all at once: after any failure it is as it was. A model or its weights is never replaced.
   void save(const std::filesystem::path& path) const;
   /// What `save` would write.
   std::vector<std::byte> serialize() const;
@@ -115,6 +115,7 @@ class TEMPER_API Engine {
   /// "cpu" or "cuda:N".
   std::string device() const;
 
+  /// Throws for an INT8 engine that was made without calibration, which can only be timed.
   Context create_context() const;
   /// `Context::run`, on a context that the engine keeps for the purpose, whose states are reset first.
   TensorMap run(const TensorMap& inputs) const;

@@ -102,6 +102,9 @@ struct Detection {
   int max_detections = 100;
 };
 
+/// Takes one sample of calibration data: a tensor on the host for each input. It copies them, or throws `Error`.
+using AddSample = std::function<void(const std::map<std::string, Tensor>& sample)>;
+
 struct LoadOptions {
   std::string device = "auto";  ///< "auto", "cpu", "cuda" or "cuda:N".
   int threads = 0;              ///< On the CPU. Zero means as many as the process may use.
@@ -141,8 +144,10 @@ struct BuildOptions {
   /// Given the engine's inputs, returns typical values for them, on the host. Layers that would overflow FP16 on those
   /// stay FP32. It is called at most once.
   std::function<std::vector<std::map<std::string, Tensor>>(const std::vector<TensorInfo>& inputs)> calibration;
-  /// A file of what calibration found: Temper's own, or TensorRT's. If it fits the model it stands in for the data.
-  /// Otherwise the data is measured, and the file is written.
+  /// Instead of that, for more data than memory should hold: it calls `add` with each sample in turn.
+  std::function<void(const std::vector<TensorInfo>& inputs, const AddSample& add)> calibration_stream;
+  /// A file of what calibration found: Temper's own, or TensorRT's. It stands in for the data if none is given, or the
+  /// same again. Otherwise the data is measured, and the file is written unless it is TensorRT's.
   std::optional<std::filesystem::path> calibration_cache;
   Quantization quantize = Quantization::kNone;  ///< Needs calibration data, or a cache.
   CalibrationMethod calibration_method = CalibrationMethod::kPercentile;

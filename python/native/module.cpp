@@ -48,12 +48,15 @@ Engine with_source(nb::handle source, Use&& use) {
 /// Ctrl-C, or an exception from `progress` or `calibration`, stops the build and is then raised.
 Engine build_interruptibly(nb::handle source, BuildOptions options, nb::handle progress, nb::handle calibration) {
   std::exception_ptr raised;
-  std::vector<TensorMap> samples;  // Here, so that the arrays are let go of under the GIL.
   if (!calibration.is_none()) {
-    options.calibration = [&](const std::vector<TensorInfo>& inputs) {
+    options.calibration_stream = [&](const std::vector<TensorInfo>& inputs, const AddSample& add) {
       const nb::gil_scoped_acquire locked;
       try {
-        return samples = nb::cast<std::vector<TensorMap>>(calibration(std::vector(inputs)));
+        for (const nb::handle each : calibration(std::vector(inputs))) {
+          const auto sample = nb::cast<TensorMap>(each);  // Its arrays are let go of under the GIL.
+          const nb::gil_scoped_release unlocked;
+          add(sample);
+        }
       } catch (const nb::python_error&) {
         raised = std::current_exception();
         throw Error(ErrorCode::kCancelled, "the calibration data could not be read");

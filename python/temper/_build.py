@@ -67,7 +67,7 @@ def build(
         precision: "fp32", "tf32", "fp16" or "bf16".
         layer_precisions: Exceptions, such as {"/head/*": "fp32"}. The last pattern that matches a layer's name wins.
         calibration: Typical inputs, each a dict as `run` takes. Layers that would overflow FP16 on them stay FP32.
-        calibration_cache: A file that keeps what that data shows, and then stands in for it. It may be TensorRT's.
+        calibration_cache: A file that keeps what that data shows, and stands in if none is given. It may be TensorRT's.
         quantize: "int8" quantises matmuls and convolutions, and "fp8" matmuls, with ranges from the calibration data.
         calibration_method: "minmax", "percentile" or "entropy": where quantised values saturate.
         max_error: The most relative error that any output may have on that data. Layers are widened to meet it.

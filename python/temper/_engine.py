@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,20 +45,17 @@ def _convert(
 
 def sample_tensors(
     samples: Iterable[Mapping[str, Any]], inputs: Sequence[_native.TensorInfo]
-) -> list[dict[str, _native.Tensor]]:
-    """Copies each sample, since a generator may fill the same arrays again."""
+) -> Iterator[dict[str, _native.Tensor]]:
+    """The builder copies each sample before it asks for the next, so a generator may fill the same arrays again."""
     dtypes = {info.name: _tensors.numpy_dtype(info.dtype) for info in inputs}
 
-    def copy(name: str, value: Any) -> _native.Tensor:
-        array = np.asarray(value, dtype=None if hasattr(value, "dtype") else dtypes.get(name))
-        return _tensors.input_tensor(array.copy(), None, None)
+    def view(name: str, value: Any) -> _native.Tensor:
+        return _tensors.input_tensor(np.asarray(value) if hasattr(value, "dtype") else value, dtypes.get(name), None)
 
-    tensors = []
     for sample in samples if isinstance(samples, Iterable) else [None]:
         if not isinstance(sample, Mapping):
             raise Error(f"calibration data is an iterable of dicts by name; the model's inputs are {list(dtypes)}")
-        tensors.append(_convert("input", sample, copy))
-    return tensors
+        yield _convert("input", sample, view)
 
 
 class Context:
@@ -223,7 +220,7 @@ class Engine:
         return Engine(self._native.refit_from(path_or_bytes(model), weights), *self._requested)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Replaces the file all at once: after any failure it is as it was."""
+        """Replaces the file all at once: after any failure it is as it was. A model or its weights is refused."""
         self._native.save(path)
 
     def serialize(self) -> bytes:

@@ -1,6 +1,6 @@
 import enum
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -145,7 +145,7 @@ def build(
     source: str | bytes,
     options: BuildOptions,
     progress: Callable[[str, int, int], bool | None] | None,
-    calibration: Callable[[list[TensorInfo]], list[dict[str, Tensor]]] | None,
+    calibration: Callable[[list[TensorInfo]], Iterable[dict[str, Tensor]]] | None,
 ) -> Engine: ...
 def load(source: str | bytes, device: str, threads: int, strict: bool, ignore_plans: bool, /) -> Engine: ...
 def set_log_level(level: LogLevel, /) -> None: ...

@@ -4,10 +4,10 @@
 
 #include "api/boundary.h"
 #include "api/calibration_cache.h"
+#include "api/calibration_samples.h"
 #include "api/camera.h"
 #include "api/recipe.h"
 #include "api/refit.h"
-#include "api/samples.h"
 #include "api/state.h"
 #include "backends/cuda/cuda_device.h"
 #include "backends/open_device.h"
@@ -86,7 +86,7 @@ PassOptions pass_options(const Graph& graph, const std::set<std::string>& frames
   if (options.io_type == IoType::kBF16) passes.io_float_type = DType::kBF16;
   passes.channels_last_ports = channels_last_ports(graph, options.io_layout, find_states(graph, options.states));
   for (const std::string& name : frames) passes.channels_last_ports.erase(name);
-  passes.samples = calibration_samples(future_inputs(graph, passes.channels_last_ports), options);
+  passes.samples = calibration_samples(graph, future_inputs(graph, passes.channels_last_ports), options);
   passes.samples.progress = [&options](std::string_view stage, int done, int total) {
     report_progress(options, stage, done, total);
   };
@@ -316,7 +316,8 @@ void refuse_model_options(Precision precision, bool is_refittable, const BuildOp
   refuse_if(!options.profiles.empty(), "shapes");
   refuse_if(!options.states.empty(), "states");
   refuse_if(!options.runtime_checks, "run-time checks");
-  refuse_if(!options.layer_precisions.empty() || options.calibration || options.max_error, "precision");
+  refuse_if(!options.layer_precisions.empty() || options.calibration || options.calibration_stream || options.max_error,
+            "precision");
   refuse_if(options.quantize != Quantization::kNone || options.calibration_cache, "quantisation");
 }
 

@@ -1,7 +1,7 @@
 #include "api/calibration_cache.h"
 
 #include "api/boundary.h"
-#include "engine/files.h"
+#include "api/output_files.h"
 #include "support/log.h"
 
 namespace temper {
@@ -37,10 +37,10 @@ void CalibrationCache::recall(const Graph& graph, Calibration& calibration) cons
 }
 
 void CalibrationCache::keep(const Calibration& calibration) const {
-  if (!path_ || calibration.origin != Calibration::Origin::kMeasured) return;
+  if (!path_ || tensorrt_peaks_ || calibration.origin != Calibration::Origin::kMeasured) return;
   const std::string content = print_calibration(calibration);
   const std::string_view piece = content;
-  about_file(*path_, [&] { replace_file(*path_, {&piece, 1}); });
+  write_output_file(*path_, {&piece, 1});
   log(LogLevel::kInfo, "wrote the calibration cache {}", printable(path_->string()));
 }
 

@@ -20,7 +20,7 @@ class CalibrationCache {
   ImportOptions watching(ImportOptions options);
   /// Sets `calibration` to what the file holds, if anything. `graph` is what those options imported.
   void recall(const Graph& graph, Calibration& calibration) const;
-  /// Writes what was measured in this build, if anything.
+  /// Writes what was measured in this build, if anything, unless the file is TensorRT's.
   void keep(const Calibration& calibration) const;
 
  private:

@@ -1,5 +1,7 @@
 #include "api/boundary.h"
 #include "api/build.h"
+#include "api/output_files.h"
+#include "api/quantized.h"
 #include "api/state.h"
 #include "plugins/registry.h"
 
@@ -11,10 +13,10 @@ template <class Write>
 int64_t save_with(const std::filesystem::path& path, const Write& write) {
   int64_t written_bytes = 0;
   const auto replace = [&](const ByteStream& file, int64_t size_bytes) {
-    replace_file(path, file);
+    write_engine_file(path, file);
     written_bytes = size_bytes;
   };
-  about_file(path, [&] { write(replace); });
+  guarded([&] { write(replace); });
   return written_bytes;
 }
 
@@ -140,7 +142,10 @@ std::string Engine::device() const {
 }
 
 Context Engine::create_context() const {
-  return guarded([&] { return Context(std::make_unique<Context::State>(state_->loaded)); });
+  return guarded([&] {
+    require_calibrated(*this);
+    return Context(std::make_unique<Context::State>(state_->loaded));
+  });
 }
 
 TensorMap Engine::run(const TensorMap& inputs) const {

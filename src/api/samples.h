@@ -16,9 +16,4 @@ MakeRunner runner_on(std::shared_ptr<Device> device);
 /// The caller's tensors, dense, in the order and the layouts of the graph's inputs.
 Tensors in_graph_order(const std::vector<TensorInfo>& inputs, const TensorMap& given);
 
-/// The calibration data of `options`, to be run on the CPU so that every machine chooses alike. Where the inputs have
-/// a fixed batch size, samples with other batch sizes are regrouped to fit it. With a calibration cache, the data is
-/// not asked for until it is needed.
-Samples calibration_samples(const std::vector<TensorInfo>& inputs, const BuildOptions& options);
-
 }  // namespace temper

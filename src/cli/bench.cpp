@@ -103,6 +103,7 @@ void print_results(const Results& results) {
 }  // namespace
 
 void bench_command(const BenchArguments& arguments) {
+  check_output(arguments.engine, arguments.trace_file);
   const Results results = benchmark(arguments);
   if (!arguments.trace_file.empty()) write_trace(arguments.trace_file, results.engine, results.plan, *results.peaks);
   if (arguments.json) {

@@ -9,6 +9,7 @@
 #include "cli/terminal.h"
 #include "cli/timing.h"
 #include "engine/container.h"
+#include "import/files.h"
 #include "support/log.h"
 
 namespace temper::cli {
@@ -18,8 +19,8 @@ BuildOptions build_options(const EngineArguments& arguments) {
   BuildOptions options = arguments.build;
   if (!arguments.profile.shapes.empty() || !arguments.profile.dims.empty()) options.profiles = {arguments.profile};
   if (!arguments.calibration.empty())
-    options.calibration = [&arguments](const std::vector<TensorInfo>& inputs) {
-      return read_samples(inputs, arguments.calibration, arguments.calibration_images, arguments.build.preprocessing);
+    options.calibration_stream = [&arguments](const std::vector<TensorInfo>& inputs, const AddSample& add) {
+      read_samples(inputs, arguments, add);
     };
   return options;
 }
@@ -50,13 +51,12 @@ auto interactively(const EngineArguments& arguments, Build&& build) {
   return result;
 }
 
-/// A mistyped folder should not cost a whole build.
-void require_folder_of(const std::filesystem::path& output) {
-  if (output.has_parent_path() && !std::filesystem::is_directory(output.parent_path()))
-    fail(Code::kFile, "{}: its folder does not exist", printable(output.string()));
-}
-
 }  // namespace
+
+void check_output(const EngineArguments& arguments, const std::string& path, OutputKind kind) {
+  if (arguments.build.weights) note_model_file(*arguments.build.weights);
+  if (!path.empty()) require_writable(path, kind);
+}
 
 Engine open_engine(const EngineArguments& arguments, Profile* sizes_to_run) {
   const ByteSource source = open_source(arguments.file);
@@ -78,7 +78,7 @@ void build_command(const BuildArguments& arguments) {
   const Stopwatch watch;
   const std::string& file = arguments.engine.file;
   const ByteSource source = open_source(file);
-  require_folder_of(arguments.output);
+  check_output(arguments.engine, arguments.output, OutputKind::kEngine);
 
   const auto announce = [&](int64_t size_bytes, Precision precision, const std::string& device_name) {
     log(LogLevel::kInfo, "wrote {} ({}, {}) for {} in {:.1f} s", printable(arguments.output),

@@ -171,7 +171,7 @@ void add_model_options(CLI::App& command, EngineArguments& engine) {
   add_values(command, "--calibration", "PATH",
              "Typical inputs: a file for each sample, or a folder of them (repeatable)",
              [&](const std::string& path) { engine.calibration.push_back(path); });
-  add_value(command, "--calibration-cache", "FILE", "Keeps what those show, and stands in for them; or TensorRT's",
+  add_value(command, "--calibration-cache", "FILE", "Keeps what those show, for builds without them; or TensorRT's",
             [&](const std::string& path) { build.calibration_cache = path; });
   add_choice(command, "--quantize", build.quantize, "Quantise matmuls, and for int8 convolutions; needs one of those",
              {{"none", Quantization::kNone}, {"int8", Quantization::kInt8}, {"fp8", Quantization::kFP8}});
@@ -270,7 +270,7 @@ void add_image_options(CLI::App& command, ImageOptions& image) {
 }
 
 void add_input_options(CLI::App& command, InputArguments& inputs) {
-  add_values(command, "-i,--input", "[NAME=]FILE", "An .npy, .npz, .pb, PNG or JPEG file (repeatable)",
+  add_values(command, "-i,--input", "[NAME=]FILE", "An .npy, .npz, .pb, PNG, JPEG, WebP or BMP file (repeatable)",
              [&](const std::string& file) { inputs.files.push_back(file); });
   add_image_options(command, inputs.image);
 }

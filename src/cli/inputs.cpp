@@ -6,21 +6,28 @@
 
 #include "api/boundary.h"
 #include "api/camera.h"
+#include "api/conversion.h"
 #include "api/state.h"
 #include "cli/files/npy.h"
 #include "cli/files/zip.h"
+#include "import/files.h"
 #include "import/tensor_proto.h"
+#include "support/interruption.h"
+#include "support/log.h"
 #include "support/tensors.h"
 
 namespace temper::cli {
 namespace {
 
+enum class Role : std::uint8_t { kInput, kOutput, kWeight };
+
 /// What files are read for.
 struct Ports {
   const std::vector<TensorInfo>& infos;
-  std::string_view role = "input";
+  Role role = Role::kInput;
   Metadata metadata;  ///< It says which take frames.
-  bool need_names = false;
+
+  std::string_view noun() const { return role == Role::kInput ? "input" : role == Role::kOutput ? "output" : "weight"; }
 };
 
 struct InputFile {
@@ -35,7 +42,7 @@ const TensorInfo* find_input(const Ports& ports, std::string_view name) {
 }
 
 [[noreturn]] void fail_unknown_input(const Ports& ports, std::string_view name) {
-  fail(Code::kInvalidArgument, "the engine has no {} named {}; it has {}", ports.role, quote(name),
+  fail(Code::kInvalidArgument, "the engine has no {} named {}; it has {}", ports.noun(), quote(name),
        names_of(ports.infos));
 }
 
@@ -57,6 +64,7 @@ class InputReader {
 
   void read(const InputFile& file) {
     const std::string bytes = read_file(file.path);
+    if (ports_.role == Role::kWeight) note_model_file(file.path);
     if (is_image(bytes)) {
       const TensorInfo& input = file.input != nullptr ? *file.input : first_without_file();
       const std::optional<FrameLayout> frame = frame_layout_of(input, ports_.metadata);
@@ -69,6 +77,7 @@ class InputReader {
       return;
     }
     const std::vector<NamedTensor> tensors = parse_tensors(bytes);
+    if (tensors.empty()) fail(Code::kInvalidArgument, "the archive has no arrays");
     for (const auto& [name, tensor] : tensors) {
       const TensorInfo* named = find_input(ports_, name);
       if (tensors.size() == 1) {
@@ -80,6 +89,8 @@ class InputReader {
         add(*named, tensor);
       }
     }
+    if (file.input != nullptr && !inputs_.contains(file.input->name))
+      fail(Code::kInvalidArgument, "the archive has no array named {}", quote(file.input->name));
   }
 
   TensorMap finish() { return std::move(inputs_); }
@@ -97,24 +108,27 @@ class InputReader {
     try {
       return {parse_tensor_proto(bytes)};
     } catch (Error& error) {
-      error.add_note("it was read as an ONNX tensor, since it is not an .npy, .npz, PNG or JPEG file");
+      error.add_note("it was read as an ONNX tensor, since it is not an .npy, .npz, PNG, JPEG, WebP or BMP file");
       throw;
     }
   }
 
   const TensorInfo& first_without_file() const {
-    if (ports_.need_names)
-      fail(Code::kInvalidArgument, "the tensor needs a name that one of the engine's {}s has: NAME=FILE", ports_.role);
+    if (ports_.role == Role::kWeight)
+      fail(Code::kInvalidArgument, "the tensor needs a name that one of the engine's {}s has: NAME=FILE",
+           ports_.noun());
     for (const TensorInfo& input : ports_.infos)
       if (!inputs_.contains(input.name)) return input;
-    fail(Code::kInvalidArgument, "no {} is left for this file; the engine has {}", ports_.role, names_of(ports_.infos));
+    fail(Code::kInvalidArgument, "no {} is left for this file; the engine has {}", ports_.noun(),
+         names_of(ports_.infos));
   }
 
   void add(const TensorInfo& input, const Tensor& tensor) {
-    // Files for a model in f32 go on working for an engine whose inputs were narrowed, and .npy has no bf16.
-    const bool narrows = tensor.dtype() == DType::kF32 && is_narrow_float(input.dtype);
-    if (!inputs_.emplace(input.name, narrows ? convert(tensor.dense(), input.dtype) : tensor).second)
-      fail(Code::kInvalidArgument, "{} {} is given twice", ports_.role, quote(input.name));
+    const auto place = [&] { return text("{} {}", ports_.noun(), quote(input.name)); };
+    // Expected outputs keep their precision.
+    const DType dtype = ports_.role == Role::kOutput ? tensor.dtype() : input.dtype;
+    if (!inputs_.emplace(input.name, at_place(place, [&] { return convert_keeping_values(tensor, dtype); })).second)
+      fail(Code::kInvalidArgument, "{} is given twice", place());
   }
 
   Ports ports_;
@@ -142,17 +156,36 @@ TensorMap read_files(const Ports& ports, const InputArguments& arguments) {
   return reader.finish();
 }
 
+/// Nothing for a file that is a sample.
+std::optional<std::string_view> reason_to_skip(const std::filesystem::directory_entry& entry) {
+  const std::set<std::string> known = {".npy", ".npz", ".pb", ".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp"};
+  if (entry.path().filename().string().starts_with('.')) return "hidden";
+  if (std::error_code ignored; entry.is_directory(ignored)) return "a folder";
+  std::string extension = entry.path().extension();
+  for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  if (!known.contains(extension)) return "another kind of file";
+  return std::nullopt;
+}
+
 std::vector<std::filesystem::path> sample_files(const std::filesystem::path& path) {
+  constexpr size_t kMostNamed = 10;
   if (!std::filesystem::is_directory(path)) return {path};
-  const std::set<std::string> known = {".npy", ".npz", ".pb", ".png", ".jpg", ".jpeg"};
+  const std::set<std::filesystem::directory_entry> entries(std::filesystem::directory_iterator(path), {});
   std::vector<std::filesystem::path> files;
-  for (const auto& entry : std::filesystem::directory_iterator(path)) {
-    std::string extension = entry.path().extension();
-    for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-    if (known.contains(extension)) files.push_back(entry.path());
+  std::vector<std::string> skipped;
+  for (const auto& entry : entries) {
+    if (const std::optional<std::string_view> reason = reason_to_skip(entry)) {
+      skipped.push_back(text("{} ({})", quote(entry.path().filename().string()), *reason));
+    } else {
+      files.push_back(entry.path());
+    }
   }
-  if (files.empty()) fail(Code::kInvalidArgument, "the folder has no .npy, .npz, .pb, PNG or JPEG file");
-  std::sort(files.begin(), files.end());
+  if (const size_t count = skipped.size(); count > 0) {
+    skipped.resize(std::min(count, kMostNamed));
+    log(LogLevel::kInfo, "skipped {} in {}: {}{}", count, printable(path.string()), join(skipped, ", "),
+        count > kMostNamed ? ", ..." : "");
+  }
+  if (files.empty()) fail(Code::kInvalidArgument, "the folder has no .npy, .npz, .pb, PNG, JPEG, WebP or BMP file");
   return files;
 }
 
@@ -163,26 +196,25 @@ TensorMap read_inputs(const Engine& engine, const InputArguments& arguments) {
 }
 
 TensorMap read_expected_outputs(const Engine& engine, const std::vector<std::string>& files) {
-  std::vector<TensorInfo> outputs = engine.outputs();
-  for (TensorInfo& output : outputs)
-    if (is_narrow_float(output.dtype)) output.dtype = DType::kF32;  // So that the files keep their precision.
-  return read_files({outputs, "output"}, {files});
+  return read_files({engine.outputs(), Role::kOutput}, {files});
 }
 
 TensorMap read_named_weights(const Engine& engine, const std::vector<std::string>& files) {
-  return read_files({.infos = engine.weights(), .role = "weight", .need_names = true}, {files});
+  return read_files({engine.weights(), Role::kWeight}, {files});
 }
 
-std::vector<TensorMap> read_samples(const std::vector<TensorInfo>& inputs, const std::vector<std::string>& paths,
-                                    const ImageOptions& image, const std::optional<Preprocessing>& frames) {
+void read_samples(const std::vector<TensorInfo>& inputs, const EngineArguments& arguments, const AddSample& add) {
+  const std::optional<Preprocessing>& frames = arguments.build.preprocessing;
   Ports ports{inputs};
   // An image is a whole sample only if there is one input.
   if (frames && inputs.size() == 1) describe_frames(inputs[0].name, *frames, ports.metadata);
-  std::vector<TensorMap> samples;
-  for (const std::string& path : paths)
-    for (const std::filesystem::path& file : about_file(path, [&] { return sample_files(path); }))
-      samples.push_back(read_files(ports, {{file.string()}, image}));
-  return samples;
+  for (const std::string& path : arguments.calibration) {
+    for (const std::filesystem::path& file : about_file(path, [&] { return sample_files(path); })) {
+      poll_interruption();
+      const TensorMap sample = read_files(ports, {{file.string()}, arguments.calibration_images});
+      about_file(file, [&] { add(sample); });
+    }
+  }
 }
 
 void add_missing_inputs(const Engine& engine, const Profile& sizes, TensorMap& inputs) {

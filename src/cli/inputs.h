@@ -16,9 +16,9 @@ TensorMap read_expected_outputs(const Engine& engine, const std::vector<std::str
 /// The same for an engine's named weights, where a tensor without a name is an error.
 TensorMap read_named_weights(const Engine& engine, const std::vector<std::string>& files);
 
-/// Each file is one sample, and so holds all the inputs. A folder stands for its tensor and image files, by name.
-std::vector<TensorMap> read_samples(const std::vector<TensorInfo>& inputs, const std::vector<std::string>& paths,
-                                    const ImageOptions& image, const std::optional<Preprocessing>& frames);
+/// Each file of `--calibration` is one sample, and so holds all the inputs. A folder stands for its tensor and image
+/// files, by name, and the log says what else it has.
+void read_samples(const std::vector<TensorInfo>& inputs, const EngineArguments& arguments, const AddSample& add);
 
 /// Makes up the inputs that `inputs` lacks: floats are random, and integers are 1, which suits masks and indices.
 /// Each size is that of `inputs`, or else the optimum in `sizes`, or else the one that the engine was tuned for.

@@ -128,6 +128,7 @@ Json page_data(const Engine& engine, const Profile& sizes, const InspectArgument
 }  // namespace
 
 void inspect_command(const InspectArguments& arguments) {
+  check_output(arguments.engine, arguments.html_file);
   Profile sizes;
   const Engine engine = open_engine(arguments.engine, arguments.html_file.empty() ? nullptr : &sizes);
   if (!arguments.html_file.empty()) {

@@ -2,8 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "api/boundary.h"
-#include "engine/files.h"
+#include "api/output_files.h"
 
 namespace temper::cli {
 namespace {
@@ -32,7 +31,7 @@ std::string Json::str() const {
 
 void write_json(const std::string& path, const Json& json) {
   const std::string content = json.str();
-  about_file(path, [&] { replace_file(path, std::array<std::string_view, 2>{content, "\n"}); });
+  write_output_file(path, std::array<std::string_view, 2>{content, "\n"});
 }
 
 }  // namespace temper::cli

@@ -1,10 +1,14 @@
 // From a command's file to a running engine.
 #pragma once
 
+#include "api/output_files.h"
 #include "cli/commands.h"
 #include "temper/engine.h"
 
 namespace temper::cli {
+
+/// Throws if a command on that model will not be able to write `path`, which is empty if it is not asked for.
+void check_output(const EngineArguments& arguments, const std::string& path, OutputKind kind = OutputKind::kOther);
 
 /// Loads an engine, or builds a model. An engine's shapes are settled, so for one `--shape` and `--dim` are put in
 /// `sizes_to_run`, or without that are an error.

@@ -1,4 +1,5 @@
 #include "api/boundary.h"
+#include "api/output_files.h"
 #include "cli/inputs.h"
 #include "cli/timing.h"
 #include "support/log.h"
@@ -8,6 +9,7 @@ namespace temper::cli {
 void refit_command(const RefitArguments& arguments) {
   if (arguments.model.empty() && arguments.tensors.empty()) throw UsageError("--model or --tensor is needed");
   if (arguments.model.empty() && arguments.weights) throw UsageError("--weights needs --model");
+  require_writable(arguments.output, OutputKind::kEngine);
   Engine engine = Engine::load(arguments.engine, arguments.load);
   const Stopwatch watch;
   if (!arguments.model.empty()) engine = refit_from(engine, arguments.model, arguments.weights);

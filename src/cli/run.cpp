@@ -84,7 +84,7 @@ void write_outputs(const TensorMap& outputs, const std::filesystem::path& folder
   for (const auto& [name, tensor] : outputs) taken.insert(name);
   for (const auto& [name, tensor] : outputs) {
     const std::string file_name = file_name_for(name, taken);
-    about_file(folder / file_name, [&] { write_npy(folder / file_name, tensor); });
+    write_npy(folder / file_name, tensor);
     if (file_name != name + ".npy") log(LogLevel::kInfo, "output {} is in {}", quote(name), printable(file_name));
   }
 }

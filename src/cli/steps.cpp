@@ -14,8 +14,9 @@ Json trial_json(const Trial& trial) {
 
 std::string as_text(const TensorType& type) { return type.str(); }
 
-/// The first float among the inputs and then the outputs, or else the first output.
+/// What a product multiplies, or else the first float among the inputs and then the outputs, or else the first output.
 DType main_dtype(const StepReport& step) {
+  if (step.operand_type) return *step.operand_type;
   for (const Types* types : {&step.inputs, &step.outputs})
     for (const TensorType& type : *types)
       if (is_float(type.dtype)) return type.dtype;
@@ -29,6 +30,8 @@ std::string step_precision(const StepReport& step, const Engine& engine) {
   const bool is_product = step.kind == "matmul" || step.kind.starts_with("conv") || step.kind == "attention";
   if (dtype == DType::kF32 && is_product && engine.precision() == Precision::kTF32 && engine.device() != "cpu")
     return "tf32";
+  if (is_byte_integer(dtype)) return "int8";
+  if (is_fp8(dtype)) return "fp8";
   const std::string name(dtype_name(dtype));
   return name.starts_with('f') ? "fp" + name.substr(1) : name;
 }

@@ -2,9 +2,8 @@
 
 #include <array>
 
-#include "api/boundary.h"
+#include "api/output_files.h"
 #include "cli/steps.h"
-#include "engine/files.h"
 
 namespace temper::cli {
 
@@ -36,7 +35,7 @@ void write_trace(const std::filesystem::path& path, const Engine& engine, const 
     now_ns += duration_ns + 1;
   }
   const std::string content = Json(Json::Object{{"displayTimeUnit", "ns"}, {"traceEvents", std::move(events)}}).str();
-  about_file(path, [&] { replace_file(path, std::array<std::string_view, 1>{content}); });
+  write_output_file(path, std::array<std::string_view, 1>{content});
 }
 
 }  // namespace temper::cli

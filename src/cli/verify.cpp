@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <cmath>
 
 #include "api/boundary.h"
 #include "api/build.h"
+#include "api/quantized.h"
 #include "api/samples.h"
 #include "api/state.h"
 #include "backends/open_device.h"
@@ -9,9 +11,9 @@
 #include "cli/open_engine.h"
 #include "cli/terminal.h"
 #include "engine/container.h"
-#include "passes/patterns.h"
 #include "passes/precision/divergence.h"
 #include "passes/precision/error_budget.h"
+#include "support/tensors.h"
 
 namespace temper::cli {
 namespace {
@@ -28,10 +30,7 @@ double default_tolerance(const LoadedEngine& engine) {
     return std::any_of(graph.values.begin(), graph.values.end(),
                        [&](const ValueInfo& value) { return value.type.dtype == dtype; });
   };
-  const auto is_quantized = [&](const Node& node) {
-    return node.op.is<Quantize>() || (is_product(node.op) && is_integer(graph.type(node.outputs[0]).dtype));
-  };
-  if (std::any_of(graph.nodes.begin(), graph.nodes.end(), is_quantized)) return kQuantizedTolerance;
+  if (is_quantized(graph)) return kQuantizedTolerance;
   const Precision precision = engine.interface().precision;
   if (precision == Precision::kBF16 || has(DType::kBF16)) return kBF16Tolerance;
   return precision != Precision::kFP32 || has(DType::kF16) ? kF16Tolerance : kF32Tolerance;
@@ -82,24 +81,53 @@ TensorMap by_name(const LoadedEngine& engine, const Tensors& outputs) {
   return named;
 }
 
-/// Returns how many outputs are not within the tolerance.
-int print_errors(const Engine& engine, const TensorMap& actual, const TensorMap& expected, double tolerance) {
+/// NaNs agree with each other whatever the engine computed.
+bool has_only_nans(const Tensor& tensor) {
+  const std::vector<double> values = to_doubles(tensor);
+  return !values.empty() && std::all_of(values.begin(), values.end(), [](double value) { return std::isnan(value); });
+}
+
+struct Verdicts {
+  int failed = 0;
+  int not_compared = 0;
+};
+
+Verdicts print_errors(const Engine& engine, const TensorMap& actual, const TensorMap& expected, double tolerance) {
+  const bool has_elements =
+      std::any_of(expected.begin(), expected.end(), [](const auto& entry) { return entry.second.element_count() > 0; });
   std::vector<Row> rows = {{"output", "type", "error", ""}};
-  int failures = 0;
+  Verdicts verdicts;
   for (const TensorInfo& output : engine.outputs()) {
-    if (!expected.contains(output.name)) continue;
     const Tensor got = actual.at(output.name).dense();
     const Tensor wanted = expected.at(output.name).dense();
     const double error = output_error(got, wanted);
-    failures += error <= tolerance ? 0 : 1;
-    const std::string verdict = got.shape() != wanted.shape()
-                                    ? "FAILED: expected the shape " + bracketed(wanted.shape())
-                                    : (error <= tolerance ? "ok" : "FAILED");
+    std::string verdict = "ok";
+    if (!(error <= tolerance)) {
+      ++verdicts.failed;
+      verdict = got.shape() != wanted.shape() ? "FAILED: expected the shape " + bracketed(wanted.shape()) : "FAILED";
+    } else if (!has_elements || has_only_nans(wanted)) {
+      ++verdicts.not_compared;
+      verdict = has_elements ? "NOT COMPARED: both are all NaN" : "NOT COMPARED: both are empty";
+    }
     rows.push_back(
         {printable(output.name), text("{}{}", got.dtype(), bracketed(got.shape())), text("{:.1e}", error), verdict});
   }
   print_table("llrl", rows);
-  return failures;
+  return verdicts;
+}
+
+/// A quantised engine's graph has the error of quantising in it, so that would compare equal however large it is.
+bool has_reference(const LoadedEngine& engine, const EngineArguments& arguments) {
+  return !is_quantized(engine.outline()) || !starts_like_engine(open_source(arguments.file));
+}
+
+[[noreturn]] void fail_without_reference(const Engine& engine, const TensorMap& expected) {
+  std::vector<TensorInfo> lacking = engine.outputs();
+  std::erase_if(lacking, [&](const TensorInfo& output) { return expected.contains(output.name); });
+  fail(Code::kInvalidArgument,
+       "the engine is quantised, and does not hold the model to compare {} with\n"
+       "note: give the model's outputs with --expected, or verify the model with the options of the build",
+       names_of(lacking));
 }
 
 std::string layer_text(const LayerDifference& layer) {
@@ -161,21 +189,28 @@ void verify_command(const VerifyArguments& arguments) {
 
   std::optional<Reference> reference;
   TensorMap expected = read_expected_outputs(engine, arguments.expected);
-  if (arguments.expected.empty()) {
+  std::string against = expected.empty() ? "" : "the expected outputs";
+  if (expected.size() < engine.outputs().size()) {
+    if (!has_reference(loaded, arguments.engine)) fail_without_reference(engine, expected);
     reference = reference_for(engine, arguments.engine);
-    expected = by_name(*engine.state().loaded,
-                       reference->make_runner(reference->graph)(as_inputs_of(reference->graph, inputs)));
+    expected.merge(by_name(loaded, reference->make_runner(reference->graph)(as_inputs_of(reference->graph, inputs))));
+    against += (against.empty() ? "" : " and, for the others, ") + reference->description;
   }
   print_line("{} on {} against {}, with a tolerance of {:g}", precision_name(engine.precision()), engine.device(),
-             reference ? reference->description : "the expected outputs", tolerance);
-  const int failures = print_errors(engine, actual, expected, tolerance);
+             against, tolerance);
+  const auto [failures, not_compared] = print_errors(engine, actual, expected, tolerance);
+  if (failures == 0 && not_compared > 0)
+    fail(Code::kInvalidArgument, "{} of {} outputs had nothing to compare\nnote: give typical inputs with --input",
+         not_compared, expected.size());
   if (failures == 0) return;
 
-  if (!reference) reference = reference_for(engine, arguments.engine);
-  const MakeRunner on_device = runner_on(open_device(engine.device(), arguments.engine.build.threads));
-  print_diagnosis(
-      compare_layers(loaded.held.copy().portable, on_device, reference->graph, reference->make_runner, inputs),
-      tolerance, default_tolerance(loaded) != kF32Tolerance);
+  if (has_reference(loaded, arguments.engine)) {
+    if (!reference) reference = reference_for(engine, arguments.engine);
+    const MakeRunner on_device = runner_on(open_device(engine.device(), arguments.engine.build.threads));
+    print_diagnosis(
+        compare_layers(loaded.held.copy().portable, on_device, reference->graph, reference->make_runner, inputs),
+        tolerance, default_tolerance(loaded) != kF32Tolerance);
+  }
   fail(Code::kInvalidArgument, "{} of {} outputs {} not within the tolerance", failures, expected.size(),
        failures == 1 ? "is" : "are");
 }

@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <mutex>
+#include <set>
 #include <system_error>
 
 #include "support/fail.h"
@@ -22,7 +24,35 @@ constexpr std::int64_t kPartBytes = 16 << 20;
   fail(Code::kFile, "cannot {} the file: {}", action, std::generic_category().message(errno));
 }
 
+/// By path, since a deleted file's inode is soon another's.
+struct NotedFiles {
+  std::mutex mutex;
+  std::set<std::filesystem::path> paths;
+};
+
+NotedFiles& noted_files() {
+  static auto* const files = new NotedFiles();  // Never destroyed, so usable at exit.
+  return *files;
+}
+
 }  // namespace
+
+void note_model_file(const std::filesystem::path& path) {
+  std::error_code error;
+  std::filesystem::path real = canonical(path, error);
+  if (error) return;
+  const std::lock_guard lock(noted_files().mutex);
+  noted_files().paths.insert(std::move(real));
+}
+
+bool is_noted_model_file(const std::filesystem::path& path) {
+  NotedFiles& noted = noted_files();
+  const std::lock_guard lock(noted.mutex);
+  std::error_code ignored;
+  std::erase_if(noted.paths, [&](const auto& each) { return !exists(each, ignored); });
+  return std::any_of(noted.paths.begin(), noted.paths.end(),
+                     [&](const auto& each) { return equivalent(each, path, ignored); });
+}
 
 InputFile::InputFile(const std::filesystem::path& path) {
   struct stat status{};
@@ -34,6 +64,7 @@ InputFile::InputFile(const std::filesystem::path& path) {
   size_bytes_ = is_pipe_ ? 0 : status.st_size;
   descriptor_ = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor_ < 0) fail_with_errno("open");
+  note_model_file(path);
 }
 
 InputFile::~InputFile() { ::close(descriptor_); }

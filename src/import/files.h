@@ -26,4 +26,9 @@ class InputFile {
   bool is_pipe_ = false;
 };
 
+/// Every `InputFile` is noted for the rest of the process, so that nothing is written over it. This notes one early.
+void note_model_file(const std::filesystem::path& path);
+/// Whether the file is one of those, under any of its names.
+bool is_noted_model_file(const std::filesystem::path& path);
+
 }  // namespace temper

@@ -17,6 +17,9 @@ struct Format {
   Model (*import)(const ModelSource& source, const ImportOptions& options);
 };
 
+/// Whether this process has read the file for a model, or it starts as a model of any format does.
+bool is_part_of_model(const std::filesystem::path& file);
+
 /// Throws if the bytes are something that is often mistaken for a model: nothing at all, a Git LFS pointer, a web page,
 /// an archive or a checkpoint.
 void reject_lookalikes(std::string_view bytes);

@@ -1,6 +1,8 @@
 #include "import/import.h"
 
+#include <algorithm>
 #include <array>
+#include <fstream>
 
 #include "import/built_in_plugins.h"
 #include "import/caffe/caffe.h"
@@ -50,6 +52,13 @@ Model import_model(const std::filesystem::path& path, const ImportOptions& optio
 
 Model import_model_bytes(std::string_view bytes, const ImportOptions& options) {
   return import_source({bytes, std::nullopt}, options);
+}
+
+bool is_part_of_model(const std::filesystem::path& file) {
+  if (is_noted_model_file(file)) return true;
+  std::string start(std::size_t{1} << 20U, '\0');
+  start.resize(std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start)).gcount());
+  return std::any_of(kFormats.begin(), kFormats.end(), [&](const Format& format) { return format.recognize(start); });
 }
 
 std::optional<DetachedModel> detach_weights(const ModelSource& source, const ImportOptions& options) {

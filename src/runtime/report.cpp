@@ -14,6 +14,12 @@ std::string layout_of(const Step& step) {
               step.output_strides.empty() ? "" : ", within a concatenation");
 }
 
+std::optional<DType> operand_type_of(const Problem& problem) {
+  if (const auto* matmul = problem.as<MatMulProblem>()) return matmul->x.dtype;
+  if (const auto* conv = problem.as<ConvProblem>()) return conv->x.dtype;
+  return std::nullopt;
+}
+
 StepReport plugin_row(const Graph& graph, const HostCall& call, std::vector<int> sources) {
   StepReport row{.kind = "plugin",
                  .layers = call.node->layers,
@@ -58,7 +64,7 @@ std::vector<int> ReportBuilder::add_rows(const Routine& routine, const Plan& pla
       report_.steps.push_back({std::string(step.problem.kind()), node.layers, step.tactic, step.config,
                                step.problem.inputs, step.problem.outputs,
                                trials != plan.trials.end() ? trials->second : std::vector<Trial>(),
-                               layout_of(*node.op.as<Step>()), writers_of(node.inputs)});
+                               layout_of(*node.op.as<Step>()), writers_of(node.inputs), operand_type_of(step.problem)});
       for (const ValueId output : node.outputs) writers[routine.storage_of(output)].push_back(row);
     }
     if (!segment.then) continue;

@@ -35,7 +35,8 @@ struct StepReport {
   Types outputs;
   std::vector<Trial> trials;
   std::string layout;
-  std::vector<int> sources;  ///< The steps whose results it reads, as positions in the report.
+  std::vector<int> sources;           ///< The steps whose results it reads, as positions in the report.
+  std::optional<DType> operand_type;  ///< What a matmul or a convolution multiplies.
   // These are for the sizes that were asked about.
   int64_t flops = 0;
   int64_t traffic_bytes = 0;

@@ -1,5 +1,6 @@
 """Temper's calibration cache and TensorRT's, through the package, the command and trtexec."""
 
+import re
 import struct
 
 import numpy as np
@@ -35,11 +36,6 @@ def error_of(engine, model):
     return relative_error(engine.run(X)["y"], expected(model, X))
 
 
-def unreadable():
-    raise AssertionError("the samples were read")
-    yield
-
-
 @pytest.fixture
 def cache(tmp_path):
     return tmp_path / "cache"
@@ -54,7 +50,7 @@ def test_the_cache_gives_the_engine_that_the_samples_gave(cache, options):
     model = network(gain=1000)  # It overflows f16.
     measured = build(model, calibration=SAMPLES, **options)
     assert error_of(measured, model) < 5e-2
-    for calibration in (SAMPLES, unreadable(), None):
+    for calibration in (SAMPLES, SAMPLES, None, []):
         engine = build(model, calibration=calibration, calibration_cache=cache, **options)
         assert engine.serialize() == measured.serialize()
 
@@ -65,7 +61,14 @@ def test_a_cache_serves_other_shapes(cache):
 
 
 @pytest.mark.parametrize(
-    "change", [{"model": network(gain=3)}, {"calibration_method": "minmax"}, {"precision": "fp16"}]
+    "change",
+    [
+        {"model": network(gain=3)},
+        {"calibration_method": "minmax"},
+        {"precision": "fp16"},
+        {"calibration": [{"x": 100 * SAMPLES[0]["x"]}]},
+        {"calibration": [*SAMPLES, X]},
+    ],
 )
 def test_a_cache_that_does_not_fit_is_measured_again(cache, change):
     build(network(), calibration=SAMPLES, calibration_cache=cache)
@@ -73,6 +76,39 @@ def test_a_cache_that_does_not_fit_is_measured_again(cache, change):
     options = {"model": network(), "calibration": SAMPLES, **change}
     assert build(calibration_cache=cache, **options).serialize() == build(**options).serialize()
     assert cache.read_text() != before
+
+
+def test_a_cache_of_the_same_samples_saves_running_them(cache):
+    for is_first in (True, False):
+        stages = set()
+        build(network(), calibration=SAMPLES, calibration_cache=cache, progress=lambda s, *_, to=stages: to.add(s))
+        assert ("calibrating ranges" in stages) == is_first
+
+
+def test_new_samples_also_replace_the_part_that_was_not_asked_for(cache):
+    build(network(), calibration=SAMPLES, calibration_cache=cache, precision="fp16")
+    build(network(), calibration=[X], calibration_cache=cache)
+    assert "overflowing" not in cache.read_text()
+
+
+def test_a_cache_that_names_no_samples_only_stands_in_for_none(cache):
+    """Such are those of the first release, and TensorRT's, which is never written."""
+    faint = {"x": X["x"] / 100}
+    build(network(), calibration=[faint], calibration_cache=cache)
+    for content in (re.sub(rb" // samples \d+", b"", cache.read_bytes()), tensorrt_cache(network(), faint)):
+        cache.write_bytes(content)
+        assert error_of(build(network(), calibration_cache=cache), network()) > 0.5
+        assert error_of(build(network(), calibration=SAMPLES, calibration_cache=cache), network()) < 5e-2
+        assert (cache.read_bytes() == content) == content.startswith(b"TRT")
+
+
+def test_a_cache_that_was_saved_on_windows(cache):
+    build(network(), calibration=SAMPLES, calibration_cache=cache)
+    for content in (cache.read_bytes(), tensorrt_cache(network(), SAMPLES[0])):
+        cache.write_bytes(content)
+        wanted = build(network(), calibration_cache=cache).serialize()
+        cache.write_bytes(b"\xef\xbb\xbf\r\n" + content.replace(b"\n", b"\r\n"))
+        assert build(network(), calibration_cache=cache).serialize() == wanted
 
 
 def test_without_samples_a_cache_of_other_weights_is_used_with_a_warning(cache, capfd):
@@ -128,7 +164,7 @@ def test_tensorrts_scales_are_the_grid(cache):
 
 def test_tensorrts_cache_quantises_the_layers_whose_inputs_it_names(cache, capfd):
     cache.write_bytes(tensorrt_cache(network(), SAMPLES[0]))
-    assert 1e-3 < error_of(build(network(), calibration=unreadable(), calibration_cache=cache), network()) < 5e-2
+    assert 1e-3 < error_of(build(network(), calibration_cache=cache), network()) < 5e-2
     assert capfd.readouterr().err == ""
     cache.write_text(cache.read_text().replace("r:0", "renamed"))
     assert error_of(build(network(), calibration_cache=cache), network()) < 5e-2
@@ -143,11 +179,12 @@ def test_tensorrts_cache_names_the_blobs_of_a_caffe_model(cache, tmp_path):
         layer { name: "fc" type: "InnerProduct" bottom: "half" top: "y"
                 inner_product_param { num_output: 1 bias_term: false } }
     """)
-    blob = wire((7, wire((1, [1, 8]))), (5, np.ones(8, np.float32).tobytes()))
+    weights = np.float32([1, 0] * 4)  # Exact too where a CPU bounds the sum of each pair.
+    blob = wire((7, wire((1, [1, 8]))), (5, weights.tobytes()))
     (tmp_path / "net.caffemodel").write_bytes(wire((1, "net"), (100, wire((1, "fc"), (2, "InnerProduct"), (7, blob)))))
     cache.write_text(f"TRT-5100-EntropyCalibration2\ndata: 3f800000\nhalf: {struct.pack('>f', 2 / 127).hex()}\n")
     engine = build(tmp_path / "net.prototxt", weights=tmp_path / "net.caffemodel", calibration_cache=cache)
-    assert engine.run({"data": [[100] * 4 + [-100] * 4]})["y"].item() == pytest.approx(4 * 2)
+    assert engine.run({"data": [[100] * 4 + [-100] * 4]})["y"].item() == pytest.approx(2 * 2)
 
 
 def test_the_command_and_trtexec_share_a_cache(cli, tmp_path):

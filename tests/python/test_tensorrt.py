@@ -173,9 +173,14 @@ def test_a_calibrator_gives_what_its_batches_give_natively_and_then_so_does_its_
     native = temper.build(digits, precision="tf32", shapes={"image": IMAGES[0].shape}, time_budget=0, **quantized)
     assert_allclose(y, native.run({"image": IMAGES[0]})["probabilities"], atol=1e-6)
 
-    second = calibrator(base, IMAGES[1:2], first.written)
-    assert_allclose(run_in_int8(digits, second), y, atol=1e-6)
-    assert (len(second.left), second.written) == (1, None)
+    for batches in (IMAGES[1:], [], [None]):  # The last makes `get_batch` raise.
+        second = calibrator(base, batches, first.written)
+        assert_allclose(run_in_int8(digits, second), y, atol=1e-6)
+        assert second.written is None
+
+    other = calibrator(base, IMAGES[1:2], first.written)
+    run_in_int8(digits, other)
+    assert other.written not in (None, first.written)
 
 
 def test_a_calibrator_may_have_nothing_but_tensorrts_cache(digits):

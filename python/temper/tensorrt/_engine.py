@@ -27,8 +27,10 @@ class ICudaEngine(Handle):
         self._max_batch = engine.metadata.get(MAX_BATCH_KEY)
         self._profiles = engine.profiles
 
-    def create_execution_context(self) -> IExecutionContext:
-        return IExecutionContext(self)
+    def create_execution_context(self) -> IExecutionContext | None:
+        with logging_errors(self._logger):
+            return IExecutionContext(self)
+        return None
 
     def serialize(self) -> IHostMemory:
         return IHostMemory(self._engine.serialize())

@@ -1,6 +1,7 @@
 // Stands in for import/import.cpp in the runtime library, so that the linker takes no importer and no protobuf.
 #include "import/built_in_plugins.h"
 #include "import/detached_model.h"
+#include "import/format.h"
 
 namespace temper {
 namespace {
@@ -23,6 +24,8 @@ Model import_model_bytes(std::string_view /*bytes*/, const ImportOptions& /*opti
 std::optional<DetachedModel> detach_weights(const ModelSource& /*source*/, const ImportOptions& /*options*/) {
   refuse_model();
 }
+
+bool is_part_of_model(const std::filesystem::path& /*file*/) { return false; }
 
 std::vector<std::string> built_in_plugins() { return {}; }
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <charconv>
 
-#include "engine/files.h"
+#include "api/output_files.h"
 #include "ir/type.h"
 #include "support/tensors.h"
 
@@ -122,7 +122,7 @@ void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
       version_and_length,
       header,
       {static_cast<const char*>(dense.data()), static_cast<size_t>(dense.size_bytes())}};
-  replace_file(path, pieces);
+  write_output_file(path, pieces);
 }
 
 }  // namespace temper::cli

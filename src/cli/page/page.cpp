@@ -2,8 +2,7 @@
 
 #include <array>
 
-#include "api/boundary.h"
-#include "engine/files.h"
+#include "api/output_files.h"
 
 namespace temper::cli {
 
@@ -17,7 +16,7 @@ void write_page(const std::filesystem::path& path, const Json& data) {
   for (const char c : data.str()) json += c == '<' ? std::string_view("\\u003c") : std::string_view(&c, 1);
   const size_t place = kPage.find(kPlace);
   const std::array<std::string_view, 3> pieces = {kPage.substr(0, place), json, kPage.substr(place + kPlace.size())};
-  about_file(path, [&] { replace_file(path, pieces); });
+  write_output_file(path, pieces);
 }
 
 }  // namespace temper::cli

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "api/build.h"
+#include "api/quantized.h"
 #include "backends/cuda/cuda_device.h"
 #include "cli/values.h"
 #include "ir/ops.h"
@@ -296,14 +297,15 @@ void apply_batch(EngineArguments& engine, const Range& batch, FixedBatch fixed) 
 
 void apply_int8(EngineArguments& engine) {
   const Graph graph = imported_graph(engine);
-  const auto is_quantized = [](const Node& node) { return node.op.is<Dequantize>(); };
-  if (std::any_of(graph.nodes.begin(), graph.nodes.end(), is_quantized))
+  const auto dequantizes = [](const Node& node) { return node.op.is<Dequantize>(); };
+  if (std::any_of(graph.nodes.begin(), graph.nodes.end(), dequantizes))
     return log(LogLevel::kInfo, "note on --int8: the model is quantised already, and stays as it is");
   engine.build.quantize = Quantization::kInt8;
   if (engine.build.calibration_cache) return;
   log(LogLevel::kWarning,
       "--int8 without a cache calibrates on random inputs, so the engine is only good for timing\n"
       "note: `temper build --quantize int8 --calibration PATH` calibrates on real ones");
+  engine.build.metadata[kUncalibratedKey] = "only good for timing";
   engine.build.calibration_method = CalibrationMethod::kMinMax;
   engine.build.calibration = [profile = engine.profile](const std::vector<TensorInfo>& inputs) {
     TensorMap sample;

@@ -53,6 +53,7 @@ int onnx2trt_main(const std::vector<std::string>& arguments) {
   return exit_status_of([&] {
     if (arguments == std::vector<std::string>{"-h"}) return print_line("Usage: {}", kUsage);
     Conversion conversion = parse_conversion(arguments);
+    check_output(conversion.engine, conversion.output, OutputKind::kEngine);
     if (conversion.max_batch)
       apply_batch(conversion.engine, {1, *conversion.max_batch, *conversion.max_batch}, FixedBatch::kKeep);
     const Engine engine = open_engine(conversion.engine);

@@ -4,6 +4,7 @@
 #include <ctime>
 
 #include "api/boundary.h"
+#include "api/quantized.h"
 #include "cli/inputs.h"
 #include "cli/open_engine.h"
 #include "cli/steps.h"
@@ -136,9 +137,14 @@ void export_times(const Performance& times, const std::string& path) {
 }
 
 void run_request(const TrtexecRequest& request) {
+  check_output(request.engine, request.save_engine, OutputKind::kEngine);
+  for (const std::string& path :
+       {request.export_output, request.export_profile, request.export_layer_info, request.export_times})
+    check_output(request.engine, path);
   const Engine engine = prepare_engine(request);
   report_layers(engine, request);
   if (request.skip_inference) return;
+  if (request.dump_output || !request.export_output.empty()) require_calibrated(engine);
 
   const TensorMap inputs = prepare_inputs(engine, request);
   TimedRun run(engine, inputs);

@@ -27,12 +27,13 @@ struct Calibration {
   enum class Origin : std::uint8_t {
     kNone,
     kMeasured,  ///< In this build.
-    kCache,     ///< It is measured again if it is of other weights.
+    kCache,     ///< It is measured again if it is of other weights or samples.
     kTensorRT,  ///< It has only `peaks`.
     kEngine,    ///< It holds whatever the weights are.
   };
   Origin origin = Origin::kNone;
   std::uint64_t weights_hash = 0;
+  std::optional<std::uint64_t> samples_hash;  ///< Caches of the first release lack it, as TensorRT's do.
   std::optional<InputRanges> ranges;
   std::optional<LayerSet> overflowing;  ///< In f16.
   /// Those that an error budget keeps wide. The text leaves them out, since they are not facts about the model.

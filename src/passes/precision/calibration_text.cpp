@@ -4,6 +4,7 @@
 #include <bit>
 #include <charconv>
 #include <cmath>
+#include <utility>
 
 #include "ir/text/tokens.h"
 #include "passes/precision/calibration.h"
@@ -15,6 +16,8 @@ using graph_text::Tokens;
 
 constexpr std::string_view kHeading = "temper calibration ";
 constexpr int kVersion = 1;
+/// A comment, so that the first release can still read version 1. Without it a cache is of no known samples.
+constexpr std::string_view kSamplesRemark = "// samples ";
 constexpr std::array<std::string_view, 3> kMethodNames = {"minmax", "percentile", "entropy"};
 
 template <class T, class... Base>
@@ -37,13 +40,25 @@ std::string print_product(const std::string& layer, const std::optional<InputQua
   return line + '\n';
 }
 
+/// Editors on Windows begin a file with a byte order mark.
+std::string_view without_byte_order_mark(std::string_view source) {
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  return source.substr(source.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
+}
+
+std::optional<std::uint64_t> remarked_samples(std::string_view source) {
+  const std::size_t remark = source.substr(0, source.find('"')).find(kSamplesRemark);
+  if (remark == std::string_view::npos) return std::nullopt;
+  const std::string_view rest = source.substr(remark + kSamplesRemark.size());
+  return parse_whole<std::uint64_t>(rest.substr(0, rest.find_first_not_of("0123456789")));
+}
+
 class Reader {
  public:
   explicit Reader(Tokens& tokens) : tokens_(tokens) {}
 
+  /// From after the heading.
   Calibration read() {
-    tokens_.expect("temper");
-    tokens_.expect("calibration");
     if (const int version = number<int>(); version != kVersion)
       fail(Code::kUnsupported, "the calibration cache has version {}, but this release reads {}", version, kVersion);
     Calibration calibration{.origin = Calibration::Origin::kCache};
@@ -118,7 +133,8 @@ class Reader {
 }  // namespace
 
 std::string print_calibration(const Calibration& calibration) {
-  std::string result = text("{}{}\nweights {}\n", kHeading, kVersion, calibration.weights_hash);
+  std::string result = text("{}{}\nweights {}", kHeading, kVersion, calibration.weights_hash);
+  result += calibration.samples_hash ? text(" {}{}\n", kSamplesRemark, *calibration.samples_hash) : "\n";
   if (calibration.overflowing) {
     std::vector<std::string> names;
     for (const std::string& layer : *calibration.overflowing) names.push_back(quote(layer));
@@ -133,12 +149,15 @@ std::string print_calibration(const Calibration& calibration) {
 }
 
 Calibration parse_calibration(std::string_view source) {
-  if (!source.starts_with(kHeading))
+  source = without_byte_order_mark(source);
+  Tokens tokens(source);
+  if (!tokens.accept("temper") || !tokens.accept("calibration"))
     fail(Code::kInvalidArgument, "this is not a calibration cache, Temper's or TensorRT's: it starts with {}",
          quote(source.substr(0, kHeading.size())));
-  Tokens tokens(source);
   try {
-    return Reader(tokens).read();
+    Calibration calibration = Reader(tokens).read();
+    calibration.samples_hash = remarked_samples(source);
+    return calibration;
   } catch (const Error& error) {
     if (error.code() == Code::kUnsupported || error.code() == Code::kOutOfMemory) throw;
     fail(Code::kInvalidArgument, "the calibration cache is damaged: {}: {}", tokens.place(), error.what());
@@ -148,14 +167,19 @@ Calibration parse_calibration(std::string_view source) {
 // After a line such as `TRT-8601-EntropyCalibration2`, each is `TENSOR: BITS`: the f32 bits, in hexadecimal, of the
 // tensor's peak over 127.
 std::optional<std::map<std::string, double>> parse_tensorrt_cache(std::string_view source) {
-  if (!source.starts_with("TRT-")) return std::nullopt;
+  source = without_byte_order_mark(source);
   constexpr std::string_view kBlank(" \t\r\0", 4);
   std::map<std::string, double> peaks;
+  bool is_past_heading = false;
   for (int number = 1; !source.empty(); ++number) {
     std::string_view line = source.substr(0, source.find('\n'));
     source.remove_prefix(std::min(line.size() + 1, source.size()));
     line = line.substr(0, line.find_last_not_of(kBlank) + 1);
-    if (number == 1 || line.empty()) continue;
+    if (line.empty()) continue;
+    if (!std::exchange(is_past_heading, true)) {
+      if (!line.starts_with("TRT-")) return std::nullopt;
+      continue;
+    }
     const std::size_t colon = line.rfind(": ");
     const std::optional<std::uint32_t> bits =
         colon == std::string_view::npos ? std::nullopt : parse_whole<std::uint32_t>(line.substr(colon + 2), 16);
@@ -165,7 +189,7 @@ std::optional<std::map<std::string, double>> parse_tensorrt_cache(std::string_vi
     if (const double scale = std::bit_cast<float>(*bits); is_usable_scale(scale / 2) && is_usable_scale(scale * 128))
       peaks[std::string(line.substr(0, colon))] = scale * 127;
   }
-  return peaks;
+  return is_past_heading ? std::optional(peaks) : std::nullopt;
 }
 
 }  // namespace temper

@@ -106,27 +106,31 @@ Findings recall(const Graph& graph, const PassOptions& options, const Calibratio
   return found;
 }
 
-Findings calibrate(const Graph& graph, const PassOptions& options, Samples& samples, Calibration& calibration) {
+Findings calibrate(const Graph& graph, const PassOptions& options, Calibration& calibration) {
   using enum Calibration::Origin;
+  const Samples& samples = options.samples;
+  const bool has_samples = !samples.inputs.empty();
   const bool is_wanted = quantizes(options) || may_overflow(options);
-  if (!is_wanted || calibration.origin == kTensorRT || calibration.origin == kEngine)
+  if (!is_wanted || calibration.origin == kEngine || (!has_samples && calibration.origin != kCache))
     return recall(graph, options, calibration);
-  if (calibration.origin == kNone && !samples.load()) return recall(graph, options, calibration);
 
   const std::uint64_t weights_hash = hash_weights(graph);
-  const bool is_stale = calibration.origin == kCache && calibration.weights_hash != weights_hash;
+  const bool has_other_weights = calibration.weights_hash != weights_hash;
+  if (has_samples && (has_other_weights || calibration.samples_hash != samples.hash)) {
+    if (calibration.origin != kNone)
+      log(LogLevel::kInfo, "the calibration cache is not used: it is not known to be of these samples and weights");
+    calibration = {.weights_hash = weights_hash, .samples_hash = samples.hash};
+  }
   const bool is_complete =
       (!may_overflow(options) || calibration.overflowing) &&
       (!quantizes(options) || (calibration.ranges && calibration.ranges->method == options.calibration_method));
-  if ((is_stale || !is_complete) && samples.load()) {
-    if (is_stale) calibration = {};
+  if (has_samples && !is_complete) {
     calibration.origin = kMeasured;
-    calibration.weights_hash = weights_hash;
     return measure(graph, options, samples, calibration);
   }
   Findings found = recall(graph, options, calibration);
-  log(is_stale ? LogLevel::kWarning : LogLevel::kInfo, "using the calibration cache{}",
-      is_stale ? ", although it was measured with other weights" : "");
+  log(has_other_weights ? LogLevel::kWarning : LogLevel::kInfo, "using the calibration cache{}",
+      has_other_weights ? ", although it was measured with other weights" : "");
   return found;
 }
 
@@ -178,20 +182,19 @@ Graph choose_precision(Graph graph, const PassOptions& options, const std::funct
   if (options.max_error && !(*options.max_error > 0)) {
     fail(Code::kInvalidArgument, "the error budget is {}, but must be above zero", *options.max_error);
   }
-  Samples samples = options.samples;
-  if (options.max_error && !samples.load()) {
+  const Samples& samples = options.samples;
+  if (options.max_error && samples.inputs.empty()) {
     fail(Code::kInvalidArgument,
          "an error budget needs sample inputs to measure the error on\nnote: give calibration data");
   }
   if (options.float_type == DType::kF32 && options.layer_types.empty() && !options.io_float_type && !quantizes(options))
     return graph;
-  const std::vector<Tensors> expected =
-      options.max_error ? samples.run(graph, "running in f32") : std::vector<Tensors>();
+  const SampleList expected = options.max_error ? samples.run(graph, "running in f32") : SampleList();
   if (options.io_float_type) graph = with_float_ports(graph, *options.io_float_type);
 
   Calibration unkept;
   Calibration& calibration = options.calibration != nullptr ? *options.calibration : unkept;
-  Findings found = calibrate(graph, options, samples, calibration);
+  Findings found = calibrate(graph, options, calibration);
   if (options.quantize == Quantization::kFP8) leave_out_convolutions(graph, found.plan);
   if (quantizes(options)) report_quantization(found.plan, options);
   std::vector<bool> is_spared = either(found.overflows, nodes_of_layers(graph, calibration.sensitive));

@@ -28,13 +28,13 @@ std::vector<int> split_into_runs(const Graph& graph) {
   return runs;
 }
 
-double worst_error(const std::vector<Tensors>& actual, const std::vector<Tensors>& expected) {
+double worst_error(const Graph& graph, const Samples& samples, const SampleList& expected) {
   double worst = 0;
-  for (int sample = 0; sample < count_of(expected); ++sample) {
-    for (int i = 0; i < count_of(expected[sample]); ++i) {
-      worst = std::max(worst, output_error(actual[sample][i], expected[sample][i]));
-    }
-  }
+  int sample = 0;
+  samples.for_each(graph, {}, [&](const Tensors& actual) {
+    const Tensors wanted = expected[sample++];
+    for (int i = 0; i < count_of(wanted); ++i) worst = std::max(worst, output_error(actual[i], wanted[i]));
+  });
   return worst;
 }
 
@@ -51,7 +51,7 @@ double output_error(const Tensor& actual, const Tensor& expected) {
 }
 
 BudgetChoice meet_error_budget(const Graph& graph, const ReducePrecision& reduce, const Samples& samples,
-                               const std::vector<Tensors>& expected, double max_error) {
+                               const SampleList& expected, double max_error) {
   const std::vector<int> run_of = split_into_runs(graph);
   const int run_count = run_of.empty() ? 0 : run_of.back() + 1;
   const int most_trials = 2 + run_count + static_cast<int>(std::bit_width(static_cast<unsigned>(run_count)));
@@ -60,7 +60,7 @@ BudgetChoice meet_error_budget(const Graph& graph, const ReducePrecision& reduce
     samples.progress("meeting the error budget", trials++, most_trials);
     BudgetChoice choice;
     for (const int run : run_of) choice.is_spared.push_back(std::count(runs.begin(), runs.end(), run) > 0);
-    choice.error = worst_error(samples.run(reduce(choice.is_spared)), expected);
+    choice.error = worst_error(reduce(choice.is_spared), samples, expected);
     return choice;
   };
 

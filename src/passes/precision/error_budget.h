@@ -23,6 +23,6 @@ struct BudgetChoice {
 /// Splits the graph into runs of neighbouring layers, measures the error that each causes on its own, and spares the
 /// worst until no output of any sample is further than `max_error` from `expected`. Throws if even sparing all fails.
 BudgetChoice meet_error_budget(const Graph& graph, const ReducePrecision& reduce, const Samples& samples,
-                               const std::vector<Tensors>& expected, double max_error);
+                               const SampleList& expected, double max_error);
 
 }  // namespace temper

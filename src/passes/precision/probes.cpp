@@ -47,11 +47,11 @@ std::vector<double> measure_peaks(const Graph& graph, const Samples& samples) {
   });
   std::vector<double> peaks(graph.values.size(), 0);
   if (probed.graph.outputs.empty()) return peaks;
-  for (const Tensors& outputs : samples.run(probed.graph, "measuring ranges")) {
+  samples.for_each(probed.graph, "measuring ranges", [&](const Tensors& outputs) {
     for (ValueId id = 0; id < count_of(peaks); ++id) {
       if (const int at = probed.first_output[id]; at >= 0) peaks[id] = std::max(peaks[id], to_doubles(outputs[at])[0]);
     }
-  }
+  });
   for (const Node& node : graph.nodes) {
     if (is_view(&node)) peaks[node.outputs[0]] = peaks[node.inputs[0]];
   }

@@ -1,7 +1,5 @@
 #include "passes/precision/samples.h"
 
-#include <utility>
-
 #include "support/tensors.h"
 
 namespace temper {
@@ -18,23 +16,18 @@ Tensors as_inputs_of(const Graph& graph, Tensors inputs) {
   return inputs;
 }
 
-bool Samples::load() {
-  if (read) inputs = std::exchange(read, nullptr)();
-  return !inputs.empty();
-}
-
 void Samples::for_each(const Graph& graph, std::string_view stage,
                        const std::function<void(const Tensors&)>& use) const {
   const Runner runner = make_runner(graph);
-  for (int i = 0; i < count_of(inputs); ++i) {
-    if (!stage.empty()) progress(stage, i, count_of(inputs));
+  for (int i = 0; i < inputs.size(); ++i) {
+    if (!stage.empty()) progress(stage, i, inputs.size());
     const auto place = [&] { return text("sample {}", i + 1); };
     use(at_place(place, [&] { return runner(as_inputs_of(graph, inputs[i])); }));
   }
 }
 
-std::vector<Tensors> Samples::run(const Graph& graph, std::string_view stage) const {
-  std::vector<Tensors> collected;
+SampleList Samples::run(const Graph& graph, std::string_view stage) const {
+  SampleList collected;
   for_each(graph, stage, [&](const Tensors& outputs) { collected.push_back(outputs); });
   return collected;
 }

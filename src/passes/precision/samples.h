@@ -1,11 +1,12 @@
 // Learning about a graph by running it on sample inputs. The passes know no back end, so the caller lends one.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <string_view>
-#include <vector>
 
 #include "ir/reference/evaluate.h"
+#include "passes/precision/sample_list.h"
 
 namespace temper {
 
@@ -20,19 +21,16 @@ Runner reference_runner(const Graph& graph);
 Tensors as_inputs_of(const Graph& graph, Tensors inputs);
 
 struct Samples {
-  std::vector<Tensors> inputs;  ///< Each in the order and the layouts of the optimised graph's inputs.
-  /// If set, it gives `inputs` once they turn out to be needed.
-  std::function<std::vector<Tensors>()> read;
+  SampleList inputs;       ///< Each in the order and the layouts of the optimised graph's inputs.
+  std::uint64_t hash = 0;  ///< Of the samples as they were given.
   MakeRunner make_runner = reference_runner;
   /// May throw to stop.
   std::function<void(std::string_view stage, int done, int total)> progress = [](std::string_view, int, int) {};
 
-  /// Reads the inputs if that is still to be done, and says whether there are any.
-  bool load();
   /// Hands the outputs for each sample to `use`. Progress is reported under `stage`, if there is one.
   void for_each(const Graph& graph, std::string_view stage, const std::function<void(const Tensors&)>& use) const;
   /// The same, collected.
-  std::vector<Tensors> run(const Graph& graph, std::string_view stage = {}) const;
+  SampleList run(const Graph& graph, std::string_view stage) const;
 };
 
 }  // namespace temper
