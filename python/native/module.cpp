@@ -246,6 +246,7 @@ void bind_engine(nb::module_& module) {
       .def_prop_ro("device", &Engine::device)
       .def_prop_ro("is_refittable", &Engine::is_refittable)
       .def_prop_ro("weights", &Engine::weights)
+      .def_prop_ro("obstacle_to_batching", &obstacle_to_batching)
       .def("refit", refit, WithoutGil())
       .def("refit_from", refit_from_source, "model"_a, "weights"_a.none())
       .def("create_context", create_context);

@@ -197,6 +197,14 @@ class Engine:
         return Context(self)
 
     @property
+    def obstacle_to_batching(self) -> str | None:
+        """None if the graph proves that the items along the inputs' first axis do not affect each other.
+
+        Otherwise, what stands in the way of that. Only proved items may be joined into a batch, or split, unasked.
+        """
+        return self._native.obstacle_to_batching
+
+    @property
     def is_refittable(self) -> bool:
         return self._native.is_refittable
 

@@ -134,6 +134,7 @@ class Engine:
     precision: Precision
     device: str
     is_refittable: bool
+    obstacle_to_batching: str | None
     weights: list[TensorInfo]
     def refit(self, weights: dict[str, Tensor], /) -> Engine: ...
     def refit_from(self, model: str | bytes, weights: str | os.PathLike[str] | None) -> Engine: ...

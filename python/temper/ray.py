@@ -49,20 +49,41 @@ def _stack(column: Any) -> Any:
     return np.stack(list(array))
 
 
+def _join(results: list[Any]) -> Any:
+    """One output of several rows as a column. Where its shape depends on the data, that is an array of objects."""
+    rows = [result[0] for result in results] if all(result.shape[:1] == (1,) for result in results) else results
+    return np.stack(rows) if len({row.shape for row in rows}) == 1 else np.fromiter(rows, object, len(rows))
+
+
 class Predictor:
     """A class for `Dataset.map_batches`: `map_batches(Predictor, fn_constructor_args=[engine], concurrency=N)`.
 
     `engine` is a path that every worker can read, the result of `share`, an `Engine`, or its bytes. Columns named as
     the engine's inputs go in. The result has the engine's outputs and the batch's other columns.
+
+    Which rows share a batch is Ray's choice. So unless the engine's graph proves that they do not affect each other,
+    they run one by one. An engine whose batch is fixed at several rows gets the batch as it is.
     """
 
     def __init__(self, engine: Any, *, device: str | None = None, threads: int | None = None) -> None:
         self.engine = _load(engine, device, threads)
+        takes_one_row = all(
+            info.shape and (info.shape[0] == 1 or isinstance(info.shape[0], str)) for info in self.engine.inputs
+        )
+        self._runs_rows_apart = takes_one_row and self.engine.obstacle_to_batching is not None
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         names = {info.name for info in self.engine.inputs}
-        outputs = self.engine.run({name: _stack(batch[name]) for name in names if name in batch})
+        inputs = {name: _stack(batch[name]) for name in names if name in batch}
+        outputs = self._run_apart(inputs) if self._runs_rows_apart else self.engine.run(inputs)
         return {name: column for name, column in batch.items() if name not in names} | outputs
+
+    def _run_apart(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        count = max(map(len, inputs.values()), default=0)
+        if count < 2:
+            return self.engine.run(inputs)
+        rows = [self.engine.run({name: x[i : i + 1] for name, x in inputs.items()}) for i in range(count)]
+        return {name: _join([row[name] for row in rows]) for name in rows[0]}
 
 
 class _Replica:

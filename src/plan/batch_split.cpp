@@ -4,6 +4,7 @@
 #include <array>
 #include <limits>
 
+#include "analysis/axis_flow.h"
 #include "ir/builder.h"
 #include "plan/typical_sizes.h"
 
@@ -16,26 +17,21 @@ constexpr double kCacheBytes = 1 << 20;
 constexpr double kLeastShareBytes = 128 << 10;
 constexpr double kNever = -std::numeric_limits<double>::infinity();
 
-bool avoids_first_axis(const Axes& axes) { return std::count(axes.begin(), axes.end(), 0) == 0; }
-
-/// The operator for a batch of one, if it treats the items along the first axis alike and apart.
-std::optional<Op> for_one_item(const Op& op, const Shape& input) {
-  const auto only_if = [&](bool holds) { return holds ? std::optional(op) : std::nullopt; };
-  if (op.is<Map>() || op.is<Conv>() || op.is<ConvTranspose>() || op.is<Pool>() || op.is<MatMul>() ||
-      op.is<Quantize>() || op.is<Dequantize>())
-    return op;
-  if (const auto* transpose = op.as<Transpose>()) return only_if(transpose->order[0] == 0);
-  if (const auto* concat = op.as<Concat>()) return only_if(concat->axis != 0);
-  if (const auto* softmax = op.as<Softmax>()) return only_if(softmax->axis != 0);
-  if (const auto* reduce = op.as<Reduce>()) return only_if(avoids_first_axis(reduce->axes));
-  if (const auto* norm = op.as<LayerNorm>()) return only_if(avoids_first_axis(norm->axes));
-  if (const auto* norm = op.as<RmsNorm>()) return only_if(avoids_first_axis(norm->axes));
+/// The node's operator for a batch of one, if it treats the items along the first axis alike and apart.
+std::optional<Op> for_one_item(const Graph& graph, const Node& node) {
+  const Op& op = node.op;
+  // A gather's shape names the whole batch. Attention is no layer of an image network.
+  if (op.is<Gather>() || op.is<Attention>()) return std::nullopt;
+  if (const std::optional<AxisFlow> flow = axis_flow(graph, node))
+    return (*flow)[0][0] == 0 ? std::optional(op) : std::nullopt;
+  // A view of a constant may put it in one item's place alone.
+  if (graph.constant(node.inputs[0]) != nullptr) return std::nullopt;
   if (const auto* reshape = op.as<Reshape>()) {
     Reshape one = *reshape;
     one.shape[0] = 1;
     return one;
   }
-  std::optional<Reindex> one = as_reindex(op, input);
+  std::optional<Reindex> one = as_reindex(op, graph.type(node.inputs[0]).shape);
   const auto moves_with_item = [](const Dim& index) {
     return index.depends_on(Reindex::position(0).as_symbol()->name);
   };
@@ -99,7 +95,7 @@ class Splitter {
     if (node.op.is<Constant>()) return 0;
     if (node.outputs.size() != 1 || node.inputs.empty() || !is_batch(node.outputs[0]) ||
         !has_all(sizes_, mentioned_symbols(graph_, node)) || graph_.type(node.inputs[0]).rank() == 0 ||
-        !for_one_item(node.op, graph_.type(node.inputs[0]).shape))
+        !for_one_item(graph_, node))
       return kNever;
     const bool has_weights = node.op.is<Conv>() || node.op.is<ConvTranspose>();
     double activations = bytes_of(node.outputs[0]);
@@ -181,7 +177,7 @@ class Splitter {
       Values inputs;
       for (const ValueId input : node.inputs) inputs.push_back(item_of(input));
       const ValueId result = node.outputs[0];
-      inner[result] = body.add(for_one_item(node.op, graph_.type(node.inputs[0]).shape).value(), inputs);
+      inner[result] = body.add(for_one_item(graph_, node).value(), inputs);
       if (last_use_[result] < end) continue;
       body.output(text("result{}", results.size()), inner[result]);
       results.push_back(result);

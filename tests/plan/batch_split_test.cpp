@@ -31,7 +31,8 @@ TEST(SplitBatch, KeepsTheResultsWhetherOrNotALayerMixesTheItems) {
        {"softmax(b, axis=3)", "softmax(b, axis=0)", "reindex(b, shape=[n,h,4,40], index=[@0,@1,3-@2,@3])",
         "reindex(b, shape=[n,h,4,40], index=[n-1-@0,@1,@2,@3])",
         "reindex(b, shape=[n,h,4,40], index=[@0,@1,mod(@0,4),@3])", "sub(b, reduce(b, combine=max, axes=[0]))",
-        "sub(b, reduce(b, combine=max, axes=[1,2]))"}) {
+        "sub(b, reduce(b, combine=max, axes=[1,2]))", "scan(b, axis=0)", "scan(b, axis=1)",
+        "add(b, reindex(f32[1,1,1,40]#5, 0, shape=[n,h,4,40], index=[@0,0,0,@3]))"}) {
     SCOPED_TRACE(middle);
     const Graph graph = graph_of(middle);
     const Graph split = split_batch(graph, kLargeBatch, 2).value_or(graph);

@@ -1,0 +1,1 @@
+temper_component(analysis DEPENDS temper_ir)

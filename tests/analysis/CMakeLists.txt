@@ -1,0 +1,1 @@
+temper_test(analysis DEPENDS temper_analysis)
