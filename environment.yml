@@ -21,7 +21,7 @@ dependencies:
   - xxhash
   - dlpack
   - indicators
-  - cpp-httplib>=0.43
+  - libboost-headers>=1.87
   - libpng
   - libjpeg-turbo
   - libwebp-base

@@ -1,9 +1,11 @@
 #!/usr/bin/env python3
 """Measure `temper serve` on the loopback address. Every answer is checked.
 
-overhead   what the server adds to a small request
-soak       64 clients for 60 s, through reloads, and the server's memory
-batching   BERT's throughput on requests of mixed lengths, with and without batching (for a GPU)
+overhead     what the server adds to a small request
+soak         64 clients for 60 s, through reloads, and the server's memory
+connections  64 clients for 60 s beside 1,000 idle connections: the health route's time, and a small request's beside
+             that of --baseline, another build of the command
+batching     BERT's throughput on requests of mixed lengths, with and without batching (for a GPU)
 """
 
 import argparse
@@ -12,6 +14,8 @@ import json
 import multiprocessing
 import os
 import re
+import resource
+import select
 import signal
 import socket
 import statistics
@@ -29,6 +33,8 @@ from encoder import SIZES, export_encoder
 
 DIGITS = Path(__file__).parents[1] / "examples" / "digits" / "digits.onnx"
 CLIENTS = 64
+IDLE_CONNECTIONS = 1000
+HEALTH = b"GET /v2/health/ready HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 
 @dataclass
@@ -65,15 +71,19 @@ class Client:
         self.socket = socket.create_connection(("127.0.0.1", port), timeout=60)
         self.stream = self.socket.makefile("rb")
 
-    def ask(self, question: Question) -> float:
+    def exchange(self, wire: bytes) -> tuple[float, dict[bytes, bytes], bytes]:
         started = time.perf_counter()
-        self.socket.sendall(question.wire)
+        self.socket.sendall(wire)
         status = self.stream.readline()
         headers = dict(line.split(b":", 1) for line in iter(self.stream.readline, b"\r\n"))
         body = self.stream.read(int(headers[b"Content-Length"]))
         seconds = time.perf_counter() - started
         if b" 200 " not in status:
             raise RuntimeError(f"{status!r}: {body!r}")
+        return seconds, headers, body
+
+    def ask(self, question: Question) -> float:
+        seconds, headers, body = self.exchange(question.wire)
         actual = np.frombuffer(body[int(headers[b"Inference-Header-Content-Length"]) :], np.float32)
         if not np.linalg.norm(actual - question.expected) <= question.tolerance * np.linalg.norm(question.expected):
             raise RuntimeError("an answer is wrong")
@@ -154,6 +164,58 @@ def soak(args: argparse.Namespace) -> None:
         print(f"{answers.result()} right answers; resident MiB before each reload: {resident_mib}")
 
 
+def small_request_ms(clients: list[Client], questions: list[Question]) -> list[float]:
+    """The median for each client. They take turns, so that all meet the same machine."""
+    seconds: list[list[float]] = [[] for _ in clients]
+    for _ in range(25):
+        for client, times in zip(clients, seconds, strict=True):
+            times += map(client.ask, questions)
+    return [1000 * statistics.median(times) for times in seconds]
+
+
+def under_load(port: int, questions: list[Question], seconds: float) -> str:
+    health: list[float] = []
+    small: list[float] = []
+    steady = Client(port)
+    with ThreadPoolExecutor() as pool:
+        answers = pool.submit(load, port, questions, seconds)
+        while not answers.done():
+            started = time.perf_counter()
+            Client(port).exchange(HEALTH)  # On a new connection, as a probe's is.
+            health.append(1000 * (time.perf_counter() - started))
+            small.append(1000 * steady.ask(questions[len(small) % len(questions)]))
+            time.sleep(0.05)
+    return (
+        f"{answers.result()} right answers; health takes {statistics.median(health):.1f} ms, and at most"
+        f" {max(health):.1f} in {len(health)} probes; a small request takes {statistics.median(small):.2f} ms"
+    )
+
+
+def connections(args: argparse.Namespace) -> None:
+    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    questions = digit_questions()
+    with contextlib.ExitStack() as stack:
+        builds = [args, *([argparse.Namespace(**vars(args) | {"temper": args.baseline})] if args.baseline else [])]
+        ports = [stack.enter_context(server(each, build(each, DIGITS), "--threads", "1"))[0] for each in builds]
+        idle = select.poll()
+        for _ in range(IDLE_CONNECTIONS):
+            client = Client(ports[0])
+            stack.enter_context(client.socket)
+            client.exchange(HEALTH)
+            idle.register(client.socket, select.POLLIN)
+        print(f"with {IDLE_CONNECTIONS} idle connections and {CLIENTS} clients:", end=" ")
+        print(under_load(ports[0], questions, args.seconds))
+        if args.baseline:
+            print(f"the baseline, with only the {CLIENTS} clients: {under_load(ports[1], questions, args.seconds)}")
+        ours, *others = small_request_ms([Client(port) for port in ports], questions)
+        print(f"with only the idle connections, a small request takes {ours:.3f} ms")
+        for theirs in others:
+            print(f"the baseline, with no other connection, takes {theirs:.3f} ms")
+        if closed := idle.poll(0):
+            raise RuntimeError(f"{len(closed)} idle connections were closed")
+
+
 def batching(args: argparse.Namespace) -> None:
     model, sentences = export_encoder(args.models)
     questions = [Question.of(inputs, expected, 1e-2) for inputs, expected in sentences]
@@ -169,10 +231,12 @@ def batching(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    measures = {"overhead": overhead, "soak": soak, "batching": batching}
+    measures = {"overhead": overhead, "soak": soak, "connections": connections, "batching": batching}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--temper", default="temper", help="the command to measure")
+    parser.add_argument("--baseline", help="the command to compare it with")
+    parser.add_argument("--seconds", type=float, default=60, help="of load beside the idle connections")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--reloads", type=int, default=30, help="during the soak")
     parser.add_argument("--models", type=Path, default=Path("build/models"), help="where BERT is exported to")

@@ -1,4 +1,5 @@
 #include <malloc.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <csignal>
@@ -53,26 +54,37 @@ serve::ServerOptions server_options(const ServeArguments& arguments) {
   return options;
 }
 
-void require_bucketed_dims(const serve::ServerOptions& options, serve::ModelSet& models) {
+void load_all(const serve::ServerOptions& options, serve::ModelSet& models) {
   std::set<std::string> known;
-  for (const auto& entry : options.engines)
-    for (const TensorInfo& port : models.instance(entry.first)->engine().inputs())
+  for (const auto& entry : options.engines) {
+    const Engine engine = models.load(entry.first);
+    for (const TensorInfo& port : engine.inputs())
       for (size_t axis = 1; axis < port.shape.size(); ++axis)
         if (port.shape[axis] < 0) known.insert(port.dim_names[axis]);
+  }
   for (const auto& entry : options.model.buckets)
     if (!known.contains(entry.first))
       fail(Code::kInvalidArgument, "--pad: no input has a dimension {} after its first; there are: {}",
            quote(entry.first), known.empty() ? "none" : printable(join(known, ", ")));
 }
 
-void reload_all(const serve::ServerOptions& options, serve::ModelSet& models) {
-  for (const auto& entry : options.engines) {
+void reload_all(serve::ModelSet& models) {
+  for (const auto& entry : models.states()) {
+    if (entry.second == serve::ModelState::kUnloaded) continue;
     try {
       models.load(entry.first);
     } catch (const Error& error) {
       log(LogLevel::kError, "{} keeps its old engine: {}", entry.first, error.what());
     }
   }
+}
+
+/// Each connection takes a descriptor, and the usual soft limit is 1,024.
+void raise_descriptor_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 }  // namespace
@@ -86,15 +98,16 @@ void serve_command(const ServeArguments& arguments) {
   sigemptyset(&signals);
   for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&signals, signal);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  raise_descriptor_limit();
 
   serve::ModelSet models(options);
-  const serve::HttpServer server(options, models);
+  serve::Routes routes(options, models);
+  const serve::HttpServer server(options, routes);
   log(LogLevel::kInfo, "listening on http://{}:{}",
       options.host.find(':') == std::string::npos ? options.host : "[" + options.host + "]", server.port());
-  for (const auto& entry : options.engines) models.load(entry.first);
-  require_bucketed_dims(options, models);
+  load_all(options, models);
 
-  for (int signal = 0; sigwait(&signals, &signal) == 0 && signal == SIGHUP;) reload_all(options, models);
+  for (int signal = 0; sigwait(&signals, &signal) == 0 && signal == SIGHUP;) reload_all(models);
   log(LogLevel::kInfo, "finishing the requests in hand");
   pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);  // A second signal ends the process at once.
 }

@@ -1,31 +1,66 @@
-// Joining requests along their first axis, padding them, and taking their results apart again.
+// Joining requests along their first axis, padding them, splitting large ones, and taking their results apart again.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
-#include "serve/options.h"
 #include "temper/engine.h"
 
 namespace temper::serve {
 
+/// How a named dimension is padded.
+struct PaddedDim {
+  std::vector<std::int64_t> sizes;  ///< Ascending.
+  /// The input that hides the padding, if that rests on one. A request is then padded only if `is_mask` accepts it.
+  std::string mask;
+};
+using PaddedDims = std::map<std::string, PaddedDim>;
+
 /// A request as batching sees it.
-struct Item {
+struct Part {
   TensorMap inputs;
-  ShapeMap output_shapes;  ///< For its inputs as they are.
-  /// The inputs' shapes after padding, with 0 for the first axis. Items with equal ones can share a batch.
+  /// The inputs' shapes after padding, with 0 for the first axis. Parts with equal ones can share a batch.
   ShapeMap padded_shapes;
-  std::int64_t count = 0;  ///< Along the first axis. 0 if the item must run alone.
+  bool is_padded = false;
+  std::int64_t count = 0;  ///< Its items. 0 if it must run as it is, and alone.
+  std::int64_t room = 0;   ///< The most items in a batch of such parts.
+};
+using Parts = std::span<const Part* const>;
+
+/// For an engine whose items are proved to be independent. Constant.
+class Batcher {
+ public:
+  Batcher(const Engine& engine, std::int64_t max_batch, PaddedDims padding = {});
+
+  /// The most items in a batch of any shape.
+  std::int64_t limit() const;
+  Part prepare(TensorMap inputs) const;
+
+  /// The inputs of one run.
+  TensorMap join(Parts parts) const;
+  /// For each part, views of that run's outputs.
+  std::vector<TensorMap> split(Parts parts, const TensorMap& outputs, Context& context) const;
+
+  /// Whether the engine takes the part's number of items, or would refuse the part whatever that was.
+  bool runs_as_it_is(const Part& part) const;
+  /// Hands `run` one piece after another, each unpadded and of a size that can be joined, and gathers their outputs.
+  TensorMap run_in_pieces(const Part& whole, const std::function<TensorMap(const Part&)>& run) const;
+
+ private:
+  /// The sizes of a batch that each profile allows for inputs of these shapes.
+  std::vector<Range> batch_ranges(const ShapeMap& shapes) const;
+  std::int64_t run_size(const ShapeMap& shapes, std::int64_t count) const;
+  ShapeMap padded_shapes(const TensorMap& inputs) const;
+
+  Engine engine_;
+  bool is_on_gpu_;
+  std::int64_t max_batch_;
+  PaddedDims padding_;
 };
 
-ShapeMap shapes_of(const TensorMap& tensors);
-
-/// Fills in `padded_shapes` and `count`.
-void prepare_for_batching(Item& item, const Engine& engine, const ModelOptions& options);
-
-/// The first axis has `count` entries; those beyond the items' own are zeros.
-TensorMap join_inputs(std::span<const Item* const> items, std::int64_t count);
-/// For each item, views of the batch's outputs.
-std::vector<TensorMap> split_outputs(std::span<const Item* const> items, const TensorMap& outputs);
+/// Whether each element is 0 or at least 1, and each item has one that is not 0. Where a mask hides every place, a
+/// softmax spreads its weight over all of them, and the padded ones too.
+bool is_mask(const Tensor& tensor);
 
 }  // namespace temper::serve

@@ -1,104 +1,283 @@
 #include "serve/http_server.h"
 
-// The library's default of 5 drops connections when many clients start at once.
-#define CPPHTTPLIB_LISTEN_BACKLOG 1024
-#include <httplib.h>
+#include <algorithm>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/write.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/read.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <boost/beast/http/write.hpp>
+#include <set>
+#include <thread>
 
-#include <charconv>
-
-#include "serve/protocol.h"
+#include "serve/clock.h"
 #include "support/fail.h"
 #include "support/log.h"
 
 namespace temper::serve {
 namespace {
 
-using httplib::Request;
-using httplib::Response;
-using Clock = std::chrono::steady_clock;
+namespace asio = boost::asio;
+namespace http = boost::beast::http;
+using asio::ip::tcp;
+using boost::system::error_code;
+using Executor = asio::io_context::executor_type;
+using Socket = tcp::socket::rebind_executor<Executor>::other;
+using Timer = asio::steady_timer::rebind_executor<Executor>::other;
 
-constexpr const char* kJsonLength = "Inference-Header-Content-Length";
-constexpr const char* kJsonType = "application/json";
+constexpr double kIdleSeconds = 300;
+constexpr size_t kMaxHeaderBytes = 32 << 10;
+// A read takes what the buffer has room for: a small request whole, and a large body in few pieces.
+constexpr size_t kFirstReadBytes = 4 << 10;
+constexpr size_t kBodyReadBytes = 64 << 10;
+constexpr unsigned kProcessorsForEachLoop = 4;
+constexpr unsigned kMostLoops = 8;
 
-// Each open connection has a thread. Beyond this many they wait to be read.
-constexpr size_t kMaxConnections = 1024;
-constexpr size_t kIdleThreads = 8;
-constexpr time_t kIdleConnectionSeconds = 60;
+class Connection;
 
-double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+/// One thread, and the connections that only it touches.
+struct EventLoop : std::enable_shared_from_this<EventLoop> {
+  EventLoop(const ServerOptions& server_options, Routes& server_routes)
+      : options(server_options), routes(server_routes) {}
 
-void refuse(Response& response, Status status, std::string_view message) {
-  response.status = static_cast<int>(status);
-  response.set_content(error_body(message), kJsonType);
-}
+  void run();
+  void stop();
+  void close_longest_idle();
 
-/// Runs a handler, and turns what it throws into a response.
-void answer(Response& response, const std::function<void()>& handle) {
-  response.status = static_cast<int>(Status::kOk);
-  try {
-    handle();
-  } catch (const Refusal& refusal) {
-    refuse(response, refusal.status, refusal.what());
-  } catch (const Error& error) {
-    const bool is_callers = error.code() == Code::kInvalidArgument;
-    if (!is_callers) log(LogLevel::kError, "{}", error.what());
-    refuse(response,
-           is_callers                           ? Status::kBadRequest
-           : error.code() == Code::kOutOfMemory ? Status::kUnavailable
-                                                : Status::kInternal,
-           error.what());
-  } catch (const std::exception& error) {
-    refuse(response, Status::kInternal, error.what());
+  const ServerOptions& options;
+  Routes& routes;
+  asio::io_context io{1};
+  asio::executor_work_guard<Executor> work{io.get_executor()};
+  std::set<std::shared_ptr<Connection>> connections;
+  bool is_stopping = false;
+};
+
+/// Reads a request, has it answered, writes the response, and starts again.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  Connection(EventLoop& loop, Socket socket) : loop_(loop), socket_(std::move(socket)), timer_(loop.io) {}
+
+  void start() {
+    loop_.connections.insert(shared_from_this());
+    error_code ignored;
+    socket_.set_option(tcp::no_delay(true), ignored);
+    await_request();
+  }
+
+  void close() {
+    error_code ignored;
+    socket_.close(ignored);
+    timer_.cancel();
+    loop_.connections.erase(shared_from_this());
+    if (loop_.is_stopping && loop_.connections.empty()) loop_.work.reset();
+  }
+
+  /// Whether closing it loses no request.
+  bool is_idle() const { return phase_ == Phase::kIdle || phase_ == Phase::kDraining; }
+  Clock::time_point deadline() const { return deadline_; }
+
+ private:
+  enum class Phase : std::uint8_t { kIdle, kReading, kLate, kWorking, kWriting, kDraining };
+
+  /// The handler of an operation. All have one type, so that each of the library's operations is compiled once.
+  struct Then {
+    void operator()(error_code error, size_t size_bytes) const { ((*self).*next)(error, size_bytes); }
+    std::shared_ptr<Connection> self;
+    void (Connection::*next)(error_code, size_t);
+  };
+  Then then(void (Connection::*next)(error_code, size_t)) { return {shared_from_this(), next}; }
+
+  /// Setting a timer is a system call, so one that would fire early is left to do so, and then set again.
+  void enter(Phase phase) {
+    phase_ = phase;
+    if (phase == Phase::kWorking) return;  // The routes have their own deadlines.
+    deadline_ = Clock::now() + duration_of(phase == Phase::kIdle ? kIdleSeconds : loop_.options.model.timeout_seconds);
+    if (!is_timer_set_ || deadline_ < timer_.expiry()) set_timer();
+  }
+
+  void set_timer() {
+    is_timer_set_ = true;
+    timer_.expires_at(deadline_);
+    timer_.async_wait([self = shared_from_this()](error_code error) {
+      if (!error) self->on_timer();
+    });
+  }
+
+  void on_timer() {
+    is_timer_set_ = false;
+    if (phase_ == Phase::kWorking || !socket_.is_open()) return;
+    if (Clock::now() < deadline_) return set_timer();
+    if (phase_ != Phase::kReading) return close();
+    enter(Phase::kLate);
+    error_code ignored;
+    socket_.shutdown(tcp::socket::shutdown_receive, ignored);  // That ends the read.
+  }
+
+  void await_request() {
+    if (loop_.is_stopping) return close();
+    if (buffer_.size() > 0) return on_first_bytes({}, 0);
+    enter(Phase::kIdle);
+    if (buffer_.capacity() > kFirstReadBytes) buffer_.shrink_to_fit();
+    socket_.async_read_some(buffer_.prepare(kFirstReadBytes), then(&Connection::on_first_bytes));
+  }
+
+  void on_first_bytes(error_code error, size_t size_bytes) {
+    if (error || !socket_.is_open()) return close();
+    buffer_.commit(size_bytes);
+    enter(Phase::kReading);
+    parser_.emplace();
+    parser_->header_limit(kMaxHeaderBytes);
+    parser_->body_limit(static_cast<std::uint64_t>(loop_.options.max_request_bytes));
+    http::async_read_header(socket_, buffer_, *parser_, then(&Connection::on_header));
+  }
+
+  void on_header(error_code error, size_t /*size_bytes*/) {
+    if (error) return refuse_unreadable(error);
+    const auto& header = parser_->get();
+    request_ = {header.method_string(), header.target().substr(0, header.target().find('?'))};
+    for (const auto& field : header) {
+      std::string name = field.name_string();
+      std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+      request_.headers.emplace(std::move(name), field.value());
+    }
+    if (std::optional<HttpResponse> refusal = loop_.routes.refuse_unread(request_)) return write(std::move(*refusal));
+    if (parser_->is_done()) return on_body({}, 0);
+    if (!boost::beast::iequals(header[http::field::expect], "100-continue")) return read_body({}, 0);
+    constexpr std::string_view kContinue = "HTTP/1.1 100 Continue\r\n\r\n";
+    asio::async_write(socket_, asio::buffer(kContinue), then(&Connection::read_body));
+  }
+
+  void read_body(error_code error, size_t /*size_bytes*/) {
+    if (error) return close();
+    if (parser_->content_length().value_or(kBodyReadBytes) > buffer_.size()) buffer_.reserve(kBodyReadBytes);
+    http::async_read(socket_, buffer_, *parser_, then(&Connection::on_body));
+  }
+
+  void on_body(error_code error, size_t /*size_bytes*/) {
+    if (error) return refuse_unreadable(error);
+    request_.body = std::move(parser_->get().body());
+    const auto respond = [loop = loop_.shared_from_this(),
+                          weak = weak_from_this()](std::function<HttpResponse()> make) {
+      asio::post(loop->io, [weak, make = std::move(make)] {
+        const std::shared_ptr<Connection> self = weak.lock();
+        if (!self) return;
+        self->enter(Phase::kWriting);
+        self->write(make());
+      });
+    };
+    loop_.routes.handle(std::move(request_), respond);
+    enter(Phase::kWorking);
+  }
+
+  void refuse_unreadable(error_code error) {
+    const ServerOptions& options = loop_.options;
+    if (phase_ == Phase::kLate)
+      return write(error_response(Status::kRequestTimeout,
+                                  text("the request did not arrive within {} s", options.model.timeout_seconds)));
+    if (error == http::error::body_limit)
+      return write(error_response(Status::kTooLarge,
+                                  text("the request is larger than the limit of {} bytes", options.max_request_bytes)));
+    write(error_response(Status::kBadRequest, "the request is cut short, or is not HTTP: " + error.message()));
+  }
+
+  void write(HttpResponse answer) {
+    enter(Phase::kWriting);
+    const bool has_header = parser_->is_header_done();
+    response_.emplace(static_cast<http::status>(answer.status), has_header ? parser_->get().version() : 11,
+                      std::move(answer.body));
+    response_->set(http::field::content_type, answer.content_type);
+    for (const auto& [name, value] : answer.headers) response_->set(name, value);
+    response_->keep_alive(parser_->is_done() && parser_->keep_alive() && !loop_.is_stopping);
+    response_->prepare_payload();
+    if (has_header && parser_->get().method() == http::verb::head) response_->body().clear();
+    http::async_write(socket_, *response_, then(&Connection::on_written));
+  }
+
+  void on_written(error_code error, size_t /*size_bytes*/) {
+    const bool is_kept = response_->keep_alive();
+    const bool has_unread_bytes = !parser_->is_done() || buffer_.size() > 0;
+    response_.reset();
+    parser_.reset();
+    if (!error && is_kept) return await_request();
+    if (error || !has_unread_bytes || loop_.is_stopping) return close();
+    // Closing over unread bytes resets the connection, and a client that is still sending would lose the response.
+    enter(Phase::kDraining);
+    socket_.shutdown(tcp::socket::shutdown_send, error);
+    drain(error, 0);
+  }
+
+  void drain(error_code error, size_t /*size_bytes*/) {
+    if (error) return close();
+    socket_.async_read_some(buffer_.prepare(kBodyReadBytes), then(&Connection::drain));
+  }
+
+  EventLoop& loop_;
+  Socket socket_;
+  Timer timer_;
+  bool is_timer_set_ = false;
+  Phase phase_ = Phase::kIdle;
+  Clock::time_point deadline_;
+  boost::beast::flat_buffer buffer_;
+  std::optional<http::request_parser<http::string_body>> parser_;
+  HttpRequest request_;
+  std::optional<http::response<http::string_body>> response_;
+};
+
+void EventLoop::run() {
+  while (!io.stopped()) {
+    try {
+      io.run();
+    } catch (const std::exception& error) {  // Memory ran out. The connection ends at its deadline.
+      log(LogLevel::kError, "a connection failed: {}", error.what());
+    }
   }
 }
 
-/// Takes as long wherever the first difference is.
-bool is_same_secret(std::string_view given, std::string_view secret) {
-  size_t difference = given.size() ^ secret.size();
-  for (size_t i = 0; i < given.size(); ++i)
-    difference |= static_cast<unsigned char>(given[i] ^ secret[i % secret.size()]);
-  return difference == 0;
+void EventLoop::stop() {
+  is_stopping = true;
+  for (const std::shared_ptr<Connection>& connection : std::vector(connections.begin(), connections.end()))
+    if (connection->is_idle()) connection->close();
+  if (connections.empty()) work.reset();
 }
 
-std::optional<size_t> json_length(const Request& request) {
-  if (!request.has_header(kJsonLength)) return std::nullopt;
-  const std::string value = request.get_header_value(kJsonLength);
-  size_t length = 0;
-  const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), length);
-  if (error != std::errc() || end != value.data() + value.size())
-    fail(Code::kInvalidArgument, "{} is {}, not a number of bytes", kJsonLength, quote(value));
-  return length;
+void EventLoop::close_longest_idle() {
+  std::vector idle(connections.begin(), connections.end());
+  std::erase_if(idle, [](const auto& connection) { return !connection->is_idle(); });
+  std::ranges::sort(idle, {}, &Connection::deadline);
+  idle.resize((idle.size() + 7) / 8);
+  for (const std::shared_ptr<Connection>& connection : idle) connection->close();
 }
 
-std::string model_name(const Request& request) {
-  const auto version = request.path_params.find("version");
-  if (version != request.path_params.end() && version->second != "1")
-    throw Refusal(Status::kNotFound,
-                  text("there is no version {}; every model has only version 1", quote(version->second)));
-  return request.path_params.at("name");
+std::vector<std::shared_ptr<EventLoop>> make_loops(const ServerOptions& options, Routes& routes) {
+  std::vector<std::shared_ptr<EventLoop>> loops(
+      std::clamp(std::thread::hardware_concurrency() / kProcessorsForEachLoop, 1U, kMostLoops));
+  for (std::shared_ptr<EventLoop>& loop : loops) loop = std::make_shared<EventLoop>(options, routes);
+  return loops;
 }
 
 }  // namespace
 
 class HttpServer::State {
  public:
-  State(const ServerOptions& options, ModelSet& models) : options_(options), models_(models) {
-    configure();
-    add_routes();
-    port = options.port == 0                                  ? server_.bind_to_any_port(options.host)
-           : server_.bind_to_port(options.host, options.port) ? options.port
-                                                              : -1;
-    if (port < 0)
-      fail(Code::kInvalidArgument,
-           "cannot listen on port {} of {}: it is in use or reserved, or that is no address of this machine",
-           options.port, quote(options.host));
-    listener_ = std::thread([this] { server_.listen_after_bind(); });
-    server_.wait_until_ready();
+  State(const ServerOptions& options, Routes& routes)
+      : loops_(make_loops(options, routes)), acceptor_(loops_[0]->io), pause_(loops_[0]->io) {
+    listen(options);
+    accept();
+  }
+
+  /// Apart from the constructor, so that the destructor stops the threads that started if one does not.
+  void start() {
+    for (const std::shared_ptr<EventLoop>& loop : loops_) threads_.emplace_back([&loop] { loop->run(); });
   }
 
   ~State() {
-    server_.stop();
-    listener_.join();
+    asio::post(loops_[0]->io, [this] { acceptor_.close(); });
+    for (const std::shared_ptr<EventLoop>& loop : loops_) asio::post(loop->io, [&loop] { loop->stop(); });
+    for (std::thread& thread : threads_) thread.join();
   }
   State(const State&) = delete;
   State& operator=(const State&) = delete;
@@ -106,117 +285,54 @@ class HttpServer::State {
   int port = 0;
 
  private:
-  void configure() {
-    server_.new_task_queue = [] { return new httplib::ThreadPool(kIdleThreads, kMaxConnections); };
-    // The library's default also shares the port, so that a second server would quietly take half of the requests.
-    server_.set_socket_options([](socket_t socket) { httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1); });
-    server_.set_tcp_nodelay(true);
-    server_.set_keep_alive_max_count(std::numeric_limits<size_t>::max());
-    server_.set_keep_alive_timeout(kIdleConnectionSeconds);
-    server_.set_payload_max_length(options_.max_request_bytes);
-    const std::chrono::duration<double> timeout(std::min(options_.model.timeout_seconds, 1e6));
-    server_.set_read_timeout(timeout).set_write_timeout(timeout);
-
-    server_.set_pre_routing_handler([this](const Request& request, Response& response) {
-      if (is_authorised(request)) return httplib::Server::HandlerResponse::Unhandled;
-      response.set_header("WWW-Authenticate", "Bearer");
-      response.set_header("Connection", "close");  // Its body is left unread.
-      refuse(response, Status::kUnauthorised, "this server needs the header \"Authorization: Bearer TOKEN\"");
-      return httplib::Server::HandlerResponse::Handled;
-    });
-    server_.set_error_handler([](const Request& request, Response& response) {
-      if (!response.body.empty()) return;
-      const auto status = static_cast<Status>(response.status);
-      refuse(response, status,
-             status == Status::kNotFound ? text("there is no route {} {}", request.method, request.path)
-                                         : httplib::status_message(response.status));
-    });
-  }
-
-  bool is_authorised(const Request& request) const {
-    if (options_.token.empty() || request.path == "/v2/health/live" || request.path == "/v2/health/ready") return true;
-    const std::string header = request.get_header_value("Authorization");
-    constexpr std::string_view kScheme = "Bearer ";
-    return strncasecmp(header.c_str(), kScheme.data(), kScheme.size()) == 0 &&
-           is_same_secret(std::string_view(header).substr(kScheme.size()), options_.token);
-  }
-
-  void get(const std::string& route, const std::function<std::string(const Request&)>& body,
-           const char* type = kJsonType) {
-    server_.Get(route, [=](const Request& request, Response& response) {
-      answer(response, [&] { response.set_content(body(request), type); });
-    });
-  }
-
-  void add_routes() {
-    get("/v2", [](const Request&) { return server_metadata(); });
-    get("/v2/health/live", [](const Request&) { return R"({"live":true})"; });
-    get("/v2/health/ready", [this](const Request&) {
-      if (!models_.is_ready()) throw Refusal(Status::kUnavailable, "the models are still loading");
-      return R"({"ready":true})";
-    });
-    get("/metrics", [this](const Request&) { return models_.metrics_page(); }, "text/plain; version=0.0.4");
-    for (const std::string model : {"/v2/models/:name", "/v2/models/:name/versions/:version"}) {
-      get(model, [this](const Request& request) { return models_.instance(model_name(request))->metadata(); });
-      get(model + "/ready", [this](const Request& request) {
-        models_.instance(model_name(request));
-        return R"({"ready":true})";
-      });
-      server_.Post(model + "/infer",
-                   [this](const Request& request, Response& response, const httplib::ContentReader& reader) {
-                     infer(request, response, reader);
-                   });
+  void listen(const ServerOptions& options) {
+    error_code error;
+    for (const auto& entry : tcp::resolver(loops_[0]->io).resolve(options.host, std::to_string(options.port), error)) {
+      try {
+        acceptor_ = Acceptor(loops_[0]->io, entry.endpoint());
+        port = acceptor_.local_endpoint().port();
+        return;
+      } catch (const boost::system::system_error& failure) {
+        error = failure.code();
+      }
     }
-    server_.Post("/v2/repository/models/:name/load", [this](const Request& request, Response& response) {
-      answer(response, [&] { models_.load(model_name(request)); });
+    fail(Code::kInvalidArgument, "cannot listen on port {} of {}: {}", options.port, quote(options.host),
+         error.message());
+  }
+
+  void accept() {
+    if (!acceptor_.is_open()) return;
+    EventLoop& loop = *loops_[accepted_++ % loops_.size()];
+    acceptor_.async_accept(loop.io.get_executor(), [this, &loop](error_code error, Socket socket) {
+      if (error) return make_room();
+      accept();
+      asio::post(loop.io, [&loop, socket = std::move(socket)]() mutable {
+        std::make_shared<Connection>(loop, std::move(socket))->start();
+      });
     });
   }
 
-  std::string read_body(Response& response, const httplib::ContentReader& reader, Clock::time_point start) const {
-    std::string body;
-    bool is_too_large = false;
-    const auto is_late = [&] { return seconds_since(start) >= options_.model.timeout_seconds; };
-    const bool is_whole = reader([&](const char* data, size_t size) {
-      is_too_large = static_cast<std::int64_t>(body.size() + size) > options_.max_request_bytes;
-      if (!is_too_large) body.append(data, size);
-      return !is_too_large && !is_late();
-    });
-    if (is_whole) return body;
-    response.set_header("Connection", "close");
-    if (is_too_large || response.status == static_cast<int>(Status::kTooLarge))
-      throw Refusal(Status::kTooLarge,
-                    text("the request is larger than the limit of {} bytes", options_.max_request_bytes));
-    if (is_late())
-      throw Refusal(Status::kRequestTimeout,
-                    text("the request did not arrive within {} s", options_.model.timeout_seconds));
-    throw Refusal(Status::kBadRequest, "the body could not be read: it is cut short, or compressed");
+  /// Accepting fails when descriptors or memory run out. Idle connections must not lock new ones out.
+  void make_room() {
+    if (!acceptor_.is_open()) return;
+    for (const std::shared_ptr<EventLoop>& loop : loops_) asio::post(loop->io, [&loop] { loop->close_longest_idle(); });
+    pause_.expires_after(std::chrono::milliseconds(10));
+    pause_.async_wait([this](error_code) { accept(); });
   }
 
-  void infer(const Request& request, Response& response, const httplib::ContentReader& reader) {
-    const Clock::time_point start = Clock::now();
-    Metrics* metrics = nullptr;
-    answer(response, [&] {
-      if (request.is_multipart_form_data()) throw Refusal(Status::kBadRequest, "the body must be JSON, not a form");
-      Message message{read_body(response, reader, start), json_length(request)};
-      const std::string name = model_name(request);
-      metrics = &models_.metrics(name);
-      const std::shared_ptr<Instance> instance = models_.instance(name);
-      const InferRequest parsed = parse_infer_request(message, instance->engine());
-      message = infer_response(name, parsed, instance->infer(parsed.inputs));
-      if (message.json_bytes) response.set_header(kJsonLength, std::to_string(*message.json_bytes));
-      response.set_content(std::move(message.body), message.json_bytes ? "application/octet-stream" : kJsonType);
-    });
-    if (metrics != nullptr) metrics->count_request(response.status, seconds_since(start));
-  }
+  using Acceptor = tcp::acceptor::rebind_executor<Executor>::other;
 
-  const ServerOptions& options_;
-  ModelSet& models_;
-  httplib::Server server_;
-  std::thread listener_;
+  std::vector<std::shared_ptr<EventLoop>> loops_;
+  Acceptor acceptor_;
+  Timer pause_;
+  size_t accepted_ = 0;
+  std::vector<std::thread> threads_;
 };
 
-HttpServer::HttpServer(const ServerOptions& options, ModelSet& models)
-    : state_(std::make_unique<State>(options, models)) {}
+HttpServer::HttpServer(const ServerOptions& options, Routes& routes)
+    : state_(std::make_unique<State>(options, routes)) {
+  state_->start();
+}
 HttpServer::~HttpServer() = default;
 int HttpServer::port() const { return state_->port; }
 

@@ -1,9 +1,9 @@
-// The HTTP routes of the inference protocol.
+// HTTP/1.1 connections, on a few event loops. A connection costs a descriptor and a few kilobytes, and no thread.
 #pragma once
 
 #include <memory>
 
-#include "serve/model_set.h"
+#include "serve/routes.h"
 
 namespace temper::serve {
 
@@ -11,7 +11,7 @@ namespace temper::serve {
 class HttpServer {
  public:
   /// Both arguments outlive the server.
-  HttpServer(const ServerOptions& options, ModelSet& models);
+  HttpServer(const ServerOptions& options, Routes& routes);
   ~HttpServer();
 
   int port() const;

@@ -1,20 +1,16 @@
 #include "serve/instance.h"
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
-#include "serve/protocol.h"
-#include "serve/warm_up.h"
+#include "serve/padding_check.h"
 #include "support/log.h"
 #include "temper/error.h"
+#include "temper/independence.h"
 
 namespace temper::serve {
 namespace {
-
-std::chrono::nanoseconds duration_of(double seconds) {
-  constexpr double kLongestSeconds = 1e7;
-  return std::chrono::duration_cast<std::chrono::nanoseconds>(
-      std::chrono::duration<double>(std::min(seconds, kLongestSeconds)));
-}
 
 /// Callers share contexts, so one would get the states of another.
 Engine load_stateless(const std::filesystem::path& path, const LoadOptions& options) {
@@ -25,20 +21,58 @@ Engine load_stateless(const std::filesystem::path& path, const LoadOptions& opti
   return engine;
 }
 
+/// The time since the last lap.
+class Stopwatch {
+ public:
+  Clock::duration lap() {
+    const Clock::time_point start = std::exchange(start_, Clock::now());
+    return start_ - start;
+  }
+
+ private:
+  Clock::time_point start_ = Clock::now();
+};
+
 }  // namespace
+
+struct Instance::Job {
+  /// Only the first answer counts: the worker's, or the watchdog's.
+  void answer(Outcome outcome) {
+    if (is_answered.exchange(true)) return;
+    outcome.items = std::max<std::int64_t>(part.count, 1);
+    std::exchange(done, nullptr)(std::move(outcome));
+  }
+
+  void time_out() {
+    const Refusal refusal(Status::kTimedOut, text("the request had no result within {} s", timeout_seconds));
+    answer({.error = std::make_exception_ptr(refusal)});
+  }
+
+  Part part;
+  double timeout_seconds = 0;
+  Clock::time_point deadline;
+  Clock::time_point queued_at = Clock::now();
+  std::function<void(Outcome)> done;
+  std::atomic<bool> is_answered = false;
+};
 
 Instance::Instance(const std::string& name, const std::filesystem::path& path, const ModelOptions& options,
                    Metrics& metrics)
     : options_(options),
       metrics_(metrics),
       engine_(load_stateless(path, options.load)),
-      metadata_(model_metadata(name, engine_)),
-      batch_limit_(find_batch_limit(name, engine_, options)),
-      shapes_context_(engine_.create_context()) {
-  for (int i = 0; i < options.contexts; ++i)
-    warm_up(engine_, contexts_.emplace_back(engine_.create_context()), options, batch_limit_);
+      signature_(std::make_shared<const Signature>(name, engine_)) {
+  for (int i = 0; i < options.contexts; ++i) workers_.emplace_back(engine_);
+  if (const std::optional<std::string> obstacle = obstacle_to_batching(engine_)) {
+    log(options.buckets.empty() ? LogLevel::kInfo : LogLevel::kWarning,
+        "{}: requests are neither batched nor padded: {}", name, *obstacle);
+  } else {
+    batcher_.emplace(engine_, options.max_batch, check_padding(name, engine_, workers_.front().timed, options));
+  }
+  for (Worker& worker : workers_) warm_up(engine_, worker.timed, options, batch_limit());
   try {
-    for (Context& context : contexts_) workers_.emplace_back([this, &context] { work(context); });
+    for (Worker& worker : workers_) worker.thread = std::thread([this, &worker] { work(worker); });
+    watchdog_ = std::thread([this] { watch_deadlines(); });
   } catch (...) {
     stop();
     throw;
@@ -49,104 +83,158 @@ Instance::Instance(const std::string& name, const std::filesystem::path& path, c
 Instance::~Instance() { stop(); }
 
 void Instance::stop() {
-  {
+  const auto announce = [&](bool& flag, std::condition_variable& condition) {
     const std::lock_guard lock(mutex_);
-    is_stopping_ = true;
-  }
-  has_news_.notify_all();
-  for (std::thread& worker : workers_) worker.join();
+    flag = true;
+    condition.notify_all();
+  };
+  announce(is_stopping_, has_news_);
+  for (Worker& worker : workers_)
+    if (worker.thread.joinable()) worker.thread.join();
+  announce(is_stopped_, wakes_watchdog_);
+  if (watchdog_.joinable()) watchdog_.join();
 }
 
-TensorMap Instance::infer(TensorMap inputs) {
+void Instance::submit(TensorMap inputs, Clock::time_point arrival, double timeout_seconds,
+                      std::function<void(Outcome)> done) {
   const auto job = std::make_shared<Job>();
-  job->item.inputs = std::move(inputs);
-  {
-    // Wrong shapes are refused here, before they can join a batch.
-    const std::lock_guard lock(shapes_mutex_);
-    job->item.output_shapes = shapes_context_.output_shapes(shapes_of(job->item.inputs));
-  }
-  if (batch_limit_ > 0) prepare_for_batching(job->item, engine_, options_);
-
-  std::future<TensorMap> result = job->result.get_future();
+  job->part = batcher_ ? batcher_->prepare(std::move(inputs)) : Part{std::move(inputs)};
+  job->timeout_seconds = timeout_seconds;
+  job->deadline = arrival + duration_of(timeout_seconds);
+  job->done = std::move(done);
   {
     const std::lock_guard lock(mutex_);
     if (std::ssize(queue_) >= options_.max_queue)
       throw Refusal(Status::kUnavailable, text("the queue is full, with {} requests; try again", queue_.size()));
     queue_.push_back(job);
     ++metrics_.queued;
+    if (job->deadline < next_watch_) wakes_watchdog_.notify_one();
   }
   has_news_.notify_one();
-  if (result.wait_until(job->arrival + duration_of(options_.timeout_seconds)) == std::future_status::ready)
-    return result.get();
+}
 
-  const std::lock_guard lock(mutex_);
-  metrics_.queued -= static_cast<std::int64_t>(queue_.remove(job));
-  throw Refusal(Status::kTimedOut, text("the request had no result within {} s", options_.timeout_seconds));
+void Instance::watch_deadlines() {
+  std::unique_lock lock(mutex_);
+  while (!is_stopped_) {
+    const Clock::time_point now = Clock::now();
+    // No later than the deadline of a request that comes from now on, so that an ordinary one need not wake it.
+    next_watch_ = now + duration_of(std::max(options_.timeout_seconds, 0.01));
+    Jobs late;
+    const auto note = [&](const std::shared_ptr<Job>& job) {
+      job->deadline <= now ? late.push_back(job) : void(next_watch_ = std::min(next_watch_, job->deadline));
+      return job->deadline <= now;
+    };
+    metrics_.queued -= static_cast<std::int64_t>(queue_.remove_if(note));
+    if (!late.empty()) has_news_.notify_one();  // A worker may be waiting for one of them to fill its batch.
+    for (const Worker& worker : workers_) std::ranges::for_each(worker.jobs, note);
+    for (const std::shared_ptr<Job>& job : std::exchange(late, {})) job->time_out();
+    wakes_watchdog_.wait_until(lock, next_watch_);
+  }
 }
 
 /// The oldest job, and those after it that fit beside it.
 std::vector<Instance::Jobs::iterator> Instance::first_batch(bool& is_full) {
-  const Item& first = queue_.front()->item;
+  const Part& first = queue_.front()->part;
   std::vector<Jobs::iterator> batch = {queue_.begin()};
-  std::int64_t room = first.count == 0 ? 0 : batch_limit_ - first.count;
+  std::int64_t room = first.room - first.count;
   for (auto job = std::next(queue_.begin()); job != queue_.end() && room > 0; ++job) {
-    const Item& item = (*job)->item;
-    if (item.count == 0 || item.count > room || item.padded_shapes != first.padded_shapes) continue;
+    const Part& part = (*job)->part;
+    if (part.count == 0 || part.count > room || part.padded_shapes != first.padded_shapes) continue;
     batch.push_back(job);
-    room -= item.count;
+    room -= part.count;
   }
   is_full = room <= 0;
   return batch;
 }
 
-Instance::Jobs Instance::take_batch() {
+bool Instance::take_batch(Worker& worker) {
   std::unique_lock lock(mutex_);
-  Jobs jobs;
-  while (jobs.empty()) {
+  worker.jobs.clear();
+  while (worker.jobs.empty()) {
     has_news_.wait(lock, [&] { return is_stopping_ || !queue_.empty(); });
-    if (queue_.empty()) break;
+    if (queue_.empty()) return false;
     bool is_full = false;
     const std::vector<Jobs::iterator> batch = first_batch(is_full);
-    const Clock::time_point deadline = queue_.front()->arrival + duration_of(options_.max_delay_seconds);
-    if (is_full || is_stopping_ || Clock::now() >= deadline) {
-      for (const auto& job : batch) jobs.splice(jobs.end(), queue_, job);
+    const Clock::time_point start = queue_.front()->queued_at + duration_of(options_.max_delay_seconds);
+    if (is_full || is_stopping_ || Clock::now() >= start) {
+      for (const auto& job : batch) worker.jobs.splice(worker.jobs.end(), queue_, job);
     } else {
-      has_news_.wait_until(lock, deadline);
+      has_news_.wait_until(lock, start);
     }
   }
-  metrics_.queued -= std::ssize(jobs);
+  metrics_.queued -= std::ssize(worker.jobs);
   if (!queue_.empty()) has_news_.notify_one();
-  return jobs;
+  return true;
 }
 
-void Instance::run_together(Context& context, const Jobs& jobs) {
-  std::vector<const Item*> items;
-  std::int64_t count = 0;
-  for (const auto& job : jobs) count += items.emplace_back(&job->item)->count;
-  std::vector<TensorMap> results =
-      split_outputs(items, context.run(join_inputs(items, padded_count(engine_, count, batch_limit_))));
-  metrics_.count_run(std::ssize(jobs));
-  auto result = results.begin();
-  for (const auto& job : jobs) job->result.set_value(std::move(*result++));
+std::vector<TensorMap> Instance::run_joined(Context& context, Parts parts, Times& times) {
+  Stopwatch stopwatch;
+  Times own;
+  const TensorMap inputs = batcher_->join(parts);
+  own.input = stopwatch.lap();
+  const TensorMap outputs = context.run(inputs);
+  own.run = stopwatch.lap();
+  std::vector<TensorMap> results = batcher_->split(parts, outputs, context);
+  own.output = stopwatch.lap();
+  std::int64_t items = 0;
+  for (const Part* part : parts) items += part->count;
+  metrics_.count_run(std::ssize(parts), items, own);
+  times += own;
+  return results;
 }
 
-void Instance::work(Context& context) {
-  for (Jobs jobs = take_batch(); !jobs.empty(); jobs = take_batch()) {
-    if (jobs.size() > 1 || (jobs.front()->item.count > 0 && !options_.buckets.empty())) {
-      try {
-        run_together(context, jobs);
-        continue;
-      } catch (const std::exception& error) {
-        log(LogLevel::kDebug, "a batch failed, so its requests run one by one: {}", error.what());
-      }
+TensorMap Instance::run_alone(TimedContext& timed, const Part& part, Times& times) {
+  if (batcher_ && !batcher_->runs_as_it_is(part)) {
+    return batcher_->run_in_pieces(part, [&](const Part& piece) {
+      if (Clock::now() >= timed.deadline) throw Error(ErrorCode::kCancelled, "the time is up");
+      return run_joined(timed.context, std::array{&piece}, times)[0];
+    });
+  }
+  Stopwatch stopwatch;
+  TensorMap outputs = timed.context.run(part.inputs);
+  times.run = stopwatch.lap();
+  metrics_.count_run(1, std::max<std::int64_t>(part.count, 1), {.run = times.run});
+  return outputs;
+}
+
+/// A fault in one item fails the whole run, and it does not say whose it was.
+bool Instance::try_together(Worker& worker) {
+  const Clock::time_point start = Clock::now();
+  std::vector<TensorMap> results;
+  Times times;
+  try {
+    std::vector<const Part*> parts;
+    worker.timed.deadline = start;
+    for (const auto& job : worker.jobs) {
+      parts.push_back(&job->part);
+      worker.timed.deadline = std::max(worker.timed.deadline, job->deadline);
     }
-    for (const auto& job : jobs) {
-      metrics_.count_run(1);
+    results = run_joined(worker.timed.context, parts, times);
+  } catch (const std::exception& error) {
+    log(LogLevel::kDebug, "a batch failed, so its requests run one by one: {}", error.what());
+    return false;
+  }
+  auto result = results.begin();
+  for (const auto& job : worker.jobs) {
+    times.queue = start - job->queued_at;
+    job->answer({.outputs = std::move(*result++), .times = times});
+  }
+  return true;
+}
+
+void Instance::work(Worker& worker) {
+  while (take_batch(worker)) {
+    if ((worker.jobs.size() > 1 || worker.jobs.front()->part.is_padded) && try_together(worker)) continue;
+    for (const auto& job : worker.jobs) {
+      Outcome outcome{.times = {.queue = Clock::now() - job->queued_at}};
+      worker.timed.deadline = job->deadline;
+      const auto is_late = [&] { return Clock::now() >= job->deadline; };
       try {
-        job->result.set_value(context.run(job->item.inputs));
+        if (!is_late()) outcome.outputs = run_alone(worker.timed, job->part, outcome.times);
       } catch (...) {
-        job->result.set_exception(std::current_exception());
+        outcome.error = std::current_exception();
       }
+      is_late() ? job->time_out() : job->answer(std::move(outcome));
     }
   }
 }

@@ -1,61 +1,78 @@
 // One loaded engine with its queue and its workers, one for each context. Thread-safe.
 #pragma once
 
-#include <chrono>
 #include <condition_variable>
-#include <future>
 #include <list>
 #include <mutex>
 #include <thread>
 
-#include "serve/batching.h"
 #include "serve/metrics.h"
+#include "serve/signature.h"
+#include "serve/warm_up.h"
 
 namespace temper::serve {
 
+/// How a request ended.
+struct Outcome {
+  TensorMap outputs;
+  std::exception_ptr error;
+  std::int64_t items = 0;
+  Times times;
+};
+
 class Instance {
  public:
-  /// Loads and warms up. `options` and `metrics` outlive the instance.
+  /// Loads, proves what may be batched and padded, and warms up. `options` and `metrics` outlive the instance.
   Instance(const std::string& name, const std::filesystem::path& path, const ModelOptions& options, Metrics& metrics);
+  /// Finishes the requests that it has.
   ~Instance();
 
   const Engine& engine() const { return engine_; }
-  const std::string& metadata() const { return metadata_; }
+  const std::shared_ptr<const Signature>& signature() const { return signature_; }
+  /// The most items in a batch, or 0 if they are not proved to be independent.
+  std::int64_t batch_limit() const { return batcher_ ? batcher_->limit() : 0; }
 
-  /// Waits for the result. Throws a `Refusal` if the queue is full or the time is up.
-  TensorMap infer(TensorMap inputs);
+  /// Throws a `Refusal` if the queue is full. Otherwise `done` is called once, on another thread, and at the latest
+  /// when `timeout_seconds` have passed since `arrival`. It must be quick.
+  void submit(TensorMap inputs, Clock::time_point arrival, double timeout_seconds, std::function<void(Outcome)> done);
 
  private:
-  using Clock = std::chrono::steady_clock;
-
-  struct Job {
-    Item item;
-    Clock::time_point arrival = Clock::now();
-    std::promise<TensorMap> result;
-  };
-  // A job whose caller has given up lives on until its worker is done with it.
+  struct Job;
+  // A job that has timed out lives on until its worker is done with it.
   using Jobs = std::list<std::shared_ptr<Job>>;
+  struct Worker {
+    explicit Worker(const Engine& engine) : timed(engine) {}
+    TimedContext timed;
+    Jobs jobs;  ///< Changed only by its own thread, with the mutex.
+    std::thread thread;
+  };
 
-  void work(Context& context);
-  Jobs take_batch();
+  void work(Worker& worker);
+  bool take_batch(Worker& worker);
   std::vector<Jobs::iterator> first_batch(bool& is_full);
-  void run_together(Context& context, const Jobs& jobs);
+  bool try_together(Worker& worker);
+  TensorMap run_alone(TimedContext& timed, const Part& part, Times& times);
+  std::vector<TensorMap> run_joined(Context& context, Parts parts, Times& times);
+  void watch_deadlines();
   void stop();
 
   const ModelOptions& options_;
   Metrics& metrics_;
   Engine engine_;
-  std::string metadata_;
-  std::int64_t batch_limit_;
-  std::mutex shapes_mutex_;
-  Context shapes_context_;
+  std::shared_ptr<const Signature> signature_;
+  std::optional<Batcher> batcher_;
 
   std::mutex mutex_;
   std::condition_variable has_news_;
   Jobs queue_;
   bool is_stopping_ = false;
-  std::list<Context> contexts_;
-  std::vector<std::thread> workers_;
+  std::list<Worker> workers_;
+
+  // A run is only cancelled between its steps, so its callers do not wait for that.
+  std::condition_variable wakes_watchdog_;
+  Clock::time_point next_watch_;
+  bool is_stopped_ = false;
+  std::thread watchdog_;
 };
 
 }  // namespace temper::serve

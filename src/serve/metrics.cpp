@@ -5,22 +5,53 @@
 #include "support/text.h"
 
 namespace temper::serve {
+namespace {
 
-void Metrics::count_request(int status, double seconds) {
-  const std::lock_guard lock(mutex_);
-  ++by_status_[status];
-  ++requests_;
-  total_seconds_ += seconds;
-  for (size_t i = 0; i < at_most_.size(); ++i) at_most_[i] += static_cast<int>(seconds <= kBucketSeconds[i]);
+double seconds_of(Clock::duration time) { return std::chrono::duration<double>(time).count(); }
+
+}  // namespace
+
+Times& Times::operator+=(const Times& other) {
+  queue += other.queue;
+  input += other.input;
+  run += other.run;
+  output += other.output;
+  return *this;
 }
 
-void Metrics::count_run(std::int64_t requests) {
+void Metrics::count_request(Status status, Clock::duration time, std::int64_t items, const Times& times) {
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
   const std::lock_guard lock(mutex_);
-  ++runs_;
-  requests_run_ += requests;
+  counters_.last_request_epoch_ms = std::chrono::duration_cast<std::chrono::milliseconds>(now).count();
+  ++counters_.by_status[static_cast<int>(status)];
+  for (size_t i = 0; i < counters_.at_most.size(); ++i)
+    counters_.at_most[i] += static_cast<int>(seconds_of(time) <= Counters::kBucketSeconds[i]);
+  Counters::Requests& requests = status == Status::kOk ? counters_.successes : counters_.failures;
+  ++requests.count;
+  requests.time += time;
+  if (status != Status::kOk) return;
+  counters_.items += items;
+  counters_.success_times += times;
 }
 
-std::string Metrics::page(const std::map<std::string, const Metrics*>& models) {
+void Metrics::count_run(std::int64_t requests, std::int64_t items, const Times& times) {
+  const std::lock_guard lock(mutex_);
+  ++counters_.runs;
+  counters_.requests_run += requests;
+  Counters::Runs& runs = counters_.runs_by_size[items];
+  ++runs.count;
+  runs.times += times;
+}
+
+Counters Metrics::counters() const {
+  const std::lock_guard lock(mutex_);
+  Counters copy = counters_;
+  copy.queued = queued;
+  copy.loads = loads;
+  return copy;
+}
+
+std::string metrics_page(const std::map<std::string, Counters>& models) {
   std::string page;
   std::string family;
   std::string model_label;
@@ -28,34 +59,33 @@ std::string Metrics::page(const std::map<std::string, const Metrics*>& models) {
     page += text("{}{}{{model={}{}}} {}\n", family, suffix, model_label, labels, value);
   };
   const auto add_family = [&](std::string_view name, std::string_view type, std::string_view help,
-                              const std::function<void(const Metrics&)>& add) {
+                              const std::function<void(const Counters&)>& add) {
     family = text("temper_{}", name);
     page += text("# HELP {} {}\n# TYPE {} {}\n", family, help, family, type);
-    for (const auto& [model, metrics] : models) {
+    for (const auto& [model, counters] : models) {
       model_label = quote(model);
-      const std::lock_guard lock(metrics->mutex_);
-      add(*metrics);
+      add(counters);
     }
   };
 
-  add_family("requests_total", "counter", "Inference requests, by HTTP status.", [&](const Metrics& m) {
-    for (const auto& [status, count] : m.by_status_) sample("", text(",status=\"{}\"", status), count);
+  add_family("requests_total", "counter", "Inference requests, by HTTP status.", [&](const Counters& c) {
+    for (const auto& [status, count] : c.by_status) sample("", text(",status=\"{}\"", status), count);
   });
-  add_family("request_seconds", "histogram", "Time from reading a request to having its response.",
-             [&](const Metrics& m) {
-               for (size_t i = 0; i < kBucketSeconds.size(); ++i)
-                 sample("_bucket", text(",le=\"{}\"", kBucketSeconds[i]), m.at_most_[i]);
-               sample("_bucket", ",le=\"+Inf\"", m.requests_);
-               sample("_sum", "", m.total_seconds_);
-               sample("_count", "", m.requests_);
+  add_family("request_seconds", "histogram", "Time from having read a request to having its response.",
+             [&](const Counters& c) {
+               for (size_t i = 0; i < c.at_most.size(); ++i)
+                 sample("_bucket", text(",le=\"{}\"", Counters::kBucketSeconds[i]), c.at_most[i]);
+               sample("_bucket", ",le=\"+Inf\"", c.successes.count + c.failures.count);
+               sample("_sum", "", seconds_of(c.successes.time + c.failures.time));
+               sample("_count", "", c.successes.count + c.failures.count);
              });
-  add_family("runs_total", "counter", "Runs of the engine.", [&](const Metrics& m) { sample("", "", m.runs_); });
+  add_family("runs_total", "counter", "Runs of the engine.", [&](const Counters& c) { sample("", "", c.runs); });
   add_family("run_requests_total", "counter", "Requests in those runs.",
-             [&](const Metrics& m) { sample("", "", m.requests_run_); });
+             [&](const Counters& c) { sample("", "", c.requests_run); });
   add_family("queued_requests", "gauge", "Requests that wait for a context.",
-             [&](const Metrics& m) { sample("", "", m.queued.load()); });
+             [&](const Counters& c) { sample("", "", c.queued); });
   add_family("loads_total", "counter", "Times that the engine was loaded.",
-             [&](const Metrics& m) { sample("", "", m.loads.load()); });
+             [&](const Counters& c) { sample("", "", c.loads); });
   return page;
 }
 

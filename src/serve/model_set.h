@@ -1,6 +1,7 @@
-// The models of a server, each of which can be loaded again while it serves. Thread-safe.
+// The models of a server, each of which can be loaded again or unloaded while it serves. Thread-safe.
 #pragma once
 
+#include <future>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -9,32 +10,42 @@
 
 namespace temper::serve {
 
+enum class ModelState : std::uint8_t { kLoading, kReady, kUnloaded };
+
+/// Each method that takes a name throws a `Refusal` for one that is not served.
 class ModelSet {
  public:
   /// Loads nothing yet. `options` outlives the set.
   explicit ModelSet(const ServerOptions& options);
 
   /// Reads the model's file. Requests that have the old engine finish on it; after a failure it goes on serving.
-  void load(const std::string& name);
+  Engine load(const std::string& name);
+  /// Returns once the model's requests are finished and its memory is free.
+  void unload(const std::string& name);
 
-  bool is_ready() const;
-  // These throw a `Refusal` for a name that is not served, and `instance` also for one that is still loading.
+  /// Throws a `Refusal` unless the model is ready. Loading and unloading wait until the pointer is let go of.
   std::shared_ptr<Instance> instance(const std::string& name);
   Metrics& metrics(const std::string& name) { return model(name).metrics; }
 
-  std::string metrics_page() const;
+  std::map<std::string, ModelState> states() const;
+  std::map<std::string, Counters> counters() const;
 
  private:
   struct Model {
     Metrics metrics;
     std::mutex loading;
-    std::shared_ptr<Instance> instance;
+    // Destroying an instance waits for its runs. So only the thread that replaces it does, and others borrow it.
+    std::unique_ptr<Instance> owned;
+    std::future<void> is_returned;
+    std::shared_ptr<Instance> lent;
+    ModelState state = ModelState::kLoading;
   };
 
   Model& model(const std::string& name);
+  void replace(Model& target, std::unique_ptr<Instance> instance);
 
   const ServerOptions& options_;
-  mutable std::mutex mutex_;  // Guards each `instance`.
+  mutable std::mutex mutex_;  // Guards each `lent` and `state`.
   std::map<std::string, Model> models_;
 };
 

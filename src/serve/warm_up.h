@@ -1,23 +1,38 @@
-// Trying an engine on made-up inputs before it serves.
+// Running an engine on made-up inputs before it serves.
 #pragma once
 
 #include <cstdint>
-#include <string_view>
+#include <functional>
+#include <optional>
 
+#include "serve/batching.h"
+#include "serve/clock.h"
 #include "serve/options.h"
-#include "temper/engine.h"
 
 namespace temper::serve {
 
-/// The most items that a batch may have, or 0 if the engine cannot take joined requests. An open first axis need not be
-/// one of independent items, so two are run together and apart, and must give the same.
-std::int64_t find_batch_limit(std::string_view name, const Engine& engine, const ModelOptions& options);
+/// A context whose runs end at a deadline, with `kCancelled`.
+struct TimedContext {
+  explicit TimedContext(const Engine& engine);
+  TimedContext(TimedContext&&) = delete;
 
-/// Runs the sizes that are likely to come, so that no request pays for binding them.
-void warm_up(const Engine& engine, Context& context, const ModelOptions& options, std::int64_t batch_limit);
+  Clock::time_point deadline = Clock::time_point::max();
+  Context context;
+};
 
-/// The size that a batch of `count` items is run at. A GPU records a graph for each size, so there it is a power of
-/// two.
-std::int64_t padded_count(const Engine& engine, std::int64_t count, std::int64_t batch_limit);
+/// By the names of dimensions.
+using DimSizes = std::map<std::string, std::int64_t>;
+
+/// A size for the first dimension of each input.
+DimSizes with_batch(const Engine& engine, std::int64_t count);
+
+/// Shapes that the engine accepts. Sizes that are not given are those that it was tuned for, or else guesses.
+std::optional<ShapeMap> made_up_shapes(const Engine& engine, Context& context, const DimSizes& sizes);
+
+/// Whether `run` went through. Made-up inputs may be at fault, as an index out of range is, or may never end a loop.
+bool tolerating_faults(TimedContext& timed, const ModelOptions& options, const std::function<void()>& run);
+
+/// Runs the sizes that are likely to come, so that no request pays for binding them. `batch_limit` may be 0.
+void warm_up(const Engine& engine, TimedContext& timed, const ModelOptions& options, std::int64_t batch_limit);
 
 }  // namespace temper::serve

@@ -1,5 +1,6 @@
 """What the Python tests share. They test whichever `temper` Python finds; scripts/test points it at build/python."""
 
+import contextlib
 import os
 import subprocess
 import tempfile
@@ -52,6 +53,22 @@ def cli(command, tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture
+def serve(command, tmp_path, device):
+    """Serves a model, or an engine, under the name `m`."""
+    from serving import serving
+
+    with contextlib.ExitStack() as stack:
+
+        def start(model, *options, limits=()):
+            engine = model if isinstance(model, temper.Engine) else temper.build(model, device=device, time_budget=0)
+            engine.save(tmp_path / "m.temper")
+            line = [tmp_path / "m.temper", "--device", device, *options]
+            return stack.enter_context(serving(command, *line, limits=limits))
+
+        yield start
 
 
 @pytest.fixture(scope="session")

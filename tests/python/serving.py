@@ -4,10 +4,15 @@ import contextlib
 import http.client
 import json
 import re
+import socket
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
+from onnx import helper
+from small_models import model_of
 
 TYPE_NAMES = {"float32": "FP32", "float16": "FP16", "int64": "INT64", "uint8": "UINT8", "bool": "BOOL"}
 
@@ -27,6 +32,12 @@ class Server:
 
     def connect(self):
         return http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
+
+    def open_socket(self):
+        return socket.create_connection(("127.0.0.1", self.port), timeout=60)
+
+    def process_status(self, field):
+        return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1])
 
     def request(self, method, path, body=None, headers=None):
         with contextlib.closing(self.connect()) as connection:
@@ -63,8 +74,9 @@ def wait_until(condition):
 
 
 @contextlib.contextmanager
-def serving(command, *arguments):
-    line = [command, "serve", "--port", "0", *map(str, arguments)]
+def serving(command, *arguments, limits=()):
+    """`limits` are options of prlimit."""
+    line = [*(["prlimit", *limits] if limits else []), command, "serve", "--port", "0", *map(str, arguments)]
     with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
         try:
             server = Server(process)
@@ -72,3 +84,12 @@ def serving(command, *arguments):
             yield server
         finally:
             process.kill()
+
+
+def scaled(factor):
+    return model_of([helper.make_node("Mul", ["x", "k"], ["y"])], {"x": ["n", 2]}, ["y"], {"k": np.float32([factor])})
+
+
+def side_by_side(function, items):
+    with ThreadPoolExecutor(len(items)) as pool:
+        return list(pool.map(function, items))

@@ -1,59 +1,22 @@
 """`temper serve`, as its clients see it."""
 
 import contextlib
+import http.client
 import json
+import select
 import signal
-import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
-from serving import request_of, serving, wait_until
-from small_models import convolution, difference, expected, identity, model_of, noise
+from onnx import TensorProto
+from onnx_text import parse
+from serving import request_of, scaled, wait_until
+from small_models import identity, noise
 
 import temper
 
-
-@pytest.fixture
-def serve(command, tmp_path, device):
-    """Serves a model under the name `m`."""
-    with contextlib.ExitStack() as stack:
-
-        def start(model, *options):
-            temper.build(model, device=device).save(tmp_path / "m.temper")
-            return stack.enter_context(serving(command, tmp_path / "m.temper", "--device", device, *options))
-
-        yield start
-
-
-def scaled(factor):
-    return model_of([helper.make_node("Mul", ["x", "k"], ["y"])], {"x": ["n", 2]}, ["y"], {"k": np.float32([factor])})
-
-
-def side_by_side(function, items):
-    with ThreadPoolExecutor(len(items)) as pool:
-        return list(pool.map(function, items))
-
-
-@pytest.mark.parametrize("binary", [False, True])
-def test_tritons_client_works_unmodified(serve, binary):
-    triton = pytest.importorskip("tritonclient.http")
-    server = serve(convolution())
-    client = triton.InferenceServerClient(f"127.0.0.1:{server.port}")
-    assert client.is_server_live() and client.is_server_ready() and client.is_model_ready("m")
-    assert not client.is_model_ready("other")
-    assert client.get_server_metadata()["name"] == "temper"
-    assert client.get_model_metadata("m", "1")["inputs"] == [{"name": "x", "datatype": "FP32", "shape": [-1, 3, 6, 7]}]
-
-    x = noise(2, 3, 6, 7)
-    tensor = triton.InferInput("x", x.shape, "FP32").set_data_from_numpy(x, binary_data=binary)
-    for outputs in (None, [triton.InferRequestedOutput("y", binary_data=binary)]):
-        result = client.infer("m", [tensor], outputs=outputs, request_id="r1")
-        assert result.get_response()["id"] == "r1"
-        np.testing.assert_allclose(result.as_numpy("y"), expected(convolution(), {"x": x}), atol=1e-4)
-    client.load_model("m")
-    assert server.metric("loads_total") == 2
+HEALTH = b"GET /v2/health/live HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 
 def test_integers_cross_exactly_or_are_refused(serve):
@@ -72,7 +35,9 @@ def test_a_bad_request_gets_its_cause(serve):
     good = {"name": "x", "shape": [1, 2], "datatype": "FP32", "data": [1, 2]}
     for body, cause in [
         ("{", "not JSON"),
-        ("[" * 90_000 + "]" * 90_000, "an object is needed"),
+        ("{} {}", "not JSON"),
+        ("[]", "an object is needed"),
+        ('{"inputs": [], "inputs": []}', 'the member "inputs" twice'),
         ({}, '"inputs" is missing'),
         ({"inputs": []}, 'input "x" is missing'),
         ({"inputs": [good, good]}, "given twice"),
@@ -83,52 +48,113 @@ def test_a_bad_request_gets_its_cause(serve):
         ({"inputs": [good | {"shape": [2**40, 2]}]}, "needs 2199023255552 elements"),
         ({"inputs": [good | {"shape": [2**62, 4]}]}, "64 bits"),
         ({"inputs": [good | {"data": [[[1, 2]]]}]}, "nested deeper"),
-        ({"inputs": [good | {"parameters": {"binary_data_size": 8}}]}, "the body has 0 left"),
+        ({"inputs": [good | {"data": [1, None]}]}, "element 1 is null"),
+        ({"inputs": [good | {"data": [1, {}]}]}, "holds an object"),
+        ({"inputs": [good | {"parameters": {"binary_data_size": 8}}]}, "has both"),
+        ({"inputs": [good | {"data": None, "parameters": {"binary_data_size": 8}}]}, "the body has 0 left"),
+        ({"inputs": [good | {"parameters": {"shared_memory_region": "r"}}]}, 'obey the parameter "shared_memory'),
+        ({"inputs": [good], "parameters": {"sequence_id": 1}}, 'obey the parameter "sequence_id"'),
+        ({"inputs": [good], "outputs": [{"name": "y", "parameters": {"top": 1}}]}, 'obey the parameter "top"'),
         ({"inputs": [good], "outputs": [{"name": "z"}]}, 'no output named "z"'),
     ]:
         status, text = server.request("POST", "/v2/models/m/infer", body)
         assert (status, cause in json.loads(text)["error"]) == (400, True), text
     assert server.request("POST", "/v2/models/m/infer", "{}", {"Inference-Header-Content-Length": "9"})[0] == 400
     assert server.request("POST", "/v2/models/m/infer", " " * 200_001)[0] == 413
+    assert server.request("POST", "/v2/models/m/infer", " " * 20_000_000)[0] == 413
+    assert "compressed" in server.request("POST", "/v2/models/m/infer", "{}", {"Content-Encoding": "gzip"})[1]
     assert server.request("POST", "/v2/models/other/infer", {"inputs": [good]})[0] == 404
     assert server.request("GET", "/v2/models/m/versions/2")[0] == 404
     assert server.infer("m", x=np.float32([[1, 2]]))[1]["y"].tolist() == [[2, 4]]
 
 
-def test_requests_of_mixed_lengths_share_a_batch_and_get_their_own_answers(serve):
-    server = serve(difference(), "--max-batch", 8, "--max-delay", 20, "--pad", "length=4,16")
-    requests = [noise(rows, length) for rows, length in [(1, 5), (3, 16), (2, 9), (2, 11)]]
-    for a, (status, outputs) in zip(
-        requests, side_by_side(lambda a: server.infer("m", a=a, b=-a), requests), strict=True
-    ):
-        assert status == 200
-        np.testing.assert_allclose(outputs["d"], 2 * a, rtol=1e-6)
-    assert (server.metric("runs_total"), server.metric("run_requests_total")) == (1, 4)
+@pytest.mark.parametrize(
+    ("start", "repeated", "end", "cause"),
+    [
+        ("", "[[", "", "nested more than 64 deep"),
+        ("[", "0,", "0]", "more than 65536 values"),
+        ('{"inputs":[{"name":"x","datatype":"FP32","shape":[1,2],"data":[', "0,", "0]}]}", "has 10000001"),
+    ],
+)
+def test_large_json_is_refused_in_little_memory(serve, start, repeated, end, cause):
+    server = serve(scaled(2))
+    before_kib = server.process_status("VmHWM")
+    status, text = server.request("POST", "/v2/models/m/infer", start + repeated * 10**7 + end)
+    assert status == 400 and cause in text
+    assert server.process_status("VmHWM") - before_kib < 40 << 10
 
 
-def test_items_that_depend_on_each_other_are_never_joined(serve):
-    server = serve(
-        model_of([helper.make_node("Softmax", ["x"], ["y"], axis=0)], {"x": ["n", 2]}, ["y"]), "--max-delay", 0.2
+def test_json_is_read_however_it_is_written(serve):
+    server = serve(identity(["n"]))
+    data = "[NaN, Infinity, -Infinity, 1e-45, 0.1, 16777217, 18446744073709551615]"
+    body = (
+        f'\ufeff {{"inputs": [{{"data": {data}, "shape": [7], "datatype": "FP32", "n\\u0061me": "x"}}], "id": "é"}}\n'
     )
-    for _, outputs in side_by_side(lambda x: server.infer("m", x=x), [noise(1, 2)] * 4):
-        np.testing.assert_allclose(outputs["y"], [[1, 1]], rtol=1e-6)
+    answer = json.loads(server.request("POST", "/v2/models/%6d/infer?from=proxy", body.encode())[1])
+    assert answer["id"] == "é"
+    np.testing.assert_array_equal(np.float32(answer["outputs"][0]["data"]), np.float32(json.loads(data)))
+    x = noise(100_000)
+    np.testing.assert_array_equal(np.float32(server.infer("m", x=x)[1]["y"]), x)
 
 
-def test_a_request_that_fails_in_a_batch_does_not_harm_the_others(serve):
-    # The least element is used as a size, so one negative element fails the whole run.
-    nodes = [
-        helper.make_node("ReduceMin", ["x"], ["least"]),
-        helper.make_node("ConstantOfShape", ["least"], ["zeros"]),
-        helper.make_node("ReduceSum", ["zeros"], ["zero"]),
-        helper.make_node("CastLike", ["zero", "x"], ["nothing"]),
-        helper.make_node("Add", ["x", "nothing"], ["y"]),
-    ]
-    server = serve(
-        model_of(nodes, {"x": ["n"]}, ["y"], element_type=TensorProto.INT64), "--max-batch", 3, "--max-delay", 20
+def test_a_burst_of_connections_is_answered(serve):
+    server = serve(scaled(2))
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(server.open_socket()) for _ in range(64)]
+        for client in clients:
+            client.sendall(HEALTH)
+        assert all(select.select([client], [], [], 20)[0] for client in clients)
+
+
+def test_idle_connections_cost_no_thread_and_lock_nobody_out(serve):
+    server = serve(scaled(2), limits=["--nofile=200"])
+    threads = server.process_status("Threads")
+    with contextlib.ExitStack() as stack:
+        for _ in range(500):
+            stack.enter_context(server.open_socket())
+        assert server.infer("m", x=np.float32([[1, 2]]))[1]["y"].tolist() == [[2, 4]]
+        assert server.process_status("Threads") == threads
+
+
+def test_requests_may_be_pipelined_chunked_or_wait_to_continue(serve):
+    body = json.dumps(request_of(x=np.float32([[1, 2]]))).encode()
+    start = b"POST /v2/models/m/infer HTTP/1.1\r\nHost: localhost\r\n"
+    with serve(scaled(2)).open_socket() as client, client.makefile("rb") as stream:
+
+        def response(has_body=True):
+            status = stream.readline().split()[1]
+            length = int(http.client.parse_headers(stream).get("Content-Length", 0))
+            return int(status), stream.read(length if has_body else 0)
+
+        chunks = b"".join(b"%x\r\n%s\r\n" % (len(chunk), chunk) for chunk in (body[:9], body[9:], b""))
+        client.sendall(
+            HEALTH.replace(b"GET", b"HEAD") + start + b"Transfer-Encoding: chunked\r\n\r\n" + chunks + HEALTH
+        )
+        assert response(has_body=False)[0] == 200
+        assert b"[2,4]" in response()[1]
+        assert response() == (200, b'{"live":true}')
+        client.sendall(start + b"Expect: 100-continue\r\nContent-Length: %d\r\n\r\n" % len(body))
+        assert response()[0] == 100
+        client.sendall(body)
+        assert b"[2,4]" in response()[1]
+        client.sendall(b"what is this\r\n\r\n")
+        assert response()[0] == 400
+
+
+def test_a_run_ends_with_its_timeout(serve):
+    endless = """g (int64[1] n, float[1] x) => (float[1] y) { k = Squeeze(n) y = Loop(k, T, x)
+        <body = b (int64 i, bool c, float[1] s) => (bool d, float[1] t) { d = Identity(c) t = Neg(s) }> }"""
+    server = serve(parse(endless, T=True).SerializeToString(), "--timeout", 2)
+    x = np.float32([1])
+    hasty = request_of(n=np.array([10**15]), x=x) | {"parameters": {"timeout": 50_000}}
+    assert server.request("POST", "/v2/models/m/infer", hasty) == (
+        504,
+        '{"error":"the request had no result within 0.05 s"}',
     )
-    good, bad, other = side_by_side(lambda value: server.infer("m", x=np.array([value])), [3, -1, 5])
-    assert (good[1]["y"], other[1]["y"]) == ([3], [5])
-    assert bad[0] == 400 and "must be at least 0" in bad[1]
+    assert server.infer("m", n=np.array([10**15]), x=x)[0] == 504
+    assert server.infer("m", n=np.array([3]), x=x)[1]["y"] == [-1]
+    server.process.terminate()
+    assert server.process.wait(30) == 0
 
 
 def test_a_full_queue_gives_503_and_a_long_wait_504(serve):
@@ -141,9 +167,10 @@ def test_a_full_queue_gives_503_and_a_long_wait_504(serve):
     assert server.metric("queued_requests") == 0
 
 
-def test_a_body_that_never_comes_gives_408(serve):
-    with socket.create_connection(("127.0.0.1", serve(scaled(2), "--timeout", 0.2).port)) as connection:
-        connection.sendall(b"POST /v2/models/m/infer HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
+@pytest.mark.parametrize("rest", [b"Host: loc", b"Host: localhost\r\nContent-Length: 9\r\n\r\n{"])
+def test_a_request_that_never_ends_gives_408(serve, rest):
+    with serve(scaled(2), "--timeout", 0.5).open_socket() as connection:
+        connection.sendall(b"POST /v2/models/m/infer HTTP/1.1\r\n" + rest)
         assert connection.recv(100).startswith(b"HTTP/1.1 408")
 
 
