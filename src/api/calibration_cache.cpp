@@ -1,7 +1,10 @@
 #include "api/calibration_cache.h"
 
+#include <algorithm>
+
 #include "api/boundary.h"
 #include "api/output_files.h"
+#include "import/text_encoding.h"
 #include "support/log.h"
 
 namespace temper {
@@ -14,7 +17,8 @@ CalibrationCache::CalibrationCache(std::optional<std::filesystem::path> path) : 
         fail(Code::kFile, "the folder of the calibration cache does not exist");
       return;
     }
-    const std::string content = read_file(*path_);
+    std::string content = to_utf8(read_file(*path_));
+    if (content.find('\n') == std::string::npos) std::replace(content.begin(), content.end(), '\r', '\n');
     tensorrt_peaks_ = parse_tensorrt_cache(content);
     if (!tensorrt_peaks_ && !content.empty()) ours_ = parse_calibration(content);
   });

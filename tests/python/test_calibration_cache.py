@@ -102,12 +102,13 @@ def test_a_cache_that_names_no_samples_only_stands_in_for_none(cache):
         assert (cache.read_bytes() == content) == content.startswith(b"TRT")
 
 
-def test_a_cache_that_was_saved_on_windows(cache):
+@pytest.mark.parametrize(("encoding", "line_end"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")])
+def test_a_cache_that_was_saved_on_another_system(cache, encoding, line_end):
     build(network(), calibration=SAMPLES, calibration_cache=cache)
     for content in (cache.read_bytes(), tensorrt_cache(network(), SAMPLES[0])):
         cache.write_bytes(content)
         wanted = build(network(), calibration_cache=cache).serialize()
-        cache.write_bytes(b"\xef\xbb\xbf\r\n" + content.replace(b"\n", b"\r\n"))
+        cache.write_text(f"\n{content.decode()}", encoding, newline=line_end)
         assert build(network(), calibration_cache=cache).serialize() == wanted
 
 

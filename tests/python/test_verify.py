@@ -87,6 +87,7 @@ def test_int8_that_finds_nothing_to_quantise_needs_no_calibration(cli):
     assert temper.load("e").run({"x": [1, 2]})["y"].tolist() == [1, 2]
 
 
-def test_inspect_names_the_type_that_a_step_multiplies(cli):
-    report = cli("inspect", "model", *CPU, "--quantize", "int8", "--calibration", "x.npy", "--json").stdout
-    assert [step["precision"] for step in json.loads(report)["steps"] if step["kind"] == "matmul"] == ["int8"]
+@pytest.mark.parametrize("format", ["int8", "fp8"])
+def test_inspect_names_the_type_that_a_step_multiplies(cli, format):
+    report = cli("inspect", "model", *CPU, "--quantize", format, "--calibration", "x.npy", "--json").stdout
+    assert [step["precision"] for step in json.loads(report)["steps"] if step["kind"] == "matmul"] == [format]

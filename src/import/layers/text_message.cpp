@@ -3,36 +3,13 @@
 #include <algorithm>
 #include <charconv>
 
+#include "import/text_encoding.h"
 #include "support/fail.h"
 
 namespace temper {
 namespace {
 
 constexpr int kDeepestNesting = 100;
-
-void append_utf8(std::string& text, unsigned code) {
-  const int trailing = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  text += static_cast<char>(trailing == 0 ? code : (0xff80U >> trailing & 0xffU) | code >> (6 * trailing));
-  for (int k = trailing - 1; k >= 0; --k) text += static_cast<char>(0x80U | (code >> (6 * k) & 0x3fU));
-}
-
-/// Windows PowerShell writes UTF-16 when its output is sent to a file.
-std::string to_utf8(std::string_view bytes) {
-  const bool is_big_endian = bytes.starts_with("\xfe\xff");
-  if (!is_big_endian && !bytes.starts_with("\xff\xfe")) return std::string(bytes);
-  const auto unit = [&](size_t i) -> unsigned {
-    const auto byte = [&](bool second) { return static_cast<unsigned char>(bytes[i + static_cast<int>(second)]); };
-    return byte(!is_big_endian) << 8U | byte(is_big_endian);
-  };
-  std::string result;
-  for (size_t i = 2; i + 1 < bytes.size(); i += 2) {
-    unsigned code = unit(i);
-    if (code >> 10U == 0x36 && i + 3 < bytes.size())
-      code = 0x10000 + ((code & 0x3ffU) << 10U | (unit(i += 2) & 0x3ffU));
-    append_utf8(result, code);
-  }
-  return result;
-}
 
 bool is_word_part(char c) {
   return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || c == '.' ||

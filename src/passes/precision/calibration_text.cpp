@@ -40,12 +40,6 @@ std::string print_product(const std::string& layer, const std::optional<InputQua
   return line + '\n';
 }
 
-/// Editors on Windows begin a file with a byte order mark.
-std::string_view without_byte_order_mark(std::string_view source) {
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  return source.substr(source.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
-}
-
 std::optional<std::uint64_t> remarked_samples(std::string_view source) {
   const std::size_t remark = source.substr(0, source.find('"')).find(kSamplesRemark);
   if (remark == std::string_view::npos) return std::nullopt;
@@ -149,7 +143,6 @@ std::string print_calibration(const Calibration& calibration) {
 }
 
 Calibration parse_calibration(std::string_view source) {
-  source = without_byte_order_mark(source);
   Tokens tokens(source);
   if (!tokens.accept("temper") || !tokens.accept("calibration"))
     fail(Code::kInvalidArgument, "this is not a calibration cache, Temper's or TensorRT's: it starts with {}",
@@ -167,7 +160,6 @@ Calibration parse_calibration(std::string_view source) {
 // After a line such as `TRT-8601-EntropyCalibration2`, each is `TENSOR: BITS`: the f32 bits, in hexadecimal, of the
 // tensor's peak over 127.
 std::optional<std::map<std::string, double>> parse_tensorrt_cache(std::string_view source) {
-  source = without_byte_order_mark(source);
   constexpr std::string_view kBlank(" \t\r\0", 4);
   std::map<std::string, double> peaks;
   bool is_past_heading = false;
