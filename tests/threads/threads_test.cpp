@@ -2,12 +2,14 @@
 #include <gmock/gmock.h>
 #include <unistd.h>
 
+#include <future>
 #include <latch>
 #include <thread>
 
 #include "ir/reference/evaluate.h"
 #include "robustness/text_engine.h"
 #include "support/tensors.h"
+#include "temper/c_api.h"
 #include "temper/log.h"
 
 namespace temper::testing {
@@ -101,6 +103,28 @@ TEST(ControlFlow, IsRightInSixteenContextsOfOneEngine) {
     const TensorMap outputs = engine.create_context().run({{"x", inputs[0]}, {"count", inputs[1]}});
     EXPECT_LT(relative_error(outputs.at("y"), evaluate_graph(parse_graph(kGraph), inputs)[0]), 1e-4);
   });
+}
+
+TEST(Cancelling, FromCEndsAStepOnAllItsThreads) {
+  const std::vector<std::byte> file =
+      build_text("x: f32[2,1]; return reduce(broadcast(x, shape=[2,10000000000000]), axes=[1])").serialize();
+  temper_engine* engine = nullptr;
+  temper_context* context = nullptr;
+  ASSERT_EQ(temper_engine_load_bytes(file.data(), file.size(), "cpu", 2, 0, &engine), TEMPER_OK);
+  ASSERT_EQ(temper_context_create(engine, &context), TEMPER_OK);
+  std::future<temper_status> run = std::async(std::launch::async, [&] {
+    std::array<float, 2> x = {1, 2};
+    const std::array<int64_t, 2> shape = {2, 1};
+    const temper_tensor input{.name = "x", .dtype = "f32", .rank = 2, .shape = shape.data(), .data = x.data()};
+    const temper_tensor* outputs = nullptr;
+    return temper_context_run(context, &input, 1, &outputs);
+  });
+  while (run.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready)
+    EXPECT_EQ(temper_context_cancel(context), TEMPER_OK);
+  EXPECT_EQ(run.get(), TEMPER_CANCELLED);
+  EXPECT_EQ(temper_context_synchronize(context), TEMPER_OK);
+  temper_context_release(context);
+  temper_engine_release(engine);
 }
 
 }  // namespace
