@@ -169,6 +169,29 @@ void print_diagnosis(const std::vector<LayerDifference>& layers, double toleranc
   }
 }
 
+std::vector<LayerDifference> compare_with(const Reference& reference, const Engine& engine,
+                                          const EngineArguments& arguments, const Tensors& inputs) {
+  const MakeRunner on_device = runner_on(open_device(engine.device(), arguments.build.threads));
+  return compare_layers(engine.state().loaded->held.copy().portable, on_device, reference.graph, reference.make_runner,
+                        inputs);
+}
+
+/// A run stops at the first overflow that it meets. Comparing the layers finds all that lack the range.
+TensorMap run_and_explain_overflow(const Engine& engine, const EngineArguments& arguments, const TensorMap& given) {
+  try {
+    return engine.run(given);
+  } catch (const Error& error) {
+    const LoadedEngine& loaded = *engine.state().loaded;
+    if (error.code() != Code::kInvalidArgument || !loaded.interface().overflow || !has_reference(loaded, arguments))
+      throw;
+    const std::vector<LayerDifference> layers =
+        compare_with(reference_for(engine, arguments), engine, arguments, in_graph_order(engine.inputs(), given));
+    if (const auto first = std::ranges::find_if(layers, &LayerDifference::overflows); first != layers.end())
+      print_overflow(*first, layers);
+    throw;
+  }
+}
+
 }  // namespace
 
 void verify_command(const VerifyArguments& arguments) {
@@ -182,7 +205,7 @@ void verify_command(const VerifyArguments& arguments) {
     throw UsageError("--expected needs an --input for each input");
   }
   add_missing_inputs(engine, sizes, given);
-  const TensorMap actual = engine.run(given);
+  const TensorMap actual = run_and_explain_overflow(engine, arguments.engine, given);
   const Tensors inputs = in_graph_order(engine.inputs(), given);
   const double tolerance =
       arguments.tolerance.value_or(arguments.engine.build.max_error.value_or(default_tolerance(loaded)));
@@ -206,10 +229,8 @@ void verify_command(const VerifyArguments& arguments) {
 
   if (has_reference(loaded, arguments.engine)) {
     if (!reference) reference = reference_for(engine, arguments.engine);
-    const MakeRunner on_device = runner_on(open_device(engine.device(), arguments.engine.build.threads));
-    print_diagnosis(
-        compare_layers(loaded.held.copy().portable, on_device, reference->graph, reference->make_runner, inputs),
-        tolerance, default_tolerance(loaded) != kF32Tolerance);
+    print_diagnosis(compare_with(*reference, engine, arguments.engine, inputs), tolerance,
+                    default_tolerance(loaded) != kF32Tolerance);
   }
   fail(Code::kInvalidArgument, "{} of {} outputs {} not within the tolerance", failures, expected.size(),
        failures == 1 ? "is" : "are");

@@ -36,9 +36,10 @@ class HarmFinder {
   }
 
  private:
-  std::optional<double> number(ValueId value) const {
+  /// NaN unless it is a constant of one element.
+  double number(ValueId value) const {
     const Tensor* constant = graph_.constant(value);
-    if (constant == nullptr || constant->element_count() != 1) return std::nullopt;
+    if (constant == nullptr || constant->element_count() != 1) return NAN;
     return load_as_double(constant->dtype(), constant->data(), 0);
   }
 
@@ -57,8 +58,8 @@ class HarmFinder {
   Sides harm_through_map(const Map& map, const Node& node, int operand, Sides result) const {
     using enum ScalarOp;
     if (levels_off(map.op) || map.op == kExp || map.op == kExpm1) return {};
-    const std::optional<double> other = node.inputs.size() == 2 ? number(node.inputs[1 - operand]) : std::nullopt;
-    const bool has_bound = other && fits_f16(*other);
+    const double other = node.inputs.size() == 2 ? number(node.inputs[1 - operand]) : NAN;
+    const bool has_bound = fits_f16(other);
     if (is_comparison(map.op)) return has_bound ? Sides{} : Sides::both();
     switch (map.op) {
       case kCast:
@@ -79,8 +80,8 @@ class HarmFinder {
         return harm_through_sum(map.op, node, operand, result);
       case kMul:
       case kDiv: {
-        if (!other || (map.op == kDiv && operand == 1)) return Sides::both();
-        const double factor = map.op == kMul ? *other : 1 / *other;
+        if (map.op == kDiv && operand == 1) return Sides::both();
+        const double factor = map.op == kMul ? other : 1 / other;
         if (!(std::abs(factor) >= kLeastSaturatingFactor)) return Sides::both();
         return factor > 0 ? result : result.flipped();
       }
@@ -101,7 +102,7 @@ class HarmFinder {
     const Node* node = graph_.producer(value);
     if (node == nullptr) return false;
     if (const auto* map = node->op.as<Map>())
-      return map->op == ScalarOp::kMax && number(node->inputs[1]) && is_maximum_of(node->inputs[0], all);
+      return map->op == ScalarOp::kMax && !std::isnan(number(node->inputs[1])) && is_maximum_of(node->inputs[0], all);
     const auto* reduce = node->op.as<Reduce>();
     return reduce != nullptr && reduce->combine == Combine::kMax && node->inputs[0] == all;
   }

@@ -57,22 +57,37 @@ void Body::compute(const Registers& roots) {
     } else {
       out_->line("const {} = {};", declared, expression(r));
     }
-    if (is_check(at(r))) print_check(r);
+    if (is_check(at(r)) && !is_checked_after_store(r)) print_check(r);
     define(r);
   }
 }
 
+// The store then need not wait for the check.
+bool Body::is_checked_after_store(loop::Register value) const {
+  return is_check(at(value)) && is_overflow_check(at(value).op) &&
+         std::ranges::count(lanes_->program().stores, value, &loop::Store::value) > 0;
+}
+
+std::string Body::overflow_check_type(loop::Register check) const {
+  const ScalarOp op = at(check).op;
+  const std::string_view side = op == ScalarOp::kCheckOverflow           ? "kEither"
+                                : op == ScalarOp::kCheckPositiveOverflow ? "kPositive"
+                                                                         : "kNegative";
+  return text("OverflowCheck<Overflow::{}, {}, {}>", side, lanes_->varies(check) ? lanes_->width() : 1,
+              at(check).int_value);
+}
+
 void Body::print_check(loop::Register check) {
   const loop::Instruction& instruction = at(check);
-  const std::string_view name = info(instruction.op).name;
   if (is_overflow_check(instruction.op)) {
-    const bool varies = lanes_->varies(check);
-    return out_->line("{}<{}>(status, {}, {}r{});", name, varies ? lanes_->width() : 1, instruction.int_value,
-                      varies ? "" : "&", check);
+    const std::string values = text("{}r{}", lanes_->varies(check) ? "" : "&", check);
+    if (check == deferred_check_) return out_->line("pending.watch({}, peak);", values);
+    return out_->line("{}::check({}, status);", overflow_check_type(check), values);
   }
   std::vector<std::string> operands;
   for (const loop::Register operand : instruction.operands) operands.push_back((*this)[operand]);
-  out_->line("{}{}(status, {}, {});", for_its_lanes(check), name, instruction.int_value, join(operands, ", "));
+  out_->line("{}{}(status, {}, {});", for_its_lanes(check), info(instruction.op).name, instruction.int_value,
+             join(operands, ", "));
 }
 
 std::string Body::declaration(loop::Register value, std::string_view name) const {
@@ -169,6 +184,11 @@ void Body::compute_load(loop::Register load) {
 }
 
 void Body::store(const loop::Store& store) {
+  print_store(store);
+  if (is_checked_after_store(store.value)) print_check(store.value);
+}
+
+void Body::print_store(const loop::Store& store) {
   const Access access = lanes_->access(store);
   const std::string target = text("out{}[{}]", store.buffer, (*index_)(access.index));
   if (access.kind != Access::Kind::kVector) {

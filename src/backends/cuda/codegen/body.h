@@ -5,6 +5,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,10 @@ class Body {
   /// Prints those. An accumulator is read from the array `accumulators`.
   void compute(const Registers& roots);
   void store(const loop::Store& store);
+  /// Has the store of this overflow check's result leave the check in the variables `pending` and `peak`.
+  void defer_check(loop::Register check) { deferred_check_ = check; }
+  /// The `OverflowCheck` that does this one.
+  std::string overflow_check_type(loop::Register check) const;
 
   /// Records that the caller has declared the register.
   void define(loop::Register value) { is_defined_[value] = true; }
@@ -58,6 +63,8 @@ class Body {
   bool is_fetched_vector_of_bytes(loop::Register value) const;
   void compute_load(loop::Register load);
   void print_check(loop::Register check);
+  bool is_checked_after_store(loop::Register value) const;
+  void print_store(const loop::Store& store);
   std::string expression(loop::Register value) const;
 
   const Lanes* lanes_;
@@ -66,6 +73,7 @@ class Body {
   std::vector<Accuracy> accuracies_;
   std::vector<bool> is_defined_;
   std::map<loop::Register, std::string> fetched_;
+  std::optional<loop::Register> deferred_check_;
 };
 
 }  // namespace temper::cuda

@@ -26,6 +26,13 @@ bool ignores_row(const loop::Program& program, const loop::Instruction& load) {
   return !mentions_row(load.index) && std::none_of(load.guards.begin(), load.guards.end(), mentions_row);
 }
 
+std::optional<loop::Register> stored_overflow_check(const loop::Program& program) {
+  for (const loop::Store& store : program.stores)
+    if (const loop::Instruction& last = program.code[store.value]; is_check(last) && is_overflow_check(last.op))
+      return store.value;
+  return std::nullopt;
+}
+
 class EpiloguePrinter {
  public:
   EpiloguePrinter(const Problem& problem, const Lanes& lanes, const Operands& operands)
@@ -95,9 +102,22 @@ class EpiloguePrinter {
 
   void print_finish() {
     constexpr std::string_view kAccumulators = "const Accumulator (&accumulators)[kWidth]";
-    out_.open("DEVICE void finish({}, {}, const Loaded& loaded) const", kPoint, kAccumulators);
+    const std::optional<loop::Register> check = stored_overflow_check(program_);
+    if (check) body_.defer_check(*check);
+    out_.line("using PendingCheck = {};", check ? body_.overflow_check_type(*check) : "NoCheck");
+    out_.line("DEVICE void check(const PendingCheck& pending) const {{{}}}\n", check ? " pending.run(status); " : "");
+
+    out_.open("DEVICE void finish({}, {}, const Loaded& loaded, PendingCheck& pending, u32& peak) const", kPoint,
+              kAccumulators);
     body_.compute(stored_registers(program_.stores));
     for (const loop::Store& store : program_.stores) body_.store(store);
+    out_.close("\n");
+
+    out_.open("DEVICE void finish({}, {}, const Loaded& loaded) const", kPoint, kAccumulators);
+    out_.line("PendingCheck pending;");
+    out_.line("u32 peak = 0;");
+    out_.line("finish(batch, row, column, accumulators, loaded, pending, peak);");
+    out_.line("if (PendingCheck::may_fail(peak)) check(pending);");
     out_.close("\n");
 
     out_.open("DEVICE void operator()({}, {}) const", kPoint, kAccumulators);
