@@ -178,6 +178,32 @@ TEST(AttentionMask, BecomesCausalAtAnyLength) {
   expect_no_rewrite("recognise_causal_mask", masked("less_equal"));
 }
 
+TEST(AttentionMask, BecomesCausalHoweverTheTriangleIsSpelled) {
+  const auto masked = [](std::string_view mask) {
+    return text(
+        R"(q: f32[1,t,1,4]; ones = select(less_equal(iota(shape=[1,t], axis=1), iota(shape=[t,1])), f32[]{{1}}, 0)
+                   return attention(q, q, q, reshape({}, shape=[1,1,t,t])))",
+        mask);
+  };
+  constexpr std::string_view kCausal = "q: f32[1,t,1,4]; return attention(q, q, q, causal=true)";
+  expect_rewrite("recognise_causal_mask", masked("select(equal(ones, 0), f32[]{-inf}, 0)"), kCausal);
+  expect_rewrite("recognise_causal_mask", masked("mul(sub(1, ones), -3.4e38)"), kCausal);
+  expect_rewrite("recognise_causal_mask", masked("log(ones)"), kCausal);
+  expect_no_rewrite("recognise_causal_mask", masked("select(equal(ones, 1), f32[]{-inf}, 0)"));
+  expect_no_rewrite("recognise_causal_mask", masked("mul(sub(1, ones), -1e4)"));
+}
+
+TEST(AttentionMask, BecomesCausalWhenItIsCutFromAStoredTriangle) {
+  const auto masked = [](int first_row) {
+    return text(R"(q: f32[1,2,1,4]; stored = bool[1,1,3,3]{{1,0,0,1,1,0,1,1,1}}
+                   corner = slice(stored, starts=[0,0,{},0], steps=[1,1,1,1], shape=[1,1,2,2])
+                   return attention(q, q, q, select(corner, f32[]{{0}}, -inf)))",
+                first_row);
+  };
+  expect_rewrite("recognise_causal_mask", masked(0), "q: f32[1,2,1,4]; return attention(q, q, q, causal=true)");
+  expect_no_rewrite("recognise_causal_mask", masked(1));
+}
+
 TEST(AttentionMask, BecomesCausalOrGoes) {
   constexpr std::string_view kInputs = "q: f32[1,2,1,4]; k: f32[1,3,1,4]";
   const auto masked = [&](std::string_view mask) {

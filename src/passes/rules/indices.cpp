@@ -1,9 +1,11 @@
 // Exporters build masks and indices from ranges. Read as formulas in an element's position, these can often be decided
 // without computing them, even when their sizes are symbolic.
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "ir/checks.h"
+#include "ir/reference/evaluate.h"
 #include "passes/axis_orders.h"
 #include "passes/patterns.h"
 #include "passes/rules/rules.h"
@@ -120,51 +122,63 @@ std::optional<Value> drop_passing_check(Builder& b, const Match<Map>& map) {
 /// Only the lowest number of its type outweighs whatever the scores are; -1e9 does not. Models write it to few digits.
 bool hides(double entry, DType dtype) { return entry <= 0.99 * lowest_value(dtype); }
 
-/// Of a mask [1, 1, queries, keys], which is either added or says which scores are kept.
-bool is_constant_triangle(const Tensor& mask) {
-  const int64_t queries = mask.shape()[2];
-  const int64_t keys = mask.shape()[3];
-  for (int64_t i = 0; i < queries * keys; ++i) {
-    const double entry = load_as_double(mask.dtype(), mask.data(), i);
-    const bool is_visible = i % keys <= i / keys + keys - queries;
-    if (mask.dtype() == DType::kBool ? is_visible != (entry != 0)
-                                     : (is_visible ? entry != 0 : !hides(entry, mask.dtype()))) {
-      return false;
-    }
+/// The two numbers of a tensor that has one wherever a formula in the position is at least zero, and one elsewhere.
+struct TwoValues {
+  double inside = 0;
+  double outside = 0;
+};
+
+/// For a constant matrix, if `margin` is a number plus its row less its column.
+std::optional<TwoValues> two_values_of_constant(const Tensor& matrix, const Position& position, const Dim& margin) {
+  const int rank = matrix.rank();
+  if (rank < 2 || matrix.element_count() == 0) return std::nullopt;
+  const int64_t columns = matrix.shape()[rank - 1];
+  const std::optional<int64_t> diagonal = (margin - position[rank - 2] + position[rank - 1]).constant();
+  if (!diagonal || matrix.element_count() != matrix.shape()[rank - 2] * columns) return std::nullopt;
+  const auto entry = [&](int64_t i) { return load_as_double(matrix.dtype(), matrix.data(), i); };
+  const TwoValues corners{entry(matrix.element_count() - columns), entry(columns - 1)};
+  for (int64_t i = 0; i < matrix.element_count(); ++i) {
+    if (entry(i) != (i % columns - i / columns <= *diagonal ? corners.inside : corners.outside)) return std::nullopt;
   }
-  return true;
+  return corners;
 }
 
-/// The same for a mask that is made by comparing the positions of key and query.
-bool is_computed_triangle(Value mask) {
-  Position position = any_position(mask.shape());
-  const Dim wanted = position[2] + mask.dim(3) - mask.dim(2) - position[3];
-  bool shows_if_true = true;
-  const auto skip_views = [&](Value value) {
-    for (int i = 0; i < kDeepestFormula; ++i, value = value.operand(0)) {
-      position = within(value, position);
-      if (is_map(value, kNot)) {
-        shows_if_true = !shows_if_true;
-      } else if (const std::optional<Position> source = through_view(value, position)) {
-        position = *source;
-      } else {
-        break;
-      }
-    }
-    return value;
-  };
-  if (mask.dtype() != DType::kBool) {
-    const Value select = skip_views(mask);
-    if (!is_map(select, kSelect)) return false;
-    shows_if_true = select.operand(1).scalar() == 0.0;
-    const std::optional<double> fill = select.operand(shows_if_true ? 2 : 1).scalar();
-    if (select.operand(shows_if_true ? 1 : 2).scalar() != 0.0 || !fill || !hides(*fill, mask.dtype())) return false;
-    mask = select.operand(0);
+/// Exporters turn one comparison of positions into a mask through all sorts of casts, selects and arithmetic. Each of
+/// those maps is evaluated for both outcomes.
+std::optional<TwoValues> two_values_at(Value value, const Position& outer, const Dim& margin,
+                                       int depth_left = kDeepestFormula) {
+  if (depth_left == 0) return std::nullopt;
+  if (const std::optional<double> number = value.scalar()) return TwoValues{*number, *number};
+  const Position position = within(value, outer);
+  if (value.constant() != nullptr) return two_values_of_constant(*value.constant(), position, margin);
+  if (const auto source = through_view(value, position))
+    return two_values_at(value.operand(0), *source, margin, depth_left - 1);
+  const auto* map = value.produced_by<Map>();
+  if (map == nullptr || is_check(*map)) return std::nullopt;
+  if (const std::optional<Dim> own = margin_of(map->op, operands_of(value), position)) {
+    if (*own != margin && *own != -margin - 1) return std::nullopt;
+    return *own == margin ? TwoValues{1, 0} : TwoValues{0, 1};
   }
-  const Value condition = skip_views(mask);
-  const auto* comparison = condition.produced_by<Map>();
-  return comparison != nullptr &&
-         margin_of(comparison->op, operands_of(condition), position) == (shows_if_true ? wanted : -wanted - 1);
+  Tensors operands;
+  for (const Value& operand : operands_of(value)) {
+    const std::optional<TwoValues> both = two_values_at(operand, position, margin, depth_left - 1);
+    // A double must hold them exactly.
+    if (!both || (is_integer(operand.dtype()) && std::max(std::abs(both->inside), std::abs(both->outside)) > INT32_MAX))
+      return std::nullopt;
+    operands.push_back(tensor_of_doubles(operand.dtype(), {2}, {both->inside, both->outside}));
+  }
+  Bindings none;
+  const std::vector<double> results = to_doubles(evaluate_op(*map, operands, {{value.dtype(), {2}}}, none).front());
+  return TwoValues{results[0], results[1]};
+}
+
+/// Of a mask [1, 1, queries, keys], which is either added or says which scores are kept.
+bool is_causal_triangle(Value mask) {
+  const Position position = any_position(mask.shape());
+  const auto values = two_values_at(mask, position, position[2] + mask.dim(3) - mask.dim(2) - position[3]);
+  if (!values) return false;
+  if (mask.dtype() == DType::kBool) return values->inside == 1 && values->outside == 0;
+  return values->inside == 0 && hides(values->outside, mask.dtype());
 }
 
 // attention(q, k, v, a triangle) -> causal attention(q, k, v)
@@ -173,8 +187,7 @@ std::optional<Value> recognise_causal_mask(Builder& b, const Match<Attention>& a
   const Dim& queries = attention.input(0).dim(1);
   const Dim& keys = attention.input(1).dim(1);
   const auto is_triangle = [&](Value mask) {
-    if (mask.shape() != Shape{1, 1, queries, keys}) return false;
-    return mask.constant() != nullptr ? is_constant_triangle(*mask.constant()) : is_computed_triangle(mask);
+    return mask.shape() == Shape{1, 1, queries, keys} && is_causal_triangle(mask);
   };
   if (!provably(less_equal(queries, keys)) ||
       !std::all_of(attention.inputs.begin() + 3, attention.inputs.end(), is_triangle)) {
