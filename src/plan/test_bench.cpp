@@ -25,6 +25,14 @@ std::vector<std::pair<int64_t, int64_t>> stretches(int64_t count) {
   return result;
 }
 
+/// If that input is only a mask of an attention, the value with which it leaves a score alone.
+std::optional<double> neutral_mask_value(const Problem& problem, int input) {
+  const auto* attention = problem.as<AttentionProblem>();
+  if (attention == nullptr || input == attention->q.input || input == attention->k.input || input == attention->v.input)
+    return std::nullopt;
+  return attention->keep && input == attention->keep->input ? 1 : 0;
+}
+
 }  // namespace
 
 TestBench::TestBench(Device& device, Stream& stream, const Problem& problem, const Bindings& sizes)
@@ -49,11 +57,18 @@ void* TestBench::prepare_input(int index, const Bindings& sizes) {
 
   const int64_t count = std::min(element_count(type.shape).evaluate(sizes), kPatternElements);
   const bool is_real = is_float(type.dtype);
-  const Tensor pattern =
-      constant ? *constant : random_tensor(type.dtype, {count}, index, is_real ? -1 : 0, is_real ? 1 : 9);
-  stream_->upload(data, pattern.data(), pattern.size_bytes());
-  for (int64_t filled = pattern.size_bytes(); filled < total_bytes; filled *= 2)
-    stream_->copy(data + filled, data, std::min(filled, total_bytes - filled));
+  const auto fill = [&](const Tensor& pattern, int64_t size_bytes) {
+    stream_->upload(data, pattern.data(), std::min(pattern.size_bytes(), size_bytes));
+    for (int64_t filled = pattern.size_bytes(); filled < size_bytes; filled *= 2)
+      stream_->copy(data + filled, data, std::min(filled, size_bytes - filled));
+  };
+  fill(constant ? *constant : random_tensor(type.dtype, {count}, index, is_real ? -1 : 0, is_real ? 1 : 9),
+       total_bytes);
+  // A real mask is uniform over most of its tiles, which a kernel may be quicker for.
+  if (const std::optional<double> neutral = neutral_mask_value(*problem_, index); neutral && !constant && count >= 8) {
+    const int64_t element_bytes = dtype_size_bytes(type.dtype);
+    fill(tensor_of_doubles(type.dtype, {1}, {*neutral}), total_bytes / element_bytes / 8 * 7 * element_bytes);
+  }
   return data;
 }
 

@@ -71,7 +71,7 @@ std::shared_ptr<Device> gpu_for(std::string_view tactic) {
   static const std::vector<cuda::GpuInfo> gpus = has_nvidia_hardware() ? describe_cuda().gpus : decltype(gpus){};
   if (gpus.empty()) return nullptr;
   const int architecture = gpus[0].architecture;
-  if (tactic == "hopper_gemm" ? architecture != kHopper : architecture < 80) return nullptr;
+  if (tactic.starts_with("hopper_") ? architecture != kHopper : architecture < 80) return nullptr;
   static const std::shared_ptr<Device> device = open_cuda_device(0);
   return device;
 }

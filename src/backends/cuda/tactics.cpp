@@ -18,11 +18,12 @@ Tactics make_tactics(const Gpu& gpu) {
   tactics.push_back(make_stem_conv_tactic(gpu));
   tactics.push_back(make_depthwise_conv_tactic(gpu));
   tactics.push_back(make_flash_attention_tactic(gpu));
+  tactics.push_back(make_hopper_attention_tactic(gpu));
   return tactics;
 }
 
 bool has_attention_tactic(const Gpu& gpu, const Attention& op, const Types& inputs) {
-  return inputs.size() < 5 && flash_attention_takes(gpu.info(), op, inputs);
+  return flash_attention_takes(gpu.info(), op, inputs);
 }
 
 }  // namespace temper::cuda

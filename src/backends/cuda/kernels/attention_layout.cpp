@@ -12,16 +12,6 @@ namespace {
 // wgmma reads rows in panels of this many elements.
 constexpr int kPanel = 64;
 
-// The most elements of a row, up to 8, that one aligned access can always read.
-int vector_of(const View& view) {
-  int vector = 8;
-  const auto divides = [&](const Dim& value) { return provably(divisible(value, vector)); };
-  const auto divides_stride = [&](int axis) { return view.shape[axis] == 1 || divides(view.strides[axis]); };
-  while (vector > 1 && !(divides(view.offset) && divides_stride(0) && divides_stride(1) && divides_stride(2)))
-    vector /= 2;
-  return vector;
-}
-
 }  // namespace
 
 std::vector<AttentionLayout::Tiling> AttentionLayout::tilings(int64_t queries, int64_t keys) {
@@ -55,16 +45,20 @@ std::vector<AttentionLayout::Tiling> AttentionLayout::tilings(int64_t queries, i
   return tilings;
 }
 
-AttentionLayout::AttentionLayout(const GpuInfo& gpu, const AttentionProblem& problem, const Tiling& tiling)
+AttentionLayout::AttentionLayout(const GpuInfo& gpu, const AttentionProblem& problem, const Tiling& tiling,
+                                 bool allow_tf32)
     : gpu_(gpu),
       problem_(problem),
       tiling_(tiling),
+      splits_floats_(problem.q.dtype == DType::kF32 && !allow_tf32),
+      slices_(problem, uses_wgmma() || problem.q.shape[3].value() <= 256 ? 256 : 128),
       head_(round_up(problem.q.shape[3].value(), uses_wgmma() ? kPanel : 16)),
-      value_(round_up(problem.v.shape[3].value(), uses_wgmma() ? kPanel : 16)) {}
+      value_(round_up(slices_.size, uses_wgmma() ? kPanel : 16)) {}
 
 bool AttentionLayout::fits() const {
   const Tiling& t = tiling_;
-  if (uses_wgmma() && (gpu_.architecture != 90 || t.team_warps != 4 || t.query_warps % 4 != 0 || t.slabs != 1)) {
+  if (uses_wgmma() &&
+      (gpu_.architecture != 90 || halves() > 1 || t.team_warps != 4 || t.query_warps % 4 != 0 || t.slabs != 1)) {
     return false;
   }
   return t.warp_keys % 16 == 0 && t.warp_keys <= 256 && t.query_warps * t.key_warps <= 16 &&
@@ -78,9 +72,10 @@ double AttentionLayout::estimate_us(const Bindings& typical) const {
   const auto rounds = static_cast<double>(ceil_div(blocks().evaluate(typical), gpu_.sm_count));
   const auto size = static_cast<double>(head_ + value_);
   // In cycles: a warp's step on its quarter of a multiprocessor, and what the whole block fetches.
-  const double products = uses_wgmma() ? 0.03 * size : (0.05 * t.slabs + 0.03) * size;
+  const double effort = splits_floats_ ? 8 : halves() > 1 ? 2.5 : 1;
+  const double products = uses_wgmma() ? 0.03 * size : effort * (0.05 * t.slabs + 0.03) * size;
   const double warp_step = t.warp_keys * (products + 3.5 * t.slabs) + 80 * t.slabs;
-  const double fetch = static_cast<double>(keys + block_queries()) * size / 20;
+  const double fetch = static_cast<double>((keys + block_queries()) * halves()) * size / 20;
   const double compute = steps * warp_step * std::max(1.0, threads() / 128.0) + 60 * t.key_warps * t.slabs;
   const double overlap = std::min<double>(blocks_per_processor(), rounds);
   const double block = std::max(compute, fetch) + (std::min(compute, fetch) + 900 + steps * warp_step / 2) / overlap;
@@ -88,32 +83,20 @@ double AttentionLayout::estimate_us(const Bindings& typical) const {
 }
 
 KernelText AttentionLayout::source() const {
-  const auto& [q, k, v, mask, op, keep] = problem_;
-  KernelText source("attention.cuh");
-  source.set_flag("kIsBf16", q.dtype == DType::kBF16).set_flag("kIsCausal", op.causal);
-  source.set_flag("kHasMask", mask.has_value());
-  source.add(text("using MaskElement = {};\n", mask && mask->dtype == DType::kF32 ? "float" : "unsigned short"));
-  source.add(text("constexpr float kScale = {:a}f;\n", static_cast<float>(op.scale)));
-  source.set("kHeadSize", q.shape[3].value()).set("kValueSize", v.shape[3].value());
-  source.set("kVector", std::min({vector_of(q), vector_of(k), vector_of(v)}));
+  KernelText source = start_attention_text("attention.cuh", problem_, slices_);
+  source.set("kVector", std::min<int64_t>(row_vector(problem_) * halves(), 8));
+  source.set_flag("kSplitsFloats", splits_floats_).add(text("#define USES_TF32 {}\n", halves() - 1));
   source.set("kQueryWarps", tiling_.query_warps).set("kSlabs", tiling_.slabs).set("kKeyWarps", tiling_.key_warps);
   source.set("kWarpKeys", tiling_.warp_keys).set("kStages", tiling_.stages).set("kThreads", threads());
   source.set("kBlocksPerProcessor", blocks_per_processor()).set("kSharedBytes", shared_bytes());
   source.add(text("#define USES_WGMMA {}\n", uses_wgmma() ? 1 : 0));
-  if (uses_wgmma()) source.add(define_multiply(q.dtype, tiling_.warp_keys) + define_multiply_across(q.dtype, kPanel));
-  source.sizes.add_count("queries", q.shape[1]);
-  source.sizes.add_count("keys", k.shape[1]);
-  source.sizes.add_count("heads", q.shape[2]);
-  source.sizes.add_count("key_heads", k.shape[2]);
-  const auto add_strides = [&](std::string_view operand, const Shape& strides, const auto& axes) {
-    for (int i = 0; i < count_of(axes); ++i)
-      source.sizes.add_stride(text("{}_{}_stride", operand, axes[i]), strides[i]);
-  };
-  constexpr std::array kAxes = {"batch", "row", "head"};
-  add_strides("q", q.strides, kAxes);
-  add_strides("k", k.strides, kAxes);
-  add_strides("v", v.strides, kAxes);
-  add_strides("mask", mask ? mask->strides : Shape(4), std::array{"batch", "head", "query", "key"});
+  const DType dtype = problem_.q.dtype;
+  if (uses_wgmma()) source.add(define_multiply(dtype, tiling_.warp_keys) + define_multiply_across(dtype, kPanel));
+  for (const auto& [name, view] : {std::pair{"q", &problem_.q}, {"k", &problem_.k}, {"v", &problem_.v}}) {
+    constexpr std::array kAxes = {"batch", "row", "head"};
+    for (int axis = 0; axis < count_of(kAxes); ++axis)
+      source.sizes.add_stride(text("{}_{}_stride", name, kAxes[axis]), view->strides[axis] * halves());
+  }
   return source;
 }
 
@@ -122,18 +105,18 @@ LaunchShape AttentionLayout::shape(const Bindings& bindings) const {
 }
 
 Dim AttentionLayout::blocks() const {
-  return problem_.q.shape[0] * problem_.q.shape[2] * ceil_div(problem_.q.shape[1], block_queries());
+  return problem_.q.shape[0] * problem_.q.shape[2] * slices_.count * ceil_div(problem_.q.shape[1], block_queries());
 }
 
 int64_t AttentionLayout::registers() const {
-  const int64_t queries = uses_wgmma() ? 0 : head_ / 4;
+  const int64_t queries = uses_wgmma() ? 0 : halves() > 1 ? 24 : head_ / 4;
   return tiling_.slabs * (queries + value_ / 2 + tiling_.warp_keys / 2 + 4) + 36;
 }
 
 int64_t AttentionLayout::shared_bytes() const {
   const int64_t padding = uses_wgmma() ? 0 : 8;
-  const int64_t operands =
-      block_queries() * (head_ + padding) + tiling_.stages * step_keys() * (head_ + value_ + 2 * padding);
+  const int64_t operands = block_queries() * (head_ * halves() + padding) +
+                           tiling_.stages * step_keys() * ((head_ + value_) * halves() + 2 * padding);
   return std::max(2 * operands, 4 * block_queries() * tiling_.key_warps * (value_ + 8));
 }
 

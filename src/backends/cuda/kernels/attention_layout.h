@@ -4,8 +4,7 @@
 #include <vector>
 
 #include "backends/cuda/gpu_info.h"
-#include "backends/cuda/kernels/kernel_text.h"
-#include "loop/problem.h"
+#include "backends/cuda/kernels/attention_operands.h"
 
 namespace temper::cuda {
 
@@ -33,7 +32,7 @@ class AttentionLayout {
   /// Those worth considering at these lengths.
   static std::vector<Tiling> tilings(int64_t queries, int64_t keys);
 
-  AttentionLayout(const GpuInfo& gpu, const AttentionProblem& problem, const Tiling& tiling);
+  AttentionLayout(const GpuInfo& gpu, const AttentionProblem& problem, const Tiling& tiling, bool allow_tf32);
 
   /// Whether the tiling, whatever it holds, gives a kernel that works.
   bool fits() const;
@@ -43,6 +42,8 @@ class AttentionLayout {
   LaunchShape shape(const Bindings& bindings) const;
 
  private:
+  /// Of 16 bits, in an element.
+  int64_t halves() const { return dtype_size_bytes(problem_.q.dtype) / 2; }
   int threads() const { return kWarpThreads * tiling_.query_warps * tiling_.key_warps; }
   int64_t block_queries() const { return int64_t{16} * tiling_.query_warps * tiling_.slabs; }
   int64_t step_keys() const { return int64_t{tiling_.key_warps} * tiling_.warp_keys; }
@@ -54,6 +55,8 @@ class AttentionLayout {
   const GpuInfo& gpu_;
   const AttentionProblem& problem_;
   Tiling tiling_;
+  bool splits_floats_;  // Into two TF32 numbers, whose three products are as good as one in f32.
+  ValueSlices slices_;
   int64_t head_;  // Both with their padding.
   int64_t value_;
 };

@@ -9,23 +9,16 @@ namespace temper::cuda {
 namespace {
 
 constexpr int kCandidates = 6;
-constexpr int64_t kLargestHead = 256;
 
 class AttentionLaunch final : public Launch {
  public:
   AttentionLaunch(const Function& function, const AttentionProblem& problem, const LaunchShape& shape, Ints sizes,
                   const Bindings& bindings)
-      : function_(function), shape_(shape), sizes_(std::move(sizes)) {
-    for (const View* view : {&problem.q, &problem.k, &problem.v, problem.mask ? &*problem.mask : &problem.q}) {
-      operands_.emplace_back(view->input, view->offset.evaluate(bindings) * dtype_size_bytes(view->dtype));
-    }
-  }
+      : function_(function), shape_(shape), sizes_(std::move(sizes)), operands_(problem, bindings) {}
 
   void run(const Arguments& arguments, Stream& stream) override {
-    KernelArguments values;
-    for (const auto& [input, offset_bytes] : operands_)
-      values.add(static_cast<char*>(arguments.inputs[input]) + offset_bytes);
-    values.add(arguments.outputs[0]);
+    KernelArguments values(operands_.q.in(arguments), operands_.k.in(arguments), operands_.v.in(arguments),
+                           operands_.masks(arguments), arguments.outputs[0]);
     add_sizes(values, sizes_);
     function_.launch(stream, shape_, values);
   }
@@ -34,7 +27,7 @@ class AttentionLaunch final : public Launch {
   const Function& function_;
   LaunchShape shape_;
   Ints sizes_;
-  std::vector<std::pair<int, int64_t>> operands_;
+  AttentionOperands operands_;
 };
 
 class AttentionKernel final : public Kernel {
@@ -67,12 +60,12 @@ class FlashAttention final : public Tactic {
     const auto* attention = problem.as<AttentionProblem>();
     if (attention == nullptr) return {};
     if (!takes(*attention)) {
-      return Proposal::decline("it needs compute capability 8.0, f16 or bf16, and heads of 8, 16, ... 256 elements");
+      return Proposal::decline("it needs compute capability 8.0, and heads of 8, 16, ... 512 elements, or 160 in f32");
     }
     std::vector<Option> options;
     for (const AttentionLayout::Tiling& tiling : AttentionLayout::tilings(
              attention->q.shape[1].evaluate(context.typical), attention->k.shape[1].evaluate(context.typical))) {
-      const AttentionLayout layout(gpu_.info(), *attention, tiling);
+      const AttentionLayout layout(gpu_.info(), *attention, tiling, context.allow_tf32);
       if (!layout.fits()) continue;
       options.push_back(
           {{config_of(tiling), layout.estimate_us(context.typical)},
@@ -81,11 +74,12 @@ class FlashAttention final : public Tactic {
     return shortlist(std::move(options), candidates_);
   }
 
-  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view config, const TacticContext& /*context*/,
+  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view config, const TacticContext& context,
                                   CodeCache& code) const override {
     const auto* attention = problem.as<AttentionProblem>();
     require_fit(attention != nullptr && takes(*attention), config);
-    const AttentionLayout layout(gpu_.info(), *attention, parse_tiling<AttentionLayout::Tiling>(config));
+    const AttentionLayout layout(gpu_.info(), *attention, parse_tiling<AttentionLayout::Tiling>(config),
+                                 context.allow_tf32);
     require_fit(layout.fits(), config);
     return std::make_unique<AttentionKernel>(gpu_, problem, layout, code);
   }
@@ -104,12 +98,8 @@ class FlashAttention final : public Tactic {
 }  // namespace
 
 bool flash_attention_takes(const GpuInfo& gpu, const Attention& op, const Types& inputs) {
-  const auto is_supported = [](const TensorType& operand) {
-    const std::optional<int64_t> size = operand.dim(3).constant();
-    return (operand.dtype == DType::kF16 || operand.dtype == DType::kBF16) && size && *size > 0 && *size % 8 == 0 &&
-           *size <= kLargestHead;
-  };
-  return gpu.architecture >= 80 && std::abs(op.scale) < 1e30 && is_supported(inputs[0]) && is_supported(inputs[2]);
+  return gpu.architecture >= 80 && std::abs(op.scale) < 1e30 && has_supported_heads(inputs[0]) &&
+         has_supported_heads(inputs[2]);
 }
 
 std::unique_ptr<Tactic> make_flash_attention_tactic(const Gpu& gpu, std::optional<int> candidates) {

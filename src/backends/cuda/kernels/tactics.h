@@ -14,8 +14,9 @@ std::unique_ptr<Tactic> make_warp_gemm_tactic(const Gpu& gpu, std::optional<int>
 std::unique_ptr<Tactic> make_stem_conv_tactic(const Gpu& gpu, std::optional<int> candidates = {});
 std::unique_ptr<Tactic> make_depthwise_conv_tactic(const Gpu& gpu, std::optional<int> candidates = {});
 std::unique_ptr<Tactic> make_flash_attention_tactic(const Gpu& gpu, std::optional<int> candidates = {});
+std::unique_ptr<Tactic> make_hopper_attention_tactic(const Gpu& gpu, std::optional<int> candidates = {});
 
-/// Whether that tactic takes this attention, however its operands lie in memory.
+/// Whether `flash_attention` takes this attention, however its operands lie in memory.
 bool flash_attention_takes(const GpuInfo& gpu, const Attention& op, const Types& inputs);
 
 }  // namespace temper::cuda

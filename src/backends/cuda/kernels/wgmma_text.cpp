@@ -38,6 +38,15 @@ std::string define_from_shared_memory(std::string_view sum, std::string_view typ
       types, columns, text("%{}, %{}, p{}", first, first + 1, settings), R"("l"(left), "l"(right))");
 }
 
+std::string define_from_registers(std::string_view name, DType dtype, int columns, int transposes_right) {
+  const int first = columns / 2 + 1;
+  return define(text("{}(float* sums, const unsigned (&left)[4], unsigned long long right, bool adds)", name),
+                float_types(dtype), columns,
+                text("{{%{}, %{}, %{}, %{}}}, %{}, p, 1, 1, {}", first, first + 1, first + 2, first + 3, first + 4,
+                     transposes_right),
+                R"("r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right))");
+}
+
 }  // namespace
 
 std::string define_multiply(DType dtype, int columns) {
@@ -52,12 +61,12 @@ std::string define_fp8_multiply(std::string_view types, int columns) {
   return define_from_shared_memory("float", text("k32.f32.{}", types), columns, ", 1, 1");
 }
 
+std::string define_multiply_from_registers(DType dtype, int columns) {
+  return define_from_registers("multiply", dtype, columns, 0);
+}
+
 std::string define_multiply_across(DType dtype, int columns) {
-  const int first = columns / 2 + 1;
-  return define("multiply_across(float* sums, const unsigned (&left)[4], unsigned long long right, bool adds)",
-                float_types(dtype), columns,
-                text("{{%{}, %{}, %{}, %{}}}, %{}, p, 1, 1, 1", first, first + 1, first + 2, first + 3, first + 4),
-                R"("r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right))");
+  return define_from_registers("multiply_across", dtype, columns, 1);
 }
 
 }  // namespace temper::cuda

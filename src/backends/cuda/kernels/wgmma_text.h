@@ -15,6 +15,9 @@ std::string define_integer_multiply(std::string_view types, int columns);
 /// The same for FP8, such as "e4m3.e4m3", which is 32 deep. The hardware keeps only about 14 bits of each sum.
 std::string define_fp8_multiply(std::string_view types, int columns);
 
+/// `multiply(float* sums, const u32 (&left)[4], u64 right, bool adds)`: as the first, with the left operand in
+/// registers.
+std::string define_multiply_from_registers(DType dtype, int columns);
 /// `multiply_across(float* sums, const u32 (&left)[4], u64 right, bool adds)`: the left operand is in registers, and
 /// the right one has a row for each step of the depth.
 std::string define_multiply_across(DType dtype, int columns);

@@ -1,24 +1,28 @@
-// The two products of attention, and the layout in shared memory that they read: with Hopper's wgmma if `USES_WGMMA`,
-// and otherwise with mma.sync. Both leave a warp the same elements, so all that lies between them is shared.
+// The two GEMMs of attention, and the layout in shared memory that they read: with Hopper's wgmma if `USES_WGMMA`, with
+// mma.sync on TF32 if `USES_TF32`, and otherwise with mma.sync on 16-bit floats. All leave a warp the same elements, so
+// what lies between the GEMMs is shared.
 #pragma once
 
+#include "backends/cuda/kernels/device/attention_softmax.cuh"
 #include "backends/cuda/kernels/device/hopper.cuh"
-#include "backends/cuda/kernels/device/warp.cuh"
+#include "backends/cuda/kernels/device/tf32_fragments.cuh"
 
 namespace kernels {
 
+/// Operands are addressed and copied in halves of 16 bits, of which an element has this many.
+constexpr int kHalves = USES_TF32 ? 2 : 1;
 /// Rows are padded with zeros to a multiple of this many elements.
 constexpr int kPanel = USES_WGMMA ? 64 : 16;
 constexpr int kBlockQueries = kQueryWarps * kSlabs * 16;
 constexpr int kStepKeys = kKeyWarps * kWarpKeys;
 constexpr int kHeadSteps = divide_up(kHeadSize, 16);
-constexpr int kValueSteps = divide_up(kValueSize, kPanel) * kPanel / 16;
+constexpr int kValueSteps = divide_up(kSliceSize, kPanel) * kPanel / 16;
 
-/// Rows of `kSize` elements, as vectors of eight. For wgmma they are cut into panels and swizzled; otherwise each is a
-/// vector longer than it need be. Either way eight rows are spread over all the banks.
+/// Rows of `kSize` elements, as vectors of 16 bytes. For wgmma they are cut into panels and swizzled; otherwise each is
+/// a vector longer than it need be. Either way eight rows are spread over all the banks.
 template <int kRows, int kSize>
 struct SharedRows {
-  static constexpr int kVectors = divide_up(kSize, kPanel) * kPanel / 8;
+  static constexpr int kVectors = divide_up(kSize, kPanel) * kPanel * kHalves / 8;
   Pack<u32, 4> vectors[kRows * (USES_WGMMA ? kVectors : kVectors + 1)];
 
   DEVICE u32 address(u32 row, u32 vector) const {
@@ -26,8 +30,8 @@ struct SharedRows {
     return shared_address(this) + place * 16;
   }
 
-  /// Rows from `count` on become zeros.
-  DEVICE void fetch(const u16* first, i64 stride, int count) {
+  /// Rows from `count` on become zeros, and so do columns from `columns` on.
+  DEVICE void fetch(const u16* first, i64 stride, int count, int columns = kSize) {
     constexpr int kPieces = 8 * kVectors / kVector;
     constexpr bool kKeepsPlace = kThreads % kPieces == 0;
 #pragma unroll(kVector == 8 ? 32 : 2)
@@ -37,21 +41,16 @@ struct SharedRows {
       const u32 place = piece % kPieces * kVector;
       if ((i + 1) * kThreads > kRows * kPieces && row >= kRows) break;
       copy_elements<kVector>(address(row, place / 8) + place % 8 * 2, first, row * stride + place,
-                             row < count && place < kSize);
+                             row < count && place < columns * kHalves);
     }
   }
 };
 
 using Queries = SharedRows<kBlockQueries, kHeadSize>;
 using Keys = SharedRows<kStepKeys, kHeadSize>;
-using Values = SharedRows<kStepKeys, kValueSize>;
+using Values = SharedRows<kStepKeys, kSliceSize>;
 using Scores = float[kSlabs][kWarpKeys / 2];
 using Sums = float[kSlabs][8 * kValueSteps];
-
-/// The weights of 16 keys, as the left operand of a product.
-DEVICE void pack_weights(u32 (&packed)[4], const float* slab, int step) {
-  FOR_EACH(i, 4) packed[i] = pack_pair(slab[8 * step + 2 * i], slab[8 * step + 2 * i + 1]);
-}
 
 #if USES_WGMMA
 
@@ -97,6 +96,59 @@ struct Products {
     commit_products();
     wait_for_products<0>();
     pin(sums[0]);
+  }
+};
+
+#elif USES_TF32
+
+struct Products {
+  int first_row;
+  int first_key;
+
+  DEVICE int team_row() const { return first_row; }
+
+  static DEVICE void publish_operands() { __syncthreads(); }
+
+  DEVICE void take_queries(const Queries& /*shared*/) {}
+
+  DEVICE void score(Scores& scores, const Queries& queries, const Keys& keys) const {
+    const int lane = threadIdx.x % 32;
+    FOR_EACH(slab, kSlabs) FOR_EACH(i, kWarpKeys / 2) scores[slab][i] = 0;
+#pragma unroll 2
+    for (int step = 0; step < kHeadSize / 8; ++step) {
+      u32 words[4];
+      Fragment<4> left[kSlabs];
+      FOR_EACH(slab, kSlabs) {
+        load_matrices(words, queries.address(first_row + slab * 16 + lane % 16, 2 * step + lane / 16));
+        FOR_EACH(i, 4) left[slab].set(i, words[i]);
+      }
+      FOR_EACH(pair, kWarpKeys / 16) {
+        load_matrices(words, keys.address(first_key + pair * 16 + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2));
+        FOR_EACH(half, 2) {
+          Fragment<2> right;
+          FOR_EACH(i, 2) right.set(i, words[2 * half + i]);
+          FOR_EACH(slab, kSlabs) multiply_fragments(scores[slab] + 8 * pair + 4 * half, left[slab], right);
+        }
+      }
+    }
+  }
+
+  /// A thread has the weights of two neighbouring keys, where the MMA expects them four apart. So the values are read
+  /// in that order too.
+  DEVICE void gather(Sums& sums, const Scores& weights, const Values& values) const {
+    constexpr int kPitch = 4 * (Values::kVectors + 1);
+    const int lane = threadIdx.x % 32;
+    const u32* const words = reinterpret_cast<const u32*>(&values) + (first_key + lane % 4 * 2) * kPitch + lane / 4;
+    FOR_EACH(step, kWarpKeys / 8) {
+      Fragment<4> left[kSlabs];
+      FOR_EACH(slab, kSlabs)
+      FOR_EACH(i, 4) left[slab].set(i, __float_as_uint(weights[slab][4 * step + i % 2 * 2 + i / 2]));
+      FOR_EACH(group, kSliceSize / 8) {
+        Fragment<2> right;
+        FOR_EACH(i, 2) right.set(i, words[(8 * step + i) * kPitch + 8 * group]);
+        FOR_EACH(slab, kSlabs) multiply_fragments(sums[slab] + 4 * group, left[slab], right);
+      }
+    }
   }
 };
 
