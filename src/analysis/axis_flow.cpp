@@ -1,8 +1,10 @@
 #include "analysis/axis_flow.h"
 
 #include <algorithm>
+#include <span>
 
 #include "ir/ops.h"
+#include "ir/ops/recurrence.h"
 
 namespace temper {
 namespace {
@@ -68,7 +70,10 @@ std::optional<AxisFlow> axis_flow(const Graph& graph, const Node& node) {
     flow[0] = {0, queries, 2, kMixed};
     flow[1] = {0, kMixed, 2, kMixed};
     flow[2] = {0, kMixed, 2, 3};
-    if (flow.size() > 3 && !flow[3].empty()) flow[3] = {0, 2, queries, kMixed};
+    for (Axes& mask : std::span(flow).subspan(3))
+      if (!mask.empty()) mask = {0, 2, queries, kMixed};
+  } else if (op.is<Recurrence>()) {
+    flow = {{kMixed, 1, kMixed}, {kMixed, kMixed}, {kMixed}, {1, kMixed}};
   } else {
     return std::nullopt;
   }

@@ -1,6 +1,7 @@
 // The list of operators, and the one place where each is wrapped as an `Op`.
 #include "ir/builder.h"
 #include "ir/ops/plugin_call.h"
+#include "ir/ops/recurrence.h"
 #include "ir/ops/run_count.h"
 
 namespace temper {
@@ -52,7 +53,7 @@ std::shared_ptr<Op::Holder> Op::hold(T op) {
 // clang-format off
 #define TEMPER_FOR_EACH_OP(X) \
   X(Constant) X(Dims) X(Iota) X(Map) X(Reshape) X(Concat) X(Reindex) X(Gather) X(Scatter) X(Reduce) X(Scan) X(Sort) \
-  X(Suppress) \
+  X(Suppress) X(Recurrence) \
   X(Transpose) X(Broadcast) X(Slice) \
   X(MatMul) X(Conv) X(ConvTranspose) X(Pool) X(Softmax) X(LayerNorm) X(RmsNorm) X(Attention) X(Quantize) X(Dequantize) \
   X(ReadDim) X(If) X(Loop) X(PluginCall) X(RunCount) \

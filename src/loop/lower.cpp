@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/ops/recurrence.h"
 #include "loop/axes.h"
 #include "loop/domain.h"
 #include "loop/elements.h"
@@ -219,7 +220,9 @@ const Node* find_anchor(const Graph& body) {
   return nullptr;
 }
 
-bool is_lone_primitive(const Op& op) { return op.is<Scatter>() || op.is<Scan>() || op.is<Sort>() || op.is<Suppress>(); }
+bool is_lone_primitive(const Op& op) {
+  return op.is<Scatter>() || op.is<Scan>() || op.is<Sort>() || op.is<Suppress>() || op.is<Recurrence>();
+}
 
 bool is_bitcast_in_memory(const Graph& graph, const Node& node) {
   const auto* map = node.op.as<Map>();

@@ -77,6 +77,9 @@ TEST(ObstacleToBatching, IsNoneWhereEachItemGoesItsOwnWay) {
            "return transpose(reshape(layer_norm(t, axes=[1]), shape=[len,n,2]), order=[1,0,2])",
            "h = reshape(transpose(x, order=[0,2,1]), shape=[2*n,len,1,1]);"
            "return reshape(attention(h, h, h, causal=true), shape=[n,2*len])",
+           "t = recurrence(transpose(x, order=[1,0,2]), f32[2,2]#1, f32[2]#2, reshape(reduce(x, axes=[1]), "
+           "shape=[n,2]), "
+           "cell=tanh); return transpose(t, order=[1,0,2])",
            "return concat(broadcast(f32[1,1,2]#1, shape=[n,1,2]), x, axis=1)",
            "return reindex(x, shape=[2*n,len], index=[floordiv(@0,2),len-1-@1,mod(@0,2)])",
            "return add(reshape(x, shape=[2*n,len]), reindex(f32[2]#1, shape=[2*n,len], index=[mod(@0,2)]))",
@@ -98,6 +101,7 @@ TEST(ObstacleToBatching, IsNoneWhereEachItemGoesItsOwnWay) {
 
 TEST(ObstacleToBatching, IsFoundWhereAnItemCanTellItsCompany) {
   for (const char* rest : {
+           "return recurrence(x, f32[2,2]#1, f32[2]#2, broadcast(f32[1,2]#3, shape=[len,2]), cell=tanh)",
            "return div(x, reduce(abs(x), combine=max, axes=[0,1,2]))",
            "return softmax(x, axis=0)",
            "return scan(x, axis=0)",
@@ -151,6 +155,9 @@ TEST(ObstacleToPadding, IsNoneWhereNoTruePlaceReadsAPaddedOne) {
            "return matmul(x, x)",
            "return conv(x, f32[3,3,2]#1, pads_before=[1], pads_after=[1])",
            "return conv(exp(x), f32[3,3,2]#1, pads_before=[2])",
+           "t = recurrence(transpose(x, order=[1,0,2]), f32[2,2]#1, f32[2]#2, reshape(reduce(x, axes=[1]), "
+           "shape=[n,2]), "
+           "cell=tanh); return transpose(t, order=[1,0,2])",
            "return concat(broadcast(f32[1,1,2]#1, shape=[n,1,2]), x, axis=1)",
            "return add(x, cast(iota(shape=[1,len,1], axis=1), to=f32))",
            "return reindex(x, shape=[n,2], index=[@0,0,@1])",

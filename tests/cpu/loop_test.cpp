@@ -103,6 +103,17 @@ TEST_P(Primitives, ScatterCombinesInOrderAndDropsWhatIsOutOfRange) {
   }
 }
 
+TEST_P(Primitives, RecurrenceRunsEachCell) {
+  for (const auto& [cell, gates, states] : {std::tuple{"lstm", 4, 2}, {"gru", 3, 1}, {"tanh", 1, 1}, {"relu", 1, 1}}) {
+    const std::string graph = text(
+        "x: f32[t,n,{0}]; w: f32[{0},21]; bias: f32[{0}]; h: f32[n,{1}];"
+        "return recurrence(x, w, bias, h, cell={2})",
+        21 * gates, 21 * states, cell);
+    check(graph, {.sizes = {{{"t", 3}, {"n", 300}}, {{"t", 0}, {"n", 1}}}, .weights = {"w"}});
+    check(graph, {.sizes = {{{"t", 4}, {"n", 1}}}});
+  }
+}
+
 TEST_P(Primitives, ScanRunsAlongAnyAxis) {
   check("x: f32[4,30,19]; return scan(x, combine=sum, axis=1), scan(x, combine=max, axis=2)");
   check("x: bf16[3,300]; i: i64[5,1]; return scan(x, combine=sum, axis=1), scan(i, combine=product, axis=0)");

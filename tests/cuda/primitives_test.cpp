@@ -1,4 +1,4 @@
-// Scatter, scan, sort and suppression against the reference.
+// Scatter, scan, sort, suppression and recurrence against the reference.
 #include <gtest/gtest.h>
 
 #include <limits>
@@ -74,6 +74,57 @@ TEST(Scatter, LetsTheLastUpdateWinAndDropsThoseOutOfRange) {
 TEST(Scatter, AddsInTheOrderOfTheUpdates) {
   expect_correct("x: f32[8,6]; u: f32[n]; i: i32[n]; j: i64[n]; return scatter(x, u, i, j, from=[-1,-1], combine=sum)",
                  {.sizes = sizes_of({"n"}, {{2500}, {1}}), .tolerance = 0});
+}
+
+TEST(Scatter, CombinesWholeRowsInOrder) {
+  expect_correct(
+      "x: f16[8,3,8]; u: f16[n,3,8]; i: i64[n,1,1]; return scatter(x, u, sub(i, 1), from=[-1,1,2], combine=sum)",
+      {.sizes = sizes_of({"n"}, {{300}, {1}, {0}}), .tolerance = 0});
+  expect_correct("x: i32[2,9,c]; u: i32[2,20,c]; i: i32[2,20,1]; return scatter(x, u, i, from=[0,-1,2], combine=max)",
+                 {.sizes = sizes_of({"c"}, {{5}, {1}})});
+  expect_correct("x: f32[9,4]; u: f32[4]; i: i64[]; return scatter(x, u, i, from=[-1,0], combine=product)");
+}
+
+// There are more updates than one block sorts, and each place has several digits.
+TEST(Scatter, KeepsTheOrderThroughEveryPassOfTheSort) {
+  const int64_t count = has_real_gpu() ? 1'500'001 : 4500;
+  const Tensor places = random_tensor(DType::kI64, {count}, 3, -5, 1000);
+  expect_correct(
+      text("x: f32[70000]; u: f32[{0}]; i: i64[{0}]; return scatter(x, u, mul(i, 71), from=[-1], combine=sum)", count),
+      {.inputs = Tensors{random_tensor(DType::kF32, {70000}, 1), random_tensor(DType::kF32, {count}, 2), places},
+       .tolerance = 0});
+}
+
+void expect_recurrence(std::string_view cell, int gates, int hidden, std::string_view batch,
+                       const std::vector<std::string>& weights) {
+  const std::string graph = text(
+      "x: f32[t,{0},{1}]; w: f32[{1},{2}]; bias: f32[{1}]; h: f32[{0},{3}]; return recurrence(x, {4}, bias, h, "
+      "cell={5})",
+      batch, gates * hidden, hidden, cell == "lstm" ? 2 * hidden : hidden, weights.empty() ? "mul(w, 0.05)" : "w",
+      cell);
+  expect_tactic_matches_reference(test_device(), "primitive", graph,
+                                  {.sizes = sizes_of({"t", "n"}, {{3, 5}, {1, 1}, {0, 2}}), .weights = weights});
+}
+
+TEST(Recurrence, RunsEachCellAsOneKernelAndAsAChain) {
+  expect_recurrence("lstm", 4, 12, "n", {"w"});
+  expect_recurrence("gru", 3, 7, "1", {"w"});
+  expect_recurrence("tanh", 1, 32, "n", {});
+  expect_recurrence("relu", 1, 1, "2", {"w"});
+}
+
+TEST(Recurrence, TakesLayersThatNeedAClusterOrOutgrowTheRegisters) {
+  if (!has_real_gpu()) GTEST_SKIP() << "the fake GPU has no clusters";
+  expect_recurrence("gru", 3, 33, "n", {"w"});
+  expect_recurrence("lstm", 4, 256, "40", {});
+  expect_recurrence("lstm", 4, 1030, "n", {});
+}
+
+TEST(Recurrence, UsesTensorCoresForALargeBatch) {
+  if (!has_real_gpu()) GTEST_SKIP() << "the fake GPU has no tensor cores";
+  expect_recurrence("lstm", 4, 512, "17", {});
+  expect_recurrence("gru", 3, 300, "135", {});
+  expect_recurrence("lstm", 4, 1028, "33", {});
 }
 
 // Boxes on a coarse grid, so that many ratios are exactly at the threshold.

@@ -38,6 +38,13 @@ TEST(ShrinkGather, LooksUpRepeatedIndicesOnce) {
   expect_no_rewrite("shrink_gather", "x: f32[5,4]; return gather(x, i64[2,1]{3,1}, shape=[2,4], from=[-1,1])");
 }
 
+TEST(ShrinkScatter, ReadsOneIndexForARow) {
+  constexpr std::string_view kGraph =
+      "x: f32[5,4]; u: f32[7,4]; i: i64[7,1]; return scatter(x, u, {}, from=[-1,1], combine=sum)";
+  expect_rewrite("shrink_scatter", text(kGraph, "broadcast(i, shape=[7,4])"), text(kGraph, "i"));
+  expect_no_rewrite("shrink_scatter", text(kGraph, "add(i, iota(shape=[1,4], axis=1))"));
+}
+
 TEST(MoveUniform, ForgetsHowEqualElementsMoved) {
   expect_rewrite("move_uniform", "x: f32[]; return transpose(broadcast(x, shape=[2,3]), order=[1,0])",
                  "x: f32[]; return broadcast(x, shape=[3,2])");

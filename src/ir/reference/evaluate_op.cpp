@@ -97,8 +97,9 @@ Tensors evaluate_op(const Op& op, const Tensors& inputs, const Types& results, B
     if (map->op == ScalarOp::kCast) return {convert(x, map->to)};
     if (map->op == ScalarOp::kBitcast) return {Tensor::view(map->to, x.shape(), x.data(), {}, {}, x.owner())};
   }
-  if (auto out = compute_any<Dims, Iota, Map, Concat, Reindex, Transpose, Broadcast, Slice, Gather, Scatter, Reduce,
-                             Scan, Sort, Suppress, MatMul, Conv, ConvTranspose, Pool>(op, inputs, results, bindings)) {
+  if (auto out =
+          compute_any<Dims, Iota, Map, Concat, Reindex, Transpose, Broadcast, Slice, Gather, Scatter, Reduce, Scan,
+                      Sort, Suppress, Recurrence, MatMul, Conv, ConvTranspose, Pool>(op, inputs, results, bindings)) {
     return {std::move(*out)};
   }
   if (op.is_composite()) return evaluate_expansion(op, inputs, bindings);

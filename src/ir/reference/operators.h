@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ir/ops.h"
+#include "ir/ops/recurrence.h"
 #include "ir/reference/evaluate.h"
 
 namespace temper::reference {
@@ -35,6 +36,9 @@ void compute(const Scatter& op, const Call& call);
 // ordering.cpp
 void compute(const Sort& op, const Call& call);
 void compute(const Suppress& op, const Call& call);
+
+// recurrence.cpp
+void compute(const Recurrence& op, const Call& call);
 
 // products.cpp. Expanding these would hold every product in memory at once.
 void compute(const MatMul& op, const Call& call);

@@ -103,6 +103,14 @@ std::optional<Value> shrink_gather(Builder& b, const Match<Gather>& gather) {
   return b.broadcast(b.add(small, inputs), gather.op.shape);
 }
 
+// scatter(x, updates, broadcast(indices)) -> scatter(x, updates, indices), so that whole rows move at once
+std::optional<Value> shrink_scatter(Builder& b, const Match<Scatter>& scatter) {
+  Values inputs = scatter.inputs;
+  for (Value& indices : std::span(inputs).subspan(2)) indices = smallest_form(b, indices);
+  if (inputs == scatter.inputs) return std::nullopt;
+  return b.add(scatter.op, inputs);
+}
+
 // move(x) -> broadcast(x), if every element of x is the same
 std::optional<Value> move_uniform(Builder& b, const Site& site) {
   if (!only_moves(site.op) || site.op.is<Concat>() || site.op.is<Broadcast>()) return std::nullopt;
@@ -130,7 +138,7 @@ std::optional<Value> shrink_attention_mask(Builder& b, const Match<Attention>& a
 
 Rules constant_rules() {
   return {TEMPER_RULE(fold_constants), TEMPER_RULE(shrink_map_operands), TEMPER_RULE(shrink_gather),
-          TEMPER_RULE(move_uniform), TEMPER_RULE(shrink_attention_mask)};
+          TEMPER_RULE(shrink_scatter), TEMPER_RULE(move_uniform),        TEMPER_RULE(shrink_attention_mask)};
 }
 
 }  // namespace temper

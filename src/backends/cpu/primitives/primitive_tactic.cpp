@@ -39,6 +39,8 @@ class PrimitiveTactic final : public HostTactic {
   std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view /*config*/, const TacticContext& /*context*/,
                                   CodeCache& /*code*/) const override {
     TEMPER_CHECK(problem.as<PrimitiveProblem>() != nullptr);
+    if (const auto* op = problem.as<PrimitiveProblem>()->op.as<Recurrence>())
+      return compile_recurrence(host_, *op, problem);
     return std::make_unique<PrimitiveKernel>(host_, problem);
   }
 };

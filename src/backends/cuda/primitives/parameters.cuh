@@ -40,6 +40,24 @@ constexpr int kScatterThreads = 256;
 
 enum class ScatterPhase { kCopy, kClaim, kWriteClaimed, kCombineSorted };
 
+struct ScatterShape {
+  long long data_count;
+  long long rows;  // Of updates.
+  long long row_pieces;
+};
+
+constexpr int kRadixBits = 8;
+constexpr int kRadix = 1 << kRadixBits;
+constexpr int kRadixWarps = 32;  // In a block.
+constexpr int kRadixBatch = 4;   // The keys that a lane loads at a time.
+
+struct RadixPass {
+  unsigned count;
+  unsigned span;  // The keys of a warp: a multiple of 32 batches.
+  int shift;
+  int is_counting;
+};
+
 constexpr int kSuppressThreads = 1024;
 constexpr int kKeptBoxBytes = 32;
 constexpr int kPairThreads = 128;

@@ -13,6 +13,8 @@ class PrimitiveTactic final : public Tactic {
 
   Proposal propose(const Problem& problem, const TacticContext& context) const override {
     if (problem.as<PrimitiveProblem>() == nullptr) return {};
+    if (problem.as<PrimitiveProblem>()->op.is<Recurrence>())
+      return {recurrence_candidates(gpu_.info(), problem, context.typical)};
     const auto bytes = static_cast<double>(problem.traffic_bytes().evaluate(context.typical));
     const double estimate_us = 5 + 4 * bytes / gpu_.info().memory_bytes_per_us;
     if (const auto* sort = problem.as<PrimitiveProblem>()->op.as<Sort>())
@@ -27,7 +29,8 @@ class PrimitiveTactic final : public Tactic {
       if (const auto* op = primitive->op.as<Scatter>()) return compile_primitive(request, *op);
       if (const auto* op = primitive->op.as<Scan>()) return compile_primitive(request, *op);
       if (const auto* op = primitive->op.as<Suppress>()) return compile_primitive(request, *op);
-      if (const auto* op = primitive->op.as<Sort>()) return compile_sort(request, *op, problem.inputs.at(0));
+      if (const auto* op = primitive->op.as<Recurrence>()) return compile_primitive(request, *op);
+      if (const auto* op = primitive->op.as<Sort>()) return compile_primitive(request, *op);
     }
     fail(Code::kDamagedEngine, "a {} step cannot run as a primitive", problem.kind());
   }
@@ -44,6 +47,12 @@ Function PrimitiveRequest::compile(std::string_view file, std::string_view defin
   const std::string source = text(
       "#include \"backends/cuda/device/math.cuh\"\n{}#include \"backends/cuda/primitives/{}\"\n", definitions, file);
   return {gpu, {problem.name, source}, code};
+}
+
+int64_t piece_elements(DType dtype, const Dim& row_size) {
+  int64_t count = kOperandAlignment / dtype_size_bytes(dtype);
+  while (count > 1 && !provably(divisible(row_size, count))) count /= 2;
+  return count;
 }
 
 std::string combine_definitions(Combine combine, DType dtype) {

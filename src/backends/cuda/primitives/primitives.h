@@ -1,5 +1,5 @@
-// Scatter, scan, sort and suppression on the GPU. Their kernels take sizes as parameters, so each is compiled once for
-// an element type. All give the same bits on every run.
+// Scatter, scan, sort, suppression and recurrence on the GPU. Their kernels take symbolic sizes as parameters, so each
+// is compiled once. All give the same bits on every run.
 #pragma once
 
 #include <functional>
@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "backends/cuda/function.h"
+#include "ir/ops/recurrence.h"
 
 namespace temper::cuda {
 
@@ -27,6 +28,9 @@ struct PrimitiveRequest {
   Function compile(std::string_view file, std::string_view definitions) const;
 };
 
+/// The most elements, up to 16 bytes of them, that rows of that size are always a multiple of.
+int64_t piece_elements(DType dtype, const Dim& row_size);
+
 /// Defines `Element`, `Value` and `combine`.
 std::string combine_definitions(Combine combine, DType dtype);
 
@@ -36,11 +40,12 @@ std::unique_ptr<Kernel> compile_primitive(const PrimitiveRequest& request, const
 /// `general`, with a quicker way for a few whole rows if that is what the scatter replaces.
 std::unique_ptr<Kernel> with_row_scatter(const PrimitiveRequest& request, const Scatter& op,
                                          std::unique_ptr<Kernel> general);
-/// Sorts a tensor of that type, which need not be the problem's input.
-std::unique_ptr<Kernel> compile_sort(const PrimitiveRequest& request, const Sort& op, const TensorType& input);
+std::unique_ptr<Kernel> compile_primitive(const PrimitiveRequest& request, const Sort& op);
+std::unique_ptr<Kernel> compile_primitive(const PrimitiveRequest& request, const Recurrence& op);
 /// The configurations that are worth timing, given the estimate for the plain one.
 std::vector<Candidate> sort_candidates(const Sort& op, const TensorType& input, const Bindings& typical,
                                        double estimate_us);
+std::vector<Candidate> recurrence_candidates(const GpuInfo& gpu, const Problem& problem, const Bindings& typical);
 
 class SimpleLaunch final : public Launch {
  public:

@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <array>
+#include <optional>
 
 #include "backends/cuda/loop/loop_tactic.h"
 #include "backends/cuda/primitives/parameters.cuh"
 #include "backends/cuda/primitives/primitives.h"
+#include "backends/cuda/primitives/radix_sort.h"
 #include "loop/program_writer.h"
 
 namespace temper::cuda {
@@ -19,6 +21,32 @@ Dim broadcast_offset(const Shape& shape, const std::vector<Dim>& position) {
   }
   return offset;
 }
+
+/// The same scatter as one of rows: the last axes of the updates that go, whole, to the last axes of the data.
+struct ScatterOfRows {
+  Scatter op;
+  Types inputs;  ///< Without those axes.
+  Dim row_size = 1;
+
+  ScatterOfRows(Scatter whole_op, Types whole_inputs) : op(std::move(whole_op)), inputs(std::move(whole_inputs)) {
+    while (keeps_last_axis_together()) {
+      row_size *= inputs[0].shape.back();
+      op.from.pop_back();
+      for (TensorType& input : inputs)
+        if (input.rank() > 0) input.shape.pop_back();
+    }
+  }
+
+  bool keeps_last_axis_together() const {
+    const int axis = inputs.at(1).rank() - 1;
+    const auto is_constant_along = [](const TensorType& indices) {
+      return indices.rank() == 0 || indices.shape.back() == 1;
+    };
+    return axis >= 0 && !op.from.empty() && op.from.back() == axis && std::ranges::count(op.from, axis) == 1 &&
+           inputs[0].shape.back() == inputs[1].shape.back() &&
+           std::all_of(inputs.begin() + kFirstIndexInput, inputs.end(), is_constant_along);
+  }
+};
 
 // For each update, the offset in the data that it goes to, or -1 if it is out of range.
 loop::Program places_program(const Types& inputs, const Scatter& op) {
@@ -54,84 +82,78 @@ loop::Program places_program(const Types& inputs, const Scatter& op) {
   return writer.finish();
 }
 
-// The workspace holds the places, then the claims or the order, then what the sort needs.
-class ScatterLaunch final : public Launch {
- public:
-  ScatterLaunch(const Function& function, const TensorType& data, int64_t update_count, const Bindings& bindings,
-                const Kernel& places, const Kernel* sort)
-      : function_(function),
-        data_count_(element_count(data.shape).evaluate(bindings)),
-        vector_count_(ceil_div(size_bytes(data).evaluate(bindings), 16)),
-        update_count_(update_count),
-        list_bytes_(round_up(8 * update_count, 16)) {
-    if (update_count > INT32_MAX) {
-      fail(Code::kUnsupported, "the GPU scatters up to {} elements, not {}", INT32_MAX, update_count);
-    }
-    if (update_count == 0) return;
-    places_ = places.bind(bindings);
-    if (sort != nullptr) sort_ = sort->bind(bindings);
-  }
-
-  int64_t workspace_bytes() const override {
-    if (!places_) return 0;
-    return list_bytes_ + (sort_ ? list_bytes_ + sort_->workspace_bytes() : 4 * data_count_);
-  }
-
-  int kernel_count() const override { return !places_ ? 1 : sort_ ? 3 + sort_->kernel_count() : 4; }
-
-  void run(const Arguments& arguments, Stream& stream) override {
-    const std::array<void*, 1> places{arguments.workspace};
-    const std::array<void*, 1> second{advanced(arguments.workspace, list_bytes_)};
-    const auto start = [&](ScatterPhase phase, int64_t threads) {
-      function_.launch(stream, {.grid = {ceil_div(threads, kScatterThreads)}, .block = {kScatterThreads}},
-                       KernelArguments(arguments.inputs[0], arguments.inputs[1], arguments.outputs[0], places[0],
-                                       sort_ ? nullptr : second[0], second[0], data_count_, update_count_, phase));
-    };
-    if (places_) places_->run({arguments.inputs, places}, stream);
-    start(ScatterPhase::kCopy, std::max(vector_count_, update_count_));
-    if (sort_) {
-      sort_->run({places, second, advanced(second[0], list_bytes_)}, stream);
-      start(ScatterPhase::kCombineSorted, update_count_);
-    } else {
-      start(ScatterPhase::kClaim, update_count_);
-      start(ScatterPhase::kWriteClaimed, update_count_);
-    }
-  }
-
- private:
-  const Function& function_;
-  int64_t data_count_;
-  int64_t vector_count_;
-  int64_t update_count_;
-  int64_t list_bytes_;
-  std::unique_ptr<Launch> places_;  // Null if there are no updates.
-  std::unique_ptr<Launch> sort_;
-};
-
 class ScatterKernel final : public Kernel {
  public:
   ScatterKernel(const PrimitiveRequest& request, const Scatter& op)
-      : data_(request.problem.inputs.at(0)),
-        update_count_(element_count(request.problem.inputs.at(1).shape)),
-        function_(request.compile("scatter.cuh", combine_definitions(op.combine, data_.dtype))),
-        places_(compile_loop(request.gpu, request.problem, places_program(request.problem.inputs, op), request.typical,
+      : rows_(op, request.problem.inputs),
+        piece_(piece_elements(rows_.inputs[0].dtype, rows_.row_size)),
+        function_(request.compile("scatter.cuh", combine_definitions(op.combine, rows_.inputs[0].dtype) +
+                                                     text("constexpr int kPiece = {};\n", piece_))),
+        places_(compile_loop(request.gpu, request.problem, places_program(rows_.inputs, rows_.op), request.typical,
                              request.code)) {
-    if (op.combine != Combine::kReplace) {
-      sort_ = compile_sort(request, {.count = update_count_}, {DType::kI64, {update_count_}});
-    }
+    if (op.combine != Combine::kReplace) sort_ = compile_radix_sort(request);
   }
 
   std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
-    return std::make_unique<ScatterLaunch>(function_, data_, update_count_.evaluate(bindings), bindings, *places_,
-                                           sort_.get());
+    return std::make_unique<Bound>(*this, bindings);
   }
 
  private:
-  TensorType data_;
-  Dim update_count_;
+  // The workspace holds the places, then the marks, then what the sort needs.
+  class Bound final : public Launch {
+   public:
+    Bound(const ScatterKernel& kernel, const Bindings& bindings) : function_(kernel.function_) {
+      const Types& inputs = kernel.rows_.inputs;
+      const int64_t row_size = kernel.rows_.row_size.evaluate(bindings);
+      const int64_t data_rows = element_count(inputs[0].shape).evaluate(bindings);
+      shape_ = {data_rows * row_size, element_count(inputs[1].shape).evaluate(bindings), row_size / kernel.piece_};
+      vector_count_ = ceil_div(shape_.data_count * dtype_size_bytes(inputs[0].dtype), 16);
+      if (shape_.rows > INT32_MAX) {
+        fail(Code::kUnsupported, "the GPU scatters up to {} elements or rows, not {}", INT32_MAX, shape_.rows);
+      }
+      if (shape_.rows == 0) return;
+      places_bytes_ = round_up(8 * shape_.rows, kOperandAlignment);
+      marks_bytes_ = round_up(4 * data_rows, kOperandAlignment);
+      places_ = kernel.places_->bind(bindings);
+      if (kernel.sort_) sort_.emplace(*kernel.sort_, shape_.rows, data_rows);
+    }
+
+    int64_t workspace_bytes() const override {
+      return places_bytes_ + marks_bytes_ + (sort_ ? sort_->workspace_bytes() : 0);
+    }
+
+    int kernel_count() const override { return !places_ ? 1 : sort_ ? 3 + sort_->kernel_count() : 4; }
+
+    void run(const Arguments& arguments, Stream& stream) override {
+      const std::array<void*, 1> places{arguments.workspace};
+      void* const marks = advanced(arguments.workspace, places_bytes_);
+      if (places_) places_->run({arguments.inputs, places}, stream);
+      void* const order = sort_ ? sort_->run(places[0], advanced(marks, marks_bytes_), stream) : nullptr;
+      const auto start = [&](ScatterPhase phase, int64_t threads) {
+        function_.launch(stream, {.grid = {ceil_div(threads, kScatterThreads)}, .block = {kScatterThreads}},
+                         KernelArguments(arguments.inputs[0], arguments.inputs[1], arguments.outputs[0], places[0],
+                                         order, marks, shape_, phase));
+      };
+      start(ScatterPhase::kCopy, std::max<int64_t>(vector_count_, shape_.rows));
+      if (!sort_) start(ScatterPhase::kClaim, shape_.rows);
+      start(sort_ ? ScatterPhase::kCombineSorted : ScatterPhase::kWriteClaimed, shape_.rows * shape_.row_pieces);
+    }
+
+   private:
+    const Function& function_;
+    ScatterShape shape_{};
+    int64_t vector_count_ = 0;
+    int64_t places_bytes_ = 0;
+    int64_t marks_bytes_ = 0;
+    std::unique_ptr<Launch> places_;  // Null if there are no updates.
+    std::optional<RadixSort> sort_;
+  };
+
+  ScatterOfRows rows_;
+  int64_t piece_;
   Function function_;
   std::unique_ptr<Kernel> places_;
-  std::unique_ptr<Kernel> sort_;
+  std::optional<Function> sort_;
 };
 
 }  // namespace

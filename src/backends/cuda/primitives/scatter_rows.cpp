@@ -26,17 +26,11 @@ bool replaces_rows(const Scatter& op, const Types& inputs) {
          inputs[2].shape == places && (inputs[2].dtype == DType::kI64 || inputs[2].dtype == DType::kI32);
 }
 
-int64_t piece_elements(const TensorType& data) {
-  int64_t count = kOperandAlignment / dtype_size_bytes(data.dtype);
-  while (count > 1 && !provably(divisible(row_size(data), count))) count /= 2;
-  return count;
-}
-
 class RowScatterKernel final : public Kernel {
  public:
   RowScatterKernel(const PrimitiveRequest& request, std::unique_ptr<Kernel> general)
       : inputs_(request.problem.inputs),
-        piece_elements_(piece_elements(inputs_[0])),
+        piece_elements_(piece_elements(inputs_[0].dtype, row_size(inputs_[0]))),
         function_(request.compile(
             "scatter_rows.cuh", text("using Piece = Packed<{}, {}>;\nusing Index = {};\n",
                                      element_type(inputs_[0].dtype), piece_elements_, element_type(inputs_[2].dtype)))),

@@ -156,7 +156,8 @@ std::vector<Candidate> sort_candidates(const Sort& op, const TensorType& input, 
   return candidates;
 }
 
-std::unique_ptr<Kernel> compile_sort(const PrimitiveRequest& request, const Sort& op, const TensorType& input) {
+std::unique_ptr<Kernel> compile_primitive(const PrimitiveRequest& request, const Sort& op) {
+  const TensorType& input = request.problem.inputs.at(0);
   if (request.config == kSelectConfig && can_select(op, input))
     return std::make_unique<SelectKernel>(request, op, input);
   return std::make_unique<SortKernel>(request, op, input);

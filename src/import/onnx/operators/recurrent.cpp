@@ -1,10 +1,12 @@
-// RNN, GRU and LSTM: the input's projection for all steps at once, then a loop over the steps.
+// RNN, GRU and LSTM: the input's projection for all steps at once, then the steps. Those of the usual cells are a
+// `Recurrence`, and any others a loop.
 #include "import/onnx/operators/recurrent.h"
 
 #include "import/onnx/loops.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/operators/activations.h"
 #include "import/onnx/operators/quantization.h"
+#include "ir/ops/recurrence.h"
 
 namespace temper::onnx {
 namespace {
@@ -36,6 +38,7 @@ struct CellKind {
   int state_count;
   Names default_activations;
   Step step;
+  std::optional<RecurrentCell> primitive;  ///< What it is with those activations.
 };
 
 Values plain_step(Builder& b, const Cell& cell, Value x, const Values& states) {
@@ -124,6 +127,50 @@ Values run_steps(Builder& outer, const CellKind& kind, const Cell& cell, Value p
   return results;
 }
 
+/// The primitive that computes this direction, if there is one and it is the better choice.
+std::optional<Recurrence> as_recurrence(const Call& node, const CellKind& kind, const Cell& cell, Value x) {
+  // Past this many multiplications in a step, a loop around a tuned GEMM gains more than its trips cost.
+  constexpr double kLargestStep = 0x1p31;
+  const auto hidden = static_cast<double>(cell.hidden.constant().value_or(0));
+  if (!kind.primitive || hidden == 0 || x.dtype() == DType::kF64 || node.has("clip") || node.flag("input_forget") ||
+      cell.peepholes || x.dim(0).constant().value_or(INT64_MAX) <= kLongestUnrolled ||
+      static_cast<double>(x.dim(1).constant().value_or(1)) * kind.gate_count * hidden * hidden > kLargestStep ||
+      (kind.primitive == RecurrentCell::kGru && !node.flag("linear_before_reset"))) {
+    return std::nullopt;
+  }
+  const Names names = node.words("activations");
+  const auto repeats = [&](const Names& usual) {
+    for (size_t i = 0; i < names.size(); ++i)
+      if (names[i] != usual[i % usual.size()]) return false;
+    return names.size() % usual.size() == 0;
+  };
+  if (repeats(kind.default_activations)) return Recurrence{*kind.primitive};
+  if (kind.primitive == RecurrentCell::kTanh && repeats({"Relu"})) return Recurrence{RecurrentCell::kRelu};
+  return std::nullopt;
+}
+
+/// As `run_steps`. The states are carried in f32. They run on past a row's length, where nothing reads them.
+Values run_recurrence(Builder& b, const Recurrence& op, const Cell& cell, Value projected, Value lengths,
+                      const Items& first) {
+  Values parts;
+  for (const Item& state : first) parts.push_back(b.at_least_f32(state.tensor));
+  const Value start = b.concat(parts, 1);
+  const Value bias = cell.bias ? b.at_least_f32(cell.bias) : b.full({projected.dim(2)}, 0, DType::kF32);
+  const Value states = b.add(op, {b.at_least_f32(projected), b.at_least_f32(cell.weights), bias, start});
+  const Dim steps = states.dim(0);
+  const Value ends = lengths ? b.min(lengths, b.dim(steps)) : b.dim(steps);
+  Value last = b.add(Gather{start.shape(), {kIndexed, 0, 1}}, {states, ends - 1});
+  last = b.select(b.less(0, b.dim(steps)), last, start);
+  Values results = {cell.gate(states, 0)};
+  if (lengths) {
+    results[0] = b.select(b.less(b.arange(steps, 0, 3), lengths), results[0], 0);
+    last = b.select(b.less(0, lengths), last, 0);
+  }
+  for (int i = 0; i < op.state_count(); ++i) results.push_back(cell.gate(last, i));
+  for (Value& result : results) result = b.cast(result, projected.dtype());
+  return results;
+}
+
 /// `x` is [steps, batch, features].
 Values run_direction(Builder& b, const Call& node, const CellKind& kind, Value x, int direction, int directions) {
   const auto own = [&](int input, const Shape& shape, Value whole = {}) {
@@ -157,8 +204,10 @@ Values run_direction(Builder& b, const Call& node, const CellKind& kind, Value x
   }
   const Value lengths = node.has_input(4) ? b.reshape(as_i64(node.input(4)), {x.dim(1), 1}) : Value();
   const bool is_backwards = direction == 1 || node.word("direction", "") == "reverse";
-  Values results =
-      run_steps(b, kind, cell, is_backwards ? backwards(b, projected, lengths) : projected, lengths, first);
+  if (is_backwards) projected = backwards(b, projected, lengths);
+  const std::optional<Recurrence> op = as_recurrence(node, kind, cell, x);
+  Values results = op ? run_recurrence(b, *op, cell, projected, lengths, first)
+                      : run_steps(b, kind, cell, projected, lengths, first);
   if (is_backwards) results[0] = backwards(b, results[0], lengths);
   return results;
 }
@@ -182,9 +231,15 @@ Values recurrent(Builder& b, const Call& node, const CellKind& kind) {
   return outputs;
 }
 
-Values rnn(Builder& b, const Call& node) { return recurrent(b, node, {1, 1, {"Tanh"}, plain_step}); }
-Values gru(Builder& b, const Call& node) { return recurrent(b, node, {3, 1, {"Sigmoid", "Tanh"}, gru_step}); }
-Values lstm(Builder& b, const Call& node) { return recurrent(b, node, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}); }
+Values rnn(Builder& b, const Call& node) {
+  return recurrent(b, node, {1, 1, {"Tanh"}, plain_step, RecurrentCell::kTanh});
+}
+Values gru(Builder& b, const Call& node) {
+  return recurrent(b, node, {3, 1, {"Sigmoid", "Tanh"}, gru_step, RecurrentCell::kGru});
+}
+Values lstm(Builder& b, const Call& node) {
+  return recurrent(b, node, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step, RecurrentCell::kLstm});
+}
 
 }  // namespace
 
@@ -199,7 +254,7 @@ Values dynamic_quantize_lstm(Builder& b, const Call& node) {
     inputs[index] =
         (weights - b.cast(parameter(node.input(7 + 2 * index)), DType::kF32)) * parameter(node.input(6 + 2 * index));
   }
-  return recurrent(b, node.with_inputs(inputs), {4, 2, {"Sigmoid", "Tanh", "Tanh"}, quantized_lstm_step});
+  return recurrent(b, node.with_inputs(inputs), {4, 2, {"Sigmoid", "Tanh", "Tanh"}, quantized_lstm_step, std::nullopt});
 }
 
 Operators recurrent_operators() { return {{"GRU", gru}, {"LSTM", lstm}, {"RNN", rnn}}; }
