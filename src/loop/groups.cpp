@@ -28,6 +28,9 @@ constexpr double kNegligibleEvaluations = 2048;
 constexpr int kMostNegligibleCopies = 4;
 constexpr int kMostCheapCopies = 32;
 constexpr int kMostRepeatedOperations = 8;
+constexpr double kShortestGatheredRow = 8;
+// On an H200, 3.7 million strided reads took less time than a step to avoid them.
+constexpr double kFewestStridedReads = 1 << 22;
 
 constexpr int64_t kPartAlignmentBytes = 16;
 // One loop tests every part at every element, so copies win when the parts are many and large.
@@ -41,6 +44,7 @@ struct Use {
   double evaluations = 0;
   int repeated_operations = 0;  // On the way here from the group's outputs.
   int reshuffles = 0;           // Operators on that way that bring divisions into the position.
+  bool gathers_rows = false;    // It reads whole rows of the last axis, at places that are data.
 };
 
 struct Demand {
@@ -61,6 +65,7 @@ std::vector<Use> distinct(std::vector<Use> uses) {
     Use& kept = result.back();
     kept.evaluations = std::max(kept.evaluations, use.evaluations);
     kept.repeated_operations = std::max(kept.repeated_operations, use.repeated_operations);
+    kept.gathers_rows |= use.gathers_rows;
     kept.reshuffles = std::max(kept.reshuffles, use.reshuffles);
   }
   return result;
@@ -231,6 +236,9 @@ class Grouper {
         const std::array<int, 2> edge = {id, operand};
         next.position = hash_bytes(edge.data(), sizeof(edge), use.position);
         next.reshuffles += static_cast<int>(node.op.is<Reindex>() && operand == 0);
+        const auto* gather = node.op.as<Gather>();
+        next.gathers_rows = gather != nullptr && operand == 0 && !shape.empty() && !gather->from.empty() &&
+                            gather->from.back() == count_of(shape) - 1;
       }
       need(node.inputs[operand], next);
     }
@@ -255,6 +263,18 @@ class Grouper {
     return true;
   }
 
+  // Through a transpose, each element of such a row costs a memory transaction of its own. Storing the transpose first
+  // takes about as long as reading a quarter of the elements that way.
+  bool breaks_up_gathered_rows(const Node& node, const std::vector<Use>& uses, double count) const {
+    const auto* transpose = node.op.as<Transpose>();
+    if (transpose == nullptr || transpose->order.empty() || transpose->order.back() == count_of(transpose->order) - 1)
+      return false;
+    double gathered = 0;
+    for (const Use& use : uses) gathered += use.gathers_rows ? use.evaluations : 0;
+    return typical_count({graph_.type(node.outputs[0]).shape.back()}) >= kShortestGatheredRow &&
+           gathered > std::max(count / 4, kFewestStridedReads);
+  }
+
   bool try_inline(NodeId id, const std::vector<Use>& uses) {
     const Node& node = graph_.nodes[id];
     if (!is_immediate(node) && !has_room_for(uses)) return false;
@@ -266,6 +286,7 @@ class Grouper {
       repeated_operations = std::max(repeated_operations, use.repeated_operations);
     }
     const double count = typical_count(graph_.type(node.outputs[0]).shape);
+    if (breaks_up_gathered_rows(node, uses, count)) return false;
     const bool is_repeated = !is_immediate(node) && !is_movement(node) && evaluations > kHarmlessRepetition * count;
     if (is_repeated) {
       const bool is_negligible =

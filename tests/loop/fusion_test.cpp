@@ -42,6 +42,13 @@ TEST(Fusion, EmbeddingsAndTheirNormAreOneStep) {
             "loop");
 }
 
+TEST(Fusion, StoresATransposeOfWhichManyRowsAreGathered) {
+  constexpr std::string_view kGraph =
+      "x: f32[32,10]; i: i64[{0},1]; return gather(transpose(x, order=[1,0]), i, shape=[{0},32], from=[-1,3])";
+  EXPECT_EQ(fuse_and_check(text(kGraph, "n,s,s"), kSizes).kinds(), "loop loop");
+  EXPECT_EQ(fuse_and_check(text(kGraph, "n,s,2"), kSizes).kinds(), "loop");
+}
+
 TEST(Fusion, GroupNormIsOneStepThroughItsReshapes) {
   EXPECT_EQ(fuse_and_check(R"(x: f32[n,s,3,8]; g: f32[1,1,1,8]
       y = layer_norm(reshape(x, shape=[n,s*3,2,4]), axes=[1,3])

@@ -1,6 +1,9 @@
 #include "import/onnx/operators/convolutions.h"
 
 #include <algorithm>
+#include <numeric>
+#include <tuple>
+#include <utility>
 
 #include "import/onnx/operators.h"
 #include "import/windows.h"
@@ -72,6 +75,38 @@ Value transposed_convolution(Builder& b, const Call& node) {
   return with_bias(b, b.add(ConvTranspose{window, groups}, {b.to_channels_last(x), weights}), node.optional_input(2));
 }
 
+/// The `x` in [0, modulus) for which `value * x` leaves a remainder of 1. The two have no common divisor.
+int64_t modular_inverse(int64_t value, int64_t modulus) {
+  int64_t remainder = modulus;
+  int64_t factor = 0;
+  for (int64_t next = value % modulus, next_factor = 1; next != 0;) {
+    factor = std::exchange(next_factor, factor - remainder / next * next_factor);
+    remainder = std::exchange(next, remainder % next);
+  }
+  return factor < 0 ? factor + modulus : factor;
+}
+
+/// One of the two terms of `tap * dilation + block * stride`, which is where an element of a block lies in an image.
+struct Stepping {
+  Dim count;
+  int64_t step = 1;
+
+  /// How far apart its solutions for one place are.
+  int64_t period(const Stepping& other) const { return other.step / std::gcd(step, other.step); }
+  Dim most_solutions(const Stepping& other) const { return ceil_div(count, period(other)); }
+};
+
+/// The solution of `i * first.step + j * second.step == place` with the `number`th least `i`. Where there is none, `i`
+/// or `j` is out of range.
+std::pair<Dim, Dim> solve_place(const Stepping& first, const Stepping& second, const Dim& place, const Dim& number) {
+  const int64_t divisor = std::gcd(first.step, second.step);
+  const int64_t period = first.period(second);
+  const Dim least = floor_mod(floor_div(place, divisor) * modular_inverse(first.step / divisor, period), period);
+  const Dim i = least + number * period;
+  return {i + floor_mod(place, divisor) * first.count, floor_div(place - i * first.step, second.step)};
+}
+
+// Each pixel gathers the elements that fall on it, and no others, so the work is about that of reading the input.
 Value columns_to_image(Builder& b, const Call& node) {
   const Value x = node.input(0);
   require_rank(x, 3, "the input");
@@ -84,17 +119,28 @@ Value columns_to_image(Builder& b, const Call& node) {
   const Window window = explicit_window(node, rank);
   const Dim channels = floor_div(x.dim(1), element_count(block));
   Shape columns = joined({x.dim(0), channels}, block);
-  Axes from = {0, 1};
-  Values places;
+  Shape gathered = joined({x.dim(0), channels}, image);
+  std::vector<Dim> index(2 + 2 * rank);
+  for (const int axis : {0, 1}) index[axis] = Reindex::position(axis);
   for (int axis = 0; axis < rank; ++axis) {
-    columns.push_back(window.output_size(axis, image[axis], block[axis]));
-    from.push_back(kIndexed);
-    places.push_back(b.arange(block[axis], 2 + axis, 2 + 2 * rank) * b.dim(window.dilations[axis]) +
-                     b.arange(columns.back(), 2 + rank + axis, 2 + 2 * rank) * b.dim(window.strides[axis]) -
-                     b.dim(window.pads_before[axis]));
+    const Stepping taps{block[axis], window.dilations[axis]};
+    const Stepping blocks{window.output_size(axis, image[axis], block[axis]), window.strides[axis]};
+    columns.push_back(blocks.count);
+    const Dim place = Reindex::position(2 + axis) + window.pads_before[axis];
+    const Dim number = Reindex::position(2 + rank + axis);
+    Dim& tap = index[2 + axis];
+    Dim& which = index[2 + rank + axis];
+    if (provably(less(blocks.most_solutions(taps), taps.most_solutions(blocks)))) {
+      std::tie(which, tap) = solve_place(blocks, taps, place, number);
+      gathered.push_back(blocks.most_solutions(taps));
+    } else {
+      std::tie(tap, which) = solve_place(taps, blocks, place, number);
+      gathered.push_back(taps.most_solutions(blocks));
+    }
   }
-  places.insert(places.begin(), {b.full(joined({x.dim(0), channels}, image), 0, x.dtype()), b.reshape(x, columns)});
-  return b.add(Scatter{from, x.dtype() == DType::kBool ? Combine::kMax : Combine::kSum}, places);
+  const Value elements = b.add(Reindex{gathered, index}, {b.reshape(x, columns), b.scalar(0, x.dtype())});
+  return b.reduce(x.dtype() == DType::kBool ? Combine::kMax : Combine::kSum, elements,
+                  axis_range(2 + rank, 2 + 2 * rank), KeepDims::kNo);
 }
 
 }  // namespace

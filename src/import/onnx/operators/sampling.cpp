@@ -3,6 +3,7 @@
 #include "import/onnx/operators.h"
 #include "import/onnx/operators/convolutions.h"
 #include "import/onnx/operators/interpolation.h"
+#include "import/onnx/operators/roi_align.h"
 
 namespace temper::onnx {
 namespace {
@@ -68,58 +69,6 @@ Value affine_grid(Builder& b, const Call& node) {
     grid = grid + coordinate * pick(columns, rank, spatial - 1 - axis);
   }
   return b.cast(grid, node.input(0).dtype());
-}
-
-/// One axis of RoiAlign's samples, which are laid out as [region, row, column, row sample, column sample, channel].
-struct RegionAxis {
-  Taps taps;
-  Dim most_samples;
-  Value samples;  ///< In each bin of a region.
-  Value is_sample;
-};
-
-RegionAxis region_axis(Builder& b, const Call& node, Value regions, int axis, const Dim& bins, const Dim& size) {
-  const DType real = regions.dtype();
-  const bool is_shifted =
-      node.opset() >= 16 || node.has("coordinate_transformation_mode")
-          ? node.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == "half_pixel"
-          : false;
-  const auto edge = [&](int column) {
-    return b.along_axis(pick(regions, 1, column), 0, 6) * node.real("spatial_scale", 1) - (is_shifted ? 0.5 : 0);
-  };
-  const Value start = edge(1 - axis);
-  const Value extent = edge(3 - axis) - start;
-  const Value bin = (is_shifted ? extent : b.max(extent, 1)) / size_as(b, bins, real);
-  RegionAxis result{.most_samples = node.integer("sampling_ratio", 0)};
-  const bool is_fixed = result.most_samples.value() > 0;
-  result.samples = is_fixed ? size_as(b, result.most_samples, real) : b.ceil(bin);
-  if (!is_fixed) result.most_samples = read_dim(b, b.max(b.reduce(Combine::kMax, result.samples, {0}), 1));
-  const Value sample = b.cast(b.arange(result.most_samples, 3 + axis, 6), real);
-  const Value place = start + b.cast(b.arange(bins, 1 + axis, 6), real) * bin + (sample + 0.5) * bin / result.samples;
-  const Value is_near = b.less_equal(-1, place) & b.less_equal(place, size_as(b, size, real));
-  result.is_sample = b.less(sample, result.samples);
-  result.taps = linear_taps(b, b.clamp(place, 0, size_as(b, size - 1, real)));
-  for (Tap& tap : result.taps) tap.weight = b.select(is_near, tap.weight, 0);
-  return result;
-}
-
-Value roi_align(Builder& b, const Call& node) {
-  const Value x = b.at_least_f32(node.input(0));
-  require_rank(x, 4, "the input");
-  const Value regions = b.reshape(b.cast(node.input(1), x.dtype()), {node.input(1).dim(0), 4});
-  const Shape bins = {node.positive("output_height", 1), node.positive("output_width", 1)};
-  const RegionAxis rows = region_axis(b, node, regions, 0, bins[0], x.dim(2));
-  const RegionAxis columns = region_axis(b, node, regions, 1, bins[1], x.dim(3));
-  const Combine combine = node.choice("mode", {"avg", "max"}) == "avg" ? Combine::kSum : Combine::kMax;
-  const Value image = b.reshape(node.input(2), joined({regions.dim(0)}, Shape(5, 1)));
-  const Shape shape = {regions.dim(0), bins[0], bins[1], rows.most_samples, columns.most_samples, x.dim(1)};
-  const Value samples = interpolate(b, b.to_channels_last(x), image, {rows.taps, columns.taps}, shape, combine);
-  const Value pooled = b.reduce(
-      combine, b.select(rows.is_sample & columns.is_sample, samples, b.constant(identity_of(combine, x.dtype()))),
-      {3, 4});
-  const Value count = b.max(rows.samples, 0) * b.max(columns.samples, 0);
-  const Value result = b.select(b.less(0, count), combine == Combine::kSum ? pooled / count : pooled, 0);
-  return b.to_channels_first(b.cast(b.squeeze(result, {3, 4}), node.input(0).dtype()));
 }
 
 Value max_roi_pool(Builder& b, const Call& node) {

@@ -1,4 +1,5 @@
-// Fourier transforms, as products with a matrix of sines and cosines, and the windows and filters that go with them.
+// Fourier transforms, and the windows and filters that go with them. A short transform is a product with a matrix of
+// sines and cosines, and a long one is an FFT made of short ones.
 #include <cmath>
 #include <numbers>
 
@@ -8,6 +9,9 @@ namespace temper::onnx {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
+constexpr int64_t kLongestMatrix = 1024;
+/// Of an FFT whose length is only known to be a multiple of it.
+constexpr int64_t kRadix = 64;
 
 struct Transform {
   Dim length;
@@ -38,10 +42,10 @@ Value by_matrix(Builder& b, Value x, const Transform& transform, const Dim& coun
   return b.reshape(product, {x.dim(0), count, parts});
 }
 
-/// The divisor nearest to the root, if the length is fixed and its matrix would be large.
+/// A divisor of a length whose matrix would be large: if the length is fixed, the one nearest to its root.
 std::optional<int64_t> split_length(const Dim& length) {
-  constexpr int64_t kLongestMatrix = 1024;
-  const int64_t fixed = length.constant().value_or(0);
+  if (!length.is_constant()) return provably(divisible(length, kRadix)) ? std::optional(kRadix) : std::nullopt;
+  const int64_t fixed = length.value();
   if (fixed <= kLongestMatrix || fixed > INT32_MAX) return std::nullopt;
   for (auto divisor = static_cast<int64_t>(std::sqrt(fixed)); divisor > 1; --divisor) {
     if (fixed % divisor == 0) return divisor;
@@ -49,10 +53,47 @@ std::optional<int64_t> split_length(const Dim& length) {
   return std::nullopt;
 }
 
+/// `x` times `factor`, both complex along their last axis.
+Value complex_product(Builder& b, Value x, Value factor) {
+  const Value straight = b.slice(x, 2, 0, 1) * factor;
+  if (x.dim(2) == 1) return straight;
+  const Value signs = b.cast(b.arange(2, 2, 3) * 2 - 1, x.dtype());
+  return straight + b.sum(b.slice(x, 2, 1, x.dim(2) - 1), {2}) * signs * reversed(factor, 2);
+}
+
+/// `exp(sign * i * pi * k^2 / length)` for each `k` of [1, count, 1].
+Value chirp(Builder& b, Value k, const Dim& length, double sign, DType dtype) {
+  const Value period = b.dim(2 * length);
+  const Value turns = b.cast(b.map(ScalarOp::kRem, k * k, period), DType::kF64) / b.cast(period, DType::kF64) * sign;
+  return b.cast(b.map(ScalarOp::kCos, {(turns - b.cast(b.arange(2, 2, 3), DType::kF64) / 4) * kTurn}), dtype);
+}
+
+Value transform_rows(Builder& b, Value x, const Transform& transform, const Dim& count, int parts);
+
+/// As `by_matrix`, by Bluestein's method: a convolution with a chirp, through FFTs of a length that splits. With
+/// `is_used` 0, `x` has no samples, `count` is 0, and nothing is computed.
+Value by_convolution(Builder& b, Value x, const Transform& transform, const Dim& count, int parts, const Dim& is_used) {
+  const Dim padded = ceil_div(2 * transform.length, kRadix * kRadix) * is_used * kRadix * kRadix;
+  const double sign = transform.is_inverse ? 1 : -1;
+  const auto turned = [&](Value y) {
+    return complex_product(b, y, chirp(b, b.arange(y.dim(1), 1, 3), transform.length, sign, x.dtype()));
+  };
+  const Value lag = b.arange(padded, 1, 3);
+  const Value filter = chirp(b, b.min(lag, b.dim(padded) - lag), transform.length, -sign, x.dtype());
+  const Value response = transform_rows(b, filter, {padded}, padded, 2) / size_as(b, padded, x.dtype());
+  const Value spectrum = transform_rows(b, turned(x), {padded}, padded, 2);
+  return b.slice(turned(transform_rows(b, complex_product(b, spectrum, response), {padded, true}, count, 2)), 2, 0,
+                 parts);
+}
+
 /// As `by_matrix`. A long transform is split as by Cooley and Tukey: down the columns, a turn of each, along the rows.
 Value transform_rows(Builder& b, Value x, const Transform& transform, const Dim& count, int parts) {
   const auto rows = split_length(transform.length);
-  if (!rows) return by_matrix(b, x, transform, count, parts);
+  if (!rows) {
+    const int64_t fixed = transform.length.constant().value_or(0);
+    const bool is_long_prime = fixed > kLongestMatrix && fixed <= INT32_MAX;
+    return is_long_prime ? by_convolution(b, x, transform, count, parts, 1) : by_matrix(b, x, transform, count, parts);
+  }
   const Dim batch = x.dim(0);
   const Dim columns = floor_div(transform.length, *rows);
   const Value grid =
@@ -69,6 +110,18 @@ Value transform_rows(Builder& b, Value x, const Transform& transform, const Dim&
   return b.slice(b.reshape(ordered, {batch, transform.length, parts}), 1, 0, count);
 }
 
+/// As `by_matrix`. A length that is not fixed gets both methods, and the sizes of the one that does not suit it are 0.
+/// Unlike a branch, that needs no return to the host.
+Value transform_any(Builder& b, Value x, const Transform& transform, const Dim& count, int parts) {
+  if (transform.length.is_constant()) return transform_rows(b, x, transform, count, parts);
+  if (provably(less_equal(transform.length, kLongestMatrix))) return by_matrix(b, x, transform, count, parts);
+  const Dim is_long = one_if_less(kLongestMatrix, transform.length);
+  const Dim is_short = 1 - is_long;
+  return b.concat({by_matrix(b, b.slice(x, 1, 0, x.dim(1) * is_short), transform, count * is_short, parts),
+                   by_convolution(b, b.slice(x, 1, 0, x.dim(1) * is_long), transform, count * is_long, parts, is_long)},
+                  1);
+}
+
 /// Along the last axis but one. The last has a real part and maybe an imaginary one.
 Value fourier(Builder& b, Value x, const Transform& transform) {
   const int axis = x.rank() - 2;
@@ -83,8 +136,14 @@ Value fourier(Builder& b, Value x, const Transform& transform) {
     const Value frequency = b.arange(samples, 1, 3);
     rows = b.select(b.less(0, frequency) & b.less(frequency * 2, b.dim(transform.length)), rows * 2, rows);
   }
-  Value result = transform_rows(b, rows, transform, transform.is_one_sided && !gives_reals ? half : transform.length,
-                                gives_reals ? 1 : 2);
+  Value result = transform_any(b, rows, transform, transform.is_one_sided && !gives_reals ? half : transform.length,
+                               gives_reals ? 1 : 2);
+  if (rows.dim(2) == 1 && !gives_reals && !provably(less_equal(transform.length, kLongestMatrix))) {
+    // As from the matrix, the real bins of a real signal get no imaginary noise.
+    const Value twice = b.arange(result.dim(1), 1, 3) * 2;
+    const Value is_real_bin = b.equal(twice, 0) | b.equal(twice, b.dim(transform.length));
+    result = b.select(is_real_bin & b.equal(b.arange(2, 2, 3), 1), 0, result);
+  }
   if (transform.is_inverse) result = result / size_as(b, transform.length, result.dtype());
   return b.cast(b.reshape(result, joined(batch, {result.dim(1), result.dim(2)})), x.dtype());
 }
@@ -154,10 +213,8 @@ Value mel_weights(Builder& b, const Call& node) {
 }  // namespace
 
 Operators signal_operators() {
-  constexpr std::string_view kQuadratic =
-      "If the transform's length is prime or not fixed, time and memory grow with its square.";
-  return {{"BlackmanWindow", blackman}, {"DFT", dft, kQuadratic},         {"HammingWindow", hamming},
-          {"HannWindow", hann},         {"MelWeightMatrix", mel_weights}, {"STFT", stft, kQuadratic}};
+  return {{"BlackmanWindow", blackman},     {"DFT", dft},  {"HammingWindow", hamming}, {"HannWindow", hann},
+          {"MelWeightMatrix", mel_weights}, {"STFT", stft}};
 }
 
 }  // namespace temper::onnx

@@ -1,0 +1,160 @@
+// RoiAlign. Terms are laid out as [region, row of bins, column of bins, row term, column term, channel].
+//
+// Unless `sampling_ratio` is given, a bin has as many terms as its region's size asks for. Padding all to the largest
+// would let one region set the cost of every other, so the terms are cut into tiles of one size instead. The tiles of
+// all regions then take the place of the regions, and are combined by a scatter.
+#include "import/onnx/operators/roi_align.h"
+
+#include <array>
+
+#include "import/onnx/operators/interpolation.h"
+#include "ir/checks.h"
+
+namespace temper::onnx {
+namespace {
+
+constexpr int kTermRank = 6;
+constexpr int kTileTerms = 4;  // Along each axis.
+
+/// Along one axis, what a bin combines.
+struct Terms {
+  Taps taps;
+  Value exists;
+};
+
+/// How the regions are sampled along one axis of the image.
+struct RegionAxis {
+  int axis = 0;
+  Dim bins;
+  Value size;  ///< Of the image.
+  Value start;
+  Value bin;
+  Value samples;  ///< In each bin.
+
+  RegionAxis(Builder& b, const Call& node, Value regions, int image_axis)
+      : axis(image_axis),
+        bins(node.positive(axis == 0 ? "output_height" : "output_width", 1)),
+        size(size_as(b, node.input(0).dim(2 + axis), regions.dtype())) {
+    const bool is_shifted =
+        (node.opset() >= 16 || node.has("coordinate_transformation_mode")) &&
+        node.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == "half_pixel";
+    const auto edge = [&](int column) {
+      return b.along_axis(pick(regions, 1, column), 0, kTermRank) * node.real("spatial_scale", 1) -
+             (is_shifted ? 0.5 : 0);
+    };
+    start = edge(1 - axis);
+    const Value extent = edge(3 - axis) - start;
+    bin = (is_shifted ? extent : b.max(extent, 1)) / size_as(b, bins, regions.dtype());
+    const int64_t ratio = node.integer("sampling_ratio", 0);
+    samples = ratio > 0 ? size_as(b, ratio, regions.dtype()) : b.select(b.less(0, bin), b.ceil(bin), 0);
+  }
+
+  Value numbers(Builder& b, const Dim& count) const {
+    return b.cast(b.arange(count, 3 + axis, kTermRank), bin.dtype());
+  }
+  Value bin_start(Builder& b) const { return start + b.cast(b.arange(bins, 1 + axis, kTermRank), bin.dtype()) * bin; }
+  Value place_of(Builder& b, Value sample) const { return bin_start(b) + (sample + 0.5) * bin / samples; }
+  Value is_near(Builder& b, Value place) const { return b.less_equal(-1, place) & b.less_equal(place, size); }
+
+  /// A term for each sample, with a tap on either side of it.
+  Terms sample_terms(Builder& b, Value sample) const {
+    const Value place = place_of(b, sample);
+    Terms terms{linear_taps(b, b.clamp(place, 0, size - 1)), b.less(sample, samples)};
+    for (Tap& tap : terms.taps) tap.weight = b.select(is_near(b, place), tap.weight, 0);
+    return terms;
+  }
+
+  /// For an average of samples that are at most a pixel apart: a term for each pixel, with the weights of all the
+  /// samples around it. That reads each pixel once, where the samples would read it four times.
+  Terms pixel_terms(Builder& b, Value number) const {
+    // Samples are over half a pixel apart, so at most four are within a pixel. One more each side covers rounding.
+    constexpr int kCandidates = 6;
+    const Value pixel = b.floor(b.clamp(place_of(b, b.scalar(0, bin.dtype())), 0, size - 1)) + number;
+    const Value first = b.max(b.floor((pixel - 1 - bin_start(b)) / bin * samples - 0.5), 0);
+    const Value sample = first + b.cast(b.arange(kCandidates, kTermRank - 1, kTermRank), bin.dtype());
+    const Value place = place_of(b, sample);
+    const Value share = b.max(1 - b.abs(b.clamp(place, 0, size - 1) - pixel), 0);
+    const Value weight = b.sum(b.select(b.less(sample, samples) & is_near(b, place), share, 0), {kTermRank - 1});
+    return {{{b.cast(pixel, DType::kI64), weight}}, b.less(0, weight)};
+  }
+
+  /// For each region, the tiles that its terms take: one at least.
+  Value tile_count(Builder& b, Combine combine) const {
+    constexpr double kMostSamples = 1 << 24;  // Beyond this, f32 cannot tell one from the next.
+    const Value terms = combine == Combine::kSum ? b.min(samples + 1, size) : b.min(samples, kMostSamples);
+    return flatten(b.cast(b.ceil(b.max(terms, 1) / kTileTerms), DType::kI64));
+  }
+};
+
+Value combine_terms(Builder& b, Value images, Value image, const Shape& shape, const std::array<Terms, 2>& terms,
+                    Combine combine) {
+  const Value values =
+      interpolate(b, images, b.along_axis(image, 0, kTermRank), {terms[0].taps, terms[1].taps}, shape, combine);
+  const Value nothing = b.constant(identity_of(combine, images.dtype()));
+  return b.reduce(combine, b.select(terms[0].exists & terms[1].exists, values, nothing), {3, 4});
+}
+
+/// Items that follow each other in groups.
+struct Ragged {
+  Value group;   ///< Of each item.
+  Value number;  ///< Within its group.
+};
+
+/// `counts` is a vector of positive integers.
+Ragged enumerate_groups(Builder& b, Value counts) {
+  const Dim total = read_dim(b, b.sum(counts, {0}));
+  const Value ends = b.add(Scan{}, {counts});
+  const Value starts_group =
+      b.add(Scatter{{kIndexed}}, {b.full({total}, 0, DType::kI64), b.full(counts.shape(), 1, DType::kI64), ends});
+  const Value group = b.add(Scan{}, {starts_group});
+  return {group, b.arange(total) - b.take(ends - counts, group, 0)};
+}
+
+Value combine_tiles(Builder& b, const Call& node, Value images, Value image, Value regions, Combine combine) {
+  const std::array axes = {RegionAxis(b, node, regions, 0), RegionAxis(b, node, regions, 1)};
+  const Value across = axes[1].tile_count(b, combine);
+  const auto [region, number] = enumerate_groups(b, axes[0].tile_count(b, combine) * across);
+  const Value row_length = b.take(across, region, 0);
+  const std::array position = {number / row_length, b.map(ScalarOp::kRem, number, row_length)};
+
+  std::array<Terms, 2> terms;
+  for (const int axis : {0, 1}) {
+    const RegionAxis tile(b, node, b.take(regions, region, 0), axis);
+    const Value first = b.along_axis(b.cast(position[axis] * kTileTerms, regions.dtype()), 0, kTermRank);
+    const Value numbers = first + tile.numbers(b, kTileTerms);
+    terms[axis] = combine == Combine::kSum ? tile.pixel_terms(b, numbers) : tile.sample_terms(b, numbers);
+  }
+  const Shape shape = {region.dim(0), axes[0].bins, axes[1].bins, kTileTerms, kTileTerms, images.dim(3)};
+  const Value tiles = combine_terms(b, images, b.take(image, region, 0), shape, terms, combine);
+
+  Shape pooled = tiles.shape();
+  pooled[0] = regions.dim(0);
+  const Value nothing = b.broadcast(b.constant(identity_of(combine, images.dtype())), pooled);
+  return b.add(Scatter{{kIndexed, 1, 2, 3, 4, 5}, combine}, {nothing, tiles, b.along_axis(region, 0, kTermRank)});
+}
+
+}  // namespace
+
+Value roi_align(Builder& b, const Call& node) {
+  require_rank(node.input(0), 4, "the input");
+  const Value images = b.at_least_f32(b.to_channels_last(node.input(0)));
+  const Value regions = b.reshape(b.cast(node.input(1), images.dtype()), {node.input(1).dim(0), 4});
+  b.require_equal(element_count(node.input(2).shape()), regions.dim(0), "there are {} batch indices, but {} regions");
+  const Value image = checked_index(b, flatten(node.input(2)), images.dim(0));
+  const Combine combine = node.choice("mode", {"avg", "max"}) == "avg" ? Combine::kSum : Combine::kMax;
+  const RegionAxis rows(b, node, regions, 0);
+  const RegionAxis columns(b, node, regions, 1);
+  Value pooled;
+  if (const int64_t ratio = node.integer("sampling_ratio", 0); ratio > 0) {
+    pooled = combine_terms(
+        b, images, image, {regions.dim(0), rows.bins, columns.bins, ratio, ratio, images.dim(3)},
+        {rows.sample_terms(b, rows.numbers(b, ratio)), columns.sample_terms(b, columns.numbers(b, ratio))}, combine);
+  } else {
+    pooled = combine_tiles(b, node, images, image, regions, combine);
+  }
+  const Value count = rows.samples * columns.samples;
+  const Value result = b.select(b.less(0, count), combine == Combine::kSum ? pooled / count : pooled, 0);
+  return b.to_channels_first(b.cast(b.squeeze(result, {3, 4}), node.input(0).dtype()));
+}
+
+}  // namespace temper::onnx
