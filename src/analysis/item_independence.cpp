@@ -177,13 +177,19 @@ class ItemProof {
     return settled(data);
   }
 
-  /// The elements keep their order, so the number of blocks that each hold the whole batch stays the same.
+  /// The elements keep their order. Seen as [blocks, batch, run], the value has as many blocks as before, and runs as
+  /// long. Either implies the other, and only one may be plain to see where sizes are equal by a check.
   Items reshaped(ValueId input, const Shape& shape) const {
     const Items items = settled(items_of(input));
+    const Shape& from = shape_of(input);
     const int axis = batch_axis(shape);
     if (items.axis == kShared || axis == kShared) return items;
-    const std::optional<Dim> outer =
-        exact_quotient(count_before(shape_of(input), items.axis) * *items.outer, count_before(shape, axis));
+    std::optional<Dim> outer = exact_quotient(count_before(from, items.axis) * *items.outer, count_before(shape, axis));
+    if (!outer || !inner_size(shape[axis], *outer)) {
+      const Dim run = inner_size(from[items.axis], *items.outer).value() * dense_strides(from)[items.axis];
+      const std::optional<Dim> inner = exact_quotient(run, dense_strides(shape)[axis]);
+      outer = inner ? exact_quotient(shape[axis], batch_ * *inner) : std::nullopt;
+    }
     if (!outer) throw_mixing();
     return {axis, outer};
   }

@@ -115,8 +115,10 @@ Part Batcher::prepare(TensorMap inputs) const {
   for (const auto& entry : part.inputs)
     if (entry.second.shape()[0] != count || entry.second.element_count() == 0) return part;
   part.padded_shapes = item_shapes(part.inputs);
-  int64_t most = largest_of(batch_ranges(part.padded_shapes));
-  if (most == 0) return part;  // The engine will say what is wrong with it.
+  const std::vector<Range> ranges = batch_ranges(part.padded_shapes);
+  if (ranges.empty()) return part;  // The engine will say what is wrong with it.
+  part.needs_pieces = std::ranges::none_of(ranges, [&](const Range& r) { return r.min <= count && count <= r.max; });
+  int64_t most = largest_of(ranges);
   if (!padding_.empty()) {
     ShapeMap padded = padded_shapes(part.inputs);
     if (const int64_t most_padded = largest_of(batch_ranges(padded)); count <= most_padded) {
@@ -173,11 +175,6 @@ std::vector<TensorMap> Batcher::split(Parts parts, const TensorMap& outputs, Con
     first += part->count;
   }
   return results;
-}
-
-bool Batcher::runs_as_it_is(const Part& part) const {
-  const auto allows = [&](const Range& range) { return range.min <= part.count && part.count <= range.max; };
-  return part.count == 0 || std::ranges::any_of(batch_ranges(item_shapes(part.inputs)), allows);
 }
 
 TensorMap Batcher::run_in_pieces(const Part& whole, const std::function<TensorMap(const Part&)>& run) const {

@@ -23,8 +23,9 @@ struct Part {
   /// The inputs' shapes after padding, with 0 for the first axis. Parts with equal ones can share a batch.
   ShapeMap padded_shapes;
   bool is_padded = false;
-  std::int64_t count = 0;  ///< Its items. 0 if it must run as it is, and alone.
-  std::int64_t room = 0;   ///< The most items in a batch of such parts.
+  bool needs_pieces = false;  ///< The engine takes such items, but not that many of them.
+  std::int64_t count = 0;     ///< Its items. 0 if it must run as it is, and alone.
+  std::int64_t room = 0;      ///< The most items in a batch of such parts.
 };
 using Parts = std::span<const Part* const>;
 
@@ -42,8 +43,6 @@ class Batcher {
   /// For each part, views of that run's outputs.
   std::vector<TensorMap> split(Parts parts, const TensorMap& outputs, Context& context) const;
 
-  /// Whether the engine takes the part's number of items, or would refuse the part whatever that was.
-  bool runs_as_it_is(const Part& part) const;
   /// Hands `run` one piece after another, each unpadded and of a size that can be joined, and gathers their outputs.
   TensorMap run_in_pieces(const Part& whole, const std::function<TensorMap(const Part&)>& run) const;
 

@@ -125,6 +125,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
     socket_.async_read_some(buffer_.prepare(kFirstReadBytes), then(&Connection::on_first_bytes));
   }
 
+  /// A small request has come whole, and each asynchronous read of it would cost a turn of the loop.
+  error_code parse_buffered() {
+    error_code error;
+    if (buffer_.size() > 0) buffer_.consume(parser_->put(buffer_.data(), error));
+    return error == http::error::need_more ? error_code() : error;
+  }
+
   void on_first_bytes(error_code error, size_t size_bytes) {
     if (error || !socket_.is_open()) return close();
     buffer_.commit(size_bytes);
@@ -132,6 +139,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     parser_.emplace();
     parser_->header_limit(kMaxHeaderBytes);
     parser_->body_limit(static_cast<std::uint64_t>(loop_.options.max_request_bytes));
+    error = parse_buffered();
+    if (error || parser_->is_header_done()) return on_header(error, 0);
     http::async_read_header(socket_, buffer_, *parser_, then(&Connection::on_header));
   }
 
@@ -153,7 +162,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void read_body(error_code error, size_t /*size_bytes*/) {
     if (error) return close();
-    if (parser_->content_length().value_or(kBodyReadBytes) > buffer_.size()) buffer_.reserve(kBodyReadBytes);
+    error = parse_buffered();
+    if (error || parser_->is_done()) return on_body(error, 0);
+    buffer_.reserve(kBodyReadBytes);
     http::async_read(socket_, buffer_, *parser_, then(&Connection::on_body));
   }
 

@@ -184,7 +184,7 @@ std::vector<TensorMap> Instance::run_joined(Context& context, Parts parts, Times
 }
 
 TensorMap Instance::run_alone(TimedContext& timed, const Part& part, Times& times) {
-  if (batcher_ && !batcher_->runs_as_it_is(part)) {
+  if (part.needs_pieces) {
     return batcher_->run_in_pieces(part, [&](const Part& piece) {
       if (Clock::now() >= timed.deadline) throw Error(ErrorCode::kCancelled, "the time is up");
       return run_joined(timed.context, std::array{&piece}, times)[0];

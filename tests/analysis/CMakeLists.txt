@@ -1,1 +1,1 @@
-temper_test(analysis DEPENDS temper_analysis)
+temper_test(analysis DEPENDS temper_analysis temper_random_graph)

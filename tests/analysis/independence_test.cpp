@@ -3,16 +3,20 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <cstring>
+#include <algorithm>
 
+#include "analysis/axis_flow.h"
+#include "ir/builder.h"
 #include "ir/reference/evaluate.h"
 #include "ir/text.h"
+#include "random_graph/random_graph.h"
 #include "support/tensors.h"
 
 namespace temper {
 namespace {
 
-using testing::HasSubstr;
+using ::testing::HasSubstr;
+using namespace testing;
 
 Graph graph_of(std::string_view source) {
   return parse_graph(source,
@@ -40,26 +44,34 @@ Tensor item_of(const Tensor& batch, int64_t item, int64_t count) {
 }
 
 /// Whether running shows the items to be independent. It keeps the lists below honest.
-bool items_agree(const Graph& graph) {
+bool items_agree(const Graph& graph, double tolerance = 1e-5) {
   constexpr int64_t kCount = 3;
-  const Tensors inputs = inputs_at(graph, {{"n", kCount}, {"m", kCount}, {"len", 4}});
+  const Tensors inputs = inputs_at(graph, {{"n", kCount}, {"m", kCount}, {"len", 4}, {"s", 2}});
   const Tensor together = evaluate_graph(graph, inputs)[0];
   for (int64_t item = 0; item < kCount; ++item) {
     Tensors own;
     for (const Tensor& input : inputs) own.push_back(item_of(input, item, kCount));
-    if (relative_error(item_of(together, item, kCount), evaluate_graph(graph, own)[0]) > 1e-5) return false;
+    if (!is_close(item_of(together, item, kCount), evaluate_graph(graph, own)[0], tolerance)) return false;
   }
   return true;
 }
 
-/// The same for padding the second axis of [n, len, 2] from 4 to 6.
+/// The same for padding the inputs to those sizes.
+bool padded_agrees(const Graph& graph, const Tensors& inputs, Bindings sizes, double tolerance) {
+  Tensors padded;
+  for (const Tensor& input : inputs) {
+    Reindex pad{to_shape(evaluate(graph.input_types()[padded.size()].shape, sizes))};
+    for (int axis = 0; axis < input.rank(); ++axis) pad.index.push_back(Reindex::position(axis));
+    padded.push_back(
+        evaluate_op(pad, {input, Tensor::zeros(input.dtype(), {})}, {{input.dtype(), pad.shape}}, sizes)[0]);
+  }
+  const Tensor expected = evaluate_graph(graph, inputs)[0];
+  const Tensor actual = corner(evaluate_graph(graph, padded)[0], expected.shape()).dense();
+  return static_cast<bool>(is_close(actual, expected, tolerance));
+}
+
 bool padded_agrees(const Graph& graph) {
-  const Tensor x = random_tensor(DType::kF32, {2, 4, 2}, 0, -2, -1);
-  const Tensor padded = Tensor::zeros(DType::kF32, {2, 6, 2});
-  for (size_t item = 0; item < 2; ++item)
-    std::memcpy(&padded.elements<float>()[12 * item], &x.elements<float>()[8 * item], 8 * sizeof(float));
-  const Tensor expected = evaluate_graph(graph, {x})[0];
-  return relative_error(corner(evaluate_graph(graph, {padded})[0], expected.shape()), expected) < 1e-5;
+  return padded_agrees(graph, {random_tensor(DType::kF32, {2, 4, 2}, 0, -2, -1)}, {{"n", 2}, {"len", 6}}, 1e-5);
 }
 
 Graph of_sequences(std::string_view rest) { return graph_of(text("x: f32[n,len,2]; {}", rest)); }
@@ -72,6 +84,9 @@ TEST(ObstacleToBatching, IsNoneWhereEachItemGoesItsOwnWay) {
            "return sub(x, reduce(x, combine=max, axes=[1,2]))",
            "return reshape(matmul(reshape(x, shape=[n*len,2]), f32[3,2]#1), shape=[n,len,3])",
            "return reshape(x, shape=[n*len,2])",
+           "return transpose(reshape(transpose(x, order=[1,0,2]), shape=[4,n,2]), order=[1,0,2])",
+           "h = reshape(x, shape=[n,len,1,2]); keep = less(reshape(reduce(x, axes=[2]), shape=[n,1,1,len]), 0);"
+           "return attention(h, h, h, f32[1,1,1,1]#1, keep)",
            // The batch is the inner part of a merged axis, as in layers that put the sequence first.
            "t = reshape(transpose(x, order=[1,0,2]), shape=[len*n,2]);"
            "return transpose(reshape(layer_norm(t, axes=[1]), shape=[len,n,2]), order=[1,0,2])",
@@ -190,6 +205,55 @@ TEST(ObstacleToPadding, IsFoundWherePaddingShows) {
     EXPECT_FALSE(padded_agrees(graph));
     EXPECT_FALSE(has_mask(graph, "len"));
   }
+}
+
+/// The graph's first output with the items in front, from inputs that have them there too. Nothing if an input or that
+/// output has the symbol `n` on several axes.
+std::optional<Graph> with_items_first(const Graph& graph) {
+  Builder b(Folding::kOff);
+  Values inputs;
+  for (const Port& port : graph.inputs) {
+    TensorType type = graph.type(port.value);
+    const Axes axes = axes_with(type.shape, "n");
+    if (axes.size() > 1) return std::nullopt;
+    if (axes.empty()) {
+      const Tensor value = random_tensor(type.dtype, Ints(type.rank(), 1), 0, 0, 1);
+      inputs.push_back(b.broadcast(b.constant(value), type.shape));
+      continue;
+    }
+    std::rotate(type.shape.begin(), type.shape.begin() + axes[0], type.shape.begin() + axes[0] + 1);
+    inputs.push_back(b.move_axis(b.input(port.name, type), 0, axes[0]));
+  }
+  const Value result = b.inline_graph(graph, inputs)[0];
+  const Axes axes = axes_with(result.shape(), "n");
+  if (axes.size() != 1) return std::nullopt;
+  b.output("y", b.move_axis(result, axes[0], 0));
+  return remove_dead_nodes(b.finish());
+}
+
+TEST(ObstacleToBatching, IsNeverMissedInRandomGraphs) {
+  int proved = 0;
+  for (const std::uint64_t seed : seeds_to_try(1500)) {
+    const std::optional<Graph> graph = with_items_first(random_graph(seed).graph);
+    if (!graph || obstacle_to_batching(*graph)) continue;
+    ++proved;
+    EXPECT_TRUE(items_agree(*graph, tolerance_for(*graph))) << seed << "\n" << print_graph(*graph);
+  }
+  EXPECT_GT(proved, 50);
+}
+
+TEST(ObstacleToPadding, IsNeverMissedInRandomGraphs) {
+  int proved = 0;
+  for (const std::uint64_t seed : seeds_to_try(1000)) {
+    const Graph graph = random_graph(seed).graph;
+    if (axes_with(graph.output_types()[0].shape, "s").empty() || obstacle_to_padding(graph, "s")) continue;
+    ++proved;
+    EXPECT_TRUE(padded_agrees(graph, random_inputs(graph, {{"n", 2}, {"s", 2}}, seed), {{"n", 2}, {"s", 4}},
+                              tolerance_for(graph)))
+        << seed << "\n"
+        << print_graph(graph);
+  }
+  EXPECT_GT(proved, 50);
 }
 
 TEST(HasMask, SeesAConditionOrASecondInputButNotAnIndex) {

@@ -62,8 +62,8 @@ def test_dependent_items_are_found_in_the_graph(device, body, obstacle):
 
 
 def test_ordinary_networks_are_proved_independent(device, digits):
-    recurrent = """g (float[n,len,3] x) => (float[n,1,2] y) {
-        t = Transpose<perm=[1,0,2]>(x)  all, last = LSTM<hidden_size=2>(t, w, r)  y = Transpose<perm=[1,0,2]>(last) }"""
+    recurrent = """g (float[n,len,3] x) => (float[n,1,len,2] y) {
+        t = Transpose<perm=[1,0,2]>(x)  all = LSTM<hidden_size=2>(t, w, r)  y = Transpose<perm=[2,1,0,3]>(all) }"""
     calibration = [{"x": noise(2, 3, 6, 7)}]
     for engine in (
         temper.build(digits, device=device, time_budget=0),
