@@ -61,6 +61,16 @@ def test_roi_align_takes_regions_of_very_different_sizes(device, mode, ratio, sh
     expect_peer_results(model, device, *runs, [normal(2, 3, 4, 4), regions[:0], images[:0]])
 
 
+def test_roi_align_averages_in_fp16_where_the_sum_would_overflow(device):
+    model = parse(
+        "g (float[1,8,40,40] x, float[1,4] regions) => (float[1,8,1,1] y) { y = RoiAlign(x, regions, images) }",
+        images=[0],
+    )
+    engine = temper.build(model.SerializeToString(), device=device, precision="fp16", time_budget=0)
+    y = engine.run({"x": np.full((1, 8, 40, 40), 9000, np.float32), "regions": np.float32([[2, 3, 38, 35]])})["y"]
+    np.testing.assert_allclose(y, 9000, rtol=1e-2)
+
+
 @pytest.mark.parametrize("lengths", ["lengths", '""'])
 @pytest.mark.parametrize(
     ("op", "gates", "attributes"),

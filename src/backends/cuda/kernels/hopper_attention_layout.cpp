@@ -42,8 +42,8 @@ bool HopperAttentionLayout::fits() const {
 // Fitted to timings on an H200, at heads of 40 to 512 and lengths of 128 to 4096.
 double HopperAttentionLayout::estimate_us(const Bindings& typical) const {
   const Tiling& t = tiling_;
-  // In cycles for each key: a warpgroup's MMAs, and its masking. An MMA with few columns
-  // waits for its queries to come from shared memory.
+  // In cycles for each key: a warpgroup's MMAs, and its masking. An MMA with few columns waits for its queries to come
+  // from shared memory.
   const double narrowness = holds_queries() ? 1 : std::max(1.03, 0.5 + 32.0 / t.step_keys);
   const double products =
       (narrowness * static_cast<double>(round_up(head_, 16)) + static_cast<double>(slices_.size)) / 32;

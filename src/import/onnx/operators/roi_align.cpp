@@ -65,7 +65,8 @@ struct RegionAxis {
   }
 
   /// For an average of samples that are at most a pixel apart: a term for each pixel, with the weights of all the
-  /// samples around it. That reads each pixel once, where the samples would read it four times.
+  /// samples around it. That reads each pixel once, where the samples would read it four times. The weights include
+  /// the division, so that the partial results stay within the range of a narrow type.
   Terms pixel_terms(Builder& b, Value number) const {
     // Samples are over half a pixel apart, so at most four are within a pixel. One more each side covers rounding.
     constexpr int kCandidates = 6;
@@ -75,7 +76,7 @@ struct RegionAxis {
     const Value place = place_of(b, sample);
     const Value share = b.max(1 - b.abs(b.clamp(place, 0, size - 1) - pixel), 0);
     const Value weight = b.sum(b.select(b.less(sample, samples) & is_near(b, place), share, 0), {kTermRank - 1});
-    return {{{b.cast(pixel, DType::kI64), weight}}, b.less(0, weight)};
+    return {{{b.cast(pixel, DType::kI64), weight / samples}}, b.less(0, weight)};
   }
 
   /// For each region, the tiles that its terms take: one at least.
@@ -144,16 +145,18 @@ Value roi_align(Builder& b, const Call& node) {
   const Combine combine = node.choice("mode", {"avg", "max"}) == "avg" ? Combine::kSum : Combine::kMax;
   const RegionAxis rows(b, node, regions, 0);
   const RegionAxis columns(b, node, regions, 1);
+  const Value count = rows.samples * columns.samples;
   Value pooled;
   if (const int64_t ratio = node.integer("sampling_ratio", 0); ratio > 0) {
-    pooled = combine_terms(
-        b, images, image, {regions.dim(0), rows.bins, columns.bins, ratio, ratio, images.dim(3)},
-        {rows.sample_terms(b, rows.numbers(b, ratio)), columns.sample_terms(b, columns.numbers(b, ratio))}, combine);
+    const std::array terms = {rows.sample_terms(b, rows.numbers(b, ratio)),
+                              columns.sample_terms(b, columns.numbers(b, ratio))};
+    const Shape shape = {regions.dim(0), rows.bins, columns.bins, ratio, ratio, images.dim(3)};
+    pooled = combine_terms(b, images, image, shape, terms, combine);
+    if (combine == Combine::kSum) pooled = pooled / count;
   } else {
     pooled = combine_tiles(b, node, images, image, regions, combine);
   }
-  const Value count = rows.samples * columns.samples;
-  const Value result = b.select(b.less(0, count), combine == Combine::kSum ? pooled / count : pooled, 0);
+  const Value result = b.select(b.less(0, count), pooled, 0);
   return b.to_channels_first(b.cast(b.squeeze(result, {3, 4}), node.input(0).dtype()));
 }
 
