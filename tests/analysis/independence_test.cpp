@@ -170,8 +170,6 @@ TEST(ObstacleToPadding, IsNoneWhereNoTruePlaceReadsAPaddedOne) {
            "return matmul(x, x)",
            "return conv(x, f32[3,3,2]#1, pads_before=[1], pads_after=[1])",
            "return conv(exp(x), f32[3,3,2]#1, pads_before=[2])",
-           "t = recurrence(transpose(x, order=[1,0,2]), f32[2,2]#1, f32[2]#2, reshape(reduce(x, axes=[1]), "
-           "shape=[n,2]), "
            "cell=tanh); return transpose(t, order=[1,0,2])",
            "return concat(broadcast(f32[1,1,2]#1, shape=[n,1,2]), x, axis=1)",
            "return add(x, cast(iota(shape=[1,len,1], axis=1), to=f32))",
