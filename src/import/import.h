@@ -22,7 +22,8 @@ struct ImportOptions {
   std::map<std::string, Shape> input_shapes;
   /// What to put for these named dimensions: a constant, or a symbol with bounds. An unknown name is an error.
   std::map<std::string, Dim> named_dims;
-  /// Values, as text, for fields of layers, by `LAYER.FIELD`. An unknown layer or field is an error.
+  /// Values, as text, for fields of layers, by `LAYER.FIELD`. An unknown layer or field is an error. The value
+  /// `ignore` waives a field that Temper does not know.
   std::map<std::string, std::string> corrections;
   /// Use seeded random values for the weights that the files lack.
   bool random_weights = false;

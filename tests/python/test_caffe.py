@@ -255,9 +255,73 @@ def test_faulty_weights_are_explained(tmp_path):
     assert "truncated" in error_of(NET, weights=weights)
 
 
-def test_an_unknown_field_is_warned_of(capfd):
-    build(NET.replace("num_output", "odd: 1 num_output"), random_weights=True)
-    assert 'layer "y": field "odd" is ignored' in capfd.readouterr().err
+def data_layer(fields, kind="Data"):
+    source = f'layer {{ name: "d" type: "{kind}" top: "x" top: "label" {fields} }}'
+    return source + layer("Power")
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "expected"),
+    [
+        (
+            "MemoryData",
+            "transform_param { scale: 0.5 mean_value: 100 } memory_data_param { batch_size: 2 channels: 6 height: 7 }",
+            (X - 100) / 2,
+        ),
+        (
+            "ImageData",
+            "transform_param { crop_size: 4 mirror: true mean_value: [1, 2, 3, 4, 5, 6] }"
+            'image_data_param { source: "a" }',
+            X[..., 1:5, 2:6] - channel(np.arange(1, 7)),
+        ),
+        ("Data", "data_param { scale: 0.25 backend: LMDB }", X / 4),
+    ],
+)
+def test_a_data_layer_applies_its_transform(device, kind, fields, expected):
+    assert_close(run(data_layer(fields, kind), {"x": X}, device, outputs=["y"])["y"], expected)
+
+
+def test_a_data_layer_finds_its_mean_image_beside_the_model(tmp_path):
+    model, mean = tmp_path / "net.prototxt", normal(1, 6, 7, 9, seed=1)
+    model.write_text(data_layer('transform_param { crop_size: 5 mean_file: "data/set/mean.binaryproto" }'))
+    options = {"outputs": ["y"], "shapes": {"x": X.shape}}
+    assert "--set x.mean_file=PATH" in error_of(model, **options)
+    assert_close(build(model, fields={"x.mean_file": ""}, **options).run({"x": X})["y"], X[..., 1:6, 2:7])
+    (tmp_path / "mean.binaryproto").write_bytes(blob(mean))
+    assert_close(build(model, **options).run({"x": X})["y"], (X - mean)[..., 1:6, 2:7])
+
+
+def test_an_input_layer_has_no_transform():
+    source = 'layer { name: "d" type: "Input" top: "x" transform_param { scale: 9 } }' + layer("Power")
+    assert_close(run(source, {"x": X})["y"], X)
+
+
+def test_the_block_of_another_type_of_layer_has_no_effect():
+    source = 'input: "x" ' + layer("Power").replace(
+        "some_param {", "loss_param { normalize: true } exp_param { scale: 9"
+    )
+    assert_close(run(source, {"x": X})["y"], X)
+
+
+def test_a_layer_in_the_training_phase(device):
+    def in_training(kind):
+        return 'input: "x" ' + layer(kind).replace("some_param", "phase: TRAIN some_param")
+
+    assert_close(run(in_training("BatchNorm"), {"x": X}, device)["y"], standardised(X, (0, 2, 3), inside=1e-5))
+    assert "--set y.phase=TEST" in error_of(in_training("Dropout"), shapes={"x": X.shape})
+    assert_close(run(in_training("Dropout"), {"x": X}, device, fields={"y.phase": "TEST"})["y"], X)
+
+
+def test_a_depthwise_convolution_needs_no_group(device, tmp_path):
+    filters = normal(6, 1, 3, 3)
+    source = 'input: "x" ' + layer("ConvolutionDepthwise", "num_output: 6 kernel_size: 3 bias_term: false")
+    result = run(source, {"x": X}, device, weights=weights_file(tmp_path, ("y", [filters])))["y"]
+    assert_close(result, functional.conv2d(T(X), T(filters), groups=6))
+
+
+def test_a_stored_blob_that_the_layer_does_not_use_is_named(tmp_path):
+    source = NET.replace("num_output", "bias_term: false num_output")
+    assert '"blob1"' in error_of(source, weights=weights_file(tmp_path, ("y", [normal(3, 378), normal(3)])))
 
 
 @needs_shared

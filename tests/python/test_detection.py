@@ -90,6 +90,36 @@ def test_caffe_rows_are_unpadded_and_ordered_by_image_and_label(device):
     assert_close(run(source, heads, device)["y"], [[rows]])
 
 
+def test_caffe_clips_boxes_before_it_compares_them(device):
+    heads = {
+        "loc": np.zeros((1, 8), np.float32),
+        "conf": np.float32([[0, 0.9, 0, 0.8]]),
+        "priors": oracle.planes(np.float32([[0.5, 0.5, 1, 1], [0.5, 0.5, 3, 3]]), [1, 1, 1, 1]),
+    }
+    rows = [[0, 1, 0.9, 0.5, 0.5, 1, 1], [0, 1, 0.8, 0.5, 0.5, 3, 3]]
+    assert_close(run(detection_output("num_classes: 2"), heads, device)["y"], [[rows]])
+    assert_close(run(detection_output("num_classes: 2 clip: true"), heads, device)["y"], [[rows[:1]]])
+
+
+def test_nms_with_priors_for_each_image(device):
+    heads = ssd_heads(2, 1)
+    heads["priors"] = np.concatenate([heads["priors"], heads["priors"] / 2])
+    fields = {"numClasses": CLASSES, "inputOrder": [0, 1, 2], "topK": 12, "keepTopK": 9, "nmsThreshold": 0.3}
+    (rows,) = run_plugin(device, "NMS_TRT", heads, isBatchAgnostic=0, scoreBits=16, **fields)
+    rule = {"background": 0, "least": 0, "top_k": 12, "threshold": 0.3, "keep": 9}
+    images = [{name: value[i : i + 1] for name, value in heads.items()} for i in range(2)]
+    assert_close(rows, oracle.nms_rows([ssd_detections(image, "TF_CENTER", **rule)[0] for image in images], 9))
+
+
+def test_an_unknown_key_of_a_python_proposal_layer_is_named():
+    source = """input: "s" input: "d" input: "i"
+    layer { name: "p" type: "Python" bottom: "s" bottom: "d" bottom: "i" top: "rois" python_param {
+      module: "rpn.proposal_layer" layer: "ProposalLayer" param_str: "'feat_stride': 16 \\n'post_nms_top_n': 9" } }"""
+    shapes = {"s": (1, 18, 4, 4), "d": (1, 36, 4, 4), "i": (1, 3)}
+    assert "--set p.param_str.post_nms_top_n=ignore" in error_of(source, shapes=shapes)
+    build(source, shapes=shapes, fields={"p.param_str.post_nms_top_n": "ignore"})
+
+
 def test_caffe_gives_a_row_for_each_image_when_nothing_is_found(device):
     y = run(detection_output("num_classes: 4 confidence_threshold: 2"), ssd_heads(2, 1), device)["y"]
     assert y.tolist() == [[[[0] + [-1] * 6, [1] + [-1] * 6]]]

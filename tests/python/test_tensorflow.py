@@ -51,16 +51,26 @@ def one_node(op, operands, attributes):
 W = normal(3, 3, 4, 2)
 FILTERS = torch.from_numpy(W).permute(3, 2, 0, 1)
 PADS = [[0, 0], [1, 2], [3, 0], [0, 0]]
-HALVING = {"ksize": [1, 3, 3, 1], "strides": [1, 2, 2, 1], "padding": "SAME"}
+STRIDED = {"strides": [1, 2, 2, 1], "padding": "SAME"}
+HALVING = {"ksize": [1, 3, 3, 1]} | STRIDED
 AVERAGED = last(functional.avg_pool2d(FIRST, 3, 2, ceil_mode=True))
 DEPTHWISE = last(functional.conv2d(FIRST, FILTERS.transpose(0, 1).reshape(8, 1, 3, 3), groups=4))
 SPREAD = last(functional.conv_transpose2d(FIRST, torch.from_numpy(normal(3, 3, 2, 4)).permute(3, 2, 0, 1), stride=2))
+SPREAD_IN_GROUPS = last(
+    functional.conv_transpose2d(FIRST, torch.from_numpy(normal(3, 3, 3, 4)).permute(3, 2, 0, 1), groups=2)
+)
 NORMALISED = last(functional.local_response_norm(FIRST, 3, 3 * 0.5, 0.5, 1))
 
 OPERATORS = [
     ("Selu", ["x"], {}, functional.selu(torch.from_numpy(X))),
     ("LogSoftmax", ["x"], {}, torch.from_numpy(X).log_softmax(-1)),
     ("FloorMod", ["x", -0.75], {}, X % -0.75),
+    ("TruncateDiv", ["x", -0.75], {}, np.trunc(X / np.float32(-0.75))),
+    ("TruncateDiv", [[7, -7], 2], {}, [3, -3]),
+    ("FloorDiv", [[7, -7, -(2**31)], 3], {}, [2, -3, -(2**31) // 3]),
+    ("ClipByValue", ["x", 1.0, -1.0], {}, np.ones(X.shape)),
+    ("FakeQuantWithMinMaxVars", ["x", 0.0, 0.0], {}, np.zeros(X.shape)),
+    ("Cast", ["x"], {"DstT": "type: DT_HALF", "Truncate": True}, (X.view("u4") >> 13 << 13).view("f4").astype("f2")),
     ("Select", [[True, False], "x", np.zeros(X.shape)], {}, X * np.reshape([1, 0], (2, 1, 1, 1))),
     ("Max", ["x", [-1, 1, 3]], {}, X.max((1, 3))),
     ("ArgMin", ["x", 2], {}, X.argmin(2)),
@@ -98,7 +108,8 @@ OPERATORS = [
         last(functional.conv2d(functional.pad(FIRST, (3, 0, 1, 2)), FILTERS, dilation=(2, 1))),
     ),
     ("DepthwiseConv2dNative", ["x", W], {"padding": "VALID"}, DEPTHWISE),
-    ("Conv2DBackpropInput", [[2, 12, 16, 2], normal(3, 3, 2, 4), "x"], HALVING, SPREAD[:, :12, :16]),
+    ("Conv2DBackpropInput", [[2, 12, 16, 2], normal(3, 3, 2, 4), "x"], STRIDED, SPREAD[:, :12, :16]),
+    ("Conv2DBackpropInput", [[2, 8, 10, 6], normal(3, 3, 3, 4), "x"], {"padding": "VALID"}, SPREAD_IN_GROUPS),
     ("AvgPool", ["x"], HALVING, AVERAGED),
     ("LRN", ["x"], {"depth_radius": 1, "alpha": 0.5}, NORMALISED),
     (
@@ -119,7 +130,22 @@ OPERATORS = [
 
 @pytest.mark.parametrize(("op", "operands", "attributes", "expected"), OPERATORS, ids=[case[0] for case in OPERATORS])
 def test_operator(device, op, operands, attributes, expected):
-    assert_close(run(one_node(op, operands, attributes), {"x": X}, device)["y"], expected, 1e-4)
+    inputs = {"x": X} if any(isinstance(operand, str) for operand in operands) else {}
+    assert_close(run(one_node(op, operands, attributes), inputs, device, outputs=["y"])["y"], expected, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "attributes", "words"),
+    [
+        ("Conv2D", ["x", W], {"padding": "SAME", "strides": [2, 1, 1, 1]}, "steps or pools over images or channels"),
+        ("BiasAdd", ["x", normal(6)], {"data_format": "NCHW_VECT_C"}, '"NCHW_VECT_C" is not supported'),
+        ("EnsureShape", ["x"], {"shape": "shape { dim { size: -1 } dim { size: 5 } dim {} dim {} }"}, "requires 5"),
+        ("Relu", ["x"], {"tomorrow": "func { name: 'f' }"}, "--set y.tomorrow=ignore"),
+        ("Relu", ["x", 1.0], {}, "--set y.input1=ignore"),
+    ],
+)
+def test_what_would_change_the_result_is_refused(op, operands, attributes, words):
+    assert words in error_of(one_node(op, operands, attributes), shapes={"x": X.shape})
 
 
 def test_a_short_list_repeats_its_last_value():

@@ -43,7 +43,8 @@ Values threshold(const Layer& layer) {
   return {layer.b.cast(layer.b.less(layer.fields.real("threshold", 0), layer.input(0)), DType::kF32)};
 }
 
-Values dropout(const Layer& layer) {
+Values dropout(const CaffeLayer& layer) {
+  layer.require_test_phase();
   const double kept = 1 - layer.fields.real("dropout_ratio", 0.5);
   return {scaled(layer.input(0), layer.fields.flag("scale_train", true) ? 1 : kept)};
 }
@@ -69,17 +70,18 @@ Values batch_norm(const CaffeLayer& layer) {
   const auto per_channel = [&](int index, BlobRole role) {
     return b.along_axis(layer.blob(index, {x.dim(1)}, role), 1, x.rank());
   };
-  if (!layer.fields.flag("use_global_stats", true)) {
+  Value y;
+  if (layer.fields.flag("use_global_stats", !layer.is_training())) {
+    // The stored sums are over this many batches.
+    const double count = layer.blob(2, {1}, BlobRole::kFactor).scalar().value_or(0);
+    const double share = count == 0 ? 0 : 1 / count;
+    y = (x - per_channel(0, BlobRole::kOffset) * share) * b.rsqrt(per_channel(1, BlobRole::kFactor) * share + epsilon);
+  } else {
     Axes axes = axis_range(0, x.rank());
     std::erase(axes, 1);
     const auto [mean, variance] = moments(x, axes);
-    return {(x - mean) * b.rsqrt(variance + epsilon)};
+    y = (x - mean) * b.rsqrt(variance + epsilon);
   }
-  // The stored sums are over this many batches.
-  const double count = to_doubles(layer.blobs.get(2, {1}, BlobRole::kFactor))[0];
-  const double share = count == 0 ? 0 : 1 / count;
-  const Value y =
-      (x - per_channel(0, BlobRole::kOffset) * share) * b.rsqrt(per_channel(1, BlobRole::kFactor) * share + epsilon);
   // NVIDIA's fork keeps the scale and the bias in the same layer.
   if (!layer.fields.flag("scale_bias", layer.blobs.is_stored(4))) return {y};
   return {y * per_channel(3, BlobRole::kFactor) + per_channel(4, BlobRole::kOffset)};
@@ -236,24 +238,6 @@ LayerTypes arithmetic_layers() {
       {"TanH", {scalar_layer(ScalarOp::kTanh)}},
       {"Threshold", {threshold}},
   };
-}
-
-Values preprocess_input(const Layer& layer) {
-  Builder& b = layer.b;
-  Value x = layer.input(0);
-  if (layer.fields.has("mean_file")) {
-    Value mean = b.with_rank(b.constant(read_blob_file(layer.fields.word("mean_file"))), 4);
-    // The mean is that of the training images, from whose middle the network's input is cut.
-    for (const int axis : {2, 3}) {
-      const Dim size = layer.input(0, 4).dim(axis);
-      if (mean.dim(axis) != 1) mean = checked_slice(mean, axis, floor_div(mean.dim(axis) - size, 2), size);
-    }
-    x = x - mean;
-  }
-  if (layer.fields.has("mean_value")) {
-    x = x - b.along_axis(floats(b, layer.fields.reals("mean_value")), resolve_axis(1, x.rank()), x.rank());
-  }
-  return {scaled(x, layer.fields.real("scale", 1))};
 }
 
 }  // namespace temper::caffe

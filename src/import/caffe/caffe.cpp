@@ -1,9 +1,10 @@
 #include "import/caffe/caffe.h"
 
 #include "import/caffe/layers.h"
+#include "import/caffe/preprocessing.h"
 #include "import/caffe/prototxt.h"
 #include "import/layers/layer_graph.h"
-#include "support/log.h"
+#include "import/layers/unread.h"
 
 namespace temper::caffe {
 namespace {
@@ -18,6 +19,21 @@ const LayerType* find_type(std::string_view name) {
   }();
   const auto found = kTypes.find(plain_type(name));
   return found != kTypes.end() ? &found->second : nullptr;
+}
+
+/// Types are as `plain_type` spells them. `prototxt.cpp` has what no layer needs.
+constexpr NoEffect kUnreadInCaffe[] = {
+    {"*", "phase"},  // It is read by the layers that differ in training.
+
+    // These are read wherever the layer's mode gives them a meaning.
+    {"batchnorm", "blob0 blob1 blob2"},
+    {"concat slice", "axis"},
+    {"detectionoutput", "input3"},
+    {"pooling", "ceil_mode kernel_h kernel_size kernel_w torch_pooling"},
+};
+
+bool has_no_effect(const SourceLayer& layer, std::string_view field) {
+  return is_listed(kUnreadInCaffe, plain_type(layer.type), field);
 }
 
 /// Hands each layer its blobs. It must be asked in the order of the file.
@@ -54,14 +70,12 @@ void choose_function(SourceLayer& layer, const LayerDef& def, BlobSource& source
   if (layer.type == "Python") layer.type = layer.fields.word("layer", layer.type);
   const LayerType* type = find_type(layer.fields.word("plugin", layer.type));
   if (type == nullptr) return;
-  layer.convert = [type, blobs = type->weights == kLearnt ? source.blobs_of(def) : Blobs()](const Layer& call) {
-    Values outputs = type->convert({call, blobs});
-    // It may be a fork's, and change what the layer means.
-    for (const std::string& field : call.fields.unread()) {
-      log(LogLevel::kWarning, "layer {}: field {} is ignored", quote(call.name), quote(field));
-    }
-    return outputs;
-  };
+  if (type == find_type("Proposal") || type == find_type("ProposalLayer")) add_unknown_proposal_keys(layer.fields);
+  const Blobs blobs = type->weights == kLearnt ? source.blobs_of(def) : Blobs();
+  for (int index = 0; index < count_of(blobs.slots); ++index) {
+    if (blobs.is_stored(index)) layer.fields.set(CaffeLayer::blob_field(index), Words());
+  }
+  layer.convert = [type, blobs](const Layer& call) { return type->convert({call, blobs}); };
 }
 
 /// A blob's name means its latest writer, since a layer may work in place.
@@ -120,10 +134,12 @@ Model import(const ModelSource& source, const ImportOptions& options) {
   const NetDef net = read_prototxt(source.bytes, options);
   LayerGraph network;
   Wiring wiring(network);
-  for (const DeclaredInput& input : net.inputs) {
+  network.has_no_effect = has_no_effect;
+  for (const auto& [input, fields] : net.inputs) {
     wiring.add({.name = input.name,
                 .type = "Input",
-                .convert = preprocess_input,
+                .fields = fields,
+                .convert = preprocessing(source, options),
                 .input_dtype = DType::kF32,
                 .input_shape = input.shape,
                 .is_kept = options.outputs.empty()},
@@ -131,6 +147,10 @@ Model import(const ModelSource& source, const ImportOptions& options) {
   }
   for (const LayerDef& def : net.layers) {
     wiring.add({.name = def.name, .type = def.type, .fields = def.fields}, def.bottoms, def.tops);
+  }
+  if (!net.fields.unread().empty()) {
+    const auto nothing = [](const Layer&) { return Values(); };
+    wiring.add({.name = "net", .type = "Net", .fields = net.fields, .convert = nothing, .is_kept = true}, {}, {});
   }
   wiring.set_outputs(options.outputs);
   network.apply_corrections(options);

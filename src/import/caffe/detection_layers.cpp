@@ -45,8 +45,14 @@ Values detection_output(const CaffeLayer& layer) {
                                              .variances_in_offsets = fields.flag("variance_encoded_in_target", false),
                                              .has_inclusive_corners = is_in_pixels,
                                              .code = static_cast<BoxCode>(code)});
+  Value clipped = boxes;
+  if (fields.flag("clip", false)) {  // OpenCV's too. A fourth bottom is the image.
+    const Value last =
+        is_in_pixels ? x_and_y(b, layer.input(3, 4).dim(3), layer.input(3, 4).dim(2)) - 1 : floats(b, {1, 1});
+    clipped = b.clamp(boxes, 0, b.concat({last, last}, 0));
+  }
   const Detections found =
-      select_per_class(boxes, scores,
+      select_per_class(clipped, scores,
                        {.background = fields.integer("background_label_id", 0),
                         .score_threshold = fields.real("confidence_threshold", std::numeric_limits<float>::lowest()),
                         .top_k = fields.integer("top_k", -1),
@@ -128,10 +134,20 @@ Values rproi(const Layer& layer) {
                                       {"anchor_scale", "anchorsScales"}}) {
     if (layer.fields.has(ours)) renamed.set(plugins, layer.fields.reals(ours));
   }
-  return fused_proposal({layer.b, layer.name, layer.inputs, renamed});
+  return fused_proposal(layer.with_fields(renamed));
 }
 
 }  // namespace
+
+void add_unknown_proposal_keys(Fields& fields) {
+  const std::string yaml = fields.word("param_str", "");
+  for (size_t colon = yaml.find(':'); colon != std::string::npos; colon = yaml.find(':', colon + 1)) {
+    std::string_view key = std::string_view(yaml).substr(0, colon);
+    key = key.substr(0, key.find_last_not_of(" '\"") + 1);
+    key.remove_prefix(key.find_last_of(" \t\n,'\"{") + 1);
+    if (key != "feat_stride" && key != "ratios" && key != "scales") fields.set(text("param_str.{}", key), Words());
+  }
+}
 
 LayerTypes detection_layers() {
   return {

@@ -10,7 +10,20 @@ namespace temper::caffe {
 struct CaffeLayer : Layer {
   const Blobs& blobs;
 
-  Value blob(int index, const Shape& shape, BlobRole role) const { return b.constant(blobs.get(index, shape, role)); }
+  /// Each stored blob is also a field, so that one which is left unread comes to light.
+  static std::string blob_field(int index) { return text("blob{}", index); }
+  Value blob(int index, const Shape& shape, BlobRole role) const {
+    fields.dismiss({blob_field(index).c_str()});
+    return b.constant(blobs.get(index, shape, role));
+  }
+  /// Whether the layer is marked to work as in training, whatever the network's phase.
+  bool is_training() const { return fields.choice("phase", {"TRAIN", "TEST"}, 1) == 0; }
+  /// For layers that draw random numbers in training.
+  void require_test_phase() const {
+    if (!is_training()) return;
+    throw Error(Code::kUnsupported, "in the phase TRAIN this layer is random")
+        .add_note(text("for its result at test time, use --set {}.phase=TEST", name));
+  }
   /// A field that is an axis of the first input.
   int axis(const std::string& field, int fallback) const {
     return resolve_axis(fields.integer(field, fallback), input(0).rank());
@@ -31,7 +44,7 @@ LayerTypes arithmetic_layers();
 LayerTypes shape_layers();
 LayerTypes detection_layers();
 
-/// Applies the fields `mean_file`, `mean_value` and `scale`, which only the user sets, to an input of the network.
-Values preprocess_input(const Layer& layer);
+/// Makes a field of each key in the `param_str` of a Proposal layer that the layer does not read.
+void add_unknown_proposal_keys(Fields& fields);
 
 }  // namespace temper::caffe

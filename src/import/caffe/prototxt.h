@@ -17,9 +17,15 @@ struct LayerDef {
   std::vector<Message> blobs;
 };
 
+struct InputDef {
+  DeclaredInput declared;
+  Fields fields;  ///< What its data layer does to it.
+};
+
 struct NetDef {
   std::string name;
-  std::vector<DeclaredInput> inputs;  ///< From wherever they are declared. Layers that only give inputs are left out.
+  Fields fields;                 ///< Those of the network itself that Temper does not know.
+  std::vector<InputDef> inputs;  ///< From wherever they are declared. Layers that only give inputs are left out.
   std::vector<LayerDef> layers;
 };
 

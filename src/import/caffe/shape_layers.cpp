@@ -12,7 +12,7 @@ int axis_by_either_name(const CaffeLayer& layer, const std::string& old_name) {
 }
 
 Values concat(const CaffeLayer& layer) {
-  return {layer.b.concat(layer.inputs, axis_by_either_name(layer, "concat_dim"))};
+  return {layer.b.concat(layer.all_inputs(), axis_by_either_name(layer, "concat_dim"))};
 }
 
 Values slice(const CaffeLayer& layer) {

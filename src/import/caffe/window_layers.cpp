@@ -33,12 +33,12 @@ Value with_bias(const CaffeLayer& layer, Value y) {
 
 enum class Direction : bool { kForward, kTransposed };
 
-Values convolve(const CaffeLayer& layer, Direction direction) {
+Values convolve(const CaffeLayer& layer, Direction direction, int64_t default_groups = 1) {
   Builder& b = layer.b;
   const int axis = layer.axis("axis", 1);
   const int rank = layer.input(0).rank() - axis - 1;
   const int64_t outputs = layer.fields.count("num_output");
-  const int64_t groups = layer.fields.count("group", 1);
+  const int64_t groups = layer.fields.count("group", default_groups);
   const Dim inputs = layer.input(0).dim(axis);
   if (outputs % groups != 0 || provably_not(divisible(inputs, groups))) {
     fail(Code::kInvalidModel, "group {} does not divide {} input and {} output channels", groups, inputs, outputs);
@@ -58,7 +58,7 @@ Values convolve(const CaffeLayer& layer, Direction direction) {
   }
   const Op op = direction == Direction::kForward ? Op(Conv{window, groups}) : Op(ConvTranspose{window, groups});
   Values results;
-  for (const Value x : layer.inputs) {  // One layer may apply its filters to several bottoms.
+  for (const Value x : layer.all_inputs()) {  // One layer may apply its filters to several bottoms.
     const Value images = b.to_channels_last(merge_axes(x, 0, axis));
     const Value y = b.to_channels_first(with_bias(layer, b.add(op, {images, b.to_channels_last(w)})));
     Shape unmerged(x.shape().begin(), x.shape().begin() + axis);
@@ -66,6 +66,11 @@ Values convolve(const CaffeLayer& layer, Direction direction) {
     results.push_back(b.reshape(y, unmerged));
   }
   return results;
+}
+
+/// That fork's layer has a group for each channel, without saying so.
+Values convolve_depthwise(const CaffeLayer& layer) {
+  return convolve(layer, Direction::kForward, layer.input(0).dim(layer.axis("axis", 1)).constant().value_or(1));
 }
 
 Values inner_product(const CaffeLayer& layer) {
@@ -121,6 +126,7 @@ Values pooling(const CaffeLayer& layer) {
     return is_global ? b.mean(image, axis_range(1, rank + 1)) : average_pool(image, kernel, window, declared);
   };
   if (kind == 1) return {b.to_channels_first(average(x))};
+  if (kind == 2) layer.require_test_phase();
   // At test time, stochastic pooling weighs each value by itself.
   if (kind == 2) return {b.to_channels_first(average(square(x)) / (average(x) + std::numeric_limits<float>::min()))};
   if (is_global) return {b.to_channels_first(b.reduce(Combine::kMax, x, axis_range(1, rank + 1)))};
@@ -191,7 +197,7 @@ LayerTypes window_layers() {
   const LayerType forward{[](const CaffeLayer& layer) { return convolve(layer, Direction::kForward); }, kLearnt};
   return {
       {"Convolution", forward},
-      {"ConvolutionDepthwise", forward},
+      {"ConvolutionDepthwise", {convolve_depthwise, kLearnt}},
       {"DepthwiseConvolution", forward},
       {"Deconvolution", {[](const CaffeLayer& layer) { return convolve(layer, Direction::kTransposed); }, kLearnt}},
       {"InnerProduct", {inner_product, kLearnt}},

@@ -147,19 +147,22 @@ Value found_rows(Value rows, Value is_found, Value order, Value if_none) {
 
 std::pair<Value, Value> decode_heads(const SsdHeads& heads) {
   Builder& b = heads.priors.builder();
-  const Value planes = merge_axes(checked_slice(b.cast(heads.priors, DType::kF32), 0, 0, 1), 0, heads.priors.rank());
+  const Dim images = heads.priors_per_image ? heads.priors.dim(0) : 1;
+  const Value planes =
+      merge_axes(checked_slice(b.cast(heads.priors, DType::kF32), 0, 0, images), 1, heads.priors.rank());
   const bool has_variances = !heads.variances_in_offsets || heads.code == BoxCode::kTensorFlowCenter;
   // Where the priors are Faster R-CNN's proposals, they come without a plane of variances.
   const int64_t plane_count = !has_variances && heads.priors.rank() > 2 && heads.priors.dim(1) == 1 ? 1 : 2;
-  const Dim count = floor_div(planes.dim(0), 4 * plane_count);
-  b.require_equal(planes.dim(0), 4 * plane_count * count, "the priors have {} values, but whole boxes would have {}");
+  const Dim count = floor_div(planes.dim(1), 4 * plane_count);
+  b.require_equal(planes.dim(1), 4 * plane_count * count, "the priors have {} values, but whole boxes would have {}");
   require_class_count(heads, count);
   const Dim sets = heads.share_location ? 1 : heads.classes;
   const Value offsets =
       per_image_count(heads.offsets, count * sets * 4, "there are {} box offsets for an image, but the priors need {}");
   const Value scores = per_image_count(heads.scores, count * heads.classes,
                                        "there are {} scores for an image, but the priors and the classes need {}");
-  Values priors = split_evenly(b.reshape(planes, {plane_count, count, 1, 4}), 0, plane_count);
+  Values priors = split_evenly(b.reshape(planes, {images, plane_count, count, 1, 4}), 1, plane_count);
+  for (Value& plane : priors) plane = b.squeeze(plane, {1});
   if (heads.has_inclusive_corners && heads.code == BoxCode::kCenterSize)
     priors[0] = priors[0] + floats(b, {0, 0, 1, 1});
   return {decode_boxes(b.reshape(offsets, {offsets.dim(0), count, sets, 4}), priors[0],

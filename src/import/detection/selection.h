@@ -66,6 +66,7 @@ struct SsdHeads {
   bool share_location = true;
   bool variances_in_offsets = false;
   bool has_inclusive_corners = false;  ///< The priors are in pixels, and one wider than their corners are apart.
+  bool priors_per_image = false;       ///< Otherwise the first image's priors serve all.
   BoxCode code = BoxCode::kCorner;
 };
 

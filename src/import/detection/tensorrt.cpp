@@ -26,6 +26,8 @@ Values normalize(const Layer& layer) {
   const bool is_shared = fields.flag("channelShared", false);
   const Value weights = layer.b.cast(floats(layer.b, fields.reals("weights")), x.dtype());
   layer.b.require_equal(weights.dim(0), is_shared ? 1 : x.dim(1), "there are {} weights, but {} are needed");
+  layer.b.require_equal(fields.integer("nbWeights", weights.dim(0).value()), weights.dim(0),
+                        "nbWeights is {}, but there are {} weights");
   const Value unit = unit_length(x, across_positions, fields.real("eps", 1e-10));
   const Value scale = layer.b.along_axis(weights, 1, 4);
   return {across_positions && !is_shared ? unit / scale : unit * scale};  // TensorRT divides where Caffe multiplies.
@@ -71,6 +73,7 @@ std::vector<BoxSize> grid_anchor_sizes(const Fields& fields, int64_t level, int6
 /// The plugin has no input to take a batch from, so its outputs have a batch of 1: NMS only reads the first image's.
 Values grid_anchors(const Layer& layer, int sizes_per_level) {
   Builder& b = layer.b;
+  layer.all_inputs();  // Graph editors leave it those of the nodes that it replaced.
   const Ints shapes = layer.fields.integers("featureMapShapes");
   const int64_t levels = layer.fields.count("numLayers", std::ssize(shapes) / sizes_per_level);
   if (levels != std::ssize(shapes) / sizes_per_level) {
@@ -118,6 +121,7 @@ Values resize(const Layer& layer) {
 }
 
 PerClassRule per_class_rule(const Fields& fields, const std::string& score_field, const std::string& iou_field) {
+  fields.dismiss({"scoreBits"});  // It lets TensorRT sort half-precision scores by fewer bits.
   return {.background = fields.integer("backgroundLabelId", 0),
           .score_threshold = fields.real(score_field, 0),
           .top_k = fields.count("topK"),
@@ -133,6 +137,7 @@ Values nms(const Layer& layer) {
   if (const Ints all = {0, 1, 2}; !std::is_permutation(order.begin(), order.end(), all.begin(), all.end())) {
     fail(Code::kInvalidModel, "inputOrder must have 0, 1 and 2 once each, but is {}", bracketed(order));
   }
+  fields.dismiss({"scoreConverter"});  // Samples carry it over from TensorFlow, but TensorRT goes by `confSigmoid`.
   const int code = fields.choice("codeType", {"CORNER", "CENTER_SIZE", "CORNER_SIZE", "TF_CENTER"}, 3);
   const auto [boxes, scores] = decode_heads({.offsets = layer.input(static_cast<int>(order[0])),
                                              .scores = layer.input(static_cast<int>(order[1])),
@@ -141,6 +146,7 @@ Values nms(const Layer& layer) {
                                              .classes_field = layer.name + ".numClasses",
                                              .share_location = fields.flag("shareLocation", true),
                                              .variances_in_offsets = fields.flag("varianceEncodedInTarget", false),
+                                             .priors_per_image = !fields.flag("isBatchAgnostic", true),
                                              .code = static_cast<BoxCode>(code)});
   const PerClassRule rule = per_class_rule(fields, "confidenceThreshold", "nmsThreshold");
   const Value chances = fields.flag("confSigmoid", false) ? b.sigmoid(scores) : scores;

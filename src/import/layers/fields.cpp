@@ -138,6 +138,7 @@ void Fields::require_corrections_read() const {
 
 Corrections::Corrections(const ImportOptions& options) {
   for (const auto& [target, value] : options.corrections) {
+    if (value == kWaiver) continue;
     const size_t dot = target.rfind('.');  // A layer's name may have dots, but a field's has none.
     if (dot == std::string::npos) fail(Code::kInvalidArgument, "{} must have the form LAYER.FIELD", quote(target));
     by_layer_[target.substr(0, dot)][target.substr(dot + 1)] = value;

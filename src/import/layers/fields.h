@@ -17,6 +17,9 @@ using Words = std::vector<std::string>;
 /// A single value is a list of one.
 using FieldValue = std::variant<Ints, Reals, Words>;
 
+/// The correction that does not set a field, but lets it go unread.
+inline constexpr std::string_view kWaiver = "ignore";
+
 /// A value converts to the type that it is read as, if it loses nothing: text formats and `--set` only have words.
 /// Reading throws `kInvalidModel` if it does not, or if a field without a default is absent. The names that were asked
 /// for are remembered, which is how a misspelt field comes to light.
@@ -28,6 +31,7 @@ class Fields {
   void correct(const std::string& name, std::string_view written);
 
   bool has(const std::string& name) const { return find(name) != nullptr; }
+  bool is_corrected(const std::string& name) const { return corrected_.contains(name); }
   int64_t integer(const std::string& name, std::optional<int64_t> fallback = {}) const;
   /// An integer that is at least 1.
   int64_t count(const std::string& name, std::optional<int64_t> fallback = {}) const;
@@ -39,6 +43,8 @@ class Fields {
   Ints integers(const std::string& name, Ints fallback = {}) const;
   Reals reals(const std::string& name, Reals fallback = {}) const;
 
+  /// Counts fields as read that have no effect on inference.
+  void dismiss(std::initializer_list<const char*> names) const { asked_.insert(names.begin(), names.end()); }
   /// Those that are set, but that nobody has asked for.
   Words unread() const;
   /// Throws `kInvalidArgument` if the user corrected a field that nobody has asked for.
@@ -52,7 +58,7 @@ class Fields {
   mutable std::set<std::string> asked_;
 };
 
-/// `ImportOptions::corrections`, handed out layer by layer.
+/// `ImportOptions::corrections` without the waivers, handed out layer by layer.
 class Corrections {
  public:
   explicit Corrections(const ImportOptions& options);

@@ -47,10 +47,13 @@ Value softplus(Value x) {
   return relu(x) + b.log1p(b.exp(-b.abs(x)));
 }
 
+// The largest term of the sum is exactly 1. Leaving it out keeps the small logarithm of a probability near 1.
 Value log_softmax(Value x, int axis) {
   Builder& b = x.builder();
   const Value shifted = x - b.reduce(Combine::kMax, x, {axis});
-  return shifted - b.log(b.sum(b.exp(shifted), {axis}));
+  const Value is_largest = b.equal(shifted, 0);
+  const Value ties = b.sum(b.cast(is_largest, x.dtype()), {axis}) - 1;
+  return shifted - b.log1p(b.sum(b.select(is_largest, 0, b.exp(shifted)), {axis}) + ties);
 }
 
 Value local_response_norm(Value x, int axis, int64_t size, double bias, double alpha, double beta) {

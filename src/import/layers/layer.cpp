@@ -8,10 +8,17 @@
 
 namespace temper {
 
+Values Layer::all_inputs() const {
+  Values all;
+  for (int index = 0; index < input_count(); ++index) all.push_back(input(index));
+  return all;
+}
+
 Value Layer::input(int index) const {
   if (index < 0 || index >= input_count() || !inputs[index]) {
     fail(Code::kInvalidModel, "input {} is missing: the layer has {}", index, inputs.size());
   }
+  inputs_read->insert(index);
   return inputs[index];
 }
 

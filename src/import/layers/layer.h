@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 
 #include "import/layers/fields.h"
 #include "ir/builder.h"
@@ -13,11 +14,16 @@ namespace temper {
 struct Layer {
   Builder& b;
   const std::string& name;
-  Values inputs;
+  Values inputs;  ///< Read them with `input` or `all_inputs`, which keep the record.
   const Fields& fields;
   int output_count = 0;  ///< How many the model names, or 0 if its format does not say.
+  std::shared_ptr<std::set<int>> inputs_read = std::make_shared<std::set<int>>();
+
+  /// For writing one layer in terms of another. What that reads of the inputs counts as read here.
+  Layer with_fields(const Fields& others) const { return {b, name, inputs, others, output_count, inputs_read}; }
 
   int input_count() const { return count_of(inputs); }
+  Values all_inputs() const;
   Value input(int index) const;
   Value input(int index, int rank) const;
   /// The elements of an input that must be known when the model is built.

@@ -4,6 +4,7 @@
 
 #include "import/layers/message.h"
 #include "import/layers/plugins.h"
+#include "import/layers/unread.h"
 
 namespace temper {
 namespace {
@@ -45,8 +46,8 @@ std::vector<int> conversion_order(const LayerGraph& network) {
 
 class Converter {
  public:
-  explicit Converter(const LayerGraph& network)
-      : network_(network), outcomes_(network.layers.size()), results_(network.layers.size()) {}
+  Converter(const LayerGraph& network, Unread& unread)
+      : network_(network), unread_(unread), outcomes_(network.layers.size()), results_(network.layers.size()) {}
 
   Graph convert(const ImportOptions& options) {
     std::vector<int> order = conversion_order(network_);
@@ -145,12 +146,14 @@ class Converter {
     if (!function) unknown_.push_back({layer.name, layer.type});
     if (!function || outcome == Outcome::kBlocked) return Outcome::kBlocked;
     b_.set_layers({layer.name});
-    results = function({b_, layer.name, inputs, layer.fields, layer.output_count});
-    layer.fields.require_corrections_read();
+    const Layer call{b_, layer.name, inputs, layer.fields, layer.output_count};
+    results = function(call);
+    unread_.add(call, layer.type, [&](std::string_view field) { return network_.has_no_effect(layer, field); });
     return Outcome::kConverted;
   }
 
   const LayerGraph& network_;
+  Unread& unread_;
   Builder b_;
   std::vector<Outcome> outcomes_;
   std::vector<Values> results_;
@@ -195,7 +198,10 @@ LayerOutput LayerNames::requested(std::string_view name) const {
 }
 
 Graph convert_layers(const LayerGraph& network, const ImportOptions& options) {
-  return Converter(network).convert(options);
+  Graph graph;
+  Unread unread(options);
+  unread.report_after([&] { graph = Converter(network, unread).convert(options); });
+  return graph;
 }
 
 DeclaredShape declare_shape(const Ints& sizes) {

@@ -42,6 +42,8 @@ struct LayerGraph {
   std::vector<std::pair<std::string, LayerOutput>> outputs;
   /// The outputs were guessed, so one that turns out to be on a branch not taken is dropped.
   bool has_guessed_outputs = false;
+  /// Whether a field, or an input as `input_field` names it, may go unread.
+  bool (*has_no_effect)(const SourceLayer& layer, std::string_view field) = nullptr;
 
   void apply_corrections(const ImportOptions& options);
 };
@@ -61,7 +63,7 @@ class LayerNames {
   std::map<std::string, int, std::less<>> indices_;
 };
 
-/// Converts only what the outputs need, and reports all layers of unknown types at once.
+/// Converts only what the outputs need, and reports all layers of unknown types, or all unread fields, at once.
 Graph convert_layers(const LayerGraph& network, const ImportOptions& options);
 
 /// Sizes that are negative are open.

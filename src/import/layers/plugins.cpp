@@ -28,9 +28,7 @@ Values apply_registered(const temper_plugin& plugin, const Layer& layer) {
                         : field.kind == TEMPER_FIELD_REALS  ? plugins::Setting(layer.fields.reals(field.name))
                                                             : plugins::Setting(layer.fields.word(field.name));
   }
-  Values inputs;
-  for (int i = 0; i < layer.input_count(); ++i) inputs.push_back(layer.input(i));
-  return plugins::Instance(plugin, plugins::with_defaults(std::move(given), plugin)).apply(layer.b, inputs);
+  return plugins::Instance(plugin, plugins::with_defaults(std::move(given), plugin)).apply(layer.b, layer.all_inputs());
 }
 
 std::string some_names(const Words& names) {
@@ -44,6 +42,8 @@ std::string some_names(const Words& names) {
 LayerFunction find_plugin(std::string_view type, const Fields& fields) {
   const std::string name = fields.word("plugin", std::string(type));
   const std::string version = fields.word("plugin_version", "1");
+  // Plugins are found by name and version alone, and any input's values may decide a shape.
+  fields.dismiss({"plugin_namespace", "tensorrt_plugin_shape_input_indices"});
   if (is_registered(name)) {
     return [&plugin = plugins::find(name, version)](const Layer& layer) { return apply_registered(plugin, layer); };
   }

@@ -12,7 +12,7 @@ Value as_index_type(const Layer& layer, Value sizes) {
 
 Values shapes(const Layer& layer) {
   Values results;
-  for (const Value x : layer.inputs) results.push_back(as_index_type(layer, layer.b.dims(x.shape())));
+  for (const Value x : layer.all_inputs()) results.push_back(as_index_type(layer, layer.b.dims(x.shape())));
   return results;
 }
 
@@ -36,7 +36,7 @@ Values transpose(const Layer& layer) {
 
 Values concat(const Layer& layer, int axis_input) {
   const int axis = resolve_axis(layer.constant_int(axis_input), layer.input(axis_input == 0 ? 1 : 0).rank());
-  Values parts = layer.inputs;
+  Values parts = layer.all_inputs();
   parts.erase(parts.begin() + axis_input);
   return {layer.b.concat(parts, axis)};
 }
@@ -65,6 +65,8 @@ Values split_by_sizes(const Layer& layer) {
   const Value x = layer.input(0);
   const int axis = resolve_axis(layer.constant_int(2), x.rank());
   std::vector<Dim> sizes = layer.b.to_dims(layer.input(1));
+  layer.b.require_equal(layer.fields.integer("num_split", count_of(sizes)), count_of(sizes),
+                        "num_split is {}, but there are {} sizes");
   Dim rest = x.dim(axis) - 1;
   for (const Dim& size : sizes) rest = rest - size;
   std::replace(sizes.begin(), sizes.end(), Dim(-1), rest);

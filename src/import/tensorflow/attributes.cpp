@@ -99,8 +99,11 @@ Attributes read_attributes(const Message& node) {
     if (name.starts_with('_')) continue;
     if (name == "value") attributes.tensor = value.child({"tensor", 8});
     constexpr Key kList{"list", 1};
-    if (auto plain = plain_value(value.has(kList) ? value.child(kList) : value))
+    if (auto plain = plain_value(value.has(kList) ? value.child(kList) : value)) {
       attributes.fields.set(name, std::move(*plain));
+    } else if (name != "value" && name != "shape") {
+      attributes.fields.set(name, Words());  // An empty list, or a kind of value that no operator reads.
+    }
   }
   return attributes;
 }

@@ -8,8 +8,7 @@ namespace {
 /// Reads a layer's image and its lists as if `data_format` were channels-last.
 class ImageLayer {
  public:
-  explicit ImageLayer(const Layer& layer, int input = 0)
-      : layer_(layer), is_channels_first_(layer.fields.word("data_format", "NHWC").starts_with("NC")) {
+  explicit ImageLayer(const Layer& layer, int input = 0) : layer_(layer), is_channels_first_(is_channels_first(layer)) {
     const Value x = layer.input(input);
     if (x.rank() < 3) fail(Code::kInvalidModel, "input {} must be an image, but is {}", input, x.type());
     image_ = is_channels_first_ ? layer.b.to_channels_last(x) : x;
@@ -29,7 +28,15 @@ class ImageLayer {
   }
 
   Ints spatial_field(const std::string& name) const {
-    return spatial(layer_.fields.integers(name, Ints(image_.rank(), 1)), name);
+    return spatial_steps(layer_.fields.integers(name, Ints(image_.rank(), 1)), name);
+  }
+
+  /// From a list that must have 1 for the batch and the channels.
+  Ints spatial_steps(const Ints& whole, std::string_view name) const {
+    Ints part = spatial(whole, name);
+    if (whole.front() != 1 || (is_channels_first_ ? whole[1] : whole.back()) != 1)
+      fail(Code::kUnsupported, "{} is {}, which steps or pools over images or channels", name, bracketed(whole));
+    return part;
   }
 
   /// Padded as the layer says, for a kernel that moves over an image of these `sizes`.
@@ -81,13 +88,24 @@ Values depthwise_convolution(const Layer& layer) {
 Values transposed_convolution(const Layer& layer) {
   const ImageLayer view(layer, 2);
   const Value x = view.image();
-  const Value w = layer.b.move_axis(layer.input(1, x.rank()), x.rank() - 2, 0);
+  const int last = x.rank() - 1;
+  Value w = layer.b.move_axis(layer.input(1, x.rank()), last - 1, 0);
   Shape sizes = layer.b.to_dims(layer.input(0));
-  if (count_of(sizes) != x.rank() - 2) sizes = view.spatial(sizes, "the output's shape");
+  int64_t groups = 1;
+  if (count_of(sizes) != x.rank() - 2) {
+    const Shape whole = std::exchange(sizes, view.spatial(sizes, "the output's shape"));
+    const Dim& channels = is_channels_first(layer) ? whole[1] : whole.back();
+    groups = std::max<int64_t>(floor_div(channels, w.dim(0)).constant().value_or(1), 1);
+    layer.b.require_equal(channels, w.dim(0) * groups, "the output is to have {} channels, but the filters give {}");
+  }
+  Shape grouped = w.shape();
+  grouped.back() = floor_div(grouped.back(), groups);
+  grouped.insert(grouped.end() - 1, groups);
+  w = merge_axes(layer.b.move_axis(layer.b.reshape(w, grouped), last, 0), 0, 2);
   const Shape kernel = spatial_sizes(w);
   const Window window =
       cropped_to(view.window(sizes, kernel, view.spatial_field("strides")), spatial_sizes(x), kernel, sizes);
-  return view.result(layer.b.add(ConvTranspose{window}, {x, w}));
+  return view.result(layer.b.add(ConvTranspose{window, groups}, {x, w}));
 }
 
 LayerFunction pooling(PoolKind kind) {
@@ -95,12 +113,8 @@ LayerFunction pooling(PoolKind kind) {
     const ImageLayer view(layer);
     const Value x = view.image();
     const auto list = [&](int input, const std::string& name) {  // MaxPoolV2 has them as inputs.
-      const Ints whole = layer.input_count() > 1 ? layer.constant_ints(input) : layer.fields.integers(name);
-      Ints part = view.spatial(whole, name);
-      if (checked_product(part) != checked_product(whole)) {
-        fail(Code::kUnsupported, "{} is {}, which pools over images or channels", name, bracketed(whole));
-      }
-      return part;
+      return view.spatial_steps(layer.input_count() > 1 ? layer.constant_ints(input) : layer.fields.integers(name),
+                                name);
     };
     const Ints kernel = list(1, "ksize");
     const Window window = view.window(spatial_sizes(x), to_shape(kernel), list(2, "strides"));
@@ -134,9 +148,8 @@ Values local_response(const Layer& layer) {
 
 Value resized(const Layer& layer, Value x, decltype(resize_linear) resize, const std::string& corners_field) {
   const std::vector<Dim> sizes = layer.sizes(1, 2);
-  const Sampling sampling = layer.fields.flag(corners_field, false)          ? Sampling::kCorners
-                            : layer.fields.flag("half_pixel_centers", false) ? Sampling::kHalfPixel
-                                                                             : Sampling::kScaled;
+  Sampling sampling = layer.fields.flag("half_pixel_centers", false) ? Sampling::kHalfPixel : Sampling::kScaled;
+  if (layer.fields.flag(corners_field, false)) sampling = Sampling::kCorners;
   return resize(resize(x, 2, sizes[1], sampling), 1, sizes[0], sampling);
 }
 
@@ -211,6 +224,13 @@ Values space_to_depth(const Layer& layer) {
 }
 
 }  // namespace
+
+bool is_channels_first(const Layer& layer) {
+  const std::string format = layer.fields.word("data_format", "NHWC");
+  if (format == "NCHW" || format == "NCDHW") return true;
+  if (format != "NHWC" && format != "NDHWC") fail(Code::kUnsupported, "data_format {} is not supported", quote(format));
+  return false;
+}
 
 LayerTable image_operators() {
   return {

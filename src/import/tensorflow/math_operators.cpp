@@ -24,7 +24,30 @@ Value floor_remainder(Builder& b, Value x, Value y) {
 }
 
 Value floor_quotient(Builder& b, Value x, Value y) {
-  return is_float(x.dtype()) ? b.floor(x / y) : (x - floor_remainder(b, x, y)) / y;
+  if (is_float(x.dtype())) return b.floor(x / y);
+  y = checked_divisor(b, y);
+  return x / y - b.cast(was_rounded_up(b, b.map(ScalarOp::kRem, x, y), y), x.dtype());
+}
+
+Value truncated_quotient(Builder& b, Value x, Value y) {
+  const Value quotient = x / checked_divisor(b, y);
+  return is_float(x.dtype()) ? b.select(b.less(quotient, 0), b.ceil(quotient), b.floor(quotient)) : quotient;
+}
+
+int mantissa_bits(DType dtype) {
+  return dtype == DType::kF64 ? 52 : dtype == DType::kF32 ? 23 : float_format(dtype).mantissa_bits;
+}
+
+/// With `Truncate`, a float loses the bits that a narrower one lacks, instead of being rounded.
+Value convert_type(const Layer& layer, Value x) {
+  Builder& b = layer.b;
+  const DType dtype = dtype_field(layer.fields, "DstT");
+  if (!layer.fields.flag("Truncate", false) || !is_float(dtype) || !is_float(x.dtype()) || is_narrow_float(x.dtype()))
+    return b.cast(x, dtype);
+  const int lost = std::max(mantissa_bits(x.dtype()) - mantissa_bits(dtype), 0);
+  const Value bits = b.bitcast(x, x.dtype() == DType::kF64 ? DType::kU64 : DType::kU32);
+  const Value kept = b.map(ScalarOp::kShiftLeft, b.map(ScalarOp::kShiftRight, bits, lost), lost);
+  return b.cast(b.select(b.is_nan(x), x, b.bitcast(kept, x.dtype())), dtype);
 }
 
 Values add_all(const Layer& layer) {
@@ -35,7 +58,7 @@ Values add_all(const Layer& layer) {
 
 Values bias_add(const Layer& layer) {
   const Value x = layer.input(0);
-  const int axis = resolve_axis(layer.fields.word("data_format", "NHWC").starts_with("NC") ? 1 : -1, x.rank());
+  const int axis = resolve_axis(is_channels_first(layer) ? 1 : -1, x.rank());
   return {x + layer.b.along_axis(layer.input(1, 1), axis, x.rank())};
 }
 
@@ -86,20 +109,20 @@ LayerFunction position_of(Ranking (*best)(Value, int, const Dim&)) {
 Values top_k(const Layer& layer) {
   const Dim count = layer.input_count() > 1 ? layer.sizes(1, 1)[0] : layer.fields.integer("k");
   const Ranking best = largest(layer.input(0), resolve_axis(-1, layer.input(0).rank()), count);
-  return {best.values, layer.b.cast(best.positions, DType::kI32)};
+  return {best.values, layer.b.cast(best.positions, dtype_field(layer.fields, "index_type", DType::kI32))};
 }
 
 LayerFunction product(const char* first_flag, const char* second_flag) {
   return [=](const Layer& layer) {
     const auto operand = [&](int index, const char* flag) {
-      const Value x = layer.input(index);
+      const Value x = layer.b.cast(layer.input(index), dtype_field(layer.fields, "Tout", layer.input(index).dtype()));
       return layer.fields.flag(flag, false) ? layer.b.move_axis(x, resolve_axis(-2, x.rank()), x.rank() - 1) : x;
     };
     return Values{layer.b.matmul(operand(0, first_flag), operand(1, second_flag))};
   };
 }
 
-Values dequantize(const Layer& layer) {
+Value dequantized(const Layer& layer) {
   Builder& b = layer.b;
   const DType dtype = layer.input(0).dtype();
   const Value x = b.cast(layer.input(0), DType::kF32);
@@ -113,11 +136,15 @@ Values dequantize(const Layer& layer) {
   const double lowest = lowest_value(dtype);
   const Value step = (high - low) / (highest_value(dtype) - lowest);
   const int mode = layer.fields.choice("mode", {"MIN_COMBINED", "MIN_FIRST", "SCALED"}, 0);
-  if (mode == 0) return {low + (x - lowest) * step};
-  if (mode == 1) return {b.select(b.equal(step, 0), low, (b.round(low / step) + (x - lowest)) * step)};
+  if (mode == 0) return low + (x - lowest) * step;
+  if (mode == 1) return b.select(b.equal(step, 0), low, (b.round(low / step) + (x - lowest)) * step);
   const Value upper_step = high / highest_value(dtype);
   const double least = lowest + static_cast<double>(layer.fields.flag("narrow_range", false));
-  return {x * (lowest == 0 ? upper_step : b.max(low / least, upper_step))};
+  return x * (lowest == 0 ? upper_step : b.max(low / least, upper_step));
+}
+
+Values dequantize(const Layer& layer) {
+  return {layer.b.cast(dequantized(layer), dtype_field(layer.fields, "dtype", DType::kF32))};
 }
 
 /// Rounds to a grid between the bounds, moved so that it has a point at zero.
@@ -130,7 +157,8 @@ Values fake_quantize(const Layer& layer) {
   const double steps = std::exp2(layer.fields.real("num_bits", 8)) - (layer.fields.flag("narrow_range", false) ? 2 : 1);
   const Value step = (bound(2, "max", 6) - low) / steps;
   const Value start = -b.clamp(b.floor(0.5 - low / step), 0, steps) * step;
-  return {b.clamp(b.floor((layer.input(0) - start) / step + 0.5), 0, steps) * step + start};
+  const Value rounded = b.clamp(b.floor((layer.input(0) - start) / step + 0.5), 0, steps) * step + start;
+  return {b.select(b.equal(step, 0), 0, rounded)};  // Bounds that were never trained are both 0.
 }
 
 }  // namespace
@@ -149,13 +177,14 @@ LayerTable math_operators() {
       {"BatchMatMulV3", product("adj_x", "adj_y")},
       {"BiasAdd", bias_add},
       {"BiasAddV1", bias_add},
-      {"Cast", formula([](L l, Value x) { return l.b.cast(x, dtype_field(l.fields, "DstT")); })},
-      {"ClipByValue", formula([](L l, Value x) { return l.b.clamp(x, l.input(1), l.input(2)); })},
+      {"Cast", formula(convert_type)},
+      {"ClipByValue", formula([](L l, Value x) { return l.b.max(l.b.min(x, l.input(2)), l.input(1)); })},
       {"Cumprod", running(Combine::kProduct)},
       {"Cumsum", running(Combine::kSum)},
       {"Dequantize", dequantize},
       {"DivNoNan", binary_layer([](Builder& b, Value x, Value y) { return b.select(b.equal(y, 0), 0, x / y); })},
-      {"Einsum", formula([](L l, Value) { return onnx::einstein_sum(l.b, l.fields.word("equation"), l.inputs); })},
+      {"Einsum",
+       formula([](L l, Value) { return onnx::einstein_sum(l.b, l.fields.word("equation"), l.all_inputs()); })},
       {"Elu", unary_layer([](Value x) { return elu(x, 1); })},
       {"Erfc", formula([](L l, Value x) { return 1 - l.b.map(kErf, {x}); })},
       {"FakeQuantWithMinMaxArgs", fake_quantize},
@@ -191,6 +220,7 @@ LayerTable math_operators() {
       {"Sum", reduction(Combine::kSum)},
       {"TopK", top_k},
       {"TopKV2", top_k},
+      {"TruncateDiv", binary_layer(truncated_quotient)},
   };
   constexpr std::pair<const char*, ScalarOp> kScalarOps[] = {{"Abs", kAbs},
                                                              {"Acos", kAcos},
@@ -239,7 +269,6 @@ LayerTable math_operators() {
                                                              {"Sub", kSub},
                                                              {"Tan", kTan},
                                                              {"Tanh", kTanh},
-                                                             {"TruncateDiv", kDiv},
                                                              {"TruncateMod", kRem}};
   for (const auto& [name, op] : kScalarOps) table.emplace(name, scalar_layer(op));
   return table;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "import/layers/layer_graph.h"
+#include "import/layers/unread.h"
 #include "import/tensorflow/attributes.h"
 #include "import/tensorflow/operators.h"
 #include "support/log.h"
@@ -13,6 +14,42 @@ namespace {
 bool is_text(std::string_view bytes) { return starts_with_text_field(bytes, {"node", "versions", "library"}); }
 
 bool is_placeholder(const SourceLayer& layer) { return layer.type == "Placeholder" || layer.type == "PlaceholderV2"; }
+
+constexpr NoEffect kUnreadInTensorFlow[] = {
+    // The types and the number of the operands, which have them themselves.
+    {"*",
+     "Index N SrcT T TI T_threshold Ta Taxis Tb Tblock_shape Tcrops Tdim Tidx Tindices Tk Tlen Tmultiples Tpaddings "
+     "Tparams Tperm Tshape dtype"},
+    {"Fill", "index_type"},
+    {"Placeholder*", "shape"},
+
+    // For training, for debugging, and hints to TensorFlow's kernels. Results are always sorted.
+    {"BatchMatMul* MatMul", "grad_a grad_b grad_x grad_y"},
+    {"CheckNumerics PreventGradient", "message"},
+    {"Conv* DepthwiseConv2dNative", "use_cudnn_on_gpu"},
+    {"Equal NotEqual", "incompatible_shape_error"},
+    {"FusedBatchNorm*", "U exponential_avg_factor"},
+    {"Gather* ResourceGather", "validate_indices"},
+    {"TopK TopKV2", "sorted"},
+
+    // These are read wherever the node's mode gives them a meaning.
+    {"AvgPool* Conv* DepthwiseConv2dNative MaxPool*", "explicit_paddings"},
+    {"BatchNormWithGlobalNormalization", "input4"},
+    {"BlockLSTM*", "input5 input6 input7"},
+    {"Dequantize", "narrow_range"},
+    {"FusedBatchNorm*", "input3 input4"},
+    {"StridedSlice", "begin_mask ellipsis_mask end_mask new_axis_mask shrink_axis_mask"},
+};
+
+Values ensure_shape(const Layer& layer) {
+  if (!layer.fields.has("shape")) return {layer.input(0)};
+  const Ints sizes = layer.fields.integers("shape");
+  const Value x = layer.input(0, count_of(sizes));
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (sizes[axis] >= 0) layer.b.require_equal(x.dim(axis), sizes[axis], "a size is {}, but EnsureShape requires {}");
+  }
+  return {x};
+}
 
 /// Only the output on the side that the predicate picks has a value.
 Values switch_branches(const Layer& layer) {
@@ -43,6 +80,9 @@ class GraphReader {
       : options_(options), producer_version_(graph.child({"versions", 4}).integer({"producer", 1})) {
     const std::vector<Message> nodes = graph.children({"node", 1});
     for (const Message& node : nodes) add_node(node);
+    network_.has_no_effect = [](const SourceLayer& layer, std::string_view field) {
+      return has_no_effect(layer.type, field);
+    };
     network_.apply_corrections(options);
     const LayerNames names(network_.layers);
     for (size_t i = 0; i < nodes.size(); ++i) connect_data(network_.layers[i], nodes[i], names);
@@ -178,11 +218,12 @@ LayerFunction find_operator(std::string_view name) {
     LayerTable all = {
         {"Switch", switch_branches}, {"Variable", variable}, {"VariableV2", variable}, {"VarHandleOp", variable}};
     for (const char* same :
-         {"CheckNumerics", "EnsureShape", "Identity", "Merge", "Placeholder", "PlaceholderV2", "PlaceholderWithDefault",
+         {"CheckNumerics", "Identity", "Merge", "Placeholder", "PlaceholderV2", "PlaceholderWithDefault",
           "PreventGradient", "ReadVariableOp", "Snapshot", "StopGradient"}) {
       all.emplace(same, unary_layer(identity));
     }
-    all.emplace("IdentityN", [](const Layer& layer) { return layer.inputs; });
+    all.emplace("IdentityN", [](const Layer& layer) { return layer.all_inputs(); });
+    all.emplace("EnsureShape", ensure_shape);
     for (LayerTable group :
          {math_operators(), array_operators(), indexing_operators(), image_operators(), recurrent_operators()}) {
       all.merge(group);
@@ -191,6 +232,8 @@ LayerFunction find_operator(std::string_view name) {
   }();
   return find_in(kOperators, name);
 }
+
+bool has_no_effect(std::string_view op, std::string_view field) { return is_listed(kUnreadInTensorFlow, op, field); }
 
 bool recognize(std::string_view bytes) {
   if (is_text(bytes)) return true;

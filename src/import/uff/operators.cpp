@@ -139,9 +139,9 @@ Values softmax(const Layer& layer) {
 /// Runs a TensorFlow operator, giving it what UFF has as a field as one more input.
 Values as_tensorflow(const Layer& layer, std::string_view name, const Fields& fields,
                      const char* last_input = nullptr) {
-  Values inputs = layer.inputs;
-  if (last_input != nullptr) inputs.push_back(layer.b.ints(layer.fields.integers(last_input, {0})));
-  return tensorflow::find_operator(name)({layer.b, layer.name, inputs, fields});
+  Layer same = layer.with_fields(fields);
+  if (last_input != nullptr) same.inputs.push_back(layer.b.ints(layer.fields.integers(last_input, {0})));
+  return tensorflow::find_operator(name)(same);
 }
 
 LayerFunction renamed(const char* name, const char* last_input = nullptr) {

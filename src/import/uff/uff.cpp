@@ -4,6 +4,7 @@
 
 #include "import/layers/layer_graph.h"
 #include "import/layers/message.h"
+#include "import/layers/unread.h"
 #include "import/tensorflow/operators.h"
 #include "support/log.h"
 #include "support/tensors.h"
@@ -58,6 +59,17 @@ Tensor read_constant(const Layer& layer, std::string_view bytes, bool may_be_ran
   return Tensor::copy_of(dtype, shape, bytes.data());
 }
 
+constexpr NoEffect kUnreadInUff[] = {
+    {"*", "order*"},  // The layouts of operands: they are read where axes have roles.
+    {"Gather GatherV2", "axis_dtype indices_dtype params_dtype"},
+    {"Input", "shape input*"},  // Graph editors leave it the inputs of the nodes that it replaced.
+};
+
+/// Nodes keep the attributes that they had in TensorFlow, and plugins those of the nodes that they replaced.
+bool has_no_effect(const SourceLayer& layer, std::string_view field) {
+  return is_listed(kUnreadInUff, layer.type, field) || tensorflow::has_no_effect(layer.type, field);
+}
+
 class GraphReader {
  public:
   GraphReader(const Message& file, const ImportOptions& options) : options_(options) {
@@ -68,6 +80,7 @@ class GraphReader {
     if (graphs.empty()) fail(Code::kInvalidModel, "the UFF file has no graph: it may be truncated");
     const std::vector<Message> nodes = graphs[0].children({"nodes", 2});
     for (const Message& node : nodes) add_node(node);
+    network_.has_no_effect = has_no_effect;
     network_.apply_corrections(options);
     const LayerNames names(network_.layers);
     for (size_t i = 0; i < nodes.size(); ++i) connect(network_.layers[i], nodes[i], names);
@@ -99,13 +112,14 @@ class GraphReader {
     for (const Message& entry : node.children({"fields", 4})) {
       const std::string_view key = entry.string({"key", 1});
       const Message data = resolve(entry.child({"value", 2}));
-      if (auto value = plain_value(data))
-        layer.fields.set(std::string(key.substr(0, key.rfind("_u_"))), std::move(*value));
-      if (key == "inputs_orders") add_layouts(data, layer.fields);
-      if (key == "values" && layer.type == "Const") {
+      if (key == "inputs_orders") {
+        add_layouts(data, layer.fields);
+      } else if (key == "values" && layer.type == "Const") {
         layer.convert = [data, may_be_random = options_.random_weights](const Layer& call) {
           return Values{call.b.constant(read_constant(call, data.string({"blob", 9}), may_be_random))};
         };
+      } else if (!key.starts_with('_')) {  // Those are the notes of TensorFlow's tools.
+        layer.fields.set(std::string(key.substr(0, key.rfind("_u_"))), plain_value(data).value_or(Words()));
       }
     }
     network_.layers.push_back(std::move(layer));
