@@ -6,12 +6,12 @@ They are ONNX's own test models, the models that the importers' tests build, and
 import contextlib
 import itertools
 import struct
+import subprocess
 import sys
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import onnx
 import pytest
 
 import temper
@@ -82,6 +82,11 @@ def seeds_from_tests():
             yield from seeds_from_engine(model)
 
 
+def onnx_cases():
+    script = [sys.executable, ROOT / "tests" / "python" / "onnx_suites.py"]
+    return Path(subprocess.run(script, check=True, capture_output=True, text=True).stdout.strip())
+
+
 def main():
     corpus, *folders = map(Path, sys.argv[1:])
     for target in {*TARGET_BY_SUFFIX.values(), "graph", "engine"}:
@@ -90,7 +95,7 @@ def main():
     np.savez(corpus / "tensor" / "stored.npz", x=np.ones(3, np.float32))
     np.savez_compressed(corpus / "tensor" / "deflated.npz", x=np.ones((2, 9), bool), y=np.float16(1))
 
-    folders += [ROOT / "tests" / "cases", ROOT / "examples", Path(onnx.__file__).parent / "backend" / "test" / "data"]
+    folders += [ROOT / "tests" / "cases", ROOT / "examples", onnx_cases()]
     seeds = itertools.chain(seeds_from_tests(), *map(seeds_in, folders))
     for number, (target, content) in enumerate(seeds):
         if len(content) <= LARGEST_BYTES:

@@ -29,14 +29,14 @@ std::string domain_section(std::string_view domain) {
   }
   std::set<std::string> limits;
   for (const auto& [limit, names] : limited) limits.insert(text("| {} | {} |\n", join(names, ", "), limit));
-  return text("\n## {}\n\n| family | operators |\n|---|---|\n{}\n| operator | limit |\n|---|---|\n{}",
-              domain.empty() ? "ai.onnx" : domain, rows, join(limits, ""));
+  if (!limits.empty()) rows += text("\n| operator | limit |\n|---|---|\n{}", join(limits, ""));
+  return text("\n## {}\n\n| family | operators |\n|---|---|\n{}", domain.empty() ? "ai.onnx" : domain, rows);
 }
 
 }  // namespace
 
 int main() {
-  const std::string page =
-      text(kIntroduction, onnx::kNewestOpset) + domain_section("") + domain_section("com.microsoft");
+  const std::string page = text(kIntroduction, onnx::kNewestOpset) + domain_section("") +
+                           domain_section("ai.onnx.preview") + domain_section("com.microsoft");
   return std::fputs(page.c_str(), stdout) < 0 ? 1 : 0;
 }

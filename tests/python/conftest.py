@@ -17,7 +17,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would try th
 def pytest_addoption(parser):
     parser.addoption("--packaging", action="store_true", help="also package the last commit, and test that")
     parser.addoption("--device", default="cpu", help="where the ONNX tests run: cpu or cuda")
-    parser.addoption("--onnx-data", type=Path, help="a copy of onnx/backend/test/data, if the package lacks it")
+    parser.addoption("--onnx-data", type=Path, help="the folder that onnx_suites.py makes, for another release of onnx")
 
 
 @pytest.fixture(scope="session", autouse=True)

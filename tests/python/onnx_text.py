@@ -7,6 +7,8 @@ from onnx_cases import assert_matches
 
 from temper import onnx_backend
 
+TYPES = {"float32": "float", "int32": "int32", "int64": "int64", "uint8": "uint8", "bool": "bool"}
+
 
 def parse(source, opset=20, **weights):
     """`source` is a graph, and then any functions of the domain `local`."""
@@ -45,3 +47,19 @@ def expect_peer_results(model, device, *runs):
         inputs = dict(zip((port.name for port in model.graph.input), values, strict=True))
         for actual, expected in zip(prepared.run(inputs), session.run(None, inputs), strict=True):
             assert_matches(actual, expected, rtol=1e-4, atol=1e-4)
+
+
+def ports_of(inputs):
+    return ", ".join(f"{TYPES[x.dtype.name]}{list(x.shape) or ''} {name}" for name, x in inputs.items())
+
+
+def expect_contrib_results(device, node, weights=None, **inputs):
+    """Runs one node of com.microsoft. Operands in `weights` are constants, and the other keywords are inputs."""
+    outputs, call = node.split(" = ")
+    model = parse(f"g ({ports_of(inputs)}) => () {{ {outputs} = com.microsoft.{call} }}", **(weights or {}))
+    for name in model.graph.node[0].output:
+        if name:
+            model.graph.output.add(name=name)
+        if name == "scores":  # ONNX Runtime cannot infer its type.
+            model.graph.output[-1].type.tensor_type.elem_type = 1
+    expect_peer_results(model, device, inputs.values())

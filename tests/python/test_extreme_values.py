@@ -5,17 +5,15 @@ By default a sample is tried. `TEMPER_TEST_SEEDS=first:count` makes a longer run
 
 import os
 import random
-from pathlib import Path
 
 import numpy as np
 import onnx
-import pytest
 from confined import is_clean, outcome_of
 from onnx import numpy_helper
+from onnx_suites import suites_folder
 
 import temper
 
-NODE_TESTS = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"
 INTEGERS = [0, 0, 1, -1, -1, 2, -2, 3, 7, -7, 2**31, -(2**31), 2**32 + 1, 2**62, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, -1.0, 1e-30, 1e30, float("inf"), float("-inf"), float("nan")]
 # With these, a number sets how long a valid model runs.
@@ -105,10 +103,9 @@ def build_load_and_run(model, inputs):
     temper.load(engine.serialize(), device="cpu", threads=1, strict=True).run(inputs)
 
 
-@pytest.mark.skipif(not NODE_TESTS.is_dir(), reason="this release of onnx has no test data")
-def test_absurd_values_never_crash():
+def test_absurd_values_never_crash(pytestconfig):
     first, count = map(int, os.environ.get("TEMPER_TEST_SEEDS", "0:300").split(":"))
-    folders = sorted(folder for folder in NODE_TESTS.iterdir() if "expanded" not in folder.name)
+    folders = sorted(folder for folder in suites_folder(pytestconfig).glob("node/*") if "expanded" not in folder.name)
     faults = []
     for seed in range(first, first + count):
         name, model, inputs = spoiled_case(seed, folders)

@@ -1,31 +1,18 @@
-"""The operators of com.microsoft, against ONNX Runtime."""
+"""The operators of com.microsoft, against ONNX Runtime. Attention has a file of its own."""
+
+import functools
 
 import numpy as np
 import pytest
 from ml_dtypes import int4
-from onnx_text import expect_peer_results, normal, parse, peer_session, seeded  # noqa: F401
+from onnx_text import expect_contrib_results, expect_peer_results, normal, parse, peer_session, seeded  # noqa: F401
 
 from temper import onnx_backend
-
-TYPES = {"float32": "float", "int32": "int32", "int64": "int64", "uint8": "uint8", "bool": "bool"}
 
 
 @pytest.fixture
 def check(device):
-    """Runs one node. Operands in `weights` are constants, and the other keywords are inputs."""
-
-    def run(node, weights=None, **inputs):
-        outputs, call = node.split(" = ")
-        ports = ", ".join(f"{TYPES[x.dtype.name]}{list(x.shape) or ''} {name}" for name, x in inputs.items())
-        model = parse(f"g ({ports}) => () {{ {outputs} = com.microsoft.{call} }}", **(weights or {}))
-        for name in model.graph.node[0].output:
-            if name:
-                model.graph.output.add(name=name)
-            if name == "scores":  # ONNX Runtime cannot infer its type.
-                model.graph.output[-1].type.tensor_type.elem_type = 1
-        expect_peer_results(model, device, inputs.values())
-
-    return run
+    return functools.partial(expect_contrib_results, device)
 
 
 @pytest.mark.parametrize("call", ["Gelu(x)", "BiasGelu(x, b)", "FastGelu(x, b)", "QuickGelu<alpha=1.5>(x)"])
@@ -89,69 +76,6 @@ def test_dynamically_quantised_product(check):
         "b": normal(5),
     }
     check("y = DynamicQuantizeMatMul(x, w, s, z, b)", weights, x=normal(2, 3, 8))
-
-
-@pytest.mark.parametrize("causal", [0, 1])
-@pytest.mark.parametrize("mask", [[5, 3], [5, 4, 1, 0], [[1, 0, 1, 1, 1], [1, 1, 0, 1, 0]]])
-def test_attention_with_projection_and_cache(check, mask, causal):
-    check(
-        f"y, present = Attention<num_heads=2, unidirectional={causal}>(x, w, b, mask, past)",
-        {"w": normal(6, 24), "b": normal(24)},
-        x=normal(2, 3, 6),
-        mask=np.int32(mask),
-        past=normal(2, 2, 2, 2, 4),
-    )
-
-
-def test_multi_head_attention_with_biases_and_cache(check):
-    check(
-        "y, keys, values, scores = MultiHeadAttention<num_heads=2, scale=0.3>(q, k, v, b, mask, extra, past_k, past_v)",
-        {"b": normal(24)},
-        q=normal(2, 3, 8),
-        k=normal(2, 3, 8),
-        v=normal(2, 3, 8),
-        mask=np.int32([[0, 1, 1, 1, 1], [1, 1, 0, 1, 0]]),
-        extra=normal(1, 2, 3, 5),
-        past_k=normal(2, 2, 2, 4),
-        past_v=normal(2, 2, 2, 4),
-    )
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        "scale=0.2",
-        "do_rotary=1",
-        "do_rotary=1, rotary_interleaved=1",
-        "local_window_size=2",
-        "softcap=1.5",
-        "smooth_softmax=1",
-        "causal=0",
-    ],
-)
-@pytest.mark.parametrize(
-    ("length", "past", "totals"), [(4, 0, [4, 4]), (1, 4, [5, 3]), (2, 3, [5])], ids=["prompt", "token", "more"]
-)
-def test_group_query_attention(check, options, length, past, totals):
-    batch = len(totals)
-    check(
-        f"y, ks, vs = GroupQueryAttention<num_heads=4, kv_num_heads=2, {options}>(q, k, v, pk, pv, n, total, c, s)",
-        {"c": normal(8, 8), "s": normal(8, 8)},
-        q=normal(batch, length, 64),
-        k=normal(batch, length, 32),
-        v=normal(batch, length, 32),
-        pk=normal(batch, 2, past, 16),
-        pv=normal(batch, 2, past, 16),
-        n=np.int32(totals) - 1,
-        total=np.array(max(totals), np.int32),
-    )
-
-
-@pytest.mark.parametrize("positions", [[2], [[0, 4, 1], [5, 5, 2]]])
-@pytest.mark.parametrize("options", ["interleaved=1", "num_heads=1, rotary_embedding_dim=8"])
-def test_rotary_embedding(check, options, positions):
-    tables = {"c": normal(6, 4), "s": normal(6, 4)}
-    check(f"y = RotaryEmbedding<{options}>(x, p, c, s)", tables, x=normal(2, 3, 16), p=np.int64(positions))
 
 
 @pytest.mark.parametrize(
@@ -281,3 +205,13 @@ def test_group_query_attention_normalises_heads_as_separate_nodes_would(device):
     }
     expected = peer_session(apart).run(None, inputs)[0]
     np.testing.assert_allclose(onnx_backend.run_model(fused, inputs, device)[0], expected, atol=1e-4)
+
+
+def test_dense_layer_with_selu(check):
+    node = 'y = FusedGemm<activation="Selu", activation_alpha=1.5, activation_gamma=2.0>(x, w, b)'
+    check(node, {"w": normal(4, 3), "b": normal(3)}, x=normal(2, 4))
+
+
+def test_copies_between_devices_change_nothing(device):
+    model = parse("g (float[3] x) => (float[3] y) { there = MemcpyFromHost(x) y = MemcpyToHost(there) }")
+    assert onnx_backend.run_model(model, [np.float32([1, 2, 3])], device)[0].tolist() == [1, 2, 3]

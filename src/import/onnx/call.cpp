@@ -10,7 +10,9 @@ namespace temper::onnx {
 template <class T>
 const T* Call::find(std::string_view name) const {
   const auto found = node_->attributes.find(name);
-  return found == node_->attributes.end() ? nullptr : std::get_if<T>(&found->second);
+  if (found == node_->attributes.end()) return nullptr;
+  reads_->attributes.insert(found->first);
+  return std::get_if<T>(&found->second);
 }
 
 template <class T>
@@ -22,6 +24,7 @@ const T& Call::require(std::string_view name, std::string_view kind) const {
 
 const Item& Call::item(int index) const {
   if (!has_input(index)) fail(Code::kInvalidModel, "input {} is missing", index);
+  reads_->inputs.insert(index);
   return inputs_[index];
 }
 
@@ -66,6 +69,12 @@ int64_t Call::positive(std::string_view name, std::optional<int64_t> fallback) c
   const int64_t value = integer(name, fallback);
   if (value <= 0) fail(Code::kInvalidModel, "attribute {} is {}, but must be positive", quote(name), value);
   return value;
+}
+
+void Call::require_agrees(std::string_view name, const Dim& actual) const {
+  if (!has(name) || integer(name) == 0) return;  // Some exporters write 0 for "not given".
+  builder_->require_equal(integer(name), actual,
+                          text("attribute {} is {{}}, but the operands imply {{}}", quote(name)));
 }
 
 double Call::real(std::string_view name, std::optional<double> fallback) const {

@@ -1,5 +1,5 @@
 // What the importer of an operator sees: one node, with its operands and attributes. Whatever is missing or of the
-// wrong kind throws.
+// wrong kind throws. Whatever is asked for counts as read; asking whether it is there does not.
 #pragma once
 
 #include "import/onnx/item.h"
@@ -11,10 +11,16 @@ namespace temper::onnx {
 
 class Scope;
 
+/// What has been read of a node.
+struct Reads {
+  std::set<std::string_view> attributes;
+  std::set<int> inputs;
+};
+
 class Call {
  public:
-  Call(const NodeDef& node, Items inputs, int64_t opset, Builder& builder, const Scope& scope)
-      : node_(&node), inputs_(std::move(inputs)), opset_(opset), builder_(&builder), scope_(&scope) {}
+  Call(const NodeDef& node, Items inputs, int64_t opset, Builder& builder, const Scope& scope, Reads& reads)
+      : node_(&node), inputs_(std::move(inputs)), opset_(opset), builder_(&builder), scope_(&scope), reads_(&reads) {}
 
   const std::string& op() const { return node_->op; }
   const std::string& name() const { return node_->name; }
@@ -22,7 +28,7 @@ class Call {
   int64_t opset() const { return opset_; }
   /// Differs between nodes, and between the calls of a function or the unrolled trips of a loop.
   int64_t serial_number() const;
-  Call with_inputs(Items inputs) const { return {*node_, std::move(inputs), opset_, *builder_, *scope_}; }
+  Call with_inputs(Items inputs) const { return {*node_, std::move(inputs), opset_, *builder_, *scope_, *reads_}; }
 
   int input_count() const { return count_of(inputs_); }
   bool has_input(int index) const { return index < input_count() && inputs_[index]; }
@@ -49,6 +55,8 @@ class Call {
   bool has(std::string_view name) const { return node_->attributes.contains(name); }
   int64_t integer(std::string_view name, std::optional<int64_t> fallback = {}) const;
   int64_t positive(std::string_view name, std::optional<int64_t> fallback = {}) const;
+  /// For an attribute that repeats what the operands say: if it is there, it must agree.
+  void require_agrees(std::string_view name, const Dim& actual) const;
   bool flag(std::string_view name, bool fallback = false) const { return integer(name, fallback) != 0; }
   double real(std::string_view name, std::optional<double> fallback = {}) const;
   std::string word(std::string_view name, std::optional<std::string> fallback = {}) const;
@@ -89,6 +97,7 @@ class Call {
   int64_t opset_;
   Builder* builder_;
   const Scope* scope_;
+  Reads* reads_;
 };
 
 }  // namespace temper::onnx

@@ -65,6 +65,7 @@ struct FunctionDef {
   GraphDef body;
   Opsets opsets;
   Attributes defaults;
+  Names attribute_names;  ///< Those that it declares without a default.
 };
 
 /// Domain, name and overload.

@@ -126,15 +126,17 @@ Model import(const ModelSource& source, const ImportOptions& options) {
   }
   Model model{.metadata = file.metadata};
   Builder b;
-  ModelImport state{&file, UnsupportedNodes(file)};
+  ModelImport state{&file, UnsupportedNodes(file), Unread(options)};
   state.note_input = options.note_input;
   const Items inputs = add_inputs(b, file.graph, options, model);
   const std::vector<PortDef> outputs = chosen_outputs(file.graph, options);
-  try {
-    add_outputs(b, outputs, Scope(state, file.opsets, b).import_graph(file.graph, inputs, outputs), model);
-  } catch (const NeedsUnsupportedNode&) {
-    state.unsupported.report();
-  }
+  state.unread.report_after([&] {
+    try {
+      add_outputs(b, outputs, Scope(state, file.opsets, b).import_graph(file.graph, inputs, outputs), model);
+    } catch (const NeedsUnsupportedNode&) {
+      state.unsupported.report();
+    }
+  });
   model.graph = b.finish();
   return model;
 }

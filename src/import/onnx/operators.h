@@ -5,7 +5,7 @@
 
 namespace temper::onnx {
 
-inline constexpr int64_t kNewestOpset = 26;
+inline constexpr int64_t kNewestOpset = 29;
 
 class Operator {
  public:
@@ -56,10 +56,13 @@ Operators fused_operators();
 Operators fused_quantized_operators();
 Operators generator_operators();
 Operators indexing_operators();
+Operators linear_attention_operators();
 Operators loss_operators();
 Operators matrix_operators();
 Operators normalization_operators();
+Operators packing_operators();
 Operators pooling_operators();
+Operators preview_operators();
 Operators quantization_operators();
 Operators random_operators();
 Operators recurrent_operators();

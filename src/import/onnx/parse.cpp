@@ -99,7 +99,9 @@ class Converter {
   }
 
   FunctionDef function(schema::Function& source) const {
-    FunctionDef result{.opsets = opsets_of(source.opsets()), .defaults = attributes(*source.mutable_defaults())};
+    FunctionDef result{.opsets = opsets_of(source.opsets()),
+                       .defaults = attributes(*source.mutable_defaults()),
+                       .attribute_names = list_of<Names>(source.attribute_names())};
     for (schema::Node& each : *source.mutable_nodes()) result.body.nodes.push_back(node(each));
     for (const std::string& name : source.inputs()) result.body.inputs.push_back({name});
     for (const std::string& name : source.outputs()) result.body.outputs.push_back({name});

@@ -2,8 +2,9 @@
 
 #include "import/layers/message.h"
 #include "import/layers/plugins.h"
+#include "import/onnx/no_effect.h"
 #include "import/onnx/operators.h"
-#include "support/log.h"
+#include "import/onnx/unsupported.h"
 #include "support/tensors.h"
 
 namespace temper::onnx {
@@ -24,9 +25,7 @@ std::optional<FieldValue> field_value(const Attribute& attribute) {
 
 Fields fields_of(const NodeDef& node) {
   Fields fields;
-  for (const auto& [name, attribute] : node.attributes) {
-    if (std::optional<FieldValue> value = field_value(attribute)) fields.set(name, std::move(*value));
-  }
+  for (const auto& [name, attribute] : node.attributes) fields.set(name, field_value(attribute).value_or(Words()));
   for (const auto& [name, written] : node.corrections) fields.correct(name, written);
   return fields;
 }
@@ -40,11 +39,9 @@ Attribute default_like(const std::string& written) {
 }
 
 void correct_attribute(NodeDef& node, const std::string& name, const std::string& written) {
-  const auto [entry, is_new] = node.attributes.try_emplace(name, default_like(written));
-  if (is_new) log(LogLevel::kWarning, "node {} has no attribute {}: adding it", quote(node.name), quote(name));
   Fields given;
   given.correct(name, written);
-  Attribute& attribute = entry->second;
+  Attribute& attribute = node.attributes.try_emplace(name, default_like(written)).first->second;
   if (std::holds_alternative<int64_t>(attribute)) {
     attribute = given.integer(name);
   } else if (std::holds_alternative<double>(attribute)) {
@@ -66,7 +63,8 @@ void correct_nodes(ModelDef& model, const ImportOptions& options) {
   Corrections corrections(options);
   for (NodeDef& node : model.graph.nodes) {
     node.corrections = corrections.take(node.name);
-    if (node.corrections.contains("plugin") || find_operator(node) == nullptr) continue;
+    const bool is_known = find_operator(node) != nullptr || find_function(model, node) != nullptr;
+    if (node.corrections.contains("plugin") || !is_known) continue;
     for (const auto& entry : node.corrections) {
       at_place([&] { return text("node {}", quote(node.name)); },
                [&] { correct_attribute(node, entry.first, entry.second); });
@@ -79,7 +77,7 @@ bool is_plugin(const NodeDef& node) {
   return node.corrections.contains("plugin") || (find_operator(node) == nullptr && has_plugin(node.op));
 }
 
-Items apply_plugin(Builder& b, const NodeDef& node, const Items& inputs) {
+Items apply_plugin(Builder& b, const NodeDef& node, const Items& inputs, Unread& unread) {
   const Fields fields = fields_of(node);
   Layer layer{b, node.name, {}, fields, count_of(node.outputs)};
   for (const Item& input : inputs) {
@@ -88,7 +86,7 @@ Items apply_plugin(Builder& b, const NodeDef& node, const Items& inputs) {
   }
   while (!layer.inputs.empty() && !layer.inputs.back()) layer.inputs.pop_back();
   const Values outputs = find_plugin(node.op, fields)(layer);
-  fields.require_corrections_read();
+  unread.add(layer, node.op, [&](std::string_view field) { return has_no_effect(node, field); });
   return {outputs.begin(), outputs.end()};
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <stdexcept>
 
+#include "import/onnx/no_effect.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/operators/strings.h"
 #include "import/onnx/plugins.h"
@@ -37,15 +38,16 @@ int64_t expanded_size(const GraphDef& graph, int depth, ModelImport& import) {
   return size;
 }
 
-/// Puts the caller's attributes in for the references to them.
-GraphDef with_attributes(GraphDef graph, const Attributes& given) {
+/// Puts the caller's attributes in for the references to them, whose names are added to `referred`.
+GraphDef with_attributes(GraphDef graph, const Attributes& given, Names& referred) {
   for (NodeDef& node : graph.nodes) {
     Attributes bound;
     for (const auto& [name, attribute] : node.attributes) {
       if (const auto* reference = std::get_if<AttributeReference>(&attribute)) {
+        referred.push_back(reference->name);
         if (given.contains(reference->name)) bound.emplace(name, given.at(reference->name));
       } else if (const auto* inner = std::get_if<std::shared_ptr<const GraphDef>>(&attribute)) {
-        bound.emplace(name, std::make_shared<const GraphDef>(with_attributes(**inner, given)));
+        bound.emplace(name, std::make_shared<const GraphDef>(with_attributes(**inner, given, referred)));
       } else {
         bound.emplace(name, attribute);
       }
@@ -91,6 +93,22 @@ Items import_operator(Builder& b, const Operator& op, Call node) {
     } catch (const SizeNeeded& needed) {
       node = node.with_inputs(with_settled_size(b, node, needed.size));
     }
+  }
+}
+
+void note_unread_attribute(const NodeDef& node, const std::string& name, Unread& unread) {
+  if (node.corrections.contains(name))
+    fail(Code::kInvalidArgument, "there is no attribute {} to set, or none that has an effect here", quote(name));
+  unread.add(node.name, node.op, name, "attribute " + quote(name));
+}
+
+void note_unread(const NodeDef& node, const Reads& reads, Unread& unread) {
+  for (const auto& [name, attribute] : node.attributes) {
+    if (!reads.attributes.contains(name) && !has_no_effect(node, name)) note_unread_attribute(node, name, unread);
+  }
+  for (int index = 0; index < count_of(node.inputs); ++index) {
+    if (node.inputs[index].empty() || reads.inputs.contains(index) || has_no_effect(node, input_field(index))) continue;
+    unread.add(node.name, node.op, input_field(index), text("input {} ({})", index, quote(node.inputs[index])));
   }
 }
 
@@ -212,11 +230,14 @@ Items Scope::apply(const NodeDef& node, Items inputs) {
   if (found == nullptr && !is_plugin(node)) throw NeedsUnsupportedNode();
   const Opsets& opsets = opsets_->contains(node.domain) ? *opsets_ : import_->model->opsets;
   const int64_t opset = opsets.contains(node.domain) ? opsets.at(node.domain) : kNewestOpset;
-  const Call call(node, inputs, opset, *builder_, *this);
+  Reads reads;
+  const Call call(node, inputs, opset, *builder_, *this, reads);
   inputs = with_settled_ranks(*builder_, call);
-  if (is_plugin(node)) return apply_plugin(*builder_, node, inputs);
+  if (is_plugin(node)) return apply_plugin(*builder_, node, inputs, import_->unread);
   try {
-    return import_operator(*builder_, *found, call.with_inputs(inputs));
+    Items results = import_operator(*builder_, *found, call.with_inputs(inputs));
+    note_unread(node, reads, import_->unread);
+    return results;
   } catch (Error& error) {
     note_operands(error, node, inputs);
     throw;
@@ -231,7 +252,13 @@ Items Scope::call_function(const NodeDef& node, const FunctionDef& function, Ite
   if (inputs.size() < function.body.inputs.size()) inputs.resize(function.body.inputs.size());
   Attributes given = node.attributes;
   given.insert(function.defaults.begin(), function.defaults.end());
-  const GraphDef body = with_attributes(function.body, given);
+  // One that the function declares and does not use has no effect, by its own definition.
+  Names known = function.attribute_names;
+  const GraphDef body = with_attributes(function.body, given, known);
+  for (const auto& [name, attribute] : node.attributes) {
+    if (std::ranges::count(known, name) == 0 && !function.defaults.contains(name) && !has_no_effect(node, name))
+      note_unread_attribute(node, name, import_->unread);
+  }
   Scope inner(*import_, function.opsets, *builder_, depth_ + 1);
   inner.layer_prefix_ = text("{}{}/", layer_prefix_, node.name);
   inner.answers_ = answers_;

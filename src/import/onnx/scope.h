@@ -1,6 +1,7 @@
 // Importing the nodes of one graph or function body, with the names that are visible in it.
 #pragma once
 
+#include "import/layers/unread.h"
 #include "import/onnx/item.h"
 #include "import/onnx/questions.h"
 #include "import/onnx/schedule.h"
@@ -12,6 +13,7 @@ namespace temper::onnx {
 struct ModelImport {
   const ModelDef* model;
   UnsupportedNodes unsupported;
+  Unread unread;
   int64_t node_count = 0;                                     ///< A function's nodes count at each call.
   std::map<const FunctionDef*, int64_t> function_sizes = {};  ///< In nodes, with all that they call.
   decltype(ImportOptions::note_input) note_input = {};

@@ -81,6 +81,7 @@ DType dtype_of(int64_t element_code) {
   if (element_code <= 0) fail(Code::kInvalidModel, "the element type is missing");
   if (element_code == kStringCode) fail(Code::kUnsupported, "strings are not supported here");
   if (element_code == 14 || element_code == 15) fail(Code::kUnsupported, "complex tensors are not supported");
+  if (element_code == 27 || element_code == 28) fail(Code::kUnsupported, "6-bit floats are not supported");
   fail(Code::kUnsupported, "element type {} is not known", element_code);
 }
 

@@ -336,8 +336,4 @@ def resize(d, x):
     transformation = d.pick(
         ["half_pixel", "asymmetric", "align_corners" if mode != "nearest" else "pytorch_half_pixel"]
     )
-    # Where the scaled size is a fraction, ONNX's reference evaluator aligns corners to it, as we do. ONNX Runtime
-    # aligns them to the rounded size.
-    is_whole = all(size * scale % 1 == 0 for sizes, scale in zip(x.shape, scales, strict=True) for size in sizes)
-    require(is_whole or transformation != "align_corners")
     return d.op("Resize", x, "", d.constant(scales), mode=mode, coordinate_transformation_mode=transformation)

@@ -43,17 +43,35 @@ constexpr std::array kActivations = {
 
 Value activation(Builder& b, const Call& node) {
   Activation function = Activation::named(node.op());
-  function.parameters = {node.real("alpha", function.parameters[0]), node.real("beta", function.parameters[1])};
+  for (int i = 0; i < function.parameter_count; ++i)
+    function.parameters[i] = node.real(i == 0 ? "alpha" : "beta", function.parameters[i]);
   return function(b, node.input(0));
 }
 
-Value scaled_elu(Builder& /*b*/, const Call& node) {
-  return elu(node.input(0), node.real("alpha", 1.6732632423543772)) * node.real("gamma", 1.0507009873554805);
+Value scaled_elu(Builder& /*b*/, const Call& node) { return selu_of(node.input(0), node, ""); }
+
+Value gelu_of(Builder& b, const Call& node, Value x) {
+  const bool is_exact = node.choice("approximate", {"none", "tanh"}) == "none";
+  return b.map(is_exact ? ScalarOp::kGelu : ScalarOp::kGeluTanh, {x});
 }
 
-Value gelu(Builder& b, const Call& node) {
-  const bool is_exact = node.choice("approximate", {"none", "tanh"}) == "none";
-  return b.map(is_exact ? ScalarOp::kGelu : ScalarOp::kGeluTanh, {node.input(0)});
+Value gelu(Builder& b, const Call& node) { return gelu_of(b, node, node.input(0)); }
+
+Value swish_of(Builder& b, const Call& node, Value x) {
+  Activation swish = Activation::named("Swish");
+  swish.parameters[0] = node.real("alpha", 1);
+  return swish(b, x);
+}
+
+/// The first input, activated, times the second.
+template <Value (*kGate)(Builder&, const Call&, Value)>
+Value gated_unit(Builder& b, const Call& node) {
+  const Value gate = node.input(0);
+  const Value x = node.input(1);
+  require_rank(x, gate.rank(), "the gated input");
+  for (int axis = 0; axis < x.rank(); ++axis)
+    b.require_equal(gate.dim(axis), x.dim(axis), "the gate has a size {} where the gated input has {}");
+  return b.cast(kGate(b, node, b.at_least_f32(gate)) * b.at_least_f32(x), x.dtype());
 }
 
 Value parametric_relu(Builder& b, const Call& node) {
@@ -101,8 +119,13 @@ Activation Activation::named(std::string_view name) {
   fail(Code::kInvalidModel, "{} is not an activation function", quote(name));
 }
 
+Value selu_of(Value x, const Call& node, const std::string& prefix) {
+  return elu(x, node.real(prefix + "alpha", 1.6732632423543772)) * node.real(prefix + "gamma", 1.0507009873554805);
+}
+
 Operators activation_operators() {
   Operators operators = {
+      {"GeGLU", gated_unit<gelu_of>},
       {"Gelu", gelu},
       {"Hardmax", over_classes<hardmax>},
       {"LogSoftmax", over_classes<wide_log_softmax>},
@@ -110,6 +133,7 @@ Operators activation_operators() {
       {"Selu", scaled_elu},
       {"Shrink", shrink},
       {"Softmax", over_classes<softmax>},
+      {"SwiGLU", gated_unit<swish_of>},
   };
   for (const Activation& function : kActivations) {
     if (function.name != "Clip") operators.emplace_back(function.name, activation);  // Its limits may be inputs.

@@ -18,4 +18,7 @@ struct Activation {
   Value operator()(Builder& b, Value x) const { return formula(b, b.local(x), parameters[0], parameters[1]); }
 };
 
+/// With the parameters that the node's attributes `PREFIXalpha` and `PREFIXgamma` give.
+Value selu_of(Value x, const Call& node, const std::string& prefix);
+
 }  // namespace temper::onnx

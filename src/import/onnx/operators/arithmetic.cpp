@@ -18,9 +18,9 @@ Value unary(Builder& b, const Call& node) {
 /// Before opset 7, `axis` says where the second operand lines up with the first.
 Value second_operand(Builder& b, const Call& node) {
   const Value y = node.input(1);
-  if (!node.has("axis") || !node.flag("broadcast")) return y;
+  if (!node.has("axis") || (node.opset() >= 7 && !node.flag("broadcast"))) return y;
   const int rank = node.input(0).rank();
-  const int trailing = std::max(rank - node.axis(rank, {}) - y.rank(), 0);
+  const int trailing = std::max(rank - node.axis(std::max(rank, 1), {}) - y.rank(), 0);
   return b.reshape(y, joined(y.shape(), Shape(trailing, 1)));
 }
 
@@ -67,7 +67,9 @@ Value modulo(Builder& b, const Call& node) {
   if (node.flag("fmod") || lowest_value(x.dtype()) == 0) return rest;
   // Without `fmod` the result has the sign of the divisor.
   const Value has_wrong_sign = (b.less(rest, 0) & b.less(0, y)) | (b.less(0, rest) & b.less(y, 0));
-  return b.select(has_wrong_sign, rest + y, rest);
+  const Value result = b.select(has_wrong_sign, rest + y, rest);
+  if (!is_float(x.dtype())) return result;
+  return b.select(b.less(y, 0), -b.abs(result), b.abs(result));  // So has a zero.
 }
 
 Value bit_shift(Builder& b, const Call& node) {
@@ -121,6 +123,7 @@ Operators arithmetic_operators() {
       {"Equal", equal},
       {"Erf", unary<kErf>},
       {"Exp", unary<kExp>},
+      {"Expm1", unary<kExpm1>},
       {"Floor", unary<kFloor>},
       {"Greater", swapped<kLess>},
       {"GreaterOrEqual", swapped<kLessEqual>},
@@ -129,6 +132,7 @@ Operators arithmetic_operators() {
       {"Less", binary<kLess>},
       {"LessOrEqual", binary<kLessEqual>},
       {"Log", unary<kLog>},
+      {"Log1p", unary<kLog1p>},
       {"Max", variadic<kMax>},
       {"Mean", mean},
       {"Min", variadic<kMin>},

@@ -21,44 +21,72 @@ Value causal_mask(Builder& b, const Attending& attending, DType dtype) {
   return additive_mask(b, b.less_equal(b.arange(attending.keys.dim(1), 3, 4), last_seen), dtype, kMinusInfinity);
 }
 
-Value given_mask(Builder& b, Value mask, const Attending& attending) {
+Value given_mask(Builder& b, const Call& node, const Attending& attending) {
+  Value mask = node.input(3);
   if (mask.dtype() == DType::kBool) mask = additive_mask(b, mask, attending.queries.dtype(), kMinusInfinity);
-  mask = b.with_rank(b.cast(mask, attending.queries.dtype()), 4);
-  if (mask.dim(3) == 1) return mask;
+  if (mask.rank() == 0 || (mask.shape().back() == 1 && node.opset() < 24))
+    return b.cast(mask, attending.queries.dtype());
   // A mask that is too short hides the remaining keys.
+  mask = b.with_rank(b.cast(mask, attending.queries.dtype()), 4);
+  b.require_at_most(mask.dim(3), attending.keys.dim(1), "the mask is for {} keys, but there are {}");
   return b.pad(mask, Shape(4, 0), {0, 0, 0, attending.keys.dim(1) - mask.dim(3)}, kMinusInfinity);
 }
 
-/// onnx 1.21 caps the scores after adding the mask, which would bring hidden keys back into view. They stay hidden.
-Value cap_masked_scores(Builder& b, Value scores, Value masked, double cap) {
-  constexpr double kLeastHidingMask = -1e3;
-  if (cap <= 0 || masked == scores) return soft_cap(b, masked, cap);
-  return b.select(b.less(masked - scores, kLeastHidingMask), masked, soft_cap(b, masked, cap));
+/// Nothing for a side that is open.
+std::optional<int64_t> window_size(const Call& node, std::string_view side) {
+  const int64_t size = node.integer(side, -1);
+  if (size < -1) fail(Code::kInvalidModel, "attribute {} is {}, but must be -1 or more", quote(side), size);
+  return size >= 0 ? std::optional(std::min(size, kAnyOffset.max)) : std::nullopt;
+}
+
+/// Hides the keys that causality, the windows and `nonpad_kv_seqlen` rule out. The queries come after a past cache, and
+/// are the last of a static cache's real keys.
+void limit_keys(Builder& b, const Call& node, Attending& attending) {
+  const Dim past = node.has_input(4) ? node.input(4).dim(2) : 0;
+  const Value key = b.arange(attending.keys.dim(1), 3, 4);
+  Value position = b.arange(attending.queries.dim(1), 2, 4) + b.dim(past);
+  Value is_visible;
+  const auto require = [&](Value condition) { is_visible = is_visible ? is_visible & condition : condition; };
+  const std::optional<int64_t> left = window_size(node, "left_window_size");
+  std::optional<int64_t> right = window_size(node, "right_window_size");
+  if (node.flag("is_causal")) right = 0;
+  if (node.has_input(6)) {
+    if (node.has_input(4)) fail(Code::kInvalidModel, "nonpad_kv_seqlen cannot be combined with a past cache");
+    const Value lengths = b.along_axis(as_i64(node.input(6)), 0, 4);
+    position = position + (lengths - b.dim(attending.queries.dim(1)));
+    require(b.less(key, lengths));
+  } else if (right) {
+    attending.causal_offset = past + *std::exchange(right, {});
+  }
+  if (right) require(b.less_equal(key, position + b.dim(*right)));
+  if (left) require(b.less_equal(position - b.dim(*left), key));
+  if (is_visible) attending.add_mask(b, additive_mask(b, is_visible, attending.queries.dtype(), kMinusInfinity));
 }
 
 Values attention(Builder& b, const Call& node) {
   const bool is_merged = node.input(0).rank() == 3;
   const auto heads_of = [&](int index, std::string_view count) {
-    return is_merged ? split_heads(b, node.input(index), node.positive(count)) : swap_heads(b, node.input(index));
+    const Value x =
+        is_merged ? split_heads(b, node.input(index), node.positive(count)) : swap_heads(b, node.input(index));
+    node.require_agrees(count, x.dim(2));
+    return x;
   };
   Attending attending{heads_of(0, "q_num_heads"), after_cache(b, node.optional_input(4), heads_of(1, "kv_num_heads")),
                       after_cache(b, node.optional_input(5), heads_of(2, "kv_num_heads"))};
   if (node.has("scale")) attending.scale = node.real("scale");
-  if (node.flag("is_causal")) attending.causal_offset = node.has_input(4) ? node.input(4).dim(2) : 0;
-  if (node.has_input(3)) attending.add_mask(b, given_mask(b, node.input(3), attending));
-  if (node.has_input(6)) {
-    const Value is_real = b.less(b.arange(attending.keys.dim(1), 3, 4), b.along_axis(as_i64(node.input(6)), 0, 4));
-    attending.add_mask(b, additive_mask(b, is_real, attending.queries.dtype(), kMinusInfinity));
-  }
+  if (node.has_input(3)) attending.add_mask(b, given_mask(b, node, attending));
+  limit_keys(b, node, attending);
   Value result;
   Value shown;
   if (node.real("softcap", 0) > 0 || node.wants_output(3)) {
     Values stages = {attending.scores(b)};
+    stages.push_back(soft_cap(b, stages.back(), node.real("softcap", 0)));
     stages.push_back(attending.masked(b, stages.back()));
-    stages.push_back(cap_masked_scores(b, stages[0], stages[1], node.real("softcap", 0)));
     stages.push_back(b.add(Softmax{3, true}, {stages.back()}));
     result = attending.weigh_values(b, stages.back());
-    shown = b.cast(stages.at(node.integer("qk_matmul_output_mode", 0)), result.dtype());
+    const int64_t mode = node.integer("qk_matmul_output_mode", 0);
+    if (mode < 0 || mode > 3) fail(Code::kInvalidModel, "qk_matmul_output_mode is {}, but must be from 0 to 3", mode);
+    shown = b.cast(stages[mode], result.dtype());
   } else {
     result = attending.attend(b);
   }
@@ -66,9 +94,27 @@ Values attention(Builder& b, const Call& node) {
           swap_heads(b, attending.values), shown};
 }
 
+/// Subgraphs may change the scores and the probabilities.
+Value flex_attention(Builder& b, const Call& node) {
+  Attending attending{swap_heads(b, node.input(0)), swap_heads(b, node.input(1)), swap_heads(b, node.input(2))};
+  if (node.has("scale")) attending.scale = node.real("scale");
+  const DType precision =
+      node.dtype("softmax_precision", node.input(0).dtype() == DType::kF64 ? DType::kF64 : DType::kF32);
+  if (!node.has("score_mod") && !node.has("prob_mod")) return swap_heads(b, attending.attend(b));
+  const auto modified = [&](std::string_view name, Value x) {
+    if (!node.has(name)) return x;
+    const Items results = node.import_graph(b, node.graph(name), {x});
+    if (results.size() != 1 || !results[0].tensor) fail(Code::kInvalidModel, "{} must give one tensor", name);
+    return b.broadcast(b.cast(results[0].tensor, precision), x.shape());
+  };
+  const Value scores = modified("score_mod", b.cast(attending.scores(b), precision));
+  return swap_heads(b, attending.weigh_values(b, b.at_least_f32(modified("prob_mod", b.add(Softmax{3}, {scores})))));
+}
+
 Value rotary_embedding(Builder& b, const Call& node) {
   const bool is_merged = node.input(0).rank() == 3;
   const Value x = is_merged ? split_heads(b, node.input(0), node.positive("num_heads")) : swap_heads(b, node.input(0));
+  node.require_agrees("num_heads", x.dim(2));
   const auto table = [&](int index) {
     return node.has_input(3) ? checked_take(b, node.input(index), node.input(3), 0) : node.input(index);
   };
@@ -157,10 +203,8 @@ Value rotate(Builder& b, Value x, Value cosines, Value sines, bool is_interleave
   return b.concat({b.reshape(turned, parts[0].shape()), parts[1]}, 3);
 }
 
-Operators attention_operators() {
-  return {{"Attention", attention,
-           "As in `onnx` 1.21, `softcap` comes after the mask; but keys whose mask is below -1000 stay hidden."},
-          {"RotaryEmbedding", rotary_embedding}};
-}
+Operators attention_operators() { return {{"Attention", attention}, {"RotaryEmbedding", rotary_embedding}}; }
+
+Operators preview_operators() { return {{"FlexAttention", flex_attention}}; }
 
 }  // namespace temper::onnx

@@ -44,7 +44,13 @@ Items identity(Builder& /*b*/, const Call& node) { return {node.item(0)}; }
 }  // namespace
 
 Operators cast_operators() {
-  return {{"BitCast", bit_cast}, {"Cast", cast}, {"CastLike", cast_like}, {"Identity", identity}};
+  constexpr std::string_view kCopy = "ONNX Runtime's copies between devices, which are read as Identity.";
+  return {{"BitCast", bit_cast},
+          {"Cast", cast},
+          {"CastLike", cast_like},
+          {"Identity", identity},
+          {"MemcpyFromHost", identity, kCopy},
+          {"MemcpyToHost", identity, kCopy}};
 }
 
 }  // namespace temper::onnx

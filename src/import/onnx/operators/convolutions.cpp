@@ -17,15 +17,11 @@ std::string_view auto_pad(const Call& node) {
 
 OddPad odd_pad(const Call& node) { return auto_pad(node) == "SAME_UPPER" ? OddPad::kAfter : OddPad::kBefore; }
 
-Shape kernel_of(Builder& b, const Call& node, Value x, Value weights) {
-  require_rank(x, 3, INT32_MAX, "the input");
-  require_rank(weights, x.rank(), "the tensor of weights");
-  Shape kernel = sizes_between(weights.shape(), 2, x.rank());
-  for (int axis = 0; axis < count_of(kernel) && !node.ints("kernel_shape").empty(); ++axis) {
-    b.require_equal(node.ints("kernel_shape", count_of(kernel), {})[axis], kernel[axis],
-                    "kernel_shape has a size {} where the weights have {}");
-  }
-  return kernel;
+/// The window of an operator that has `auto_pad`, before any padding that depends on the sizes.
+Window declared_window(const Call& node, int spatial_rank) {
+  Window window = explicit_window(node, spatial_rank);
+  if (auto_pad(node) == "VALID") window.pads_before = window.pads_after = Shape(spatial_rank, 0);
+  return window;
 }
 
 Value with_bias(Builder& b, Value channels_last, Value bias) {
@@ -41,7 +37,7 @@ Value convolution(Builder& b, const Call& node) {
 
 Window transposed_window(const Call& node, const Shape& input, const Shape& kernel) {
   const int rank = count_of(kernel);
-  Window window = explicit_window(node, rank);
+  Window window = declared_window(node, rank);
   const Ints extra = node.ints("output_padding", rank, 0);
   const Ints wanted = node.ints("output_shape");
   if (!wanted.empty() && count_of(wanted) != rank && count_of(wanted) != rank + 2) {
@@ -145,9 +141,19 @@ Value columns_to_image(Builder& b, const Call& node) {
 
 }  // namespace
 
+Shape kernel_of(Builder& b, const Call& node, Value x, Value weights) {
+  require_rank(x, 3, INT32_MAX, "the input");
+  require_rank(weights, x.rank(), "the tensor of weights");
+  Shape kernel = sizes_between(weights.shape(), 2, x.rank());
+  for (int axis = 0; axis < count_of(kernel) && !node.ints("kernel_shape").empty(); ++axis) {
+    b.require_equal(node.ints("kernel_shape", count_of(kernel), {})[axis], kernel[axis],
+                    "kernel_shape has a size {} where the weights have {}");
+  }
+  return kernel;
+}
+
 Window explicit_window(const Call& node, int spatial_rank) {
-  const Shape pads = to_shape(auto_pad(node) == "VALID" ? Ints(2 * std::size_t(spatial_rank))
-                                                        : node.ints("pads", 2 * spatial_rank, 0));
+  const Shape pads = to_shape(node.ints("pads", 2 * spatial_rank, 0));
   Window window{node.ints("strides", spatial_rank, 1), node.ints("dilations", spatial_rank, 1),
                 sizes_between(pads, 0, spatial_rank), sizes_between(pads, spatial_rank, 2 * spatial_rank)};
   for (const Ints& steps : {window.strides, window.dilations}) {
@@ -160,7 +166,7 @@ Window explicit_window(const Call& node, int spatial_rank) {
 }
 
 Window window_for(const Call& node, const Shape& input, const Shape& kernel) {
-  const Window window = explicit_window(node, count_of(kernel));
+  const Window window = declared_window(node, count_of(kernel));
   return auto_pad(node).starts_with("SAME") ? with_same_padding(window, input, kernel, odd_pad(node)) : window;
 }
 

@@ -5,6 +5,8 @@
 
 namespace temper::onnx {
 
+/// The spatial sizes of the weights, with which `kernel_shape` must agree.
+Shape kernel_of(Builder& b, const Call& node, Value x, Value weights);
 /// From the attributes for strides, dilations and explicit pads.
 Window explicit_window(const Call& node, int spatial_rank);
 /// The same, with `auto_pad` applied.

@@ -75,6 +75,7 @@ Value fused_convolution(Builder& b, const Call& node) {
 }
 
 Value fused_gemm(Builder& b, const Call& node) {
+  if (node.word("activation", "") == "Selu") return selu_of(gemm(b, node), node, "activation_");
   Activation activation = Activation::named(node.word("activation", "Affine"));
   activation.parameters = {node.real("activation_alpha", activation.parameters[0]),
                            node.real("activation_beta", activation.parameters[1])};

@@ -1,6 +1,7 @@
 // The attention operators that ONNX Runtime's optimiser writes.
 #include <algorithm>
 
+#include "import/layers/formulas.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/operators/attention.h"
 #include "import/onnx/operators/normalization.h"
@@ -21,8 +22,8 @@ std::optional<double> given_scale(const Call& node) {
 /// A padding mask is a length for each row, ends and then starts, or a 0 or 1 for each key or each pair.
 Value visible_keys(Builder& b, Value mask, const Attending& attending) {
   const Dim& batch = attending.queries.dim(0);
-  if (mask.rank() == 2) return b.unsqueeze(b.cast(mask, DType::kBool), {1, 2});
-  if (mask.rank() == 3) return b.unsqueeze(b.cast(mask, DType::kBool), {1});
+  if (mask.rank() == 2) return b.unsqueeze(b.less(0, as_i64(mask)), {1, 2});
+  if (mask.rank() == 3) return b.unsqueeze(b.less(0, as_i64(mask)), {1});
   refuse(mask.rank() != 1, "a padding mask of rank 4");
   const Value key = b.arange(attending.keys.dim(1), 3, 4);
   const auto bound = [&](const Dim& first) {
@@ -32,10 +33,24 @@ Value visible_keys(Builder& b, Value mask, const Attending& attending) {
   return b.less(key, bound(0)) & b.less_equal(start, key);
 }
 
+/// The queries come after the `past` keys. Where there are more new keys than queries, ONNX Runtime lets the last query
+/// see them all.
+void make_unidirectional(Builder& b, Attending& attending, const Dim& past) {
+  const Dim length = attending.queries.dim(1);
+  const Dim total = attending.keys.dim(1);
+  if (provably(less_equal(total, past + length))) {
+    attending.causal_offset = past;
+    return;
+  }
+  const Value query = b.arange(length, 2, 4);
+  const Value is_visible = b.less_equal(b.arange(total, 3, 4), query + b.dim(past)) | b.equal(query, b.dim(length - 1));
+  attending.add_mask(b, additive_mask(b, is_visible, attending.queries.dtype(), kMinusInfinity));
+}
+
 /// Applies the attributes that Attention and MultiHeadAttention share.
-Attending with_masks(Builder& b, const Call& node, Attending attending, Value padding, Value bias) {
+Attending with_masks(Builder& b, const Call& node, Attending attending, const Dim& past, Value padding, Value bias) {
   attending.scale = given_scale(node);
-  if (node.flag("unidirectional")) attending.causal_offset = attending.keys.dim(1) - attending.queries.dim(1);
+  if (node.flag("unidirectional")) make_unidirectional(b, attending, past);
   if (padding) {
     const DType dtype = attending.queries.dtype() == DType::kF64 ? DType::kF64 : DType::kF32;
     attending.add_mask(
@@ -57,7 +72,9 @@ Values attend_to_projection(Builder& b, const Call& node, Value projected, Value
     for (const int i : {0, 1}) parts[i + 1] = after_cache(b, b.squeeze(past[i], {0}), parts[i + 1]);
   }
   const auto layer = [&](Value x) { return b.unsqueeze(swap_heads(b, x), {0}); };
-  return {merge_heads(b, with_masks(b, node, {parts[0], parts[1], parts[2]}, padding, bias).attend(b)),
+  return {merge_heads(
+              b, with_masks(b, node, {parts[0], parts[1], parts[2]}, parts[1].dim(1) - parts[0].dim(1), padding, bias)
+                     .attend(b)),
           node.wants_output(1) ? b.concat({layer(parts[1]), layer(parts[2])}, 0) : Value()};
 }
 
@@ -91,6 +108,7 @@ Values unpack_heads(Builder& b, const Call& node) {
 Values multi_head_attention(Builder& b, const Call& node) {
   refuse(node.has_input(8) || node.has_input(9), "a cache that is shared between past and present");
   Values parts = unpack_heads(b, node);
+  node.require_agrees("num_heads", parts[0].dim(2));
   if (node.has_input(3)) {
     Shape widths;
     for (const Value part : parts) widths.push_back(part.dim(2) * part.dim(3));
@@ -102,9 +120,11 @@ Values multi_head_attention(Builder& b, const Call& node) {
   const Attending attending = with_masks(
       b, node,
       {parts[0], after_cache(b, node.optional_input(6), parts[1]), after_cache(b, node.optional_input(7), parts[2])},
-      node.optional_input(4), node.optional_input(5));
-  return {merge_heads(b, attending.attend(b)), swap_heads(b, attending.keys), swap_heads(b, attending.values),
-          node.wants_output(3) ? b.cast(attending.masked(b, attending.scores(b)), parts[0].dtype()) : Value()};
+      node.has_input(6) ? node.input(6).dim(2) : 0, node.optional_input(4), node.optional_input(5));
+  Value scores;  // Hidden keys have the lowest finite score.
+  if (const DType dtype = parts[0].dtype(); node.wants_output(3))
+    scores = b.max(b.cast(attending.masked(b, attending.scores(b)), dtype), lowest_value(dtype));
+  return {merge_heads(b, attending.attend(b)), swap_heads(b, attending.keys), swap_heads(b, attending.values), scores};
 }
 
 Values grouped_heads(Builder& b, const Call& node) {
@@ -123,27 +143,39 @@ Value extend_cache(Builder& b, Value past, Value x, Value kept, const Dim& capac
   return past ? b.select(b.less(slot, kept), b.add(Gather{shape, {0, 1, kIndexed, 3}}, {past, slot}), rest) : rest;
 }
 
-/// Each query sees the keys up to its entry in `positions`.
-Value grouped_mask(Builder& b, const Call& node, const Attending& attending, Value positions) {
-  const Value distance = positions - b.arange(attending.keys.dim(1), 3, 4);
-  Value is_visible = b.less_equal(0, distance);
-  if (node.integer("local_window_size", -1) > 0)
-    is_visible = is_visible & b.less(distance, b.dim(node.integer("local_window_size")));
+/// Each query sees the keys of its row up to its entry in `positions`. A window counts the query's own key, so one of 0
+/// holds nothing.
+Value grouped_mask(Builder& b, const Call& node, const Attending& attending, Value positions, Value lengths) {
+  const Value key = b.arange(attending.keys.dim(1), 3, 4);
+  Value is_visible = b.less_equal(key, node.flag("causal", true) ? b.min(positions, lengths - 1) : lengths - 1);
+  if (const int64_t window = node.integer("local_window_size", -1); window >= 0)
+    is_visible = is_visible & b.less(positions - key, b.dim(std::min(window, kAnyOffset.max)));
   return additive_mask(b, is_visible, attending.queries.dtype(), kMinusInfinity);
 }
 
 /// A sink is one more score in each row, whose share goes to no value.
 Value attend_with_sink(Builder& b, const Call& node, const Attending& attending) {
   const Value scores = attending.masked(b, soft_cap(b, attending.scores(b), node.real("softcap", 0)));
-  Value sink = b.scalar(node.integer("smooth_softmax", 0) == 1 ? 0 : kMinusInfinity, scores.dtype());
-  if (node.has_input(11)) sink = b.along_axis(b.cast(node.input(11), scores.dtype()), 1, 4);
+  if (node.integer("smooth_softmax", 0) != 1 && !node.has_input(11))
+    return attending.weigh_values(b, b.add(Softmax{3, true}, {scores}));
+  const Value sink =
+      node.has_input(11) ? b.along_axis(b.cast(node.input(11), scores.dtype()), 1, 4) : b.scalar(0, scores.dtype());
   const Value largest = b.max(b.reduce(Combine::kMax, scores, {3}), sink);
   const Value shares = b.exp(scores - largest);
   return attending.weigh_values(b, shares / (b.sum(shares, {3}) + b.exp(sink - largest)));
 }
 
+/// In a first prompt, every row counts on from the very first of the `given` positions.
+Value given_positions(Builder& b, Value given, Value is_first, const Dim& length) {
+  require_rank(given, 2, "position_ids");
+  const Value token = b.arange(length);
+  const Value first = b.take(flatten(as_i64(given)), b.dim(0), 0);
+  return b.select(is_first, first + token, checked_slice(as_i64(given), 1, 0, length));
+}
+
 Values group_query_attention(Builder& b, const Call& node) {
-  refuse(node.has_input(12) || node.has_input(13), "a quantised cache");
+  const bool is_quantized = node.word("k_quant_type", "NONE") != "NONE" || node.word("v_quant_type", "NONE") != "NONE";
+  refuse(is_quantized || node.has_input(12) || node.has_input(13), "a quantised cache");
   refuse(node.has_input(16), "query_seqlens");
   refuse(node.wants_output(3) || node.flag("sliding_window_cache"), "qk_output or sliding_window_cache");
   Values parts = grouped_heads(b, node);
@@ -156,19 +188,28 @@ Values group_query_attention(Builder& b, const Call& node) {
   const Dim total = read_dim(b, node.input(6));
   // A first prompt may be padded on the right; later, each row has its own number of earlier entries.
   const Value lengths = b.reshape(as_i64(node.input(5)), {parts[0].dim(0), 1, 1, 1}) + 1;
-  const Value kept = b.select(b.equal(b.dim(total), b.dim(length)), 0, b.max(lengths - b.dim(length), 0));
-  const Value positions = kept + b.arange(length, 2, 4);
+  const Value is_first = b.equal(b.dim(total), b.dim(length));
+  const Value earlier = b.select(is_first, 0, b.max(lengths - b.dim(length), 0));
+  const Value positions = earlier + b.arange(length, 2, 4);
+  // A layer that shares another's cache brings no keys, and finds those of its queries there.
+  const Dim added = parts[1].dim(1);
+  if (added != length)
+    b.require_equal(added, length * min(added, 1), "there are {} new keys, but the queries need {}, or none");
+  const Value kept = earlier + b.dim(length - added);
   if (node.flag("do_rotary")) {
-    const Value rows = node.has_input(9) ? node.input(9) : b.squeeze(positions, {1, 3});
-    for (const int i : {0, 1})
+    const Value all =
+        node.has_input(9) ? given_positions(b, node.input(9), is_first, length) : b.squeeze(positions, {1, 3});
+    for (const int i : {0, 1}) {
+      const Value rows = b.slice(all, 1, 0, min(parts[i].dim(1), length));
       parts[i] = rotate(b, parts[i], checked_take(b, node.input(7), rows, 0), checked_take(b, node.input(8), rows, 0),
                         node.flag("rotary_interleaved"));
+    }
   }
   const Dim capacity = node.has_input(3) ? max(node.input(3).dim(2), total) : total;
   const Value keys = extend_cache(b, node.optional_input(3), parts[1], kept, capacity);
   const Value values = extend_cache(b, node.optional_input(4), parts[2], kept, capacity);
   Attending attending{parts[0], swap_heads(b, keys), swap_heads(b, values), given_scale(node)};
-  attending.add_mask(b, grouped_mask(b, node, attending, node.flag("causal", true) ? positions : lengths - 1));
+  attending.add_mask(b, grouped_mask(b, node, attending, positions, lengths));
   if (node.has_input(10))
     attending.add_mask(b, b.pad(node.input(10), Shape(4, 0), {0, 0, 0, capacity - node.input(10).dim(3)}, 0));
   const bool is_plain = node.real("softcap", 0) <= 0 && node.integer("smooth_softmax", 0) != 1 && !node.has_input(11);

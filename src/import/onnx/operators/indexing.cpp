@@ -72,25 +72,55 @@ Value gather_nd(Builder& b, const Call& node) {
   return b.add(Gather{tuples.shape, tuples.from}, tuples.indices);
 }
 
-Combine scatter_reduction(const Call& node) {
-  const std::string_view name = node.choice("reduction", {"none", "add", "mul", "max", "min"});
+Combine scatter_reduction(const Call& node, std::string_view name) {
   if (name == "none") return Combine::kReplace;
   if (name == "add") return node.input(0).dtype() == DType::kBool ? Combine::kMax : Combine::kSum;
   if (name == "mul") return node.input(0).dtype() == DType::kBool ? Combine::kMin : Combine::kProduct;
   return name == "max" ? Combine::kMax : Combine::kMin;
 }
 
+/// The mean of each element and its updates. That of integers is rounded down, and exact: no sum is formed that could
+/// overflow, since each term is split into a multiple of the count and a remainder.
+Value scatter_mean(Builder& b, const Axes& from, Values operands) {
+  const Value x = operands[0];
+  const Value updates = operands[1];
+  const auto sum = [&](Value first, Value terms) {
+    operands[0] = first;
+    operands[1] = terms;
+    return b.add(Scatter{from, Combine::kSum}, operands);
+  };
+  if (!is_float(x.dtype()) && !is_integer(x.dtype())) fail(Code::kInvalidModel, "there is no mean of {}", x.dtype());
+  const DType wide = is_float(x.dtype()) ? DType::kF64 : x.dtype() == DType::kU64 ? DType::kU64 : DType::kI64;
+  const Value counts = sum(b.full(x.shape(), 1, wide), b.full(updates.shape(), 1, wide));
+  Values lookup(operands.begin() + 1, operands.end());
+  lookup[0] = counts;
+  const Value update_counts = b.add(Gather{updates.shape(), from}, lookup);
+  const auto of_terms = [&](ScalarOp op) {
+    return sum(b.map(op, b.cast(x, wide), counts), b.map(op, b.cast(updates, wide), update_counts));
+  };
+  if (is_float(wide)) return b.cast(of_terms(ScalarOp::kDiv), x.dtype());
+  const Value rest = of_terms(ScalarOp::kRem);
+  const Value was_rounded_up = b.cast(b.less(b.map(ScalarOp::kRem, rest, counts), 0), wide);
+  return b.cast(of_terms(ScalarOp::kDiv) + rest / counts - was_rounded_up, x.dtype());
+}
+
+/// `operands` are those of `Scatter`.
+Value scatter(Builder& b, const Call& node, const Axes& from, const Values& operands) {
+  const std::string_view name = node.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  return name == "mean" ? scatter_mean(b, from, operands)
+                        : b.add(Scatter{from, scatter_reduction(node, name)}, operands);
+}
+
 Value scatter_nd(Builder& b, const Call& node) {
   Tuples tuples = split_tuples(b, node.input(0), node.input(1), 0);
   tuples.indices.insert(tuples.indices.begin(), {node.input(0), b.reshape(node.input(2), tuples.shape)});
-  return b.add(Scatter{tuples.from, scatter_reduction(node)}, tuples.indices);
+  return scatter(b, node, tuples.from, tuples.indices);
 }
 
 Value scatter_elements(Builder& b, const Call& node) {
   const Value x = node.input(0);
   const int axis = node.axis(x.rank(), 0);
-  return b.add(Scatter{indexed_along(axis, x.rank()), scatter_reduction(node)},
-               {x, node.input(2), from_start(node.input(1), x.dim(axis))});
+  return scatter(b, node, indexed_along(axis, x.rank()), {x, node.input(2), from_start(node.input(1), x.dim(axis))});
 }
 
 Value tensor_scatter(Builder& b, const Call& node) {

@@ -1,13 +1,30 @@
 #include "import/onnx/operators/matrices.h"
 
+#include "import/layers/formulas.h"
 #include "import/onnx/loops.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/operators/reductions.h"
+#include "ir/checks.h"
 
 namespace temper::onnx {
 namespace {
 
 Value matmul(Builder& b, const Call& node) { return b.matmul(node.input(0), node.input(1)); }
+
+/// Each row meets only the matrices that it selects. Fusion keeps them from being copied.
+Value grouped_matmul(Builder& b, const Call& node) {
+  const Value x = node.input(0);
+  require_rank(x, 2, "the input");
+  require_rank(node.input(1), 3, "the tensor of weights");
+  const Value groups = checked_index(b, node.input(2), node.input(1).dim(0));
+  require_rank(groups, 2, "the tensor of group indices");
+  const Value weights = node.flag("transB") ? node.input(1) : swap_last_axes(node.input(1));
+  b.require_equal(x.dim(1), weights.dim(2), "the rows have {} elements, but the weights are for {}");
+  b.require_equal(x.dim(0), groups.dim(0), "there are {} rows, but group indices for {}");
+  const Value terms = b.at_least_f32(b.take(weights, groups, 0)) * b.unsqueeze(b.at_least_f32(x), {1, 2});
+  const Value sums = b.sum(terms, {3}, KeepDims::kNo);
+  return b.cast(node.has_input(3) ? sums + b.at_least_f32(b.take(node.input(3), groups, 0)) : sums, x.dtype());
+}
 
 /// One column of Gaussian elimination with partial pivoting: the matrices [batch, n, n] and the determinant so far.
 Items eliminate(Builder& b, Value matrices, Value product, Value column) {
@@ -54,12 +71,13 @@ Value swap_last_axes(Value x) {
 Value gemm(Builder& b, const Call& node) {
   Value x = node.input(0);
   const Value w = node.input(1);
-  // Models converted from Caffe leave out the Flatten before a dense layer.
-  if (x.rank() > 2) x = b.reshape(x, {x.dim(0), element_count(sizes_between(x.shape(), 1, x.rank()))});
-  require_rank(x, 2, "A");
+  // Models converted from Caffe leave out the Flatten before a dense layer. From opset 29, A may have any rank.
+  if (x.rank() > 2 && node.opset() < 29) x = merge_axes(x, 1, x.rank());
+  require_rank(x, node.opset() < 29 ? 2 : 1, node.opset() < 29 ? 2 : INT32_MAX, "A");
   require_rank(w, 2, "B");
-  const Value product =
-      b.add(MatMul{}, {node.flag("transA") ? swap_last_axes(x) : x, node.flag("transB") ? w : swap_last_axes(w)});
+  if (node.flag("transA") && x.rank() > 1) x = swap_last_axes(x);
+  const Value rows = b.add(MatMul{}, {merge_axes(x, 0, x.rank() - 1), node.flag("transB") ? w : swap_last_axes(w)});
+  const Value product = b.reshape(rows, joined(sizes_between(x.shape(), 0, x.rank() - 1), {rows.dim(1)}));
   const double alpha = node.real("alpha", 1);
   const double beta = node.has_input(2) ? node.real("beta", 1) : 0;
   if (beta == 0) return scaled(product, alpha);
@@ -68,6 +86,9 @@ Value gemm(Builder& b, const Call& node) {
   return b.cast(scaled(b.cast(product, dtype), alpha) + scaled(b.cast(node.input(2), dtype), beta), product.dtype());
 }
 
-Operators matrix_operators() { return {{"Det", determinant}, {"Einsum", einsum}, {"Gemm", gemm}, {"MatMul", matmul}}; }
+Operators matrix_operators() {
+  return {
+      {"Det", determinant}, {"Einsum", einsum}, {"Gemm", gemm}, {"GroupedMatMul", grouped_matmul}, {"MatMul", matmul}};
+}
 
 }  // namespace temper::onnx

@@ -83,9 +83,10 @@ Value rms_norm(Builder& b, const Call& node) {
 Value mean_variance_norm(Builder& b, const Call& node) {
   const Value x = node.input(0);
   Axes axes = resolve_distinct_axes(node.has("axes") ? node.ints("axes") : Ints{0, 2, 3}, x.rank());
+  if (axes.empty()) axes = axis_range(0, x.rank());
   std::ranges::sort(axes);
   const auto [mean, variance] = moments(b.at_least_f32(x), axes);
-  return b.cast((b.at_least_f32(x) - mean) / (b.sqrt(variance) + 1e-9), x.dtype());
+  return b.cast((b.at_least_f32(x) - mean) / (b.sqrt(variance) + node.real("epsilon", 1e-9)), x.dtype());
 }
 
 Value lp_norm(Builder& b, const Call& node) {

@@ -103,36 +103,24 @@ Value max_unpool(Builder& b, const Call& node) {
   const Window window = explicit_window(node, rank);
   Shape shape = x.shape();
   for (int axis = 0; axis < rank; ++axis) {
-    shape[axis + 2] = (shape[axis + 2] - 1) * window.strides[axis] + kernel[axis] - window.pads_before[axis] -
-                      window.pads_after[axis];
+    shape[axis + 2] = (shape[axis + 2] - 1) * window.strides[axis] + kernel_extent(window, axis, kernel[axis]) -
+                      window.pads_before[axis] - window.pads_after[axis];
   }
-  const Shape wanted = node.has_input(2) ? read_dims(b, node.input(2)) : shape;
-  require_rank(x, count_of(wanted), "the input");
-  // Computed indices are a MaxPool's, and so count within its input, whose shape is the one that is wanted. For others,
-  // onnx 1.21 defines the result by padding the shape that the window implies.
-  const Value indices = node.input(1);
-  if (indices.producer() != nullptr && indices.constant() == nullptr) shape = wanted;
+  if (node.has_input(2)) shape = read_dims(b, node.input(2));
+  require_rank(x, count_of(shape), "the input");
   const Value zeros = b.full({element_count(shape)}, 0, x.dtype());
-  const Value result = b.reshape(
-      b.add(Scatter{{kIndexed}}, {zeros, flatten(x), checked_index(b, flatten(indices), zeros.dim(0))}), shape);
-  Shape extra;
-  for (int axis = 0; axis < x.rank(); ++axis) extra.push_back(wanted[axis] - shape[axis]);
-  return b.pad(result, Shape(x.rank(), 0), extra, 0);
+  const Value indices = checked_index(b, flatten(node.input(1)), zeros.dim(0));
+  return b.reshape(b.add(Scatter{{kIndexed}}, {zeros, flatten(x), indices}), shape);
 }
 
 }  // namespace
 
 Operators pooling_operators() {
   return {
-      {"AveragePool", mean_pool},
-      {"GlobalAveragePool", global_mean},
-      {"GlobalLpPool", global_lp},
-      {"GlobalMaxPool", global_max},
-      {"LpPool", lp_pool},
-      {"MaxPool", max_pool},
-      {"MaxUnpool", max_unpool,
-       "Indices that are an input or a constant count within the shape that the window implies, as in `onnx` 1.21, and "
-       "not within `output_shape`."},
+      {"AveragePool", mean_pool},  {"GlobalAveragePool", global_mean},
+      {"GlobalLpPool", global_lp}, {"GlobalMaxPool", global_max},
+      {"LpPool", lp_pool},         {"MaxPool", max_pool},
+      {"MaxUnpool", max_unpool},
   };
 }
 

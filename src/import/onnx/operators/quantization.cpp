@@ -96,7 +96,10 @@ Value quantize_linear(Builder& b, const Call& node) {
   const Value scale = node.input(1);
   const DType precision =
       node.dtype("precision", bit_width(scale.dtype()) >= 16 && is_float(scale.dtype()) ? scale.dtype() : DType::kF32);
-  const Value zero_point = node.has_input(2) ? node.input(2) : b.scalar(0, node.dtype("output_dtype", DType::kU8));
+  const DType dtype = node.dtype("output_dtype", node.has_input(2) ? node.input(2).dtype() : DType::kU8);
+  const Value zero_point = node.has_input(2) ? node.input(2) : b.scalar(0, dtype);
+  if (zero_point.dtype() != dtype)
+    fail(Code::kInvalidModel, "output_dtype is {}, but the zero point is {}", dtype, zero_point.dtype());
   return apply_linear(b, node, Quantize{node.flag("saturate", true)}, b.cast(node.input(0), precision),
                       b.cast(scale, precision), zero_point);
 }

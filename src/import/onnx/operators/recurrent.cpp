@@ -185,14 +185,15 @@ Values run_direction(Builder& b, const Call& node, const CellKind& kind, Value x
   Cell cell{&node, node.input(2).dim(2)};
   const Dim width = cell.hidden * kind.gate_count;
   cell.weights = own(2, {width, cell.hidden});
-  if (node.has_input(7)) cell.peepholes = own(7, {cell.hidden * 3});
+  node.require_agrees("hidden_size", cell.hidden);
+  if (kind.state_count == 2 && node.has_input(7)) cell.peepholes = own(7, {cell.hidden * 3});
   const std::vector<Activation> activations = read_activations(node, kind.default_activations, directions);
   cell.activations.assign(activations.begin() + std::ssize(kind.default_activations) * direction, activations.end());
 
   Value projected = b.add(MatMul{}, {x, own(1, {width, x.dim(2)})});
   if (node.has_input(3)) {
     const Values biases = split_by_sizes(b, own(3, {width * 2}), 0, {width, width});
-    if (node.flag("linear_before_reset")) cell.bias = biases[1];
+    if (kind.step == gru_step && node.flag("linear_before_reset")) cell.bias = biases[1];
     projected = projected + (cell.bias ? biases[0] : biases[0] + biases[1]);
   }
   Items first;

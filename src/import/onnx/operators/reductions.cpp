@@ -1,7 +1,9 @@
 #include "import/onnx/operators/reductions.h"
 
 #include <algorithm>
+#include <numbers>
 
+#include "import/onnx/loops.h"
 #include "import/onnx/operators.h"
 
 namespace temper::onnx {
@@ -123,6 +125,26 @@ Value cumulative(Builder& outer, const Call& node) {
   });
 }
 
+/// `log(exp(x) + exp(y))`. Equal infinities have no difference, so equal operands are a case of their own.
+Value log_add_exp(Builder& b, Value x, Value y) {
+  return b.select(b.equal(x, y), x + std::numbers::ln2, b.max(x, y) + b.log1p(b.exp(-b.abs(x - y))));
+}
+
+// No one shift suits every prefix, so this is Hillis and Steele's scan: each round doubles the span that is combined.
+Value cumulative_log_sum_exp(Builder& outer, const Call& node) {
+  const Value x = outer.at_least_f32(node.input(0));
+  const int axis = node.axis(x.rank(), 0);
+  const Value spans = outer.map(ScalarOp::kShiftLeft, 1, outer.arange(63));
+  const Value rounds = outer.sum(as_i64(outer.less(spans, outer.dim(x.dim(axis)))), {0}, KeepDims::kNo);
+  const auto round = [&](Builder& b, Value number, const Items& states) {
+    const Value sums = states[0].tensor;
+    const Value earlier = b.arange(x.dim(axis)) - b.map(ScalarOp::kShiftLeft, 1, number);
+    const Value has_earlier = b.along_axis(b.less_equal(0, earlier), axis, x.rank());
+    return Trip{{b.select(has_earlier, log_add_exp(b, sums, b.take(sums, earlier, axis)), sums)}};
+  };
+  return outer.cast(build_loop(outer, {rounds}, {x}, round).states[0].tensor, node.input(0).dtype());
+}
+
 }  // namespace
 
 Value first_extreme(Builder& b, Value x, int axis, Combine extreme) {
@@ -136,6 +158,7 @@ Operators reduction_operators() {
       {"ArgMin", position_of<Combine::kMin>},
       {"CumProd", cumulative<Combine::kProduct>},
       {"CumSum", cumulative<Combine::kSum>},
+      {"LogCumSumExp", cumulative_log_sum_exp},
       {"ReduceL1", reduction<l1_norm>},
       {"ReduceL2", reduction<l2_norm>},
       {"ReduceLogSum", reduction<log_sum>},

@@ -166,7 +166,8 @@ Value space_to_depth(Builder& b, const Call& node) {
   const Dim block = node.positive("blocksize");
   const Dim rows = floor_div(x.dim(2), block);
   const Dim columns = floor_div(x.dim(3), block);
-  const Value moved = b.transpose(b.reshape(x, {x.dim(0), x.dim(1), rows, block, columns, block}), {0, 3, 5, 1, 2, 4});
+  const Axes order = node.choice("mode", {"DCR", "CRD"}) == "DCR" ? Axes{0, 3, 5, 1, 2, 4} : Axes{0, 1, 3, 5, 2, 4};
+  const Value moved = b.transpose(b.reshape(x, {x.dim(0), x.dim(1), rows, block, columns, block}), order);
   return b.reshape(moved, {x.dim(0), x.dim(1) * block * block, rows, columns});
 }
 

@@ -21,15 +21,15 @@ struct ResizedAxis {
 bool is_legacy(const Call& node) { return node.op() == "Upsample" || node.opset() < 11; }
 
 std::string_view coordinate_mode(const Call& node) {
-  if (is_legacy(node)) return "asymmetric";
+  if (is_legacy(node) && !node.has("coordinate_transformation_mode")) return "asymmetric";
   return node.choice("coordinate_transformation_mode",
                      {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
                       "tf_half_pixel_for_nn", "tf_crop_and_resize"});
 }
 
 std::string_view rounding_mode(const Call& node) {
-  return is_legacy(node) ? "floor"
-                         : node.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+  if (is_legacy(node) && !node.has("nearest_mode")) return "floor";
+  return node.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
 }
 
 /// Where each position of the output, along its axis of a tensor of that rank, lies in the input.
@@ -40,8 +40,9 @@ Value source_places(Builder& b, const Call& node, const ResizedAxis& resized, in
   const Value output = size_as(b, resized.output, kReal);
   if (mode == "asymmetric") return position / resized.scale;
   if (mode == "tf_half_pixel_for_nn") return (position + 0.5) / resized.scale;
-  // Opset 19 brought in the unrounded size.
-  const Value last = (node.opset() >= 19 ? resized.extent : output) - 1;
+  // The last position is that of the output as it is. ONNX's reference evaluator takes the size before it was rounded,
+  // against the specification's text, and then the far corners are not aligned.
+  const Value last = output - 1;
   if (mode == "align_corners") return b.select(b.less(0, last), position * (input - 1) / last, 0);
   if (mode == "tf_crop_and_resize") {
     const Value span = (resized.roi_end - resized.roi_start) * (input - 1);
@@ -79,7 +80,7 @@ Value nearest(Builder& b, const Call& node, Value x, const ResizedAxis& resized,
                 : mode == "ceil"              ? b.ceil(place)
                 : mode == "round_prefer_ceil" ? b.floor(place + 0.5)
                                               : b.ceil(place - 0.5);
-  if (is_legacy(node)) index = b.select(b.less(resized.scale, 1), b.ceil(place), index);
+  if (is_legacy(node) && !node.has("nearest_mode")) index = b.select(b.less(resized.scale, 1), b.ceil(place), index);
   return read_at(b, x, resized.axis, b.cast(index, DType::kI64));
 }
 

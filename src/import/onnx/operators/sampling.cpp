@@ -83,10 +83,8 @@ Value max_roi_pool(Builder& b, const Call& node) {
 Value deformable_convolution(Builder& b, const Call& node) {
   const Value x = node.input(0);
   const Value weights = node.input(1);
-  require_rank(x, 3, INT32_MAX, "the input");
-  require_rank(weights, x.rank(), "the tensor of weights");
+  const Shape kernel = kernel_of(b, node, x, weights);
   const int spatial = x.rank() - 2;
-  const Shape kernel = sizes_between(weights.shape(), 2, x.rank());
   const Window window = explicit_window(node, spatial);
   Shape output;
   for (int axis = 0; axis < spatial; ++axis) output.push_back(window.output_size(axis, x.dim(axis + 2), kernel[axis]));

@@ -169,6 +169,8 @@ Value stft(Builder& b, const Call& node) {
   const Dim length = node.has_input(2)   ? node.input(2).dim(0)
                      : node.has_input(3) ? read_dim(b, node.input(3))
                                          : x.dim(1);
+  if (node.has_input(2) && node.has_input(3))
+    b.require_equal(length, read_dim(b, node.input(3)), "the window has {} samples, but frame_length is {}");
   b.require_at_most(1, step, "frames must be at least {} apart, but are {}");
   b.require_at_most(length, x.dim(1), "a frame has {} samples, but the signal only {}");
   const auto at = Reindex::position;
@@ -189,7 +191,11 @@ Value cosine_window(Builder& b, const Call& node, double a0, double a1, double a
 }
 
 Value hann(Builder& b, const Call& node) { return cosine_window(b, node, 0.5, 0.5, 0); }
-Value hamming(Builder& b, const Call& node) { return cosine_window(b, node, 25.0 / 46, 21.0 / 46, 0); }
+Value hamming(Builder& b, const Call& node) {
+  const bool is_rounded = node.opset() >= 29;
+  return cosine_window(b, node, node.real("alpha", is_rounded ? 0.54F : 25.0 / 46),
+                       node.real("beta", is_rounded ? 0.46F : 21.0 / 46), 0);
+}
 Value blackman(Builder& b, const Call& node) { return cosine_window(b, node, 0.42, 0.5, 0.08); }
 
 // Triangles whose corners are evenly spaced in log(1 + f / 700), and rounded down to whole bins.

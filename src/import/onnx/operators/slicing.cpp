@@ -59,6 +59,7 @@ Values split(Builder& b, const Call& node) {
   const Value given = node.optional_operand(1, "split");
   const int64_t most = std::max<int64_t>(node.output_count(), kLongestAxisList);
   std::vector<Dim> sizes = given ? read_dims(b, given, kAnySize, most) : Shape();
+  node.require_agrees("num_outputs", node.output_count());
   if (sizes.empty()) {
     const int count = node.output_count();
     sizes.assign(count, ceil_div(x.dim(axis), count));

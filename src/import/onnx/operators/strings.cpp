@@ -134,6 +134,9 @@ Items normalize(Builder& b, const Call& node) {
   if (shape.empty() || shape.size() > 2)
     fail(Code::kInvalidModel, "the input has shape {}, but must be [C] or [1,C]", bracketed(shape));
   if (shape.size() == 2) b.require_equal(shape[0], 1, "the input has {} rows, but must have {}");
+  const std::string locale = node.word("locale", "");
+  if (const std::string language = locale.substr(0, locale.find_first_of("_-.")); language == "tr" || language == "az")
+    fail(Code::kUnsupported, "the locale {} has its own cases of the letter i, which are not supported", quote(locale));
   Value rows = as_rows(b, node.strings(0));
   if (!node.words("stopwords").empty()) {
     const auto key = [&](Value x) { return node.flag("is_case_sensitive") ? x : in_case(b, x, Case::kLower); };
@@ -248,7 +251,8 @@ Items move_strings(Builder& b, const Call& node, const Operator& op) {
 Operators string_operators() {
   return {{"RegexFullMatch", full_match, "Not Unicode properties, such as `\\p{Greek}`."},
           {"StringConcat", concatenate_strings},
-          {"StringNormalizer", normalize, "Case follows Unicode's simple mappings, whatever the `locale`."},
+          {"StringNormalizer", normalize,
+           "Case follows Unicode's simple mappings, so a Turkish or Azeri `locale` is refused."},
           {"StringSplit", split_strings}};
 }
 
