@@ -46,7 +46,7 @@ bool is_fp8_product(Value value) {
 
 bool is_about(double actual, double number, DType dtype) {
   // Models write sqrt(2) and its like with as few as five digits.
-  const double tolerance = is_narrow_float(dtype) ? 1e-2 : 2e-5;
+  const double tolerance = dtype == DType::kF16 ? 2e-3 : is_narrow_float(dtype) ? 1e-2 : 2e-5;
   return std::abs(actual - number) <= tolerance * std::abs(number);
 }
 

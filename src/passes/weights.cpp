@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <limits>
 #include <numeric>
 
 #include "ir/ops.h"
@@ -67,6 +68,18 @@ std::optional<Tensor> repeated_slice(const Tensor& tensor, int axis) {
   return result;
 }
 
+/// Magnitudes order as their bits do, and integers vectorise.
+template <class Float, class Bits>
+Float finite_peak(std::span<const Float> elements) {
+  constexpr auto kInfinity = std::bit_cast<Bits>(std::numeric_limits<Float>::infinity());
+  Bits largest = 0;
+  for (const Float element : elements) {
+    const Bits bits = std::bit_cast<Bits>(element) & std::numeric_limits<Bits>::max();
+    largest = std::max(largest, bits < kInfinity ? bits : 0);
+  }
+  return std::bit_cast<Float>(largest);
+}
+
 }  // namespace
 
 std::optional<Tensor> fold_weights(const Op& op, const std::vector<Tensor>& inputs, DType dtype, const Ints& shape) {
@@ -116,20 +129,30 @@ std::vector<float> column_peaks(const Tensor& matrix) {
   return peaks;
 }
 
+std::vector<double> peaks_along(const Tensor& tensor, int axis) {
+  if (tensor.element_count() == 0) return {0};
+  std::vector<double> peaks(tensor.rank() == 0 ? 1 : tensor.shape()[axis]);
+  const int64_t length = product_of(tensor.shape(), axis + 1, tensor.rank());
+  for (int64_t run = 0; run < tensor.element_count() / length; ++run) {
+    double& peak = peaks[run % peaks.size()];
+    if (tensor.dtype() == DType::kF32) {
+      peak = std::max<double>(
+          peak, finite_peak<float, std::int32_t>(tensor.elements<const float>().subspan(run * length, length)));
+    } else {
+      peak =
+          std::max(peak, finite_peak<double, int64_t>(tensor.elements<const double>().subspan(run * length, length)));
+    }
+  }
+  return peaks;
+}
+
 bool is_all_finite(const Tensor& tensor) {
   const std::span<const float> elements = tensor.elements<const float>();
   return std::all_of(elements.begin(), elements.end(), [](float element) { return std::isfinite(element); });
 }
 
 double largest_magnitude(const Tensor& tensor) {
-  // Magnitudes order as their bits do, and integers vectorise.
-  constexpr std::int32_t kInfinity = 0x7f800000;
-  std::int32_t largest = 0;
-  for (const float element : tensor.elements<float>()) {
-    const std::int32_t bits = std::bit_cast<std::int32_t>(element) & 0x7fffffff;
-    largest = std::max(largest, bits < kInfinity ? bits : 0);
-  }
-  return std::bit_cast<float>(largest);
+  return finite_peak<float, std::int32_t>(tensor.elements<const float>());
 }
 
 }  // namespace temper

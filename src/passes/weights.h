@@ -20,6 +20,9 @@ Tensor as_signed_bytes(const Tensor& tensor);
 std::vector<double> row_sums(const Tensor& tensor);
 /// The largest magnitude in each column of an f32 matrix.
 std::vector<float> column_peaks(const Tensor& matrix);
+/// The largest finite magnitude at each position along an axis of an f32 or f64 tensor. A scalar or an empty tensor
+/// has one position.
+std::vector<double> peaks_along(const Tensor& tensor, int axis);
 /// Of f32.
 bool is_all_finite(const Tensor& tensor);
 

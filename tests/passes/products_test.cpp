@@ -14,9 +14,11 @@ TEST(Products, InvertsSubtractionAndDivision) {
 TEST(Products, SplitsAWideTransposedConvByPhase) {
   expect_rewrite(
       "split_transposed_conv_by_phase",
-      "x: f32[n,4,1]; return conv_transpose(x, f32[1,6,1]{1,2,3,4,5,6}, strides=[5], pads_before=[2], pads_after=[-7])",
-      R"(x: f32[n,4,1]; y = conv(x, f32[5,2,1]{6,1,0,2,0,3,0,4,0,5}, pads_before=[1], pads_after=[1])
-                    return reindex(y, 0, shape=[n,26,1], index=[@0,floordiv(@1+2,5),mod(@1+2,5)+@2]))");
+      "x: f32[n,4,1]; return conv_transpose(x, f32[1,5,1]{1,2,3,4,5}, strides=[5], pads_before=[2], pads_after=[-7])",
+      R"(x: f32[n,4,1]; y = reshape(conv(x, f32[5,1,1]{1,2,3,4,5}), shape=[n,4,5,1])
+                    return reindex(y, 0, shape=[n,25,1], index=[@0,floordiv(@1+2,5),mod(@1+2,5),@2]))");
+  expect_optimised("x: f32[n,3,4,2]; w: f32[3,7,4,2]; return conv_transpose(x, w, strides=[3,3], pads_before=[2,0])",
+                   "conv reindex conv reindex add conv reindex add conv reindex add");
   expect_no_rewrite("split_transposed_conv_by_phase",
                     "x: f32[1,4,1]; return conv_transpose(x, f32[1,2,1]{1,2}, strides=[2])");
 }
@@ -25,6 +27,7 @@ TEST(Products, MergesBiases) {
   expect_rewrite("merge_biases", "x: f32[2,2]; return add(add(matmul(x, x), f32[1,2]{1,2}), 3)",
                  "x: f32[2,2]; return add(matmul(x, x), f32[1,2]{4,5})");
   expect_no_rewrite("merge_biases", "x: f32[2,2]; y = add(matmul(x, x), 1); return add(y, 3), y");
+  expect_no_rewrite("merge_biases", "x: f32[2,2]; return add(add(matmul(x, x), 12582912), -12582912)");
 }
 
 TEST(Products, FoldsAScaleIntoWeightsAndBias) {
@@ -33,6 +36,14 @@ TEST(Products, FoldsAScaleIntoWeightsAndBias) {
                  "x: f32[n,2]; return add(matmul(x, f32[2,2]{2,4,9,12}), f32[1,2]{2,3})");
   expect_no_rewrite("fold_scale_into_weights", "x: f32[2,2]; w: f32[2,2]; return mul(matmul(x, w), f32[2,1]{2,3})");
   expect_no_rewrite("fold_scale_into_weights", "x: f32[2,2]; w: f32[2,2]; y = matmul(x, w); return mul(y, 2), y");
+}
+
+TEST(Products, FoldsNoScaleThatTakesWeightsOutOfRange) {
+  for (const char* graph :
+       {"mul(matmul(x, f32[2,2]{1,2,1e25,4}), 1e20)", "mul(matmul(x, f32[2,2]{1,2,1e-25,0}), 1e-20)",
+        "mul(add(matmul(x, f32[2,2]{1,2,3,4}), -1e25), 1e20)"}) {
+    expect_no_rewrite("fold_scale_into_weights", text("x: f32[n,2]; return {}", graph));
+  }
 }
 
 TEST(Products, FoldsTwoBatchNormsIntoSharedWeights) {

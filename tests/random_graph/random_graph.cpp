@@ -296,7 +296,10 @@ class Generator {
     if (dice_.one_in(2)) shape[1] = random_size();
     Values inputs = {x, partner(shape), partner(shape)};
     if (dice_.one_in(2)) inputs.push_back(like(with_some_ones({shape[0], shape[2], x.dim(1), shape[1]}), dtype_));
-    return b_.add(Attention{scale_for({shape[3]}), dice_.one_in(3)}, inputs);
+    if (inputs.size() == 4 && dice_.one_in(2))
+      inputs.push_back(b_.less(like(with_some_ones({shape[0], shape[2], x.dim(1), shape[1]}), dtype_), 0));
+    const NanRows nan_rows = dice_.one_in(2) ? NanRows::kZero : NanRows::kZeroIfMasked;
+    return b_.add(Attention{scale_for({shape[3]}), dice_.one_in(3), nan_rows}, inputs);
   }
 
   Value accumulate(Value x) {

@@ -131,12 +131,12 @@ class TypeChoice {
     return std::nullopt;
   }
 
-  bool is_large(ValueId value, DType dtype) const {
+  bool may_be_large(ValueId value, DType dtype) const {
     const Tensor* constant = graph_.constant(value);
     if (constant != nullptr && constant->dtype() == DType::kF32) {
       return largest_magnitude(*constant) > highest_value(dtype);
     }
-    return contents_[value] == Content::kLarge;
+    return constant == nullptr && contents_[value] != Content::kPlain;
   }
 
  private:
@@ -322,8 +322,8 @@ Graph narrow_floats(const Graph& graph, const FloatPolicy& policy) {
       return b.add_node(with_subgraphs(node.op, enter), inputs);
     }
     for (int i = 0; i < count_of(inputs); ++i) {
-      const bool is_wide_mask =
-          node.op.is<Attention>() && i == 3 && (inputs[0].dtype() != dtype || choice.is_large(node.inputs[i], dtype));
+      const bool is_wide_mask = node.op.is<Attention>() && i == 3 &&
+                                (inputs[0].dtype() != dtype || choice.may_be_large(node.inputs[i], dtype));
       if (inputs[i].dtype() == DType::kF32 && !is_wide_mask) inputs[i] = b.cast(inputs[i], dtype);
     }
     return Values{b.cast(b.add(node.op, inputs), graph.type(node.outputs[0]).dtype)};

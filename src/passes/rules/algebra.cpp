@@ -1,5 +1,6 @@
 // The only freedom taken with floats here is the sign of a zero, and the last bit of a power or reciprocal root.
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "passes/patterns.h"
@@ -81,6 +82,19 @@ std::optional<Value> merge_casts(Builder& b, const Match<Map>& map) {
   return b.cast(x.operand(0), map.op.to);
 }
 
+/// Whether `x` is built so that it is neither below zero nor a negative zero, as a variance is.
+bool is_never_negative(Value x, int depth_left = 8) {
+  if (const std::optional<double> number = x.scalar()) return !std::signbit(*number);
+  if (const auto sizes = x.dims())
+    return std::ranges::all_of(*sizes, [](const Dim& size) { return size.bounds().min >= 0; });
+  if (is_map(x, kAbs) || is_map(x, kExp) || (is_map(x, kMul) && x.operand(0) == x.operand(1)))
+    return is_float(x.dtype());
+  const bool keeps_sign = x.produced_by<Reduce>() != nullptr || x.produced_by<Reshape>() != nullptr ||
+                          is_map(x, kCast) || is_map(x, kAdd) || is_map(x, kMul) || is_map(x, kDiv);
+  return depth_left > 0 && keeps_sign && is_float(x.dtype()) &&
+         std::ranges::all_of(operands_of(x), [&](Value operand) { return is_never_negative(operand, depth_left - 1); });
+}
+
 // pow(x, 2) -> x * x, pow(x, 3) -> x * x * x, pow(x, -1) -> 1 / x, pow(x, 0.5) -> sqrt(x), pow(x, -0.5) -> rsqrt(x)
 std::optional<Value> expand_small_power(Builder& b, const Match<Map>& map) {
   if (map.op.op != kPow || !is_float(map.type().dtype)) return std::nullopt;
@@ -89,9 +103,11 @@ std::optional<Value> expand_small_power(Builder& b, const Match<Map>& map) {
   if (exponent == 2.0) return x * x;
   if (exponent == 3.0) return x * x * x;
   if (exponent == -1.0) return 1 / x;
-  if (exponent == 0.5) return b.sqrt(x);
-  if (exponent == -0.5) return b.rsqrt(x);
-  return std::nullopt;
+  if (!exponent || std::abs(*exponent) != 0.5) return std::nullopt;
+  const ScalarOp root = *exponent > 0 ? kSqrt : kRsqrt;
+  if (is_never_negative(x)) return b.map(root, {x});
+  // Unlike a root, a power takes minus infinity and minus zero as their opposites.
+  return b.abs(b.map(root, {b.select(b.equal(x, -INFINITY), INFINITY, x)}));
 }
 
 // 1 / sqrt(x) -> rsqrt(x)

@@ -1,6 +1,7 @@
 // From float products between Quantize and Dequantize to products of 8-bit integers. What is left of the scales and
 // zero points is one multiplication and one addition for each result.
 #include <algorithm>
+#include <limits>
 
 #include "passes/patterns.h"
 #include "passes/rules/rules.h"
@@ -27,7 +28,8 @@ struct Grid {
 std::optional<Grid> grid_of(const Values& inputs) {
   const std::optional<double> scale = inputs[1].scalar();
   const std::optional<double> zero_point = inputs[2].scalar();
-  if (!scale || !(*scale > 0) || !zero_point || inputs[1].dtype() != DType::kF32 ||
+  // With a scale near the ends of f32, the points of the grid are not all different and finite.
+  if (!scale || !(*scale >= 0x1p-100 && *scale <= 0x1p100) || !zero_point || inputs[1].dtype() != DType::kF32 ||
       !is_byte_integer(inputs[2].dtype())) {
     return std::nullopt;
   }
@@ -152,9 +154,9 @@ std::optional<Value> multiply_integers(Builder& b, const Site& site) {
   const int64_t depth = weights->values.element_count() / shape.front();
   const bool is_symmetric =
       std::all_of(weights->zero_points.begin(), weights->zero_points.end(), [](double q) { return q == 0; });
-  // Longer sums could overflow i32.
-  constexpr int64_t kDeepestSum = 1 << 16;
-  if (depth > kDeepestSum || (conv != nullptr && conv->groups != 1 && (!is_symmetric || shape.back() == 1))) {
+  const int64_t largest_term = int64_t{255} * (is_symmetric ? 128 : 255);
+  if (depth > std::numeric_limits<std::int32_t>::max() / largest_term ||
+      (conv != nullptr && conv->groups != 1 && (!is_symmetric || shape.back() == 1))) {
     return std::nullopt;
   }
 

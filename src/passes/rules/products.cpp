@@ -5,6 +5,7 @@
 
 #include "passes/patterns.h"
 #include "passes/rules/rules.h"
+#include "passes/weights.h"
 #include "support/tensors.h"
 
 namespace temper {
@@ -14,6 +15,9 @@ using enum ScalarOp;
 
 /// Weights that something else uses too are copied in order to change them, but only up to this size.
 constexpr int64_t kLargestCopiedBytes = 4 << 20;
+
+/// Folded constants keep this far from the ends of f32, which leaves room for the sums that they go into.
+constexpr double kLargestFolded = 0x1p100;
 
 /// Narrower types would lose too much by rounding the weights twice.
 bool is_wide_product(const Site& site, Value value) {
@@ -31,13 +35,28 @@ bool can_change_weights(const Site& site, Value weights) {
          (site.is_used_once(weights) || weights.constant()->size_bytes() <= kLargestCopiedBytes);
 }
 
-/// Whether the map applies a per-channel constant, with no infinity or NaN, to its first operand.
+/// Of a float constant. NaN is within no range.
+bool has_magnitudes_within(Value constant, double least, double most) {
+  return std::ranges::all_of(to_doubles(*constant.constant()),
+                             [&](double x) { return std::abs(x) >= least && std::abs(x) <= most; });
+}
+
+/// Whether the map applies a per-channel constant to its first operand. A divisor has an ordinary reciprocal.
 bool applies_channel_constant(const Match<Map>& map, ScalarOp op) {
-  if (map.op.op != op || map.input(0).type() != map.type() || !is_channel_constant(map.input(1))) return false;
-  const std::vector<double> values = to_doubles(*map.input(1).constant());
-  // A tiny divisor has no finite reciprocal.
-  const double least = op == kDiv ? std::numeric_limits<float>::min() : 0;
-  return std::all_of(values.begin(), values.end(), [&](double x) { return std::isfinite(x) && std::abs(x) >= least; });
+  return map.op.op == op && map.input(0).type() == map.type() && is_channel_constant(map.input(1)) &&
+         has_magnitudes_within(map.input(1), op == kDiv ? 1 / kLargestFolded : 0, kLargestFolded);
+}
+
+/// Whether no channel of `constant * scale` comes near either end of f32, unless it was there before.
+bool stays_in_range(Value constant, int channel_axis, Value scale) {
+  const std::vector<double> peaks = peaks_along(*constant.constant(), channel_axis);
+  const std::vector<double> factors = to_doubles(*scale.constant());
+  for (size_t channel = 0; channel < std::max(peaks.size(), factors.size()); ++channel) {
+    const double peak = peaks[channel % peaks.size()];
+    const double scaled = peak * std::abs(factors[channel % factors.size()]);
+    if (scaled > kLargestFolded || (scaled != 0 && scaled < std::min(peak, 1 / kLargestFolded))) return false;
+  }
+  return true;
 }
 
 // product - c -> product + (-c), product / c -> product * (1 / c)
@@ -51,6 +70,9 @@ std::optional<Value> invert_channel_constant(Builder& /*b*/, const Match<Map>& m
 // (product + a) + c -> product + (a + c)
 std::optional<Value> merge_biases(Builder& /*b*/, const Match<Map>& map) {
   if (!is_biased_product(map, map.input(0)) || !applies_channel_constant(map, kAdd)) return std::nullopt;
+  // Adding a large number and taking it off again is a way to round.
+  constexpr double kLargestMergedBias = 0x1p12;
+  if (!has_magnitudes_within(map.input(0).operand(1), 0, kLargestMergedBias)) return std::nullopt;
   return map.input(0).operand(0) + (map.input(0).operand(1) + map.input(1));
 }
 
@@ -63,6 +85,10 @@ std::optional<Value> fold_scale_into_weights(Builder& b, const Match<Map>& map) 
   if (!can_change_weights(map, weights)) return std::nullopt;
   const Value scale = map.input(1);
   const int channel_axis = product.produced_by<MatMul>() != nullptr ? weights.rank() - 2 : 0;
+  if (!stays_in_range(weights, channel_axis, scale) ||
+      (has_bias && !stays_in_range(map.input(0).operand(1), map.input(0).operand(1).rank() - 1, scale))) {
+    return std::nullopt;
+  }
   const Value factors = b.along_axis(b.reshape(scale, {element_count(scale.shape())}), channel_axis, weights.rank());
   const Value scaled = b.add(product.producer()->op, {product.operand(0), weights * factors});
   return has_bias ? scaled + map.input(0).operand(1) * scale : scaled;
@@ -138,42 +164,77 @@ std::optional<Value> fold_pad_into_pool(Builder& b, const Match<Pool>& pool) {
   return b.add(Pool{pool.op.kind, pool.op.kernel, *window}, {pool.input(0).operand(0)});
 }
 
-// conv_transpose(x, w) -> interleave(conv(x, w by phase)), with a set of output channels for each phase of the strides.
-// Of a transposed convolution's taps, only one in the product of the strides meets the input; here all do.
-std::optional<Value> split_transposed_conv_by_phase(Builder& b, const Match<ConvTranspose>& conv) {
-  constexpr int64_t kMostPhasesLeftAlone = 4;  // The back ends have tactics for the usual stride of 2x2.
+/// Phases of the stride along one axis that have the same number of taps.
+struct Phases {
+  int64_t first = 0;
+  int64_t count = 0;
+  int64_t taps = 0;
+};
+
+/// The result of a transposed convolution at those phases, with zeros at the others.
+Value convolve_phases(Builder& b, const Match<ConvTranspose>& conv, const std::vector<Phases>& phases) {
   const Value w = conv.input(1);
   const Window& window = conv.op.window;
   const int rank = window.rank();
-  const int64_t phases = checked_product(window.strides);
-  if (phases <= kMostPhasesLeftAlone || conv.op.groups != 1 || window.dilations != Ints(rank, 1) ||
-      !can_change_weights(conv, w))
-    return std::nullopt;
   const auto at = Reindex::position;
-  Reindex by_phase{to_shape(window.strides), {at(rank)}};  // [phases..., out, taps..., in]
-  by_phase.shape.push_back(w.dim(0));
-  Shape filters = {w.dim(0) * phases};
+  Shape channels;  // [phases..., out]
+  for (const Phases& along : phases) channels.emplace_back(along.count);
+  channels.push_back(w.dim(0));
+  Reindex by_phase{channels, {at(rank)}};  // [phases..., out, taps..., in]
+  Shape filters = {element_count(channels)};
   Window full = Window::plain(rank);
-  Reindex interleave{conv.type().shape, {at(0)}};
-  Dim phase = 0;
+  Reindex interleave{conv.type().shape, std::vector<Dim>(2 * rank + 2)};
   for (int axis = 0; axis < rank; ++axis) {
+    const auto [first, count, taps] = phases[axis];
     const int64_t stride = window.strides[axis];
-    if (w.dim(axis + 1).value() < stride) return std::nullopt;
-    const Dim taps = ceil_div(w.dim(axis + 1), stride);
-    by_phase.shape.push_back(taps);
-    by_phase.index.push_back((taps - 1 - at(rank + 1 + axis)) * stride + at(axis));
-    filters.push_back(taps);
+    by_phase.shape.emplace_back(taps);
+    by_phase.index.push_back((taps - 1 - at(rank + 1 + axis)) * stride + first + at(axis));
+    filters.emplace_back(taps);
     full.pads_before[axis] = full.pads_after[axis] = taps - 1;
     const Dim place = at(axis + 1) + window.pads_before[axis];
-    interleave.index.push_back(floor_div(place, stride));
-    phase = phase * stride + floor_mod(place, stride);
+    interleave.index[axis + 1] = floor_div(place, stride);
+    interleave.index[rank + axis + 1] = floor_mod(place, stride) - first;
   }
   by_phase.shape.push_back(w.shape().back());
   by_phase.index.push_back(at(2 * rank + 1));
   filters.push_back(w.shape().back());
-  interleave.index.push_back(phase * w.dim(0) + at(rank + 1));
-  const Value y = b.add(Conv{full}, {conv.input(0), b.reshape(b.add(by_phase, {w, b.scalar(0, w.dtype())}), filters)});
-  return b.add(interleave, {y, b.scalar(0, y.dtype())});
+  interleave.index.front() = at(0);
+  interleave.index.back() = at(rank + 1);
+  const Value y = b.add(Conv{full}, {conv.input(0), b.reshape(b.add(by_phase, {w}), filters)});
+  channels.insert(channels.begin(), y.shape().begin(), y.shape().end() - 1);
+  return b.add(interleave, {b.reshape(y, channels), b.scalar(0, y.dtype())});
+}
+
+// conv_transpose(x, w) -> interleave(conv(x, w by phase)), with a set of output channels for each phase of the strides.
+// Of a transposed convolution's taps, only one in the product of the strides meets the input; here all do.
+// Phases with fewer taps get a convolution of their own: taps of zero would spread an infinite input to them as NaN.
+std::optional<Value> split_transposed_conv_by_phase(Builder& b, const Match<ConvTranspose>& conv) {
+  constexpr int64_t kMostPhasesLeftAlone = 4;  // The back ends have tactics for the usual stride of 2x2.
+  constexpr int kMostAxes = 3;
+  const Value w = conv.input(1);
+  const Window& window = conv.op.window;
+  if (checked_product(window.strides) <= kMostPhasesLeftAlone || conv.op.groups != 1 || window.rank() > kMostAxes ||
+      window.dilations != Ints(window.rank(), 1) || !can_change_weights(conv, w))
+    return std::nullopt;
+  std::vector<std::vector<Phases>> parts(1);
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    const int64_t stride = window.strides[axis];
+    const int64_t taps = w.dim(axis + 1).value() / stride;
+    const int64_t longer = w.dim(axis + 1).value() % stride;
+    if (taps == 0) return std::nullopt;
+    for (int part = count_of(parts) - 1; part >= 0; --part) {
+      parts[part].push_back({longer, stride - longer, taps});
+      if (longer == 0) continue;
+      parts.push_back(parts[part]);
+      parts.back().back() = {0, longer, taps + 1};
+    }
+  }
+  Value sum;
+  for (const std::vector<Phases>& phases : parts) {
+    const Value part = convolve_phases(b, conv, phases);
+    sum = sum ? sum + part : part;
+  }
+  return sum;
 }
 
 }  // namespace

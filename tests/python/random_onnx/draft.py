@@ -118,8 +118,10 @@ class Draft:
     def weight(self, *shape, low=-1.0, high=1.0):
         return self.constant(self.random.uniform(low, high, shape))
 
-    def input(self, shape):
-        values = [self.random.uniform(-1, 1, [size[run] for size in shape]).astype(np.float32) for run in range(RUNS)]
+    def input(self, shape, spread=lambda values: values):
+        """`spread` gets values from -1 to 1."""
+        sizes = [[size[run] for size in shape] for run in range(RUNS)]
+        values = [np.asarray(spread(self.random.uniform(-1, 1, each)), np.float32) for each in sizes]
         self.inputs.append(Tensor(self.name(), values, is_exact=True))
         return self.inputs[-1]
 

@@ -285,6 +285,78 @@ def spelled_attention(d, x):
     return d.op("Reshape", d.op("Transpose", mixed, perm=[0, 2, 1, 3]), d.ints([0, 0, -1]))
 
 
+# ---- Extremes. What is large is a power of two times a small whole number, so that it is computed without rounding.
+
+
+def spoilt_where_masked(d, x, axis):
+    """Puts NaN or an infinity in some places along an axis of the input `x`, and gives a vector of the others."""
+    mask = d.input([x.shape[axis]])
+    for values, kept in zip(x.values, mask.values, strict=True):
+        np.moveaxis(values, axis, 0)[kept < 0] = d.pick([np.nan, np.inf, -np.inf, 1e30])
+    return d.op("GreaterOrEqual", mask, d.constant(0))
+
+
+@move(weight=3)
+def extreme_attention(d, x):
+    require(x.rank >= 2)
+    size = 2.0 ** d.pick([0, 4, 16, 50])
+    queries, keys = d.pick([x.shape[-2], fixed(3)]), x.shape[-2]
+    q, k = (
+        d.input([*x.shape[:-2], *matrix], lambda values: size * np.round(2 * values))
+        for matrix in ([queries, fixed(4)], [fixed(4), keys])
+    )
+    scores = d.op("Mul", d.op("MatMul", q, k), d.constant(0.5))
+    fills = [-1e4, -1e9, np.finfo(np.float32).min, -np.inf]
+    if d.one_in(2):
+        scores = d.op("Where", spoilt_where_masked(d, k, -1), scores, d.constant(d.pick(fills)))
+    if d.one_in(2):
+        ones = d.op("Expand", d.constant(1), d.op("Concat", d.size(q, -2), d.size(k, -1), axis=0))
+        future = d.op("Cast", d.op("Trilu", ones, d.ints(1)), to=TensorProto.BOOL)
+        whole_rows = d.op("Less", d.input([queries, fixed(1)]), d.constant(0))
+        scores = d.op("Where", d.pick([future, whole_rows]), d.constant(d.pick(fills)), scores)
+    if d.one_in(2):
+        fill = d.pick(fills)
+        scores = d.op("Add", scores, d.input([keys], lambda values: np.where(values < 0, fill, 0)))
+    weights = d.op("Softmax", scores)
+    if d.one_in(2):
+        weights = d.op("Where", d.op("IsNaN", weights), d.constant(0), weights)
+    return d.op("MatMul", weights, x)
+
+
+@move(weight=2)
+def masked_garbage(d, x):
+    require(x.rank > 1)
+    garbage = d.input(x.shape)
+    kept = d.op("Unsqueeze", spoilt_where_masked(d, garbage, -2), d.ints([1]))
+    mixed = d.op(d.pick(["Add", "Mul"]), x, garbage)
+    if d.one_in(2):
+        mixed = linear(d, mixed, x.fixed_size(-1), d.pick([1, 4, 16]))
+    return d.op("Where", kept, d.op("Mul", mixed, d.constant(d.pick([0, 1, 0.5]))), d.constant(d.pick([0, 1])))
+
+
+@move()
+def extreme_scales(d, x):
+    factor = 2.0 ** d.pick([-80, -30, 30, 80])
+    weight = d.weight(x.fixed_size(-1), 4, low=-factor, high=factor)
+    product = d.op("MatMul", d.op("Div", x, d.constant(factor)), weight)
+    return d.op("Div", d.op("Abs", d.op("Mul", product, d.constant(factor))), d.constant(factor))
+
+
+@move()
+def long_window(d, x):
+    """Over an open length, which must be far more than the builder would guess unaided."""
+    taps, hop = d.pick([200, 400, 512]), d.pick([64, 160])
+    length = (taps + d.between(0, 400), taps + d.between(401, 800))
+    if d.one_in(2):
+        frames = d.op("Conv", d.input([fixed(1), fixed(1), length]), d.weight(4, 1, taps), strides=[hop])
+    else:
+        frames = d.op("STFT", d.input([fixed(1), length, fixed(1)]), d.ints(hop), d.weight(taps))
+    return d.op("Add", x, d.op("ReduceMean", frames, keepdims=0))
+
+
+# ---- Windows
+
+
 def window(d, x, can_dilate=True):
     require(3 <= x.rank <= 5)
     kernel = [d.pick([1, 2, 3, 3]) for _ in x.shape[2:]] if d.one_in(2) else [d.pick([1, 3])] * (x.rank - 2)
