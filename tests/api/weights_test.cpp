@@ -41,13 +41,15 @@ bool is_in_memory(const Tensor& weight) {
 
 void expect_right(const Engine& engine, const Graph& graph, const Ints& shape) {
   const Tensor x = random_tensor(DType::kF32, shape, 9);
-  EXPECT_LT(relative_error(engine.run({{"x", x}}).at("y"), evaluate_graph(graph, {x}).at(0)), 2e-5);
+  const double tolerance = constants_of(graph).at(0).dtype() == DType::kBF16 ? 4e-3 : 2e-5;
+  EXPECT_LT(relative_error(engine.run({{"x", x}}).at("y"), evaluate_graph(graph, {x}).at(0)), tolerance);
 }
 
 TEST(HeldWeights, ArePackedOnlyAndComeBackBitForBit) {
   for (const auto& [graph_text, shape] : std::vector<std::pair<std::string, Ints>>{
            {"x: f32[n,301]; y = matmul(x, f32[259,301]#1); return y", {2, 301}},
            {"x: f32[3,n,150]; y = matmul(x, f32[3,131,150]#1); return y", {3, 2, 150}},
+           {"x: f32[n,301]; y = cast(matmul(cast(x, to=bf16), bf16[259,301]#1), to=f32); return y", {2, 301}},
            {"x: f32[n,2,2,130]; y = conv(x, f32[262,2,2,65]#1, groups=2); return y", {1, 2, 2, 130}}}) {
     SCOPED_TRACE(graph_text);
     const Graph graph = graph_of(graph_text);

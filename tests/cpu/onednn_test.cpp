@@ -1,6 +1,10 @@
 #include <algorithm>
 
 #include "cpu/on_each_width.h"
+#include "ir/text.h"
+#include "loop/fusion.h"
+#include "plan/choices.h"
+#include "plan/code_store.h"
 #include "support/tensors.h"
 
 namespace temper::cpu {
@@ -27,6 +31,23 @@ TEST_F(Onednn, Multiplies) {
   check("x: f32[30,50]; w: f32[70,50]; b: f32[1,70]; return add(matmul(x, w), b)");
   check("x: f32[30,50]; w: f32[70,50]; r: f32[30,70]; return gelu(add(matmul(x, w), r))");
   check("x: f32[2,3,7,9]; b: f32[1,3,9,18]; return matmul(x, reindex(b, shape=[1,3,18,9], index=[@0,@1,@3,@2]))", {});
+}
+
+TEST_F(Onednn, GivesBackTheWeightsThatItPacked) {
+  for (const char* product : {"x: f32[30,50]; w: f32[70,50]; return matmul(x, w)",
+                              "x: f32[1,7,7,40]; w: f32[36,3,3,20]; return conv(x, w, groups=2)"}) {
+    const Graph graph = fuse(testing::with_weights(parse_graph(product), {"w"}), {});
+    const Problem problem = describe_step(graph, *graph.producer(graph.outputs[0].value));
+    const Bindings sizes;
+    CodeStore code;
+    const auto kernel =
+        compile_first(gather_choices(*device_, problem, {sizes}, {"onednn"}).by_estimate, problem, {sizes}, code)
+            .kernel;
+    const Tensor& weights = problem.constants[1].value();
+    const Tensor unpacked = Tensor::zeros(weights.dtype(), weights.shape());
+    kernel->unpacker(1)(unpacked.data());
+    EXPECT_TRUE(identical(unpacked, weights)) << product;
+  }
 }
 
 TEST_F(Onednn, Convolves) {

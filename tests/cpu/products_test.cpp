@@ -122,6 +122,17 @@ TEST_P(Winograd, TransformsLargeWeightsAsItGoes) {
   check_tactic("winograd", "x: f32[1,4,3,290]; w: f32[291,3,3,290]; return conv(x, w)", kWinogradCase);
 }
 
+TEST_P(Winograd, KeepsANanOrAHugeNumberToItsOwnWindows) {
+  for (const auto& [missing, channels] : {std::pair("nan", 20), {"-1e30", 20}, {"nan", 290}}) {
+    check_tactic(
+        "winograd",
+        text("x: f32[1,7,8,{0}]; w: f32[{0},3,3,{0}]; spoilt = select(equal(iota(shape=[1,7,8,1], axis=2), 3), {1}, x);"
+             "y = conv(spoilt, w, dilations=[2,1], pads_before=[1,1]); return select(less(abs(y), 1e9), y, 0)",
+             channels, missing),
+        kWinogradCase);
+  }
+}
+
 TEST_P(Winograd, InterleavesTilesUnderADilation) {
   for (const char* result : {"gelu(y)", "reindex(y, shape=[1,5,11,8], index=[@0,@2,@3,@1])"}) {
     check_tactic(

@@ -15,7 +15,7 @@ endif()
 target_compile_options(temper_cpu PRIVATE -fno-strict-aliasing)
 temper_hot_sources(${vector_sources} loop/access.cpp loop/checks.cpp loop/tile_runner.cpp primitives/sort.cpp
                    products/conv_rows.cpp products/gemm_tactic.cpp products/panel_packing.cpp products/quads.cpp
-                   products/winograd_tactic.cpp)
+                   products/winograd_packing.cpp products/winograd_tactic.cpp)
 # Interleaves independent chains of operations, which g++ does not do on x86 unless asked.
 set_property(SOURCE simd/maps.cpp APPEND PROPERTY COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 set_property(SOURCE simd/rescale.cpp APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)

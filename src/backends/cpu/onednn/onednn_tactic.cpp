@@ -131,6 +131,10 @@ Form choose_form(const Problem& problem) {
   return {is_complete, result, bias, std::move(description)};
 }
 
+void reorder(ThreadPool& pool, const dnnl::memory& from, const dnnl::memory& to) {
+  Session(pool).run(dnnl::reorder(from, to), {{DNNL_ARG_FROM, from.get()}, {DNNL_ARG_TO, to.get()}});
+}
+
 class OnednnKernel final : public Kernel {
  public:
   OnednnKernel(const Host& host, const Problem& problem)
@@ -150,6 +154,8 @@ class OnednnKernel final : public Kernel {
     return !(input == w.input && compiled_.packed_weights && is_only_use(w, x, epilogue));
   }
 
+  std::function<void(void*)> unpacker(int /*input*/) const override { return unpack_; }
+
   std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
     return with_onednn(compiled_.host.pool, [&] { return std::make_unique<OnednnLaunch>(compiled_, bindings); });
   }
@@ -159,11 +165,19 @@ class OnednnKernel final : public Kernel {
     const dnnl::memory::desc wanted = compiled_.description.weights_desc(0);
     compiled_.packed_weights = allocate_host(static_cast<int64_t>(wanted.get_size()));
     const int64_t offset_bytes = compiled_.product.w.offset.value() * dtype_size_bytes(constant.dtype());
-    const dnnl::memory from(given, engine(), static_cast<std::byte*>(constant.data()) + offset_bytes);
-    const dnnl::memory to(wanted, engine(), compiled_.packed_weights.get());
-    Session(compiled_.host.pool).run(dnnl::reorder(from, to), {{DNNL_ARG_FROM, from.get()}, {DNNL_ARG_TO, to.get()}});
+    reorder(compiled_.host.pool, {given, engine(), static_cast<std::byte*>(constant.data()) + offset_bytes},
+            {wanted, engine(), compiled_.packed_weights.get()});
+
+    const bool is_reversible = static_cast<bool>(
+        dnnl::reorder::primitive_desc(engine(), wanted, engine(), given, dnnl::primitive_attr(), /*allow_empty=*/true));
+    if (!is_reversible || !visits_each_once(BoundView(compiled_.product.w, {}), constant.element_count())) return;
+    unpack_ = [given, wanted, packed = compiled_.packed_weights](void* to) {
+      ThreadPool alone(1);
+      with_onednn(alone, [&] { reorder(alone, {wanted, engine(), packed.get()}, {given, engine(), to}); });
+    };
   }
 
+  std::function<void(void*)> unpack_;
   Compiled compiled_;
 };
 

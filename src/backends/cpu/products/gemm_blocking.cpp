@@ -63,7 +63,7 @@ GemmTasks plan_tasks(const Host& host, const GemmShape& shape, int64_t depth_lim
   const int64_t row_limit = weights_stay ? std::clamp<int64_t>(cache_elements / 8 / (depth + shape.columns), 96, 384)
                                          : std::clamp<int64_t>(cache_elements / 3 / depth, 48, 288);
   const int64_t column_limit =
-      std::max(kernels.panel_columns, cache_elements / 4 / std::min(row_limit, shape.rows + 1));
+      std::max(kernels.panel_columns, cache_elements / 4 / std::clamp<int64_t>(shape.rows + 1, 1, row_limit));
   const bool own_rows = should_own_rows(host, shape);
   const int64_t row_step = own_rows && shape.matrices == 1 ? host.threads() : 1;
   const int64_t least_row_parts = round_up(Partition::at_most(shape.rows, row_limit).parts, row_step);

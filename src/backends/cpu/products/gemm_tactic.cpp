@@ -1,7 +1,8 @@
 // Matmuls and convolutions as products of rows, read in place, with packed weights.
 //
 // Narrow floats are widened to f32. So are 8-bit integers, unless they can be taken four at a time: sums of
-// 256 products of them are below 2^24 and so are exact, and are then added up as i32.
+// 256 products of them are below 2^24 and so are exact, and are then added up as i32. Constant weights stay narrow in
+// memory, and are widened a slice at a time.
 #include <algorithm>
 
 #include "backends/cpu/products/gemm_blocking.h"
@@ -43,6 +44,7 @@ class GemmLaunch final : public ProductLaunch {
         multiply_(multiply),
         shape_(shape_of(setting.problem, setting.bindings)),
         w_(Product::of(setting.problem).w, setting.bindings),
+        weight_size_bytes_(dtype_size_bytes(setting.weights.dtype())),
         matrices_(w_, groups_of(setting.problem)),
         panels_(matrices_.panels(kernels_)),
         depth_blocks_(cut_depth(shape_.depth, depth_limit)),
@@ -51,6 +53,11 @@ class GemmLaunch final : public ProductLaunch {
         epilogue_(host_, setting.problem, setting.bindings, largest_, workspace_) {
     if (const auto* conv = setting.problem.as<ConvProblem>()) {
       conv_rows_.emplace(ConvGeometry(*conv, setting.bindings), largest_.rows, host_.threads(), workspace_);
+    }
+    if (setting.weights.dtype() != DType::kF32) {
+      widening_ = {
+          workspace_.add<float>(std::min(depth_limit, shape_.total_depth()) * kernels_.panel_columns, host_.threads()),
+          Converter(host_.instructions, setting.weights.dtype(), DType::kF32)};
     }
     if (is_integer(w_.dtype)) {
       integers_ = {workspace_.add<float>(largest_.rows * kernels_.panel_columns, host_.threads()),
@@ -72,6 +79,10 @@ class GemmLaunch final : public ProductLaunch {
     MapFunction convert;
     MapFunction add;
   };
+  struct Widening {
+    Region slice;
+    Converter convert;
+  };
 
   int64_t task_count() const { return shape_.matrices * tasks_.rows.parts * tasks_.panels.parts; }
 
@@ -91,9 +102,21 @@ class GemmLaunch final : public ProductLaunch {
     return {matrix, rows.begin(row_part), rows.size(row_part), panels.begin(panel_part), panels.end(panel_part)};
   }
 
+  /// The memory of the packed weights, whatever their type.
   std::span<const float> slice(const float* weights, const Task& task, int64_t panel, const DepthBlock& block) const {
-    return panels_.slice(weights + matrices_.index_for(task.matrix) * panels_.elements(), panel,
-                         block.first_run * shape_.depth.length + block.skip, block.runs * block.length);
+    // Panels are whole vectors wide, so that even rows of bytes are whole floats.
+    const auto in_floats = [&](int64_t elements) { return elements * weight_size_bytes_ / int64_t{sizeof(float)}; };
+    const int64_t first = matrices_.index_for(task.matrix) * panels_.elements() + panels_.offset(panel) +
+                          (block.first_run * shape_.depth.length + block.skip) * panels_.width(panel);
+    return {weights + in_floats(first),
+            static_cast<size_t>(in_floats(block.runs * block.length * panels_.width(panel)))};
+  }
+
+  const float* widened(std::span<const float> packed, void* workspace, int thread) const {
+    if (!widening_) return packed.data();
+    auto* const wide = widening_->slice.in<float>(workspace, thread);
+    widening_->convert(packed.data(), wide, static_cast<int64_t>(packed.size_bytes()) / weight_size_bytes_);
+    return wide;
   }
 
   /// The weights that come after those of this panel and depth block.
@@ -160,7 +183,7 @@ class GemmLaunch final : public ProductLaunch {
       for (int64_t panel = task.first_panel; panel < task.end_panel; ++panel) {
         PanelProduct product{.rows = part_of(rows, block),
                              .depth = block.length,
-                             .panel = slice(weights, task, panel, block).data(),
+                             .panel = widened(slice(weights, task, panel, block), arguments.workspace, thread),
                              .columns = panels_.columns(panel),
                              .to = to.at(0, panels_.first_column(panel) - first_column),
                              .accumulates = &block != &depth_blocks_.front(),
@@ -194,6 +217,7 @@ class GemmLaunch final : public ProductLaunch {
   PanelFunction multiply_;
   GemmShape shape_;
   BoundView w_;
+  int64_t weight_size_bytes_;
   WeightMatrices matrices_;
   Panels panels_;
   std::vector<DepthBlock> depth_blocks_;
@@ -205,6 +229,7 @@ class GemmLaunch final : public ProductLaunch {
   BoundEpilogue epilogue_;
   std::optional<ConvRows> conv_rows_;
   std::optional<IntegerSums> integers_;
+  std::optional<Widening> widening_;
 };
 
 /// The first keeps a panel and a block of rows in the second-level cache, and is the best on most processors. The

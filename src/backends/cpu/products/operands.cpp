@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "backends/cpu/simd/kernels.h"
 #include "support/host_memory.h"
 
 namespace temper::cpu {
@@ -26,18 +27,6 @@ loop::Program copy_program(const BoundView& from, const Ints& to_strides) {
   program.code = {load, {.kind = Kind::kMap, .operands = {0}, .op = ScalarOp::kCast}};
   program.stores = {store};
   return program;
-}
-
-bool visits_each_once(const BoundView& view, int64_t element_count) {
-  std::map<int64_t, int64_t> sizes;  // By stride.
-  for (int axis = 0; axis < view.rank(); ++axis) {
-    const bool moves = view.shape[axis] != 1 && view.strides[axis] != 0;
-    if (moves && !sizes.emplace(view.strides[axis], view.shape[axis]).second) return false;
-  }
-  int64_t visited = 1;
-  for (const auto& [stride, size] : sizes)
-    if (stride != std::exchange(visited, visited * size)) return false;
-  return view.offset == 0 && visited == element_count && checked_product(view.shape) > 0;
 }
 
 }  // namespace
@@ -69,6 +58,18 @@ bool fits_f32(DType dtype) {
 bool is_fixed_constant(const Problem& problem, const View& view) {
   return problem.constants[view.input] && problem.constants[view.input]->is_dense() && static_sizes(view.shape) &&
          static_sizes(view.strides) && view.offset.is_constant();
+}
+
+bool visits_each_once(const BoundView& view, int64_t element_count) {
+  std::map<int64_t, int64_t> sizes;  // By stride.
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    const bool moves = view.shape[axis] != 1 && view.strides[axis] != 0;
+    if (moves && !sizes.emplace(view.strides[axis], view.shape[axis]).second) return false;
+  }
+  int64_t visited = 1;
+  for (const auto& [stride, size] : sizes)
+    if (stride != std::exchange(visited, visited * size)) return false;
+  return view.offset == 0 && visited == element_count && checked_product(view.shape) > 0;
 }
 
 bool is_only_use(const View& w, const View& x, const Epilogue& epilogue) {
@@ -105,17 +106,23 @@ WeightSource::WeightSource(const Host& host, const Problem& problem, const View&
   if (!is_fixed_constant(problem, w)) return;
   const Tensor& input = *problem.constants[w.input];
   const BoundView view(w, {});
-  has_whole_input_ = view.dtype == DType::kF32 && visits_each_once(view, input.element_count());
+  if (packing_.pack_narrow && map_kernels(host.instructions).cast(view.dtype, DType::kF32) != nullptr)
+    dtype_ = view.dtype;
+  has_whole_input_ = view.dtype == dtype_ && visits_each_once(view, input.element_count());
 
   WorkspaceLayout layout;
   const FloatOperand operand(host, view, FloatOperand::Need::kAnyStrides, layout);
-  constant_bytes_ = checked_mul(packing_.measure(operand.view()), sizeof(float));
+  constant_bytes_ = checked_mul(packing_.measure(operand.view()), dtype_size_bytes(dtype_));
   const auto pack = [&] {
-    const Memory workspace = allocate_host(layout.size_bytes());
     std::vector<void*> inputs(problem.inputs.size());
     inputs[w.input] = input.data();
     Memory packed = allocate_host(constant_bytes_);
-    packing_.pack(operand.view(), operand.prepare({inputs, {}, workspace.get()}), static_cast<float*>(packed.get()));
+    if (dtype_ != DType::kF32) {
+      packing_.pack_narrow(view, view.address({inputs}), packed.get());
+    } else {
+      const Memory workspace = allocate_host(layout.size_bytes());
+      packing_.pack(operand.view(), operand.prepare({inputs, {}, workspace.get()}), static_cast<float*>(packed.get()));
+    }
     return packed;
   };
   constant_ = shared == nullptr ? pack()
@@ -127,7 +134,7 @@ WeightSource::WeightSource(const Host& host, const Problem& problem, const View&
 std::function<void(void* to)> WeightSource::unpacker() const {
   if (!has_whole_input_ || !packing_.unpack) return {};
   return [unpack = packing_.unpack, view = BoundView(view_, {}), packed = constant_](void* to) {
-    unpack(view, static_cast<const float*>(packed.get()), static_cast<float*>(to));
+    unpack(view, packed.get(), to);
   };
 }
 

@@ -34,6 +34,8 @@ bool fits_f32(DType dtype);
 
 /// Whether the view is the same elements of a constant in every run.
 bool is_fixed_constant(const Problem& problem, const View& view);
+/// Whether the view has each element of a tensor of that size exactly once.
+bool visits_each_once(const BoundView& view, int64_t element_count);
 /// Whether the step reads the input of `w` in no other way.
 bool is_only_use(const View& w, const View& x, const Epilogue& epilogue);
 
@@ -60,8 +62,10 @@ struct Packing {
   /// How many elements it has.
   std::function<int64_t(const BoundView& w)> measure;
   std::function<void(const BoundView& w, const float* from, float* to)> pack;
-  /// Only if no bit is lost. It may not refer to the device.
-  std::function<void(const BoundView& w, const float* packed, float* to)> unpack;
+  /// Only if the kernel can widen weights as it goes: the same form, with the elements in the type of `w`.
+  std::function<void(const BoundView& w, const void* from, void* to)> pack_narrow;
+  /// Only if no bit is lost. The elements have the type of `w`. It may not refer to the device.
+  std::function<void(const BoundView& w, const void* packed, void* to)> unpack;
 };
 
 /// Packed weights. They are made once for a constant, and otherwise in each run.
@@ -70,6 +74,8 @@ class WeightSource {
   WeightSource(const Host& host, const Problem& problem, const View& w, Packing packing, SharedWeights* shared);
 
   bool is_constant() const { return constant_ != nullptr; }
+  /// Of the packed elements.
+  DType dtype() const { return dtype_; }
   /// As `Kernel::unpacker`.
   std::function<void(void* to)> unpacker() const;
 
@@ -89,6 +95,7 @@ class WeightSource {
   const Host& host_;
   const View& view_;
   Packing packing_;
+  DType dtype_ = DType::kF32;
   bool has_whole_input_ = false;
   Memory constant_;
   int64_t constant_bytes_ = 0;

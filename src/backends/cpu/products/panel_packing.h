@@ -19,10 +19,18 @@ class WeightMatrices {
   int64_t index_for(int64_t matrix) const;
 
   void pack(const Host& host, const float* from, float* to) const;
-  void unpack(const GemmKernels& kernels, const float* packed, float* to) const;
+  // In these two, the elements have the type of the view on both sides.
+  void pack_narrow(const Host& host, const void* from, void* to) const;
+  void unpack(const GemmKernels& kernels, const void* packed, void* to) const;
 
  private:
   int64_t offset_of(int64_t index) const;
+  /// Calls `visit(layout, matrix, panel)` on the host's threads.
+  template <class Visit>
+  void for_each_panel(const Host& host, const Visit& visit) const;
+  /// Calls `visit(place in the packed form, place in the view)`.
+  template <class Visit>
+  void for_each_element(const Panels& layout, int64_t index, int64_t panel, const Visit& visit) const;
 
   const BoundView& view_;
   std::optional<int64_t> groups_;

@@ -7,18 +7,22 @@
 //
 // Transformed weights are up to seven times the size of the originals. Where they would be large they are not stored,
 // but made in the cache as they are needed, which is no slower than fetching them from memory.
+//
+// The transforms mix all the pixels of a tile. So a tile with a NaN, an infinity or a huge number that stands for a
+// missing value is convolved directly, and that pixel reaches only the windows that hold it.
 #include <algorithm>
+#include <cmath>
 
 #include "backends/cpu/products/conv_geometry.h"
-#include "backends/cpu/products/panel_packing.h"
+#include "backends/cpu/products/panels.h"
 #include "backends/cpu/products/product_kernel.h"
+#include "backends/cpu/products/winograd_packing.h"
 #include "backends/cpu/tactics.h"
 
 namespace temper::cpu {
 namespace {
 
 constexpr int kLargestSide = 8;
-constexpr int kTaps = 9;
 constexpr int64_t kMostStoredBytes = 5 << 20;
 // A line of positions of this depth takes a quarter of the second-level cache.
 constexpr int64_t kFreshDepth = 128;
@@ -59,9 +63,6 @@ struct TileAxis {
 int64_t tile_count(const ConvGeometry& conv, int m) {
   return conv.images * TileAxis{conv.height(), m}.count() * TileAxis{conv.width(), m}.count();
 }
-
-/// An odd number of cache lines, so that the positions of a tile fall into different cache sets.
-int64_t position_stride(int64_t elements) { return (ceil_div(elements, 16) | 1) * 16; }
 
 class WinogradLaunch final : public ProductLaunch {
  public:
@@ -119,21 +120,22 @@ class WinogradLaunch final : public ProductLaunch {
     return {line / tiles_down_, height_.first_output(line % tiles_down_), width_.first_output(tile % tiles_across_)};
   }
 
-  void transform_input(const Block& block, int64_t tile, const float* x) const {
-    const Place place = place_of(block.first_tile + tile);
+  /// The channels of the pixel that lies so many taps below and to the right of where the tile's inputs start.
+  const float* input_pixel(const float* x, const Place& place, int64_t down, int64_t across) const {
     const ConvAxis& height = height_.axis;
     const ConvAxis& width = width_.axis;
+    const int64_t y = height.source(place.y, down);
+    const int64_t column = width.source(place.x, across);
+    if (!height.contains(y) || !width.contains(column)) return zeros_.data();
+    return x + ((place.image * height.input + y) * width.input + column) * conv_.input_channels;
+  }
+
+  void transform_input(const Block& block, int64_t tile, const float* x) const {
+    const Place place = place_of(block.first_tile + tile);
     const float* pixels[kLargestSide * kLargestSide];
     const float** next = pixels;
-    for (int i = 0; i < variant_.side(); ++i) {
-      const int64_t y = height.source(place.y, i);
-      const int64_t line = (place.image * height.input + y) * width.input;
-      for (int j = 0; j < variant_.side(); ++j) {
-        const int64_t column = width.source(place.x, j);
-        *next++ =
-            height.contains(y) && width.contains(column) ? x + (line + column) * conv_.input_channels : zeros_.data();
-      }
-    }
+    for (int i = 0; i < variant_.side(); ++i)
+      for (int j = 0; j < variant_.side(); ++j) *next++ = input_pixel(x, place, i, j);
     transforms_.transform_input(pixels, conv_.input_channels, block.inputs + tile * inputs_.tile_stride,
                                 inputs_.position_stride);
   }
@@ -186,7 +188,32 @@ class WinogradLaunch final : public ProductLaunch {
     }
   }
 
-  void transform_output(const Block& block, int64_t tile, const Arguments& arguments, int thread) const {
+  /// Every input of a tile is in the products of each output channel, so one channel tells.
+  bool has_ordinary_products(const float* products) const {
+    constexpr float kLargestOrdinary = 0x1p50F;
+    bool is_ordinary = true;
+    for (int position = 0; position < variant_.positions(); ++position)
+      is_ordinary &= std::abs(products[position * products_.position_stride]) < kLargestOrdinary;
+    return is_ordinary;
+  }
+
+  void convolve_directly(const Place& place, const float* x, const float* weights, std::span<const Destination> lines,
+                         int64_t pixels) const {
+    if (!fresh_weights_) weights += variant_.positions() * position_stride(panels_.elements());
+    std::array<const float*, size_t{kTaps} * kLargestSide> table{};
+    for (int line = 0; line < count_of(lines); ++line) {
+      for (int tap = 0; tap < kTaps; ++tap)
+        for (int64_t i = 0; i < pixels; ++i)
+          table[tap * pixels + i] = input_pixel(x, place, line + tap / 3, i + tap % 3);
+      tap_panels_.multiply({.rows = {.count = pixels, .stride = pixels, .table = table.data(), .taps = kTaps},
+                            .depth = conv_.input_channels,
+                            .to = lines[line]},
+                           weights);
+    }
+  }
+
+  void transform_output(const Block& block, int64_t tile, const float* x, const float* weights,
+                        const Arguments& arguments, int thread) const {
     const Place place = place_of(block.first_tile + tile);
     const int64_t line_count = height_.outputs_from(place.y);
     const int64_t pixels = width_.outputs_from(place.x);
@@ -198,8 +225,13 @@ class WinogradLaunch final : public ProductLaunch {
     std::array<Destination, kLargestSide - 2> lines;
     for (int64_t i = 0; i < line_count; ++i)
       lines[i] = epilogue_.open(arguments, thread, corner_of(i), i * variant_.m, pixel_step);
-    transforms_.transform_output(block.products + tile * products_.tile_stride, products_.position_stride,
-                                 conv_.output_channels, std::span(lines).first(line_count), pixels);
+    const float* products = block.products + tile * products_.tile_stride;
+    if (has_ordinary_products(products)) {
+      transforms_.transform_output(products, products_.position_stride, conv_.output_channels,
+                                   std::span(lines).first(line_count), pixels);
+    } else {
+      convolve_directly(place, x, weights, std::span(lines).first(line_count), pixels);
+    }
     for (int64_t i = 0; i < line_count; ++i) {
       epilogue_.close(arguments, thread, corner_of(i), lines[i], {pixels, conv_.output_channels}, pixel_step);
     }
@@ -217,7 +249,8 @@ class WinogradLaunch final : public ProductLaunch {
     } else {
       for_each(variant_.positions(), [&](int64_t position, int /*thread*/) { multiply(block, position, weights); });
     }
-    for_each(block.tiles, [&](int64_t tile, int thread) { transform_output(block, tile, arguments, thread); });
+    for_each(block.tiles,
+             [&](int64_t tile, int thread) { transform_output(block, tile, x, weights, arguments, thread); });
   }
 
   void compute(const float* x, const float* weights, const Arguments& arguments) const override {
@@ -250,47 +283,14 @@ class WinogradLaunch final : public ProductLaunch {
   BoundEpilogue epilogue_;
   Transformed inputs_;
   Transformed products_;
-  // For weights that are not stored transformed.
   Panels tap_panels_{kernels_, conv_.output_channels, kTaps * conv_.input_channels};
+  // For weights that are not stored transformed.
   Partition depths_ = Partition::at_most(conv_.input_channels, kFreshDepth);
   Partition line_groups_{variant_.side(),
                          std::min<int64_t>(variant_.side(), ceil_div(2 * int64_t{host_.threads()}, panels_.count()))};
   int64_t fresh_stride_ = position_stride(depths_.largest() * kernels_.panel_columns);
   std::optional<Region> fresh_weights_;
 };
-
-/// From [out, 3, 3, in] to panels for each position.
-void transform_weights(const Host& host, int m, const BoundView& w, const float* from, float* to) {
-  const GemmKernels& kernels = gemm_kernels(host.instructions);
-  const int64_t depth = w.size_from_end(1);
-  const Panels panels(kernels, w.shape[0], depth);
-  host.pool.run(panels.count(), [&](int64_t panel, int /*thread*/) {
-    constexpr int64_t kTapElements = 1024;
-    alignas(kCacheLineBytes) float taps[kTaps][kTapElements];
-    const int64_t width = panels.width(panel);
-    for (int64_t k = 0; k < depth; k += kTapElements / width) {
-      const int64_t count = std::min(kTapElements / width, depth - k);
-      for (int tap = 0; tap < kTaps; ++tap) {
-        kernels.pack(from + (panels.first_column(panel) * kTaps + tap) * depth + k, kTaps * depth, 1,
-                     panels.columns(panel), count, taps[tap]);
-      }
-      winograd_kernels(host.instructions, m)
-          .transform_weights(taps[0], kTapElements, count * width, to + panels.offset(panel) + k * width,
-                             position_stride(panels.elements()));
-    }
-  });
-}
-
-Packing transformed_packing(const Host& host, const Variant& variant) {
-  const auto measure = [&host, variant](const BoundView& w) {
-    const Panels panels(gemm_kernels(host.instructions), w.shape[0], w.size_from_end(1));
-    return checked_mul(variant.positions(), position_stride(panels.elements()));
-  };
-  const auto pack = [&host, variant](const BoundView& w, const float* from, float* to) {
-    transform_weights(host, variant.m, w, from, to);
-  };
-  return {text("winograd {}", variant.m), measure, pack};
-}
 
 double estimate_us(const Host& host, const ConvGeometry& conv, const Variant& variant) {
   const int64_t lanes = gemm_kernels(host.instructions).lanes;
@@ -362,7 +362,7 @@ class WinogradTactic final : public HostTactic {
     const Variant variant = Variant::parse(config);
     const bool is_stored = variant.stores_weights(element_count(Product::of(problem).w.shape).evaluate({}));
     return make_product_kernel(host_, problem, context,
-                               is_stored ? transformed_packing(host_, variant) : panel_packing(host_, 1),
+                               is_stored ? transformed_packing(host_, variant.m) : tap_packing(host_),
                                [variant](const ProductLaunch::Setting& setting) {
                                  return std::make_unique<WinogradLaunch>(setting, variant);
                                });
