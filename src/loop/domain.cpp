@@ -1,5 +1,7 @@
 #include "loop/domain.h"
 
+#include "ir/dim_limits.h"
+
 #include <algorithm>
 
 #include "ir/ops.h"
@@ -47,7 +49,7 @@ const Placement* Domain::find(ValueId value) const {
 }
 
 bool Domain::try_place(const Graph& graph, const Node& node) {
-  std::optional<Placement> placement = placement_of(graph, node);
+  std::optional<Placement> placement = unless_too_large([&] { return placement_of(graph, node); });
   if (!placement) return false;
   placements_.emplace(node.outputs[0], std::move(*placement));
   return true;

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <set>
 
+#include "ir/dim_limits.h"
 #include "ir/rebuild.h"
 #include "loop/domain.h"
 #include "loop/groups.h"
+#include "loop/problem.h"
 #include "loop/step_body.h"
 
 namespace temper {
@@ -69,6 +71,44 @@ Graph prepare(const Graph& graph, const FusionOptions& options) {
   return rebuild(expand_composites(graph, should_expand), in_fusable_form, Folding::kOff);
 }
 
+/// Index expressions grow with those of the sizes, and with each reshuffle.
+bool may_grow_too_large(const Graph& body) {
+  const auto is_compound = [](const Dim& size) { return !size.is_constant() && size.as_symbol() == nullptr; };
+  const auto reshuffles = [](const Node& node) { return node.op.is<Reshape>() || node.op.is<Reindex>(); };
+  return std::ranges::count_if(body.nodes, reshuffles) > 2 ||
+         std::ranges::any_of(
+             body.values, [&](const ValueInfo& value) { return std::ranges::any_of(value.type.shape, is_compound); });
+}
+
+bool can_lower(const Graph& graph, const loop::Group& group, const std::vector<loop::Sides>& harm) {
+  if (group.kind == loop::Group::Kind::kHost || group.kind == loop::Group::Kind::kPlacedConcat) return true;
+  const GraphRef body = loop::body_of(graph, group, harm).graph;
+  if (!may_grow_too_large(*body)) return true;
+  Graph alone;
+  std::vector<ValueId> inputs;
+  for (const TensorType& type : body->input_types()) inputs.push_back(loop::append_input(alone, {}, type));
+  const Node& step = loop::append_node(alone, Step{body, group.output_strides}, inputs, body->output_types());
+  return unless_too_large([&] { return std::optional(describe_step(alone, step)); }).has_value();
+}
+
+/// A group whose index expressions grow too large loses its reshapes, which bring the divisions and cost nothing
+/// between steps. If that is not enough, each of its nodes becomes a step.
+std::vector<loop::Group> groups_that_lower(const Graph& graph, const std::vector<loop::Sides>& harm) {
+  std::set<NodeId> unfused;
+  while (true) {
+    std::vector<loop::Group> groups = loop::find_groups(graph, unfused);
+    const size_t before = unfused.size();
+    for (const loop::Group& group : groups) {
+      if (can_lower(graph, group, harm)) continue;
+      bool has_lost_reshape = false;
+      for (const NodeId id : group.nodes)
+        has_lost_reshape |= graph.nodes[id].op.is<Reshape>() && unfused.insert(id).second;
+      if (!has_lost_reshape) unfused.insert(group.nodes.begin(), group.nodes.end());
+    }
+    if (unfused.size() == before) return groups;
+  }
+}
+
 // Writes the graph of steps.
 class Assembler {
  public:
@@ -82,7 +122,7 @@ class Assembler {
     }
     const std::vector<loop::Sides> harm = options_.overflow ? loop::find_harmful_overflows(graph_, *options_.overflow)
                                                             : std::vector<loop::Sides>(graph_.values.size());
-    for (const loop::Group& group : loop::find_groups(graph_)) {
+    for (const loop::Group& group : groups_that_lower(graph_, harm)) {
       if (group.kind == loop::Group::Kind::kHost) {
         add_host_node(graph_.nodes[group.leader]);
       } else if (group.kind == loop::Group::Kind::kPlacedConcat) {

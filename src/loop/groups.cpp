@@ -83,16 +83,35 @@ bool has_aligned_parts(const Graph& graph, const Node& concat) {
   return true;
 }
 
+std::vector<bool> find_values_from_constants(const Graph& graph) {
+  std::vector<bool> found(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    const bool is_constant =
+        node.op.is<Constant>() ||
+        (!node.inputs.empty() && std::ranges::all_of(node.inputs, [&](ValueId input) { return found[input]; }));
+    for (const ValueId output : node.outputs) found[output] = is_constant;
+  }
+  return found;
+}
+
 class Grouper {
  public:
-  Grouper(const Graph& graph, Anchors anchors)
+  Grouper(const Graph& graph, Anchors anchors, const std::set<NodeId>& unfused)
       : graph_(graph),
+        unfused_(unfused),
+        is_from_constants_(find_values_from_constants(graph)),
         groups_(std::move(anchors.groups)),
         members_(std::move(anchors.members)),
         is_cheap_(find_cheap_nodes(graph, members_)),
         use_counts_(use_counts(graph)),
         demands_(graph.values.size()),
-        tallies_(groups_.size()) {}
+        tallies_(groups_.size()) {
+    for (NodeId id = 0; id < count_of(graph.nodes); ++id)
+      for (const std::string& name : bound_symbols(graph, graph.nodes[id])) definitions_.emplace(name, id);
+    for (const TensorType& type : graph.input_types())
+      for (const Dim& size : type.shape)
+        size.for_each_symbol([&](const Atom& symbol) { definitions_.erase(symbol.name); });
+  }
 
   std::vector<Group> run() && {
     find_exits();
@@ -169,7 +188,8 @@ class Grouper {
 
     if (id == group.leader && group.kind != Group::Kind::kLoop) {
       for (int operand = 0; operand < count_of(node.inputs); ++operand) {
-        group.operands.push_back(read_in_place(graph_, node.inputs[operand], operand_layout(node.op, operand)));
+        const Layout layout = unfused_.contains(id) ? Layout::kDense : operand_layout(node.op, operand);
+        group.operands.push_back(read_in_place(graph_, node.inputs[operand], layout));
         need_in_memory(group.operands.back().base, group.turn);
       }
     } else if (node.op.is<Reduce>()) {
@@ -277,7 +297,7 @@ class Grouper {
 
   bool try_inline(NodeId id, const std::vector<Use>& uses) {
     const Node& node = graph_.nodes[id];
-    if (!is_immediate(node) && !has_room_for(uses)) return false;
+    if (!is_immediate(node) && (unfused_.contains(id) || !has_room_for(uses))) return false;
 
     double evaluations = 0;
     int repeated_operations = 0;
@@ -318,7 +338,7 @@ class Grouper {
     Group& group = groups_[uses[0].group];
     const bool can_store = group.kind == Group::Kind::kLoop && !group.is_starved && group.output_strides.empty() &&
                            group.outputs.size() < kMostOutputs;
-    if (!can_store || !has_room_for(uses[0])) return false;
+    if (!can_store || unfused_.contains(id) || !has_room_for(uses[0])) return false;
     add_output(group, graph_.nodes[id].outputs[0]);
     take_in(id, uses[0]);
     return true;
@@ -330,7 +350,9 @@ class Grouper {
   }
 
   int start_group(Group::Kind kind, NodeId root, const Demand& demand) {
-    groups_.push_back({.kind = kind, .turn = {std::min(root, first_turn(demand).anchor), root}, .leader = root});
+    // Weights are dequantised just before they are used, or all of them might be in memory at once.
+    const NodeId latest = is_from_constants_[graph_.nodes[root].outputs[0]] ? Turn::kLast : root;
+    groups_.push_back({.kind = kind, .turn = {std::min(latest, first_turn(demand).anchor), root}, .leader = root});
     tallies_.emplace_back();
     add_output(groups_.back(), graph_.nodes[root].outputs[0]);
     return count_of(groups_) - 1;
@@ -341,12 +363,24 @@ class Grouper {
     take_in(root, {start_group(Group::Kind::kLoop, root, demand), kAtPoint, typical_count(shape)});
   }
 
-  // Whether the step that computes the part can write it into its place, and nowhere else.
-  bool can_pin(ValueId part) const {
+  // The node after which all sizes of the shape are known.
+  NodeId last_definition(const Shape& shape) const {
+    SymbolNames names;
+    for (const Dim& size : shape) add_symbols(size, names);
+    NodeId last = kNoNode;
+    for (const std::string& name : names)
+      if (const auto found = definitions_.find(name); found != definitions_.end()) last = std::max(last, found->second);
+    return last;
+  }
+
+  // Whether the step that computes the part can write it into its place, and nowhere else. The place is only known
+  // after `sized_by`.
+  bool can_pin(ValueId part, NodeId sized_by) const {
     const Node* producer = graph_.producer(part);
     if (producer == nullptr || producer->op.is<Constant>() || use_counts_[part] != 1) return false;
     const int home = home_of(part);
-    if (home == kNoGroup) return true;
+    if (home == kNoGroup) return graph_.values[part].producer > sized_by;
+    if (groups_[home].leader <= sized_by) return false;
     const Group::Kind kind = groups_[home].kind;
     return (kind == Group::Kind::kLoop || kind == Group::Kind::kProduct) && tallies_[home].exits == 1;
   }
@@ -356,32 +390,42 @@ class Grouper {
     const Node& node = graph_.nodes[id];
     const Shape& shape = graph_.type(node.outputs[0]).shape;
     const int parts = count_of(node.inputs);
-    const auto added_steps = std::count_if(node.inputs.begin(), node.inputs.end(),
-                                           [&](ValueId part) { return home_of(part) == kNoGroup || !can_pin(part); });
+    const NodeId sized_by = last_definition(shape);
+    const auto added_steps = std::count_if(node.inputs.begin(), node.inputs.end(), [&](ValueId part) {
+      return home_of(part) == kNoGroup || !can_pin(part, sized_by);
+    });
     const bool are_copies_faster = parts >= kManyParts && typical_count(shape) >= kLargePart * parts;
     const bool is_worthwhile = added_steps == 0 || (may_add_steps && (2 * added_steps <= parts || are_copies_faster));
-    if (!is_worthwhile || is_known_empty(shape) || !has_aligned_parts(graph_, node)) return false;
+    const auto is_unfused = [&](ValueId part) { return unfused_.contains(graph_.values[part].producer); };
+    if (!is_worthwhile || is_known_empty(shape) || std::ranges::any_of(node.inputs, is_unfused) ||
+        !has_aligned_parts(graph_, node))
+      return false;
 
     const int group = start_group(Group::Kind::kPlacedConcat, id, demand);
     for (const ValueId part : node.inputs) {
-      if (can_pin(part)) pinned_.emplace(part, dense_strides(shape));
+      if (can_pin(part, sized_by)) pinned_.emplace(part, dense_strides(shape));
       need_in_memory(part, groups_[group].turn);
     }
     return true;
   }
 
   const Graph& graph_;
+  const std::set<NodeId>& unfused_;
+  std::vector<bool> is_from_constants_;  // By value.
   std::vector<Group> groups_;
   std::vector<Membership> members_;
   std::vector<bool> is_cheap_;
   std::vector<int> use_counts_;
   std::vector<Demand> demands_;
   std::vector<Tally> tallies_;
-  std::map<ValueId, Shape> pinned_;  // Parts of concatenations, with the strides that they are written with.
+  std::map<std::string, NodeId> definitions_;  // Of the sizes that depend on data.
+  std::map<ValueId, Shape> pinned_;            // Parts of concatenations, with the strides that they are written with.
 };
 
 }  // namespace
 
-std::vector<Group> find_groups(const Graph& graph) { return Grouper(graph, grow_anchors(graph)).run(); }
+std::vector<Group> find_groups(const Graph& graph, const std::set<NodeId>& unfused) {
+  return Grouper(graph, grow_anchors(graph, unfused), unfused).run();
+}
 
 }  // namespace temper::loop

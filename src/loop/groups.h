@@ -8,6 +8,7 @@
 #include <compare>
 #include <cstdint>
 #include <limits>
+#include <set>
 #include <vector>
 
 #include "ir/graph.h"
@@ -60,11 +61,12 @@ struct Anchors {
   std::vector<Membership> members;  ///< For each node.
 };
 
-/// `graph` has no composites but products and attention, and no dead nodes.
-Anchors grow_anchors(const Graph& graph);
+/// `graph` has no composites but products and attention, and no dead nodes. The nodes that are `unfused` join no anchor
+/// and no consumer.
+Anchors grow_anchors(const Graph& graph, const std::set<NodeId>& unfused);
 
 /// The groups in the order in which they run. A value that is needed in memory and is no group's output is an input,
 /// a constant, or a reshape of a value that is in memory.
-std::vector<Group> find_groups(const Graph& graph);
+std::vector<Group> find_groups(const Graph& graph, const std::set<NodeId>& unfused);
 
 }  // namespace temper::loop

@@ -28,7 +28,8 @@ std::optional<Group::Kind> anchor_kind(const Graph& graph, const Node& node) {
 
 class Grower {
  public:
-  explicit Grower(const Graph& graph) : graph_(graph), ready_(graph.values.size(), kNoNode) {
+  Grower(const Graph& graph, const std::set<NodeId>& unfused)
+      : graph_(graph), unfused_(unfused), ready_(graph.values.size(), kNoNode) {
     result_.members.resize(graph.nodes.size());
   }
 
@@ -91,6 +92,7 @@ class Grower {
   bool try_join(NodeId id, int group) {
     Growth& growth = growths_[group];
     const Node& node = graph_.nodes[id];
+    if (unfused_.contains(id)) return false;
     if (!growth.domain || growth.followers == kMostFollowers || !growth.domain->try_place(graph_, node)) return false;
     ++growth.followers;
 
@@ -124,6 +126,7 @@ class Grower {
   }
 
   const Graph& graph_;
+  const std::set<NodeId>& unfused_;
   Anchors result_;
   std::deque<Growth> growths_;
   std::vector<NodeId> ready_;  // For each value, the latest anchor that it depends on.
@@ -132,6 +135,6 @@ class Grower {
 
 }  // namespace
 
-Anchors grow_anchors(const Graph& graph) { return Grower(graph).run(); }
+Anchors grow_anchors(const Graph& graph, const std::set<NodeId>& unfused) { return Grower(graph, unfused).run(); }
 
 }  // namespace temper::loop

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/dim_limits.h"
 #include "loop/position.h"
 
 namespace temper::loop {
@@ -117,9 +118,13 @@ InPlaceRead read_in_place(const Graph& graph, ValueId operand, Layout layout) {
     if (node == nullptr || !is_movement(*node)) break;
     nodes.push_back(graph.values[value].producer);
     const Shape& from = graph.type(node->inputs[0]).shape;
-    position = node->op.is<Reshape>()
-                   ? reshaped(position, graph.type(value).shape, from)
-                   : position_in(from, as_reindex(node->op, from).value().index_at(position.coordinates));
+    std::optional<Position> source = unless_too_large([&] {
+      return std::optional(node->op.is<Reshape>()
+                               ? reshaped(position, graph.type(value).shape, from)
+                               : position_in(from, as_reindex(node->op, from).value().index_at(position.coordinates)));
+    });
+    if (!source) break;
+    position = std::move(*source);
     value = node->inputs[0];
     std::optional<View> view = affine_view(type, variables, position.offset);
     if (view && fits(*view, layout)) best = {value, nodes, std::move(*view)};

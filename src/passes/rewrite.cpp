@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "ir/dim_limits.h"
 #include "passes/patterns.h"
 #include "passes/placed_nodes.h"
 #include "support/log.h"
@@ -135,7 +136,8 @@ class Sweep {
     for (const Rule& rule : rules_) {
       if ((!rule.op_name.empty() && rule.op_name != op.name()) || !gate_.allows(rule.name)) continue;
       const NodeId first_draft = count_of(b_.graph().nodes);
-      const std::optional<Values> replacement = rule.apply(b_, Site{op, inputs, types, uses_});
+      const std::optional<Values> replacement =
+          unless_too_large([&] { return rule.apply(b_, Site{op, inputs, types, uses_}); });
       if (!replacement || !have_types(*replacement, types)) continue;
       const int64_t growth = constant_growth(inputs, *replacement);
       if (growth > growth_left_) continue;

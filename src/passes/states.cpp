@@ -7,6 +7,7 @@
 
 #include "ir/rebuild.h"
 #include "passes/rules/rules.h"
+#include "passes/state_sizes.h"
 #include "support/dtype.h"
 
 namespace temper {
@@ -202,38 +203,6 @@ class StateWriter {
   std::vector<std::pair<std::string, std::function<Value()>>> results_;  // By slot.
 };
 
-/// Exporters often leave each size of each state a name of its own. Those that must equal an earlier one become it.
-Graph with_shared_sizes(const Graph& graph, const StateNames& names) {
-  std::set<std::string> state_inputs;
-  for (const auto& [output, input] : names) state_inputs.insert(input);
-  std::vector<Dim> known;
-  std::map<std::string, Dim> same;
-  for (const bool is_state : {false, true}) {
-    for (const Port& port : graph.inputs) {
-      if (state_inputs.contains(port.name) != is_state) continue;
-      for (const Dim& size : graph.type(port.value).shape) {
-        if (size.as_symbol() == nullptr || std::find(known.begin(), known.end(), size) != known.end()) continue;
-        const auto is_required = [&](const Dim& earlier) {
-          return std::any_of(graph.checks.begin(), graph.checks.end(), [&](const ShapeCheck& check) {
-            return check.must_be_zero == size - earlier || check.must_be_zero == earlier - size;
-          });
-        };
-        const auto twin = is_state ? std::find_if(known.begin(), known.end(), is_required) : known.end();
-        if (twin != known.end()) {
-          const auto earlier = same.find(twin->as_symbol()->name);
-          same.emplace(size.as_symbol()->name, earlier != same.end() ? earlier->second : *twin);
-        }
-        known.push_back(size);
-      }
-    }
-  }
-  if (same.empty()) return graph;
-  return substitute_symbols(graph, [&](const Atom& symbol) {
-    const auto found = same.find(symbol.name);
-    return found != same.end() ? std::optional(found->second) : std::nullopt;
-  });
-}
-
 /// The sizes along which states grow, and those of other inputs that are checked against them or gathered along
 /// them, as a mask's is.
 SymbolNames find_restless(const Graph& graph, const States& states) {
@@ -279,7 +248,7 @@ SymbolNames find_restless(const Graph& graph, const States& states) {
 
 Graph with_states(const Graph& graph, const StateNames& names, States& states) {
   RewriteGate gate;
-  Graph result = StateWriter(with_shared_sizes(graph, names), states).run(names);
+  Graph result = StateWriter(with_state_sizes_settled(graph, names), states).run(names);
   for (const Rules& rules : {transpose_rules(), late_transpose_rules()})
     result = rewrite(std::move(result), rules, gate);
   verify(result);

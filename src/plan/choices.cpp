@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/text.h"
+#include "plan/typical_sizes.h"
 #include "support/hash.h"
 #include "support/log.h"
 
@@ -28,6 +29,12 @@ bool is_beyond_any_memory(const Problem& problem, const Bindings& typical) {
   });
 }
 
+/// Why only the loop tactic can make an estimate at these sizes. Empty if all can.
+std::string_view obstacle_to_blocking(const Problem& problem, const Bindings& typical) {
+  if (has_negative_size(problem, typical)) return "a size is negative at the sizes that the plan is tuned for";
+  return is_beyond_any_memory(problem, typical) ? "a tensor is larger than any memory" : "";
+}
+
 }  // namespace
 
 std::string Choice::str() const {
@@ -45,10 +52,9 @@ Choices gather_choices(const Device& device, const Problem& problem, const Tacti
     if (!is_allowed) continue;
     Proposal proposal;
     try {
-      const bool is_spared =
-          problem.program && tactic->name() != kLoopTactic && is_beyond_any_memory(problem, context.typical);
-      proposal =
-          is_spared ? Proposal::decline("a tensor is larger than any memory") : tactic->propose(problem, context);
+      const std::string_view obstacle =
+          problem.program && tactic->name() != kLoopTactic ? obstacle_to_blocking(problem, context.typical) : "";
+      proposal = obstacle.empty() ? tactic->propose(problem, context) : Proposal::decline(std::string(obstacle));
     } catch (const Error& error) {
       if (is_fatal(error)) throw;
       proposal = Proposal::decline(error.what());

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "ir/ops.h"
+#include "loop/problem.h"
+#include "plan/size_search.h"
 
 namespace temper {
 namespace {
@@ -41,12 +43,13 @@ void guess_inner_sizes(const Graph& graph, Bindings& sizes) {
 
 }  // namespace
 
-Bindings complete_typical_sizes(const Graph& graph, Bindings given) {
+Bindings complete_typical_sizes(const Graph& graph, const Bindings& given) {
+  Bindings sizes = given;
   for (const TensorType& type : graph.input_types())
     for (int axis = 0; axis < type.rank(); ++axis)
-      guess(type.dim(axis), std::min(usual_size(axis, type.rank()), largest_guess(type.shape)), given);
-  guess_inner_sizes(graph, given);
-  return given;
+      guess(type.dim(axis), std::min(usual_size(axis, type.rank()), largest_guess(type.shape)), sizes);
+  guess_inner_sizes(graph, sizes);
+  return sizes.empty() ? sizes : fit_sizes_to_graph(graph, sizes, given);
 }
 
 Bindings input_sizes(const Graph& graph, const Bindings& sizes) {
@@ -59,6 +62,12 @@ Bindings input_sizes(const Graph& graph, const Bindings& sizes) {
 
 bool has_all(const Bindings& sizes, const SymbolNames& names) {
   return std::all_of(names.begin(), names.end(), [&](const std::string& name) { return sizes.contains(name); });
+}
+
+bool has_negative_size(const Problem& problem, const Bindings& sizes) {
+  return std::ranges::any_of(problem.body->values, [&](const ValueInfo& value) {
+    return std::ranges::any_of(evaluate(value.type.shape, sizes), [](int64_t size) { return size < 0; });
+  });
 }
 
 bool satisfies_checks(const Graph& graph, const Bindings& sizes) {

@@ -1,5 +1,7 @@
 #include "runtime/interface_checks.h"
 
+#include <algorithm>
+
 namespace temper {
 namespace {
 
@@ -9,15 +11,42 @@ std::string describe(Interval bounds) {
   return bounds.max == Interval::kHighest ? text("{} or more", bounds.min) : text("{} to {}", bounds.min, bounds.max);
 }
 
-/// The first input with a dimension that is this symbol.
-const Port& input_with(const Graph& graph, const Dim& symbol, const std::function<const Ints&(size_t)>& shape_of,
-                       int64_t size) {
+/// The first input with a dimension that is this symbol, at that size.
+size_t input_with(const Graph& graph, const Dim& symbol, const std::function<const Ints&(size_t)>& shape_of,
+                  int64_t size) {
   for (size_t i = 0; i < graph.inputs.size(); ++i) {
     const Shape& shape = graph.type(graph.inputs[i].value).shape;
     for (size_t axis = 0; axis < shape.size(); ++axis)
-      if (shape[axis] == symbol && shape_of(i)[axis] == size) return graph.inputs[i];
+      if (shape[axis] == symbol && shape_of(i)[axis] == size) return i;
   }
-  return graph.inputs[0];
+  return 0;
+}
+
+/// The option that gives each open size of an input a range around the size that it has.
+std::string shape_option(const Graph& graph, size_t input, const Ints& sizes) {
+  constexpr int64_t kUsualLargest = 4096;
+  const Shape& shape = graph.type(graph.inputs[input].value).shape;
+  std::vector<std::string> ranges;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const Interval bounds = shape[axis].bounds();
+    const int64_t size = sizes[axis];
+    const int64_t largest = std::max(size, bounds.max == Interval::kHighest ? kUsualLargest : bounds.max);
+    ranges.push_back(shape[axis].is_constant()
+                         ? text("{}", shape[axis])
+                         : text("{}:{}:{}", std::min(size, std::max<int64_t>(bounds.min, 1)), size, largest));
+  }
+  const std::string option = text("{}={}", graph.inputs[input].name, join(ranges, "x"));
+  const bool is_plain = quote(option) == '"' + option + '"' && option.find(' ') == std::string::npos;
+  return "--shape " + (is_plain ? option : quote(option));
+}
+
+std::string how_to_untie(const Graph& graph, const std::function<const Ints&(size_t)>& shape_of, size_t first,
+                         size_t second) {
+  return text(
+      "\nnote: dimensions of one name are equal. To untie them, build the model with a different range for each "
+      "(`shapes=` in Python), such as {}{}",
+      shape_option(graph, first, shape_of(first)),
+      first == second ? "" : " " + shape_option(graph, second, shape_of(second)));
 }
 
 }  // namespace
@@ -42,8 +71,9 @@ void bind_inputs(const Graph& graph, const std::function<const Ints&(size_t)>& s
       if (symbol == nullptr) {
         if (size != expected) fail_shape(i, "");
       } else if (size != expected) {
-        fail_shape(i, text(", where {} is {} as in input {}", shape[axis], expected,
-                           quote(input_with(graph, shape[axis], shape_of, expected).name)));
+        const size_t other = input_with(graph, shape[axis], shape_of, expected);
+        fail_shape(i, text(", where {} is {} as in input {}{}", shape[axis], expected, quote(graph.inputs[other].name),
+                           how_to_untie(graph, shape_of, other, i)));
       } else if (size < symbol->bounds.min || size > symbol->bounds.max) {
         fail_shape(i, text(", where {} is {}", shape[axis], describe(symbol->bounds)));
       }

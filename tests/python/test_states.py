@@ -106,6 +106,23 @@ def test_a_causal_cache_with_shared_heads_and_unrelated_names_for_its_sizes(devi
     expect_sequence(model, build(model, device).create_context(), empty_cache(2, 8), steps)
 
 
+@pytest.mark.parametrize("sizes", ["b,heads,past,size", "?,?,?,?"])
+def test_the_open_sizes_of_a_cache_follow_from_the_rows_that_join_it(device, sizes):
+    source = ATTENTION.replace("b,2,past,16", sizes)
+    model = parse(source, **{name: normal(32, 32) / 8 for name in ("wq", "wk", "wv")})
+    engine = build(model, device)
+    assert [port.shape[1::2] for port in engine.states] == [(2, 16)] * 2
+    expect_sequence(model, engine.create_context(), empty_cache(2), attention_steps(2, [3, 1, 1]))
+
+
+def test_a_cache_under_a_mask_that_fills(device):
+    source = ATTENTION.replace(
+        "masked = Add (scores, wide)", "hidden = IsInf (wide)  masked = Where (hidden, fill, scores)"
+    )
+    model = parse(source, fill=np.float32(-3), **{name: normal(32, 32) / 8 for name in ("wq", "wk", "wv")})
+    expect_sequence(model, build(model, device).create_context(), empty_cache(2), attention_steps(2, [6, 1, 130, 1]))
+
+
 def test_a_recurrent_state_starts_as_zeros_and_belongs_to_its_context(device):
     model = recurrent_model()
     engine = build(model, device, {"next": "h"})
