@@ -271,6 +271,19 @@ class ItemProof {
   std::vector<ItemFact> facts_;
 };
 
+/// Importers write for every layout that an operand might have, and select by its size. Some of that only now shows
+/// to be dead.
+Graph without_dead_choices(Graph graph) {
+  const ClosedForms forms = find_closed_forms(graph);
+  for (Node& node : graph.nodes) {
+    const auto* map = node.op.as<Map>();
+    if (map == nullptr || map->op != ScalarOp::kSelect) continue;
+    if (const std::optional<Dim>& condition = forms[node.inputs[0]]; condition && condition->is_constant())
+      node.inputs[1] = node.inputs[2] = node.inputs[*condition != 0 ? 1 : 2];
+  }
+  return remove_dead_nodes(std::move(graph));
+}
+
 void prove_items_independent(const Graph& graph) {
   if (graph.inputs.empty()) throw Obstacle{"there is no input"};
   // The first axes may have several names, but a batch gives them all one size.
@@ -283,7 +296,7 @@ void prove_items_independent(const Graph& graph) {
     if (first_sizes.empty()) batch = Dim::symbol(symbol->name, {1, std::min(symbol->bounds.max, kLargestBatch)});
     first_sizes[symbol->name] = batch;
   }
-  const Graph batched = assume_not_empty(graph, first_sizes);
+  const Graph batched = without_dead_choices(assume_not_empty(graph, first_sizes));
   const std::vector<Items> outputs = ItemProof(batched, batch).run(std::vector(graph.inputs.size(), Items{0, Dim(1)}));
   for (size_t i = 0; i < outputs.size(); ++i)
     if (outputs[i].axis != 0 || *outputs[i].outer != 1)

@@ -7,6 +7,7 @@
 #include "analysis/independence.h"
 #include "ir/ops.h"
 #include "ir/ops/plugin_call.h"
+#include "ir/ops/recurrence.h"
 #include "ir/ops/run_count.h"
 #include "support/tensors.h"
 
@@ -94,6 +95,7 @@ class PaddingProof {
     if (const auto* reduce = op.as<Reduce>()) return reduce->combine == Combine::kSum && padding.is_zero;
     if (padding.blocks[axis] != 1) return false;
     if (op.is<Scan>()) return true;
+    if (op.is<Recurrence>()) return operand == 0 && axis == 0;
     if (op.is<Concat>()) return operand + 1 == node.inputs.size();
     if (op.is<MatMul>()) return padding.is_zero && shape_of(node.inputs[0]).back() == shape_of(node.inputs[1]).back();
     // A window reaches past the true places only where the operator pads too.

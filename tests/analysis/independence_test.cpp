@@ -167,6 +167,7 @@ TEST(ObstacleToPadding, IsNoneWhereNoTruePlaceReadsAPaddedOne) {
            "return reshape(exp(matmul(reshape(x, shape=[n*len,2]), f32[3,2]#1)), shape=[n,len,3])",
            "return reduce(mul(x, tanh(x)), axes=[1])",
            "return scan(exp(x), axis=1)",
+           "return recurrence(transpose(x, order=[1,0,2]), f32[2,2]#1, f32[2]#2, broadcast(0, shape=[n,2]), cell=tanh)",
            "return matmul(x, x)",
            "return conv(x, f32[3,3,2]#1, pads_before=[1], pads_after=[1])",
            "return conv(exp(x), f32[3,3,2]#1, pads_before=[2])",

@@ -64,11 +64,14 @@ def test_dependent_items_are_found_in_the_graph(device, body, obstacle):
 def test_ordinary_networks_are_proved_independent(device, digits):
     recurrent = """g (float[n,len,3] x) => (float[n,1,len,2] y) {
         t = Transpose<perm=[1,0,2]>(x)  all = LSTM<hidden_size=2>(t, w, r)  y = Transpose<perm=[2,1,0,3]>(all) }"""
+    fused = """g (float[n,len,4] x, int32[n] ends) => (float[n,len,4] y) {
+        y = com.microsoft.Attention<num_heads=2>(x, w, b, ends) }"""
     calibration = [{"x": noise(2, 3, 6, 7)}]
     for engine in (
         temper.build(digits, device=device, time_budget=0),
         temper.build(convolution(), device=device, time_budget=0, quantize="int8", calibration=calibration),
         engine_of(attention(), device=device),
+        engine_of(parse(fused, w=normal(4, 12), b=normal(12)), device=device),
         engine_of(parse(recurrent, w=normal(1, 8, 3), r=normal(1, 8, 2)), device=device),
     ):
         assert engine.obstacle_to_batching is None
