@@ -1,2 +1,4 @@
-add_executable(cuda_steps EXCLUDE_FROM_ALL cuda_steps.cpp)
-target_link_libraries(cuda_steps PRIVATE temper_cuda temper_plan)
+foreach(program cuda_steps cuda_gemms)
+  add_executable(${program} EXCLUDE_FROM_ALL ${program}.cpp)
+  target_link_libraries(${program} PRIVATE temper_cuda temper_plan)
+endforeach()

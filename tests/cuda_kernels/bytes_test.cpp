@@ -32,16 +32,15 @@ std::string conv_graph(int channels) {
 
 TEST(Bytes, AreMultipliedByHoppersKernelInEachForm) {
   check_kernel("hopper_gemm", full_range(77, 200, 656, DType::kU8,
-                                         {cuda::config_of(Tiling{.columns = 48}), cuda::config_of(Tiling{.split = 3}),
-                                          cuda::config_of(Tiling{.rows = 128, .columns = 256, .groups = 2})}));
+                                         {cuda::config_of(Tiling{.n = 48}), cuda::config_of(Tiling{.split_k = 3}),
+                                          cuda::config_of(Tiling{.m = 128, .n = 256, .warpgroups = 2})}));
 }
 
 TEST(Bytes, MayBeSignedOnHopper) { check_kernel("hopper_gemm", full_range(33, 91, 48, DType::kI8)); }
 
 TEST(Bytes, AreConvolvedAndRoundedOnHopper) {
-  check_kernel(
-      "hopper_gemm",
-      {conv_graph(80), {cuda::config_of(Tiling{.columns = 48}), cuda::config_of(Tiling{.columns = 48, .taps = 3})}});
+  check_kernel("hopper_gemm",
+               {conv_graph(80), {cuda::config_of(Tiling{.n = 48}), cuda::config_of(Tiling{.n = 48, .taps = 3})}});
 }
 
 /// Sixteen columns of bytes are written at a time.
@@ -51,12 +50,12 @@ constexpr std::string_view kWideByteEpilogue =
     "return cast(min(max(round(z), 0), 255), to=u8)";
 
 TEST(Bytes, AreStoredInRunsOfSixteen) {
-  check_kernel("hopper_gemm", {std::string(kWideByteEpilogue),
-                               {cuda::config_of(Tiling{.columns = 128}),
-                                cuda::config_of(Tiling{.columns = 128, .depth = 16, .split = 2}),
-                                cuda::config_of(Tiling{.rows = 128, .columns = 256, .groups = 2})}});
-  check_kernel("warp_gemm", {std::string(kWideByteEpilogue),
-                             {"rows=64,columns=128,depth=32,row_warps=4,column_warps=1,depth_warps=1,stages=2"}});
+  check_kernel("hopper_gemm",
+               {std::string(kWideByteEpilogue),
+                {cuda::config_of(Tiling{.n = 128}), cuda::config_of(Tiling{.n = 128, .k = 32, .split_k = 2}),
+                 cuda::config_of(Tiling{.m = 128, .n = 256, .warpgroups = 2})}});
+  check_kernel("warp_gemm",
+               {std::string(kWideByteEpilogue), {"m=64,n=128,k=64,m_warps=4,n_warps=1,k_warps=1,stages=2"}});
 }
 
 TEST(Bytes, AreMultipliedByWarps) { check_kernel("warp_gemm", full_range(5, 91, 1030, DType::kU8)); }
@@ -77,8 +76,8 @@ constexpr double kShortSumTolerance = 2e-3;
 
 TEST(Fp8, IsMultipliedByHoppersKernelInEachForm) {
   check_kernel("hopper_gemm", {.graph = fp8_graph(77, 200, 656),
-                               .configs = {cuda::config_of(Tiling{.columns = 48}), cuda::config_of(Tiling{.split = 3}),
-                                           cuda::config_of(Tiling{.rows = 128, .columns = 256, .groups = 2})},
+                               .configs = {cuda::config_of(Tiling{.n = 48}), cuda::config_of(Tiling{.split_k = 3}),
+                                           cuda::config_of(Tiling{.m = 128, .n = 256, .warpgroups = 2})},
                                .tolerance = kShortSumTolerance});
   check_kernel("hopper_gemm", {.graph = fp8_graph(33, 91, 48, "f8e5m2"), .tolerance = kShortSumTolerance});
 }
@@ -109,8 +108,12 @@ TEST(Fp8, CompilesForEachArchitectureWithTensorCores) {
   expect_compiles("warp_gemm", fp8_graph(64, 64, 64), {80, 87, 89, 120});
 }
 
-TEST(Bytes, MustComeInPairs) {
-  EXPECT_THAT(objection("warp_gemm", matmul_graph(8, 8, 7)), ::testing::HasSubstr("not in pairs"));
+TEST(Bytes, MayBeOddInNumber) { check_kernel("warp_gemm", full_range(19, 24, 77, DType::kI8)); }
+
+TEST(Bytes, AreConvolvedInGroups) {
+  for (const std::string_view tactic : {"hopper_gemm", "warp_gemm"}) {
+    check_kernel(tactic, {"x: u8[2,9,11,96]; w: i8[96,3,3,8]; return conv(x, w, groups=12, pads_before=[1,1])"});
+  }
 }
 
 }  // namespace

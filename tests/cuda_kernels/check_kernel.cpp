@@ -8,6 +8,7 @@
 #include "ir/text.h"
 #include "loop/fusion.h"
 #include "plan/planner.h"
+#include "runtime/session.h"
 
 namespace temper::testing {
 namespace {
@@ -76,31 +77,52 @@ std::shared_ptr<Device> gpu_for(std::string_view tactic) {
   return device;
 }
 
+bool uses(const Plan& plan, std::string_view tactic) {
+  return std::any_of(plan.graph.nodes.begin(), plan.graph.nodes.end(),
+                     [&](const Node& node) { return node.op.is<Step>() && node.op.as<Step>()->tactic == tactic; });
+}
+
 void expect_planned(std::string_view tactic, const KernelCase& options, int architecture) {
   SCOPED_TRACE(text("sm_{} {}: {}", architecture, join(options.configs, " "), options.graph));
   PinnedDevice device(open_cuda_target(architecture), tactic, options.configs);
-  const Plan plan = make_plan(with_weights(parse_graph(options.graph), kWeights), device,
-                              {.typical = options.sizes.at(0), .tuning_budget_seconds = 0});
-  EXPECT_TRUE(std::any_of(plan.graph.nodes.begin(), plan.graph.nodes.end(), [&](const Node& node) {
-    return node.op.is<Step>() && node.op.as<Step>()->tactic == tactic;
-  }));
+  const Plan plan =
+      make_plan(with_weights(parse_graph(options.graph), kWeights), device,
+                {.allow_tf32 = options.allow_tf32, .typical = options.sizes.at(0), .tuning_budget_seconds = 0});
+  EXPECT_TRUE(uses(plan, tactic));
 }
 
 }  // namespace
 
 void check_kernel(std::string_view tactic, const KernelCase& options) {
   if (const std::shared_ptr<Device> gpu = gpu_for(tactic)) {
-    expect_tactic_matches_reference(
-        std::make_shared<PinnedDevice>(gpu, tactic, options.configs), tactic, options.graph,
-        {.sizes = options.sizes, .weights = kWeights, .inputs = options.inputs, .tolerance = options.tolerance},
-        options.configs.empty() ? 3 : count_of(options.configs));
+    expect_tactic_matches_reference(std::make_shared<PinnedDevice>(gpu, tactic, options.configs), tactic, options.graph,
+                                    {.sizes = options.sizes,
+                                     .weights = kWeights,
+                                     .inputs = options.inputs,
+                                     .tolerance = options.tolerance,
+                                     .allow_tf32 = options.allow_tf32},
+                                    options.configs.empty() ? 3 : count_of(options.configs));
     return;
   }
   if (options.configs.empty()) expect_planned(tactic, options, kHopper);
   for (const std::string& config : options.configs) {
-    expect_planned(tactic, {options.graph, {config}, options.sizes}, kHopper);
+    expect_planned(
+        tactic, {.graph = options.graph, .configs = {config}, .sizes = options.sizes, .allow_tf32 = options.allow_tf32},
+        kHopper);
   }
   GTEST_SKIP() << "compiled, but there is no GPU to run it on";
+}
+
+std::optional<Tensor> run_kernel(std::string_view tactic, const Graph& graph, const Tensors& inputs, bool allow_tf32) {
+  const std::shared_ptr<Device> gpu = gpu_for(tactic);
+  if (!gpu) return std::nullopt;
+  const auto device = std::make_shared<PinnedDevice>(gpu, tactic, std::vector<std::string>());
+  const auto plan =
+      std::make_shared<Plan>(make_plan(graph, *device, {.allow_tf32 = allow_tf32, .tuning_budget_seconds = 0}));
+  EXPECT_TRUE(uses(*plan, tactic));
+  std::vector<std::optional<Tensor>> outputs(graph.outputs.size());
+  Session(std::make_shared<Executable>(plan, device, MissingTactic::kFail)).run(inputs, outputs);
+  return outputs[0];
 }
 
 void expect_compiles(std::string_view tactic, std::string_view graph, const std::vector<int>& architectures) {
@@ -121,10 +143,10 @@ std::string objection(std::string_view tactic, std::string_view graph, int archi
 }
 
 std::string Convolution::graph() const {
-  const bool is_flat = kernel.find(',') == std::string::npos;
+  const std::vector<int> ones(std::ranges::count(kernel, ',') + 2, 1);
   return text(
-      "x: {0}[{1},{2}]; w: {0}[{3},{4},{5}]; bias: {0}[{6},{3}]; return max(add(conv(x, w, {7}, groups={8}), bias), 0)",
-      dtype, image, channels, columns, kernel, channels / groups, is_flat ? "1,1" : "1,1,1", window, groups);
+      "x: {0}[{1},{2}]; w: {0}[{3},{4},{5}]; bias: {0}[{6},{3}]; return max(add({9}(x, w, {7}, groups={8}), bias), 0)",
+      dtype, image, channels, columns, kernel, channels / groups, join(ones, ","), window, groups, op);
 }
 
 std::string linear_graph(std::string_view rows, int columns, int depth, std::string_view dtype) {

@@ -16,11 +16,15 @@ struct KernelCase {
   std::vector<Bindings> sizes = {{}};
   std::optional<Tensors> inputs = {};
   std::optional<double> tolerance = {};  ///< As in `GraphCase`.
+  bool allow_tf32 = false;
 };
 
 /// Expects the reference's results from each configuration. Without a GPU that can run the tactic, it only compiles
 /// them (of those proposed, the first) for Hopper, and marks the test as skipped.
 void check_kernel(std::string_view tactic, const KernelCase& options);
+
+/// The graph's first output under the tactic's first choice, or nothing without a GPU that can run it.
+std::optional<Tensor> run_kernel(std::string_view tactic, const Graph& graph, const Tensors& inputs, bool allow_tf32);
 
 /// Expects the tactic's first choice to compile for each of those architectures.
 void expect_compiles(std::string_view tactic, std::string_view graph, const std::vector<int>& architectures);
@@ -36,6 +40,7 @@ struct Convolution {
   std::string window = "pads_before=[1,1], pads_after=[1,1]";
   int groups = 1;
   std::string dtype = "f16";
+  std::string op = "conv";
 
   /// With a bias and a ReLU.
   std::string graph() const;

@@ -1,4 +1,4 @@
-// The products that run on every GPU from Ampere on.
+// The GEMMs and convolutions that run on every GPU from Ampere on.
 #include <gmock/gmock.h>
 
 #include "cuda_kernels/check_kernel.h"
@@ -13,8 +13,8 @@ constexpr std::string_view kUnevenWindow = "strides=[2,3], dilations=[2,1], pads
 
 TEST(WarpGemm, HandlesPartialTilesInEveryDirection) {
   check_kernel("warp_gemm", {linear_graph("n", 200, 328),
-                             {"rows=128,columns=128,depth=32,row_warps=2,column_warps=2,depth_warps=1,stages=3",
-                              "rows=32,columns=64,depth=128,row_warps=1,column_warps=2,depth_warps=4,stages=2"},
+                             {"m=128,n=128,k=32,m_warps=2,n_warps=2,k_warps=1,stages=3",
+                              "m=32,n=64,k=128,m_warps=1,n_warps=2,k_warps=4,stages=2"},
                              {{{"n", 77}}, {{"n", 1}}, {{"n", 129}}}});
 }
 
@@ -43,11 +43,17 @@ TEST(StemConv, HandlesImagesThatEndInsideATile) {
 }
 
 TEST(StemConv, TakesTileAfterTile) {
-  check_kernel("stem_conv", {Convolution{"3,70,70", 1, 10}.graph(), {"height=4,width=16,columns=16,warps=4,blocks=1"}});
+  check_kernel("stem_conv", {Convolution{"3,70,70", 1, 10}.graph(), {"height=4,width=16,n=16,warps=4,blocks=1"}});
 }
 
 TEST(StemConv, ConvolvesFourChannelsOfBf16WithAnUnevenWindow) {
   check_kernel("stem_conv", {Convolution{"2,19,50", 4, 33, "3,2", std::string(kUnevenWindow), 1, "bf16"}.graph()});
+}
+
+TEST(StemConv, ConvolvesVideo) {
+  const Convolution conv{"2,5,13,37", 3, 24, "3,5,3",
+                         "strides=[2,2,1], dilations=[2,1,1], pads_before=[2,2,1], pads_after=[1,2,0]"};
+  check_kernel("stem_conv", {conv.graph()});
 }
 
 TEST(StemConv, CompilesForEachArchitecture) {
@@ -56,13 +62,29 @@ TEST(StemConv, CompilesForEachArchitecture) {
 
 TEST(DepthwiseConv, HandlesImagesThatEndInsideATile) {
   check_kernel("depthwise_conv", {Convolution{.image = "n,h,13", .channels = 24, .columns = 24, .groups = 24}.graph(),
-                                  {"height=1,width=1,lanes=8", "height=4,width=2,lanes=4"},
+                                  {"height=1,width=1,lanes=8,passes=1", "height=4,width=2,lanes=4,passes=1"},
                                   {{{"n", 2}, {"h", 11}}, {{"n", 1}, {"h", 1}}}});
 }
 
 TEST(DepthwiseConv, ConvolvesBf16WithALargeUnevenWindow) {
   check_kernel("depthwise_conv",
                {Convolution{"2,19,21", 10, 10, "7,8", std::string(kUnevenWindow), 10, "bf16"}.graph()});
+}
+
+TEST(DepthwiseConv, LoopsOverTheLinesOfALargeKernel) {
+  const Convolution conv{
+      "n,h,19", 12, 12, "13,11", "strides=[2,1], dilations=[1,2], pads_before=[6,9], pads_after=[7,10]", 12};
+  check_kernel("depthwise_conv", {conv.graph(),
+                                  {"height=1,width=8,lanes=2,passes=13", "height=1,width=7,lanes=4,passes=13"},
+                                  {{{"n", 2}, {"h", 17}}, {{"n", 1}, {"h", 1}}}});
+}
+
+TEST(DepthwiseConv, ConvolvesVolumesOfF32) {
+  const Convolution conv{
+      "2,5,6,7", 12,   12, "3,2,3", "strides=[2,1,1], dilations=[1,2,1], pads_before=[1,0,1], pads_after=[2,1,1]",
+      12,        "f32"};
+  check_kernel("depthwise_conv",
+               {conv.graph(), {"height=2,width=2,lanes=4,passes=1", "height=1,width=4,lanes=1,passes=6"}});
 }
 
 TEST(DepthwiseConv, AddsAResidual) {

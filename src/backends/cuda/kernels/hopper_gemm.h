@@ -1,7 +1,7 @@
-// How `device/hopper_gemm.cuh` tiles a product. That file explains the forms.
+// How `device/gemm/hopper_gemm.cuh` tiles a GEMM.
 #pragma once
 
-#include "backends/cuda/kernels/product_tactic.h"
+#include "backends/cuda/kernels/gemm_tactic.h"
 
 namespace temper::cuda {
 
@@ -10,79 +10,95 @@ class HopperGemm {
  public:
   static constexpr std::string_view kName = "hopper_gemm";
   static constexpr int kCandidates = 8;
+  static constexpr bool kMergesGroups = true;
 
+  /// `device/gemm/schedule.cuh` explains these.
   struct Tiling {
-    int rows = 64;
-    int columns = 64;
-    int depth = 64;
-    int groups = 1;
-    int teams = 1;
+    int m = 64;
+    int n = 64;
+    int k = 64;
+    int warpgroups = 1;
+    int ping_pong = 1;
     int taps = 1;
-    int split = 1;
-    int sharers = 1;
+    int split_k = 1;
+    int multicast = 1;
     int stages = 2;
-    int weight_slots = 2;  ///< One for each stage; or else one for each step, to keep the weights.
-    int blocks = 1;        ///< That fit on a multiprocessor.
+    int b_stages = 2;  ///< As many as of A; or else one for each step, to keep B resident.
+    int blocks = 1;    ///< That fit on a multiprocessor.
 
     static void fields(auto& self, auto&& visit) {
-      visit("rows", self.rows);
-      visit("columns", self.columns);
-      visit("depth", self.depth);
-      visit("groups", self.groups);
-      visit("teams", self.teams);
+      visit("m", self.m);
+      visit("n", self.n);
+      visit("k", self.k);
+      visit("warpgroups", self.warpgroups);
+      visit("ping_pong", self.ping_pong);
       visit("taps", self.taps);
-      visit("split", self.split);
-      visit("sharers", self.sharers);
+      visit("split_k", self.split_k);
+      visit("multicast", self.multicast);
       visit("stages", self.stages);
-      visit("weight_slots", self.weight_slots);
+      visit("b_stages", self.b_stages);
       visit("blocks", self.blocks);
     }
   };
 
-  HopperGemm(const Task& task, const Tiling& tiling) : task_(task), product_(task.product), tiling_(tiling) {}
+  HopperGemm(const GemmWorkload& work, const Tiling& tiling) : work_(work), gemm_(work.gemm), tiling_(tiling) {}
 
   // In hopper_gemm.cpp.
-  static std::optional<std::string> objection(const Task& task);
+  static std::optional<std::string> objection(const GemmWorkload& work);
+  /// A tile's N is a multiple of this.
+  static int n_granule(const Gemm& gemm);
   bool fits() const;
-  Recipe recipe() const;
+  GemmKernelSpec spec() const;
 
   // In hopper_search.cpp.
-  static std::vector<Tiling> tilings(const Task& task);
+  static std::vector<Tiling> tilings(const GemmWorkload& work);
   double estimate_us() const;
   Ints traits() const;
 
-  /// The rows that a line of output has in the product beyond its own.
-  int halo() const { return (tiling_.taps - 1) * product_.x.dilation; }
-  int64_t steps() const { return product_.taps() / tiling_.taps * ceil_div(product_.channels, tiling_.depth); }
-  int64_t column_tiles() const { return ceil_div(product_.columns, tiling_.columns); }
-  /// At the typical sizes.
-  int64_t row_tiles() const {
-    return ceil_div(task_.images * task_.output_height * (task_.output_width + halo()), tiling_.rows);
+  /// The rows that a line of output has in the GEMM beyond its own.
+  int64_t halo() const { return int64_t{tiling_.taps - 1} * gemm_.x.dilation; }
+  int64_t steps() const { return gemm_.taps() / tiling_.taps * ceil_div(gemm_.channels, tiling_.k); }
+  int64_t n_tiles() const { return gemm_.tiles_of(tiling_.n); }
+  /// At the typical sizes, through all batches.
+  int64_t m_tiles() const {
+    return work_.batches *
+           round_up(ceil_div(work_.planes * work_.output_height * (work_.output_width + halo()), tiling_.m),
+                    tiling_.multicast);
   }
-  int64_t pixel_stage_bytes() const { return round_up(int64_t{tiling_.rows + halo()} * tiling_.depth * 2, 1024); }
-  int64_t weight_stage_bytes() const { return int64_t{tiling_.taps} * tiling_.columns * tiling_.depth * 2; }
-  int64_t shared_bytes() const;
-  bool keeps_weights() const { return tiling_.weight_slots == steps() && tiling_.split == 1 && tiling_.sharers == 1; }
 
  private:
-  int sum_registers() const { return tiling_.rows / tiling_.groups * tiling_.columns / 128; }
-  int team_threads() const { return 128 * tiling_.groups * tiling_.teams; }
-  /// Whether the feeder is a whole warpgroup, which hands most of its registers to the teams.
+  int row_bytes() const { return tiling_.k * gemm_.element_bytes(); }
+  int mmas_per_tap() const { return (std::min(row_bytes(), gemm_.channel_bytes()) + kMmaBytes - 1) / kMmaBytes; }
+  int b_parts() const { return gemm_.mma.is_split ? 2 : 1; }
+  int64_t a_stage_bytes() const { return round_up((tiling_.m + halo()) * row_bytes(), 1024); }
+  int64_t b_stage_bytes() const { return int64_t{tiling_.taps} * b_parts() * tiling_.n * row_bytes(); }
+  int64_t shared_bytes() const;
+  bool is_b_resident() const {
+    return gemm_.weights != nullptr && tiling_.b_stages == steps() && tiling_.split_k == 1 && tiling_.multicast == 1;
+  }
+
+  int sum_registers() const { return tiling_.m / tiling_.warpgroups * tiling_.n / 128; }
+  int working_registers() const;
+  int consumer_threads() const { return 128 * tiling_.warpgroups * tiling_.ping_pong; }
+  /// Whether the producer is a whole warpgroup, which hands most of its registers to the consumers.
   bool moves_registers() const;
-  int threads() const { return team_threads() + (moves_registers() ? 128 : kWarpThreads); }
-  int feeder_registers() const { return team_threads() == 256 ? 40 : 32; }
-  int team_registers() const;
-  int spare_registers() const;
+  int threads() const { return consumer_threads() + (moves_registers() ? 128 : kWarpThreads); }
+  int producer_registers() const { return consumer_threads() == 256 ? 40 : 32; }
+  int consumer_registers() const;
+  int spare_registers() const { return consumer_registers() - sum_registers() - working_registers(); }
   bool has_valid_form() const;
 
+  void define_loaders(GemmSource& source) const;
+
   // Parts of the estimate, at the typical sizes.
-  int64_t tile_count() const;
+  int64_t tile_count() const { return m_tiles() * n_tiles() * tiling_.split_k; }
   double rounds() const;
+  double multiply_cycles() const;
   double step_cycles() const;
   double finish_cycles() const;
 
-  const Task& task_;
-  const Product& product_;
+  const GemmWorkload& work_;
+  const Gemm& gemm_;
   Tiling tiling_;
 };
 

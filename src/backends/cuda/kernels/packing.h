@@ -1,28 +1,29 @@
-// Weights in the order in which the kernels read them. What lies past the last column or channel is zero.
+// A GEMM's constant weights in the order in which the kernels read them. What lies past the last column or channel of a
+// group is zero, and so is what joins merged groups, or a phase to a tap that it never meets.
 #pragma once
 
-#include <cstdint>
+#include <cstddef>
 #include <vector>
 
-#include "backends/cuda/kernels/product.h"
+#include "backends/cuda/kernels/gemm.h"
 
 namespace temper::cuda {
 
-using PackedWeights = std::vector<std::uint16_t>;
+using PackedWeights = std::vector<std::byte>;
 
-/// For wgmma: [column tile][kernel row][group of `taps`][chunk of channels][tap][column][`tile_depth` channels], with
-/// each tile swizzled as the copy engine would have done it.
-PackedWeights pack_swizzled_tiles(const Product& product, int tile_columns, int tile_depth, int taps);
+/// For wgmma: [N tile][set of `taps`][chunk of `tile_k` channels][tap][part of a split float][column][channel], with
+/// each matrix swizzled as TMA would have done it.
+PackedWeights pack_swizzled_tiles(const Gemm& gemm, int tile_n, int tile_k, int taps);
 
-enum class FragmentDepth : std::uint8_t {
-  kInOrder,      ///< As `ldmatrix` gives the left operand.
-  kPixelPerLane  ///< Each tap has four channels, and is one thread's share of a step.
+enum class FragmentOrder : std::uint8_t {
+  kPlain,        ///< K is as `ldmatrix` gives A.
+  kPixelPerLane  ///< Each tap has four channels, and is one thread's share of an MMA.
 };
 
-/// For mma.sync: [column tile][`steps` of 16 along the depth][16 columns][lane][the lane's 8 elements].
-PackedWeights pack_fragments(const Product& product, int tile_columns, int run, int64_t steps, FragmentDepth order);
+/// For mma.sync: [N tile][`mmas` along K][16 columns][lane][the lane's 16 bytes].
+PackedWeights pack_fragments(const Gemm& gemm, int tile_n, int run, int64_t mmas, FragmentOrder order);
 
-/// [tap][column], for a product with one channel to a group.
-PackedWeights pack_by_tap(const Product& product);
+/// [tap][group], for a GEMM with one channel and one column to a group. Floats keep all their bits.
+PackedWeights pack_by_tap(const Gemm& gemm);
 
 }  // namespace temper::cuda

@@ -12,7 +12,7 @@
 
 namespace temper::cuda {
 
-/// Such as `rows=64,columns=32`.
+/// Such as `m=64,n=32`.
 template <class Tiling>
 std::string config_of(const Tiling& tiling) {
   std::string config;
@@ -37,7 +37,8 @@ void require_fit(bool fits, std::string_view config);
 
 struct Option {
   Candidate candidate;
-  /// Options with equal traits share the errors of their estimates.
+  /// The form of the tiling. A cost model is wrong in the same way for tilings of one form, so the best of each is
+  /// timed.
   Ints traits;
 };
 

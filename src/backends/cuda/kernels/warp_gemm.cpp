@@ -1,8 +1,8 @@
-// How `device/warp_gemm.cuh` tiles a product.
+// How `device/gemm/warp_gemm.cuh` tiles a GEMM.
 #include <algorithm>
 #include <array>
 
-#include "backends/cuda/kernels/product_tactic.h"
+#include "backends/cuda/kernels/gemm_tactic.h"
 #include "backends/cuda/kernels/tactics.h"
 
 namespace temper::cuda {
@@ -12,41 +12,47 @@ class WarpGemm {
  public:
   static constexpr std::string_view kName = "warp_gemm";
   static constexpr int kCandidates = 4;
+  static constexpr bool kMergesGroups = true;
 
   struct Tiling {
-    int rows = 64;
-    int columns = 64;
-    int depth = 32;
-    int row_warps = 1;
-    int column_warps = 1;
-    int depth_warps = 1;
+    int m = 64;
+    int n = 64;
+    int k = 32;
+    int m_warps = 1;
+    int n_warps = 1;
+    int k_warps = 1;
     int stages = 2;
 
     static void fields(auto& self, auto&& visit) {
-      visit("rows", self.rows);
-      visit("columns", self.columns);
-      visit("depth", self.depth);
-      visit("row_warps", self.row_warps);
-      visit("column_warps", self.column_warps);
-      visit("depth_warps", self.depth_warps);
+      visit("m", self.m);
+      visit("n", self.n);
+      visit("k", self.k);
+      visit("m_warps", self.m_warps);
+      visit("n_warps", self.n_warps);
+      visit("k_warps", self.k_warps);
       visit("stages", self.stages);
     }
   };
 
-  WarpGemm(const Task& task, const Tiling& tiling) : task_(task), product_(task.product), tiling_(tiling) {}
+  WarpGemm(const GemmWorkload& work, const Tiling& tiling) : work_(work), gemm_(work.gemm), tiling_(tiling) {}
 
-  static std::optional<std::string> objection(const Task& task) {
-    if (task.product.groups != 1) return "the convolution has groups";
-    return std::nullopt;
+  static std::optional<std::string> objection(const GemmWorkload& work) {
+    const Gemm& gemm = work.gemm;
+    if (gemm.weights == nullptr) return "the weights are not constant";
+    if (gemm.batch_count() != 1) return "it takes no batch of GEMMs";
+    if (gemm.a.major != Major::kK) return "A is transposed";
+    return object_to_tensor_cores(gemm, kShortestWarpSplitK);
   }
 
-  static std::vector<Tiling> tilings(const Task& task) {
-    constexpr std::array<Tiling, 13> kShapes = {{{16, 16, 256, 1, 1, 8},
+  static std::vector<Tiling> tilings(const GemmWorkload& work) {
+    // For elements of 16 bits.
+    constexpr std::array<Tiling, 14> kShapes = {{{16, 16, 256, 1, 1, 8},
                                                  {16, 32, 128, 1, 1, 8},
                                                  {32, 16, 256, 1, 1, 8},
                                                  {32, 32, 128, 1, 1, 8},
                                                  {32, 32, 64, 2, 1, 4},
                                                  {32, 64, 128, 1, 2, 4},
+                                                 {64, 16, 32, 4, 1, 1},
                                                  {64, 32, 64, 4, 1, 2},
                                                  {64, 32, 32, 4, 1, 1},
                                                  {64, 64, 64, 2, 2, 1},
@@ -54,12 +60,14 @@ class WarpGemm {
                                                  {128, 64, 32, 4, 1, 1},
                                                  {128, 128, 32, 2, 2, 1},
                                                  {256, 128, 32, 4, 2, 1}}};
+    const int element_bytes = work.gemm.element_bytes();
     std::vector<Tiling> tilings;
     for (Tiling tiling : kShapes) {
-      while (tiling.depth >= 2 * task.product.depth() && tiling.depth > 16 * tiling.depth_warps) tiling.depth /= 2;
+      tiling.k = tiling.k * 2 / element_bytes;
+      while (tiling.k >= 2 * work.gemm.k() && tiling.k * element_bytes > kMmaBytes * tiling.k_warps) tiling.k /= 2;
       // As many stages as leave room for a second block, or else three.
-      tiling.stages = static_cast<int>(std::min<int64_t>(WarpGemm(task, tiling).steps() + 1, 9));
-      while (tiling.stages > 3 && WarpGemm(task, tiling).shared_bytes() > shared_budget_bytes(task.gpu, 2)) {
+      tiling.stages = static_cast<int>(std::min<int64_t>(WarpGemm(work, tiling).steps() + 1, 9));
+      while (tiling.stages > 3 && WarpGemm(work, tiling).shared_bytes() > shared_budget_bytes(work.gpu, 2)) {
         --tiling.stages;
       }
       tilings.push_back(tiling);
@@ -69,68 +77,74 @@ class WarpGemm {
 
   bool fits() const {
     const Tiling& t = tiling_;
-    const bool divides = t.rows % (16 * t.row_warps) == 0 && t.columns % (16 * t.column_warps) == 0 &&
-                         t.depth % (16 * t.depth_warps) == 0;
+    const bool divides =
+        t.m % (16 * t.m_warps) == 0 && t.n % (16 * t.n_warps) == 0 && row_bytes() % (kMmaBytes * t.k_warps) == 0;
     if (!divides || threads() > 512 || t.stages < 2) return false;
-    const int row_vectors = t.depth / product_.channel_vector();
-    const int sums = t.rows / t.row_warps * t.columns / t.column_warps / kWarpThreads;
-    const int64_t windows = ceil_div(int64_t{t.rows} * row_vectors, threads());
-    return threads() % row_vectors == 0 && sums <= 16 * std::min(task_.epilogue_width, 8) && windows <= 16 &&
-           shared_bytes() <= shared_budget_bytes(task_.gpu, 1);
+    const int row_vectors = row_bytes() / gemm_.vector_bytes();
+    const int sums = t.m / t.m_warps * t.n / t.n_warps / kWarpThreads;
+    const int64_t windows = ceil_div(int64_t{t.m} * row_vectors, threads());
+    return threads() % row_vectors == 0 && sums <= 16 * std::min(work_.epilogue_width, 8) && windows <= 16 &&
+           shared_bytes() <= shared_budget_bytes(work_.gpu, 1);
   }
 
   double estimate_us() const {
     const Tiling& t = tiling_;
-    const int64_t blocks = ceil_div(task_.rows(), t.rows) * ceil_div(product_.columns, t.columns);
-    const auto rounds = static_cast<double>(ceil_div(blocks, task_.gpu.sm_count));
+    const int64_t blocks = ceil_div(work_.rows(), t.m) * gemm_.tiles_of(t.n);
+    const auto rounds = static_cast<double>(ceil_div(blocks, work_.gpu.sm_count));
     // In cycles, for one step.
-    const double multiply = t.rows * t.columns * t.depth / (task_.gpu.architecture == 90 ? 1100.0 : 700.0);
-    const double operand_reads = (t.rows * t.column_warps + t.columns * t.row_warps) * t.depth / 56.0;
-    const double copy = (t.rows * 8.0 / product_.channel_vector() + t.columns) * t.depth / 20;
+    const double bytes = row_bytes();
+    // Split products are three, and the splitting takes as long as two more.
+    const double multiply =
+        (gemm_.mma.is_split ? 5 : 1) * t.m * t.n * bytes / (work_.gpu.architecture == 90 ? 2200 : 1400);
+    const double operand_reads = (t.m * t.n_warps + t.n * t.m_warps) * bytes / 112;
+    const double copy = (t.m * 16.0 / gemm_.vector_bytes() + t.n) * bytes / 40;
     const double step = 40 + std::max({multiply, operand_reads, copy});
-    const double finish = t.rows * t.columns * task_.epilogue_operations / 80;
+    const double finish = t.m * t.n * work_.epilogue_operations / 80;
     const double work_us = rounds * (static_cast<double>(steps()) * step + finish) / kCyclesPerUs;
-    return kLaunchUs + 0.8 + std::max(work_us, 1.2 * traffic_us(task_.gpu, task_.traffic_bytes));
+    return kLaunchUs + 0.8 + std::max(work_us, 1.2 * traffic_us(work_.gpu, work_.traffic_bytes));
   }
 
-  Ints traits() const { return {tiling_.rows, tiling_.columns}; }
+  Ints traits() const { return {tiling_.m, tiling_.n}; }
 
-  Recipe recipe() const {
+  GemmKernelSpec spec() const {
     const Tiling& t = tiling_;
-    const int run = product_.run_for(t.columns / t.column_warps);
-    KernelText source = product_.start_text("warp_gemm.cuh");
-    source.set("kTileRows", t.rows).set("kTileColumns", t.columns).set("kTileDepth", t.depth).set("kRun", run);
-    source.set("kRowWarps", t.row_warps).set("kColumnWarps", t.column_warps).set("kDepthWarps", t.depth_warps);
-    source.set("kStages", t.stages).set("kVector", product_.channel_vector());
-    source.set("kThreads", threads()).set("kSharedBytes", shared_bytes());
-    source.sizes.add_count("rows", product_.rows());
-    source.sizes.add_stride("pixel_stride", product_.pixel_stride);
+    const int run = gemm_.run_for(t.n / t.n_warps);
+    GemmSource source(gemm_, "warp_gemm.cuh");
+    source.sizes.add_count("rows", gemm_.rows());
+    source.sizes.add_stride("pixel_stride_bytes", gemm_.a.line_stride * gemm_.element_bytes());
+    source.define("Tile", text("TileShape<Shape, /*M=*/{}, /*N=*/{}, /*K=*/{}>", t.m, t.n, t.k));
+    source.define("Warps", text("WarpLayout</*M=*/{}, /*N=*/{}, /*K=*/{}>", t.m_warps, t.n_warps, t.k_warps));
+    source.define("ALoader", text("GatherLoader<Tile, Warps::kThreads, /*VectorBytes=*/{}>", gemm_.vector_bytes()));
+    source.add(gemm_.mma.define_for_warps(work_.gpu.architecture));
+    source.define_output(gemm_, run, 1);
+    source.define("Kernel", text("WarpGemm<Tile, ALoader, Mma, Warps, /*Stages=*/{}, Output>", t.stages));
     return {std::move(source),
-            pack_fragments(product_, t.columns, run, steps() * t.depth / 16, FragmentDepth::kInOrder),
-            std::min(run, task_.epilogue_width),
+            pack_fragments(gemm_, t.n, run, steps() * row_bytes() / kMmaBytes, FragmentOrder::kPlain),
+            std::min(run, work_.epilogue_width),
             {{}, {threads()}, {}, static_cast<int>(shared_bytes())},
-            ceil_div(product_.rows(), t.rows) * ceil_div(product_.columns, t.columns)};
+            ceil_div(gemm_.rows(), t.m) * gemm_.tiles_of(t.n)};
   }
 
  private:
-  int threads() const { return kWarpThreads * tiling_.row_warps * tiling_.column_warps * tiling_.depth_warps; }
-  int64_t steps() const { return ceil_div(product_.depth(), tiling_.depth); }
+  int threads() const { return kWarpThreads * tiling_.m_warps * tiling_.n_warps * tiling_.k_warps; }
+  int64_t steps() const { return ceil_div(gemm_.k(), tiling_.k); }
+  int row_bytes() const { return tiling_.k * gemm_.element_bytes(); }
 
   int64_t shared_bytes() const {
     const Tiling& t = tiling_;
-    const int64_t stage = 2 * (int64_t{t.rows} * (t.depth + 8) + int64_t{t.columns} * t.depth);
-    return std::max(t.stages * stage, t.depth_warps > 1 ? int64_t{4} * t.depth_warps * t.rows * t.columns : 0);
+    const int64_t stage = int64_t{t.m} * (row_bytes() + 16) + int64_t{t.n} * row_bytes();
+    return std::max(t.stages * stage, t.k_warps > 1 ? int64_t{4} * t.k_warps * t.m * t.n : 0);
   }
 
-  const Task& task_;
-  const Product& product_;
+  const GemmWorkload& work_;
+  const Gemm& gemm_;
   Tiling tiling_;
 };
 
 }  // namespace
 
 std::unique_ptr<Tactic> make_warp_gemm_tactic(const Gpu& gpu, std::optional<int> candidates) {
-  return std::make_unique<ProductTactic<WarpGemm>>(gpu, candidates);
+  return std::make_unique<GemmTactic<WarpGemm>>(gpu, candidates);
 }
 
 }  // namespace temper::cuda

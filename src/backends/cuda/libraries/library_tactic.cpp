@@ -17,10 +17,20 @@ constexpr int kSeparateRanks = 3;
 
 std::string config_of(bool is_fused, int rank) { return text("{},{}", is_fused ? "fused" : "separate", rank); }
 
+/// Of the rate of a large f16 GEMM, as measured on an H200.
+double share_of_peak(const Problem& problem, DType dtype, bool allow_tf32) {
+  constexpr double kFmaShare = 0.07;
+  const double share = dtype_size_bytes(dtype) <= 2 ? 1 : allow_tf32 && dtype == DType::kF32 ? 0.4 : kFmaShare;
+  const auto* conv = problem.as<ConvProblem>();
+  if (conv == nullptr) return share;
+  const auto channels = static_cast<double>(conv->w.shape.back().constant().value_or(16));
+  if (conv->groups > 1) return channels == 1 ? 0.005 : 0.05;
+  return std::max(share * std::min(1.0, channels / 16), kFmaShare);
+}
+
 double estimate_us(const Problem& problem, DType dtype, const GpuInfo& gpu, const TacticContext& context) {
-  // Large products on an H200 reach 5 TFLOP/s an SM in f16, and a fifteenth of that in f32.
-  const bool has_tensor_cores = dtype_size_bytes(dtype) <= 2;
-  const double share = has_tensor_cores ? 1 : context.allow_tf32 && dtype == DType::kF32 ? 0.4 : 0.07;
+  // Large GEMMs on an H200 reach 5 TFLOP/s an SM in f16.
+  const double share = share_of_peak(problem, dtype, context.allow_tf32);
   const double flops_per_us = gpu.sm_count * (gpu.architecture == 90 ? 4.5e6 : 1.5e6) * share;
   constexpr double kStartUs = 4;
   return kStartUs + std::max(static_cast<double>(problem.flops().evaluate(context.typical)) / flops_per_us,

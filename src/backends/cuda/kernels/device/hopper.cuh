@@ -107,6 +107,15 @@ DEVICE void copy_box(u32 to, const TensorMap& map, int column, int row, u32 barr
       : "memory");
 }
 
+/// The same from one of a batch of matrices.
+DEVICE void copy_box(u32 to, const TensorMap& map, int column, int row, int inner, int outer, u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to),
+      "l"(&map), "r"(column), "r"(row), "r"(inner), "r"(outer), "r"(barrier)
+      : "memory");
+}
+
 /// Walks the windows of a convolution from the one whose corner is at (image, y, x), and copies the pixel at (dy, dx)
 /// of each. Padding arrives as zeros.
 DEVICE void copy_pixels(u32 to, const TensorMap& map, int channel, int x, int y, int image, int dx, int dy,
@@ -115,6 +124,26 @@ DEVICE void copy_pixels(u32 to, const TensorMap& map, int channel, int x, int y,
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(to),
       "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image), "r"(barrier), "h"((u16)dx), "h"((u16)dy)
+      : "memory");
+}
+
+/// The same along one axis.
+DEVICE void copy_pixels(u32 to, const TensorMap& map, int channel, int x, int image, int dx, u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4}], [%5], {%6};" ::"r"(to),
+      "l"(&map), "r"(channel), "r"(x), "r"(image), "r"(barrier), "h"((u16)dx)
+      : "memory");
+}
+
+/// The same along three.
+DEVICE void copy_pixels(u32 to, const TensorMap& map, int channel, int x, int y, int z, int image, int dx, int dy,
+                        int dz, u32 barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], {%8, %9, %10};" ::"r"(to),
+      "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(image), "r"(barrier), "h"((u16)dx), "h"((u16)dy),
+      "h"((u16)dz)
       : "memory");
 }
 

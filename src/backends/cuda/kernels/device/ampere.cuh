@@ -1,0 +1,67 @@
+// Ampere's instructions for shared memory, one function each: asynchronous copies (cp.async) and ldmatrix. Shared
+// memory is named by 32-bit addresses.
+#pragma once
+
+#include "backends/cuda/device/prelude.cuh"
+
+namespace kernels {
+
+DEVICE constexpr int clamped(int value, int low, int high) { return value < low ? low : value > high ? high : value; }
+DEVICE constexpr int divide_up(int value, int divisor) { return (value + divisor - 1) / divisor; }
+
+/// The shuffle tells the compiler that the whole warp agrees.
+DEVICE int warp_number() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
+
+DEVICE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
+
+/// Starts to copy 4, 8 or 16 bytes into shared memory, or to write zeros there.
+template <int kBytes = 16>
+DEVICE void copy_async(u32 to, const void* from, bool is_present = true) {
+  const int present_bytes = is_present ? kBytes : 0;
+  if constexpr (kBytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(present_bytes) : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(kBytes), "r"(present_bytes)
+                 : "memory");
+  }
+}
+
+DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+/// Waits until at most `kPending` of this thread's committed groups are still on their way.
+template <int kPending>
+DEVICE void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+DEVICE void store_shared_floats(u32 to, const float* values) {
+  asm volatile("st.shared.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(to), "f"(values[0]), "f"(values[1]), "f"(values[2]),
+               "f"(values[3])
+               : "memory");
+}
+
+DEVICE Pack<float, 4> load_shared_floats(u32 from) {
+  Pack<float, 4> values;
+  asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(values[0]), "=f"(values[1]), "=f"(values[2]), "=f"(values[3])
+               : "r"(from)
+               : "memory");
+  return values;
+}
+
+/// Four matrices of 8 by 8. Lanes 8i to 8i+7 give the addresses of the rows of matrix i.
+DEVICE void load_matrices(u32 (&matrices)[4], u32 row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3])
+               : "r"(row)
+               : "memory");
+}
+
+DEVICE void load_matrices_transposed(u32 (&matrices)[4], u32 row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3])
+               : "r"(row)
+               : "memory");
+}
+
+}  // namespace kernels

@@ -1,0 +1,167 @@
+#include "backends/cuda/kernels/gemm_tactic.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "backends/cuda/codegen/epilogue.h"
+#include "support/hash.h"
+
+namespace temper::cuda {
+namespace {
+
+using Kind = loop::Instruction::Kind;
+
+bool reads(const loop::Program& program, int input) {
+  return std::any_of(program.code.begin(), program.code.end(), [&](const loop::Instruction& instruction) {
+    return instruction.kind == Kind::kLoad && instruction.buffer == input;
+  });
+}
+
+double count_operations(const loop::Program& program) {
+  double count = 1;
+  for (const loop::Instruction& instruction : program.code) {
+    if (instruction.kind == Kind::kLoad) count += 1;
+    if (instruction.kind == Kind::kMap) count += info(instruction.op).operands == OperandClass::kFloat ? 10 : 1;
+  }
+  return count;
+}
+
+Memory upload(const Gpu& gpu, const PackedWeights& weights, SharedWeights* shared) {
+  const size_t size_bytes = weights.size();
+  const auto copy = [&] { return gpu.upload(weights.data(), static_cast<int64_t>(size_bytes)); };
+  if (shared == nullptr) return copy();
+  return shared->get(text("packed {} {}", size_bytes, hash_bytes(weights.data(), size_bytes)), copy);
+}
+
+class GemmKernel final : public Kernel {
+ public:
+  GemmKernel(const Gpu& gpu, const Problem& problem, const Gemm& gemm, GemmKernelSpec spec, CodeCache& code,
+             SharedWeights* shared)
+      : gpu_(gpu),
+        gemm_(gemm),
+        spec_(std::move(spec)),
+        epilogue_(problem, *gemm.epilogue, spec_.epilogue_width),
+        function_(gpu,
+                  {problem.name, epilogue_.definition() + spec_.source.str(spec_.shape, spec_.blocks_per_processor),
+                   spec_.tma.has_value()},
+                  code) {
+    if (is_packed()) weights_ = upload(gpu, std::exchange(spec_.weights, {}), shared);
+  }
+
+  bool reads_input(int input) const override {
+    return !is_packed() || spec_.source.repairs_nans() || input != gemm_.b.input || input == gemm_.a.input ||
+           reads(*gemm_.epilogue, input);
+  }
+
+  std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
+    return std::make_unique<Bound>(*this, bindings);
+  }
+
+ private:
+  bool is_packed() const { return gemm_.weights != nullptr; }
+
+  class Bound final : public Launch {
+   public:
+    Bound(const GemmKernel& kernel, const Bindings& bindings)
+        : kernel_(kernel),
+          bindings_(bindings),
+          sizes_(kernel.spec_.source.sizes.bind(bindings)),
+          shape_(kernel.spec_.shape),
+          epilogue_(kernel.epilogue_.bind(bindings)) {
+      shape_.grid.x = kernel.spec_.blocks.evaluate(bindings);
+    }
+
+    void run(const Arguments& arguments, Stream& stream) override {
+      const Gemm& gemm = kernel_.gemm_;
+      const std::optional<TmaBox>& tma = kernel_.spec_.tma;
+      KernelArguments values;
+      if (tma) {
+        values.add(map_a(kernel_.gpu_.driver(), gemm, *tma, address_of(gemm.a, arguments), bindings_));
+      } else {
+        values.add(address_of(gemm.a, arguments));
+      }
+      if (kernel_.is_packed()) {
+        values.add(kernel_.weights_.get());
+      } else {
+        values.add(map_b(kernel_.gpu_.driver(), gemm, tma.value(), address_of(gemm.b, arguments), bindings_));
+      }
+      add_sizes(values, sizes_);
+      epilogue_.add_to(values, arguments);
+      const bool repairs = kernel_.spec_.source.repairs_nans();
+      values.add(std::array{address_of(gemm.a, arguments), repairs ? address_of(gemm.b, arguments) : nullptr});
+      kernel_.function_.launch(stream, shape_, values);
+    }
+
+   private:
+    void* address_of(const GemmOperand& operand, const Arguments& arguments) const {
+      return static_cast<char*>(arguments.inputs[operand.input]) +
+             operand.offset.evaluate(bindings_) * kernel_.gemm_.element_bytes();
+    }
+
+    const GemmKernel& kernel_;
+    Bindings bindings_;
+    Ints sizes_;
+    LaunchShape shape_;
+    BoundOperands epilogue_;
+  };
+
+  const Gpu& gpu_;
+  Gemm gemm_;
+  GemmKernelSpec spec_;
+  EpilogueCode epilogue_;
+  Function function_;
+  Memory weights_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_gemm_kernel(const Gpu& gpu, const Problem& problem, const Gemm& gemm, GemmKernelSpec spec,
+                                         CodeCache& code, SharedWeights* shared) {
+  return std::make_unique<GemmKernel>(gpu, problem, gemm, std::move(spec), code, shared);
+}
+
+GemmWorkload GemmWorkload::with_merged_groups(int count) const {
+  GemmWorkload merged = *this;
+  merged.gemm = gemm.with_merged_groups(count);
+  merged.epilogue_width = merged.gemm.epilogue_width();
+  return merged;
+}
+
+std::variant<GemmWorkload, std::string> find_workload(const GpuInfo& gpu, const Problem& problem,
+                                                      const TacticContext& context) {
+  auto found = find_gemm(problem, context.allow_tf32);
+  if (auto* reason = std::get_if<std::string>(&found)) return std::move(*reason);
+  const Gemm& gemm = std::get<Gemm>(found);
+  if (gpu.architecture < 80) return "it needs compute capability 8.0";
+  const auto typical = [&](const Dim& size) { return size.evaluate(context.typical); };
+  const int64_t pixels = typical(gemm.input_pixels());
+  const int64_t rows = typical(gemm.batch_count() * gemm.rows() * gemm.phase_count());
+  if (pixels <= 0 || rows <= 0) return "the input is empty";
+  // Some kernels count the padding, or each vector of channels, as well.
+  if (std::max(pixels, rows) > kLargestCount / 4) return "there are too many rows";
+  return GemmWorkload{gpu,
+                      gemm,
+                      typical(gemm.batch_count()),
+                      typical(gemm.images * gemm.z.output),
+                      typical(gemm.y.output),
+                      typical(gemm.x.output),
+                      gemm.epilogue_width(),
+                      static_cast<double>(typical(problem.traffic_bytes())),
+                      count_operations(*gemm.epilogue)};
+}
+
+std::optional<std::string> object_to_tensor_cores(const Gemm& gemm, int shortest_split_k) {
+  constexpr int kMostGroups = 1 << 16;
+  constexpr int kLongestDepthwiseLine = 512;
+  if (gemm.groups > kMostGroups) return "there are too many groups";
+  if (gemm.mma.is_split && gemm.k() / gemm.merged_groups < shortest_split_k)
+    return "at so short a K, FMA is more accurate";
+  // On an H200, merged groups take 1.4 to 1.7 times as long as `depthwise_conv` for kernels of 7x7 and 31x31.
+  const bool is_depthwise =
+      gemm.merged_groups * gemm.groups > 1 && gemm.channels == gemm.merged_groups && gemm.columns == gemm.merged_groups;
+  if (is_depthwise && gemm.x.kernel <= kLongestDepthwiseLine && gemm.element_bytes() > 1)
+    return "the convolution is depthwise";
+  return std::nullopt;
+}
+
+}  // namespace temper::cuda

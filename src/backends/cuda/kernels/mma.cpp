@@ -1,0 +1,106 @@
+#include "backends/cuda/kernels/mma.h"
+
+#include <vector>
+
+#include "support/text.h"
+
+namespace temper::cuda {
+namespace {
+
+std::string_view ptx_type(DType dtype) {
+  switch (dtype) {
+    case DType::kF32:
+      return "tf32";
+    case DType::kI8:
+      return "s8";
+    case DType::kF8E4M3FN:
+      return "e4m3";
+    case DType::kF8E5M2:
+      return "e5m2";
+    default:
+      return dtype_name(dtype);
+  }
+}
+
+struct SumType {
+  std::string_view ptx;
+  std::string_view cpp;
+  char constraint;
+};
+
+SumType sum_type(DType operand) {
+  return is_byte_integer(operand) ? SumType{"s32", "int", 'r'} : SumType{"f32", "float", 'f'};
+}
+
+/// "%4, %5, %6"
+std::string asm_operands(int first, int count) {
+  std::vector<std::string> operands;
+  for (int i = 0; i < count; ++i) operands.push_back(text("%{}", first + i));
+  return join(operands, ", ");
+}
+
+/// `"r"(a[0]), "r"(a[1])`
+std::string asm_bindings(std::string_view constraint, std::string_view array, int count) {
+  std::vector<std::string> bindings;
+  for (int i = 0; i < count; ++i) bindings.push_back(text("\"{}\"({}[{}])", constraint, array, i));
+  return join(bindings, ", ");
+}
+
+std::string define_mma_sync(DType a, DType b) {
+  const SumType sum = sum_type(a);
+  return text(
+      "struct Instruction {{\n"
+      "  static DEVICE void issue({0}* sums, const u32* a, const u32* b) {{\n"
+      "    asm(\"mma.sync.aligned.m16n8k{1}.row.col.{2}.{3}.{4}.{2} {{{5}}}, {{{6}}}, {{{7}}}, {{{5}}};\"\n"
+      "        : {8}\n"
+      "        : {9}, {10});\n"
+      "  }}\n"
+      "}};\n",
+      sum.cpp, kMmaBytes / dtype_size_bytes(a), sum.ptx, ptx_type(a), ptx_type(b), asm_operands(0, 4),
+      asm_operands(4, 4), asm_operands(8, 2), asm_bindings(text("+{}", sum.constraint), "sums", 4),
+      asm_bindings("r", "a", 4), asm_bindings("r", "b", 2));
+}
+
+}  // namespace
+
+std::optional<Mma> Mma::of(DType a, DType b, bool allow_tf32) {
+  const bool is_wide = a == b && (a == DType::kF16 || a == DType::kBF16 || a == DType::kF32);
+  if (!is_wide && !(is_byte_integer(a) && is_byte_integer(b)) && !(is_fp8(a) && is_fp8(b))) return std::nullopt;
+  return Mma{a, b, a == DType::kF32 && !allow_tf32};
+}
+
+std::string Mma::define_for_warps(int architecture) const {
+  if (is_fp8(a) && architecture != 89 && architecture <= 90) {
+    return text("{}using Mma = WidenedFp8WarpMma<Instruction, {}, {}>;\n", define_mma_sync(DType::kF16, DType::kF16),
+                a == DType::kF8E5M2, b == DType::kF8E5M2);
+  }
+  if (is_split)
+    return text("{}using Mma = SplitWarpMma<Instruction, /*BIsScaled=*/{}>;\n", define_mma_sync(a, b), is_b_scaled);
+  return text("{}using Mma = {}WarpMma<Instruction>;\n", define_mma_sync(a, b), is_tf32() ? "Tf32" : "");
+}
+
+std::string Mma::define_for_warpgroups(int n, Major a_major, Major b_major) const {
+  const SumType sum = sum_type(a);
+  const int sums = n / 2;
+  const std::string form =
+      is_split ? text("SplitWarpgroupMma<Instruction, /*BIsScaled=*/{}>", is_b_scaled) : "WarpgroupMma<Instruction>";
+  // After the operands come their signs, unless they are integers, and for 16 bits whether to transpose them.
+  std::string settings = is_byte_integer(a) ? "" : ", 1, 1";
+  if (element_bytes() == 2) settings += text(", {:d}, {:d}", a_major == Major::kMN, b_major == Major::kMN);
+  return text(
+      "struct Instruction {{\n"
+      "  static DEVICE void issue({0} (&sums)[{1}], {2}, u64 b, bool adds) {{\n"
+      "    asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{1}, 0;\"\n"
+      "        \"wgmma.mma_async.sync.aligned.m64n{3}k{4}.{5}.{6}.{7} {{{8}}}, {9}, %{10}, p{11}; }}\"\n"
+      "        : {12}\n"
+      "        : \"r\"((int)adds), \"l\"(b), {13});\n"
+      "  }}\n"
+      "}};\n"
+      "using Mma = {14};\n",
+      sum.cpp, sums, is_split ? "const u32 (&a)[4]" : "u64 a", n, kMmaBytes / element_bytes(), sum.ptx, ptx_type(a),
+      ptx_type(b), asm_operands(0, sums), is_split ? "{" + asm_operands(sums + 2, 4) + "}" : asm_operands(sums + 2, 1),
+      sums + 1, settings, asm_bindings(text("+{}", sum.constraint), "sums", sums),
+      is_split ? asm_bindings("r", "a", 4) : std::string("\"l\"(a)"), form);
+}
+
+}  // namespace temper::cuda
