@@ -10,12 +10,11 @@ namespace {
 // The sums are the first operands of the statement, and `adds` is the next; `inputs` follow.
 std::string define(std::string_view signature, std::string_view types, int columns, std::string_view operands,
                    std::string_view inputs) {
-  const char kind = types.starts_with("k32.s32") ? 'r' : 'f';
   std::vector<std::string> places;
   std::vector<std::string> sums;
   for (int i = 0; i < columns / 2; ++i) {
     places.push_back(text("%{}", i));
-    sums.push_back(text("\"+{}\"(sums[{}])", kind, i));
+    sums.push_back(text("\"+f\"(sums[{}])", i));
   }
   return text(
       "__device__ __forceinline__ void {0} {{\n"
@@ -29,15 +28,6 @@ std::string define(std::string_view signature, std::string_view types, int colum
 
 std::string float_types(DType dtype) { return text("k16.f32.{0}.{0}", dtype); }
 
-// `settings` follow the operands: signs, and whether to transpose.
-std::string define_from_shared_memory(std::string_view sum, std::string_view types, int columns,
-                                      std::string_view settings) {
-  const int first = columns / 2 + 1;
-  return define(
-      text("multiply({} (&sums)[{}], unsigned long long left, unsigned long long right, bool adds)", sum, columns / 2),
-      types, columns, text("%{}, %{}, p{}", first, first + 1, settings), R"("l"(left), "l"(right))");
-}
-
 std::string define_from_registers(std::string_view name, DType dtype, int columns, int transposes_right) {
   const int first = columns / 2 + 1;
   return define(text("{}(float* sums, const unsigned (&left)[4], unsigned long long right, bool adds)", name),
@@ -50,15 +40,10 @@ std::string define_from_registers(std::string_view name, DType dtype, int column
 }  // namespace
 
 std::string define_multiply(DType dtype, int columns) {
-  return define_from_shared_memory("float", float_types(dtype), columns, ", 1, 1, 0, 0");
-}
-
-std::string define_integer_multiply(std::string_view types, int columns) {
-  return define_from_shared_memory("int", text("k32.s32.{}", types), columns, "");
-}
-
-std::string define_fp8_multiply(std::string_view types, int columns) {
-  return define_from_shared_memory("float", text("k32.f32.{}", types), columns, ", 1, 1");
+  const int first = columns / 2 + 1;
+  return define(
+      text("multiply(float (&sums)[{}], unsigned long long left, unsigned long long right, bool adds)", columns / 2),
+      float_types(dtype), columns, text("%{}, %{}, p, 1, 1, 0, 0", first, first + 1), R"("l"(left), "l"(right))");
 }
 
 std::string define_multiply_from_registers(DType dtype, int columns) {

@@ -1,4 +1,5 @@
-// wgmma names each of its sums as an operand, so every width needs a function of its own. These write them.
+// wgmma names each of its sums as an operand, so every width needs a function of its own. These write those of
+// attention; `mma.h` has the GEMMs'.
 #pragma once
 
 #include <string>
@@ -10,10 +11,6 @@ namespace temper::cuda {
 /// `multiply(float (&sums)[columns / 2], u64 left, u64 right, bool adds)`: 64 rows by `columns`, 16 deep. Both operands
 /// are described as by `describe_matrix`, with the depth along their rows.
 std::string define_multiply(DType dtype, int columns);
-/// The same for 8-bit integers, such as "u8.s8", which are 32 deep and have `int` sums.
-std::string define_integer_multiply(std::string_view types, int columns);
-/// The same for FP8, such as "e4m3.e4m3", which is 32 deep. The hardware keeps only about 14 bits of each sum.
-std::string define_fp8_multiply(std::string_view types, int columns);
 
 /// `multiply(float* sums, const u32 (&left)[4], u64 right, bool adds)`: as the first, with the left operand in
 /// registers.

@@ -26,6 +26,20 @@ DEVICE void copy_async(u32 to, const void* from, bool is_present = true) {
   }
 }
 
+/// The same for any power of two up to 16. `from` need not exist unless it is present.
+template <int kBytes>
+DEVICE void copy_or_clear(u32 to, const char* from, bool is_present) {
+  if constexpr (kBytes == 1) {
+    const u16 element = is_present ? *from : 0;
+    asm volatile("st.shared.b8 [%0], %1;" ::"r"(to), "h"(element) : "memory");
+  } else if constexpr (kBytes == 2) {
+    const u16 element = is_present ? *reinterpret_cast<const u16*>(from) : 0;
+    asm volatile("st.shared.b16 [%0], %1;" ::"r"(to), "h"(element) : "memory");
+  } else {
+    copy_async<kBytes>(to, from, is_present);
+  }
+}
+
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 /// Waits until at most `kPending` of this thread's committed groups are still on their way.

@@ -71,13 +71,13 @@ struct Products {
   DEVICE void score(Scores& scores, const Queries& queries, const Keys& keys) const {
     const u64 left = describe_matrix<128>(shared_address(&queries) + team_row() * 128);
     const u64 right = describe_matrix<128>(shared_address(&keys) + first_key * 128);
-    begin_products();
+    wgmma_fence();
     FOR_EACH(step, kHeadSteps) {
       multiply(scores[0], advanced(left, step / 4 * kBlockQueries * 128 + step % 4 * 32),
                advanced(right, step / 4 * kStepKeys * 128 + step % 4 * 32), step > 0);
     }
-    commit_products();
-    wait_for_products<0>();
+    wgmma_commit();
+    wgmma_wait<0>();
     pin(scores[0]);
   }
 
@@ -89,12 +89,12 @@ struct Products {
       FOR_EACH(i, 4) asm volatile("" : "+r"(packed[step][i]));
     }
     pin(sums[0]);
-    begin_products();
+    wgmma_fence();
     FOR_EACH(step, kWarpKeys / 16) FOR_EACH(panel, kValueSteps / 4) {
       multiply_across(sums[0] + 32 * panel, packed[step], advanced(right, (panel * kStepKeys + step * 16) * 128), true);
     }
-    commit_products();
-    wait_for_products<0>();
+    wgmma_commit();
+    wgmma_wait<0>();
     pin(sums[0]);
   }
 };

@@ -1,5 +1,5 @@
-// Hopper's instructions, one function each: barriers in shared memory, the copy engine (TMA), clusters, and products
-// by a warpgroup (wgmma). Shared memory is named by 32-bit addresses.
+// Hopper's instructions, one function each: barriers in shared memory, TMA, clusters, and MMAs by a warpgroup (wgmma).
+// Shared memory is named by 32-bit addresses.
 #pragma once
 
 #include "backends/cuda/device/prelude.cuh"
@@ -15,7 +15,7 @@ DEVICE void init_barrier(u32 barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
 
-/// Makes new barriers visible to the copy engine and to the cluster, once the threads have synchronised.
+/// Makes new barriers visible to TMA and to the cluster, once the threads have synchronised.
 DEVICE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
 DEVICE void arrive(u32 barrier) { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory"); }
@@ -90,7 +90,7 @@ DEVICE void copy_bytes(u32 to, const void* from, int bytes, u32 barrier) {
 }
 
 /// Copies to the same place in each of the cluster's first `blocks` blocks, and counts on the barrier of each.
-DEVICE void broadcast_bytes(u32 to, const void* from, int bytes, u32 barrier, int blocks) {
+DEVICE void multicast_bytes(u32 to, const void* from, int bytes, u32 barrier, int blocks) {
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], "
       "%4;" ::"r"(to),
@@ -99,7 +99,7 @@ DEVICE void broadcast_bytes(u32 to, const void* from, int bytes, u32 barrier, in
 }
 
 /// What lies outside the matrix arrives as zeros.
-DEVICE void copy_box(u32 to, const TensorMap& map, int column, int row, u32 barrier) {
+DEVICE void tma_load_box(u32 to, const TensorMap& map, int column, int row, u32 barrier) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(
           to),
@@ -108,7 +108,7 @@ DEVICE void copy_box(u32 to, const TensorMap& map, int column, int row, u32 barr
 }
 
 /// The same from one of a batch of matrices.
-DEVICE void copy_box(u32 to, const TensorMap& map, int column, int row, int inner, int outer, u32 barrier) {
+DEVICE void tma_load_box(u32 to, const TensorMap& map, int column, int row, int inner, int outer, u32 barrier) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to),
@@ -118,8 +118,8 @@ DEVICE void copy_box(u32 to, const TensorMap& map, int column, int row, int inne
 
 /// Walks the windows of a convolution from the one whose corner is at (image, y, x), and copies the pixel at (dy, dx)
 /// of each. Padding arrives as zeros.
-DEVICE void copy_pixels(u32 to, const TensorMap& map, int channel, int x, int y, int image, int dx, int dy,
-                        u32 barrier) {
+DEVICE void tma_load_im2col(u32 to, const TensorMap& map, int channel, int x, int y, int image, int dx, int dy,
+                            u32 barrier) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(to),
@@ -128,7 +128,7 @@ DEVICE void copy_pixels(u32 to, const TensorMap& map, int channel, int x, int y,
 }
 
 /// The same along one axis.
-DEVICE void copy_pixels(u32 to, const TensorMap& map, int channel, int x, int image, int dx, u32 barrier) {
+DEVICE void tma_load_im2col(u32 to, const TensorMap& map, int channel, int x, int image, int dx, u32 barrier) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4}], [%5], {%6};" ::"r"(to),
@@ -137,8 +137,8 @@ DEVICE void copy_pixels(u32 to, const TensorMap& map, int channel, int x, int im
 }
 
 /// The same along three.
-DEVICE void copy_pixels(u32 to, const TensorMap& map, int channel, int x, int y, int z, int image, int dx, int dy,
-                        int dz, u32 barrier) {
+DEVICE void tma_load_im2col(u32 to, const TensorMap& map, int channel, int x, int y, int z, int image, int dx, int dy,
+                            int dz, u32 barrier) {
   asm volatile(
       "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], {%8, %9, %10};" ::"r"(to),
@@ -147,7 +147,7 @@ DEVICE void copy_pixels(u32 to, const TensorMap& map, int channel, int x, int y,
       : "memory");
 }
 
-/// Describes to wgmma a matrix whose rows are `kRowBytes` (32, 64 or 128) long, and swizzled as the copy engine does
+/// Describes to wgmma a matrix whose rows are `kRowBytes` (32, 64 or 128) long, and swizzled as TMA does
 /// it. The swizzle is a function of the address, so the matrix may start at any row.
 template <int kRowBytes>
 DEVICE u64 describe_matrix(u32 address) {
@@ -159,16 +159,16 @@ DEVICE u64 describe_matrix(u32 address) {
 /// The description of the matrix that starts that many bytes later.
 DEVICE u64 advanced(u64 matrix, int bytes) { return (matrix & 0xffffffff00000000ull) | ((u32)matrix + bytes / 16); }
 
-DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 /// Waits until at most `kPending` committed groups are still running.
 template <int kPending>
-DEVICE void wait_for_products() {
+DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
-/// Keeps the compiler from moving the use of sums across a wait for the product that writes them, or across its start.
+/// Keeps the compiler from moving the use of sums across a wait for the wgmma that writes them, or across its start.
 template <int kCount>
 DEVICE void pin(float (&sums)[kCount]) {
   FOR_EACH(i, kCount) asm volatile("" : "+f"(sums[i])::"memory");
@@ -179,7 +179,7 @@ DEVICE void pin(int (&sums)[kCount]) {
   FOR_EACH(i, kCount) asm volatile("" : "+r"(sums[i])::"memory");
 }
 
-/// Lets wgmma and the copy engine see what this thread wrote to shared memory, once the threads have synchronised.
+/// Lets wgmma and TMA see what this thread wrote to shared memory, once the threads have synchronised.
 DEVICE void publish_shared_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 template <int kCount>

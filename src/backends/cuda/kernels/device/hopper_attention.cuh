@@ -52,7 +52,7 @@ struct Consumer {
   DEVICE void start_scores(Scores& scores) const {
     const u64 queries = describe_matrix<128>(shared.queries().stage(jobs_done) + warp / 4 * 64 * kPanelRowBytes);
     const u64 keys = describe_matrix<128>(shared.keys().stage(steps_done));
-    begin_products();
+    wgmma_fence();
     FOR_EACH(k, kHeadSteps) {
       const u64 right = advanced(keys, k / 4 * kKeyPanelBytes + k % 4 * 32);
       if constexpr (kHoldsQueries) {
@@ -61,7 +61,7 @@ struct Consumer {
         multiply(scores, advanced(queries, k / 4 * kQueryPanelBytes + k % 4 * 32), right, k > 0);
       }
     }
-    commit_products();
+    wgmma_commit();
   }
 
   /// Of the step before `steps_done`.
@@ -69,13 +69,13 @@ struct Consumer {
     shared.values().wait_until_full(steps_done - 1);
     // The values are N-major, so the descriptor's leading offset is the distance between their panels.
     const u64 values = describe_matrix<128>(shared.values().stage(steps_done - 1)) | kKeyPanelBytes / 16 << 16;
-    begin_products();
+    wgmma_fence();
     FOR_EACH(k, kStepKeys / 16) multiply_across(sums, weights[k], advanced(values, 16 * k * kPanelRowBytes), true);
-    commit_products();
+    wgmma_commit();
   }
 
   DEVICE void finish_sums(Sums& sums) const {
-    wait_for_products<0>();
+    wgmma_wait<0>();
     pin(sums);
     shared.values().release(steps_done - 1);
   }
@@ -111,7 +111,7 @@ struct Consumer {
     wait_for_turn();
     start_scores(scores);
     pass_turn();
-    wait_for_products<0>();
+    wgmma_wait<0>();
     exponentiate(scores, softmax, job, 0);
     pack(weights, scores);
     pin(sums);
@@ -123,7 +123,7 @@ struct Consumer {
       start_scores(scores);
       start_sums(sums, weights);
       pass_turn();
-      wait_for_products<1>();
+      wgmma_wait<1>();
       exponentiate(scores, softmax, job, step);
       // The branch also stops the assembler from moving the wait for P V ahead of the exponentials.
       if (step + 1 < job.steps) shared.keys().wait_until_full(steps_done + 1);

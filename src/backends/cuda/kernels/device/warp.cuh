@@ -29,15 +29,10 @@ DEVICE float element_of(u32 pair, int which) {
   return widened(halves[which]);
 }
 
-/// The same for 1, 2, 4 or 8 elements at `from[offset]`, which need not exist unless they are present.
+/// Starts to copy 1, 2, 4 or 8 elements at `from[offset]`, which need not exist unless they are present.
 template <int kCount>
 DEVICE void copy_elements(u32 to, const u16* from, i64 offset, bool is_present) {
-  if constexpr (kCount == 1) {
-    const u16 element = is_present ? from[offset] : 0;
-    asm volatile("st.shared.b16 [%0], %1;" ::"r"(to), "h"(element) : "memory");
-  } else {
-    copy_async<2 * kCount>(to, from + offset, is_present);
-  }
+  copy_or_clear<2 * kCount>(to, reinterpret_cast<const char*>(from + offset), is_present);
 }
 
 #define MULTIPLY_16X8(type)                                                  \
@@ -47,7 +42,7 @@ DEVICE void copy_elements(u32 to, const u16* from, i64 offset, bool is_present) 
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
 /// Adds the product of 16 rows and 8 columns, 16 deep, to four sums a thread.
-DEVICE void multiply_halves(float* sums, const u32 (&a)[4], const u32* b) {
+DEVICE void multiply_16x8(float* sums, const u32 (&a)[4], const u32* b) {
   if constexpr (kIsBf16) {
     MULTIPLY_16X8("bf16");
   } else {
@@ -55,11 +50,8 @@ DEVICE void multiply_halves(float* sums, const u32 (&a)[4], const u32* b) {
   }
 }
 
-DEVICE void multiply_16x8(float* sums, const u32 (&a)[4], const u32* b) { multiply_halves(sums, a, b); }
-
 /// The same for 16 columns and eight sums.
-template <class Sum>
-DEVICE void multiply_16x16(Sum* sums, const u32 (&a)[4], const u32 (&b)[4]) {
+DEVICE void multiply_16x16(float* sums, const u32 (&a)[4], const u32 (&b)[4]) {
   multiply_16x8(sums, a, b);
   multiply_16x8(sums + 4, a, b + 2);
 }

@@ -6,20 +6,6 @@
 
 namespace kernels {
 
-/// Starts to copy `kBytes` into shared memory, or writes zeros there. `from` need not exist unless it is present.
-template <int kBytes>
-DEVICE void copy_or_clear(u32 to, const char* from, bool is_present) {
-  if constexpr (kBytes == 1) {
-    const u16 element = is_present ? *from : 0;
-    asm volatile("st.shared.b8 [%0], %1;" ::"r"(to), "h"(element) : "memory");
-  } else if constexpr (kBytes == 2) {
-    const u16 element = is_present ? *reinterpret_cast<const u16*>(from) : 0;
-    asm volatile("st.shared.b16 [%0], %1;" ::"r"(to), "h"(element) : "memory");
-  } else {
-    copy_async<kBytes>(to, from, is_present);
-  }
-}
-
 template <class Tile, int kThreads, int kVectorBytes>
 struct GatherLoader {
   using Shape = typename Tile::Shape;

@@ -51,9 +51,9 @@ struct Im2colLoader {
 
   DEVICE void load(const Source& map, u32 to, u32 barrier) {
     const int c = first_channel + channel;
-    if constexpr (Shape::kRank == 1) copy_pixels(to, map, c, x, image, dx, barrier);
-    if constexpr (Shape::kRank == 2) copy_pixels(to, map, c, x, y, image, dx, dy, barrier);
-    if constexpr (Shape::kRank == 3) copy_pixels(to, map, c, x, y, z, image, dx, dy, dz, barrier);
+    if constexpr (Shape::kRank == 1) tma_load_im2col(to, map, c, x, image, dx, barrier);
+    if constexpr (Shape::kRank == 2) tma_load_im2col(to, map, c, x, y, image, dx, dy, barrier);
+    if constexpr (Shape::kRank == 3) tma_load_im2col(to, map, c, x, y, z, image, dx, dy, dz, barrier);
     channel += Tile::kK;
     if (Tile::kChunks > 1 && channel < Shape::kChannels) return;
     channel = 0;
@@ -121,9 +121,9 @@ struct MatrixLoader {
  private:
   DEVICE void load_box(const Source& map, u32 to, int along, int line, u32 barrier) const {
     if constexpr (kHasOuter || kHasInner) {
-      copy_box(to, map, along, line, inner, outer, barrier);
+      tma_load_box(to, map, along, line, inner, outer, barrier);
     } else {
-      copy_box(to, map, along, line, barrier);
+      tma_load_box(to, map, along, line, barrier);
     }
   }
 };
@@ -151,7 +151,7 @@ struct PackedLoader {
       copy_bytes<kIsStreamed>(to, weights + next_byte, kBytes, barrier);
     } else {
       const int share = blockIdx.x % kMulticast * (kBytes / kMulticast);
-      broadcast_bytes(to + share, weights + next_byte + share, kBytes / kMulticast, barrier, kMulticast);
+      multicast_bytes(to + share, weights + next_byte + share, kBytes / kMulticast, barrier, kMulticast);
     }
     next_byte += kBytes;
   }

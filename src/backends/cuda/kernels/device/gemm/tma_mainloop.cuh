@@ -103,7 +103,7 @@ struct TmaMainloop {
       Mma::template multiply<Tile, A, B>(sums, a_stage(cursor.stage) + warp / 4 * kSlabs * 64 * Tile::kRowBytes,
                                          b_stage(cursor.stage, step), step <= schedule.first_step);
       if constexpr (Mma::kIsAsync) {
-        wait_for_products<1>();
+        wgmma_wait<1>();
         if (step > schedule.first_step) release(previous, lane);
         previous = cursor.stage;
       } else {
@@ -112,7 +112,7 @@ struct TmaMainloop {
     }
     if (Consumers::kPingPong > 1 && lane == 0) arrive(turn(1 - side));
     if constexpr (Mma::kIsAsync) {
-      wait_for_products<0>();
+      wgmma_wait<0>();
       release(previous, lane);
       FOR_EACH(slab, kSlabs) pin(sums[slab]);
     }

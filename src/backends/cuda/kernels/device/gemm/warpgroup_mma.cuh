@@ -18,12 +18,12 @@ struct WarpgroupMma {
   static DEVICE void multiply(Sum (&sums)[kSlabs][kCount], u32 a, u32 b, bool is_first) {
     const u64 left = A::describe(a);
     const u64 right = B::describe(b);
-    begin_products();
+    wgmma_fence();
     FOR_EACH(tap, Tile::kTaps) FOR_EACH(k, Tile::kMmasPerTap) FOR_EACH(slab, kSlabs) {
       Instruction::issue(sums[slab], advanced(left, slab * 64 * Tile::kRowBytes + A::offset(tap, k)),
                          advanced(right, B::offset(tap, k)), tap > 0 || k > 0 || !is_first);
     }
-    commit_products();
+    wgmma_commit();
   }
 };
 
@@ -47,14 +47,14 @@ struct SplitWarpgroupMma {
       SplitRows<kMmas, kBIsScaled> rows(whole);
       FOR_EACH(k, kMmas) FOR_EACH(i, 4) asm volatile("" : "+r"(rows.high[k][i]), "+r"(rows.low[k][i])::"memory");
       float part[kCount];
-      begin_products();
+      wgmma_fence();
       FOR_EACH(k, kMmas) {
         Instruction::issue(part, rows.low[k], advanced(right, B::offset(tap, k)), k > 0);
         Instruction::issue(part, rows.high[k], advanced(right, B::offset(tap, k, /*part=*/1)), true);
       }
       FOR_EACH(k, kMmas) Instruction::issue(part, rows.high[k], advanced(right, B::offset(tap, k)), true);
-      commit_products();
-      wait_for_products<0>();
+      wgmma_commit();
+      wgmma_wait<0>();
       pin(part);
       rows.promote(sums[slab], part);
     }
