@@ -11,6 +11,7 @@
 #include "api/state.h"
 #include "backends/cuda/cuda_device.h"
 #include "backends/open_device.h"
+#include "engine/kernel_cache.h"
 #include "engine/container.h"
 #include "import/format.h"
 #include "passes/pipeline.h"
@@ -279,6 +280,11 @@ void add_plan(EngineContents& contents, int profile, Device& device, const Build
   planning.tuning_budget_seconds = options.time_budget_seconds / count_of(contents.interface.profiles);
   if (options.use_timing_cache)
     planning.timing_cache = options.timing_cache ? options.timing_cache : default_timing_cache();
+  // A build that names its timing cache writes nowhere else.
+  std::optional<KernelCache> kernels;
+  if (planning.timing_cache && !options.timing_cache) {
+    planning.kept_code = &kernels.emplace(planning.timing_cache->parent_path() / "kernels-1", text("{} {}", version(), device.fingerprint()));
+  }
   planning.progress = [&](std::string_view stage, int done, int total) {
     report_progress(options, stage, done, total);
   };

@@ -2,9 +2,11 @@
 
 #include <utility>
 
+#include "support/hash.h"
+
 namespace temper {
 
-CodeStore::CodeStore(const CodeByKey& known) {
+CodeStore::CodeStore(const CodeByKey& known, CodeCache* kept) : kept_(kept) {
   for (const auto& [key, code] : known) entries_[key].code = code;
 }
 
@@ -17,11 +19,15 @@ std::shared_ptr<const std::string> CodeStore::get(std::uint64_t key, const std::
   return entry.code;
 }
 
+std::string CodeStore::recall(std::uint64_t key, std::string_view problem_name, const std::function<std::string()>& make) const {
+  return kept_ != nullptr ? *kept_->get(hash_text(problem_name, key), make) : make();
+}
+
 std::shared_ptr<const std::string> CodeUse::get(std::uint64_t key, const std::function<std::string()>& make) {
   bool has_made = false;
   std::shared_ptr<const std::string> code = store_->get(key, [&] {
     has_made = true;
-    return make();
+    return store_->recall(key, problem_name_, make);
   });
   const std::lock_guard lock(mutex_);
   if (has_made) made_.insert(key);

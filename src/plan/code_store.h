@@ -13,9 +13,13 @@ using CodeByKey = std::map<std::uint64_t, std::shared_ptr<const std::string>>;
 /// Makes each piece of code once, however many threads ask for it.
 class CodeStore final : public CodeCache {
  public:
-  explicit CodeStore(const CodeByKey& known = {});
+  /// `kept`, if there is one, holds code from earlier builds, and outlives the store.
+  explicit CodeStore(const CodeByKey& known = {}, CodeCache* kept = nullptr);
 
   std::shared_ptr<const std::string> get(std::uint64_t key, const std::function<std::string()>& make) override;
+  /// What `make` gives, or what it gave for that problem in an earlier build. Code is named after its problem, so
+  /// another's would not do.
+  std::string recall(std::uint64_t key, std::string_view problem_name, const std::function<std::string()>& make) const;
   /// Not while others use the store.
   void forget(std::uint64_t key) { entries_.erase(key); }
 
@@ -26,12 +30,13 @@ class CodeStore final : public CodeCache {
   };
   std::mutex mutex_;
   std::map<std::uint64_t, Entry> entries_;
+  CodeCache* kept_;
 };
 
 /// One problem's use of a store: what it asked for, and what it was the first to ask for.
 class CodeUse final : public CodeCache {
  public:
-  explicit CodeUse(CodeStore& store) : store_(&store) {}
+  CodeUse(CodeStore& store, std::string problem_name) : store_(&store), problem_name_(std::move(problem_name)) {}
 
   std::shared_ptr<const std::string> get(std::uint64_t key, const std::function<std::string()>& make) override;
 
@@ -40,6 +45,7 @@ class CodeUse final : public CodeCache {
 
  private:
   CodeStore* store_;
+  std::string problem_name_;
   std::mutex mutex_;
   CodeByKey used_;
   std::set<std::uint64_t> made_;

@@ -158,7 +158,7 @@ class Planner {
   TacticContext context_{plan_.typical, options_.allow_tf32};
   std::optional<PastChoices> past_;
   std::vector<const Step*> past_steps_;  // By task.
-  CodeStore code_{options_.past != nullptr ? options_.past->code : CodeByKey()};
+  CodeStore code_{options_.past != nullptr ? options_.past->code : CodeByKey(), options_.kept_code};
   std::deque<Task> tasks_;
   std::vector<Choice> chosen_;
   std::map<std::uint64_t, int> task_of_key_;

@@ -11,7 +11,7 @@ namespace temper {
 
 /// A problem that one or more steps pose.
 struct Task {
-  Task(Problem posed, CodeStore& store) : problem(std::move(posed)), code(store) {}
+  Task(Problem posed, CodeStore& store) : problem(std::move(posed)), code(store, problem.name) {}
 
   Problem problem;
   std::uint64_t key = 0;
