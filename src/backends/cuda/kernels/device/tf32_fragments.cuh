@@ -1,24 +1,9 @@
 // mma.sync on f32 operands that are converted as they are used. The includer defines `kSplitsFloats`.
 #pragma once
 
-#include "backends/cuda/device/prelude.cuh"
+#include "backends/cuda/kernels/device/gemm/tf32.cuh"
 
 namespace kernels {
-
-DEVICE u32 round_to_tf32(u32 bits) {
-  u32 rounded;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(__uint_as_float(bits)));
-  return rounded;
-}
-
-/// The high part is always finite. An infinity or a NaN stays in the low part, where it meets only the other operand's
-/// high part, and so keeps its sign.
-DEVICE void split_tf32(u32 bits, u32& high, u32& low) {
-  const float largest = __uint_as_float(0x7f7fe000);
-  const float value = __uint_as_float(bits);
-  high = (__float_as_uint(fminf(fmaxf(value, -largest), largest)) + 0x1000) & 0xffffe000;
-  low = __float_as_uint(value - __uint_as_float(high));
-}
 
 /// An operand of an MMA: rounded to TF32, or if `kSplitsFloats` as the sum of two such parts.
 template <int kCount>
