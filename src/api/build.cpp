@@ -11,8 +11,8 @@
 #include "api/state.h"
 #include "backends/cuda/cuda_device.h"
 #include "backends/open_device.h"
-#include "engine/kernel_cache.h"
 #include "engine/container.h"
+#include "engine/kernel_cache.h"
 #include "import/format.h"
 #include "passes/pipeline.h"
 #include "passes/precision/overflow_policy.h"
@@ -283,7 +283,8 @@ void add_plan(EngineContents& contents, int profile, Device& device, const Build
   // A build that names its timing cache writes nowhere else.
   std::optional<KernelCache> kernels;
   if (planning.timing_cache && !options.timing_cache) {
-    planning.kept_code = &kernels.emplace(planning.timing_cache->parent_path() / "kernels-1", text("{} {}", version(), device.fingerprint()));
+    planning.kept_code = &kernels.emplace(planning.timing_cache->parent_path() / "kernels-1",
+                                          text("{} {}", version(), device.fingerprint()));
   }
   planning.progress = [&](std::string_view stage, int done, int total) {
     report_progress(options, stage, done, total);

@@ -1,7 +1,7 @@
 // Compiled kernels, kept between builds in a folder with a file for each.
 //
-// A file is named by its key in hexadecimal, and holds a line with a checksum and then the code. It appears whole or not at
-// all, so builds can share the folder, and any of it can be deleted at any time.
+// A file is named by its key in hexadecimal, and holds a line with a checksum and then the code. It appears whole or
+// not at all, so builds can share the folder, and any of it can be deleted at any time.
 #pragma once
 
 #include <atomic>

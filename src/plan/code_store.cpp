@@ -19,7 +19,8 @@ std::shared_ptr<const std::string> CodeStore::get(std::uint64_t key, const std::
   return entry.code;
 }
 
-std::string CodeStore::recall(std::uint64_t key, std::string_view problem_name, const std::function<std::string()>& make) const {
+std::string CodeStore::recall(std::uint64_t key, std::string_view problem_name,
+                              const std::function<std::string()>& make) const {
   return kept_ != nullptr ? *kept_->get(hash_text(problem_name, key), make) : make();
 }
 

@@ -183,6 +183,17 @@ def test_a_plan_for_an_absent_gpu_is_kept_and_the_engine_runs_here(cli, digits):
     assert "87" in plans[0]["device"]
 
 
+def test_a_second_build_compiles_nothing_and_gives_the_same_engine(cli, digits, tmp_path, monkeypatch):
+    if "missing" in next(line for line in cli("doctor").stdout.splitlines() if "NVRTC" in line).split():
+        pytest.skip("needs NVRTC")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    build = ("build", digits, "--target", "sm_87", "-v", "-v")
+    assert "compiling temper_" in cli(*build, "-o", "first").stderr
+    assert "compiling temper_" not in cli(*build, "-o", "second").stderr
+    assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
+    assert "compiling temper_" in cli(*build, "-o", "third", "--timing-cache", "none").stderr
+
+
 def test_a_strict_gpu_build_needs_every_library(cli, digits):
     is_complete = " missing " not in cli("doctor").stdout
     done = cli(
