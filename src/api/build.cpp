@@ -6,6 +6,7 @@
 #include "api/calibration_cache.h"
 #include "api/calibration_samples.h"
 #include "api/camera.h"
+#include "api/footprint.h"
 #include "api/recipe.h"
 #include "api/refit.h"
 #include "api/state.h"
@@ -20,7 +21,6 @@
 #include "plan/guarded_views.h"
 #include "plan/planner.h"
 #include "plan/typical_sizes.h"
-#include "runtime/footprint.h"
 #include "runtime/weight_pool.h"
 #include "support/interruption.h"
 #include "support/log.h"
@@ -116,6 +116,7 @@ EngineContents read_contents(const ByteSource& source, const Importer& model, co
   }
   EngineContents contents = read_engine(source, Plans::kRead);
   refuse_model_options(contents.interface.precision, contents.refit.has_value(), options);
+  contents.portable = guard_views(contents.portable);
   return contents;
 }
 
@@ -144,29 +145,6 @@ auto is_plan_for(const Device& device, int profile) {
   return [fingerprint = device.fingerprint(), profile](const StoredPlan& stored) {
     return stored.profile == profile && stored.plan->device_fingerprint == fingerprint;
   };
-}
-
-MemoryLimit memory_limit(int64_t size_bytes, const SymbolRanges& profile) {
-  if (size_bytes <= 0) fail(Code::kInvalidArgument, "the memory limit is {} bytes, but must be above zero", size_bytes);
-  MemoryLimit limit{.size_bytes = size_bytes, .footprint = footprint_of};
-  for (const auto& [symbol, range] : profile) limit.largest[symbol] = range.max;
-  return limit;
-}
-
-/// The planner guesses the rest, but would not know how the sizes of states go together.
-Bindings sizes_to_tune_for(const EngineContents& contents, int profile) {
-  Bindings sizes;
-  for (const auto& [symbol, range] : contents.interface.profiles[profile]) sizes[symbol] = range.opt;
-  const States& states = contents.interface.states;
-  if (states.count() == 0) return sizes;
-  const Graph& graph = contents.portable;
-  const Bindings guessed = complete_typical_sizes(graph, sizes);
-  for (const Port& input : std::span(graph.inputs).first(graph.inputs.size() - states.count()))
-    for (const Dim& size : graph.type(input.value).shape)
-      if (const Atom* symbol = size.as_symbol(); symbol != nullptr && !states.restless.contains(symbol->name))
-        sizes[symbol->name] = guessed.at(symbol->name);
-  add_state_sizes(graph, states, sizes);
-  return sizes;
 }
 
 /// Turns the plans of an engine into executables, which share their weights.
@@ -204,7 +182,9 @@ class Loader {
       }
       log(LogLevel::kWarning, "{}; lowering its portable graph again, untuned. {}", error.what(), kAdvice);
     }
-    add_plan(held_.restored(), profile, *device_, {.threads = options.threads, .time_budget_seconds = 0});
+    EngineContents& contents = held_.restored();
+    contents.portable = guard_views(contents.portable);
+    add_plan(contents, profile, *device_, {.threads = options.threads, .time_budget_seconds = 0});
     use_stored_plan(profile);
   }
 
@@ -274,9 +254,9 @@ void add_plan(EngineContents& contents, int profile, Device& device, const Build
   planning.past = past;
   planning.overflow = contents.interface.overflow;
   planning.allow_tf32 = contents.interface.precision == Precision::kTF32;
-  planning.typical = sizes_to_tune_for(contents, profile);
+  planning.typical = sizes_in_profile(contents.portable, contents.interface, profile, &Range::opt);
   if (options.memory_limit_bytes)
-    planning.memory_limit = memory_limit(*options.memory_limit_bytes, contents.interface.profiles[profile]);
+    planning.memory_limit = memory_limit_for(contents, profile, device, *options.memory_limit_bytes);
   planning.tuning_budget_seconds = options.time_budget_seconds / count_of(contents.interface.profiles);
   if (options.use_timing_cache)
     planning.timing_cache = options.timing_cache ? options.timing_cache : default_timing_cache();
@@ -367,7 +347,6 @@ EngineContents build_for_absent(Device& target, const ByteSource& source, const 
 
 Engine load_from(const ByteSource& source, const LoadOptions& options) {
   HeldEngine held(source, options.ignore_plans ? Plans::kIgnore : Plans::kRead);
-  if (options.ignore_plans) held.restored().portable = guard_views(held.outline());
   Loader loader(std::move(held),
                 open_device(options.strict ? strict_device(options.device) : options.device, options.threads));
   for (int profile = 0; profile < loader.profile_count(); ++profile) loader.load_profile(profile, options);

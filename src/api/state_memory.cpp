@@ -42,7 +42,8 @@ void StateMemory::reshape(Buffer& buffer, DType dtype, const Ints& shape, int64_
   if (buffer.memory && buffer.view.shape() == shape) return;
   const int64_t size_bytes = checked_mul(checked_product(shape), dtype_size_bytes(dtype));
   if (!buffer.memory || size_bytes > buffer.capacity_bytes) {
-    const int64_t capacity = std::max<int64_t>({size_bytes, buffer.capacity_bytes + buffer.capacity_bytes / 2, 1});
+    // The room of a cache grows by more than this, so a cache takes exactly what `inspect` and a memory limit count.
+    const int64_t capacity = std::max<int64_t>({size_bytes, buffer.capacity_bytes + buffer.capacity_bytes / 16, 1});
     Memory larger = at_place([] { return "the states"; }, [&] { return device_.allocate(capacity); });
     if (keep_bytes > 0) stream().copy(larger.get(), buffer.memory.get(), keep_bytes);
     stream().synchronize();

@@ -1,4 +1,5 @@
 #include "api/boundary.h"
+#include "api/footprint.h"
 #include "api/profiles.h"
 #include "api/state.h"
 #include "cli/inputs.h"
@@ -34,9 +35,15 @@ Json plan_json(const StoredPlan& stored) {
                       {"tuned_for", json_object(stored.plan->typical)}};
 }
 
+/// An engine on a GPU keeps its weights on the host too, so that it can be saved.
+int64_t host_copy_bytes(const LoadedEngine& loaded) {
+  return loaded.device().location().is_host() ? 0 : loaded.held.weights().held_bytes();
+}
+
 /// With `peaks`, the steps have been timed.
 Json::Object engine_json(const Engine& engine, const PlanReport& plan, const Peaks* peaks = nullptr) {
   const LoadedEngine& loaded = *engine.state().loaded;
+  const Footprint memory = footprint_of(loaded, &Range::opt);
   return Json::Object{{"device", engine.device()},
                       {"device_name", loaded.device().name()},
                       {"precision", precision_name(engine.precision())},
@@ -47,8 +54,11 @@ Json::Object engine_json(const Engine& engine, const PlanReport& plan, const Pea
                       {"metadata", json_object(engine.metadata())},
                       {"plans", json_array(loaded.held.plans(), plan_json)},
                       {"weights", json_array(engine.weights(), port_json)},
-                      {"weight_bytes", plan.weight_bytes},
-                      {"activation_bytes", plan.activation_bytes},
+                      {"weight_bytes", memory.weight_bytes()},
+                      {"activation_bytes", memory.activation_bytes()},
+                      {"state_bytes", memory.state_bytes},
+                      {"largest_activation_bytes", footprint_of(loaded, &Range::max).activation_bytes()},
+                      {"host_copy_bytes", host_copy_bytes(loaded)},
                       {"peak_live_bytes", plan.peak_live_bytes},
                       {"kernels", kernel_count(plan)},
                       {"steps", json_array(plan.steps, [&](const StepReport& step) {
@@ -60,6 +70,21 @@ void add_port_rows(std::vector<Row>& rows, const char* role, const std::vector<T
   for (const TensorInfo& port : ports)
     rows.push_back({role, text("{}: {}{}", printable(port.name), type_text(port),
                                port.layout == Layout::kChannelsLast ? ", channels-last" : "")});
+}
+
+void add_memory_rows(std::vector<Row>& rows, const LoadedEngine& loaded, const PlanReport& plan) {
+  const Footprint usual = footprint_of(loaded, &Range::opt);
+  const Footprint largest = footprint_of(loaded, &Range::max);
+  const auto if_any = [](int64_t size_bytes, std::string_view what) {
+    return size_bytes > 0 ? text(", and {} {}", byte_count_text(size_bytes), what) : "";
+  };
+  rows.push_back({"weights", byte_count_text(usual.weight_bytes()) + if_any(host_copy_bytes(loaded), "on the host")});
+  rows.push_back(
+      {"activations", text("{} with inputs, outputs and states; at most {} are live at once between steps",
+                           byte_count_text(usual.activation_bytes()), byte_count_text(plan.peak_live_bytes))});
+  rows.push_back({"memory", byte_count_text(usual.total_bytes()) + " with one context" +
+                                if_any(largest.total_bytes() > usual.total_bytes() ? largest.total_bytes() : 0,
+                                       "at the largest shapes")});
 }
 
 void print_overview(const Engine& engine, const PlanReport& plan) {
@@ -80,9 +105,7 @@ void print_overview(const Engine& engine, const PlanReport& plan) {
                                      value.size() > kLongestMetadata ? "..." : "")});
   for (const StoredPlan& stored : loaded.held.plans())
     rows.push_back({"plan", printable(stored.plan->device_fingerprint)});
-  rows.push_back({"weights", byte_count_text(plan.weight_bytes)});
-  rows.push_back({"activations", text("{}, of which at most {} are live at once",
-                                      byte_count_text(plan.activation_bytes), byte_count_text(plan.peak_live_bytes))});
+  add_memory_rows(rows, loaded, plan);
   rows.push_back({"steps", text("{}, in {} kernels", plan.steps.size(), kernel_count(plan))});
   print_table("ll", rows);
 }

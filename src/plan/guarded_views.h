@@ -1,4 +1,4 @@
-// For a graph from a file that is not trusted. Whoever makes a slice or a `Reindex` vouches that it stays inside its
+// For a graph that comes from a file. Whoever makes a slice or a `Reindex` vouches that it stays inside its
 // input, and kernels do not check that.
 #pragma once
 
@@ -6,7 +6,8 @@
 
 namespace temper {
 
-/// Gives each view for which that cannot be proved a fill value of zero, in subgraphs too.
+/// Where that cannot be proved, a slice with steps of 1 gets a check of its sizes, and any other view a fill value of
+/// zero. Subgraphs are entered.
 Graph guard_views(const Graph& graph);
 
 }  // namespace temper

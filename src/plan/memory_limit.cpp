@@ -6,6 +6,7 @@
 #include "plan/typical_sizes.h"
 #include "support/log.h"
 #include "support/memory_account.h"
+#include "support/weight_block.h"
 
 namespace temper {
 namespace {
@@ -13,10 +14,19 @@ namespace {
 // Each one costs a compilation, and a tactic's configurations need much the same memory.
 constexpr int kMostTriesOfATactic = 3;
 
+/// The host holds every weight to begin with, and only lets go of one that the kernel can give back.
+bool replaces_input(const Kernel& kernel, const Problem& problem, int input, Location location) {
+  if (kernel.reads_input(input)) return false;
+  return !location.is_host() ||
+         (kernel.unpacker(input) && problem.constants[input]->size_bytes() >= WeightBlock::kLeastReleasedBytes);
+}
+
+}  // namespace
+
 int64_t workspace_of(const Kernel& kernel, const Problem& problem, const Bindings& sizes) {
   const auto has_elements = [&](const TensorType& type) { return element_count(type.shape).evaluate(sizes) > 0; };
   try {
-    if (std::any_of(problem.outputs.begin(), problem.outputs.end(), has_elements))
+    if (!has_negative_size(problem, sizes) && std::any_of(problem.outputs.begin(), problem.outputs.end(), has_elements))
       return kernel.bind(sizes)->workspace_bytes();
   } catch (const Error& error) {
     // The guess at a size that depends on data may describe no run that can happen.
@@ -25,7 +35,17 @@ int64_t workspace_of(const Kernel& kernel, const Problem& problem, const Binding
   return 0;
 }
 
-}  // namespace
+int64_t Footprint::weight_bytes() const {
+  int64_t total = 0;
+  for (const auto& [key, size_bytes] : weights) total = checked_add(total, size_bytes);
+  return total;
+}
+
+void Footprint::add(const Footprint& other) {
+  for (const auto& [key, size_bytes] : other.weights) weights[key] = std::max(weights[key], size_bytes);
+  session_bytes = checked_add(session_bytes, other.session_bytes);
+  state_bytes = std::max(state_bytes, other.state_bytes);
+}
 
 struct MemoryFitter::Option {
   int rank = 0;
@@ -49,8 +69,8 @@ void MemoryFitter::require_fit(const Footprint& footprint) const {
   if (footprint.total_bytes() <= limit_.size_bytes) return;
   throw Error(Code::kOutOfMemory,
               text("the engine needs {} bytes, {} for weights and {} for activations, but the memory limit is {}",
-                   footprint.total_bytes(), byte_count_text(footprint.weight_bytes),
-                   byte_count_text(footprint.activation_bytes), byte_count_text(limit_.size_bytes)))
+                   footprint.total_bytes(), byte_count_text(footprint.weight_bytes()),
+                   byte_count_text(footprint.activation_bytes()), byte_count_text(limit_.size_bytes)))
       .add_note("try smaller largest shapes, or a lower precision");
 }
 
@@ -59,11 +79,11 @@ MemoryFitter::Option MemoryFitter::measure(Task& task, int rank) const {
   const MemoryAccount account(location_.kind);
   const MemoryAccount::Scope scope(&account);
   const auto kernel = choice.tactic->compile(task.problem, choice.candidate.config, context_, task.code);
-  Option option{rank, {account.held_bytes(), workspace_of(*kernel, task.problem, sizes_)}};
+  Option option{rank, {account.held_bytes(), workspace_of(*kernel, task.problem, sizes_), {}, choice.tactic}};
   int64_t added_bytes = option.memory.packed_bytes;
   for (int input = 0; input < count_of(task.problem.inputs); ++input) {
-    if (kernel->reads_input(input)) continue;
-    option.memory.unread_inputs.push_back(input);
+    if (!replaces_input(*kernel, task.problem, input, location_)) continue;
+    option.memory.replaced_inputs.push_back(input);
     added_bytes -= task.problem.constants[input]->size_bytes();
   }
   option.extra_bytes = checked_add(added_bytes * task.step_count, option.memory.workspace_bytes);
@@ -87,8 +107,8 @@ std::optional<MemoryFitter::Option> MemoryFitter::next_leaner(Task& task, const 
   return std::nullopt;
 }
 
-void MemoryFitter::fit(std::deque<Task>& tasks, const std::function<int(const Node&)>& task_of,
-                       const std::function<void()>& poll) const {
+Footprint MemoryFitter::fit(std::deque<Task>& tasks, const std::function<int(const Node&)>& task_of,
+                            const std::function<void()>& poll) const {
   const Option unmeasured{.rank = -1, .extra_bytes = Interval::kHighest};
   std::vector<Option> options;
   for (Task& task : tasks) options.push_back(next_leaner(task, unmeasured, poll).value_or(Option{}));
@@ -118,10 +138,11 @@ void MemoryFitter::fit(std::deque<Task>& tasks, const std::function<int(const No
     if (!fits()) std::swap(options[task], faster);
   }
   for (int i = 0; i < count_of(tasks); ++i) tasks[i].passed_over = options[i].rank;
-  const Footprint result = footprint();
+  Footprint result = footprint();
   log(LogLevel::kInfo, "the engine needs {} for weights and {} for activations; {} problem(s) take a slower tactic",
-      byte_count_text(result.weight_bytes), byte_count_text(result.activation_bytes),
+      byte_count_text(result.weight_bytes()), byte_count_text(result.activation_bytes()),
       std::count_if(options.begin(), options.end(), [](const Option& option) { return option.rank > 0; }));
+  return result;
 }
 
 }  // namespace temper

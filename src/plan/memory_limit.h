@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <map>
+#include <tuple>
 #include <vector>
 
 #include "backends/tactic.h"
@@ -16,22 +18,33 @@ struct Task;
 struct KernelMemory {
   int64_t packed_bytes = 0;  ///< Its own copies of weights.
   int64_t workspace_bytes = 0;
-  std::vector<int> unread_inputs;  ///< The constants that those copies replace.
+  std::vector<int> replaced_inputs;  ///< The constants that the device need not hold beside those copies.
+  const Tactic* tactic = nullptr;
 };
 using KernelMemoryOf = std::function<const KernelMemory&(const Node& step)>;
 
-struct Footprint {
-  int64_t weight_bytes = 0;
-  int64_t activation_bytes = 0;  ///< With the inputs, the outputs and the workspaces.
+/// Nothing if the step has no work at these sizes, or they describe no run that can happen.
+int64_t workspace_of(const Kernel& kernel, const Problem& problem, const Bindings& sizes);
 
-  int64_t total_bytes() const { return checked_add(weight_bytes, activation_bytes); }
+struct Footprint {
+  /// What a block of weights is made from, its size, and the tactic that packed it. Plans share the same ones.
+  using WeightKey = std::tuple<const void*, int64_t, const Tactic*>;
+  std::map<WeightKey, int64_t> weights;
+  int64_t session_bytes = 0;  ///< Activations, workspaces, inputs and outputs.
+  int64_t state_bytes = 0;
+
+  int64_t weight_bytes() const;
+  int64_t activation_bytes() const { return checked_add(session_bytes, state_bytes); }
+  int64_t total_bytes() const { return checked_add(weight_bytes(), activation_bytes()); }
+  /// Adds the plan of another profile. A context has a session for each, and one set of states.
+  void add(const Footprint& other);
 };
 
 struct MemoryLimit {
   int64_t size_bytes = 0;
   /// The sizes at which it must hold. Other symbols have their typical values.
   Bindings largest;
-  /// The runtime's, since that lays the memory out.
+  /// Of the engine with this plan. It is the runtime's, since that lays the memory out.
   std::function<Footprint(const Graph& fused, const Bindings& sizes, const KernelMemoryOf&)> footprint;
 };
 
@@ -41,8 +54,8 @@ class MemoryFitter {
   MemoryFitter(const MemoryLimit& limit, const Graph& fused, const TacticContext& context, Location location);
 
   /// Passes over the tasks' fastest choices until the plan fits, or throws `kOutOfMemory`.
-  void fit(std::deque<Task>& tasks, const std::function<int(const Node& step)>& task_of,
-           const std::function<void()>& poll) const;
+  Footprint fit(std::deque<Task>& tasks, const std::function<int(const Node& step)>& task_of,
+                const std::function<void()>& poll) const;
 
  private:
   struct Option;

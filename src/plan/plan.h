@@ -22,6 +22,8 @@ struct Trial {
   std::string rejected;  ///< Why it declined or was dropped.
 };
 
+struct Footprint;
+
 struct Plan {
   std::string device_fingerprint;
   /// As `fuse` gives it, with a tactic in every step. Its weights are those of the portable graph, or views of them.
@@ -31,6 +33,8 @@ struct Plan {
   std::map<std::uint64_t, std::shared_ptr<const std::string>> code;
   /// By the steps' `problem_key`.
   std::map<std::uint64_t, std::vector<Trial>> trials;
+  /// Of the engine so far, if the plan was made to fit a memory limit. It is not stored.
+  std::shared_ptr<const Footprint> footprint;
 };
 
 }  // namespace temper

@@ -40,10 +40,11 @@ class Planner {
     } else {
       tune(tasks_, device_, context_, options_);
     }
-    if (fitter)
-      fitter->fit(
-          tasks_, [&](const Node& node) { return task_of_step_.at(node.op.as<Step>()); },
-          [&] { report("fitting", 0, 1); });
+    if (fitter) {
+      const auto task_of = [&](const Node& node) { return task_of_step_.at(node.op.as<Step>()); };
+      plan_.footprint =
+          std::make_shared<const Footprint>(fitter->fit(tasks_, task_of, [&] { report("fitting", 0, 1); }));
+    }
     choose();
     plan_.graph = with_choices(std::move(fused));
     return std::move(plan_);

@@ -1,5 +1,7 @@
 #include "runtime/executable.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -9,6 +11,7 @@
 #include "plan/memory_plan.h"
 #include "runtime/routine.h"
 #include "support/log.h"
+#include "support/memory_account.h"
 #include "support/parallel.h"
 #include "support/weight_block.h"
 
@@ -145,8 +148,10 @@ Executable::Executable(std::shared_ptr<const Plan> plan, std::shared_ptr<Device>
   const TacticContext context{plan_->typical, plan_->allow_tf32, engine.shared_weights};
   const bool is_host = device_->location().is_host();
   WeightBlock* const block = is_host ? engine.weights : nullptr;
+  const MemoryAccount account(device_->location().kind);
   // A CPU kernel packs its weights on the device's own threads.
   run_jobs(count_of(steps), is_host ? 1 : available_cores(), [&](int i) {
+    const MemoryAccount::Scope scope(&account);
     CompiledStep& step = *steps[i].first;
     const Routine& routine = *steps[i].second;
     if (block != nullptr) for_each_constant(routine, step, [&](int, const Tensor& each) { block->restore(each); });
@@ -162,9 +167,13 @@ Executable::Executable(std::shared_ptr<const Plan> plan, std::shared_ptr<Device>
       storage->constant_address = storage->constant->data();
     }
   } else if (!constants.empty()) {
+    const MemoryAccount::Scope scope(&account);
     weights_ = at_place([] { return "the weights"; },
                         [&] { return upload_constants(constants, *device_, engine.shared_weights); });
   }
+  allocated_bytes_ = account.held_bytes();
+  // Importing and planning leave many freed blocks in the heap, which would stay resident.
+  malloc_trim(0);
 }
 
 Executable::~Executable() = default;

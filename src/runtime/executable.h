@@ -32,12 +32,15 @@ class Executable {
   Device& device() const { return *device_; }
   const std::shared_ptr<Device>& shared_device() const { return device_; }
   const Routine& main() const { return *main_; }
+  /// What it has allocated on the device for weights, packed or not. One that plans share counts for the first.
+  int64_t allocated_bytes() const { return allocated_bytes_; }
 
  private:
   std::shared_ptr<Device> device_;
   std::shared_ptr<const Plan> plan_;
   std::vector<Memory> weights_;
   std::unique_ptr<Routine> main_;
+  int64_t allocated_bytes_ = 0;
 };
 
 }  // namespace temper

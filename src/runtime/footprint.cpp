@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "plan/memory_plan.h"
+#include "runtime/executable.h"
 #include "runtime/routine.h"
 
 namespace temper {
@@ -34,38 +35,68 @@ int64_t activation_bytes(const Routine& routine, const Bindings& sizes, const Ke
   return total;
 }
 
-int64_t weight_bytes(const Routine& main, const KernelMemoryOf& kernel_of) {
-  int64_t total = 0;
-  std::set<std::pair<const void*, int64_t>> counted;
+/// A cache is updated in place, and any other state has two buffers.
+Footprint without_weights(const Routine& main, const States& states, const Bindings& sizes,
+                          const KernelMemoryOf& kernel_of) {
+  Footprint result;
   for_each_routine(main, [&](const Routine& routine) {
-    const auto count_inputs = [&](const Node& node, const std::vector<int>& unread) {
-      for (int i = 0; i < count_of(node.inputs); ++i) {
-        const Tensor* constant = routine.storages[routine.storage_of(node.inputs[i])].constant;
-        if (constant != nullptr && std::count(unread.begin(), unread.end(), i) == 0 &&
-            counted.emplace(constant->data(), constant->size_bytes()).second)
-          total += round_up(constant->size_bytes(), kArenaAlignment);
-      }
-    };
-    for (const Segment& segment : routine.segments) {
-      for (const CompiledStep& step : segment.steps) {
-        const KernelMemory& kernel = kernel_of(*step.node);
-        total += kernel.packed_bytes;
-        count_inputs(*step.node, kernel.unread_inputs);
-      }
-      if (segment.then) count_inputs(*segment.then->node, {});
-    }
+    result.session_bytes = checked_add(result.session_bytes, activation_bytes(routine, sizes, kernel_of));
   });
-  return total;
+  const auto size_of_port = [&](const Port& port) {
+    return clamped_size_of(main.storages[main.storage_of(port.value)], sizes);
+  };
+  for (int slot = 0; slot < states.count(); ++slot) {
+    const int64_t taken = size_of_port(states.input(*main.graph, slot));
+    const int64_t given = size_of_port(states.output(*main.graph, slot));
+    const bool is_cache = states.slots[slot].kind == StateSlot::Kind::kCache;
+    // Where a run cannot write a cache in place, the session has a copy of it.
+    const bool has_copy = is_cache && *(main.updated_inputs.end() - states.count() + slot) < 0;
+    result.session_bytes -= has_copy ? taken : taken + given;
+    result.state_bytes += is_cache ? taken : 2 * std::max(taken, given);
+  }
+  return result;
+}
+
+void add_weights(const Routine& routine, const Node& node, const KernelMemory& kernel, Footprint& footprint) {
+  const Tensor* largest = nullptr;
+  for (int i = 0; i < count_of(node.inputs); ++i) {
+    const Tensor* constant = routine.storages[routine.storage_of(node.inputs[i])].constant;
+    if (constant == nullptr) continue;
+    if (largest == nullptr || constant->size_bytes() > largest->size_bytes()) largest = constant;
+    if (std::ranges::count(kernel.replaced_inputs, i) == 0)
+      footprint.weights[{constant->data(), constant->size_bytes(), nullptr}] =
+          round_up(constant->size_bytes(), kArenaAlignment);
+  }
+  if (kernel.packed_bytes > 0)
+    footprint.weights[{largest != nullptr ? largest->data() : nullptr, kernel.packed_bytes, kernel.tactic}] +=
+        kernel.packed_bytes;
 }
 
 }  // namespace
 
-Footprint footprint_of(const Graph& fused, const Bindings& sizes, const KernelMemoryOf& kernel_of) {
-  const std::unique_ptr<const Routine> main = lay_out_routine(fused);
-  Footprint result{.weight_bytes = weight_bytes(*main, kernel_of)};
+Footprint planned_footprint(const Graph& fused, const States& states, const Bindings& sizes,
+                            const KernelMemoryOf& kernel_of) {
+  const std::unique_ptr<const Routine> main = lay_out_routine(fused, {}, states.restless);
+  Footprint result = without_weights(*main, states, sizes, kernel_of);
   for_each_routine(*main, [&](const Routine& routine) {
-    result.activation_bytes = checked_add(result.activation_bytes, activation_bytes(routine, sizes, kernel_of));
+    for (const Segment& segment : routine.segments) {
+      for (const CompiledStep& step : segment.steps) add_weights(routine, *step.node, kernel_of(*step.node), result);
+      if (segment.then) add_weights(routine, *segment.then->node, {}, result);
+    }
   });
+  return result;
+}
+
+Footprint loaded_footprint(const Executable& executable, const States& states, const Bindings& sizes) {
+  std::map<const Node*, KernelMemory> kernels;
+  for_each_routine(executable.main(), [&](const Routine& routine) {
+    for (const Segment& segment : routine.segments)
+      for (const CompiledStep& step : segment.steps)
+        kernels[step.node].workspace_bytes = workspace_of(*step.kernel, step.problem, sizes);
+  });
+  Footprint result = without_weights(executable.main(), states, sizes,
+                                     [&](const Node& step) -> const KernelMemory& { return kernels.at(&step); });
+  result.weights[{&executable, 0, nullptr}] = executable.allocated_bytes();
   return result;
 }
 

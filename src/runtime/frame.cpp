@@ -69,7 +69,8 @@ void Frame::run() {
     at_place([] { return "the activations"; },
              [&] {
                for (size_t k = 0; k < segment.kept.size(); ++k) reserve(segment.kept[k], bound.kept_bytes()[k]);
-               arena_.reserve(machine_->device, *machine_->stream, bound.arena().size_bytes);
+               arena_.reserve(machine_->device, *machine_->stream, bound.arena().size_bytes, 0,
+                              &routine_->largest_arena_bytes);
              });
     bound.run(*machine_->stream, addresses_, arena_.data());
     if (machine_->observe) machine_->observe(bound);

@@ -35,12 +35,6 @@ StepReport plugin_row(const Graph& graph, const HostCall& call, std::vector<int>
 }  // namespace
 
 ReportBuilder::ReportBuilder(const Executable& executable) {
-  std::set<const void*> counted;
-  for_each_routine(executable.main(), [&](const Routine& routine) {
-    for (const Storage& storage : routine.storages)
-      if (storage.constant != nullptr && counted.insert(storage.constant->data()).second)
-        report_.weight_bytes += storage.constant->size_bytes();
-  });
   add_rows(executable.main(), executable.plan(), Sources(executable.plan().graph.inputs.size()));
 }
 
@@ -48,10 +42,14 @@ std::vector<int> ReportBuilder::add_rows(const Routine& routine, const Plan& pla
   const Graph& graph = *routine.graph;
   Sources writers(routine.storages.size());
   for (size_t i = 0; i < graph.inputs.size(); ++i) writers[routine.storage_of(graph.inputs[i].value)] = of_inputs[i];
+  std::set<int> read;  // Storages.
   const auto writers_of = [&](const std::vector<ValueId>& values) {
     std::set<int> all;
-    for (const ValueId value : values)
-      all.insert(writers[routine.storage_of(value)].begin(), writers[routine.storage_of(value)].end());
+    for (const ValueId value : values) {
+      const int storage = routine.storage_of(value);
+      all.insert(writers[storage].begin(), writers[storage].end());
+      read.insert(storage);
+    }
     return std::vector<int>(all.begin(), all.end());
   };
 
@@ -65,7 +63,11 @@ std::vector<int> ReportBuilder::add_rows(const Routine& routine, const Plan& pla
                                step.problem.inputs, step.problem.outputs,
                                trials != plan.trials.end() ? trials->second : std::vector<Trial>(),
                                layout_of(*node.op.as<Step>()), writers_of(node.inputs), operand_type_of(step.problem)});
-      for (const ValueId output : node.outputs) writers[routine.storage_of(output)].push_back(row);
+      for (const ValueId output : node.outputs) {
+        const int storage = routine.storage_of(output);
+        if (read.erase(storage) > 0) writers[storage].clear();  // It is being used again.
+        writers[storage].push_back(row);
+      }
     }
     if (!segment.then) continue;
     // A callee's inputs line up with the last inputs of its node.

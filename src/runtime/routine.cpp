@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "ir/ops/plugin_call.h"
 #include "ir/ops/run_count.h"
+#include "plan/memory_plan.h"
 
 namespace temper {
 namespace {
@@ -14,6 +16,24 @@ using Kind = Storage::Kind;
 void sort_unique(std::vector<int>& items) {
   std::sort(items.begin(), items.end());
   items.erase(std::unique(items.begin(), items.end()), items.end());
+}
+
+/// Where no size can change, the arena never grows, and any figure will do.
+int64_t largest_arena_bytes(const Routine& routine) {
+  constexpr int64_t kBeyondAnyMemory = int64_t{1} << 44;
+  if (std::ranges::all_of(routine.storages, [](const Storage& each) { return each.size_bytes.is_constant(); }))
+    return 0;
+  int64_t largest = 0;
+  for (const Segment& segment : routine.segments) {
+    std::vector<Lifetime> buffers;
+    for (const int index : segment.scratch) {
+      const Storage& storage = routine.storages[index];
+      buffers.push_back({std::max<int64_t>(storage.size_bytes.bounds().max, 0), storage.first_step, storage.last_step});
+      if (buffers.back().size_bytes > kBeyondAnyMemory) return Interval::kHighest;
+    }
+    largest = std::max(largest, lay_out_arena(buffers).size_bytes);
+  }
+  return largest;
 }
 
 class RoutineBuilder {
@@ -37,7 +57,9 @@ class RoutineBuilder {
     for (const Node& node : graph_.nodes) add(node);
     place_outputs();
     find_updated_inputs();
+    share_kept_storages();
     finish_segments();
+    routine_->largest_arena_bytes = largest_arena_bytes(*routine_);
     return std::move(routine_);
   }
 
@@ -129,6 +151,7 @@ class RoutineBuilder {
         std::tie(used.segment, used.first_step) = std::pair(segment_index, index);
       if (used.kind == Kind::kScratch && used.segment != segment_index) used.kind = Kind::kKept;
       used.last_step = index;
+      last_segments_[routine_->storage_of(value)] = segment_index;
       segment().movable.push_back(routine_->storage_of(value));
     };
     std::for_each(node.inputs.begin(), node.inputs.end(), touch);
@@ -148,7 +171,10 @@ class RoutineBuilder {
       if (auto* const* subgraph = std::get_if<GraphRef*>(&field))
         call.callees.push_back(lay_out_routine(***subgraph, known_, restless_));
     });
-    for (const ValueId input : node.inputs) keep(input);
+    for (const ValueId input : node.inputs) {
+      keep(input);
+      last_segments_[routine_->storage_of(input)] = count_of(routine_->segments) - 1;
+    }
     for (const ValueId output : node.outputs) place_alone(output, Kind::kKept);
     for (const std::string& name : bound_symbols(graph_, node))
       if (known_.insert(name).second) call.defines.insert(name);
@@ -159,6 +185,7 @@ class RoutineBuilder {
     std::set<int> taken;
     for (const Port& output : graph_.outputs) {
       keep(output.value);
+      last_segments_.erase(routine_->storage_of(output.value));
       if (storage(output.value).kind != Kind::kKept || !taken.insert(routine_->storage_of(output.value)).second)
         fail(Code::kDamagedEngine, "the plan does not write output {}", quote(output.name));
     }
@@ -182,6 +209,33 @@ class RoutineBuilder {
           data != scattered_from.end() && data->second < count_of(graph_.inputs) && readers[data->second] == 1;
       routine_->updated_inputs.push_back(is_updated ? data->second : -1);
     }
+  }
+
+  /// A value that outlives its segment takes over the storage of one of the same size that no later segment uses.
+  /// Layers repeat, so a network that alternates between two kinds of segment then needs the memory of one layer.
+  void share_kept_storages() {
+    std::vector<Storage>& storages = routine_->storages;
+    std::multimap<int, int> by_first_segment;
+    for (const auto& [index, last] : last_segments_)
+      if (storages[index].kind == Kind::kKept && storages[index].segment >= 0)
+        by_first_segment.emplace(storages[index].segment, index);
+
+    const auto is_before = [](const Dim& a, const Dim& b) { return std::is_lt(a.compare_form(b)); };
+    std::map<Dim, std::multimap<int, int>, decltype(is_before)> owners;  // By size, and then by their last segment.
+    std::vector<int> owner_of(storages.size());
+    std::iota(owner_of.begin(), owner_of.end(), 0);
+    for (const auto& [first, index] : by_first_segment) {
+      std::multimap<int, int>& alike = owners[storages[index].size_bytes];
+      if (!alike.empty() && alike.begin()->first < first) {
+        owner_of[index] = alike.extract(alike.begin()).mapped();
+        storages[index] = {};
+      }
+      alike.emplace(last_segments_.at(index), owner_of[index]);
+    }
+    for (Place& place : routine_->places)
+      if (place.storage != kUnplaced) place.storage = owner_of[place.storage];
+    for (Segment& each : routine_->segments)
+      for (int& index : each.movable) index = owner_of[index];
   }
 
   void finish_segments() {
@@ -208,6 +262,7 @@ class RoutineBuilder {
   std::unique_ptr<Routine> routine_ = std::make_unique<Routine>();
   std::vector<const ShapeCheck*> undecided_;
   std::vector<SymbolNames> symbols_;  // By segment.
+  std::map<int, int> last_segments_;  // By storage, for those that are used and are no output.
 };
 
 }  // namespace

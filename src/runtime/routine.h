@@ -79,6 +79,8 @@ struct Routine {
   /// For each output, the input that it may be written over, or -1: nothing else reads the data of the scatter that
   /// makes it.
   std::vector<int> updated_inputs;
+  /// What the scratch storages take at the largest sizes. The arena grows past that only as far as it must.
+  Dim largest_arena_bytes;
 
   int storage_of(ValueId value) const { return places[value].storage; }
 };

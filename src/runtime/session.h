@@ -49,7 +49,6 @@ struct PlanReport {
   std::vector<StepReport> steps;
   int64_t activation_bytes = 0;  ///< What is allocated for activations and workspaces.
   int64_t peak_live_bytes = 0;   ///< The largest set of them that is live at once.
-  int64_t weight_bytes = 0;
 };
 
 /// At the sizes that the plan was tuned for. Steps inside control flow are listed once.

@@ -11,8 +11,6 @@
 namespace temper {
 namespace {
 
-constexpr int64_t kLeastReleasedBytes = 32 << 10;
-
 /// Gives advice about the whole pages of a range. It is only advice, so a refusal costs memory and nothing else.
 void advise(char* begin, char* end, int advice) {
   const int64_t page = sysconf(_SC_PAGESIZE);
@@ -31,6 +29,12 @@ auto first_ending_after(Stretches& stretches, int64_t offset, EndOf end_of) {
 }  // namespace
 
 WeightBlock::WeightBlock(Tensor bytes) : bytes_(std::move(bytes)) {}
+
+int64_t WeightBlock::held_bytes() const {
+  int64_t held = size_bytes();
+  for (const auto& [begin, hole] : holes_) held -= hole.end - begin;
+  return held;
+}
 
 std::optional<int64_t> WeightBlock::offset_of(const Tensor& weight) const {
   const auto address = reinterpret_cast<std::uintptr_t>(weight.data());

@@ -21,10 +21,14 @@ class WeightBlock {
  public:
   using Unpack = std::function<void(void* to)>;
 
+  static constexpr int64_t kLeastReleasedBytes = 32 << 10;
+
   /// Nothing but the graphs of one engine may refer to `bytes`.
   explicit WeightBlock(Tensor bytes = {});
 
   int64_t size_bytes() const { return bytes_.size_bytes(); }
+  /// Without the weights that are released.
+  int64_t held_bytes() const;
   /// Nothing for a tensor that lies elsewhere. The methods below ignore those.
   std::optional<int64_t> offset_of(const Tensor& weight) const;
 

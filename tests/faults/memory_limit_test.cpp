@@ -30,12 +30,15 @@ TEST(MemoryLimits, AreWhatAGpuPlanThenAllocates) {
   const Graph graph = with_weights(
       parse_graph("symbol n in [1,16]; x: f32[n,32]; w: f32[64,32]; return softmax(matmul(x, w), axis=1)"), {"w"});
   const std::shared_ptr<Device> gpu = open_failing_gpu();
+  const auto footprint = [](const Graph& fused, const Bindings& sizes, const KernelMemoryOf& kernel_of) {
+    return planned_footprint(fused, {}, sizes, kernel_of);
+  };
   const auto plan_within = [&](int64_t size_bytes) {
     return std::make_shared<Plan>(make_plan(graph, *gpu,
                                             {.typical = {{"n", 2}},
                                              .tuning_budget_seconds = 0,
                                              .tactics = {"cublaslt"},
-                                             .memory_limit = MemoryLimit{size_bytes, {{"n", 16}}, footprint_of}}));
+                                             .memory_limit = MemoryLimit{size_bytes, {{"n", 16}}, footprint}}));
   };
   // The weights, the input, the product and the output.
   constexpr int64_t kLeastBytes = 4 * (64 * 32 + 16 * 32 + 2 * 16 * 64);
@@ -43,9 +46,11 @@ TEST(MemoryLimits, AreWhatAGpuPlanThenAllocates) {
               fails_with(Code::kOutOfMemory, text("the engine needs {} bytes", kLeastBytes)));
 
   const std::shared_ptr<Plan> plan = plan_within(kLeastBytes);
-  const MemoryAccount card(Location::Kind::kCuda, kLeastBytes);
+  const auto executable = std::make_shared<Executable>(plan, gpu);
+  EXPECT_EQ(loaded_footprint(*executable, {}, {{"n", 16}}).total_bytes(), kLeastBytes);
+  const MemoryAccount card(Location::Kind::kCuda, kLeastBytes - executable->allocated_bytes());
   const MemoryAccount::Scope scope(&card);
-  Session session(std::make_shared<Executable>(plan, gpu));
+  Session session(executable);
   for (const int64_t rows : {15, 16}) {
     const Tensors inputs = {random_tensor(DType::kF32, {rows, 32}, 1)};
     std::vector<std::optional<Tensor>> outputs(1);

@@ -6,6 +6,7 @@
 #include "ir/text.h"
 #include "passes/pipeline.h"
 #include "plan/choices.h"
+#include "plan/guarded_views.h"
 #include "plan/planner.h"
 #include "random_graph/dice.h"
 #include "random_graph/random_graph.h"
@@ -50,7 +51,10 @@ void check_graph(const RandomGraph& random, std::uint64_t seed, const std::share
   SCOPED_TRACE("optimised to\n" + print_graph(portable, {.store_weight = [](const Tensor&) { return 0; }}));
   const double tolerance = std::max(tolerance_for(random.graph), tolerance_for(portable));
 
-  Plan plan = make_plan(portable, *device, {.typical = random.sizes[0], .tuning_budget_seconds = 0});
+  // Some are planned as a graph from a file is, and some with no word of their sizes.
+  const Graph planned = dice.one_in(3) ? guard_views(portable) : portable;
+  const Bindings typical = dice.one_in(3) ? Bindings() : random.sizes[0];
+  Plan plan = make_plan(planned, *device, {.typical = typical, .tuning_budget_seconds = 0});
   if (dice.one_in(2)) shuffle_tactics(plan, *device, dice);
   plan.graph = parse_graph(print_graph(plan.graph));
   Session session(std::make_shared<Executable>(std::make_shared<Plan>(std::move(plan)), device));

@@ -2,6 +2,9 @@
 
 import json
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -85,3 +88,21 @@ def test_it_holds_for_a_gpu_that_is_not_here(cli, digits):
     line = ["build", digits, "-o", "e.temper", "--target", "sm_87", "--dim", "batch=1:1:4096", "--memory-limit"]
     needed = int(re.search(r"needs (\d+) bytes", cli(*line, "1MiB", status=1).stderr)[1])
     assert "for activations" in cli(*line, 2 * needed).stderr
+
+
+def test_inspect_gives_what_the_limit_counts(cli, conv, tmp_path):
+    """A context has a session for each profile."""
+    profiles = [temper.Profile(dims={"n": (1, 1, 4)}), temper.Profile(dims={"n": (5, 5, 8)})]
+    build(conv, None, dims=None, profiles=profiles).save(tmp_path / "e.temper")
+    report = json.loads(cli("inspect", "e.temper", "--device=cpu", "--threads=1", "--json").stdout)
+    assert report["largest_activation_bytes"] >= (4 + 8) * 2 * 4 * np.prod(SHAPE[1:])
+    needed = report["weight_bytes"] + report["largest_activation_bytes"]
+    assert "winograd" in tactics(cli, build(conv, needed, dims=None, profiles=profiles), tmp_path)
+    with pytest.raises(temper.Error, match="the memory limit is"):
+        build(conv, WEIGHTS.nbytes + 3 * (LEAST_BYTES - WEIGHTS.nbytes) - 1, dims=None, profiles=profiles)
+
+
+def test_a_process_holds_what_inspect_says():
+    script = Path(__file__).parents[2] / "bench" / "memory.py"
+    done = subprocess.run([sys.executable, script, "--layers", "2"], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
