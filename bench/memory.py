@@ -41,8 +41,8 @@ class Network:
         for name, shape in inputs.items():
             self.input(name, shape)
 
-    def input(self, name: str, shape: list[int | str], dtype: int = TensorProto.FLOAT) -> str:
-        self.graph.input.append(helper.make_tensor_value_info(name, dtype, shape))
+    def input(self, name: str, shape: list[int | str]) -> str:
+        self.graph.input.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
         return name
 
     def constant(self, value: Any) -> str:
@@ -85,13 +85,12 @@ def convolutions(layers: int) -> onnx.ModelProto:
     return net.finish(x)
 
 
-def decoder(layers: int, linear: Callable[[Network, str, int, int], str]) -> onnx.ModelProto:
+def decoder(layers: int) -> onnx.ModelProto:
     net, x, presents = Network(x=[1, "tokens", WIDTH]), "x", []
     split, merged = net.constant([0, 0, HEADS, -1]), net.constant([0, 0, -1])
     for layer in range(layers):
         q, *caches = (
-            net.op("Transpose", net.op("Reshape", linear(net, x, WIDTH, WIDTH), split), perm=[0, 2, 1, 3])
-            for _ in "qkv"
+            net.op("Transpose", net.op("Reshape", net.linear(x, WIDTH, WIDTH), split), perm=[0, 2, 1, 3]) for _ in "qkv"
         )
         for kind, rows in zip("kv", caches, strict=True):
             past = net.input(f"past.{layer}{kind}", [1, HEADS, "past", WIDTH // HEADS])
@@ -100,8 +99,25 @@ def decoder(layers: int, linear: Callable[[Network, str, int, int], str]) -> onn
         mixed = net.op(
             "Reshape", net.op("Transpose", net.op("MatMul", weights, presents[-1]), perm=[0, 2, 1, 3]), merged
         )
-        x = net.op("Tanh", net.op("Add", x, linear(net, mixed, WIDTH, WIDTH)))
-        x = net.op("Add", x, linear(net, net.op("Relu", linear(net, x, WIDTH, 2 * WIDTH)), 2 * WIDTH, WIDTH))
+        x = net.op("Tanh", net.op("Add", x, net.linear(mixed, WIDTH, WIDTH)))
+        x = net.op("Add", x, net.linear(net.op("Relu", net.linear(x, WIDTH, 2 * WIDTH)), 2 * WIDTH, WIDTH))
+    return net.finish(x, *presents)
+
+
+def decoder_in_4_bits(layers: int) -> onnx.ModelProto:
+    """As ONNX Runtime's model builder writes one."""
+    net, x, presents = Network(x=[1, "tokens", WIDTH]), "x", list[str]()
+    total = net.op("Cast", net.op("Size", net.input("mask", [1, "total"])), to=TensorProto.INT32)
+    lengths = [net.op("Sub", total, net.constant(np.ones(1, np.int32))), total]
+    for layer in range(layers):
+        rows = [net.linear_in_4_bits(x, WIDTH, WIDTH) for _ in "qkv"]
+        caches = [net.input(f"past.{layer}{kind}", [1, HEADS, "past", "head"]) for kind in "kv"]
+        heads: dict[str, Any] = {"num_heads": HEADS, "kv_num_heads": HEADS, "domain": "com.microsoft"}
+        mixed = net.op("GroupQueryAttention", *rows, *caches, *lengths, **heads)
+        presents += [f"present.{layer}{kind}" for kind in "kv"]
+        net.graph.node[-1].output.extend(presents[-2:])
+        x = net.op("Tanh", net.op("Add", x, net.linear_in_4_bits(mixed, WIDTH, WIDTH)))
+        x = net.op("Add", x, net.linear_in_4_bits(net.linear_in_4_bits(x, WIDTH, 2 * WIDTH), 2 * WIDTH, WIDTH))
     return net.finish(x, *presents)
 
 
@@ -124,9 +140,9 @@ def cases(layers: int) -> Iterator[Case]:
     yield Case("INT8", lambda: perceptron(2 * layers), options={"quantize": "int8", "calibration": samples})
     lengths = {"tokens": (1, 64, 64), "past": (0, 64 * (RUNS - 1), 64 * (RUNS - 1))}
     stateful = {"states": {"present.*": "past.*"}, "dims": lengths}
-    yield Case("decoder", lambda: decoder(layers, Network.linear), (1, 64, WIDTH), stateful)
-    limited = stateful | {"memory_limit": 300 * MIB}
-    yield Case("4-bit decoder", lambda: decoder(2 * layers, Network.linear_in_4_bits), (1, 64, WIDTH), limited)
+    yield Case("decoder", lambda: decoder(layers), (1, 64, WIDTH), stateful)
+    limited = stateful | {"dims": lengths | {"total": (1, 64 * RUNS, 64 * RUNS)}, "memory_limit": 300 * MIB}
+    yield Case("4-bit decoder", lambda: decoder_in_4_bits(2 * layers), (1, 64, WIDTH), limited)
 
 
 def resident_bytes() -> int:
@@ -143,8 +159,9 @@ def held_bytes(path: Path, shape: tuple[int, ...], options: dict[str, Any] | Non
         engine = temper.build(path, device="cpu", threads=2, time_budget=0, **options)
         engine.save(saved)
     context = engine.create_context()
-    for _ in range(RUNS):
-        outputs = context.run({"x": np.ones(shape, np.float32)})
+    for run in range(1, RUNS + 1):
+        shapes = {"x": shape, "mask": (1, run * shape[1])}
+        outputs = context.run({port.name: np.ones(shapes[port.name], np.float32) for port in engine.inputs})
         if not all(np.isfinite(output).all() for output in outputs.values()):
             raise ArithmeticError("an output is not finite")
     return resident_bytes() - before

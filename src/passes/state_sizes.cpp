@@ -1,6 +1,7 @@
 #include "passes/state_sizes.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "ir/rebuild.h"
 
@@ -42,51 +43,66 @@ Graph with_shared_sizes(const Graph& graph, const StateNames& names) {
   return same.empty() ? graph : with_symbols_replaced(graph, same);
 }
 
-/// The value that the check leaves for `size`, if that only takes symbols that are `known`.
-std::optional<Dim> solve_for(const Dim& size, const ShapeCheck& check, const SymbolNames& known) {
-  const std::optional<Linear> linear = linear_in(check.must_be_zero, size);
+/// An open size of a state, and what it is after a run.
+struct StateSize {
+  Dim size;
+  Dim next;
+};
+
+/// The value that the check leaves for the size, if any.
+std::optional<Dim> solve_for(const StateSize& open, const ShapeCheck& check) {
+  // A run reads as much of the state as it then writes.
+  if (check.must_be_zero == max(open.next - open.size, 0)) return open.next;
+  const std::optional<Linear> linear = linear_in(check.must_be_zero, open.size);
   if (!linear || linear->coefficient == 0) return std::nullopt;
   const Dim value = floor_div(-linear->rest, linear->coefficient);
-  SymbolNames names;
-  add_symbols(value, names);
   // A remainder is left to the check itself, but sizes that cancel out must do so exactly.
   const bool is_exact = linear->coefficient.is_constant() || value * linear->coefficient + linear->rest == 0;
-  return is_exact && value != 0 && std::ranges::includes(known, names) ? std::optional(value) : std::nullopt;
+  return is_exact && value != 0 ? std::optional(value) : std::nullopt;
 }
 
-/// The open sizes of states that no other input has and that stay the same from run to run.
-std::vector<Dim> unexplained_sizes(const Graph& graph, const StateNames& names, SymbolNames& of_other_inputs) {
-  std::map<std::string, const Shape*> next_shapes;  // By input.
-  for (const Port& output : graph.outputs)
-    if (names.contains(output.name)) next_shapes[names.at(output.name)] = &graph.type(output.value).shape;
-  std::vector<Dim> sizes;
-  std::vector<Dim> growing;
+SymbolNames symbols_of_other_inputs(const Graph& graph, const StateNames& names) {
+  SymbolNames symbols;
   for (const Port& input : graph.inputs) {
-    const Shape& shape = graph.type(input.value).shape;
+    if (std::ranges::count(names | std::views::values, input.name) > 0) continue;
+    for (const Dim& size : graph.type(input.value).shape) add_symbols(size, symbols);
+  }
+  return symbols;
+}
+
+/// Those that are not `known`, and along which no state grows.
+std::vector<StateSize> unexplained_sizes(const Graph& graph, const StateNames& names, const SymbolNames& known) {
+  std::vector<StateSize> sizes;
+  std::vector<Dim> growing;
+  for (const Port& output : graph.outputs) {
+    if (!names.contains(output.name)) continue;
+    const Shape& shape = graph.type(std::ranges::find(graph.inputs, names.at(output.name), &Port::name)->value).shape;
     for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (!next_shapes.contains(input.name)) {
-        add_symbols(shape[axis], of_other_inputs);
-      } else if (const Atom* symbol = shape[axis].as_symbol()) {
-        const Dim& next = (*next_shapes[input.name])[axis];
-        (next != shape[axis] && next.depends_on(symbol->name) ? growing : sizes).push_back(shape[axis]);
-      }
+      const Atom* symbol = shape[axis].as_symbol();
+      if (symbol == nullptr || known.contains(symbol->name)) continue;
+      const Dim& next = graph.type(output.value).shape[axis];
+      sizes.push_back({shape[axis], next});
+      if (next != shape[axis] && next.depends_on(symbol->name)) growing.push_back(shape[axis]);
     }
   }
-  std::erase_if(sizes, [&](const Dim& size) {
-    return of_other_inputs.contains(size.as_symbol()->name) || std::ranges::count(growing, size) > 0;
-  });
+  std::erase_if(sizes, [&](const StateSize& open) { return std::ranges::count(growing, open.size) > 0; });
   return sizes;
 }
 
 /// Replaces those that a check decides, such as the size of a head, which the new rows have too.
 Graph with_implied_sizes(Graph graph, const StateNames& names) {
+  const SymbolNames known = symbols_of_other_inputs(graph, names);
   while (true) {
-    SymbolNames known;
     std::map<std::string, Dim> implied;
-    for (const Dim& size : unexplained_sizes(graph, names, known))
-      for (const ShapeCheck& check : graph.checks)
-        if (const std::optional<Dim> value = solve_for(size, check, known))
-          implied.emplace(size.as_symbol()->name, *value);
+    for (const StateSize& open : unexplained_sizes(graph, names, known)) {
+      for (const ShapeCheck& check : graph.checks) {
+        const std::optional<Dim> value = solve_for(open, check);
+        if (!value) continue;
+        SymbolNames needed;
+        add_symbols(*value, needed);
+        if (std::ranges::includes(known, needed)) implied.emplace(open.size.as_symbol()->name, *value);
+      }
+    }
     if (implied.empty()) return graph;
     graph = with_symbols_replaced(graph, implied);
   }

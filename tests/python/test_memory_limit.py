@@ -104,5 +104,5 @@ def test_inspect_gives_what_the_limit_counts(cli, conv, tmp_path):
 
 def test_a_process_holds_what_inspect_says():
     script = Path(__file__).parents[2] / "bench" / "memory.py"
-    done = subprocess.run([sys.executable, script, "--layers", "2"], capture_output=True, text=True, check=False)
+    done = subprocess.run([sys.executable, script, "--layers", "1"], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr

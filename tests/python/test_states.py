@@ -115,6 +115,21 @@ def test_the_open_sizes_of_a_cache_follow_from_the_rows_that_join_it(device, siz
     expect_sequence(model, engine.create_context(), empty_cache(2), attention_steps(2, [3, 1, 1]))
 
 
+def test_grouped_query_attention_implies_the_size_of_its_heads(device):
+    model = parse("""decoder (float[1,n,32] q, float[1,n,32] k, float[1,n,32] v, float[1,total] mask, int32[1] last,
+                              float[1,2,past,size] "past.k", float[1,2,past,size] "past.v")
+        => (y, "present.k", "present.v") {
+      length = Size (mask)  all = Cast <to = 6> (length)
+      y, "present.k", "present.v" = com.microsoft.GroupQueryAttention <num_heads = 2, kv_num_heads = 2>
+          (q, k, v, "past.k", "past.v", last, all)
+    }""")
+    steps = [
+        {name: normal(1, n, 32) for name in "qkv"} | {"mask": normal(1, total), "last": np.int32([total - 1])}
+        for n, total in [(3, 3), (1, 4), (1, 5)]
+    ]
+    expect_sequence(model, build(model, device).create_context(), empty_cache(1), steps)
+
+
 def test_a_cache_under_a_mask_that_fills(device):
     source = ATTENTION.replace(
         "masked = Add (scores, wide)", "hidden = IsInf (wide)  masked = Where (hidden, fill, scores)"

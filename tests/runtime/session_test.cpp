@@ -35,6 +35,25 @@ Ints run(Session& session, const Tensors& inputs) {
   return to_ints(outputs[0].value());
 }
 
+TEST(Session, ReusesTheMemoryOfValuesThatOutliveTheirSegments) {
+  // Each running sum is needed after the next size has been read.
+  std::string source = "x0: i64[4]; count: i64[]";
+  for (int i = 0; i < 6; ++i) {
+    source += text(
+        "; sums{0} = scan(x{0}); read{0} = read_dim(count, symbol=k{0});"
+        "x{1} = add(sums{0}, reduce(iota(shape=[k{0}]), axes=[0]))",
+        i, i + 1);
+  }
+  const std::shared_ptr<Executable> executable = compile(source + "; return x6");
+  const auto is_kept_sum = [](const Storage& each) {
+    return each.kind == Storage::Kind::kKept && each.size_bytes == 32;
+  };
+  EXPECT_LE(std::ranges::count_if(executable->main().storages, is_kept_sum), 3);
+  Session session(executable);
+  const Tensors inputs = {ints({1, 2, 3, 4}), scalar(3)};
+  EXPECT_EQ(run(session, inputs), to_ints(evaluate_graph(parse_graph(source + "; return x6"), inputs)[0]));
+}
+
 TEST(Session, NamesTheInputThatIsWrongAndStaysUsable) {
   Session session(compile("symbol n in [1,3]; x: i64[n]; y: i64[n]; return add(x, y) as \"z\""));
   EXPECT_THAT(error_of_run(session, {ints({1}), ints({1, 2})}),
