@@ -13,9 +13,11 @@ import contextlib
 import json
 import multiprocessing
 import os
+import random
 import re
 import resource
 import select
+import selectors
 import signal
 import socket
 import statistics
@@ -63,6 +65,11 @@ class Question:
         start = f"POST /v2/models/m/infer HTTP/1.1\r\nHost: localhost\r\n{lengths}\r\n\r\n"
         return Question(start.encode() + body, expected, tolerance)
 
+    def check(self, headers: dict[bytes, bytes], body: bytes) -> None:
+        actual = np.frombuffer(body[int(headers[b"Inference-Header-Content-Length"]) :], np.float32)
+        if not np.linalg.norm(actual - self.expected) <= self.tolerance * np.linalg.norm(self.expected):
+            raise RuntimeError("an answer is wrong")
+
 
 class Client:
     """As little HTTP as will do, so that the figures are the server's."""
@@ -71,23 +78,29 @@ class Client:
         self.socket = socket.create_connection(("127.0.0.1", port), timeout=60)
         self.stream = self.socket.makefile("rb")
 
-    def exchange(self, wire: bytes) -> tuple[float, dict[bytes, bytes], bytes]:
-        started = time.perf_counter()
-        self.socket.sendall(wire)
+    def receive(self) -> tuple[dict[bytes, bytes], bytes]:
         status = self.stream.readline()
         headers = dict(line.split(b":", 1) for line in iter(self.stream.readline, b"\r\n"))
         body = self.stream.read(int(headers[b"Content-Length"]))
-        seconds = time.perf_counter() - started
         if b" 200 " not in status:
             raise RuntimeError(f"{status!r}: {body!r}")
-        return seconds, headers, body
+        return headers, body
 
     def ask(self, question: Question) -> float:
-        seconds, headers, body = self.exchange(question.wire)
-        actual = np.frombuffer(body[int(headers[b"Inference-Header-Content-Length"]) :], np.float32)
-        if not np.linalg.norm(actual - question.expected) <= question.tolerance * np.linalg.norm(question.expected):
-            raise RuntimeError("an answer is wrong")
+        started = time.perf_counter()
+        self.socket.sendall(question.wire)
+        response = self.receive()
+        seconds = time.perf_counter() - started
+        question.check(*response)
         return seconds
+
+    def ask_health(self) -> None:
+        self.socket.sendall(HEALTH)
+        self.receive()
+
+    def close(self) -> None:
+        self.stream.close()
+        self.socket.close()
 
 
 @contextlib.contextmanager
@@ -106,15 +119,27 @@ def server(args: argparse.Namespace, engine: Path, *options: str) -> Iterator[tu
 
 
 def ask_for_a_while(port: int, questions: list[Question], clients: range, seconds: float) -> int:
-    def keep_asking(seed: int) -> int:
-        client, random, deadline, count = Client(port), np.random.default_rng(seed), time.monotonic() + seconds, 0
-        while time.monotonic() < deadline:
-            client.ask(questions[random.integers(len(questions))])
-            count += 1
-        return count
+    """Each client asks again as soon as it has its answer. A thread for each would crowd the server off the cores."""
+    choose, deadline, count = random.Random(clients.start).choice, time.monotonic() + seconds, 0
+    with selectors.DefaultSelector() as waiting:
 
-    with ThreadPoolExecutor(len(clients)) as pool:
-        return sum(pool.map(keep_asking, clients))
+        def send(client: Client) -> None:
+            question = choose(questions)
+            client.socket.sendall(question.wire)
+            waiting.register(client.socket, selectors.EVENT_READ, (client, question))
+
+        for _ in clients:
+            send(Client(port))
+        while waiting.get_map():
+            for key, _events in waiting.select():
+                client, question = waiting.unregister(key.fileobj).data
+                question.check(*client.receive())
+                count += 1
+                if time.monotonic() < deadline:
+                    send(client)
+                else:
+                    client.close()
+    return count
 
 
 def load(port: int, questions: list[Question], seconds: float) -> int:
@@ -181,7 +206,7 @@ def under_load(port: int, questions: list[Question], seconds: float) -> str:
         answers = pool.submit(load, port, questions, seconds)
         while not answers.done():
             started = time.perf_counter()
-            Client(port).exchange(HEALTH)  # On a new connection, as a probe's is.
+            Client(port).ask_health()  # On a new connection, as a probe's is.
             health.append(1000 * (time.perf_counter() - started))
             small.append(1000 * steady.ask(questions[len(small) % len(questions)]))
             time.sleep(0.05)
@@ -201,13 +226,11 @@ def connections(args: argparse.Namespace) -> None:
         idle = select.poll()
         for _ in range(IDLE_CONNECTIONS):
             client = Client(ports[0])
-            stack.enter_context(client.socket)
-            client.exchange(HEALTH)
+            stack.callback(client.close)
+            client.ask_health()
             idle.register(client.socket, select.POLLIN)
         print(f"with {IDLE_CONNECTIONS} idle connections and {CLIENTS} clients:", end=" ")
         print(under_load(ports[0], questions, args.seconds))
-        if args.baseline:
-            print(f"the baseline, with only the {CLIENTS} clients: {under_load(ports[1], questions, args.seconds)}")
         ours, *others = small_request_ms([Client(port) for port in ports], questions)
         print(f"with only the idle connections, a small request takes {ours:.3f} ms")
         for theirs in others:
