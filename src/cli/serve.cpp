@@ -1,5 +1,7 @@
+#include <fcntl.h>
 #include <malloc.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
@@ -85,6 +87,9 @@ void raise_descriptor_limit() {
   getrlimit(RLIMIT_NOFILE, &limit);
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+  // Once there are threads, each doubling of the kernel's table of descriptors stalls `accept` for an RCU grace period.
+  constexpr rlim_t kReservedDescriptors = 1 << 16;
+  close(fcntl(STDERR_FILENO, F_DUPFD, static_cast<int>(std::min(limit.rlim_cur, kReservedDescriptors) - 1)));
 }
 
 }  // namespace

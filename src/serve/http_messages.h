@@ -23,8 +23,10 @@ struct HttpResponse {
   std::map<std::string, std::string> headers;
 };
 
-/// Answers a request. It is called once, from any thread, and returns at once. Its argument runs on the connection's
-/// event loop, so must be quick.
-using Respond = std::function<void(std::function<HttpResponse()> make)>;
+/// Who makes a response and starts to send it. A caller with nothing else to do saves waking the event loop first.
+enum class Sender : bool { kEventLoop, kCaller };
+
+/// Answers a request. It is called once, from any thread, and never waits. `make` must be quick.
+using Respond = std::function<void(std::function<HttpResponse()> make, Sender sender)>;
 
 }  // namespace temper::serve

@@ -1,6 +1,7 @@
 #include "serve/http_server.h"
 
 #include <algorithm>
+#include <atomic>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
@@ -13,6 +14,7 @@
 #include <boost/beast/http/write.hpp>
 #include <set>
 #include <thread>
+#include <utility>
 
 #include "serve/clock.h"
 #include "support/fail.h"
@@ -39,7 +41,7 @@ constexpr unsigned kMostLoops = 8;
 
 class Connection;
 
-/// One thread, and the connections that only it touches.
+/// One thread, and its connections.
 struct EventLoop : std::enable_shared_from_this<EventLoop> {
   EventLoop(const ServerOptions& server_options, Routes& server_routes)
       : options(server_options), routes(server_routes) {}
@@ -53,7 +55,7 @@ struct EventLoop : std::enable_shared_from_this<EventLoop> {
   asio::io_context io{1};
   asio::executor_work_guard<Executor> work{io.get_executor()};
   std::set<std::shared_ptr<Connection>> connections;
-  bool is_stopping = false;
+  std::atomic<bool> is_stopping = false;
 };
 
 /// Reads a request, has it answered, writes the response, and starts again.
@@ -65,6 +67,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     loop_.connections.insert(shared_from_this());
     error_code ignored;
     socket_.set_option(tcp::no_delay(true), ignored);
+    socket_.non_blocking(true, ignored);
     await_request();
   }
 
@@ -171,13 +174,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void on_body(error_code error, size_t /*size_bytes*/) {
     if (error) return refuse_unreadable(error);
     request_.body = std::move(parser_->get().body());
-    const auto respond = [loop = loop_.shared_from_this(),
-                          weak = weak_from_this()](std::function<HttpResponse()> make) {
-      asio::post(loop->io, [weak, make = std::move(make)] {
-        const std::shared_ptr<Connection> self = weak.lock();
-        if (!self) return;
+    const auto respond = [loop = loop_.shared_from_this(), weak = weak_from_this()](auto make, Sender sender) {
+      std::shared_ptr<Connection> self = weak.lock();
+      if (!self) return;
+      if (sender == Sender::kCaller) self->send_what_fits(std::exchange(make, nullptr)());
+      asio::post(loop->io, [self = std::move(self), make = std::move(make)] {
         self->enter(Phase::kWriting);
-        self->write(make());
+        if (make) self->set_response(make());
+        self->send_the_rest();
       });
     };
     loop_.routes.handle(std::move(request_), respond);
@@ -197,6 +201,23 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void write(HttpResponse answer) {
     enter(Phase::kWriting);
+    set_response(std::move(answer));
+    send_the_rest();
+  }
+
+  /// On any thread: while a request is being worked on, the loop leaves its socket and its messages alone.
+  void send_what_fits(HttpResponse answer) {
+    set_response(std::move(answer));
+    error_code ignored;  // If it is more than a full buffer, it comes again.
+    http::write(socket_, *serializer_, ignored);
+  }
+
+  void send_the_rest() {
+    if (serializer_->is_done()) return on_written({}, 0);
+    http::async_write(socket_, *serializer_, then(&Connection::on_written));
+  }
+
+  void set_response(HttpResponse answer) {
     const bool has_header = parser_->is_header_done();
     response_.emplace(static_cast<http::status>(answer.status), has_header ? parser_->get().version() : 11,
                       std::move(answer.body));
@@ -205,12 +226,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
     response_->keep_alive(parser_->is_done() && parser_->keep_alive() && !loop_.is_stopping);
     response_->prepare_payload();
     if (has_header && parser_->get().method() == http::verb::head) response_->body().clear();
-    http::async_write(socket_, *response_, then(&Connection::on_written));
+    serializer_.emplace(*response_);
   }
 
   void on_written(error_code error, size_t /*size_bytes*/) {
     const bool is_kept = response_->keep_alive();
     const bool has_unread_bytes = !parser_->is_done() || buffer_.size() > 0;
+    serializer_.reset();
     response_.reset();
     parser_.reset();
     if (!error && is_kept) return await_request();
@@ -236,6 +258,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::optional<http::request_parser<http::string_body>> parser_;
   HttpRequest request_;
   std::optional<http::response<http::string_body>> response_;
+  std::optional<http::response_serializer<http::string_body>> serializer_;
 };
 
 void EventLoop::run() {

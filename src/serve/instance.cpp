@@ -234,6 +234,7 @@ void Instance::work(Worker& worker) {
       } catch (...) {
         outcome.error = std::current_exception();
       }
+      outcome.is_worker_idle = worker.jobs.size() == 1 && metrics_.queued == 0;
       is_late() ? job->time_out() : job->answer(std::move(outcome));
     }
   }

@@ -18,6 +18,7 @@ struct Outcome {
   std::exception_ptr error;
   std::int64_t items = 0;
   Times times;
+  bool is_worker_idle = false;  ///< The thread that reports this has no other request waiting.
 };
 
 class Instance {

@@ -38,7 +38,7 @@ HttpResponse answer(const std::function<HttpResponse()>& make) {
 }
 
 void respond_with(const Respond& respond, HttpResponse response) {
-  respond([response = std::move(response)]() mutable { return std::move(response); });
+  respond([response = std::move(response)]() mutable { return std::move(response); }, Sender::kEventLoop);
 }
 
 std::string_view header_of(const HttpRequest& request, std::string_view name) {
@@ -243,6 +243,7 @@ void Routes::submit(const std::shared_ptr<Inference>& inference) {
 
 void Routes::finish(const std::shared_ptr<Inference>& inference, Outcome outcome) {
   const bool is_quick = outcome.error || is_quick_to_write(inference->request, outcome.outputs);
+  const Sender sender = outcome.is_worker_idle ? Sender::kCaller : Sender::kEventLoop;
   auto make = [inference, outcome = std::move(outcome)] {
     const Clock::time_point start = Clock::now();
     HttpResponse response = answer([&] {
@@ -255,7 +256,7 @@ void Routes::finish(const std::shared_ptr<Inference>& inference, Outcome outcome
     inference->metrics.count_request(response.status, end - inference->arrival, outcome.items, times);
     return response;
   };
-  if (is_quick) return inference->respond(std::move(make));
+  if (is_quick) return inference->respond(std::move(make), sender);
   large_messages_.add([inference, make = std::move(make)] { respond_with(inference->respond, make()); });
 }
 

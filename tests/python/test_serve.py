@@ -5,6 +5,7 @@ import http.client
 import json
 import select
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -139,6 +140,20 @@ def test_requests_may_be_pipelined_chunked_or_wait_to_continue(serve):
         assert b"[2,4]" in response()[1]
         client.sendall(b"what is this\r\n\r\n")
         assert response()[0] == 400
+
+
+def test_a_client_that_reads_late_gets_every_answer_whole(serve):
+    x = noise(60_000)
+    head = {"name": "x", "shape": x.shape, "datatype": "FP32", "parameters": {"binary_data_size": x.nbytes}}
+    head = json.dumps({"inputs": [head], "parameters": {"binary_data_output": True}}).encode()
+    lengths = b"Inference-Header-Content-Length: %d\r\nContent-Length: %d" % (len(head), len(head) + x.nbytes)
+    request = b"POST /v2/models/m/infer HTTP/1.1\r\n" + lengths + b"\r\n\r\n" + head + x.tobytes()
+    with serve(identity(["n"])).open_socket() as client, client.makefile("rb") as stream, ThreadPoolExecutor() as pool:
+        pool.submit(client.sendall, request * 100)
+        time.sleep(1)  # The socket's buffers fill up.
+        for _ in range(100):
+            assert b" 200 " in stream.readline()
+            assert stream.read(int(http.client.parse_headers(stream)["Content-Length"])).endswith(x.tobytes())
 
 
 def test_a_run_ends_with_its_timeout(serve):
