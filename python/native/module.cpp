@@ -33,7 +33,7 @@ void translate_error(const std::exception_ptr& exception, void* error_type) {
 
 /// Calls `use` with the path, or with the content of a bytes object, and without the GIL.
 template <class Use>
-Engine with_source(nb::handle source, Use&& use) {
+auto with_source(nb::handle source, Use&& use) {
   if (nb::isinstance<nb::bytes>(source)) {
     const auto bytes = nb::borrow<nb::bytes>(source);
     const std::span content(static_cast<const std::byte*>(bytes.data()), bytes.size());
@@ -46,7 +46,9 @@ Engine with_source(nb::handle source, Use&& use) {
 }
 
 /// Ctrl-C, or an exception from `progress` or `calibration`, stops the build and is then raised.
-Engine build_interruptibly(nb::handle source, BuildOptions options, nb::handle progress, nb::handle calibration) {
+template <class Build>
+auto interruptibly(nb::handle source, BuildOptions options, nb::handle progress, nb::handle calibration,
+                   const Build& make) {
   std::exception_ptr raised;
   if (!calibration.is_none()) {
     options.calibration_stream = [&](const std::vector<TensorInfo>& inputs, const AddSample& add) {
@@ -74,11 +76,52 @@ Engine build_interruptibly(nb::handle source, BuildOptions options, nb::handle p
     }
   };
   try {
-    return with_source(source, [&](const auto& model) { return build(model, options); });
+    return with_source(source, [&](const auto& model) { return make(Source(model), options); });
   } catch (const Error&) {
     if (raised) std::rethrow_exception(raised);
     throw;
   }
+}
+
+Engine build_engine(nb::handle source, const BuildOptions& options, nb::handle progress, nb::handle calibration) {
+  return interruptibly(source, options, progress, calibration,
+                       [](const Source& model, const BuildOptions& all) { return build(model, all); });
+}
+
+Engine build_or_load(nb::handle source, const BuildOptions& options, nb::handle progress, nb::handle calibration,
+                     bool strict) {
+  return interruptibly(source, options, progress, calibration, [&](const Source& file, const BuildOptions& all) {
+    if (!file.is_engine()) return build(file, all);
+    const Engine engine = load(file, {all.device, all.threads, strict});
+    require_compatible(engine, all);
+    return engine;
+  });
+}
+
+nb::bytes to_bytes(const std::vector<std::byte>& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
+
+nb::bytes cross_compile(nb::handle source, const BuildOptions& options, nb::handle progress, nb::handle calibration,
+                        int architecture, int cuda_version) {
+  return to_bytes(
+      interruptibly(source, options, progress, calibration, [&](const Source& model, const BuildOptions& all) {
+        return CrossCompiledEngine(model, {architecture, cuda_version}, all).serialize();
+      }));
+}
+
+Verification verify_engine(const Engine& engine, const TensorMap& inputs, const TensorMap& expected,
+                           std::optional<double> tolerance, nb::handle source, const BuildOptions& options) {
+  if (!source.is_none()) {
+    return interruptibly(source, options, nb::none(), nb::none(), [&](const Source& model, const BuildOptions& all) {
+      return verify(engine, inputs, {model, all, expected, tolerance});
+    });
+  }
+  const nb::gil_scoped_release unlocked;
+  return verify(engine, inputs, {std::nullopt, options, expected, tolerance});
+}
+
+TensorMap with_missing_inputs(const Engine& engine, TensorMap inputs) {
+  add_missing_inputs(engine, {}, inputs);
+  return inputs;
 }
 
 void bind_camera_options(nb::module_& module) {
@@ -193,8 +236,6 @@ Engine refit_from_source(const Engine& engine, nb::handle source, const std::opt
   return with_source(source, [&](const auto& model) { return refit_from(engine, model, weights); });
 }
 
-nb::bytes to_bytes(const std::vector<std::byte>& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
-
 nb::bytes serialize(const Engine& engine) {
   return to_bytes([&] {
     const nb::gil_scoped_release unlocked;
@@ -213,6 +254,63 @@ void bind_network(nb::module_& module) {
       .def_static("plugins", &Network::plugins)
       .def("mark_output", &Network::mark_output)
       .def("serialize", model_bytes);
+}
+
+void bind_reports(nb::module_& module) {
+  nb::class_<TrialInfo>(module, "TrialInfo")
+      .def_ro("tactic", &TrialInfo::tactic)
+      .def_ro("config", &TrialInfo::config)
+      .def_ro("time_us", &TrialInfo::time_us)
+      .def_ro("rejected", &TrialInfo::rejected);
+  nb::class_<StepInfo>(module, "StepInfo")
+      .def_ro("kind", &StepInfo::kind)
+      .def_ro("layers", &StepInfo::layers)
+      .def_ro("tactic", &StepInfo::tactic)
+      .def_ro("config", &StepInfo::config)
+      .def_ro("precision", &StepInfo::precision)
+      .def_ro("layout", &StepInfo::layout)
+      .def_ro("inputs", &StepInfo::inputs)
+      .def_ro("outputs", &StepInfo::outputs)
+      .def_ro("sources", &StepInfo::sources)
+      .def_ro("trials", &StepInfo::trials)
+      .def_ro("flops", &StepInfo::flops)
+      .def_ro("traffic_bytes", &StepInfo::traffic_bytes)
+      .def_ro("live_bytes", &StepInfo::live_bytes)
+      .def_ro("kernel_count", &StepInfo::kernel_count)
+      .def_ro("time_us", &StepInfo::time_us);
+  nb::class_<PlanInfo>(module, "PlanInfo").def_ro("steps", &PlanInfo::steps);
+  nb::class_<MemoryInfo>(module, "MemoryInfo")
+      .def_ro("weight_bytes", &MemoryInfo::weight_bytes)
+      .def_ro("activation_bytes", &MemoryInfo::activation_bytes)
+      .def_ro("state_bytes", &MemoryInfo::state_bytes)
+      .def_ro("largest_activation_bytes", &MemoryInfo::largest_activation_bytes)
+      .def_ro("host_copy_bytes", &MemoryInfo::host_copy_bytes);
+  nb::enum_<OutputCheck::Verdict>(module, "Verdict")
+      .value("passed", OutputCheck::Verdict::kPassed)
+      .value("failed", OutputCheck::Verdict::kFailed)
+      .value("all_nan", OutputCheck::Verdict::kAllNan)
+      .value("empty", OutputCheck::Verdict::kEmpty);
+  nb::class_<OutputCheck>(module, "OutputCheck")
+      .def_ro("name", &OutputCheck::name)
+      .def_ro("shape", &OutputCheck::shape)
+      .def_ro("expected_shape", &OutputCheck::expected_shape)
+      .def_ro("error", &OutputCheck::error)
+      .def_ro("verdict", &OutputCheck::verdict);
+  nb::class_<LayerCheck>(module, "LayerCheck")
+      .def_ro("layers", &LayerCheck::layers)
+      .def_ro("op", &LayerCheck::op)
+      .def_ro("dtype", &LayerCheck::dtype)
+      .def_ro("error", &LayerCheck::error)
+      .def_ro("reference_peak", &LayerCheck::reference_peak);
+  nb::class_<Verification>(module, "Verification")
+      .def_ro("passed", &Verification::passed)
+      .def_ro("tolerance", &Verification::tolerance)
+      .def_ro("reference", &Verification::reference)
+      .def_ro("outputs", &Verification::outputs)
+      .def_ro("run_error", &Verification::run_error)
+      .def_ro("first_overflow", &Verification::first_overflow)
+      .def_ro("first_divergence", &Verification::first_divergence)
+      .def_ro("layers_to_widen", &Verification::layers_to_widen);
 }
 
 void bind_engine(nb::module_& module) {
@@ -247,11 +345,30 @@ void bind_engine(nb::module_& module) {
       .def_prop_ro("is_refittable", &Engine::is_refittable)
       .def_prop_ro("weights", &Engine::weights)
       .def_prop_ro("obstacle_to_batching", &obstacle_to_batching)
+      .def("with_missing_inputs", with_missing_inputs)
+      .def("describe_plan", describe_plan)
+      .def("describe_memory", describe_memory)
+      .def(
+          "time_steps",
+          [](const Engine& engine, const TensorMap& inputs) { return Profiler(engine, inputs).time_steps(); },
+          WithoutGil())
+      .def(
+          "time_runs_ms",
+          [](const Engine& engine, const TensorMap& inputs, int count) {
+            return Profiler(engine, inputs).time_runs_ms(count);
+          },
+          WithoutGil())
       .def("refit", refit, WithoutGil())
       .def("refit_from", refit_from_source, "model"_a, "weights"_a.none())
       .def("create_context", create_context);
 
-  module.def("build", build_interruptibly, "source"_a, "options"_a, "progress"_a.none(), "calibration"_a.none());
+  module.def("build", build_engine, "source"_a, "options"_a, "progress"_a.none(), "calibration"_a.none());
+  module.def("open", build_or_load, "source"_a, "options"_a, "progress"_a.none(), "calibration"_a.none(), "strict"_a);
+  module.def("cross_compile", cross_compile, "source"_a, "options"_a, "progress"_a.none(), "calibration"_a.none(),
+             "architecture"_a, "cuda_version"_a);
+  module.def("verify", verify_engine, "engine"_a, "inputs"_a, "expected"_a, "tolerance"_a.none(), "source"_a.none(),
+             "options"_a);
+  module.def("strict_build_device", strict_build_device, WithoutGil());
   module.def("load", [](nb::handle source, const std::string& device, int threads, bool strict, bool ignore_plans) {
     return with_source(source,
                        [&](const auto& file) { return Engine::load(file, {device, threads, strict, ignore_plans}); });
@@ -272,6 +389,7 @@ NB_MODULE(_native, module) {
   python::bind_camera_options(module);
   python::bind_options(module);
   python::bind_network(module);
+  python::bind_reports(module);
   python::bind_engine(module);
   module.def("set_log_level", set_log_level);
   module.def("version", version);

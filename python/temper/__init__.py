@@ -1,13 +1,15 @@
 """Temper compiles a trained network into an engine, and runs it on a GPU or a CPU."""
 
 from temper import _native, plugin
-from temper._build import build, load, set_log_level
+from temper._build import build, cross_compile, load, set_log_level
 from temper._camera import Detection, Preprocessing
 from temper._engine import Context, Engine, TensorInfo
 from temper._error import Error
 from temper._network import Network
 from temper._options import Profile
+from temper._reports import Step, Verification
 from temper._tensors import DeviceTensor
+from temper._verify import verify
 
 __version__ = _native.version()
 
@@ -20,9 +22,13 @@ __all__ = [
     "Network",
     "Preprocessing",
     "Profile",
+    "Step",
     "TensorInfo",
+    "Verification",
     "build",
+    "cross_compile",
     "load",
     "plugin",
     "set_log_level",
+    "verify",
 ]

@@ -1,8 +1,12 @@
 """Building and loading engines."""
 
+import functools
+import inspect
 import numbers
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from temper import _native, plugin
@@ -25,11 +29,91 @@ def _load_plugins(libraries: Sequence[Path]) -> None:
         plugin.load(library)
 
 
+def _byte_count(limit: int) -> int:
+    if not isinstance(limit, numbers.Real) or not 0 < float(limit) < 2**63:
+        raise Error(f"memory_limit is {limit!r}, but must be a number of bytes above zero, such as 4 << 30")
+    return int(limit)
+
+
+def _native_options(given: SimpleNamespace) -> _native.BuildOptions:
+    profiles = given.profiles
+    if given.shapes or given.dims:
+        if profiles:
+            raise Error("give either profiles, or shapes and dims")
+        profiles = [Profile(given.shapes or {}, given.dims or {})]
+    options = _native.BuildOptions()
+    options.device = _native.strict_build_device(given.device) if given.strict else given.device
+    options.threads = given.threads
+    options.precision = choose(_native.Precision, given.precision, "precision")
+    options.layer_precisions = [
+        _native.LayerPrecision(pattern, choose(_native.Precision, name, f'the precision of "{pattern}"'))
+        for pattern, name in (given.layer_precisions or {}).items()
+    ]
+    options.calibration_cache = given.calibration_cache
+    options.quantize = choose(_native.Quantization, given.quantize or "none", "quantize")
+    options.calibration_method = choose(_native.CalibrationMethod, given.calibration_method, "calibration_method")
+    options.max_error = given.max_error
+    options.io_type = choose(_native.IoType, given.io_type, "io_type")
+    options.io_layout = choose(_native.Layout, given.io_layout, "io_layout")
+    options.weights = given.weights
+    options.random_weights = given.random_weights
+    options.refittable = given.refittable
+    options.runtime_checks = given.runtime_checks
+    options.fields = {name: _field_text(value) for name, value in (given.fields or {}).items()}
+    options.outputs = [given.outputs] if isinstance(given.outputs, str) else list(given.outputs or ())
+    options.profiles = [native_profile(profile) for profile in profiles or ()]
+    if given.preprocessing is not None:
+        options.preprocessing = native_preprocessing(given.preprocessing)
+    if given.detection is not None:
+        options.detection = native_detection(given.detection)
+    options.states = dict(given.states or {})
+    options.metadata = dict(given.metadata or {})
+    if given.memory_limit is not None:
+        options.memory_limit_bytes = _byte_count(given.memory_limit)
+    if given.time_budget is not None:
+        options.time_budget_seconds = given.time_budget
+    options.use_timing_cache = bool(given.timing_cache)
+    options.timing_cache = None if isinstance(given.timing_cache, bool) else given.timing_cache
+    return options
+
+
+class BuildRequest:
+    """The arguments of `build`, as the extension takes them."""
+
+    def __init__(self, given: SimpleNamespace) -> None:
+        self._given = given
+        self.options = _native_options(given)
+        self.source = path_or_bytes(given.source)
+        self._samples = None if given.calibration is None else functools.partial(sample_tensors, given.calibration)
+        _load_plugins(given.plugins)
+
+    @classmethod
+    def of(cls, source: Source | Network, options: Mapping[str, Any]) -> "BuildRequest":
+        bound = inspect.signature(build).bind(source, **options)
+        bound.apply_defaults()
+        return cls(SimpleNamespace(**bound.arguments))
+
+    def build(self) -> Engine:
+        return self._engine(_native.build(self.source, self.options, self._given.progress, self._samples))
+
+    def open(self) -> Engine:
+        """Builds a model, but loads an engine."""
+        given = self._given
+        return self._engine(_native.open(self.source, self.options, given.progress, self._samples, given.strict))
+
+    def cross_compile(self, architecture: int, cuda: int) -> bytes:
+        return _native.cross_compile(self.source, self.options, self._given.progress, self._samples, architecture, cuda)
+
+    def _engine(self, native: _native.Engine) -> Engine:
+        return Engine(native, self._given.device, self._given.threads)
+
+
 def build(
     source: Source | Network,
     *,
     device: str = "auto",
     threads: int = 0,
+    strict: bool = False,
     precision: str = "fp32",
     layer_precisions: Mapping[str, str] | None = None,
     calibration: Iterable[Mapping[str, Any]] | None = None,
@@ -64,6 +148,7 @@ def build(
         source: A path, the content of the file, or a `Network`.
         device: "auto", "cpu", "cuda" or "cuda:N".
         threads: On the CPU. Zero means as many as the process may use.
+        strict: Raise for want of the GPU or of one of its libraries, instead of building a slower engine.
         precision: "fp32", "tf32", "fp16" or "bf16".
         layer_precisions: Exceptions, such as {"/head/*": "fp32"}. The last pattern that matches a layer's name wins.
         calibration: Typical inputs, each a dict as `run` takes. Layers that would overflow FP16 on them stay FP32.
@@ -92,48 +177,24 @@ def build(
         timing_cache: A file, or True for the default one, or False for none.
         progress: Called with (stage, done, total). Returning False, or raising, stops the build.
     """
-    if shapes or dims:
-        if profiles:
-            raise Error("give either profiles, or shapes and dims")
-        profiles = [Profile(shapes or {}, dims or {})]
-    _load_plugins(plugins)
-    options = _native.BuildOptions()
-    options.device = device
-    options.threads = threads
-    options.precision = choose(_native.Precision, precision, "precision")
-    options.layer_precisions = [
-        _native.LayerPrecision(pattern, choose(_native.Precision, name, f'the precision of "{pattern}"'))
-        for pattern, name in (layer_precisions or {}).items()
-    ]
-    options.calibration_cache = calibration_cache
-    options.quantize = choose(_native.Quantization, quantize or "none", "quantize")
-    options.calibration_method = choose(_native.CalibrationMethod, calibration_method, "calibration_method")
-    options.max_error = max_error
-    options.io_type = choose(_native.IoType, io_type, "io_type")
-    options.io_layout = choose(_native.Layout, io_layout, "io_layout")
-    options.weights = weights
-    options.random_weights = random_weights
-    options.refittable = refittable
-    options.runtime_checks = runtime_checks
-    options.fields = {name: _field_text(value) for name, value in (fields or {}).items()}
-    options.outputs = [outputs] if isinstance(outputs, str) else list(outputs or ())
-    options.profiles = [native_profile(profile) for profile in profiles or ()]
-    if preprocessing is not None:
-        options.preprocessing = native_preprocessing(preprocessing)
-    if detection is not None:
-        options.detection = native_detection(detection)
-    options.states = dict(states or {})
-    options.metadata = dict(metadata or {})
-    if memory_limit is not None:
-        if not isinstance(memory_limit, numbers.Real) or not 0 < float(memory_limit) < 2**63:
-            raise Error(f"memory_limit is {memory_limit!r}, but must be a number of bytes above zero, such as 4 << 30")
-        options.memory_limit_bytes = int(memory_limit)
-    if time_budget is not None:
-        options.time_budget_seconds = time_budget
-    options.use_timing_cache = bool(timing_cache)
-    options.timing_cache = None if isinstance(timing_cache, bool) else timing_cache
-    read_samples = None if calibration is None else lambda inputs: sample_tensors(calibration, inputs)
-    return Engine(_native.build(path_or_bytes(source), options, progress, read_samples), device, threads)
+    return BuildRequest(SimpleNamespace(**locals())).build()
+
+
+def cross_compile(source: Source | Network, target: str, *, cuda: int | None = None, **options: Any) -> bytes:
+    """The file of an engine with untuned plans for a GPU that need not be here. It needs NVRTC, but no driver.
+
+    Args:
+        source: A model, or an engine to add the plans to.
+        target: Such as "sm_87".
+        cuda: 12 or 13, the version of CUDA there. By default, that of the NVRTC which is found first.
+        options: The arguments of `build`.
+    """
+    match = re.fullmatch(r"sm_([0-9]{2,3})", str(target))
+    if match is None:
+        raise Error(f'target is {target!r}, but must be of the form "sm_87"')
+    if cuda not in (None, 12, 13):
+        raise Error(f"cuda is {cuda!r}, but must be 12 or 13")
+    return BuildRequest.of(source, options).cross_compile(int(match[1]), cuda or 0)
 
 
 def load(

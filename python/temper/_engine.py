@@ -12,6 +12,7 @@ from temper import _native, _tensors
 from temper._error import Error
 from temper._network import Network
 from temper._options import Profile, choice_name
+from temper._reports import Memory, Step, memory_of, steps_of
 from temper._sources import Path, Source, path_or_bytes
 
 
@@ -41,6 +42,16 @@ def _convert(
         except (Error, TypeError, ValueError, OverflowError, BufferError) as error:
             raise Error(f'{role} "{name}" cannot be used: {error}') from None
     return tensors
+
+
+def host_tensors(
+    role: str, values: Mapping[str, Any] | None, ports: Iterable[TensorInfo] = ()
+) -> dict[str, _native.Tensor]:
+    """Python's own numbers get the type of the port of that name, if there is one."""
+    if not isinstance(values, Mapping | None):
+        raise Error(f"{role}s are given as a dict by name")
+    dtypes = {info.name: info.dtype for info in ports}
+    return _convert(role, values or {}, lambda name, value: _tensors.input_tensor(value, dtypes.get(name), None))
 
 
 def sample_tensors(
@@ -195,6 +206,25 @@ class Engine:
 
     def create_context(self) -> Context:
         return Context(self)
+
+    def steps(self, profile: int = 0) -> list[Step]:
+        """What the plan of that profile runs, with the tactics that were tried for each step."""
+        return steps_of(self._native.describe_plan(profile))
+
+    @property
+    def memory(self) -> Memory:
+        return memory_of(self._native.describe_memory())
+
+    def profile(self, inputs: Mapping[str, Any] | None = None) -> list[Step]:
+        """Times each step by itself. The inputs are on the host, and those that are left out are made up."""
+        return steps_of(self._native.time_steps(self._timed_inputs(inputs)))
+
+    def time_runs(self, inputs: Mapping[str, Any] | None = None, count: int = 100) -> list[float]:
+        """The milliseconds of each of `count` runs on such inputs, which stay on the device as the outputs do."""
+        return self._native.time_runs_ms(self._timed_inputs(inputs), count)
+
+    def _timed_inputs(self, inputs: Mapping[str, Any] | None) -> dict[str, _native.Tensor]:
+        return self._native.with_missing_inputs(host_tensors("input", inputs, self._inputs))
 
     @property
     def obstacle_to_batching(self) -> str | None:

@@ -102,6 +102,33 @@ class TensorInfo:
     dim_names: list[str]
     layout: Layout
 
+# The reports have the fields of the C++ structs. These are the ones that Python reads by name.
+class StepInfo:
+    trials: list[object]
+
+class PlanInfo:
+    steps: list[StepInfo]
+
+class MemoryInfo: ...
+
+class Verdict(enum.Enum):
+    passed = ...
+
+class OutputCheck:
+    name: str
+    shape: list[int]
+    expected_shape: list[int]
+    error: float
+    verdict: Verdict
+
+class LayerCheck:
+    dtype: DType
+
+class Verification:
+    outputs: list[OutputCheck]
+    first_overflow: LayerCheck | None
+    first_divergence: LayerCheck | None
+
 class Network:
     def input(self, name: str, dtype: DType, shape: list[int | str], /) -> str: ...
     def weight(self, value: Tensor, name: str, /) -> str: ...
@@ -136,18 +163,41 @@ class Engine:
     is_refittable: bool
     obstacle_to_batching: str | None
     weights: list[TensorInfo]
+    def with_missing_inputs(self, inputs: dict[str, Tensor], /) -> dict[str, Tensor]: ...
+    def describe_plan(self, profile: int, /) -> PlanInfo: ...
+    def describe_memory(self) -> MemoryInfo: ...
+    def time_steps(self, inputs: dict[str, Tensor], /) -> PlanInfo: ...
+    def time_runs_ms(self, inputs: dict[str, Tensor], count: int, /) -> list[float]: ...
     def refit(self, weights: dict[str, Tensor], /) -> Engine: ...
     def refit_from(self, model: str | bytes, weights: str | os.PathLike[str] | None) -> Engine: ...
     def save(self, path: str | os.PathLike[str], /) -> None: ...
     def serialize(self) -> bytes: ...
     def create_context(self) -> Context: ...
 
-def build(
+_Progress = Callable[[str, int, int], bool | None] | None
+_Samples = Callable[[list[TensorInfo]], Iterable[dict[str, Tensor]]] | None
+
+def build(source: str | bytes, options: BuildOptions, progress: _Progress, calibration: _Samples) -> Engine: ...
+def open(
+    source: str | bytes, options: BuildOptions, progress: _Progress, calibration: _Samples, strict: bool
+) -> Engine: ...
+def cross_compile(
     source: str | bytes,
     options: BuildOptions,
-    progress: Callable[[str, int, int], bool | None] | None,
-    calibration: Callable[[list[TensorInfo]], Iterable[dict[str, Tensor]]] | None,
-) -> Engine: ...
+    progress: _Progress,
+    calibration: _Samples,
+    architecture: int,
+    cuda_version: int,
+) -> bytes: ...
+def verify(
+    engine: Engine,
+    inputs: dict[str, Tensor],
+    expected: dict[str, Tensor],
+    tolerance: float | None,
+    source: str | bytes | None,
+    options: BuildOptions,
+) -> Verification: ...
+def strict_build_device(request: str, /) -> str: ...
 def load(source: str | bytes, device: str, threads: int, strict: bool, ignore_plans: bool, /) -> Engine: ...
 def set_log_level(level: LogLevel, /) -> None: ...
 def version() -> str: ...

@@ -1,5 +1,4 @@
-temper_component(api DEPENDS temper_engine temper_import temper_passes temper_runtime temper_plan temper_backends)
-set_property(SOURCE engine.cpp APPEND PROPERTY COMPILE_DEFINITIONS TEMPER_VERSION="${PROJECT_VERSION}")
+temper_component(api DEPENDS temper_compiler)
 temper_separate_sources(c_api.cpp)  # It opens our namespace to the global one.
 
 # public_library(TARGET NAME FILE_STEM [source...])

@@ -3,11 +3,15 @@
 #include <array>
 #include <deque>
 
-#include "api/boundary.h"
 #include "api/state.h"
 #include "plugins/registry.h"
+#include "support/boundary.h"
 #include "support/dtype.h"
+#include "support/option_names.h"
 #include "support/user_allocator.h"
+#include "temper/c_build.h"
+#include "temper/c_states.h"
+#include "temper/devices.h"
 #include "temper/log.h"
 
 namespace temper {
@@ -96,6 +100,40 @@ LoadOptions load_options(const char* device, int threads, std::uint32_t flags) {
           (flags & TEMPER_LOAD_IGNORE_PLANS) != 0};
 }
 
+Precision precision_named(std::string_view name) {
+  for (size_t index = 0; index < kPrecisionNames.size(); ++index)
+    if (kPrecisionNames[index] == name) return static_cast<Precision>(index);
+  fail(Code::kInvalidArgument, "the precision is {}, but must be one of {}", quote(name), join(kPrecisionNames, ", "));
+}
+
+BuildOptions build_options(const temper_build_options* given) {
+  BuildOptions options;
+  if (given == nullptr) return options;
+  if (given->struct_size != sizeof(*given))
+    fail(given->struct_size > sizeof(*given) ? Code::kUnsupported : Code::kInvalidArgument,
+         "the options have a struct_size of {}, but this release knows {}", given->struct_size, sizeof(*given));
+  if ((given->flags & ~std::uint32_t{TEMPER_BUILD_STRICT | TEMPER_BUILD_UNTUNED | TEMPER_BUILD_NO_TIMING_CACHE}) != 0)
+    fail(Code::kUnsupported, "this release does not know all of the flags {:#x}", given->flags);
+  if (given->device != nullptr) options.device = given->device;
+  if ((given->flags & TEMPER_BUILD_STRICT) != 0) options.device = strict_build_device(options.device);
+  options.threads = given->threads;
+  if (given->precision != nullptr) options.precision = precision_named(given->precision);
+  if (given->weights != nullptr) options.weights = given->weights;
+  if (given->dim_count > 0) options.profiles.resize(1);
+  for (size_t index = 0; index < given->dim_count; ++index) {
+    const temper_dim_range& dim = required(given->dims, "the list of dimensions")[index];
+    options.profiles[0].dims[required(dim.name, "a dimension's name")] = {dim.min, dim.opt, dim.max};
+  }
+  for (size_t index = 0; index < given->state_count; ++index) {
+    const temper_state_names& names = required(given->states, "the list of states")[index];
+    options.states[required(names.output, "a state's output")] = required(names.input, "a state's input");
+  }
+  if (given->time_budget_seconds != 0) options.time_budget_seconds = given->time_budget_seconds;
+  if ((given->flags & TEMPER_BUILD_UNTUNED) != 0) options.time_budget_seconds = 0;
+  options.use_timing_cache = (given->flags & TEMPER_BUILD_NO_TIMING_CACHE) == 0;
+  return options;
+}
+
 /// Sets `*result` to a new handle around what `make` gives, or to null.
 template <class Handle, class Make>
 temper_status create(Handle** result, Make&& make) {
@@ -114,10 +152,12 @@ struct temper_engine {
   explicit temper_engine(const Engine& loaded) : engine(loaded) {
     for (const TensorInfo& input : engine.inputs()) inputs.add(input.name, input.dtype, input.shape);
     for (const TensorInfo& output : engine.outputs()) outputs.add(output.name, output.dtype, output.shape);
+    for (const TensorInfo& state : engine.states()) states.add(state.name, state.dtype, state.shape);
   }
   Engine engine;
   TensorList inputs;
   TensorList outputs;
+  TensorList states;
 };
 
 struct temper_context {
@@ -162,6 +202,22 @@ temper_status temper_engine_load_bytes(const void* bytes, size_t size, const cha
   });
 }
 
+temper_status temper_engine_build(const char* path, const temper_build_options* options, temper_engine** engine) {
+  return create(engine, [&] { return build(required(path, "the path"), build_options(options)); });
+}
+
+temper_status temper_engine_build_bytes(const void* bytes, size_t size, const temper_build_options* options,
+                                        temper_engine** engine) {
+  return create(engine, [&] {
+    const std::span content(static_cast<const std::byte*>(required(bytes, "the model's content")), size);
+    return build(content, build_options(options));
+  });
+}
+
+temper_status temper_engine_save(const temper_engine* engine, const char* path) {
+  return status_of([&] { required(engine, "the engine")->engine.save(required(path, "the path")); });
+}
+
 void temper_engine_release(temper_engine* engine) { delete engine; }
 
 const temper_tensor* temper_engine_inputs(const temper_engine* engine, size_t* count) {
@@ -172,6 +228,11 @@ const temper_tensor* temper_engine_inputs(const temper_engine* engine, size_t* c
 const temper_tensor* temper_engine_outputs(const temper_engine* engine, size_t* count) {
   if (count != nullptr) *count = 0;
   return engine != nullptr ? engine->outputs.get(count) : nullptr;
+}
+
+const temper_tensor* temper_engine_states(const temper_engine* engine, size_t* count) {
+  if (count != nullptr) *count = 0;
+  return engine != nullptr ? engine->states.get(count) : nullptr;
 }
 
 temper_status temper_context_create(const temper_engine* engine, temper_context** context) {
@@ -211,6 +272,10 @@ temper_status temper_context_synchronize(temper_context* context) {
 
 temper_status temper_context_cancel(temper_context* context) {
   return status_of([&] { required(context, "the context")->context.cancel(); });
+}
+
+temper_status temper_context_reset_states(temper_context* context) {
+  return status_of([&] { required(context, "the context")->context.reset_states(); });
 }
 
 temper_status temper_register_plugin(const temper_plugin* plugin) {

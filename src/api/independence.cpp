@@ -1,8 +1,8 @@
 #include "temper/independence.h"
 
 #include "analysis/independence.h"
-#include "api/boundary.h"
 #include "api/state.h"
+#include "support/boundary.h"
 
 namespace temper {
 

@@ -4,11 +4,11 @@
 
 #include <limits>
 
-#include "api/boundary.h"
 #include "import/built_in_plugins.h"
 #include "import/onnx/element_code.h"
 #include "import/wire.h"
 #include "plugins/registry.h"
+#include "support/boundary.h"
 #include "support/dtype.h"
 
 namespace temper {

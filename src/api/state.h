@@ -1,4 +1,4 @@
-// What stands behind the handles `Engine` and `Context`.
+// What stands behind the handles `Engine`, `Context` and `Source`.
 #pragma once
 
 #include <atomic>
@@ -8,31 +8,14 @@
 #include <optional>
 #include <vector>
 
-#include "api/state_memory.h"
-#include "engine/held_engine.h"
+#include "compiler/open_source.h"
+#include "compiler/port_tensors.h"
 #include "runtime/session.h"
+#include "runtime/state_memory.h"
 #include "temper/engine.h"
+#include "temper/source.h"
 
 namespace temper {
-
-/// An engine's contents, with an executable for each profile. Constant.
-struct LoadedEngine {
-  LoadedEngine(HeldEngine held_engine, std::vector<std::shared_ptr<const Executable>> by_profile);
-
-  Device& device() const { return executables.front()->device(); }
-  const Interface& interface() const { return held.interface(); }
-  /// A graph with the engine's inputs and outputs. Its constants may not be read: `held.copy()` has those.
-  const Graph& outline() const { return held.outline(); }
-
-  HeldEngine held;
-  std::vector<std::shared_ptr<const Executable>> executables;
-  std::vector<TensorInfo> inputs;
-  std::vector<TensorInfo> outputs;
-  /// By position in `outputs`, for those of open rank: the graph's output whose first size is that rank.
-  std::map<int, int> rank_outputs;
-  std::vector<TensorInfo> states;
-  std::vector<Profile> profiles;
-};
 
 class Engine::State {
  public:
@@ -42,31 +25,6 @@ class Engine::State {
   // The contexts of `Engine::run`. They hold `loaded` and not this state, or neither would ever be freed.
   mutable std::mutex idle_mutex;
   mutable std::list<Context> idle;
-};
-
-/// The caller's tensors in the order and the layouts of the graph's ports. Setting the same ones again allocates
-/// nothing, and none of them is kept alive. The lists end with the engine's states.
-class PortTensors {
- public:
-  explicit PortTensors(const LoadedEngine& engine);
-
-  void set(const TensorMap& given_inputs, const TensorMap& given_outputs);
-  /// After that. Without `memory` the states are zeros, of a size that suits the other inputs.
-  void complete(StateMemory* memory = nullptr);
-  /// Moves the outputs that a run allocated into `results`.
-  void collect(TensorMap& results);
-  bool any_input_is_on_gpu() const;
-
-  std::vector<Tensor> inputs;
-  std::vector<std::optional<Tensor>> outputs;
-  int profile = 0;
-
- private:
-  const LoadedEngine& engine_;
-  // What the caller gave last time.
-  std::vector<std::optional<Tensor>> given_inputs_;
-  std::vector<std::optional<Tensor>> given_outputs_;
-  std::vector<const Ints*> input_shapes_;
 };
 
 class Context::State {
@@ -98,17 +56,14 @@ class Context::State {
   Session* last_session_ = nullptr;
 };
 
-/// As the caller sees them.
-std::vector<TensorInfo> describe(const Graph& graph, const std::vector<Port>& ports,
-                                 const std::vector<Layout>& layouts);
+class Source::State : public OpenSource {
+ public:
+  using OpenSource::OpenSource;
+};
 
-/// An output of the graph as the caller sees it. `rank` is the one that `rank_outputs` names, if any.
-Tensor as_result(const TensorInfo& port, const Tensor& output, const Tensor* rank);
-
-/// For messages.
-std::string names_of(const std::vector<TensorInfo>& ports);
-
-/// The axis order that takes a tensor from the caller's shape to the graph's.
-Axes memory_order(Layout layout, int rank);
+inline const LoadedEngine& loaded_of(const Engine& engine) { return *engine.state().loaded; }
+inline Engine engine_of(LoadedEngine loaded) {
+  return Engine(std::make_shared<const Engine::State>(std::move(loaded)));
+}
 
 }  // namespace temper

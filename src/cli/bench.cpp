@@ -1,11 +1,12 @@
-#include "api/boundary.h"
-#include "api/state.h"
 #include "cli/inputs.h"
 #include "cli/open_engine.h"
 #include "cli/steps.h"
 #include "cli/terminal.h"
 #include "cli/timing.h"
 #include "cli/trace.h"
+#include "support/boundary.h"
+#include "support/dtype.h"
+#include "support/option_names.h"
 
 namespace temper::cli {
 namespace {
@@ -14,7 +15,7 @@ struct Results {
   Engine engine;
   TensorMap inputs;
   Times times;
-  PlanReport plan;
+  PlanInfo plan;
   std::optional<Peaks> peaks;  ///< If the steps were timed.
 };
 
@@ -23,10 +24,11 @@ Results benchmark(const BenchArguments& arguments) {
   const Engine engine = open_engine(arguments.engine, &sizes);
   TensorMap inputs = read_inputs(engine, arguments.inputs);
   add_missing_inputs(engine, sizes, inputs);
-  TimedRun run(engine, inputs);
-  const Times times(run.measure(arguments.timing));
-  if (!arguments.profile && arguments.trace_file.empty()) return {engine, inputs, times, report(*run.executable)};
-  return {engine, inputs, times, run.session.profile(run.inputs), measure_peaks(engine, arguments.engine.build)};
+  Profiler profiler(engine, inputs);
+  const Times times(measure_runs(profiler, arguments.timing));
+  if (!arguments.profile && arguments.trace_file.empty())
+    return {engine, inputs, times, describe_plan(engine, profiler.profile())};
+  return {engine, inputs, times, profiler.time_steps(), measure_peaks(engine, arguments.engine.build)};
 }
 
 Json results_json(const Results& results) {
@@ -34,7 +36,7 @@ Json results_json(const Results& results) {
   Json::Object shapes;
   for (const auto& [name, tensor] : results.inputs) shapes.emplace_back(name, json_array(tensor.shape()));
   Json::Object json = {{"device", results.engine.device()},
-                       {"device_name", results.engine.state().loaded->device().name()},
+                       {"device_name", device_name(results.engine)},
                        {"precision", precision_name(results.engine.precision())},
                        {"inputs", shapes},
                        {"iterations", times.count()},
@@ -49,13 +51,13 @@ Json results_json(const Results& results) {
   if (!results.peaks) return json;
   json.emplace_back("peak_flops_per_second", results.peaks->flops_per_us * 1e6);
   json.emplace_back("peak_bytes_per_second", results.peaks->bytes_per_us * 1e6);
-  json.emplace_back("steps", json_array(results.plan.steps, [&](const StepReport& step) {
+  json.emplace_back("steps", json_array(results.plan.steps, [&](const StepInfo& step) {
                       return timed_step_json(step, results.engine, *results.peaks);
                     }));
   return json;
 }
 
-void print_profile(const PlanReport& plan, const Peaks& peaks) {
+void print_profile(const PlanInfo& plan, const Peaks& peaks) {
   struct Sum {
     int steps = 0;
     double time_us = 0;
@@ -64,7 +66,7 @@ void print_profile(const PlanReport& plan, const Peaks& peaks) {
   std::map<std::string, Sum> by_tactic;
   Sum all;
   std::vector<Row> rows = {{"step", "us", "floor", "x floor", "MFLOP", "bytes", "kind", "tactic", "outputs", "layers"}};
-  for (const StepReport& step : plan.steps) {
+  for (const StepInfo& step : plan.steps) {
     const double floor_us = peaks.floor_us(step);
     rows.push_back({text("{}", all.steps), text("{:.1f}", step.time_us), text("{:.1f}", floor_us),
                     text("{:.2f}", step.time_us / floor_us), text("{:.1f}", static_cast<double>(step.flops) / 1e6),
@@ -90,7 +92,7 @@ void print_profile(const PlanReport& plan, const Peaks& peaks) {
 void print_results(const Results& results) {
   if (results.peaks) print_profile(results.plan, *results.peaks);
   const Times& times = results.times;
-  print_line("device      {} ({}), {}", results.engine.device(), results.engine.state().loaded->device().name(),
+  print_line("device      {} ({}), {}", results.engine.device(), device_name(results.engine),
              precision_name(results.engine.precision()));
   for (const auto& [name, tensor] : results.inputs)
     print_line("input       {}: {}{}", printable(name), tensor.dtype(), bracketed(tensor.shape()));

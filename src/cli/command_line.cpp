@@ -1,6 +1,5 @@
 // The options of every command. This is the only file that sees CLI11.
 #include <CLI/CLI.hpp>
-
 #include <functional>
 #include <map>
 
@@ -8,8 +7,9 @@
 #include "cli/completion.h"
 #include "cli/terminal.h"
 #include "cli/values.h"
-#include "import/frames/pixels.h"
+#include "support/fail.h"
 #include "support/text.h"
+#include "temper/images.h"
 #include "temper/temper.h"
 
 namespace temper::cli {
@@ -82,8 +82,7 @@ Setter set_number(double& target) {
 void add_camera_options(CLI::App& command, EngineArguments& engine) {
   Preprocessing& frames = engine.frames;
   command.option_defaults()->group("For camera frames, which the engine then prepares as it would an image");
-  std::vector<std::pair<std::string, PixelFormat>> formats;
-  for (const PixelFormatInfo& pixel : pixel_formats()) formats.emplace_back(pixel.name, pixel.format);
+  const std::vector<std::pair<std::string, PixelFormat>> formats = pixel_format_names();
   CLI::Option* frame = add_choice(command, "--frame", frames.format, "Take u8 frames of this format", formats);
   add_value(command, "--frame-size", "HxW", "Either may be MIN:OPT:MAX (default: any, tuned for 1080x1920)",
             [&](const std::string& size) {

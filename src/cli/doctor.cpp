@@ -3,11 +3,9 @@
 #include <array>
 #include <filesystem>
 
-#include "backends/cuda/cuda_device.h"
-#include "backends/open_device.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "plan/planner.h"
+#include "temper/devices.h"
 #include "temper/engine.h"
 
 namespace temper::cli {
@@ -52,25 +50,24 @@ void add_linked_libraries(std::vector<Row>& rows) {
 }  // namespace
 
 void doctor_command() {
-  const CudaReport cuda = describe_cuda();
-  const std::shared_ptr<Device> cpu = open_device("cpu");
+  const SystemInfo machine = describe_system();
   print_line("temper {}\n\nDevices", version());
-  std::vector<Row> rows = {{"cpu", cpu->name(), cpu->fingerprint()}};
-  for (const cuda::GpuInfo& gpu : cuda.gpus)
+  std::vector<Row> rows = {{"cpu", machine.cpu_name, machine.cpu_fingerprint}};
+  for (const SystemInfo::Gpu& gpu : machine.gpus)
     rows.push_back({text("cuda:{}", rows.size() - 1), gpu.name,
                     text("sm_{}, {}", gpu.architecture, byte_count_text(gpu.memory_bytes))});
   print_table("lll", rows);
-  if (cuda.gpus.empty()) print_line("  no GPU: {}", cuda.failure);
+  if (machine.gpus.empty()) print_line("  no GPU: {}", machine.gpu_failure);
 
   print_line("\nLibraries");
   rows.clear();
   add_linked_libraries(rows);
-  for (const cuda::Library& library : cuda.libraries)
+  for (const SystemInfo::Library& library : machine.libraries)
     rows.push_back({library.name, library.path.empty() ? "missing" : library.version,
-                    library.is_open() ? library.path : library.failure});
+                    library.is_usable ? library.path : library.failure});
   print_table("lll", rows);
 
-  const std::optional<fs::path> cache = default_timing_cache();
+  const std::optional<fs::path>& cache = machine.timing_cache;
   print_line("\nTiming cache\n  {}", cache ? cache->string() : "none, since neither XDG_CACHE_HOME nor HOME is set");
 }
 

@@ -4,20 +4,22 @@
 #include <cctype>
 #include <set>
 
-#include "api/boundary.h"
-#include "api/camera.h"
-#include "api/conversion.h"
-#include "api/state.h"
 #include "cli/files/npy.h"
 #include "cli/files/zip.h"
-#include "import/files.h"
-#include "import/tensor_proto.h"
+#include "support/boundary.h"
+#include "support/conversion.h"
+#include "support/files.h"
 #include "support/interruption.h"
 #include "support/log.h"
+#include "support/ports.h"
 #include "support/tensors.h"
+#include "temper/files.h"
+#include "temper/images.h"
 
 namespace temper::cli {
 namespace {
+
+using NamedTensor = std::pair<std::string, Tensor>;
 
 enum class Role : std::uint8_t { kInput, kOutput, kWeight };
 
@@ -25,7 +27,7 @@ enum class Role : std::uint8_t { kInput, kOutput, kWeight };
 struct Ports {
   const std::vector<TensorInfo>& infos;
   Role role = Role::kInput;
-  Metadata metadata;  ///< It says which take frames.
+  std::map<std::string, std::string> metadata;  ///< It says which take frames.
 
   std::string_view noun() const { return role == Role::kInput ? "input" : role == Role::kOutput ? "output" : "weight"; }
 };
@@ -64,16 +66,19 @@ class InputReader {
 
   void read(const InputFile& file) {
     const std::string bytes = read_file(file.path);
-    if (ports_.role == Role::kWeight) note_model_file(file.path);
+    if (ports_.role == Role::kWeight) protect_model_file(file.path);
     if (is_image(bytes)) {
       const TensorInfo& input = file.input != nullptr ? *file.input : first_without_file();
-      const std::optional<FrameLayout> frame = frame_layout_of(input, ports_.metadata);
-      if (frame && image_.is_given)
+      const bool is_frame = takes_frames(input, ports_.metadata);
+      if (is_frame && image_.is_given)
         fail(Code::kInvalidArgument,
              "input {} takes frames and prepares them itself, so the options for images do not apply",
              quote(input.name));
       const Tensor pixels = decode_image(bytes);
-      add(input, frame ? image_as_frame(pixels, *frame) : image_as_input(pixels, input, image_));
+      Preprocessing preprocessing = image_.preprocessing;
+      preprocessing.antialias = image_.antialias.value_or(true);
+      add(input, is_frame ? image_as_frame(pixels, input, ports_.metadata)
+                          : image_as_input(pixels, input, preprocessing, image_.size));
       return;
     }
     const std::vector<NamedTensor> tensors = parse_tensors(bytes);
@@ -98,15 +103,15 @@ class InputReader {
  private:
   static std::vector<NamedTensor> parse_tensors(std::string_view bytes) {
     if (bytes.empty()) fail(Code::kInvalidArgument, "the file is empty");
-    if (is_npy(bytes)) return {{"", parse_npy(bytes)}};
+    if (is_npy(bytes)) return {NamedTensor("", parse_npy(bytes))};
     if (is_zip(bytes)) {
       std::vector<NamedTensor> tensors;
       for (const auto& [name, content] : unzip(bytes))
-        tensors.push_back({name.ends_with(".npy") ? name.substr(0, name.size() - 4) : name, parse_npy(content)});
+        tensors.emplace_back(name.ends_with(".npy") ? name.substr(0, name.size() - 4) : name, parse_npy(content));
       return tensors;
     }
     try {
-      return {parse_tensor_proto(bytes)};
+      return {parse_onnx_tensor(bytes)};
     } catch (Error& error) {
       error.add_note("it was read as an ONNX tensor, since it is not an .npy, .npz, PNG, JPEG, WebP or BMP file");
       throw;
@@ -135,17 +140,6 @@ class InputReader {
   const ImageOptions& image_;
   TensorMap inputs_;
 };
-
-void bind_named_sizes(const TensorInfo& input, const Ints& shape, Bindings& sizes) {
-  for (size_t axis = 0; axis < std::min(shape.size(), input.shape.size()); ++axis)
-    if (input.shape[axis] < 0) sizes[input.dim_names[axis]] = shape[axis];
-}
-
-Ints optimum_of(const std::vector<Range>& shape) {
-  Ints sizes;
-  for (const Range& range : shape) sizes.push_back(range.opt);
-  return sizes;
-}
 
 TensorMap read_files(const Ports& ports, const InputArguments& arguments) {
   std::vector<InputFile> files;
@@ -207,7 +201,7 @@ void read_samples(const std::vector<TensorInfo>& inputs, const EngineArguments& 
   const std::optional<Preprocessing>& frames = arguments.build.preprocessing;
   Ports ports{inputs};
   // An image is a whole sample only if there is one input.
-  if (frames && inputs.size() == 1) describe_frames(inputs[0].name, *frames, ports.metadata);
+  if (frames && inputs.size() == 1) ports.metadata = frame_metadata(inputs[0].name, *frames);
   for (const std::string& path : arguments.calibration) {
     for (const std::filesystem::path& file : about_file(path, [&] { return sample_files(path); })) {
       poll_interruption();
@@ -215,42 +209,6 @@ void read_samples(const std::vector<TensorInfo>& inputs, const EngineArguments& 
       about_file(file, [&] { add(sample); });
     }
   }
-}
-
-void add_missing_inputs(const Engine& engine, const Profile& sizes, TensorMap& inputs) {
-  const LoadedEngine& loaded = *engine.state().loaded;
-  Bindings named = loaded.executables.front()->plan().typical;
-  for (const auto& [name, range] : sizes.dims) {
-    if (!named.contains(name)) fail(Code::kInvalidArgument, "the engine has no variable dimension {}", quote(name));
-    named[name] = range.opt;
-  }
-  for (const auto& [name, shape] : sizes.shapes) {
-    bind_named_sizes(input_named(engine, name), optimum_of(shape), named);
-  }
-  for (const auto& [name, tensor] : inputs)
-    bind_named_sizes(*find_input({engine.inputs()}, name), tensor.shape(), named);
-
-  for (const TensorInfo& input : engine.inputs()) {
-    if (inputs.contains(input.name)) continue;
-    Ints shape = input.shape;
-    for (size_t axis = 0; axis < shape.size(); ++axis)
-      if (shape[axis] < 0) shape[axis] = named.try_emplace(input.dim_names[axis], 1).first->second;
-    if (sizes.shapes.contains(input.name)) shape = optimum_of(sizes.shapes.at(input.name));
-    inputs[input.name] = random_tensor(input.dtype, shape, inputs.size(), is_float(input.dtype) ? -1 : 1, 1);
-  }
-}
-
-const TensorInfo& input_named(const Engine& engine, std::string_view name) {
-  const TensorInfo* input = find_input({engine.inputs()}, name);
-  if (input == nullptr) fail_unknown_input({engine.inputs()}, name);
-  return *input;
-}
-
-std::string type_text(const TensorInfo& info) {
-  std::vector<std::string> dims;
-  for (size_t axis = 0; axis < info.shape.size(); ++axis)
-    dims.push_back(info.shape[axis] < 0 ? printable(info.dim_names[axis]) : text("{}", info.shape[axis]));
-  return text("{}{}", info.dtype, bracketed(dims));
 }
 
 }  // namespace temper::cli

@@ -20,14 +20,4 @@ TensorMap read_named_weights(const Engine& engine, const std::vector<std::string
 /// files, by name, and the log says what else it has.
 void read_samples(const std::vector<TensorInfo>& inputs, const EngineArguments& arguments, const AddSample& add);
 
-/// Makes up the inputs that `inputs` lacks: floats are random, and integers are 1, which suits masks and indices.
-/// Each size is that of `inputs`, or else the optimum in `sizes`, or else the one that the engine was tuned for.
-void add_missing_inputs(const Engine& engine, const Profile& sizes, TensorMap& inputs);
-
-/// Throws if there is none.
-const TensorInfo& input_named(const Engine& engine, std::string_view name);
-
-/// "f32[batch,3,224,224]"
-std::string type_text(const TensorInfo& info);
-
 }  // namespace temper::cli

@@ -1,15 +1,13 @@
-#include "api/boundary.h"
-#include "api/footprint.h"
-#include "api/profiles.h"
-#include "api/state.h"
 #include "cli/inputs.h"
 #include "cli/open_engine.h"
 #include "cli/page/page.h"
 #include "cli/steps.h"
 #include "cli/terminal.h"
-#include "engine/weights.h"
-#include "ir/text.h"
+#include "support/boundary.h"
+#include "support/integers.h"
 #include "support/log.h"
+#include "support/option_names.h"
+#include "support/ports.h"
 
 namespace temper::cli {
 namespace {
@@ -29,39 +27,32 @@ Json profile_json(const Profile& profile) {
   return ranges;
 }
 
-Json plan_json(const StoredPlan& stored) {
-  return Json::Object{{"device", stored.plan->device_fingerprint},
-                      {"profile", stored.profile},
-                      {"tuned_for", json_object(stored.plan->typical)}};
-}
-
-/// An engine on a GPU keeps its weights on the host too, so that it can be saved.
-int64_t host_copy_bytes(const LoadedEngine& loaded) {
-  return loaded.device().location().is_host() ? 0 : loaded.held.weights().held_bytes();
+Json plan_json(const StoredPlanInfo& stored) {
+  return Json::Object{
+      {"device", stored.device_fingerprint}, {"profile", stored.profile}, {"tuned_for", json_object(stored.tuned_for)}};
 }
 
 /// With `peaks`, the steps have been timed.
-Json::Object engine_json(const Engine& engine, const PlanReport& plan, const Peaks* peaks = nullptr) {
-  const LoadedEngine& loaded = *engine.state().loaded;
-  const Footprint memory = footprint_of(loaded, &Range::opt);
+Json::Object engine_json(const Engine& engine, const PlanInfo& plan, const Peaks* peaks = nullptr) {
+  const MemoryInfo memory = describe_memory(engine);
   return Json::Object{{"device", engine.device()},
-                      {"device_name", loaded.device().name()},
+                      {"device_name", device_name(engine)},
                       {"precision", precision_name(engine.precision())},
                       {"inputs", json_array(engine.inputs(), port_json)},
                       {"outputs", json_array(engine.outputs(), port_json)},
                       {"states", json_array(engine.states(), port_json)},
                       {"profiles", json_array(engine.profiles(), profile_json)},
                       {"metadata", json_object(engine.metadata())},
-                      {"plans", json_array(loaded.held.plans(), plan_json)},
+                      {"plans", json_array(stored_plans(engine), plan_json)},
                       {"weights", json_array(engine.weights(), port_json)},
-                      {"weight_bytes", memory.weight_bytes()},
-                      {"activation_bytes", memory.activation_bytes()},
+                      {"weight_bytes", memory.weight_bytes},
+                      {"activation_bytes", memory.activation_bytes},
                       {"state_bytes", memory.state_bytes},
-                      {"largest_activation_bytes", footprint_of(loaded, &Range::max).activation_bytes()},
-                      {"host_copy_bytes", host_copy_bytes(loaded)},
+                      {"largest_activation_bytes", memory.largest_activation_bytes},
+                      {"host_copy_bytes", memory.host_copy_bytes},
                       {"peak_live_bytes", plan.peak_live_bytes},
                       {"kernels", kernel_count(plan)},
-                      {"steps", json_array(plan.steps, [&](const StepReport& step) {
+                      {"steps", json_array(plan.steps, [&](const StepInfo& step) {
                          return peaks != nullptr ? timed_step_json(step, engine, *peaks) : step_json(step, engine);
                        })}};
 }
@@ -72,25 +63,23 @@ void add_port_rows(std::vector<Row>& rows, const char* role, const std::vector<T
                                port.layout == Layout::kChannelsLast ? ", channels-last" : "")});
 }
 
-void add_memory_rows(std::vector<Row>& rows, const LoadedEngine& loaded, const PlanReport& plan) {
-  const Footprint usual = footprint_of(loaded, &Range::opt);
-  const Footprint largest = footprint_of(loaded, &Range::max);
+void add_memory_rows(std::vector<Row>& rows, const MemoryInfo& memory, const PlanInfo& plan) {
+  const int64_t usual_bytes = checked_add(memory.weight_bytes, memory.activation_bytes);
+  const int64_t largest_bytes = checked_add(memory.weight_bytes, memory.largest_activation_bytes);
   const auto if_any = [](int64_t size_bytes, std::string_view what) {
     return size_bytes > 0 ? text(", and {} {}", byte_count_text(size_bytes), what) : "";
   };
-  rows.push_back({"weights", byte_count_text(usual.weight_bytes()) + if_any(host_copy_bytes(loaded), "on the host")});
+  rows.push_back({"weights", byte_count_text(memory.weight_bytes) + if_any(memory.host_copy_bytes, "on the host")});
   rows.push_back(
       {"activations", text("{} with inputs, outputs and states; at most {} are live at once between steps",
-                           byte_count_text(usual.activation_bytes()), byte_count_text(plan.peak_live_bytes))});
-  rows.push_back({"memory", byte_count_text(usual.total_bytes()) + " with one context" +
-                                if_any(largest.total_bytes() > usual.total_bytes() ? largest.total_bytes() : 0,
-                                       "at the largest shapes")});
+                           byte_count_text(memory.activation_bytes), byte_count_text(plan.peak_live_bytes))});
+  rows.push_back({"memory", byte_count_text(usual_bytes) + " with one context" +
+                                if_any(largest_bytes > usual_bytes ? largest_bytes : 0, "at the largest shapes")});
 }
 
-void print_overview(const Engine& engine, const PlanReport& plan) {
+void print_overview(const Engine& engine, const PlanInfo& plan) {
   constexpr size_t kLongestMetadata = 80;
-  const LoadedEngine& loaded = *engine.state().loaded;
-  std::vector<Row> rows = {{"device", text("{} ({})", engine.device(), loaded.device().name())},
+  std::vector<Row> rows = {{"device", text("{} ({})", engine.device(), device_name(engine))},
                            {"precision", std::string(precision_name(engine.precision()))}};
   add_port_rows(rows, "input", engine.inputs());
   add_port_rows(rows, "output", engine.outputs());
@@ -103,14 +92,14 @@ void print_overview(const Engine& engine, const PlanReport& plan) {
   for (const auto& [key, value] : engine.metadata())
     rows.push_back({"metadata", text("{} = {}{}", printable(key), quote(value.substr(0, kLongestMetadata)),
                                      value.size() > kLongestMetadata ? "..." : "")});
-  for (const StoredPlan& stored : loaded.held.plans())
-    rows.push_back({"plan", printable(stored.plan->device_fingerprint)});
-  add_memory_rows(rows, loaded, plan);
+  for (const StoredPlanInfo& stored : stored_plans(engine))
+    rows.push_back({"plan", printable(stored.device_fingerprint)});
+  add_memory_rows(rows, describe_memory(engine), plan);
   rows.push_back({"steps", text("{}, in {} kernels", plan.steps.size(), kernel_count(plan))});
   print_table("ll", rows);
 }
 
-Row trial_row(const Trial& trial, const StepReport& step) {
+Row trial_row(const TrialInfo& trial, const StepInfo& step) {
   const bool won = trial.tactic == step.tactic && trial.config == step.config;
   const std::string outcome = !trial.rejected.empty() ? printable(trial.rejected)
                               : trial.time_us > 0     ? text("{:.1f} us", trial.time_us)
@@ -119,30 +108,25 @@ Row trial_row(const Trial& trial, const StepReport& step) {
           outcome};
 }
 
-void print_steps(const Engine& engine, const PlanReport& plan, bool with_trials) {
+void print_steps(const PlanInfo& plan, bool with_trials) {
   std::vector<Row> rows = {{}, {"step", "kind", "tactic", "precision", "outputs", "layers"}};
   int number = 0;
-  for (const StepReport& step : plan.steps) {
-    rows.push_back({text("{}", number++), step.kind, printable(step.tactic), step_precision(step, engine),
-                    outputs_text(step), layers_text(step)});
+  for (const StepInfo& step : plan.steps) {
+    rows.push_back({text("{}", number++), step.kind, printable(step.tactic), step.precision, outputs_text(step),
+                    layers_text(step)});
     if (!with_trials) continue;
-    for (const Trial& trial : step.trials) rows.push_back(trial_row(trial, step));
+    for (const TrialInfo& trial : step.trials) rows.push_back(trial_row(trial, step));
   }
   print_table("rlllll", rows);
-}
-
-void print_graph_text(const Graph& graph, const WeightBlock& block) {
-  WeightWriter weights(&block);
-  print_line("{}", print_graph(graph, {.store_weight = [&](const Tensor& tensor) { return weights.store(tensor); }}));
 }
 
 Json page_data(const Engine& engine, const Profile& sizes, const InspectArguments& arguments) {
   TensorMap inputs = read_inputs(engine, arguments.inputs);
   add_missing_inputs(engine, sizes, inputs);
-  TimedRun run(engine, inputs);
-  const Times times(run.measure({.duration_seconds = 0.5, .least_runs = 3}));
+  Profiler profiler(engine, inputs);
+  const Times times(measure_runs(profiler, {.duration_seconds = 0.5, .least_runs = 3}));
   const Peaks peaks = measure_peaks(engine, arguments.engine.build);
-  Json::Object data = engine_json(engine, run.session.profile(run.inputs), &peaks);
+  Json::Object data = engine_json(engine, profiler.time_steps(), &peaks);
   data.emplace_back("file", std::filesystem::path(arguments.engine.file).filename().string());
   data.emplace_back("median_ms", times.median());
   return data;
@@ -159,18 +143,14 @@ void inspect_command(const InspectArguments& arguments) {
     log(LogLevel::kInfo, "wrote {}", printable(arguments.html_file));
     if (!arguments.json && arguments.graph.empty()) return;
   }
-  const LoadedEngine& loaded = *engine.state().loaded;
-  const Executable& executable = *loaded.executables.front();
-  if (!arguments.graph.empty()) {
-    print_graph_text(arguments.graph == "plan" ? executable.plan().graph : loaded.outline(), loaded.held.weights());
-    return;
-  }
-  const PlanReport plan = report(executable);
+  if (!arguments.graph.empty())
+    return print_line("{}", arguments.graph == "plan" ? plan_graph_text(engine) : portable_graph_text(engine));
+  const PlanInfo plan = describe_plan(engine);
   if (arguments.json) {
     print_line("{}", Json(engine_json(engine, plan)));
   } else {
     print_overview(engine, plan);
-    print_steps(engine, plan, arguments.trials);
+    print_steps(plan, arguments.trials);
   }
 }
 

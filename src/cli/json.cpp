@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "api/output_files.h"
+#include "temper/files.h"
 
 namespace temper::cli {
 namespace {

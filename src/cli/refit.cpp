@@ -1,8 +1,8 @@
-#include "api/boundary.h"
-#include "api/output_files.h"
 #include "cli/inputs.h"
 #include "cli/timing.h"
+#include "support/boundary.h"
 #include "support/log.h"
+#include "temper/files.h"
 
 namespace temper::cli {
 

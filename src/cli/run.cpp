@@ -3,11 +3,11 @@
 #include <numeric>
 #include <set>
 
-#include "api/boundary.h"
 #include "cli/files/npy.h"
 #include "cli/inputs.h"
 #include "cli/open_engine.h"
 #include "cli/terminal.h"
+#include "support/boundary.h"
 #include "support/log.h"
 #include "support/tensors.h"
 

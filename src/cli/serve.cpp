@@ -9,9 +9,9 @@
 #include <set>
 #include <thread>
 
-#include "api/boundary.h"
 #include "cli/commands.h"
 #include "serve/http_server.h"
+#include "support/boundary.h"
 #include "support/log.h"
 
 namespace temper::cli {

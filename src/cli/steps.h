@@ -5,19 +5,17 @@
 
 #include "cli/json.h"
 #include "cli/timing.h"
-#include "runtime/session.h"
 #include "temper/engine.h"
+#include "temper/inspect.h"
 
 namespace temper::cli {
 
-/// "fp16", "tf32", "i64": the type that the step mainly works in.
-std::string step_precision(const StepReport& step, const Engine& engine);
 /// The first of its layers, and how many more there are.
-std::string layers_text(const StepReport& step);
-std::string outputs_text(const StepReport& step);
-Json::Object step_json(const StepReport& step, const Engine& engine);
-Json::Object timed_step_json(const StepReport& step, const Engine& engine, const Peaks& peaks);
+std::string layers_text(const StepInfo& step);
+std::string outputs_text(const StepInfo& step);
+Json::Object step_json(const StepInfo& step, const Engine& engine);
+Json::Object timed_step_json(const StepInfo& step, const Engine& engine, const Peaks& peaks);
 
-int kernel_count(const PlanReport& plan);
+int kernel_count(const PlanInfo& plan);
 
 }  // namespace temper::cli

@@ -6,8 +6,8 @@
 #include <atomic>
 #include <csignal>
 
-#include "api/boundary.h"
 #include "cli/commands.h"
+#include "support/boundary.h"
 #include "support/log.h"
 
 namespace temper::cli {

@@ -1,12 +1,11 @@
-// Timing runs, and the fastest that a device could do a step.
+// Timing runs for as long as a command asks, and statistics of the times.
 #pragma once
 
 #include <chrono>
-#include <memory>
 #include <vector>
 
-#include "api/state.h"
 #include "cli/commands.h"
+#include "temper/profiler.h"
 
 namespace temper::cli {
 
@@ -34,31 +33,7 @@ class Times {
   std::vector<double> sorted_;
 };
 
-/// What timing an engine on some inputs takes. The inputs must outlive it.
-struct TimedRun {
-  TimedRun(const Engine& engine, const TensorMap& given);
-
-  /// Warms up, and gives the time of each run in milliseconds. `wall_seconds` gets the time of all but the warm-up.
-  std::vector<double> measure(const TimingArguments& timing, double* wall_seconds = nullptr);
-
-  std::vector<Tensor> inputs;  ///< Dense, and in the graph's order and layouts.
-  std::shared_ptr<const Executable> executable;
-  Session session;
-
- private:
-  TimedRun(const LoadedEngine& engine, const PortTensors& ports);
-};
-
-/// What a device reaches at best, measured with Temper's own tactics on large, simple problems.
-struct Peaks {
-  double flops_per_us = 0;
-  double bytes_per_us = 0;
-  double empty_step_us = 0;
-
-  double floor_us(const StepReport& step) const;
-};
-
-/// On the engine's device and in its precision. `options` gives the threads and the timing cache.
-Peaks measure_peaks(const Engine& engine, const BuildOptions& options);
+/// Warms up, and gives the time of each run in milliseconds. `wall_seconds` gets the time of all but the warm-up.
+std::vector<double> measure_runs(Profiler& profiler, const TimingArguments& timing, double* wall_seconds = nullptr);
 
 }  // namespace temper::cli

@@ -2,12 +2,12 @@
 
 #include <array>
 
-#include "api/output_files.h"
 #include "cli/steps.h"
+#include "temper/files.h"
 
 namespace temper::cli {
 
-void write_trace(const std::filesystem::path& path, const Engine& engine, const PlanReport& plan, const Peaks& peaks) {
+void write_trace(const std::filesystem::path& path, const Engine& engine, const PlanInfo& plan, const Peaks& peaks) {
   Json::Array events;
   const auto add = [&](std::string_view phase, std::string name, int64_t at_ns, Json::Object arguments,
                        const Json::Object& more = {}) {
@@ -25,7 +25,7 @@ void write_trace(const std::filesystem::path& path, const Engine& engine, const 
 
   // Viewers round to nanoseconds, and drop a slice that then overlaps its neighbour. So one is left between them.
   int64_t now_ns = 0;
-  for (const StepReport& step : plan.steps) {
+  for (const StepInfo& step : plan.steps) {
     const auto duration_ns = static_cast<int64_t>(step.time_us * 1000);
     Json::Object details = timed_step_json(step, engine, peaks);
     std::erase_if(details, [](const auto& entry) { return entry.first == "trials"; });

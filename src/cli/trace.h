@@ -8,6 +8,6 @@
 namespace temper::cli {
 
 /// Each step was timed by itself, so the slices are laid end to end.
-void write_trace(const std::filesystem::path& path, const Engine& engine, const PlanReport& plan, const Peaks& peaks);
+void write_trace(const std::filesystem::path& path, const Engine& engine, const PlanInfo& plan, const Peaks& peaks);
 
 }  // namespace temper::cli

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/files.h"
+#include "support/files.h"
 
 namespace temper {
 

@@ -9,10 +9,10 @@
 #include <string>
 #include <vector>
 
-#include "engine/files.h"
 #include "ir/checks.h"
 #include "passes/states.h"
 #include "plan/plan.h"
+#include "support/files.h"
 #include "temper/options.h"
 
 namespace temper {
@@ -38,7 +38,7 @@ struct StoredPlan {
 };
 
 /// What a refittable engine keeps of its source. It is `DetachedModel`, or nothing for a format other than ONNX, and
-/// the settings of api/recipe.h.
+/// the settings of compiler/recipe.h.
 struct RefitSource {
   std::map<std::string, std::string> settings;
   std::string structure;
@@ -52,9 +52,6 @@ struct EngineContents {
   std::vector<StoredPlan> plans;
   std::optional<RefitSource> refit;
 };
-
-std::string_view precision_name(Precision precision);
-std::string_view layout_name(Layout layout);
 
 class WeightBlock;
 class WeightWriter;

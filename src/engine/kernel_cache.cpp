@@ -6,7 +6,7 @@
 #include <tuple>
 #include <vector>
 
-#include "engine/files.h"
+#include "support/files.h"
 #include "support/hash.h"
 #include "support/log.h"
 

@@ -5,13 +5,12 @@
 
 #include "engine/encoding.h"
 #include "support/dtype.h"
+#include "support/option_names.h"
 
 namespace temper {
 namespace {
 
-// In the order of the enums. Files hold the names, so the enums are free to change.
-constexpr std::array<std::string_view, 4> kPrecisionNames = {"fp32", "tf32", "fp16", "bf16"};
-constexpr std::array<std::string_view, 2> kLayoutNames = {"row-major", "channels-last"};
+// In the order of the enum. Files hold the names, so the enum is free to change.
 constexpr std::array<std::string_view, 3> kStateKindNames = {"plain", "cache", "counter"};
 
 template <class Enum>
@@ -105,10 +104,6 @@ bool is_consistent(const Graph& graph, const States& states, int slot) {
 }
 
 }  // namespace
-
-std::string_view precision_name(Precision precision) { return kPrecisionNames.at(static_cast<size_t>(precision)); }
-
-std::string_view layout_name(Layout layout) { return kLayoutNames.at(static_cast<size_t>(layout)); }
 
 std::string encode_interface(const Interface& interface) {
   Encoder out;

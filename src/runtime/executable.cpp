@@ -7,9 +7,9 @@
 
 #include "ir/ops/plugin_call.h"
 #include "plan/choices.h"
-#include "plan/code_store.h"
 #include "plan/memory_plan.h"
 #include "runtime/routine.h"
+#include "runtime/stored_code.h"
 #include "support/log.h"
 #include "support/memory_account.h"
 #include "support/parallel.h"
@@ -144,7 +144,7 @@ Executable::Executable(std::shared_ptr<const Plan> plan, std::shared_ptr<Device>
       for (CompiledStep& step : segment.steps) steps.emplace_back(&step, &routine);
   });
 
-  CodeStore code(plan_->code);
+  StoredCode code(plan_->code, if_missing);
   const TacticContext context{plan_->typical, plan_->allow_tf32, engine.shared_weights};
   const bool is_host = device_->location().is_host();
   WeightBlock* const block = is_host ? engine.weights : nullptr;
@@ -159,6 +159,7 @@ Executable::Executable(std::shared_ptr<const Plan> plan, std::shared_ptr<Device>
              [&] { compile_step(step, *routine.graph, *device_, context, code, if_missing); });
     if (block != nullptr) release_packed_weights(routine, step, *block);
   });
+  code.warn_of_misses();
 
   const std::vector<Storage*> constants = needed_constants(*main_);
   if (is_host) {

@@ -2,10 +2,10 @@
 #include <gtest/gtest.h>
 
 #include "api/build.h"
-#include "api/quantized.h"
 #include "ir/builder.h"
 #include "support/tensors.h"
 #include "temper/c_api.h"
+#include "temper/profiler.h"
 #include "testing/errors.h"
 
 namespace temper {

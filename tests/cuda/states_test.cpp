@@ -1,13 +1,13 @@
 // A cache on the GPU.
 #include <gtest/gtest.h>
 
-#include "api/state_memory.h"
 #include "cuda/test_gpu.h"
 #include "ir/reference/evaluate.h"
 #include "ir/text.h"
 #include "plan/planner.h"
 #include "runtime/routine.h"
 #include "runtime/session.h"
+#include "runtime/state_memory.h"
 #include "support/tensors.h"
 
 namespace temper::testing {

@@ -2,7 +2,6 @@
 if(TEMPER_LIBFUZZER)
   # Of the command, only its readers of files.
   file(GLOB readers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cli/files/*.cpp)
-  list(FILTER readers EXCLUDE REGEX prepare_image)
   add_executable(fuzz EXCLUDE_FROM_ALL libfuzzer.cpp mutate.cpp targets.cpp ${readers})
   target_include_directories(fuzz PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(fuzz PRIVATE ${TEMPER_LIBFUZZER} temper_api temper_file_formats)

@@ -14,9 +14,9 @@
 #include <set>
 #include <string>
 
-#include "api/boundary.h"
 #include "fuzz/mutate.h"
 #include "fuzz/targets.h"
+#include "support/boundary.h"
 #include "support/fail.h"
 #include "temper/log.h"
 

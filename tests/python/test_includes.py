@@ -19,8 +19,10 @@ USES = {
     "plan": ["analysis", "backends", "passes"],
     "runtime": ["plugins", "plan"],
     "engine": ["plan"],
-    "api": ["engine", "runtime", "import"],
-    "serve": ["api"],
+    "compiler": ["engine", "runtime", "import"],
+    "api": ["compiler"],
+    # Whatever the tools can do, any program can.
+    "serve": ["support"],
     "cli": ["serve"],
 }
 

@@ -5,11 +5,11 @@
 
 #include <cstdlib>
 
-#include "api/boundary.h"
-#include "engine/files.h"
 #include "import/onnx/model.h"
 #include "robustness/heap.h"
 #include "robustness/text_engine.h"
+#include "support/boundary.h"
+#include "support/files.h"
 #include "support/tensors.h"
 
 namespace temper::testing {

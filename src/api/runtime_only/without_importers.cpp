@@ -2,6 +2,7 @@
 #include "import/built_in_plugins.h"
 #include "import/detached_model.h"
 #include "import/format.h"
+#include "import/tensor_proto.h"
 
 namespace temper {
 namespace {
@@ -23,6 +24,10 @@ Model import_model_bytes(std::string_view /*bytes*/, const ImportOptions& /*opti
 
 std::optional<DetachedModel> detach_weights(const ModelSource& /*source*/, const ImportOptions& /*options*/) {
   refuse_model();
+}
+
+NamedTensor parse_tensor_proto(std::string_view /*bytes*/) {
+  fail(Code::kUnsupported, "libtemper_runtime reads no ONNX tensors\nnote: link libtemper instead");
 }
 
 bool is_part_of_model(const std::filesystem::path& /*file*/) { return false; }

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <numeric>
 
-#include "api/output_files.h"
-#include "ir/type.h"
 #include "support/tensors.h"
+#include "temper/files.h"
 
 namespace temper::cli {
 namespace {
@@ -89,9 +89,13 @@ Tensor parse_npy(std::string_view bytes) {
   if (checked_mul(checked_product(shape), element_bytes) != std::ssize(elements))
     fail_damaged(text("{} bytes are not a {}{}", elements.size(), dtype, bracketed(shape)));
 
-  Axes order = axis_range(0, count_of(shape));
-  if (value_of(header, "fortran_order").starts_with("True")) std::reverse(order.begin(), order.end());
-  const Tensor tensor = Tensor::copy_of(dtype, permute(shape, order), elements.data());
+  std::vector<int> order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (value_of(header, "fortran_order").starts_with("True")) {
+    std::reverse(order.begin(), order.end());
+    std::reverse(shape.begin(), shape.end());
+  }
+  const Tensor tensor = Tensor::copy_of(dtype, shape, elements.data());
   char* const data = static_cast<char*>(tensor.data());
   for (int64_t offset = 0; description.starts_with('>') && offset < tensor.size_bytes(); offset += element_bytes)
     std::reverse(data + offset, data + offset + element_bytes);

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "api/output_files.h"
+#include "temper/files.h"
 
 namespace temper::cli {
 

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 
-#include "api/build.h"
-#include "api/quantized.h"
-#include "backends/cuda/cuda_device.h"
+#include "cli/open_engine.h"
 #include "cli/values.h"
-#include "ir/ops.h"
 #include "support/log.h"
+#include "support/ports.h"
 #include "support/tensors.h"
+#include "temper/devices.h"
+#include "temper/profiler.h"
 
 namespace temper::cli {
 namespace {
@@ -226,7 +226,7 @@ void read_build(const Flags& flags, TrtexecRequest& request) {
 }
 
 void read_inference(const Flags& flags, TrtexecRequest& request) {
-  if (const int64_t gpu = flags.size("device", 0); gpu > 0 || (flags.has("device") && has_nvidia_hardware()))
+  if (const int64_t gpu = flags.size("device", 0); gpu > 0 || (flags.has("device") && has_nvidia_gpu()))
     request.engine.build.device = text("cuda:{}", gpu);
   if (flags.size("infStreams", 1) != 1) refuse("infStreams", "runs are timed on one stream");
   request.skip_inference = flags.has("skipInference") || flags.has("buildOnly");
@@ -247,10 +247,7 @@ void read_inference(const Flags& flags, TrtexecRequest& request) {
   request.export_times = flags.value("exportTimes");
 }
 
-Graph imported_graph(const EngineArguments& engine) {
-  const auto import = [&](const ImportOptions& given) { return import_model(engine.file, given); };
-  return import_with_profiles(import, import_options(engine.build), {engine.profile}).model.graph;
-}
+ModelInfo model_of(const EngineArguments& engine) { return describe_model(Source(engine.file), build_options(engine)); }
 
 }  // namespace
 
@@ -281,24 +278,20 @@ std::string trtexec_help() {
 }
 
 void apply_batch(EngineArguments& engine, const Range& batch, FixedBatch fixed) {
-  const Graph graph = imported_graph(engine);
-  for (const Port& input : graph.inputs) {
-    const Shape& declared = graph.type(input.value).shape;
-    if (declared.empty() || (declared[0].is_constant() && fixed == FixedBatch::kKeep)) continue;
+  for (const TensorInfo& input : model_of(engine).inputs) {
+    if (input.shape.empty() || (input.shape[0] >= 0 && fixed == FixedBatch::kKeep)) continue;
     std::vector<Range>& shape = engine.profile.shapes[input.name] = {batch};
-    for (size_t axis = 1; axis < declared.size(); ++axis) {
-      if (!declared[axis].is_constant())
+    for (size_t axis = 1; axis < input.shape.size(); ++axis) {
+      if (input.shape[axis] < 0)
         fail(Code::kInvalidArgument, "input {} is {}, so a batch size is not enough for it", quote(input.name),
-             bracketed(declared));
-      shape.emplace_back(declared[axis].value());
+             shape_text(input));
+      shape.emplace_back(input.shape[axis]);
     }
   }
 }
 
 void apply_int8(EngineArguments& engine) {
-  const Graph graph = imported_graph(engine);
-  const auto dequantizes = [](const Node& node) { return node.op.is<Dequantize>(); };
-  if (std::any_of(graph.nodes.begin(), graph.nodes.end(), dequantizes))
+  if (model_of(engine).is_quantized)
     return log(LogLevel::kInfo, "note on --int8: the model is quantised already, and stays as it is");
   engine.build.quantize = Quantization::kInt8;
   if (engine.build.calibration_cache) return;

@@ -1,16 +1,13 @@
 #include "cli/trtexec/performance.h"
 
+#include <algorithm>
+
 #include "support/log.h"
 
 namespace temper::cli {
 namespace {
 
 constexpr int kSamples = 10;
-
-Tensor device_twin(Device& device, const Tensor& host) {
-  const Memory memory = device.allocate(std::max<int64_t>(host.size_bytes(), 1));
-  return Tensor::view(host.dtype(), host.shape(), memory.get(), device.location(), {}, memory);
-}
 
 std::vector<double> repeated(const std::vector<double>& samples, size_t count) {
   std::vector<double> times(count);
@@ -27,77 +24,16 @@ void log_row(std::string_view name, const std::vector<double>& times_ms) {
       times.percentile(95), times.percentile(99));
 }
 
-/// Inputs and outputs on the device, for the parts of a query that `Session::time_runs` leaves out.
-class Query {
- public:
-  explicit Query(TimedRun& timed)
-      : session_(timed.session),
-        stream_(timed.executable->device().create_stream()),
-        host_inputs_(timed.inputs),
-        outputs_(timed.executable->plan().graph.outputs.size()) {
-    for (const Tensor& input : host_inputs_) inputs_.push_back(device_twin(timed.executable->device(), input));
-    upload();
-    stream_->synchronize();
-    run(true);
-    for (const std::optional<Tensor>& output : outputs_)
-      host_outputs_.push_back(Tensor::empty(output->dtype(), output->shape()));
-  }
-
-  std::vector<double> time_uploads() {
-    return stream_->time_each_ms(kSamples, [&] { upload(); });
-  }
-  std::vector<double> time_downloads() {
-    return stream_->time_each_ms(kSamples, [&] { download(); });
-  }
-
-  std::vector<double> time_enqueues() {
-    for (int settling = 0; settling < 2; ++settling) run(true);
-    std::vector<double> times;
-    for (int sample = 0; sample < kSamples; ++sample) {
-      const Stopwatch watch;
-      run(false);
-      times.push_back(watch.seconds() * 1000);
-    }
-    run(true);
-    return times;
-  }
-
- private:
-  void run(bool wait) {
-    session_.run(inputs_, outputs_, {.outputs = RunSettings::Outputs::kOnDevice, .wait = wait, .ignores_faults = true});
-  }
-
-  void upload() {
-    for (size_t i = 0; i < inputs_.size(); ++i)
-      if (inputs_[i].size_bytes() > 0)
-        stream_->upload(inputs_[i].data(), host_inputs_[i].data(), inputs_[i].size_bytes());
-  }
-
-  void download() {
-    for (size_t i = 0; i < outputs_.size(); ++i)
-      if (outputs_[i]->size_bytes() > 0)
-        stream_->download(host_outputs_[i].data(), outputs_[i]->data(), outputs_[i]->size_bytes());
-  }
-
-  Session& session_;
-  std::unique_ptr<Stream> stream_;
-  const std::vector<Tensor>& host_inputs_;
-  std::vector<Tensor> inputs_;
-  std::vector<std::optional<Tensor>> outputs_;
-  std::vector<Tensor> host_outputs_;
-};
-
 }  // namespace
 
-Performance measure_performance(TimedRun& run, const TrtexecRequest& request) {
+Performance measure_performance(const Engine& engine, Profiler& profiler, const TrtexecRequest& request) {
   Performance result;
-  result.compute = run.measure(request.timing, &result.wall_seconds);
+  result.compute = measure_runs(profiler, request.timing, &result.wall_seconds);
   const size_t count = result.compute.size();
-  const bool transfers = request.transfers.value_or(!run.executable->device().location().is_host());
-  Query query(run);
-  result.enqueue = repeated(query.time_enqueues(), count);
-  result.to_device = repeated(transfers ? query.time_uploads() : std::vector<double>(), count);
-  result.to_host = repeated(transfers ? query.time_downloads() : std::vector<double>(), count);
+  const bool transfers = request.transfers.value_or(engine.device() != "cpu");
+  result.enqueue = repeated(profiler.time_enqueues_ms(kSamples), count);
+  result.to_device = repeated(transfers ? profiler.time_uploads_ms(kSamples) : std::vector<double>(), count);
+  result.to_host = repeated(transfers ? profiler.time_downloads_ms(kSamples) : std::vector<double>(), count);
   for (size_t i = 0; i < count; ++i)
     result.latency.push_back(result.to_device[i] + result.compute[i] + result.to_host[i]);
   return result;

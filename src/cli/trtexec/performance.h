@@ -19,7 +19,7 @@ struct Performance {
   double wall_seconds = 0;
 };
 
-Performance measure_performance(TimedRun& run, const TrtexecRequest& request);
+Performance measure_performance(const Engine& engine, Profiler& profiler, const TrtexecRequest& request);
 
 void log_summary(const Performance& performance);
 

@@ -3,8 +3,6 @@
 #include <array>
 #include <ctime>
 
-#include "api/boundary.h"
-#include "api/quantized.h"
 #include "cli/inputs.h"
 #include "cli/open_engine.h"
 #include "cli/steps.h"
@@ -12,7 +10,10 @@
 #include "cli/timing.h"
 #include "cli/trtexec/performance.h"
 #include "cli/values.h"
+#include "support/boundary.h"
+#include "support/files.h"
 #include "support/log.h"
+#include "support/ports.h"
 #include "support/tensors.h"
 
 namespace temper::cli {
@@ -47,14 +48,19 @@ Engine prepare_engine(const TrtexecRequest& request) {
 
 /// The file holds the elements as they lie in memory.
 Tensor read_raw_input(const std::string& path, const TensorInfo& input, const Ints& shape) {
-  const Axes order = memory_order(input.layout, count_of(shape));
-  const Tensor tensor = Tensor::empty(input.dtype, permute(shape, order));
+  Ints stored_shape;
+  std::vector<int> stored_axes(shape.size());
+  for (const int axis : memory_order(input.layout, count_of(shape))) {
+    stored_axes[axis] = count_of(stored_shape);
+    stored_shape.push_back(shape[axis]);
+  }
+  const Tensor tensor = Tensor::empty(input.dtype, stored_shape);
   const ByteSource source(path);
   if (source.size() != static_cast<std::uint64_t>(tensor.size_bytes()))
     fail(Code::kInvalidArgument, "it has {} bytes, but input {} is {}{}, which takes {}", source.size(),
          quote(input.name), input.dtype, bracketed(shape), tensor.size_bytes());
   source.read(0, tensor.data(), source.size());
-  return tensor.permuted(inverse_order(order));
+  return tensor.permuted(stored_axes);
 }
 
 TensorMap prepare_inputs(const Engine& engine, const TrtexecRequest& request) {
@@ -67,7 +73,7 @@ TensorMap prepare_inputs(const Engine& engine, const TrtexecRequest& request) {
   TensorMap inputs;
   add_missing_inputs(engine, sizes, inputs);
   for (const auto& [name, path] : request.input_files) {
-    const TensorInfo& input = input_named(engine, name);
+    const TensorInfo& input = port_named(engine.inputs(), name, "input");
     inputs[name] = about_file(path, [&] { return read_raw_input(path, input, inputs.at(input.name).shape()); });
   }
   return inputs;
@@ -76,7 +82,7 @@ TensorMap prepare_inputs(const Engine& engine, const TrtexecRequest& request) {
 void report_layers(const Engine& engine, const TrtexecRequest& request) {
   if (!request.dump_layer_info && request.export_layer_info.empty()) return;
   Json::Array layers;
-  for (const StepReport& step : report(*engine.state().loaded->executables.front()).steps) {
+  for (const StepInfo& step : describe_plan(engine).steps) {
     if (request.dump_layer_info)
       log(LogLevel::kInfo, "Name: {}, LayerType: {}, TacticName: {}", layers_text(step), step.kind,
           printable(step.tactic));
@@ -106,13 +112,13 @@ void report_outputs(const Engine& engine, const TensorMap& inputs, const Trtexec
 }
 
 /// Each step has one steady time, so that is its total, its average and its median over a count of one.
-void report_profile(const PlanReport& plan, const TrtexecRequest& request) {
+void report_profile(const PlanInfo& plan, const TrtexecRequest& request) {
   double total_us = 0;
-  for (const StepReport& step : plan.steps) total_us += step.time_us;
+  for (const StepInfo& step : plan.steps) total_us += step.time_us;
   if (request.dump_profile)
     log(LogLevel::kInfo, "=== Profile (1 iterations ) ===\n   Time(ms)     Avg.(ms)   Median(ms)   Time(%)   Layer");
   Json::Array entries = {Json::Object{{"count", 1}}};
-  for (const StepReport& step : plan.steps) {
+  for (const StepInfo& step : plan.steps) {
     const double ms = step.time_us / 1000;
     const double percentage = 100 * step.time_us / total_us;
     if (request.dump_profile)
@@ -144,15 +150,16 @@ void run_request(const TrtexecRequest& request) {
   const Engine engine = prepare_engine(request);
   report_layers(engine, request);
   if (request.skip_inference) return;
-  if (request.dump_output || !request.export_output.empty()) require_calibrated(engine);
+  // An engine that can only be timed refuses this, which is better seen before the timing than after it.
+  if (request.dump_output || !request.export_output.empty()) engine.create_context();
 
   const TensorMap inputs = prepare_inputs(engine, request);
-  TimedRun run(engine, inputs);
-  const Performance performance = measure_performance(run, request);
+  Profiler profiler(engine, inputs);
+  const Performance performance = measure_performance(engine, profiler, request);
   log_summary(performance);
   if (!request.export_times.empty()) export_times(performance, request.export_times);
   report_outputs(engine, inputs, request);
-  if (request.dump_profile || !request.export_profile.empty()) report_profile(run.session.profile(run.inputs), request);
+  if (request.dump_profile || !request.export_profile.empty()) report_profile(profiler.time_steps(), request);
 }
 
 }  // namespace

@@ -1,0 +1,75 @@
+// A model or an engine that has been opened but not read, and what can be done with one besides `build` and `load`.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "temper/engine.h"
+
+namespace temper {
+
+/// It can be used any number of times, even if the file is a pipe. Copies share it.
+class TEMPER_API Source {
+ public:
+  class State;
+  explicit Source(const std::filesystem::path& path);
+  /// The bytes must outlive the source.
+  explicit Source(std::span<const std::byte> bytes);
+  // No moves, so that there is no empty source.
+  Source(const Source&) = default;
+  Source& operator=(const Source&) = default;
+
+  bool is_engine() const;
+
+  /// Not part of the API.
+  const State& state() const { return *state_; }
+
+ private:
+  std::shared_ptr<const State> state_;
+};
+
+TEMPER_API Engine build(const Source& source, const BuildOptions& options = {});
+TEMPER_API Engine load(const Source& source, const LoadOptions& options = {});
+
+/// Throws if `options` ask for something that was settled when the engine was built, such as another precision.
+TEMPER_API void require_compatible(const Engine& engine, const BuildOptions& options);
+
+struct ModelInfo {
+  std::vector<TensorInfo> inputs;
+  bool is_quantized = false;  ///< It has operators that dequantise.
+};
+
+/// Imports the model as a build with these options would, and compiles nothing.
+TEMPER_API ModelInfo describe_model(const Source& source, const BuildOptions& options = {});
+
+/// A GPU that need not be in this machine.
+struct GpuTarget {
+  int architecture = 0;  ///< 87 stands for sm_87.
+  int cuda_version = 0;  ///< 12 or 13. By default, that of the NVRTC which is found first.
+};
+
+/// An engine with untuned plans for a `GpuTarget`. It can be saved, but not run.
+class TEMPER_API CrossCompiledEngine {
+ public:
+  class State;
+  /// As `build`, where `options.device` does not count. It needs NVRTC, but no driver.
+  CrossCompiledEngine(const Source& source, const GpuTarget& target, const BuildOptions& options = {});
+  CrossCompiledEngine(const CrossCompiledEngine&) = default;
+  CrossCompiledEngine& operator=(const CrossCompiledEngine&) = default;
+
+  /// As those of `Engine`.
+  void save(const std::filesystem::path& path) const;
+  std::vector<std::byte> serialize() const;
+  Precision precision() const;
+  /// The devices that its new plans are for, such as "cuda 12 sm_87".
+  const std::string& device_fingerprint() const;
+
+ private:
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace temper

@@ -1,0 +1,64 @@
+// Checking an engine's outputs against the same network in FP32 on the CPU, and finding the layer that is at fault.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "temper/engine.h"
+#include "temper/source.h"
+
+namespace temper {
+
+struct VerifyOptions {
+  /// What the engine was built from. Without a model, the reference is the engine's own graph and weights in FP32,
+  /// which does not show the rounding of the weights, and which a quantised engine does not have.
+  std::optional<Source> source;
+  BuildOptions build;  ///< The options of that build.
+  TensorMap expected;  ///< On the host. These outputs are compared with them instead of with the reference.
+  /// By default `build.max_error`, or else what rounding to the engine's types is expected to stay within.
+  std::optional<double> tolerance;
+};
+
+struct OutputCheck {
+  /// NaNs agree whatever the engine computed, and so do outputs that are all empty. Neither is a pass.
+  enum class Verdict : std::uint8_t { kPassed, kFailed, kAllNan, kEmpty };
+
+  std::string name;
+  DType dtype = DType::kF32;
+  Tensor::Sizes shape;
+  Tensor::Sizes expected_shape;
+  double error = 0;  ///< The relative error of floats, and for other types the share of the elements that differ.
+  Verdict verdict = Verdict::kPassed;
+};
+
+/// How a value inside the engine compares with the reference's.
+struct LayerCheck {
+  std::vector<std::string> layers;  ///< The model's names for what computes it.
+  std::string op;
+  DType dtype = DType::kF32;
+  double error = 0;
+  double reference_peak = 0;  ///< The largest finite magnitude in the reference.
+};
+
+struct Verification {
+  bool passed = false;
+  double tolerance = 0;
+  bool is_reduced_precision = false;
+  std::string reference;             ///< What the outputs were compared with, in words.
+  std::vector<OutputCheck> outputs;  ///< In the engine's order. There are none after a `run_error`.
+  std::string run_error;             ///< The message of a run that an overflow stopped.
+
+  /// Layers are compared after a failure, if there is a reference. At most one of the next two is then set.
+  bool has_compared_layers = false;
+  std::optional<LayerCheck> first_overflow;
+  std::optional<LayerCheck> first_divergence;
+  /// After an overflow: the layers whose values are out of their type's range.
+  std::vector<std::string> layers_to_widen;
+};
+
+/// `inputs` are on the host. Outputs that differ are a result, and not an error. Engines with states are refused.
+TEMPER_API Verification verify(const Engine& engine, const TensorMap& inputs, const VerifyOptions& options = {});
+
+}  // namespace temper

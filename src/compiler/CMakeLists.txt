@@ -1,0 +1,1 @@
+temper_component(compiler DEPENDS temper_engine temper_import temper_passes temper_runtime temper_plan temper_backends)

@@ -1,0 +1,267 @@
+#include "compiler/build.h"
+
+#include <algorithm>
+
+#include "backends/cpu/machine.h"
+#include "backends/open_device.h"
+#include "compiler/calibration_cache.h"
+#include "compiler/calibration_samples.h"
+#include "compiler/camera.h"
+#include "compiler/footprint.h"
+#include "compiler/load.h"
+#include "compiler/recipe.h"
+#include "compiler/refit.h"
+#include "engine/kernel_cache.h"
+#include "ir/ops.h"
+#include "passes/pipeline.h"
+#include "passes/precision/overflow_policy.h"
+#include "plan/batch_split.h"
+#include "plan/guarded_views.h"
+#include "plan/planner.h"
+#include "plan/typical_sizes.h"
+#include "support/interruption.h"
+
+namespace temper {
+namespace {
+
+void report_progress(const BuildOptions& options, std::string_view stage, int done = 0, int total = 1) {
+  if (!options.progress) return;
+  Interruptible::set_check([&options, name = std::string(stage), done, total] {
+    if (!options.progress(name, done, total)) fail(Code::kCancelled, "the build was cancelled");
+  });
+}
+
+std::set<std::string> channels_last_ports(const Graph& graph, Layout layout, const StateNames& states) {
+  std::set<std::string> names;
+  for (const auto* ports : {&graph.inputs, &graph.outputs})
+    for (const Port& port : *ports)
+      if (const int rank = graph.type(port.value).rank(); layout == Layout::kChannelsLast && (rank == 4 || rank == 5))
+        names.insert(port.name);
+  for (const auto& [output, input] : states) {
+    names.erase(output);
+    names.erase(input);
+  }
+  return names;
+}
+
+std::vector<Layout> layouts_of(const std::vector<Port>& ports, const std::set<std::string>& channels_last) {
+  std::vector<Layout> layouts;
+  for (const Port& port : ports)
+    layouts.push_back(channels_last.contains(port.name) ? Layout::kChannelsLast : Layout::kRowMajor);
+  return layouts;
+}
+
+DType float_type_of(Precision precision) {
+  if (precision == Precision::kFP16) return DType::kF16;
+  return precision == Precision::kBF16 ? DType::kBF16 : DType::kF32;
+}
+
+/// The inputs of the imported graph, with the layouts that they will have in the engine.
+std::vector<TensorInfo> future_inputs(const Graph& graph, const std::set<std::string>& channels_last) {
+  std::vector<TensorInfo> inputs = describe(graph, graph.inputs, layouts_of(graph.inputs, {}));
+  for (TensorInfo& input : inputs)
+    if (channels_last.contains(input.name)) input.layout = Layout::kChannelsLast;
+  return inputs;
+}
+
+/// The inputs in `frames` have a layout of their own.
+PassOptions pass_options(const Graph& graph, const std::set<std::string>& frames, const Device& device,
+                         const BuildOptions& options) {
+  PassOptions passes;
+  passes.float_type = float_type_of(options.precision);
+  for (const LayerPrecision& layers : options.layer_precisions) {
+    if (layers.precision == Precision::kTF32)
+      fail(Code::kInvalidArgument, "TF32 is for a whole engine, so it cannot be set for {}", quote(layers.pattern));
+    passes.layer_types.push_back({layers.pattern, float_type_of(layers.precision)});
+  }
+  if (options.io_type == IoType::kFP16) passes.io_float_type = DType::kF16;
+  if (options.io_type == IoType::kBF16) passes.io_float_type = DType::kBF16;
+  passes.channels_last_ports = channels_last_ports(graph, options.io_layout, find_states(graph, options.states));
+  for (const std::string& name : frames) passes.channels_last_ports.erase(name);
+  passes.samples = calibration_samples(graph, future_inputs(graph, passes.channels_last_ports), options);
+  passes.samples.progress = [&options](std::string_view stage, int done, int total) {
+    report_progress(options, stage, done, total);
+  };
+  passes.keeps_checks = options.runtime_checks;
+  passes.max_error = options.max_error;
+  passes.quantize = options.quantize;
+  passes.calibration_method = options.calibration_method;
+  passes.has_fp8_units = device.has_fp8_units();
+  passes.has_byte_kernels = device.has_byte_kernels();
+  passes.bounds_weight_pairs = device.prefers_bounded_pairs();
+  passes.bytes_need_tensor_cores = !device.location().is_host();
+  return passes;
+}
+
+}  // namespace
+
+// ---- Options
+
+ImportOptions import_options(const BuildOptions& options) {
+  return {.weights = options.weights,
+          .outputs = options.outputs,
+          .corrections = options.fields,
+          .random_weights = options.random_weights};
+}
+
+void refuse_model_options(Precision precision, bool is_refittable, const BuildOptions& options) {
+  const auto refuse_if = [](bool is_given, std::string_view what) {
+    if (is_given)
+      fail(Code::kInvalidArgument, "this is an engine, so its {} cannot change\nnote: build from the model instead",
+           what);
+  };
+  refuse_if(options.weights.has_value() || options.random_weights, "weights");
+  refuse_if(options.refittable && !is_refittable, "ability to be refitted");
+  refuse_if(!options.fields.empty(), "layers");
+  refuse_if(!options.outputs.empty() || options.detection, "outputs");
+  refuse_if(options.preprocessing.has_value(), "inputs");
+  refuse_if(options.precision != Precision::kFP32 && options.precision != precision, "precision");
+  refuse_if(options.io_type != IoType::kModel || options.io_layout != Layout::kRowMajor, "input and output formats");
+  refuse_if(!options.profiles.empty(), "shapes");
+  refuse_if(!options.states.empty(), "states");
+  refuse_if(!options.runtime_checks, "run-time checks");
+  refuse_if(!options.layer_precisions.empty() || options.calibration || options.calibration_stream || options.max_error,
+            "precision");
+  refuse_if(options.quantize != Quantization::kNone || options.calibration_cache, "quantisation");
+}
+
+// ---- Import, calibration and passes: from a model to the portable graph
+
+EngineContents compile_model(const Importer& import, const Device& device, const BuildOptions& options,
+                             Decisions& decisions) {
+  report_progress(options, "importing");
+  CalibrationCache cache(options.calibration_cache);
+  ProfiledModel profiled = import_with_profiles(import, cache.watching(import_options(options)), options.profiles);
+  const std::set<std::string> frames = attach_camera_stages(profiled, options);
+  auto& [model, profiles] = profiled;
+  cache.recall(model.graph, decisions.calibration);
+  report_progress(options, "optimising");
+  PassOptions passes = pass_options(model.graph, frames, device, options);
+  passes.calibration = &decisions.calibration;
+  passes.has_byte_kernels = decisions.has_byte_kernels.value_or(passes.has_byte_kernels);
+  decisions.has_byte_kernels = passes.has_byte_kernels;
+  if (options.quantize == Quantization::kInt8) {
+    passes.bounds_weight_pairs = decisions.bounds_weight_pairs.value_or(passes.bounds_weight_pairs);
+    decisions.bounds_weight_pairs = passes.bounds_weight_pairs;
+  }
+  const StateNames state_names = find_states(model.graph, options.states);
+  std::optional<OverflowPolicy> overflow = overflow_policy(model.graph, passes);
+  Graph portable = optimise(std::move(model.graph), passes);
+  cache.keep(decisions.calibration);
+  States states;
+  if (!state_names.empty()) portable = with_states(portable, state_names, states);
+  Interface interface{.precision = options.precision,
+                      .input_layouts = layouts_of(portable.inputs, passes.channels_last_ports),
+                      .output_layouts = layouts_of(portable.outputs, passes.channels_last_ports),
+                      .profiles = std::move(profiles),
+                      .metadata = std::move(model.metadata),
+                      .states = std::move(states),
+                      .overflow = std::move(overflow)};
+  return {std::move(interface), std::move(portable)};
+}
+
+// ---- Plans: from the portable graph to the kernels of one device
+
+std::function<bool(const StoredPlan&)> is_plan_for(const Device& device, int profile) {
+  return [fingerprint = device.fingerprint(), profile](const StoredPlan& stored) {
+    return stored.profile == profile && stored.plan->device_fingerprint == fingerprint;
+  };
+}
+
+void add_plan(EngineContents& contents, int profile, Device& device, const BuildOptions& options, const Plan* past) {
+  PlanOptions planning;
+  planning.past = past;
+  planning.overflow = contents.interface.overflow;
+  planning.allow_tf32 = contents.interface.precision == Precision::kTF32;
+  planning.typical = sizes_in_profile(contents.portable, contents.interface, profile, &Range::opt);
+  if (options.memory_limit_bytes)
+    planning.memory_limit = memory_limit_for(contents, profile, device, *options.memory_limit_bytes);
+  planning.tuning_budget_seconds = options.time_budget_seconds / count_of(contents.interface.profiles);
+  if (options.use_timing_cache)
+    planning.timing_cache = options.timing_cache ? options.timing_cache : default_timing_cache();
+  // A build that names its timing cache writes nowhere else.
+  std::optional<KernelCache> kernels;
+  if (planning.timing_cache && !options.timing_cache) {
+    planning.kept_code = &kernels.emplace(planning.timing_cache->parent_path() / "kernels-1",
+                                          text("{} {}", version(), device.fingerprint()));
+  }
+  planning.progress = [&](std::string_view stage, int done, int total) {
+    report_progress(options, stage, done, total);
+  };
+
+  const Graph& graph = contents.portable;
+  std::optional<Graph> split;
+  if (device.location().is_host()) {
+    split = split_batch(graph, input_sizes(graph, complete_typical_sizes(graph, planning.typical)),
+                        options.threads > 0 ? options.threads : cpu::usable_cores());
+  }
+  auto plan = std::make_shared<const Plan>(make_plan(split ? *split : graph, device, planning));
+  std::erase_if(contents.plans, is_plan_for(device, profile));
+  contents.plans.push_back({profile, std::move(plan)});
+}
+
+// ---- Whole builds
+
+namespace {
+
+EngineContents contents_of(const Importer& import, const Device& device, const BuildOptions& options) {
+  Decisions decisions;
+  return compile_model(import, device, options, decisions);
+}
+
+EngineContents contents_of(const OpenSource& source, const Device& device, const BuildOptions& options) {
+  if (source.is_engine()) {
+    return source.about([&] {
+      EngineContents contents = read_engine(source.bytes, Plans::kRead);
+      refuse_model_options(contents.interface.precision, contents.refit.has_value(), options);
+      contents.portable = guard_views(contents.portable);
+      return contents;
+    });
+  }
+  if (options.refittable) return compile_refittable(source, device, options);
+  return contents_of([&](const ImportOptions& import) { return source.import(import); }, device, options);
+}
+
+EngineContents planned_contents(const auto& source, Device& device, const BuildOptions& options) {
+  EngineContents contents = contents_of(source, device, options);
+  for (const auto& [key, value] : options.metadata) contents.interface.metadata[key] = value;
+  for (int profile = 0; profile < count_of(contents.interface.profiles); ++profile)
+    add_plan(contents, profile, device, options);
+  return contents;
+}
+
+/// Checks the options and opens the device first, so that neither fails after a long import.
+LoadedEngine build_and_load(const auto& source, const BuildOptions& options) {
+  if (!(options.time_budget_seconds >= 0))
+    fail(Code::kInvalidArgument, "the time budget is {} s, but must be zero or more", options.time_budget_seconds);
+  const std::shared_ptr<Device> device = open_device(options.device, options.threads);
+  return interruptibly([&] {
+    EngineContents contents = planned_contents(source, *device, options);
+    report_progress(options, "loading");
+    return load_planned(std::move(contents), device);
+  });
+}
+
+}  // namespace
+
+LoadedEngine build_engine(const OpenSource& source, const BuildOptions& options) {
+  return build_and_load(source, options);
+}
+
+LoadedEngine build_engine(const Importer& import, const BuildOptions& options) {
+  return build_and_load(import, options);
+}
+
+EngineContents cross_compile(const OpenSource& source, Device& target, BuildOptions options) {
+  options.time_budget_seconds = 0;
+  return interruptibly([&] { return planned_contents(source, target, options); });
+}
+
+ModelInfo describe_model(const OpenSource& source, const BuildOptions& options) {
+  const Importer import = [&](const ImportOptions& given) { return source.import(given); };
+  const Graph graph = import_with_profiles(import, import_options(options), options.profiles).model.graph;
+  return {future_inputs(graph, {}),
+          std::ranges::any_of(graph.nodes, [](const Node& node) { return node.op.is<Dequantize>(); })};
+}
+
+}  // namespace temper

@@ -1,0 +1,41 @@
+// What building and loading give: an engine that is ready to run.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "engine/held_engine.h"
+#include "runtime/executable.h"
+#include "support/ports.h"
+#include "temper/engine.h"
+
+namespace temper {
+
+/// An engine's contents, with an executable for each profile. Constant.
+struct LoadedEngine {
+  LoadedEngine(HeldEngine held_engine, std::vector<std::shared_ptr<const Executable>> by_profile);
+
+  Device& device() const { return executables.front()->device(); }
+  const Interface& interface() const { return held.interface(); }
+  /// A graph with the engine's inputs and outputs. Its constants may not be read: `held.copy()` has those.
+  const Graph& outline() const { return held.outline(); }
+
+  HeldEngine held;
+  std::vector<std::shared_ptr<const Executable>> executables;
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+  /// By position in `outputs`, for those of open rank: the graph's output whose first size is that rank.
+  std::map<int, int> rank_outputs;
+  std::vector<TensorInfo> states;
+  std::vector<Profile> profiles;
+};
+
+/// An output of the graph as the caller sees it. `rank` is the one that `rank_outputs` names, if any.
+Tensor as_result(const TensorInfo& port, const Tensor& output, const Tensor* rank);
+
+/// As the caller sees them.
+std::vector<TensorInfo> describe(const Graph& graph, const std::vector<Port>& ports,
+                                 const std::vector<Layout>& layouts);
+
+}  // namespace temper

@@ -1,0 +1,33 @@
+#include "compiler/open_source.h"
+
+#include "engine/container.h"
+
+namespace temper {
+namespace {
+
+ByteSource open_bytes(const std::filesystem::path& path) {
+  return about_file(path, [&] {
+    if (std::error_code error; is_directory(path, error)) reject_by_name(path);
+    return ByteSource(path);
+  });
+}
+
+}  // namespace
+
+OpenSource::OpenSource(const std::filesystem::path& file) : bytes(open_bytes(file)), path(file) {}
+
+OpenSource::OpenSource(std::span<const std::byte> content)
+    : bytes(content), memory(reinterpret_cast<const char*>(content.data()), content.size()) {}
+
+bool OpenSource::is_engine() const {
+  return about([&] { return starts_like_engine(bytes); });
+}
+
+Model OpenSource::import(const ImportOptions& options) const {
+  if (!path) return import_model_bytes(memory, options);
+  // The importer opens a model again, to find the files beside it, and puts the path in its own errors.
+  if (bytes.is_regular_file()) return import_model(*path, options);
+  return about([&] { return import_model_bytes(bytes.read(0, bytes.size()), options); });
+}
+
+}  // namespace temper

@@ -1,0 +1,143 @@
+#include "compiler/recipe.h"
+
+#include <tuple>
+
+#include "engine/encoding.h"
+
+namespace temper {
+namespace {
+
+/// The names and the order of members are stored in engines. A new member of a struct needs a setting of its own.
+void for_each_setting(auto& recipe, const auto& visit) {
+  visit("outputs", recipe.options.outputs);
+  visit("fields", recipe.options.fields);
+  visit("precision", recipe.options.precision);
+  visit("io_type", recipe.options.io_type);
+  visit("io_layout", recipe.options.io_layout);
+  visit("profiles", recipe.options.profiles);
+  visit("layer_precisions", recipe.options.layer_precisions);
+  visit("quantize", recipe.options.quantize);
+  visit("states", recipe.options.states);
+  visit("preprocessing", recipe.options.preprocessing);
+  visit("detection", recipe.options.detection);
+  visit("runtime_checks", recipe.options.runtime_checks);
+  visit("memory_limit_bytes", recipe.options.memory_limit_bytes);
+  visit("threads", recipe.options.threads);
+  visit("calibration", recipe.decisions.calibration);
+  visit("has_integer_kernels", recipe.decisions.has_byte_kernels);
+  visit("bounds_weight_pairs", recipe.decisions.bounds_weight_pairs);
+}
+
+template <class T, class Wanted>
+concept Is = std::same_as<std::remove_const_t<T>, Wanted>;
+
+auto members(Is<Range> auto& x) { return std::tie(x.min, x.opt, x.max); }
+auto members(Is<std::array<Range, 2>> auto& x) { return std::tie(x[0], x[1]); }
+auto members(Is<Profile> auto& x) { return std::tie(x.shapes, x.dims); }
+auto members(Is<LayerPrecision> auto& x) { return std::tie(x.pattern, x.precision); }
+auto members(Is<Preprocessing> auto& x) {
+  auto& [format, inputs, frame_size, pitch, letterbox, border, antialias, is_bgr, mean, scale] = x;
+  return std::tie(format, inputs, frame_size, pitch, letterbox, border, antialias, is_bgr, mean, scale);
+}
+auto members(Is<Detection> auto& x) {
+  auto& [head, output, classes, score, iou, across_classes, candidates, detections] = x;
+  return std::tie(head, output, classes, score, iou, across_classes, candidates, detections);
+}
+
+constexpr Precision last(Precision /*any*/) { return Precision::kBF16; }
+constexpr IoType last(IoType /*any*/) { return IoType::kBF16; }
+constexpr Layout last(Layout /*any*/) { return Layout::kChannelsLast; }
+constexpr Quantization last(Quantization /*any*/) { return Quantization::kFP8; }
+constexpr PixelFormat last(PixelFormat /*any*/) { return PixelFormat::kPlanarBGR; }
+constexpr DetectionHead last(DetectionHead /*any*/) { return DetectionHead::kYoloV5; }
+
+template <class T>
+void put(Encoder& out, const T& value) {
+  if constexpr (std::is_enum_v<T> || std::is_same_v<T, bool>) {
+    out.number(static_cast<std::uint8_t>(value));
+  } else if constexpr (std::is_arithmetic_v<T>) {
+    out.number(value);
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    out.string(value);
+  } else if constexpr (std::is_same_v<T, Calibration>) {
+    put(out, print_calibration(value));
+    put(out, value.sensitive);
+    put(out, value.peaks);
+  } else if constexpr (requires { members(value); }) {
+    std::apply([&](const auto&... each) { (put(out, each), ...); }, members(value));
+  } else if constexpr (requires { value.has_value(); }) {
+    put(out, value.has_value());
+    if (value) put(out, *value);
+  } else if constexpr (requires { value.second; }) {
+    put(out, value.first);
+    put(out, value.second);
+  } else {
+    out.count(value.size());
+    for (const auto& item : value) put(out, item);
+  }
+}
+
+template <class T>
+void get(Decoder& in, T& value) {
+  if constexpr (std::is_enum_v<T>) {
+    value = static_cast<T>(in.number<std::uint8_t>());
+    if (value > last(value)) fail(Code::kUnsupported, "this release does not know its value");
+  } else if constexpr (std::is_same_v<T, bool>) {
+    value = in.number<std::uint8_t>() != 0;
+  } else if constexpr (std::is_arithmetic_v<T>) {
+    value = in.number<T>();
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    value = in.string();
+  } else if constexpr (std::is_same_v<T, Calibration>) {
+    value = parse_calibration(in.string());
+    get(in, value.sensitive);
+    get(in, value.peaks);
+  } else if constexpr (requires { members(value); }) {
+    std::apply([&](auto&... each) { (get(in, each), ...); }, members(value));
+  } else if constexpr (requires { value.has_value(); }) {
+    if (in.number<std::uint8_t>() != 0) get(in, value.emplace());
+  } else if constexpr (std::is_same_v<T, LayerSet>) {
+    for (auto left = in.count(); left > 0; --left) value.insert(in.string());
+  } else if constexpr (requires { typename T::mapped_type; }) {
+    for (auto left = in.count(); left > 0; --left) get(in, value[in.string()]);
+  } else {
+    for (auto left = in.count(); left > 0; --left) get(in, value.emplace_back());
+  }
+}
+
+std::map<std::string, std::string> all_settings(const Recipe& recipe) {
+  std::map<std::string, std::string> settings;
+  for_each_setting(recipe, [&](const char* name, const auto& value) {
+    Encoder out;
+    put(out, value);
+    settings[name] = out.finish();
+  });
+  return settings;
+}
+
+}  // namespace
+
+std::map<std::string, std::string> encode_recipe(const Recipe& recipe) {
+  std::map<std::string, std::string> settings = all_settings(recipe);
+  for (const auto& [name, by_default] : all_settings({}))
+    if (settings.at(name) == by_default) settings.erase(name);
+  return settings;
+}
+
+Recipe decode_recipe(const std::map<std::string, std::string>& settings) {
+  const std::map<std::string, std::string> known = all_settings({});
+  for (const auto& entry : settings)
+    if (!known.contains(entry.first))
+      fail(Code::kUnsupported, "the engine was built with {}, which this release lacks\nnote: upgrade Temper",
+           quote(entry.first));
+  Recipe recipe;
+  for_each_setting(recipe, [&](const char* name, auto& value) {
+    if (!settings.contains(name)) return;
+    Decoder in(settings.at(name));
+    at_place([&] { return text("the engine's setting {}", quote(name)); }, [&] { get(in, value); });
+  });
+  recipe.decisions.calibration.origin = Calibration::Origin::kEngine;
+  return recipe;
+}
+
+}  // namespace temper

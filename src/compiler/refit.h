@@ -1,0 +1,19 @@
+// Refitting. A refittable engine keeps its model and the options that it was built with. A refit compiles that model
+// again with other weights, and takes the old plans' tactics, so it gives what a build gives whatever was folded.
+#pragma once
+
+#include "backends/device.h"
+#include "compiler/loaded_engine.h"
+#include "compiler/open_source.h"
+
+namespace temper {
+
+/// Contents without plans, which `refit` can work on.
+EngineContents compile_refittable(const OpenSource& model, const Device& device, const BuildOptions& options);
+
+/// `temper::refit` and `temper::refit_from`.
+LoadedEngine refit_weights(const LoadedEngine& engine, const TensorMap& weights);
+LoadedEngine refit_model(const LoadedEngine& engine, const OpenSource& model,
+                         const std::optional<std::filesystem::path>& weights);
+
+}  // namespace temper

@@ -1,0 +1,232 @@
+#include "runtime/state_memory.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "support/tensors.h"
+
+namespace temper {
+namespace {
+
+using SlotKind = StateSlot::Kind;
+
+int64_t row_bytes(const Tensor& cache) { return cache.size_bytes() / cache.shape()[0]; }
+
+}  // namespace
+
+StateMemory::StateMemory(const Graph& graph, const States& states, Device& device, std::function<void()> wait)
+    : graph_(graph), states_(states), device_(device), wait_(std::move(wait)), slots_(states.slots.size()) {}
+
+// ---- Work on the device, which is rare: it waits for the runs before it, and is done before the next.
+
+Stream& StateMemory::stream() {
+  if (!stream_) stream_ = device_.create_stream();
+  if (!has_work_) wait_();
+  has_work_ = true;
+  return *stream_;
+}
+
+void StateMemory::settle() {
+  if (std::exchange(has_work_, false)) stream_->synchronize();
+}
+
+void StateMemory::zero(const Buffer& buffer, int64_t begin_bytes, int64_t end_bytes) {
+  if (begin_bytes >= end_bytes) return;
+  constexpr int64_t kPieceBytes = 1 << 20;
+  const std::vector<char> zeros(std::min(end_bytes - begin_bytes, kPieceBytes));
+  for (int64_t at = begin_bytes; at < end_bytes; at += kPieceBytes)
+    stream().upload(static_cast<char*>(buffer.memory.get()) + at, zeros.data(), std::min(kPieceBytes, end_bytes - at));
+}
+
+void StateMemory::reshape(Buffer& buffer, DType dtype, const Ints& shape, int64_t keep_bytes) {
+  if (buffer.memory && buffer.view.shape() == shape) return;
+  const int64_t size_bytes = checked_mul(checked_product(shape), dtype_size_bytes(dtype));
+  if (!buffer.memory || size_bytes > buffer.capacity_bytes) {
+    // The room of a cache grows by more than this, so a cache takes exactly what `inspect` and a memory limit count.
+    const int64_t capacity = std::max<int64_t>({size_bytes, buffer.capacity_bytes + buffer.capacity_bytes / 16, 1});
+    Memory larger = at_place([] { return "the states"; }, [&] { return device_.allocate(capacity); });
+    if (keep_bytes > 0) stream().copy(larger.get(), buffer.memory.get(), keep_bytes);
+    stream().synchronize();
+    buffer = {std::move(larger), capacity};
+  }
+  buffer.view = Tensor::view(dtype, shape, buffer.memory.get(), device_.location());
+}
+
+// ---- Sizes
+
+void StateMemory::bind_input(int input, const Ints& shape) {
+  const Shape& declared = graph_.type(graph_.inputs[input].value).shape;
+  if (declared.size() != shape.size())
+    fail(Code::kInvalidArgument, "input {} has shape {}, but the engine takes {}", quote(graph_.inputs[input].name),
+         bracketed(shape), bracketed(declared));
+  bind_symbols(declared, shape, sizes_);
+}
+
+bool StateMemory::evaluate_into(const Shape& shape, Ints& sizes) const {
+  sizes.clear();
+  for (const Dim& dim : shape) {
+    bool is_known = true;
+    dim.for_each_symbol([&](const Atom& symbol) { is_known &= sizes_.contains(symbol.name); });
+    if (!is_known || sizes.emplace_back(dim.evaluate(sizes_)) < 0) return false;
+  }
+  return true;
+}
+
+Ints StateMemory::first_shape(int slot) {
+  Ints shape;
+  for (int axis = 0; axis < taken(slot).rank(); ++axis) {
+    const Dim& dim = taken(slot).dim(axis);
+    const Atom* symbol = dim.as_symbol();
+    if (symbol == nullptr || sizes_.contains(symbol->name)) {
+      shape.push_back(dim.evaluate(sizes_));
+    } else if (is(slot, SlotKind::kCache) && axis == 0) {
+      shape.push_back(room_for(0));
+    } else if (states_.restless.contains(symbol->name)) {
+      shape.push_back(0);
+    } else if (given(slot).dim(axis) != dim) {
+      // It is as large as it will be afterwards, or empty if only the run can tell.
+      const Dim afterwards = given(slot).dim(axis).substitute({{symbol->name, 1}}).substitute(sizes_);
+      shape.push_back(afterwards.constant().value_or(0));
+    } else {
+      fail(Code::kInvalidArgument,
+           "no input says what {} is in the state {}\nnote: fix that size when building, or write the states first",
+           dim, quote(states_.input(graph_, slot).name));
+    }
+  }
+  return shape;
+}
+
+void StateMemory::add_shapes(std::vector<Ints>& input_shapes) {
+  if (slots_.empty()) return;
+  sizes_.clear();
+  for (int input = 0; input < count_of(input_shapes); ++input) bind_input(input, input_shapes[input]);
+  const int first = count_of(input_shapes);
+  for (int slot = 0; slot < states_.count(); ++slot) {
+    Ints shape = has_begun_ ? slots_[slot].current.view.shape() : first_shape(slot);
+    if (is(slot, SlotKind::kCache)) shape[0] = room_for(given(states_.slots[slot].counter).dim(0).evaluate(sizes_));
+    if (is(slot, SlotKind::kCounter)) bind_input(first + slot, shape);
+    input_shapes.push_back(std::move(shape));
+  }
+}
+
+// ---- Runs
+
+void StateMemory::begin() {
+  for (int slot = 0; slot < states_.count(); ++slot) {
+    Buffer& buffer = slots_[slot].current;
+    const void* const before = buffer.memory.get();
+    reshape(buffer, taken(slot).dtype, first_shape(slot));
+    if (buffer.memory.get() != before) slots_[slot].dirty_bytes = buffer.capacity_bytes;
+    if (!is(slot, SlotKind::kCache)) zero(buffer, 0, buffer.view.size_bytes());
+  }
+}
+
+void StateMemory::make_room(int cache) {
+  Slot& slot = slots_[cache];
+  const int64_t used_bytes = rows_of(cache) * row_bytes(slot.current.view);
+  const int64_t next_rows = std::max(rows_of(cache), given(states_.slots[cache].counter).dim(0).evaluate(sizes_));
+  shape_ = slot.current.view.shape();
+  shape_[0] = room_for(next_rows);
+  const void* const before = slot.current.memory.get();
+  reshape(slot.current, taken(cache).dtype, shape_, used_bytes);
+  if (slot.current.memory.get() != before) slot.dirty_bytes = slot.current.capacity_bytes;
+  zero(slot.current, used_bytes, slot.dirty_bytes);
+  slot.dirty_bytes = next_rows * row_bytes(slot.current.view);
+}
+
+void StateMemory::lend(std::span<Tensor> inputs, std::span<std::optional<Tensor>> outputs) {
+  const int first = count_of(inputs) - states_.count();
+  if (!has_begun_) sizes_.clear();
+  for (int input = 0; input < first; ++input) bind_input(input, inputs[input].shape());
+  if (!has_begun_) begin();
+  for (int slot = 0; slot < states_.count(); ++slot) {
+    if (is(slot, SlotKind::kCache)) make_room(slot);
+    inputs[first + slot] = slots_[slot].current.view;
+    bind_input(first + slot, inputs[first + slot].shape());
+  }
+  outputs = outputs.last(states_.count());
+  for (int slot = 0; slot < states_.count(); ++slot) {
+    if (is(slot, SlotKind::kCache)) {
+      outputs[slot] = slots_[slot].current.view;
+    } else if (evaluate_into(given(slot).shape, shape_)) {
+      reshape(slots_[slot].next, given(slot).dtype, shape_);
+      outputs[slot] = slots_[slot].next.view;
+    } else {
+      outputs[slot].reset();
+    }
+  }
+  settle();
+}
+
+void StateMemory::advance(std::span<std::optional<Tensor>> outputs) {
+  outputs = outputs.last(states_.count());
+  for (int slot = 0; slot < states_.count(); ++slot) {
+    if (is(slot, SlotKind::kCache)) continue;
+    const Tensor& result = outputs[slot].value();
+    if (result.owner())  // The run has allocated it.
+      slots_[slot].next = {Memory(result.owner(), result.data()), result.size_bytes(),
+                           Tensor::view(result.dtype(), result.shape(), result.data(), result.location())};
+    std::swap(slots_[slot].current, slots_[slot].next);
+  }
+  has_begun_ = true;
+}
+
+// ---- Reading and writing
+
+TensorMap StateMemory::read() {
+  TensorMap values;
+  for (int slot = 0; has_begun_ && slot < states_.count(); ++slot) {
+    if (is(slot, SlotKind::kCounter)) continue;
+    const Tensor& view = slots_[slot].current.view;
+    Ints shape = view.shape();
+    if (is(slot, SlotKind::kCache)) shape[0] = rows_of(slot);
+    const Tensor copy = Tensor::empty(view.dtype(), shape);
+    if (copy.size_bytes() > 0) stream().download(copy.data(), view.data(), copy.size_bytes());
+    const StateSlot& form = states_.slots[slot];
+    values[states_.input(graph_, slot).name] = convert(copy.permuted(inverse_order(form.order)).dense(), form.dtype);
+  }
+  settle();
+  return values;
+}
+
+void StateMemory::write_slot(int slot, const Tensor& value) {
+  const Tensor stored = convert(value.permuted(states_.slots[slot].order).dense(), taken(slot).dtype);
+  Ints shape = stored.shape();
+  if (is(slot, SlotKind::kCache)) {
+    reshape(slots_[states_.slots[slot].counter].current, DType::kU8, {shape[0], 0});
+    shape[0] = room_for(shape[0]);
+  }
+  Buffer& buffer = slots_[slot].current;
+  reshape(buffer, stored.dtype(), shape);
+  slots_[slot].dirty_bytes = buffer.capacity_bytes;
+  if (stored.size_bytes() > 0) stream().upload(buffer.memory.get(), stored.data(), stored.size_bytes());
+}
+
+void StateMemory::write(const TensorMap& given_values) {
+  std::map<int, int64_t> lengths;  // By counter.
+  for (int slot = 0; slot < states_.count(); ++slot) {
+    if (is(slot, SlotKind::kCounter)) continue;
+    const StateSlot& form = states_.slots[slot];
+    const std::string& name = states_.input(graph_, slot).name;
+    const auto found = given_values.find(name);
+    if (found == given_values.end()) fail(Code::kInvalidArgument, "the state {} is missing", quote(name));
+    const Tensor& value = found->second;
+    const TensorType type = type_in_model(graph_, states_, slot);
+    const auto fits = [](int64_t size, const Dim& declared) { return declared.constant().value_or(size) == size; };
+    if (value.dtype() != type.dtype || !value.location().is_host() ||
+        !std::equal(value.shape().begin(), value.shape().end(), type.shape.begin(), type.shape.end(), fits))
+      fail(Code::kInvalidArgument, "the state {} is given as {}{}, but must be {} on the host", quote(name),
+           value.dtype(), bracketed(value.shape()), type);
+    if (!is(slot, SlotKind::kCache)) continue;
+    const int64_t length = value.shape()[form.order[0]];
+    if (const int64_t other = lengths.emplace(form.counter, length).first->second; length != other)
+      fail(Code::kInvalidArgument, "the state {} has length {}, but others have {}", quote(name), length, other);
+  }
+  has_begun_ = false;
+  for (int slot = 0; slot < states_.count(); ++slot)
+    if (!is(slot, SlotKind::kCounter)) write_slot(slot, given_values.at(states_.input(graph_, slot).name));
+  settle();
+  has_begun_ = !slots_.empty();
+}
+
+}  // namespace temper

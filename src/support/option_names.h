@@ -1,0 +1,20 @@
+// The names of options' values, in the order of their enums. Engine files hold the names, so the enums may change.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <string_view>
+
+#include "temper/options.h"
+
+namespace temper {
+
+inline constexpr std::array<std::string_view, 4> kPrecisionNames = {"fp32", "tf32", "fp16", "bf16"};
+inline constexpr std::array<std::string_view, 2> kLayoutNames = {"row-major", "channels-last"};
+
+inline std::string_view precision_name(Precision precision) {
+  return kPrecisionNames.at(static_cast<std::size_t>(precision));
+}
+inline std::string_view layout_name(Layout layout) { return kLayoutNames.at(static_cast<std::size_t>(layout)); }
+
+}  // namespace temper

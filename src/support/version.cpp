@@ -1,0 +1,7 @@
+#include "temper/engine.h"
+
+namespace temper {
+
+std::string_view version() { return TEMPER_VERSION; }
+
+}  // namespace temper
