@@ -54,6 +54,12 @@ def test_a_fill_and_then_a_sum_are_still_one_kernel(cli, tmp_path, device, preci
         assert [step["kind"] for step in steps if step["kind"] != "loop"] == ["attention"]
 
 
+def test_a_given_mask_stays_finite_in_fp16_when_a_computed_bias_joins_it(device):
+    model = attention("b = Tanh(g) c = Add(s, b) w = Add(c, m)", "float[1,2,8,8] g, float[1,1,8,1] m")
+    mask = np.where(PADDED, LOWEST, 0).astype("f4").reshape(1, 1, 8, 1)
+    expect_results(model, device, [*qkv(), normal(1, 2, 8, 8), mask], 4e-3, precision="fp16")
+
+
 @pytest.mark.parametrize("fill", [-1e4, -1e9])
 def test_a_triangle_of_a_finite_number_does_not_hide_larger_scores(device, fill):
     model = attention("w = Add(s, T)", "float unused", T=np.where(np.tri(8), 0, fill))

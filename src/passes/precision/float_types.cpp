@@ -62,12 +62,14 @@ bool has_matching_layer(const Graph& graph, std::string_view pattern) {
 struct Demand {
   bool needs_precision = false;
   bool is_brought_back = false;  ///< It is summed, divided or has its root taken, so it may be larger than the results.
+  bool is_mask = false;  ///< It goes into the mask of an attention, where a huge number is not the same as an infinity.
 };
 
 std::vector<Demand> find_demands(const Graph& graph) {
   std::vector<Demand> demands(graph.values.size());
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     const Op& op = node->op;
+    if (op.is<Attention>() && node->inputs.size() > 3) demands[node->inputs[3]].is_mask = true;
     if (is_heavy(graph, *node) || is_normalisation(op)) continue;
     const DType result = graph.type(node->outputs.at(0)).dtype;
     Demand demand = is_float(result) ? demands[node->outputs[0]] : Demand{};
@@ -78,6 +80,7 @@ std::vector<Demand> find_demands(const Graph& graph) {
     for (const ValueId input : node->inputs) {
       demands[input].needs_precision |= demand.needs_precision;
       demands[input].is_brought_back |= demand.is_brought_back;
+      demands[input].is_mask |= demand.is_mask;
     }
   }
   return demands;
@@ -213,8 +216,8 @@ class TypeChoice {
       contents_[result] = is_normalised ? Content::kPlain : Content::kLarge;
       return DType::kF32;
     }
-    if ((in.has_exact && !in.has_plain) || in.has_tiny_number || is_long_sum(node) || accumulates_in_memory(node) ||
-        demands_[result].needs_precision) {
+    if ((in.has_exact && (!in.has_plain || demands_[result].is_mask)) || in.has_tiny_number || is_long_sum(node) ||
+        accumulates_in_memory(node) || demands_[result].needs_precision) {
       contents_[result] = is_bounded(node) ? Content::kPlain : Content::kExact;
       return DType::kF32;
     }
