@@ -12,6 +12,8 @@
 
 namespace temper {
 
+class Network;
+
 /// It can be used any number of times, even if the file is a pipe. Copies share it.
 class TEMPER_API Source {
  public:
@@ -19,6 +21,9 @@ class TEMPER_API Source {
   explicit Source(const std::filesystem::path& path);
   /// The bytes must outlive the source.
   explicit Source(std::span<const std::byte> bytes);
+  /// The network as it stands. The source borrows its weights, and so does a `CrossCompiledEngine` that is made from
+  /// it.
+  explicit Source(const Network& network);
   // No moves, so that there is no empty source.
   Source(const Source&) = default;
   Source& operator=(const Source&) = default;

@@ -5,11 +5,10 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
-#include <nanobind/stl/set.h>
 #include <nanobind/stl/string_view.h>
-#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "network.h"
 #include "strings.h"
 #include "temper/temper.h"
 #include "tensors.h"
@@ -45,6 +44,13 @@ auto with_source(nb::handle source, Use&& use) {
   return use(path);
 }
 
+template <class Use>
+auto with_network(nb::handle source, Use&& use) {
+  const auto& network = nb::cast<const Network&>(source);
+  const nb::gil_scoped_release unlocked;
+  return use(network);
+}
+
 /// Ctrl-C, or an exception from `progress` or `calibration`, stops the build and is then raised.
 template <class Build>
 auto interruptibly(nb::handle source, BuildOptions options, nb::handle progress, nb::handle calibration,
@@ -76,7 +82,8 @@ auto interruptibly(nb::handle source, BuildOptions options, nb::handle progress,
     }
   };
   try {
-    return with_source(source, [&](const auto& model) { return make(Source(model), options); });
+    const auto use = [&](const auto& model) { return make(Source(model), options); };
+    return nb::isinstance<Network>(source) ? with_network(source, use) : with_source(source, use);
   } catch (const Error&) {
     if (raised) std::rethrow_exception(raised);
     throw;
@@ -233,6 +240,8 @@ TensorMap run_context(Context& context, const TensorMap& inputs, TensorMap outpu
 }
 
 Engine refit_from_source(const Engine& engine, nb::handle source, const std::optional<std::filesystem::path>& weights) {
+  if (nb::isinstance<Network>(source))
+    return with_network(source, [&](const Network& network) { return refit_from(engine, network); });
   return with_source(source, [&](const auto& model) { return refit_from(engine, model, weights); });
 }
 
@@ -241,19 +250,6 @@ nb::bytes serialize(const Engine& engine) {
     const nb::gil_scoped_release unlocked;
     return engine.serialize();
   }());
-}
-
-void bind_network(nb::module_& module) {
-  const auto model_bytes = [](const Network& network) { return to_bytes(network.serialize()); };
-  nb::class_<Network>(module, "Network")
-      .def(nb::init())
-      .def("input", &Network::input)
-      .def("weight", &Network::weight)
-      .def("add", &Network::add)
-      .def("add_multiple", &Network::add_multiple)
-      .def_static("plugins", &Network::plugins)
-      .def("mark_output", &Network::mark_output)
-      .def("serialize", model_bytes);
 }
 
 void bind_reports(nb::module_& module) {

@@ -3,11 +3,12 @@
 from temper import _native, plugin
 from temper._build import build, cross_compile, load, set_log_level
 from temper._camera import Detection, Preprocessing
-from temper._engine import Context, Engine, TensorInfo
+from temper._engine import Context, Engine
 from temper._error import Error
 from temper._network import Network
 from temper._options import Profile
 from temper._reports import Step, Verification
+from temper._tensor_info import TensorInfo
 from temper._tensors import DeviceTensor
 from temper._verify import verify
 

@@ -15,7 +15,7 @@ from temper._engine import Engine, sample_tensors
 from temper._error import Error
 from temper._network import Network
 from temper._options import Profile, Size, choose, native_profile
-from temper._sources import Path, Source, path_or_bytes
+from temper._sources import Path, Source, native_model, path_or_bytes
 
 Field = Path | float | Sequence[float]
 
@@ -83,7 +83,7 @@ class BuildRequest:
     def __init__(self, given: SimpleNamespace) -> None:
         self._given = given
         self.options = _native_options(given)
-        self.source = path_or_bytes(given.source)
+        self.source = native_model(given.source)
         self._samples = None if given.calibration is None else functools.partial(sample_tensors, given.calibration)
         _load_plugins(given.plugins)
 

@@ -3,7 +3,6 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,25 +10,10 @@ import numpy as np
 from temper import _native, _tensors
 from temper._error import Error
 from temper._network import Network
-from temper._options import Profile, choice_name
+from temper._options import Profile
 from temper._reports import Memory, Step, memory_of, steps_of
-from temper._sources import Path, Source, path_or_bytes
-
-
-@dataclass(frozen=True)
-class TensorInfo:
-    """An input or an output. A size that is not fixed appears as its name or formula."""
-
-    name: str
-    dtype: np.dtype[Any]
-    shape: tuple[int | str, ...]
-    layout: str
-    """Either "row-major" or "channels-last". It is a matter of strides, and never changes the shape."""
-
-
-def _describe(info: _native.TensorInfo) -> TensorInfo:
-    shape = tuple(size if size >= 0 else name for size, name in zip(info.shape, info.dim_names, strict=True))
-    return TensorInfo(info.name, _tensors.numpy_dtype(info.dtype), shape, choice_name(info.layout))
+from temper._sources import Path, Source, native_model
+from temper._tensor_info import TensorInfo, describe
 
 
 def _convert(
@@ -148,9 +132,9 @@ class Engine:
     def __init__(self, native: _native.Engine, device: str, threads: int) -> None:
         self._native = native
         self._requested = (device, threads)
-        self._inputs = tuple(map(_describe, native.inputs))
-        self._outputs = tuple(map(_describe, native.outputs))
-        self._states = tuple(map(_describe, native.states))
+        self._inputs = tuple(map(describe, native.inputs))
+        self._outputs = tuple(map(describe, native.outputs))
+        self._states = tuple(map(describe, native.states))
         self._idle: list[Context] = []
 
     @property
@@ -241,7 +225,7 @@ class Engine:
     @property
     def weights(self) -> list[TensorInfo]:
         """Those that `refit` can replace."""
-        return list(map(_describe, self._native.weights))
+        return list(map(describe, self._native.weights))
 
     def refit(self, weights: Mapping[str, Any]) -> "Engine":
         """What building with these weights would give, with the same tactics. This engine stays as it is.
@@ -255,7 +239,7 @@ class Engine:
 
     def refit_from(self, model: Source | Network, *, weights: Path | None = None) -> "Engine":
         """The same with all the weights of another file of the model. The arguments are those of `build`."""
-        return Engine(self._native.refit_from(path_or_bytes(model), weights), *self._requested)
+        return Engine(self._native.refit_from(native_model(model), weights), *self._requested)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Replaces the file all at once: after any failure it is as it was. A model or its weights is refused."""

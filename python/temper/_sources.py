@@ -2,6 +2,7 @@
 
 import os
 
+from temper import _native
 from temper._error import Error
 from temper._network import Network
 
@@ -9,9 +10,11 @@ Path = str | os.PathLike[str]
 Source = Path | bytes | bytearray | memoryview
 
 
-def path_or_bytes(source: Source | Network) -> str | bytes:
-    if isinstance(source, Network):
-        return source.serialize()
+def native_model(source: Source | Network) -> str | bytes | _native.Network:
+    return source._native if isinstance(source, Network) else path_or_bytes(source)
+
+
+def path_or_bytes(source: Source) -> str | bytes:
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source)
     if not isinstance(source, str | os.PathLike):

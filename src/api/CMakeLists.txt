@@ -1,11 +1,16 @@
 temper_component(api DEPENDS temper_compiler)
 temper_separate_sources(c_api.cpp)  # It opens our namespace to the global one.
 
+# `Network` checks its layers with the ONNX importer, so the runtime library goes without it.
+temper_separate_sources(network.cpp)
+set(network_object "/network\\.cpp\\.")
+
 # public_library(TARGET NAME FILE_STEM [source...])
 # The library that users link as temper::NAME. The sources take the place of those in the components' archives.
 function(public_library target name stem)
   # The public symbols are all in these two components, so they go in whole.
-  add_library(${target} SHARED ${ARGN} $<TARGET_OBJECTS:temper_api> $<TARGET_OBJECTS:temper_support>)
+  add_library(${target} SHARED ${ARGN} $<FILTER:$<TARGET_OBJECTS:temper_api>,EXCLUDE,${network_object}>
+              $<TARGET_OBJECTS:temper_support>)
   add_library(temper::${name} ALIAS ${target})
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} OUTPUT_NAME ${stem})
   target_link_libraries(${target} PRIVATE temper_api)
@@ -20,7 +25,7 @@ function(public_library target name stem)
 endfunction()
 
 if(TEMPER_BUILD_FULL_LIBRARY)
-  public_library(temper temper temper)
+  public_library(temper temper temper $<FILTER:$<TARGET_OBJECTS:temper_api>,INCLUDE,${network_object}>)
 endif()
 # A wheel has no use for it.
 if(NOT SKBUILD)

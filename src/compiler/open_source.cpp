@@ -19,11 +19,14 @@ OpenSource::OpenSource(const std::filesystem::path& file) : bytes(open_bytes(fil
 OpenSource::OpenSource(std::span<const std::byte> content)
     : bytes(content), memory(reinterpret_cast<const char*>(content.data()), content.size()) {}
 
+OpenSource::OpenSource(DefinedModel model) : bytes(std::span<const std::byte>()), defined(std::move(model)) {}
+
 bool OpenSource::is_engine() const {
-  return about([&] { return starts_like_engine(bytes); });
+  return !defined && about([&] { return starts_like_engine(bytes); });
 }
 
 Model OpenSource::import(const ImportOptions& options) const {
+  if (defined) return defined->import(options);
   if (!path) return import_model_bytes(memory, options);
   // The importer opens a model again, to find the files beside it, and puts the path in its own errors.
   if (bytes.is_regular_file()) return import_model(*path, options);

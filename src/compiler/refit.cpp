@@ -24,13 +24,15 @@ EngineContents compile_source(RefitSource source, const Device& device, Recipe r
   return contents;
 }
 
+EngineContents compile_detached(DetachedModel parts, const Device& device, Recipe recipe) {
+  return compile_source({{}, std::move(parts.structure), std::move(parts.weights), std::move(parts.aliases)}, device,
+                        std::move(recipe));
+}
+
 EngineContents compile_file(const ModelSource& model, const Device& device, Recipe recipe) {
   const auto in_file = [&](const auto& body) { return model.path ? about_file(*model.path, body) : body(); };
   std::optional<DetachedModel> parts = in_file([&] { return detach_weights(model, import_options(recipe.options)); });
-  if (parts) {
-    RefitSource source{{}, std::move(parts->structure), std::move(parts->weights), std::move(parts->aliases)};
-    return in_file([&] { return compile_source(std::move(source), device, std::move(recipe)); });
-  }
+  if (parts) return in_file([&] { return compile_detached(std::move(*parts), device, std::move(recipe)); });
   const Importer import = [&](const ImportOptions& options) {
     return model.path ? import_model(*model.path, options) : import_model_bytes(model.bytes, options);
   };
@@ -100,6 +102,7 @@ LoadedEngine with_plans_of(const LoadedEngine& loaded, EngineContents contents, 
 
 /// A model is read whole, since its weights are to be taken apart from its structure.
 EngineContents compile_whole(const OpenSource& source, const Device& device, const Recipe& recipe) {
+  if (source.defined) return compile_detached(source.defined->detach(), device, recipe);
   if (!source.path) return compile_file({source.memory, std::nullopt}, device, recipe);
   const std::string bytes = source.about([&] { return source.bytes.read(0, source.bytes.size()); });
   if (source.bytes.is_regular_file()) return compile_file({bytes, source.path}, device, recipe);

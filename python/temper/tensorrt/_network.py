@@ -112,7 +112,7 @@ class IPluginV2Layer(Handle):
 
     def _describe(self, count: int) -> list[temper.TensorInfo]:
         network = _network_of(list(dict.fromkeys(self._inputs)))
-        return Model(network, outputs=self._add_to(network, count)).describe()[1]
+        return [network.info(result) for result in self._add_to(network, count)]
 
     @property
     def num_outputs(self) -> int:

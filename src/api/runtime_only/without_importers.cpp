@@ -1,5 +1,4 @@
 // Stands in for import/import.cpp in the runtime library, so that the linker takes no importer and no protobuf.
-#include "import/built_in_plugins.h"
 #include "import/detached_model.h"
 #include "import/format.h"
 #include "import/tensor_proto.h"
@@ -31,7 +30,5 @@ NamedTensor parse_tensor_proto(std::string_view /*bytes*/) {
 }
 
 bool is_part_of_model(const std::filesystem::path& /*file*/) { return false; }
-
-std::vector<std::string> built_in_plugins() { return {}; }
 
 }  // namespace temper

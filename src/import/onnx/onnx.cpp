@@ -117,7 +117,10 @@ bool recognize(std::string_view bytes) {
 }
 
 Model import(const ModelSource& source, const ImportOptions& options) {
-  ModelDef file = parse_model(source.bytes, {source.path, options.weights});
+  return import_parsed(parse_model(source.bytes, {source.path, options.weights}), options);
+}
+
+Model import_parsed(ModelDef file, const ImportOptions& options) {
   attach_weights(file, options.detached_weights);
   correct_nodes(file, options);
   if (file.opsets.contains("") && file.opsets.at("") > kNewestOpset) {

@@ -16,10 +16,11 @@ Items branch(Builder& b, const Call& node) {
   const Value condition = b.cast(as_scalar(node.input(0)), DType::kBool);
   if (const auto known = node.answer(condition)) return import_branch(b, node, *known);
   const std::array builders = {b.subgraph(), b.subgraph()};
+  const std::array graphs = {&node.graph("else_branch"), &node.graph("then_branch")};
   std::array<Items, 2> results;
   for (const int taken : {1, 0}) {
     try {
-      results[taken] = import_branch(*builders[taken], node, taken == 1);
+      results[taken] = node.import_graph(*builders[taken], *graphs[taken], {});
     } catch (const Error& error) {
       // The branch may be meant for other shapes than this engine's. It is an error only if it is taken.
       if (error.code() != Code::kInvalidModel) throw;
