@@ -97,6 +97,14 @@ def test_a_write_past_a_static_cache_is_an_error(build):
         engine.run(feed | {"at": [9]})
 
 
+def test_a_length_past_the_sequence_of_a_recurrent_layer_is_an_error(build):
+    source = "g (float[3,2,4] x, int32[2] lengths) => (y) { y = RNN<hidden_size=4>(x, W, W, , lengths) }"
+    model, feed = parse(source, W=noise(1, 4, 4)), {"x": noise(3, 2, 4), "lengths": np.int32([3, 1])}
+    assert_allclose(build(model).run(feed)["y"], peer(model, feed), atol=1e-5)
+    with pytest.raises(temper.Error, match="index 4 is out of range"):
+        build(model).run(feed | {"lengths": np.int32([4, 1])})
+
+
 def test_a_fixed_index_is_checked_against_an_open_size(build):
     engine = build(parse("g (float[r,4] x) => (y) { y = Gather(x, I) }", I=np.array([1, 7])))
     assert_array_equal(engine.run({"x": TABLE[:8]})["y"], TABLE[[1, 7]])

@@ -6,6 +6,7 @@
 #include "import/onnx/operators.h"
 #include "import/onnx/operators/activations.h"
 #include "import/onnx/operators/quantization.h"
+#include "ir/checks.h"
 #include "ir/ops/recurrence.h"
 
 namespace temper::onnx {
@@ -203,7 +204,8 @@ Values run_direction(Builder& b, const Call& node, const CellKind& kind, Value x
                            ? own(input, shape, b.move_axis(node.input(input), node.flag("layout") ? 1 : 0, 0))
                            : b.full(shape, 0, x.dtype()));
   }
-  const Value lengths = node.has_input(4) ? b.reshape(as_i64(node.input(4)), {x.dim(1), 1}) : Value();
+  const Value lengths =
+      node.has_input(4) ? b.reshape(checked_index(b, as_i64(node.input(4)), 0, x.dim(0)), {x.dim(1), 1}) : Value();
   const bool is_backwards = direction == 1 || node.word("direction", "") == "reverse";
   if (is_backwards) projected = backwards(b, projected, lengths);
   const std::optional<Recurrence> op = as_recurrence(node, kind, cell, x);
