@@ -289,10 +289,12 @@ def test_an_infinity_that_changes_nothing_is_no_fault(build, nodes):
     assert relative_error(build(model, precision="fp16").run(feed)["y"], peer(model, feed)) < 5e-2
 
 
-def test_an_infinity_or_a_nan_that_was_given_is_no_overflow(build):
+@pytest.mark.parametrize("activation", ["Identity", "Relu"])
+def test_an_infinity_or_a_nan_that_was_given_is_no_overflow(build, activation):
     x = noise(32, 64)
     x[0, 0], x[1, 1] = np.inf, np.nan
-    y = build(after_a_layer("y = Identity(h)"), precision="fp16").run({"x": x})["y"]
+    model = after_a_layer(f"a = {activation}(h)  y = MatMul(a, A)")
+    y = build(model, precision="fp16").run({"x": x})["y"]
     assert_array_equal(np.isfinite(y).all(1), np.arange(32) >= 2)
 
 

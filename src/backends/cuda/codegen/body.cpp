@@ -68,21 +68,16 @@ bool Body::is_checked_after_store(loop::Register value) const {
          std::ranges::count(lanes_->program().stores, value, &loop::Store::value) > 0;
 }
 
-std::string Body::overflow_check_type(loop::Register check) const {
-  const ScalarOp op = at(check).op;
-  const std::string_view side = op == ScalarOp::kCheckOverflow           ? "kEither"
-                                : op == ScalarOp::kCheckPositiveOverflow ? "kPositive"
-                                                                         : "kNegative";
-  return text("OverflowCheck<Overflow::{}, {}, {}>", side, lanes_->varies(check) ? lanes_->width() : 1,
-              at(check).int_value);
-}
-
 void Body::print_check(loop::Register check) {
+  if (check == omitted_check_) return;
   const loop::Instruction& instruction = at(check);
   if (is_overflow_check(instruction.op)) {
-    const std::string values = text("{}r{}", lanes_->varies(check) ? "" : "&", check);
-    if (check == deferred_check_) return out_->line("pending.watch({}, peak);", values);
-    return out_->line("{}::check({}, status);", overflow_check_type(check), values);
+    const std::string_view side = instruction.op == ScalarOp::kCheckOverflow           ? "kEither"
+                                  : instruction.op == ScalarOp::kCheckPositiveOverflow ? "kPositive"
+                                                                                       : "kNegative";
+    const bool varies = lanes_->varies(check);
+    return out_->line("check_overflow<Overflow::{}, {}>(status, {}, {}r{});", side, varies ? lanes_->width() : 1,
+                      instruction.int_value, varies ? "" : "&", check);
   }
   std::vector<std::string> operands;
   for (const loop::Register operand : instruction.operands) operands.push_back((*this)[operand]);

@@ -36,10 +36,8 @@ class Body {
   /// Prints those. An accumulator is read from the array `accumulators`.
   void compute(const Registers& roots);
   void store(const loop::Store& store);
-  /// Has the store of this overflow check's result leave the check in the variables `pending` and `peak`.
-  void defer_check(loop::Register check) { deferred_check_ = check; }
-  /// The `OverflowCheck` that does this one.
-  std::string overflow_check_type(loop::Register check) const;
+  /// Leaves this check, which is of a stored value, to the caller.
+  void omit_check(loop::Register check) { omitted_check_ = check; }
 
   /// Records that the caller has declared the register.
   void define(loop::Register value) { is_defined_[value] = true; }
@@ -73,7 +71,7 @@ class Body {
   std::vector<Accuracy> accuracies_;
   std::vector<bool> is_defined_;
   std::map<loop::Register, std::string> fetched_;
-  std::optional<loop::Register> deferred_check_;
+  std::optional<loop::Register> omitted_check_;
 };
 
 }  // namespace temper::cuda

@@ -26,10 +26,18 @@ bool ignores_row(const loop::Program& program, const loop::Instruction& load) {
   return !mentions_row(load.index) && std::none_of(load.guards.begin(), load.guards.end(), mentions_row);
 }
 
-std::optional<loop::Register> stored_overflow_check(const loop::Program& program) {
-  for (const loop::Store& store : program.stores)
-    if (const loop::Instruction& last = program.code[store.value]; is_check(last) && is_overflow_check(last.op))
+/// The check in `store(check(max(x, constant)))`, if `ReluWatch` can do it. With groups, a row's sums do not all show
+/// an infinite input.
+std::optional<loop::Register> check_after_relu(const Problem& problem, const loop::Program& program) {
+  if (const auto* conv = problem.as<ConvProblem>(); conv != nullptr && conv->groups != 1) return std::nullopt;
+  for (const loop::Store& store : program.stores) {
+    const loop::Instruction& check = program.code[store.value];
+    if (!is_check(check) || check.op != ScalarOp::kCheckPositiveOverflow) continue;
+    const loop::Instruction& last = program.code[check.operands[0]];
+    if (last.kind == loop::Instruction::Kind::kMap && last.op == ScalarOp::kMax &&
+        program.code[last.operands[1]].kind == loop::Instruction::Kind::kConstant)
       return store.value;
+  }
   return std::nullopt;
 }
 
@@ -102,22 +110,23 @@ class EpiloguePrinter {
 
   void print_finish() {
     constexpr std::string_view kAccumulators = "const Accumulator (&accumulators)[kWidth]";
-    const std::optional<loop::Register> check = stored_overflow_check(program_);
-    if (check) body_.defer_check(*check);
-    out_.line("using PendingCheck = {};", check ? body_.overflow_check_type(*check) : "NoCheck");
-    out_.line("DEVICE void check(const PendingCheck& pending) const {{{}}}\n", check ? " pending.run(status); " : "");
-
-    out_.open("DEVICE void finish({}, {}, const Loaded& loaded, PendingCheck& pending, u32& peak) const", kPoint,
-              kAccumulators);
+    const std::optional<loop::Register> check = check_after_relu(problem_, program_);
+    const bool is_watched = check && lanes_.varies(*check);
+    if (is_watched) body_.omit_check(*check);
+    out_.open("DEVICE void finish({}, {}, const Loaded& loaded, ReluWatch& watch) const", kPoint, kAccumulators);
     body_.compute(stored_registers(program_.stores));
     for (const loop::Store& store : program_.stores) body_.store(store);
+    if (is_watched) out_.line("watch.add<kWidth>(r{}, accumulators[0]);", *check);
+    out_.close("\n");
+
+    out_.open("DEVICE void report(const ReluWatch& watch) const");
+    if (is_watched) out_.line("report_if(watch.has_failed(), status, {});", program_.code[*check].int_value);
     out_.close("\n");
 
     out_.open("DEVICE void finish({}, {}, const Loaded& loaded) const", kPoint, kAccumulators);
-    out_.line("PendingCheck pending;");
-    out_.line("u32 peak = 0;");
-    out_.line("finish(batch, row, column, accumulators, loaded, pending, peak);");
-    out_.line("if (PendingCheck::may_fail(peak)) check(pending);");
+    out_.line("ReluWatch watch;");
+    out_.line("finish(batch, row, column, accumulators, loaded, watch);");
+    out_.line("report(watch);");
     out_.close("\n");
 
     out_.open("DEVICE void operator()({}, {}) const", kPoint, kAccumulators);

@@ -11,11 +11,9 @@
 //     void finish(Index batch, Index row, Index column, const Accumulator (&)[kWidth], const Loaded&) const;
 //     void operator()(Index batch, Index row, Index column, const Accumulator (&)[kWidth]) const;  // All three.
 //
-//     // Or `finish` leaves its check for overflow pending, so that many calls share one branch after their stores:
-//     // `if (PendingCheck::may_fail(peak)) check(pending)` for each, where `peak` started as 0.
-//     using PendingCheck;
-//     void finish(..., const Loaded&, PendingCheck& pending, u32& peak) const;
-//     void check(const PendingCheck&) const;
+//     // Or many calls of `finish` share a check for overflow, which `report` ends.
+//     void finish(..., const Loaded&, ReluWatch&) const;
+//     void report(const ReluWatch&) const;
 //
 //     // Whether what load_constants reads is the same for all batches and rows, so that it can be copied.
 //     static constexpr bool kConstantsIgnoreRow;

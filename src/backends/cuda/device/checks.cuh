@@ -18,57 +18,62 @@ DEVICE void check_divisor(u64* status, int check, i64 divisor) { report_if(divis
 
 enum class Overflow { kEither, kPositive, kNegative };
 
-/// A check that finite f32 values stay finite as f16, in two parts. `watch` folds the rounded values, which a store
-/// needs anyway, into a running maximum: half an instruction for each. Only if that `may_fail` does `run` tell an
-/// overflow from an infinity that was there. Several checks may share one maximum, which starts as 0, and one branch.
-template <Overflow kSide, int kLanes, int kNumber>
-struct OverflowCheck {
-  f32 values[kLanes];
+/// Whether a finite value is infinite as an f16. Such floats have consecutive bits. So after a subtraction, which wraps
+/// all others around to larger numbers, one comparison of the least serves all lanes. Doubling drops the sign.
+template <Overflow kSide, int kLanes>
+DEVICE bool has_overflow(const f32* values) {
+  constexpr u32 kFirstOverflow = 0x477ff000;  // 65520
+  constexpr u32 kSign = kSide == Overflow::kNegative ? 0x80000000 : 0;
+  constexpr u32 kScale = kSide == Overflow::kEither ? 2 : 1;
+  u32 least = ~0u;
+  FOR_EACH(lane, kLanes) least = lesser(least, (bit_cast<u32>(values[lane]) - (kSign | kFirstOverflow)) * kScale);
+  return least < (float_bits::kInfinity - kFirstOverflow) * kScale;
+}
 
-  DEVICE void watch(const f32* unrounded, u32& peak) {
-    FOR_EACH(lane, kLanes) values[lane] = unrounded[lane];
+/// A running maximum of values as they are rounded to f16, which a store needs anyway: a quarter of an instruction for
+/// each on Hopper. It cannot tell an overflow from an infinity that was there.
+struct RoundedPeak {
+  u32 pair = 0;  // Neither half can be negative or NaN.
+
+  template <Overflow kSide, int kLanes>
+  DEVICE void add(const f32* values) {
 #if __CUDA_ARCH__ >= 800
     if constexpr (kLanes % 2 == 0) {
-      const Packed<f16, kLanes> rounded = pack<f16>(values);
+      const Packed<f16, kLanes> rounded = pack<f16>(*reinterpret_cast<const f32(*)[kLanes]>(values));
       FOR_EACH(i, kLanes / 2) {
-        u32 pair = rounded.words[i];
-        if (kSide == Overflow::kEither) asm("abs.f16x2 %0, %0;" : "+r"(pair));
-        if (kSide == Overflow::kNegative) asm("neg.f16x2 %0, %0;" : "+r"(pair));
-        asm("max.f16x2 %0, %0, %1;" : "+r"(peak) : "r"(pair));
+        u32 next = rounded.words[i];
+        if (kSide == Overflow::kEither) asm("abs.f16x2 %0, %0;" : "+r"(next));
+        if (kSide == Overflow::kNegative) asm("neg.f16x2 %0, %0;" : "+r"(next));
+        asm("max.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(next));
       }
       return;
     }
 #endif
-    if (has_failed()) peak = 0x7c00;
+    if (has_overflow<kSide, kLanes>(values)) pair = 0x7c00;
   }
 
-  /// Whether either half is infinite. Neither can be negative or NaN.
-  static DEVICE bool may_fail(u32 peak) { return __builtin_expect(((peak + 0x04000400) & 0x80008000) != 0, 0); }
-
-  DEVICE void run(u64* status) const { report_if(has_failed(), status, kNumber); }
-
-  /// All of it at once.
-  static DEVICE void check(const f32* unrounded, u64* status) {
-    OverflowCheck self;
-    u32 peak = 0;
-    self.watch(unrounded, peak);
-    if (may_fail(peak)) self.run(status);
-  }
-
- private:
-  // The finite floats that round to infinity have consecutive bits. So after a subtraction, which wraps all others
-  // around to larger numbers, one comparison of the least serves all lanes. Doubling drops the sign.
-  DEVICE bool has_failed() const {
-    constexpr u32 kFirstOverflow = 0x477ff000;  // 65520
-    constexpr u32 kSign = kSide == Overflow::kNegative ? 0x80000000 : 0;
-    constexpr u32 kScale = kSide == Overflow::kEither ? 2 : 1;
-    u32 least = ~0u;
-    FOR_EACH(lane, kLanes) least = lesser(least, (bit_cast<u32>(values[lane]) - (kSign | kFirstOverflow)) * kScale);
-    return least < (float_bits::kInfinity - kFirstOverflow) * kScale;
-  }
+  DEVICE bool is_infinite() const { return ((pair + 0x04000400) & 0x80008000) != 0; }
 };
 
-/// Stands for it in an epilogue that has none.
-struct NoCheck {
-  static DEVICE bool may_fail(u32) { return false; }
+template <Overflow kSide, int kLanes>
+DEVICE void check_overflow(u64* status, int check, const f32* values) {
+  RoundedPeak peak;
+  peak.add<kSide, kLanes>(values);
+  if (__builtin_expect(peak.is_infinite(), 0)) report_if(has_overflow<kSide, kLanes>(values), status, check);
+}
+
+/// One check for a whole tile of a GEMM that ends in a ReLU, where no mask can be meant. A branch after each store
+/// costs ResNet-50 3%. An infinity in a row of the GEMM's input is no overflow, and shows in any one of that row's
+/// sums.
+struct ReluWatch {
+  RoundedPeak peak;
+  f32 zero = 0;  // NaN after a sum that was not finite.
+
+  template <int kLanes, class Sum>
+  DEVICE void add(const f32* results, Sum first_sum) {
+    peak.add<Overflow::kPositive, kLanes>(results);
+    if constexpr (Sum(0.5) != 0) zero += f32(first_sum) * 0;
+  }
+
+  DEVICE bool has_failed() const { return peak.is_infinite() && zero == 0; }
 };

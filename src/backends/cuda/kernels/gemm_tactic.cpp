@@ -20,6 +20,7 @@ bool reads(const loop::Program& program, int input) {
 double count_operations(const loop::Program& program) {
   double count = 1;
   for (const loop::Instruction& instruction : program.code) {
+    if (is_check(instruction)) continue;
     if (instruction.kind == Kind::kLoad) count += 1;
     if (instruction.kind == Kind::kMap) count += info(instruction.op).operands == OperandClass::kFloat ? 10 : 1;
   }

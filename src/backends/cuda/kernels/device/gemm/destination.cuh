@@ -84,9 +84,10 @@ struct GemmOutput {
     epilogue.load_activations(batch, max(place.row, 0), place.has_column ? place.column : 0, loaded);
   }
 
-  DEVICE void finish(int row, int column, const Sum (&sums)[Epilogue::kWidth], const Loaded& loaded) const {
+  DEVICE void finish(int row, int column, const Sum (&sums)[Epilogue::kWidth], const Loaded& loaded,
+                     ReluWatch& watch) const {
     const Place place = Destination::place(sizes, row, column);
-    if (place.row >= 0 && place.has_column) epilogue.finish(batch, place.row, place.column, sums, loaded);
+    if (place.row >= 0 && place.has_column) epilogue.finish(batch, place.row, place.column, sums, loaded, watch);
   }
 
   /// Stores a run again, with sums from `Repair`.

@@ -91,15 +91,17 @@ struct HopperGemm {
       send_partials(sums);
       sync_threads<kTileThreads>();
       wait_for_phase(partials_arrived(), 0);
+      ReluWatch watch;
       FOR_EACH(i, kSlots) {
         if (i * kTileThreads + thread >= share) break;
         Sum values[kRun];
         add_partials(i * kTileThreads + thread, values);
-        runs[i].finish(output, rows[i], columns[i], values);
+        runs[i].finish(output, rows[i], columns[i], values, watch);
         if constexpr (Output::kRepairsNans) {
           if (const float total = checksum(values); total != total) output.repair(rows[i], columns[i]);
         }
       }
+      output.epilogue.report(watch);
     }
 
     DEVICE u32 partials_arrived() const { return mainloop.ring + kPartialsArrived; }

@@ -27,11 +27,12 @@ struct OutputRun {
     FOR_EACH(piece, kPieces) output.load_activations(row, first_column + piece * kWidth, operands[piece]);
   }
 
-  DEVICE void finish(const Output& output, int row, int first_column, const Sum (&sums)[Output::kRun]) const {
+  DEVICE void finish(const Output& output, int row, int first_column, const Sum (&sums)[Output::kRun],
+                     ReluWatch& watch) const {
     FOR_EACH(piece, kPieces) {
       Sum values[kWidth];
       FOR_EACH(i, kWidth) values[i] = sums[piece * kWidth + i];
-      output.finish(row, first_column + piece * kWidth, values, operands[piece]);
+      output.finish(row, first_column + piece * kWidth, values, operands[piece], watch);
     }
   }
 };
@@ -107,11 +108,12 @@ struct TileWriter {
 
   DEVICE void finish(const Output& output, const Sums& sums) {
     float total = 0;
+    ReluWatch watch;
     FOR_EACH(run, kRuns) {
       FOR_EACH(row, kRows) {
         Sum values[kRun];
         gather(sums, run, row, values);
-        runs[run][row].finish(output, rows[row], column_of(run), values);
+        runs[run][row].finish(output, rows[row], column_of(run), values, watch);
         if constexpr (Output::kRepairsNans) total += checksum(values);
       }
       // A finished run frees the registers of its sums and of its operands, which is room for two more.
@@ -120,6 +122,7 @@ struct TileWriter {
         if (const int next = kConstantsAhead + 2 * run + i; next < kRuns) fetch_constants_of(output, next);
       }
     }
+    output.epilogue.report(watch);
     if constexpr (Output::kRepairsNans) {
       if (total != total) repair(output);
     }
