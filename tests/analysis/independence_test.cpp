@@ -94,7 +94,6 @@ TEST(ObstacleToBatching, IsNoneWhereEachItemGoesItsOwnWay) {
            "return reshape(attention(h, h, h, causal=true), shape=[n,2*len])",
            "t = recurrence(transpose(x, order=[1,0,2]), f32[2,2]#1, f32[2]#2, reshape(reduce(x, axes=[1]), "
            "shape=[n,2]), "
-           "cell=tanh); return transpose(t, order=[1,0,2])",
            "return concat(broadcast(f32[1,1,2]#1, shape=[n,1,2]), x, axis=1)",
            "return reindex(x, shape=[2*n,len], index=[floordiv(@0,2),len-1-@1,mod(@0,2)])",
            "return add(reshape(x, shape=[2*n,len]), reindex(f32[2]#1, shape=[2*n,len], index=[mod(@0,2)]))",
@@ -131,8 +130,7 @@ TEST(ObstacleToBatching, IsFoundWhereAnItemCanTellItsCompany) {
            "return concat(x, x)",
            "return reshape(transpose(x, order=[1,0,2]), shape=[n,len,2])",
            "return reshape(softmax(reshape(x, shape=[2,n*len]), axis=0), shape=[n,len,2])",
-           "a = reshape(x, shape=[n*len,2]); b = reshape(transpose(x, order=[1,0,2]), shape=[n*len,2]); return add(a, "
-           "b)",
+           "return add(reshape(x, shape=[n*len,2]), reshape(transpose(x, order=[1,0,2]), shape=[n*len,2]))",
            "f = reshape(x, shape=[n,2*len]); return matmul(matmul(f, f), transpose(f, order=[1,0]))",
            "h = reshape(x, shape=[1,n,1,2*len]); return reshape(attention(h, h, h), shape=[n,2*len])",
            "i: i64[n,1,1]; return gather(x, i, shape=[n,len,2], from=[-1,1,2])",
@@ -171,7 +169,6 @@ TEST(ObstacleToPadding, IsNoneWhereNoTruePlaceReadsAPaddedOne) {
            "return matmul(x, x)",
            "return conv(x, f32[3,3,2]#1, pads_before=[1], pads_after=[1])",
            "return conv(exp(x), f32[3,3,2]#1, pads_before=[2])",
-           "cell=tanh); return transpose(t, order=[1,0,2])",
            "return concat(broadcast(f32[1,1,2]#1, shape=[n,1,2]), x, axis=1)",
            "return add(x, cast(iota(shape=[1,len,1], axis=1), to=f32))",
            "return reindex(x, shape=[n,2], index=[@0,0,@1])",

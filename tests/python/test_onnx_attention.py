@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from onnx_text import expect_contrib_results, expect_peer_results, normal, parse, ports_of, seeded  # noqa: F401
 
+from temper import onnx_backend
+
 FIRST_SEED, SEED_COUNT = map(int, os.environ.get("TEMPER_TEST_SEEDS", "0:25").split(":"))
 QKV = "float[1,2,q,8] q, float[1,2,8,8] k, float[1,2,8,8] v"
 RESULT = "float[1,2,q,8] y"
@@ -29,7 +31,10 @@ def test_causal_attention_over_a_static_cache(device):
 
 def test_attention_with_a_sliding_window(device):
     model = parse(f"g ({QKV}) => ({RESULT}) {{ y = Attention<is_causal=1, left_window_size=2>(q, k, v) }}", 25)
-    expect_peer_results(model, device, qkv(8))
+    q, k, v = qkv(8)
+    weights = np.triu(np.tril(np.exp(q @ k.swapaxes(2, 3) / np.sqrt(8))), -2)
+    (y,) = onnx_backend.run_model(model, {"q": q, "k": k, "v": v}, device)
+    np.testing.assert_allclose(y, weights / weights.sum(3, keepdims=True) @ v, atol=1e-5)
 
 
 def test_attention_caps_its_scores_before_the_mask(device):
@@ -147,6 +152,7 @@ def padding_mask(dice, batch, length, total):
 
 
 def test_random_attention(dice, device):
+    pytest.importorskip("onnxruntime", minversion="1.32")  # Older ones have no windows.
     batch, length, added, shared = (dice.randint(1, most) for most in (3, 5, 6, 2))
     cache = dice.choice([None, "past", "static"])
     past = dice.randint(1, 4) if cache == "past" else 0

@@ -32,10 +32,14 @@ def pytest_generate_tests(metafunc):
     known = known_failures()
     is_strict = metafunc.config.getoption("device") == "cpu"  # Other roundings may happen to meet a noisy expectation.
     cases = []
+
+    def is_named(name, pattern):
+        return fnmatch.fnmatchcase(name, pattern if is_strict else pattern.removeprefix("cuda:"))
+
     for suite in ("node", "simple"):
         for folder in sorted(data.glob(f"{suite}/test_*")):
             name = f"{suite}/{folder.name}"
-            reasons = [reason for pattern, reason in known.items() if fnmatch.fnmatchcase(name, pattern)]
+            reasons = [reason for pattern, reason in known.items() if is_named(name, pattern)]
             marks = [pytest.mark.xfail(reason=reason, strict=is_strict) for reason in reasons]
             cases.append(pytest.param(folder, id=name, marks=marks))
     metafunc.parametrize("case", cases)

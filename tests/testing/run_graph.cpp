@@ -28,6 +28,20 @@ double default_tolerance(const Graph& graph) {
   return tolerance;
 }
 
+/// Adds to a plan the code that is compiled through it.
+class PlanCode final : public CodeCache {
+ public:
+  explicit PlanCode(Plan& plan) : plan_(plan) {}
+
+  std::shared_ptr<const std::string> get(std::uint64_t key, const std::function<std::string()>& make) override {
+    if (!plan_.code.contains(key)) plan_.code.emplace(key, std::make_shared<const std::string>(make()));
+    return plan_.code.at(key);
+  }
+
+ private:
+  Plan& plan_;
+};
+
 /// A graph, its untuned plan, and the reference's results for each run.
 class Comparison {
  public:
@@ -122,6 +136,8 @@ void expect_tactic_matches_reference(const std::shared_ptr<Device>& device, std:
       SCOPED_TRACE(choice.str());
       node.op = Step{original.body, original.output_strides, std::string(tactic), choice.candidate.config};
       try {
+        PlanCode code(plan);
+        choice.tactic->compile(describe_step(plan.graph, node), choice.candidate.config, {plan.typical, plan.allow_tf32}, code);
         comparison.expect_match();
         ++tried;
       } catch (const Error& error) {

@@ -7,6 +7,7 @@
 #include "backends/cuda/loop/candidates.h"
 #include "backends/cuda/loop/loop_source.h"
 #include "backends/cuda/loop/turned_constants.h"
+#include "backends/cuda/loop/host_sizes.h"
 
 namespace temper::cuda {
 namespace {
@@ -44,9 +45,9 @@ class LoopLaunch final : public Launch {
 
 class LoopKernel final : public Kernel {
  public:
-  LoopKernel(const Gpu& gpu, const Problem& problem, const loop::Program& program, const Schedule& schedule,
+  LoopKernel(const Gpu& gpu, const Problem& problem, const loop::Program& program, const Schedule& schedule, HostSizes sizes,
              CodeCache& code)
-      : operands_(program), block_threads_(schedule.block_threads()) {
+      : sizes_(std::move(sizes)), operands_(program), block_threads_(schedule.block_threads()) {
     LoopSource source = print_loop(problem, program, operands_, schedule);
     for (LoopSource::Stage& stage : source.stages) {
       stages_.push_back({Function(gpu, {problem.name, std::move(stage.text)}, code), stage.splits});
@@ -55,7 +56,8 @@ class LoopKernel final : public Kernel {
     workspace_bytes_ = source.workspace_bytes;
   }
 
-  std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
+  std::unique_ptr<Launch> bind(const Bindings& given) const override {
+    const Bindings bindings = sizes_.added_to(given);
     const LaunchShape shape{.grid = {blocks_.evaluate(bindings)}, .block = {block_threads_}};
     BoundOperands operands = operands_.bind(bindings);
     for (const auto& [input, copy] : copies_) operands.fix_input(input, copy.get());
@@ -66,6 +68,7 @@ class LoopKernel final : public Kernel {
   void keep_copy(int input, Memory copy) { copies_[input] = std::move(copy); }
 
  private:
+  HostSizes sizes_;
   Operands operands_;
   int block_threads_;
   std::vector<Stage> stages_;
@@ -95,9 +98,11 @@ class LoopTactic final : public Tactic {
 
   std::string_view name() const override { return kLoopTactic; }
 
-  Proposal propose(const Problem& problem, const TacticContext& context) const override {
-    if (!problem.program) return {};
-    const std::vector<RankedSchedule> ranked = rank_schedules(problem, context.typical, gpu_.info());
+  Proposal propose(const Problem& given, const TacticContext& context) const override {
+    if (!given.program) return {};
+    Problem problem = given;
+    const HostSizes sizes(*problem.program);
+    const std::vector<RankedSchedule> ranked = rank_schedules(problem, sizes.added_to(context.typical), gpu_.info());
     const std::size_t most = candidates_worth_timing(problem, ranked[0].estimate_us);
     Proposal proposal;
     // The size of a block matters least, so only the best way of working is tried with several.
@@ -111,13 +116,15 @@ class LoopTactic final : public Tactic {
     return proposal;
   }
 
-  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view config, const TacticContext& /*context*/,
+  std::unique_ptr<Kernel> compile(const Problem& given, std::string_view config, const TacticContext& /*context*/,
                                   CodeCache& code) const override {
-    if (!problem.program) fail(Code::kDamagedEngine, "a {} step cannot run as a loop", problem.kind());
+    if (!given.program) fail(Code::kDamagedEngine, "a {} step cannot run as a loop", given.kind());
+    Problem problem = given;
+    const HostSizes sizes(*problem.program);
     const Schedule schedule = Schedule::parse(config, *problem.program);
-    if (!schedule.turns) return std::make_unique<LoopKernel>(gpu_, problem, *problem.program, schedule, code);
+    if (!schedule.turns) return std::make_unique<LoopKernel>(gpu_, problem, *problem.program, schedule, sizes, code);
     const TurnedConstants turned = turn_constants(problem);
-    auto kernel = std::make_unique<LoopKernel>(gpu_, problem, turned.program, schedule, code);
+    auto kernel = std::make_unique<LoopKernel>(gpu_, problem, turned.program, schedule, sizes, code);
     for (const TurnedConstants::Input& input : turned.inputs) {
       const Tensor transposed = input.transposed();
       kernel->keep_copy(input.input, gpu_.upload(transposed.data(), transposed.size_bytes()));
@@ -135,9 +142,11 @@ std::unique_ptr<Tactic> make_loop_tactic(const Gpu& gpu) { return std::make_uniq
 
 std::unique_ptr<Kernel> compile_loop(const Gpu& gpu, const Problem& problem, const loop::Program& program,
                                      const Bindings& typical, CodeCache& code) {
+  loop::Program shorter = program;
+  const HostSizes sizes(shorter);
   // Ranked for the same GPU everywhere, since the choice is not part of the caller's configuration.
-  const Schedule schedule = rank_schedules(program, typical, GpuInfo::typical(90))[0].schedule;
-  return std::make_unique<LoopKernel>(gpu, problem, program, schedule, code);
+  const Schedule schedule = rank_schedules(shorter, sizes.added_to(typical), GpuInfo::typical(90))[0].schedule;
+  return std::make_unique<LoopKernel>(gpu, problem, shorter, schedule, sizes, code);
 }
 
 }  // namespace temper::cuda
