@@ -139,9 +139,10 @@ TEST(RandomGraphs, MatchTheReference) {
 TEST(Loops, TakeLongSizesFromTheHost) {
   std::string size = "n";
   for (int level = 0; level < 7; ++level) size = text("min({0},floordiv({0},2)+m)", size);
-  const std::string source =
-      text("x: f32[n,n,m]; y = slice(x, shape=[{0},{0},m], starts=[0,0,0], steps=[1,1,1]);"
-           "return exp(y), reduce(y, axes=[1])", size);
+  const std::string source = text(
+      "x: f32[n,n,m]; y = slice(x, shape=[{0},{0},m], starts=[0,0,0], steps=[1,1,1]);"
+      "return exp(y), reduce(y, axes=[1])",
+      size);
   expect_correct(source, {.sizes = {{{"n", 37}, {"m", 5}}, {{"n", 9}, {"m", 8}}}});
 }
 

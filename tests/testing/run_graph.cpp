@@ -137,7 +137,8 @@ void expect_tactic_matches_reference(const std::shared_ptr<Device>& device, std:
       node.op = Step{original.body, original.output_strides, std::string(tactic), choice.candidate.config};
       try {
         PlanCode code(plan);
-        choice.tactic->compile(describe_step(plan.graph, node), choice.candidate.config, {plan.typical, plan.allow_tf32}, code);
+        choice.tactic->compile(describe_step(plan.graph, node), choice.candidate.config,
+                               {plan.typical, plan.allow_tf32}, code);
         comparison.expect_match();
         ++tried;
       } catch (const Error& error) {

@@ -79,6 +79,11 @@ std::optional<loop::Register> as_saturating_store(const loop::Program& program, 
                                                                                                  : std::nullopt;
 }
 
+std::optional<loop::Register> before_relu(const loop::Program& program, loop::Register value) {
+  return peel_constant(program, ScalarOp::kMax, value, [](double x) { return x == 0; }) ? std::optional(value)
+                                                                                        : std::nullopt;
+}
+
 std::vector<Accuracy> needed_accuracies(const loop::Program& program) {
   // After a quantised product, a byte that is rounded the other way is no worse than the error of the operands.
   const bool is_quantized = follows_quantized_product(program);

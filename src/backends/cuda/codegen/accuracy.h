@@ -21,6 +21,9 @@ std::optional<ByteRounding> as_byte_rounding(const loop::Program& program, loop:
 /// The f32, if the store is of one that is clamped to the whole range of E4M3 or u8, and rounded to that.
 std::optional<loop::Register> as_saturating_store(const loop::Program& program, const loop::Store& store);
 
+/// The f32, if `value` is its maximum with zero.
+std::optional<loop::Register> before_relu(const loop::Program& program, loop::Register value);
+
 /// By register.
 std::vector<Accuracy> needed_accuracies(const loop::Program& program);
 

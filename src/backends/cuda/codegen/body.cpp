@@ -192,6 +192,11 @@ void Body::print_store(const loop::Store& store) {
   } else if (const std::optional<loop::Register> unclamped = as_saturating_store(lanes_->program(), store);
              unclamped && is_defined_[*unclamped] && lanes_->varies(*unclamped)) {
     out_->line("store_pack(saturating(&{}), r{});", target, *unclamped);
+  } else if (const std::optional<loop::Register> unrectified = before_relu(
+                 lanes_->program(), store.value == omitted_check_ ? at(store.value).operands[0] : store.value);
+             unrectified && is_defined_[*unrectified] && lanes_->varies(*unrectified) &&
+             lanes_->program().outputs[store.buffer].dtype == DType::kF16) {
+    out_->line("store_pack(rectified(&{}), r{});", target, *unrectified);
   } else if (lanes_->varies(store.value)) {
     out_->line("store_pack(&{}, r{});", target, store.value);
   } else {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/codegen/accuracy.h"
 #include "backends/cuda/codegen/body.h"
 
 namespace temper::cuda {
@@ -26,16 +27,13 @@ bool ignores_row(const loop::Program& program, const loop::Instruction& load) {
   return !mentions_row(load.index) && std::none_of(load.guards.begin(), load.guards.end(), mentions_row);
 }
 
-/// The check in `store(check(max(x, constant)))`, if `ReluWatch` can do it. With groups, a row's sums do not all show
+/// The check in `store(check(max(x, 0)))`, if `ReluWatch` can do it. With groups, a row's sums do not all show
 /// an infinite input.
 std::optional<loop::Register> check_after_relu(const Problem& problem, const loop::Program& program) {
   if (const auto* conv = problem.as<ConvProblem>(); conv != nullptr && conv->groups != 1) return std::nullopt;
   for (const loop::Store& store : program.stores) {
     const loop::Instruction& check = program.code[store.value];
-    if (!is_check(check) || check.op != ScalarOp::kCheckPositiveOverflow) continue;
-    const loop::Instruction& last = program.code[check.operands[0]];
-    if (last.kind == loop::Instruction::Kind::kMap && last.op == ScalarOp::kMax &&
-        program.code[last.operands[1]].kind == loop::Instruction::Kind::kConstant)
+    if (is_check(check) && check.op == ScalarOp::kCheckPositiveOverflow && before_relu(program, check.operands[0]))
       return store.value;
   }
   return std::nullopt;
@@ -116,7 +114,9 @@ class EpiloguePrinter {
     out_.open("DEVICE void finish({}, {}, const Loaded& loaded, ReluWatch& watch) const", kPoint, kAccumulators);
     body_.compute(stored_registers(program_.stores));
     for (const loop::Store& store : program_.stores) body_.store(store);
-    if (is_watched) out_.line("watch.add<kWidth>(r{}, accumulators[0]);", *check);
+    if (is_watched)
+      out_.line("watch.add<kWidth>(r{}, accumulators[0]);",
+                before_relu(program_, program_.code[*check].operands[0]).value());
     out_.close("\n");
 
     out_.open("DEVICE void report(const ReluWatch& watch) const");

@@ -35,11 +35,11 @@ DEVICE bool has_overflow(const f32* values) {
 struct RoundedPeak {
   u32 pair = 0;  // Neither half can be negative or NaN.
 
-  template <Overflow kSide, int kLanes>
+  template <Overflow kSide, int kLanes, class Stored = f16>
   DEVICE void add(const f32* values) {
 #if __CUDA_ARCH__ >= 800
     if constexpr (kLanes % 2 == 0) {
-      const Packed<f16, kLanes> rounded = pack<f16>(*reinterpret_cast<const f32(*)[kLanes]>(values));
+      const Packed<Stored, kLanes> rounded = pack<Stored>(*reinterpret_cast<const f32(*)[kLanes]>(values));
       FOR_EACH(i, kLanes / 2) {
         u32 next = rounded.words[i];
         if (kSide == Overflow::kEither) asm("abs.f16x2 %0, %0;" : "+r"(next));
@@ -70,8 +70,8 @@ struct ReluWatch {
   f32 zero = 0;  // NaN after a sum that was not finite.
 
   template <int kLanes, class Sum>
-  DEVICE void add(const f32* results, Sum first_sum) {
-    peak.add<Overflow::kPositive, kLanes>(results);
+  DEVICE void add(const f32* before_relu, Sum first_sum) {
+    peak.add<Overflow::kPositive, kLanes, Rectified>(before_relu);
     if constexpr (Sum(0.5) != 0) zero += f32(first_sum) * 0;
   }
 

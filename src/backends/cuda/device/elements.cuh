@@ -46,6 +46,11 @@ struct Saturating {
   T element;
 };
 
+/// An f16 element in memory, to which a negative f32 is assigned as zero. The conversion does that ReLU for nothing.
+struct Rectified {
+  f16 element;
+};
+
 namespace float_bits {
 
 constexpr u32 kInfinity = 0x7f800000;
@@ -143,6 +148,7 @@ DEVICE void assign(f16& element, f32 value) {
   element.bits = u16(float_bits::Half::encode(value));
 #endif
 }
+DEVICE void assign(Rectified& to, f32 value) { assign(to.element, value < 0 ? 0.0f : value); }
 DEVICE void assign(bf16& element, f32 value) {
   const u32 bits = bit_cast<u32>(value);
   element.bits = u16(value != value ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
@@ -195,6 +201,11 @@ DEVICE void assign_pair(T* elements, Wide first, Wide second) {
 DEVICE void assign_pair(f16* elements, f32 first, f32 second) {
   u32 pair;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  memcpy(elements, &pair, 4);
+}
+DEVICE void assign_pair(Rectified* elements, f32 first, f32 second) {
+  u32 pair;
+  asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
   memcpy(elements, &pair, 4);
 }
 DEVICE void assign_pair(bf16* elements, f32 first, f32 second) {
@@ -266,6 +277,8 @@ template <class T>
 DEVICE Saturating<T>* saturating(T* address) {
   return reinterpret_cast<Saturating<T>*>(address);
 }
+
+DEVICE Rectified* rectified(f16* address) { return reinterpret_cast<Rectified*>(address); }
 
 template <class T, class Wide, int kCount>
 DEVICE void store_pack(T* address, const Wide (&values)[kCount]) {

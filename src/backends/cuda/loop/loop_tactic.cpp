@@ -5,9 +5,9 @@
 #include <tuple>
 
 #include "backends/cuda/loop/candidates.h"
+#include "backends/cuda/loop/host_sizes.h"
 #include "backends/cuda/loop/loop_source.h"
 #include "backends/cuda/loop/turned_constants.h"
-#include "backends/cuda/loop/host_sizes.h"
 
 namespace temper::cuda {
 namespace {
@@ -45,8 +45,8 @@ class LoopLaunch final : public Launch {
 
 class LoopKernel final : public Kernel {
  public:
-  LoopKernel(const Gpu& gpu, const Problem& problem, const loop::Program& program, const Schedule& schedule, HostSizes sizes,
-             CodeCache& code)
+  LoopKernel(const Gpu& gpu, const Problem& problem, const loop::Program& program, const Schedule& schedule,
+             HostSizes sizes, CodeCache& code)
       : sizes_(std::move(sizes)), operands_(program), block_threads_(schedule.block_threads()) {
     LoopSource source = print_loop(problem, program, operands_, schedule);
     for (LoopSource::Stage& stage : source.stages) {
