@@ -92,8 +92,9 @@ TEST(ObstacleToBatching, IsNoneWhereEachItemGoesItsOwnWay) {
            "return transpose(reshape(layer_norm(t, axes=[1]), shape=[len,n,2]), order=[1,0,2])",
            "h = reshape(transpose(x, order=[0,2,1]), shape=[2*n,len,1,1]);"
            "return reshape(attention(h, h, h, causal=true), shape=[n,2*len])",
-           "t = recurrence(transpose(x, order=[1,0,2]), f32[2,2]#1, f32[2]#2, reshape(reduce(x, axes=[1]), "
-           "shape=[n,2]), "
+           "first = reshape(reduce(x, axes=[1]), shape=[n,2]);"
+           "t = recurrence(transpose(x, order=[1,0,2]), f32[2,2]#1, f32[2]#2, first, cell=tanh);"
+           "return transpose(t, order=[1,0,2])",
            "return concat(broadcast(f32[1,1,2]#1, shape=[n,1,2]), x, axis=1)",
            "return reindex(x, shape=[2*n,len], index=[floordiv(@0,2),len-1-@1,mod(@0,2)])",
            "return add(reshape(x, shape=[2*n,len]), reindex(f32[2]#1, shape=[2*n,len], index=[mod(@0,2)]))",
