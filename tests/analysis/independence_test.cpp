@@ -76,6 +76,7 @@ bool padded_agrees(const Graph& graph) {
 
 Graph of_sequences(std::string_view rest) { return graph_of(text("x: f32[n,len,2]; {}", rest)); }
 
+// NOLINTBEGIN(bugprone-suspicious-missing-comma): the longer graphs take two lines.
 TEST(ObstacleToBatching, IsNoneWhereEachItemGoesItsOwnWay) {
   for (const char* rest : {
            "return softmax(matmul(x, f32[5,2]#1), axis=1)",
@@ -149,6 +150,7 @@ TEST(ObstacleToBatching, IsFoundWhereAnItemCanTellItsCompany) {
     EXPECT_FALSE(items_agree(graph));
   }
 }
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 TEST(ObstacleToBatching, SaysWhatItIs) {
   const auto obstacle = [](std::string_view source) { return obstacle_to_batching(graph_of(source)).value_or(""); };
