@@ -44,7 +44,8 @@ def test_another_thread_cancels_a_run_and_the_context_stays_usable(device, form,
 @pytest.mark.parametrize("form", ["loop", "wide step"])
 def test_ctrl_c_stops_a_run(form, tmp_path):
     (tmp_path / "m.onnx").write_bytes(long_model(form))
-    code = """import temper
+    code = """import signal, temper
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
 engine = temper.build("m.onnx", device="cpu", time_budget=0)
 try:
     print(flush=True)
