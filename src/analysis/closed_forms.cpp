@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/folding.h"
 #include "ir/ops.h"
 #include "support/tensors.h"
 
@@ -30,46 +31,7 @@ std::optional<Dim> affine_form(const Ints& shape, const std::vector<Dim>& elemen
 }
 
 std::optional<Dim> mapped_form(const Map& map, DType result, const std::vector<Dim>& x) {
-  if (is_check(map.op)) return x[0];
-  const bool is_bool = result == DType::kBool;
-  const auto only_if = [](bool holds, const Dim& form) { return holds ? std::optional(form) : std::nullopt; };
-  const auto divides_plainly = [&] { return provably(less_equal(0, x[0])) && provably(less(0, x[1])); };
-  switch (map.op) {
-    case ScalarOp::kNeg:
-      return -x[0];
-    case ScalarOp::kAdd:
-      return x[0] + x[1];
-    case ScalarOp::kSub:
-      return x[0] - x[1];
-    case ScalarOp::kMul:
-      return x[0] * x[1];
-    case ScalarOp::kDiv:
-      return only_if(divides_plainly(), floor_div(x[0], x[1]));
-    case ScalarOp::kRem:
-      return only_if(divides_plainly(), floor_mod(x[0], x[1]));
-    case ScalarOp::kMax:
-      return max(x[0], x[1]);
-    case ScalarOp::kMin:
-      return min(x[0], x[1]);
-    case ScalarOp::kNot:
-      return only_if(is_bool, 1 - x[0]);
-    case ScalarOp::kAnd:
-      return only_if(is_bool, min(x[0], x[1]));
-    case ScalarOp::kOr:
-      return only_if(is_bool, max(x[0], x[1]));
-    case ScalarOp::kEqual:
-      return one_if_equal(x[0], x[1]);
-    case ScalarOp::kLess:
-      return one_if_less(x[0], x[1]);
-    case ScalarOp::kLessEqual:
-      return 1 - one_if_less(x[1], x[0]);
-    case ScalarOp::kSelect:
-      return x[2] + x[0] * (x[1] - x[2]);
-    case ScalarOp::kCast:
-      return is_bool ? 1 - one_if_equal(x[0], 0) : x[0];
-    default:
-      return std::nullopt;
-  }
+  return is_check(map.op) ? x[0] : map_dims(map, result, x);
 }
 
 Dim reshaped_form(const Dim& form, const Shape& from, const Shape& to) {

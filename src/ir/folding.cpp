@@ -43,54 +43,6 @@ std::optional<Dim> truncating_div(const Dim& a, const Dim& b) {
   return floor_div(max(a, 0), b) - floor_div(max(-a, 0), b);
 }
 
-std::optional<Dim> map_dims(const Map& map, DType operand_type, const DimList& x) {
-  const bool is_bool = operand_type == DType::kBool;
-  const auto if_bool = [&](const Dim& value) { return is_bool ? std::optional(value) : std::nullopt; };
-  switch (map.op) {
-    case ScalarOp::kNeg:
-      return -x[0];
-    case ScalarOp::kAbs:
-      return max(x[0], -x[0]);
-    case ScalarOp::kSign:
-      return clamp(x[0], -1, 1);
-    case ScalarOp::kAdd:
-      return x[0] + x[1];
-    case ScalarOp::kSub:
-      return x[0] - x[1];
-    case ScalarOp::kMul:
-      return x[0] * x[1];
-    case ScalarOp::kDiv:
-      return truncating_div(x[0], x[1]);
-    case ScalarOp::kRem:
-      if (!provably(less(0, x[1]))) return std::nullopt;
-      return floor_mod(max(x[0], 0), x[1]) - floor_mod(max(-x[0], 0), x[1]);
-    case ScalarOp::kMax:
-      return max(x[0], x[1]);
-    case ScalarOp::kMin:
-      return min(x[0], x[1]);
-    case ScalarOp::kNot:
-      return if_bool(1 - x[0]);
-    case ScalarOp::kAnd:
-      return if_bool(min(x[0], x[1]));
-    case ScalarOp::kOr:
-      return if_bool(max(x[0], x[1]));
-    case ScalarOp::kXor:
-      return if_bool(1 - one_if_equal(x[0], x[1]));
-    case ScalarOp::kEqual:
-      return one_if_equal(x[0], x[1]);
-    case ScalarOp::kLess:
-      return one_if_less(x[0], x[1]);
-    case ScalarOp::kLessEqual:
-      return 1 - one_if_less(x[1], x[0]);
-    case ScalarOp::kSelect:
-      return x[0] == 1 ? x[1] : x[0] == 0 ? x[2] : x[2] + x[0] * (x[1] - x[2]);
-    case ScalarOp::kCast:
-      return map.to == DType::kBool ? 1 - one_if_equal(x[0], 0) : x[0];
-    default:
-      return std::nullopt;
-  }
-}
-
 /// Numbers the elements of operands, so that the evaluator can say where each one moves to.
 class Tracer {
  public:
@@ -178,6 +130,54 @@ Op as_source(const Dims& dims) {
 }
 
 }  // namespace
+
+std::optional<Dim> map_dims(const Map& map, DType operand_type, const DimList& x) {
+  const bool is_bool = operand_type == DType::kBool;
+  const auto if_bool = [&](const Dim& value) { return is_bool ? std::optional(value) : std::nullopt; };
+  switch (map.op) {
+    case ScalarOp::kNeg:
+      return -x[0];
+    case ScalarOp::kAbs:
+      return max(x[0], -x[0]);
+    case ScalarOp::kSign:
+      return clamp(x[0], -1, 1);
+    case ScalarOp::kAdd:
+      return x[0] + x[1];
+    case ScalarOp::kSub:
+      return x[0] - x[1];
+    case ScalarOp::kMul:
+      return x[0] * x[1];
+    case ScalarOp::kDiv:
+      return truncating_div(x[0], x[1]);
+    case ScalarOp::kRem:
+      if (!provably(less(0, x[1]))) return std::nullopt;
+      return floor_mod(max(x[0], 0), x[1]) - floor_mod(max(-x[0], 0), x[1]);
+    case ScalarOp::kMax:
+      return max(x[0], x[1]);
+    case ScalarOp::kMin:
+      return min(x[0], x[1]);
+    case ScalarOp::kNot:
+      return if_bool(1 - x[0]);
+    case ScalarOp::kAnd:
+      return if_bool(min(x[0], x[1]));
+    case ScalarOp::kOr:
+      return if_bool(max(x[0], x[1]));
+    case ScalarOp::kXor:
+      return if_bool(1 - one_if_equal(x[0], x[1]));
+    case ScalarOp::kEqual:
+      return one_if_equal(x[0], x[1]);
+    case ScalarOp::kLess:
+      return one_if_less(x[0], x[1]);
+    case ScalarOp::kLessEqual:
+      return 1 - one_if_less(x[1], x[0]);
+    case ScalarOp::kSelect:
+      return x[0] == 1 ? x[1] : x[0] == 0 ? x[2] : x[2] + x[0] * (x[1] - x[2]);
+    case ScalarOp::kCast:
+      return map.to == DType::kBool ? 1 - one_if_equal(x[0], 0) : x[0];
+    default:
+      return std::nullopt;
+  }
+}
 
 std::optional<Op> fold(const Op& op, const Values& inputs, const TensorType& result) {
   if (const auto* dims = op.as<Dims>()) return as_source(*dims);
