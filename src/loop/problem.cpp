@@ -140,6 +140,13 @@ loop::Program Epilogue::as_separate_pass(DType stored) const {
       loop::rewritten(program, std::move(frame), [](const Dim& dim) { return dim; }, load_accumulator));
 }
 
+const Epilogue* Problem::epilogue() const {
+  if (const auto* matmul = as<MatMulProblem>()) return &matmul->epilogue;
+  if (const auto* matmul = as<QuantizedMatMulProblem>()) return &matmul->epilogue;
+  const auto* conv = as<ConvProblem>();
+  return conv != nullptr ? &conv->epilogue : nullptr;
+}
+
 std::string_view Problem::kind() const {
   if (const auto* primitive = as<PrimitiveProblem>()) return primitive->op.name();
   if (as<MatMulProblem>() != nullptr) return "matmul";

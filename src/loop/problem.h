@@ -57,6 +57,23 @@ struct MatMulProblem {
   Epilogue epilogue;
 };
 
+/// A matmul with group-quantised weights, which are stored as `ir/ops/quantized_weights.h` describes. Each operand is a
+/// whole input of the step. The epilogue has one batch.
+struct QuantizedMatMulProblem {
+  int x = 0;
+  int codes = 0;
+  int scales = 0;
+  std::optional<int> zero_points;
+  Dim m;
+  int64_t n = 0;
+  int64_t k = 0;
+  DType code_type = DType::kU4;
+  int64_t group_size = 0;
+  bool may_quantize_activations = false;
+  Shape output_strides;  ///< As in `Step`.
+  Epilogue epilogue;
+};
+
 /// Both operands are as `Conv` describes, and dense. The epilogue has one batch, a row for each output pixel of each
 /// image, and a column for each output channel. A 1x1 convolution with one group, stride 1 and no padding arrives as a
 /// `MatMulProblem` instead, and one with a stride, dilation or fixed pad beyond 2^20 as a `LoopProblem`.
@@ -93,7 +110,8 @@ struct Problem {
   GraphRef body;
   Types inputs;
   Types outputs;
-  std::variant<LoopProblem, MatMulProblem, ConvProblem, AttentionProblem, PrimitiveProblem> form;
+  std::variant<LoopProblem, MatMulProblem, QuantizedMatMulProblem, ConvProblem, AttentionProblem, PrimitiveProblem>
+      form;
   /// The whole step as one loop program. A loop, a matmul and a conv always have it, so they can always run, and it is
   /// what their other tactics are checked against.
   std::optional<loop::Program> program;
@@ -106,6 +124,8 @@ struct Problem {
   const Form* as() const {
     return std::get_if<Form>(&form);
   }
+  /// Null unless it is a matmul or a convolution.
+  const Epilogue* epilogue() const;
   /// "loop", "matmul", "conv", "attention", or the name of the primitive.
   std::string_view kind() const;
   /// Floating-point operations of the products, and the bytes of all operands, for judging a step against its floor.
