@@ -101,16 +101,16 @@ void time_layer(const cuda::Gpu& gpu, Device& device, const cuda::Tactics& tacti
   const Problem problem = describe_step(graph, *step);
   const Bindings sizes;
   const TacticContext context{sizes, layer.allow_tf32};
-  std::vector<Entrant> entrants;
+  std::vector<Entrant> shortlist;
   for (const auto& tactic : tactics) {
     for (Candidate& candidate : tactic->propose(problem, context).candidates)
-      entrants.push_back({tactic.get(), std::move(candidate)});
+      shortlist.push_back({tactic.get(), std::move(candidate)});
   }
 
   CodeStore code;
-  run_jobs(count_of(entrants), available_cores(), [&](int i) {
+  run_jobs(count_of(shortlist), available_cores(), [&](int i) {
     try {
-      entrants[i].kernel = entrants[i].tactic->compile(problem, entrants[i].candidate.config, context, code);
+      shortlist[i].kernel = shortlist[i].tactic->compile(problem, shortlist[i].candidate.config, context, code);
     } catch (const Error& error) {
       if (error.code() != Code::kUnsupported) throw;
     }
@@ -119,7 +119,7 @@ void time_layer(const cuda::Gpu& gpu, Device& device, const cuda::Tactics& tacti
   std::optional<TestBench> bench;
   if (stream) bench.emplace(device, *stream, problem, sizes);
   std::optional<Outcome> first;
-  for (const auto& [tactic, candidate, kernel] : entrants) {
+  for (const auto& [tactic, candidate, kernel] : shortlist) {
     if (!kernel) continue;
     std::string measured;
     if (bench) {

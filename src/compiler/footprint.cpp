@@ -12,11 +12,12 @@ namespace {
 /// Those that the profile bounds. The length of a state follows from that of its mask, if that has a range.
 Bindings largest_sizes(const Graph& graph, const Interface& interface, int profile) {
   const SymbolRanges& ranges = interface.profiles[profile];
-  const SymbolNames& restless = interface.states.restless;
-  const bool has_length = std::ranges::any_of(restless, [&](const std::string& name) { return ranges.contains(name); });
+  const SymbolNames& per_step_symbols = interface.states.per_step_symbols;
+  const bool has_length =
+      std::ranges::any_of(per_step_symbols, [&](const std::string& name) { return ranges.contains(name); });
   Bindings sizes = sizes_in_profile(graph, interface, profile, &Range::max);
   std::erase_if(sizes, [&](const auto& size) {
-    const bool is_of_states = restless.contains(size.first) ? has_length : size.first.starts_with('$');
+    const bool is_of_states = per_step_symbols.contains(size.first) ? has_length : size.first.starts_with('$');
     return !ranges.contains(size.first) && !is_of_states;
   });
   return sizes;
@@ -44,7 +45,7 @@ Bindings sizes_in_profile(const Graph& graph, const Interface& interface, int pr
   const Bindings guessed = complete_typical_sizes(graph, sizes);
   for (const Port& input : std::span(graph.inputs).first(graph.inputs.size() - states.count()))
     for (const Dim& size : graph.type(input.value).shape)
-      if (const Atom* symbol = size.as_symbol(); symbol != nullptr && !states.restless.contains(symbol->name))
+      if (const Atom* symbol = size.as_symbol(); symbol != nullptr && !states.per_step_symbols.contains(symbol->name))
         sizes.emplace(symbol->name, guessed.at(symbol->name));
   add_state_sizes(graph, states, sizes);
   return sizes;

@@ -7,7 +7,7 @@
 namespace temper {
 namespace {
 
-/// What a product multiplies, or else the first float among the inputs and then the outputs, or else the first output.
+/// What a GEMM multiplies, or else the first float among the inputs and then the outputs, or else the first output.
 DType main_dtype(const StepReport& step) {
   if (step.operand_type) return *step.operand_type;
   for (const Types* types : {&step.inputs, &step.outputs})
@@ -18,8 +18,8 @@ DType main_dtype(const StepReport& step) {
 
 std::string step_precision(const StepReport& step, const LoadedEngine& engine) {
   const DType dtype = main_dtype(step);
-  const bool is_product = step.kind == "matmul" || step.kind.starts_with("conv") || step.kind == "attention";
-  if (dtype == DType::kF32 && is_product && engine.interface().precision == Precision::kTF32 &&
+  const bool is_gemm = step.kind == "matmul" || step.kind.starts_with("conv") || step.kind == "attention";
+  if (dtype == DType::kF32 && is_gemm && engine.interface().precision == Precision::kTF32 &&
       !engine.device().location().is_host())
     return "tf32";
   if (is_byte_integer(dtype)) return "int8";

@@ -30,7 +30,7 @@ class Loader {
            others.empty() ? "" : ", only for " + join(others, " and "));
     }
     const Surroundings engine{&held_.weights(), profile_count() > 1 ? &pool_ : nullptr,
-                              held_.interface().states.restless};
+                              held_.interface().states.per_step_symbols};
     executables_.push_back(std::make_shared<const Executable>(found->plan, device_, if_missing, engine));
   }
 

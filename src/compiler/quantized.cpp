@@ -9,7 +9,7 @@ namespace temper {
 
 bool is_quantized(const Graph& graph) {
   return std::any_of(graph.nodes.begin(), graph.nodes.end(), [&](const Node& node) {
-    if (!is_product(node.op)) return node.op.is<Quantize>();
+    if (!is_gemm(node.op)) return node.op.is<Quantize>();
     const DType operand = graph.type(node.inputs[0]).dtype;
     return is_byte_integer(operand) || is_fp8(operand);
   });

@@ -150,11 +150,11 @@ Peaks probe_peaks(const std::string& device, Precision precision, const BuildOpt
                       : precision == Precision::kBF16 ? DType::kBF16
                                                       : DType::kF32;
   const int64_t side = on_cpu ? 1024 : 4096;
-  const auto product = [&](Value x) {
+  const auto gemm = [&](Value x) {
     return x.builder().matmul(x, x.builder().constant(random_tensor(dtype, {side, side}, 0)));
   };
   const auto negate = [](Value x) { return -x; };
-  const StepReport arithmetic = time_step(probe, {dtype, {side, side}}, product);
+  const StepReport arithmetic = time_step(probe, {dtype, {side, side}}, gemm);
   const StepReport traffic = time_step(probe, {dtype, {side, side}}, negate);
   return {.flops_per_us = static_cast<double>(arithmetic.flops) / arithmetic.time_us,
           .bytes_per_us = static_cast<double>(traffic.traffic_bytes) / traffic.time_us,

@@ -138,8 +138,8 @@ std::string encode_states(const States& states) {
     for (const int axis : slot.order) out.count(axis);
     out.count(slot.counter);
   }
-  out.count(states.restless.size());
-  for (const std::string& name : states.restless) out.string(name);
+  out.count(states.per_step_symbols.size());
+  for (const std::string& name : states.per_step_symbols) out.string(name);
   return out.finish();
 }
 
@@ -156,7 +156,7 @@ States decode_states(std::string_view bytes, const Graph& portable) {
     for (auto axes = in.count(); axes > 0; --axes) slot.order.push_back(static_cast<int>(in.count()));
     slot.counter = static_cast<int>(in.count());
   }
-  for (auto left = in.count(); left > 0; --left) states.restless.insert(in.string());
+  for (auto left = in.count(); left > 0; --left) states.per_step_symbols.insert(in.string());
   if (states.slots.size() > std::min(portable.inputs.size(), portable.outputs.size()))
     fail(Code::kDamagedEngine, "the graph has too few inputs or outputs for {} states", states.count());
   for (int slot = 0; slot < states.count(); ++slot)

@@ -19,7 +19,7 @@ bool is_plain_broadcast(const Shape& operand, const Shape& result) {
 
 }  // namespace
 
-bool is_product(const Op& op) { return op.is<MatMul>() || op.is<Conv>() || op.is<ConvTranspose>(); }
+bool is_gemm(const Op& op) { return op.is<MatMul>() || op.is<Conv>() || op.is<ConvTranspose>(); }
 
 Domain::Domain(Shape shape, Axes reduced)
     : shape_(std::move(shape)),

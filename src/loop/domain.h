@@ -1,6 +1,6 @@
 // The loops of a step, and the values that are computed once at each of their points.
 //
-// A product or a reduction, the step's anchor, sets the loops. Its result, and whatever follows from that inside the
+// A GEMM or a reduction, the step's anchor, sets the loops. Its result, and whatever follows from that inside the
 // step, cannot be computed at a position of the consumer's choosing: each has a placement, the one element that it
 // holds at a point of the loops. Fusion and lowering both ask this class, so that what one accepts the other can do.
 #pragma once
@@ -26,7 +26,7 @@ class Domain {
 
   /// A parallel loop over each axis of `shape`, apart from the `reduced` ones.
   explicit Domain(Shape shape, Axes reduced = {});
-  /// The loops of a product or a reduction, with its result placed.
+  /// The loops of a GEMM or a reduction, with its result placed.
   static Domain of_anchor(const Graph& graph, const Node& anchor);
 
   const Shape& shape() const { return shape_; }
@@ -56,6 +56,6 @@ class Domain {
 };
 
 /// A matmul or a convolution.
-bool is_product(const Op& op);
+bool is_gemm(const Op& op);
 
 }  // namespace temper::loop

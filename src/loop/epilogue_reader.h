@@ -32,7 +32,7 @@ class EpilogueReader {
 
   /// The input, if the value is read from a dense one with an element for each column.
   std::optional<int> as_column_input(Register value, DType dtype) const;
-  /// The same, with an element for each of the product's.
+  /// The same, with an element for each of the GEMM's.
   std::optional<int> as_full_input(Register value, DType dtype) const;
 
  private:

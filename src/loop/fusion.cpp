@@ -66,7 +66,7 @@ Graph prepare(const Graph& graph, const FusionOptions& options) {
   const auto should_expand = [&](const Op& op, const Types& inputs) {
     if (const auto* attention = op.as<Attention>())
       return !options.keeps_attention || !options.keeps_attention(*attention, inputs);
-    return !loop::is_product(op);
+    return !loop::is_gemm(op);
   };
   return rebuild(expand_composites(graph, should_expand), in_fusable_form, Folding::kOff);
 }

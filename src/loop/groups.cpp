@@ -224,10 +224,10 @@ class Grouper {
     }
   }
 
-  // Libraries can add a stored tensor to a product, but cannot compute one.
+  // Libraries can add a stored tensor to a GEMM, but cannot compute one.
   bool burdens_an_epilogue(const Demand& demand) const {
     return std::any_of(demand.uses.begin(), demand.uses.end(),
-                       [&](const Use& use) { return groups_[use.group].kind == Group::Kind::kProduct; });
+                       [&](const Use& use) { return groups_[use.group].kind == Group::Kind::kGemm; });
   }
 
   void need_in_memory(ValueId value, Turn reader) {
@@ -382,10 +382,10 @@ class Grouper {
     if (home == kNoGroup) return graph_.values[part].producer > sized_by;
     if (groups_[home].leader <= sized_by) return false;
     const Group::Kind kind = groups_[home].kind;
-    return (kind == Group::Kind::kLoop || kind == Group::Kind::kProduct) && tallies_[home].exits == 1;
+    return (kind == Group::Kind::kLoop || kind == Group::Kind::kGemm) && tallies_[home].exits == 1;
   }
 
-  // Parts that do not come from a product or a reduction each need a step just for this.
+  // Parts that do not come from a GEMM or a reduction each need a step just for this.
   bool try_place_parts(NodeId id, const Demand& demand, bool may_add_steps) {
     const Node& node = graph_.nodes[id];
     const Shape& shape = graph_.type(node.outputs[0]).shape;

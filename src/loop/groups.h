@@ -1,6 +1,6 @@
 // Dividing a graph into the groups of nodes that become steps, in two sweeps.
 //
-// The forward sweep gives each product and reduction the nodes that can follow from it in its own loops. The backward
+// The forward sweep gives each GEMM and reduction the nodes that can follow from it in its own loops. The backward
 // sweep settles every other node: it is computed inside each of its consumers, or stored by the first of them, or gets
 // a group of its own.
 #pragma once
@@ -28,7 +28,7 @@ struct Turn {
 struct Group {
   enum class Kind : std::uint8_t {
     kLoop,          ///< With or without reductions.
-    kProduct,       ///< A matmul or a convolution, and its epilogue.
+    kGemm,          ///< A matmul or a convolution, and its epilogue.
     kLone,          ///< A step of one node, with its operands.
     kHost,          ///< One node, which stays as it is.
     kPlacedConcat,  ///< A concatenation whose parts are written into place.
@@ -61,7 +61,7 @@ struct Anchors {
   std::vector<Membership> members;  ///< For each node.
 };
 
-/// `graph` has no composites but products and attention, and no dead nodes. The nodes that are `unfused` join no anchor
+/// `graph` has no composites but GEMMs and attention, and no dead nodes. The nodes that are `unfused` join no anchor
 /// and no consumer.
 Anchors grow_anchors(const Graph& graph, const std::set<NodeId>& unfused);
 

@@ -18,7 +18,7 @@ constexpr double kLongReduction = 1 << 17;
 std::optional<Group::Kind> anchor_kind(const Graph& graph, const Node& node) {
   const Op& op = node.op;
   if (op.is<Reduce>()) return Group::Kind::kLoop;
-  if (is_product(op)) return Group::Kind::kProduct;
+  if (is_gemm(op)) return Group::Kind::kGemm;
   if (op.is<Map>()) return is_bitcast_in_memory(graph, node) ? std::optional(Group::Kind::kLone) : std::nullopt;
   if (op.is<Attention>() || is_lone_primitive(op)) return Group::Kind::kLone;
   const bool is_free = is_movement(node) || op.is<Reindex>() || op.is<Constant>() || op.is<Dims>() || op.is<Iota>() ||
@@ -116,7 +116,7 @@ class Grower {
     if (kind == Group::Kind::kHost) {
       for (const std::string& symbol : bound_symbols(graph_, node)) definitions_.insert_or_assign(symbol, id);
     }
-    if (kind != Group::Kind::kLoop && kind != Group::Kind::kProduct) return;
+    if (kind != Group::Kind::kLoop && kind != Group::Kind::kGemm) return;
 
     Domain domain = Domain::of_anchor(graph_, node);
     if (is_known_empty(domain.shape())) return;

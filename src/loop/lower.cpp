@@ -117,7 +117,7 @@ class StepLowering {
   std::map<ValueId, Register> placed_;
 };
 
-// The two elements that a product multiplies at one point of its loops.
+// The two elements that a GEMM multiplies at one point of its loops.
 struct Factors {
   std::vector<Dim> x;
   std::vector<Dim> w;
@@ -160,31 +160,31 @@ Factors conv_factors(const Op& op, const std::vector<Dim>& at, const std::vector
   return factors;
 }
 
-Program lower_product(const Step& step, const Node& product) {
+Program lower_gemm(const Step& step, const Node& gemm) {
   const Graph& body = *step.body;
-  const Shape& x = body.type(product.inputs[0]).shape;
-  const Shape& w = body.type(product.inputs[1]).shape;
-  const bool is_matmul = product.op.is<MatMul>();
+  const Shape& x = body.type(gemm.inputs[0]).shape;
+  const Shape& w = body.type(gemm.inputs[1]).shape;
+  const bool is_matmul = gemm.op.is<MatMul>();
   const Shape summed(is_matmul ? w.end() - 1 : w.begin() + 1, w.end());
 
-  Domain domain = Domain::of_anchor(body, product);
+  Domain domain = Domain::of_anchor(body, gemm);
   Program frame = frame_for(step, domain);
   frame.reduced = axes_over(summed, "k");
   StepLowering lowering(step, std::move(domain), std::move(frame));
 
   const std::vector<Dim> inside = variables_over(summed, "k");
   const std::vector<Dim>& at = lowering.point().coordinates;
-  const Factors factors = is_matmul ? matmul_factors(at, inside[0], x, w) : conv_factors(product.op, at, inside, x, w);
+  const Factors factors = is_matmul ? matmul_factors(at, inside[0], x, w) : conv_factors(gemm.op, at, inside, x, w);
   ProgramWriter& writer = lowering.writer();
-  const Register zero = writer.zero(body.type(product.inputs[0]).dtype);
-  const Register left = lowering.elements().padded(product.inputs[0], position_in(x, factors.x), factors.x_is_inside,
-                                                   zero, lowering.inner_guards());
-  const Register right = lowering.elements().at(product.inputs[1], position_in(w, factors.w), lowering.inner_guards());
+  const Register zero = writer.zero(body.type(gemm.inputs[0]).dtype);
+  const Register left = lowering.elements().padded(gemm.inputs[0], position_in(x, factors.x), factors.x_is_inside, zero,
+                                                   lowering.inner_guards());
+  const Register right = lowering.elements().at(gemm.inputs[1], position_in(w, factors.w), lowering.inner_guards());
 
-  const DType dtype = body.type(product.outputs[0]).dtype;
+  const DType dtype = body.type(gemm.outputs[0]).dtype;
   const DType wide = register_type(dtype);
   const Register term = writer.map(ScalarOp::kMul, {writer.cast(left, wide), writer.cast(right, wide)});
-  lowering.define(product.outputs[0], lowering.elements().wrapped(writer.reduce(Combine::kSum, term), dtype));
+  lowering.define(gemm.outputs[0], lowering.elements().wrapped(writer.reduce(Combine::kSum, term), dtype));
   return lowering.finish();
 }
 
@@ -201,7 +201,7 @@ Program lower_bitcast_in_memory(const Step& step) {
 Program lower_with_plain_axes(const Step& step) {
   const Graph& body = *step.body;
   const Node* anchor = find_anchor(body);
-  if (anchor != nullptr && is_product(anchor->op)) return lower_product(step, *anchor);
+  if (anchor != nullptr && is_gemm(anchor->op)) return lower_gemm(step, *anchor);
   if (!body.nodes.empty() && is_bitcast_in_memory(body, body.nodes.back())) return lower_bitcast_in_memory(step);
 
   Domain domain =
@@ -214,8 +214,7 @@ Program lower_with_plain_axes(const Step& step) {
 
 const Node* find_anchor(const Graph& body) {
   for (const Node& node : body.nodes) {
-    if (is_product(node.op) || node.op.is<Reduce>() || node.op.is<Attention>() || is_lone_primitive(node.op))
-      return &node;
+    if (is_gemm(node.op) || node.op.is<Reduce>() || node.op.is<Attention>() || is_lone_primitive(node.op)) return &node;
   }
   return nullptr;
 }
@@ -235,13 +234,13 @@ Program lower_step(const Step& step) { return with_best_axes(lower_with_plain_ax
 
 Program lower_epilogue(const Step& step, int batch_axes) {
   const Graph& body = *step.body;
-  const Node& product = *find_anchor(body);
-  Domain domain = Domain::of_anchor(body, product);
+  const Node& gemm = *find_anchor(body);
+  Domain domain = Domain::of_anchor(body, gemm);
   Program frame = frame_for(step, domain);
   StepLowering lowering(step, std::move(domain), std::move(frame));
-  const DType dtype = body.type(product.outputs[0]).dtype;
+  const DType dtype = body.type(gemm.outputs[0]).dtype;
   const Register sum = lowering.writer().accumulator(register_type(dtype));
-  lowering.define(product.outputs[0], lowering.elements().wrapped(sum, dtype));
+  lowering.define(gemm.outputs[0], lowering.elements().wrapped(sum, dtype));
   return with_matrix_axes(lowering.finish(), batch_axes);
 }
 

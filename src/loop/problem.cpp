@@ -23,9 +23,9 @@ View operand_view(const Graph& body, const Node& anchor, int operand) {
   return std::move(read.view);
 }
 
-Epilogue describe_epilogue(const Step& step, const Node& product, int batch_axes) {
+Epilogue describe_epilogue(const Step& step, const Node& gemm, int batch_axes) {
   loop::Program program = loop::lower_epilogue(step, batch_axes);
-  auto simple = loop::recognise_simple_epilogue(program, step.body->type(product.outputs[0]).dtype);
+  auto simple = loop::recognise_simple_epilogue(program, step.body->type(gemm.outputs[0]).dtype);
   return {std::move(program), std::move(simple)};
 }
 
@@ -86,7 +86,7 @@ decltype(Problem::form) describe_form(const Step& step) {
   return PrimitiveProblem{anchor->op};
 }
 
-/// A product that was stored as f16 may have overflowed already, so an infinity is made a number that fails the check.
+/// A GEMM that was stored as f16 may have overflowed already, so an infinity is made a number that fails the check.
 loop::Register check_counting_infinity(loop::ProgramWriter& writer, loop::Instruction check) {
   const auto bound = [&](double sign) {
     return writer.add({.dtype = DType::kF32, .float_value = 2 * sign * highest_value(DType::kF16)});

@@ -24,8 +24,8 @@ struct View {
   bool is_dense() const;
 };
 
-/// The common case of an epilogue, `activation(product + bias[column] + residual[row, column])`, which libraries can
-/// do. The one output has the type of the product, and its rows are `output_row_stride` apart, through all batches.
+/// The common case of an epilogue, `activation(gemm + bias[column] + residual[row, column])`, which libraries can
+/// do. The one output has the type of the GEMM, and its rows are `output_row_stride` apart, through all batches.
 struct SimpleEpilogue {
   enum class Activation : std::uint8_t { kNone, kRelu, kClamp, kGelu, kGeluTanh, kSigmoid, kSilu };
   std::optional<int> bias;      ///< An input: dense, of the output's type.
@@ -36,10 +36,10 @@ struct SimpleEpilogue {
   Dim output_row_stride;
 };
 
-/// What happens to each element of a product before it is stored.
+/// What happens to each element of a GEMM before it is stored.
 struct Epilogue {
   /// Has no reduced axes, and exactly three parallel ones, whatever their extents: batch, row and column.
-  /// The accumulator is f32 for narrow floats, and otherwise has the product's type.
+  /// The accumulator is f32 for narrow floats, and otherwise has the GEMM's type.
   loop::Program program;
   std::optional<SimpleEpilogue> simple;
 
@@ -128,7 +128,7 @@ struct Problem {
   const Epilogue* epilogue() const;
   /// "loop", "matmul", "conv", "attention", or the name of the primitive.
   std::string_view kind() const;
-  /// Floating-point operations of the products, and the bytes of all operands, for judging a step against its floor.
+  /// Floating-point operations of the GEMMs, and the bytes of all operands, for judging a step against its floor.
   Dim flops() const;
   Dim traffic_bytes() const;
 };

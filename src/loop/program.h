@@ -32,7 +32,7 @@ struct Instruction {
     kInRange,      ///< A bool: whether all `guards` hold.
     kLoad,         ///< Element `index` of input `buffer`, plus the i64 in `operands[0]` if there is one.
                    ///< Where a guard fails, nothing is read and the result is zero.
-    kAccumulator,  ///< In an epilogue: the product's value at this point.
+    kAccumulator,  ///< In an epilogue: the GEMM's value at this point.
     kMap,          ///< `op` of `operands`. A cast is from the operand's type to `dtype`. A check reports the
                    ///< number `int_value`, which is the position of its node in the step's body.
     kNarrow,       ///< Rounds the operand to the narrow float or sub-byte integer type `narrow`, and widens it again.

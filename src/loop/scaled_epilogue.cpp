@@ -73,7 +73,7 @@ class ScaledRecogniser : EpilogueReader {
     peel(value, op, operand.constant);
   }
 
-  std::optional<ScaledEpilogue> as_scaled_product(Register value) const {
+  std::optional<ScaledEpilogue> as_scaled_gemm(Register value) const {
     ScaledEpilogue found;
     if (program_.code[value].dtype != DType::kF32) return std::nullopt;
     peel_by_column(value, kAdd, found.shift);
@@ -84,10 +84,10 @@ class ScaledRecogniser : EpilogueReader {
   }
 
   std::optional<ScaledEpilogue> as_sum(Register value) const {
-    if (std::optional<ScaledEpilogue> found = as_scaled_product(value)) return found;
+    if (std::optional<ScaledEpilogue> found = as_scaled_gemm(value)) return found;
     const Instruction* sum = as_map(value, kAdd);
     for (int side = 0; sum != nullptr && side < 2; ++side) {
-      std::optional<ScaledEpilogue> found = as_scaled_product(sum->operands[side]);
+      std::optional<ScaledEpilogue> found = as_scaled_gemm(sum->operands[side]);
       if (!found) continue;
       Register residual = sum->operands[1 - side];
       peel(residual, kMul, found->residual_factor);

@@ -16,7 +16,7 @@ class SimpleRecogniser : EpilogueReader {
   std::optional<SimpleEpilogue> run() {
     const std::optional<Dim> row_stride = output_row_stride();
     if (!row_stride || program_.outputs[0].dtype != dtype_) return std::nullopt;
-    if (!match_sum(before_activation(program_.stores[0].value)) || !has_product_) return std::nullopt;
+    if (!match_sum(before_activation(program_.stores[0].value)) || !has_accumulator_) return std::nullopt;
     simple_.output_row_stride = *row_stride;
     return simple_;
   }
@@ -51,12 +51,12 @@ class SimpleRecogniser : EpilogueReader {
     return value;
   }
 
-  // A sum, in any order, that has each of the product, a bias and a residual at most once.
+  // A sum, in any order, that has each of the GEMM, a bias and a residual at most once.
   bool match_sum(Register value) {
     if (const Instruction* sum = as_map(value, ScalarOp::kAdd)) {
       return match_sum(sum->operands[0]) && match_sum(sum->operands[1]);
     }
-    if (program_.code[value].kind == Instruction::Kind::kAccumulator) return !std::exchange(has_product_, true);
+    if (program_.code[value].kind == Instruction::Kind::kAccumulator) return !std::exchange(has_accumulator_, true);
     const auto claim = [](std::optional<int>& role, std::optional<int> input) { return !role && (role = input); };
     return claim(simple_.bias, as_column_input(value, dtype_)) || claim(simple_.residual, as_full_input(value, dtype_));
   }
@@ -64,13 +64,13 @@ class SimpleRecogniser : EpilogueReader {
   const Program& program_;
   DType dtype_;
   SimpleEpilogue simple_;
-  bool has_product_ = false;
+  bool has_accumulator_ = false;
 };
 
 }  // namespace
 
-std::optional<SimpleEpilogue> recognise_simple_epilogue(const Program& epilogue, DType product) {
-  return SimpleRecogniser(epilogue, product).run();
+std::optional<SimpleEpilogue> recognise_simple_epilogue(const Program& epilogue, DType gemm) {
+  return SimpleRecogniser(epilogue, gemm).run();
 }
 
 }  // namespace temper::loop

@@ -7,7 +7,7 @@
 
 namespace temper::loop {
 
-/// `epilogue` follows a product of type `product`.
-std::optional<SimpleEpilogue> recognise_simple_epilogue(const Program& epilogue, DType product);
+/// `epilogue` follows a GEMM of type `gemm`.
+std::optional<SimpleEpilogue> recognise_simple_epilogue(const Program& epilogue, DType gemm);
 
 }  // namespace temper::loop

@@ -17,7 +17,7 @@ enum class Layout : std::uint8_t {
   kMask,    ///< Stride 1 or 0 along the last axis.
 };
 
-/// For an operand of a product, an attention or any other node that reads memory.
+/// For an operand of a GEMM, an attention or any other node that reads memory.
 Layout operand_layout(const Op& op, int operand);
 
 /// A transpose, slice, broadcast, reshape, or reindex without padding.

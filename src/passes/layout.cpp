@@ -146,8 +146,8 @@ class LayoutChoice {
     constexpr double kReadInPlace = 0.25;
     // Other things being equal, a transpose goes to a port, where it often fuses with a cast.
     constexpr double kAtPort = 0.9;
-    // A transpose straight after a product keeps the maps that follow out of its epilogue.
-    constexpr double kAfterProduct = 1.5;
+    // A transpose straight after a GEMM keeps the maps that follow out of its epilogue.
+    constexpr double kAfterGemm = 1.5;
     crossings_.resize(graph_.nodes.size());
     const auto add = [&](ValueId value, int to, double weight, const Reshape* reader = nullptr) {
       Axes order = axis_range(0, graph_.type(value).rank());
@@ -158,7 +158,7 @@ class LayoutChoice {
         source = graph_.producer(value);
       }
       if (order.size() < 2 || group_of(value) == to || graph_.constant(value) != nullptr) return;
-      weight *= source == nullptr ? kAtPort : (is_product(source->op) ? kAfterProduct : 1);
+      weight *= source == nullptr ? kAtPort : (is_gemm(source->op) ? kAfterGemm : 1);
       const Shape& shape = graph_.type(value).shape;
       const Crossing crossing{group_of(value),       to, order, &shape, weight * guessed_size(shape), reader,
                               shuffled_shape(source)};

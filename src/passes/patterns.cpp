@@ -38,10 +38,10 @@ bool only_moves(const Op& op) {
 
 bool is_elementwise(const Op& op) { return op.is<Map>() || op.is<Quantize>() || op.is<Dequantize>(); }
 
-bool is_product(const Op& op) { return op.is<MatMul>() || op.is<Conv>() || op.is<ConvTranspose>(); }
+bool is_gemm(const Op& op) { return op.is<MatMul>() || op.is<Conv>() || op.is<ConvTranspose>(); }
 
-bool is_fp8_product(Value value) {
-  return value.producer() != nullptr && is_product(value.producer()->op) && is_fp8(value.operand(0).dtype());
+bool is_fp8_gemm(Value value) {
+  return value.producer() != nullptr && is_gemm(value.producer()->op) && is_fp8(value.operand(0).dtype());
 }
 
 bool is_about(double actual, double number, DType dtype) {

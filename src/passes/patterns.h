@@ -22,9 +22,9 @@ bool only_moves(const Op& op);
 /// Whether each element of the result depends only on the same element of operands that broadcast.
 bool is_elementwise(const Op& op);
 /// A matmul, convolution or transposed convolution. Axis 0 of a constant second input makes the result's last axis.
-bool is_product(const Op& op);
-/// Whether `value` is the f32 result of a product of FP8, which is yet to be scaled.
-bool is_fp8_product(Value value);
+bool is_gemm(const Op& op);
+/// Whether `value` is the f32 result of a GEMM of FP8, which is yet to be scaled.
+bool is_fp8_gemm(Value value);
 
 /// Whether `value` is a constant of one element that is `number`, to within the rounding of a model's constants.
 bool is_about(Value value, double number);

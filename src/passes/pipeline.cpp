@@ -43,9 +43,9 @@ class Pipeline {
     for (int round = 0; round < kMostLayoutRounds; ++round) {
       if (!run(choose_layouts, graph, basic_)) break;
     }
-    graph = rewrite(std::move(graph), late_ + product_rules(), gate_);
+    graph = rewrite(std::move(graph), late_ + gemm_rules(), gate_);
     graph = lower_quantization(std::move(graph));
-    run(merge_sibling_products, graph, late_);
+    run(merge_sibling_gemms, graph, late_);
     run(skip_unused_rows, graph, late_);
     return graph;
   }
@@ -60,11 +60,11 @@ class Pipeline {
   Graph lower_quantization(Graph graph) {
     const auto is_quantization = [](const Node& node) { return node.op.is<Quantize>() || node.op.is<Dequantize>(); };
     if (std::none_of(graph.nodes.begin(), graph.nodes.end(), is_quantization)) return graph;
-    graph = rewrite(std::move(graph), late_ + product_rules() + quantization_rules(), gate_);
+    graph = rewrite(std::move(graph), late_ + gemm_rules() + quantization_rules(), gate_);
     if (!options_.has_byte_kernels) return graph;
     graph = rewrite(std::move(graph),
                     late_ + quantization_rules() + fp8_rules() +
-                        (options_.bytes_need_tensor_cores ? tensor_core_product_rules() : integer_product_rules()),
+                        (options_.bytes_need_tensor_cores ? tensor_core_gemm_rules() : integer_gemm_rules()),
                     gate_);
     return rewrite(std::move(graph), late_ + integer_epilogue_rules(), gate_);
   }

@@ -10,14 +10,14 @@
 namespace temper {
 namespace {
 
-constexpr std::string_view kSiblingsPass = "merge_sibling_products";
+constexpr std::string_view kSiblingsPass = "merge_sibling_gemms";
 
 /// Tensor cores want rows of a multiple of 16 bytes. The slices drop the extra columns.
 constexpr int64_t kColumnMultiple = 8;
 
 struct Sibling {
-  const Node* product = nullptr;
-  const Node* last = nullptr;  ///< The node that adds the bias, or else the product.
+  const Node* gemm = nullptr;
+  const Node* last = nullptr;  ///< The node that adds the bias, or else the GEMM.
   Tensor weights;
   std::optional<Tensor> bias;
 
@@ -39,9 +39,9 @@ std::optional<Sibling> as_sibling(const Graph& graph, const Node& node, const st
     return std::nullopt;
   Sibling sibling{&node, &node, *weights};
 
-  const ValueId product = node.outputs[0];
-  if (uses[product] == 1 && users[product].size() == 1) {
-    const Node& user = graph.nodes[users[product].front()];
+  const ValueId gemm = node.outputs[0];
+  if (uses[gemm] == 1 && users[gemm].size() == 1) {
+    const Node& user = graph.nodes[users[gemm].front()];
     const Tensor* bias = is_map(user.op, ScalarOp::kAdd) ? graph.constant(user.inputs[1]) : nullptr;
     if (bias != nullptr && bias->element_count() == sibling.columns() && bias->rank() > 0 &&
         bias->shape().back() == sibling.columns()) {
@@ -58,7 +58,7 @@ std::optional<Sibling> as_sibling(const Graph& graph, const Node& node, const st
 bool are_alike(const Sibling& a, const Sibling& b) {
   const Ints& first = a.weights.shape();
   const Ints& second = b.weights.shape();
-  return a.product->op == b.product->op && std::equal(first.begin() + 1, first.end(), second.begin() + 1, second.end());
+  return a.gemm->op == b.gemm->op && std::equal(first.begin() + 1, first.end(), second.begin() + 1, second.end());
 }
 
 std::vector<Family> find_families(const Graph& graph) {
@@ -102,12 +102,12 @@ Values merge(Builder& b, const Family& family, Value x) {
     biases.push_back(b.constant(sibling.bias ? sibling.bias->reshaped(size) : Tensor::zeros(x.dtype(), size)));
     columns += sibling.columns();
   }
-  const Value product = b.add(family.front().product->op, {x, stack(b, weights, columns)});
-  const Value biased = product + stack(b, biases, columns);
+  const Value gemm = b.add(family.front().gemm->op, {x, stack(b, weights, columns)});
+  const Value biased = gemm + stack(b, biases, columns);
   Values results;
   int64_t start = 0;
   for (const Sibling& sibling : family) {
-    b.credit_layers(product, sibling.product->layers);
+    b.credit_layers(gemm, sibling.gemm->layers);
     b.credit_layers(biased, sibling.last->layers);
     b.set_layers(sibling.last->layers);
     results.push_back(b.slice(biased, biased.rank() - 1, start, sibling.columns()));
@@ -118,12 +118,12 @@ Values merge(Builder& b, const Family& family, Value x) {
 
 }  // namespace
 
-Graph merge_sibling_products(Graph graph, RewriteGate& gate) {
+Graph merge_sibling_gemms(Graph graph, RewriteGate& gate) {
   std::map<NodeId, Family> by_first_node;
   for (Family& family : find_families(graph)) {
     if (!gate.allows(kSiblingsPass)) break;
-    gate.record(kSiblingsPass, family.front().product->layers);
-    const NodeId first = id_of(graph, *family.front().product);
+    gate.record(kSiblingsPass, family.front().gemm->layers);
+    const NodeId first = id_of(graph, *family.front().gemm);
     by_first_node[first] = std::move(family);
   }
   if (by_first_node.empty()) return graph;

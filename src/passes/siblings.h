@@ -1,13 +1,13 @@
-// Merging products that share their input.
+// Merging GEMMs that share their input.
 #pragma once
 
 #include "passes/rewrite.h"
 
 namespace temper {
 
-/// Matmuls, or convolutions of one geometry, that apply constant weights to the same input become one product with one
-/// bias, followed by slices: the Q, K and V projections, or a detector's heads. A product that has more of an epilogue
+/// Matmuls, or convolutions of one geometry, that apply constant weights to the same input become one GEMM with one
+/// bias, followed by slices: the Q, K and V projections, or a detector's heads. A GEMM that has more of an epilogue
 /// than its bias is left alone, since the slice would cut that off.
-Graph merge_sibling_products(Graph graph, RewriteGate& gate);
+Graph merge_sibling_gemms(Graph graph, RewriteGate& gate);
 
 }  // namespace temper

@@ -76,7 +76,7 @@ TensorType type_in_model(const Graph& graph, const States& states, int slot) {
   return {form.dtype, permute(shape, inverse_order(form.order))};
 }
 
-int64_t room_for(int64_t length) {
+int64_t capacity_for(int64_t length) {
   // Each change costs about as much as ten tokens on a GPU.
   constexpr int64_t kLeastStep = 128;
   const auto eighth = static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(length)) / 8);
@@ -85,8 +85,8 @@ int64_t room_for(int64_t length) {
 
 void add_state_sizes(const Graph& graph, const States& states, Bindings& sizes) {
   constexpr int64_t kUsualLength = 128;
-  // A restless size of another input, such as that of a mask, counts the old rows and the new.
-  SymbolNames totals = states.restless;
+  // A per-step size of another input, such as that of a mask, counts the old rows and the new.
+  SymbolNames totals = states.per_step_symbols;
   for (int slot = 0; slot < states.count(); ++slot)
     for (const Dim& dim : graph.type(states.input(graph, slot).value).shape)
       if (const Atom* symbol = dim.as_symbol()) totals.erase(symbol->name);
@@ -102,8 +102,8 @@ void add_state_sizes(const Graph& graph, const States& states, Bindings& sizes) 
       if (symbol == nullptr) continue;
       if (states.slots[slot].kind == StateSlot::Kind::kCache && axis == 0) {
         const Dim& rows = graph.type(states.output(graph, states.slots[slot].counter).value).dim(0);
-        sizes.emplace(symbol->name, room_for(rows.substitute(sizes).constant().value_or(kUsualLength)));
-      } else if (states.restless.contains(symbol->name)) {
+        sizes.emplace(symbol->name, capacity_for(rows.substitute(sizes).constant().value_or(kUsualLength)));
+      } else if (states.per_step_symbols.contains(symbol->name)) {
         const int64_t growth = (given[axis] - taken[axis]).substitute(sizes).constant().value_or(0);
         const int64_t usual = std::clamp(total.value_or(kUsualLength) - growth, symbol->bounds.min, symbol->bounds.max);
         total = total.value_or(sizes.emplace(symbol->name, usual).first->second + growth);

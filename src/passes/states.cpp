@@ -61,19 +61,19 @@ Pair pair_up(const Graph& graph, const Port& input, const Port& output) {
 }
 
 /// `attention` over keys and values with spare rows after the first `keys`.
-Value attend_with_room(Builder& b, Attention op, const Values& inputs, Value k, Value v) {
+Value attend_to_capacity(Builder& b, Attention op, const Values& inputs, Value k, Value v) {
   const Dim& queries = inputs[0].dim(1);
   const Dim& keys = inputs[1].dim(1);
-  const Dim& room = k.dim(1);
+  const Dim& capacity = k.dim(1);
   const Value end = std::exchange(op.causal, false) ? b.arange(queries, 2, 4) + b.dim(keys - queries + 1) : b.dim(keys);
-  const auto with_room = [&](Value mask) {
+  const auto pad_to_capacity = [&](Value mask) {
     mask = b.with_rank(mask, 4);
-    return mask.dim(3) == 1 ? mask : b.pad(mask, Shape(4), {0, 0, 0, room - mask.dim(3)}, 0);
+    return mask.dim(3) == 1 ? mask : b.pad(mask, Shape(4), {0, 0, 0, capacity - mask.dim(3)}, 0);
   };
-  const Value mask = inputs.size() > 3 ? with_room(inputs[3]) : b.scalar(0, DType::kF32);
-  Values roomy = {inputs[0], k, v, b.select(b.less(b.arange(room, 3, 4), end), mask, -INFINITY)};
-  if (inputs.size() > 4) roomy.push_back(with_room(inputs[4]));
-  return b.add(op, roomy);
+  const Value mask = inputs.size() > 3 ? pad_to_capacity(inputs[3]) : b.scalar(0, DType::kF32);
+  Values padded = {inputs[0], k, v, b.select(b.less(b.arange(capacity, 3, 4), end), mask, -INFINITY)};
+  if (inputs.size() > 4) padded.push_back(pad_to_capacity(inputs[4]));
+  return b.add(op, padded);
 }
 
 class StateWriter {
@@ -143,7 +143,7 @@ class StateWriter {
     Axes order = axis_range(0, old_rows.rank());
     std::rotate(order.begin(), order.begin() + axis, order.begin() + axis + 1);
     Shape shape = permute(old_rows.shape, order);
-    shape[0] = Dim::symbol(text("$room{}", counter), {1, Interval::kHighest});
+    shape[0] = Dim::symbol(text("$capacity{}", counter), {1, Interval::kHighest});
     const Value rows = b_.input(pair.input->name, {old_rows.dtype, shape});
     caches_[pair.concat] = {rows, order};
 
@@ -165,14 +165,15 @@ class StateWriter {
     from[0] = kIndexed;
     const Value places = b_.arange(added.dim(0), 0, added.rank()) + b_.dim(inputs[0].dim(axis));
     cache.rows = b_.add(Scatter{from}, {cache.rows, added, places});
-    const Value roomy = roomy_[concat.outputs[0]] = b_.transpose(cache.rows, inverse_order(cache.order));
-    return b_.slice(roomy, axis, 0, length);
+    const Value padded = padded_[concat.outputs[0]] = b_.transpose(cache.rows, inverse_order(cache.order));
+    return b_.slice(padded, axis, 0, length);
   }
 
   bool attends_to_caches(const Node& node) const {
-    if (!node.op.is<Attention>() || !roomy_.contains(node.inputs[1]) || !roomy_.contains(node.inputs[2])) return false;
-    const Dim& room = roomy_.at(node.inputs[1]).dim(1);
-    return room != graph_.type(node.inputs[1]).dim(1) && room == roomy_.at(node.inputs[2]).dim(1);
+    if (!node.op.is<Attention>() || !padded_.contains(node.inputs[1]) || !padded_.contains(node.inputs[2]))
+      return false;
+    const Dim& capacity = padded_.at(node.inputs[1]).dim(1);
+    return capacity != graph_.type(node.inputs[1]).dim(1) && capacity == padded_.at(node.inputs[2]).dim(1);
   }
 
   void add(const Node& node) {
@@ -183,12 +184,12 @@ class StateWriter {
     if (caches_.contains(&node)) {
       results = {append(node, inputs)};
     } else if (attends_to_caches(node)) {
-      results = {
-          attend_with_room(b_, *node.op.as<Attention>(), inputs, roomy_.at(node.inputs[1]), roomy_.at(node.inputs[2]))};
+      results = {attend_to_capacity(b_, *node.op.as<Attention>(), inputs, padded_.at(node.inputs[1]),
+                                    padded_.at(node.inputs[2]))};
     } else {
       results = b_.add_node(node.op, inputs);
-      if ((node.op.is<Transpose>() || is_float_cast(graph_, node)) && roomy_.contains(node.inputs[0]))
-        roomy_[node.outputs[0]] = b_.add(node.op, {roomy_.at(node.inputs[0])});
+      if ((node.op.is<Transpose>() || is_float_cast(graph_, node)) && padded_.contains(node.inputs[0]))
+        padded_[node.outputs[0]] = b_.add(node.op, {padded_.at(node.inputs[0])});
     }
     for (size_t i = 0; i < results.size(); ++i) renamed_[node.outputs[i]] = results[i];
   }
@@ -197,7 +198,7 @@ class StateWriter {
   States& states_;
   Builder b_;
   Values renamed_;
-  std::map<ValueId, Value> roomy_;  // The same value with its cache's spare rows.
+  std::map<ValueId, Value> padded_;  // The same value with its cache's spare rows.
   std::map<const Node*, Cache> caches_;
   std::map<std::string, int> counters_;
   std::vector<std::pair<std::string, std::function<Value()>>> results_;  // By slot.
@@ -205,7 +206,7 @@ class StateWriter {
 
 /// The sizes along which states grow, and those of other inputs that are checked against them or gathered along
 /// them, as a mask's is.
-SymbolNames find_restless(const Graph& graph, const States& states) {
+SymbolNames find_per_step_symbols(const Graph& graph, const States& states) {
   SymbolNames growing;
   SymbolNames of_states;
   for (int slot = 0; slot < states.count(); ++slot) {
@@ -224,11 +225,12 @@ SymbolNames find_restless(const Graph& graph, const States& states) {
     for (const Dim& size : type.shape) add_symbols(size, of_others);
   std::erase_if(of_others, [&](const std::string& name) { return of_states.contains(name); });
 
-  SymbolNames restless = growing;
+  SymbolNames per_step_symbols = growing;
   const auto add_companions = [&](const SymbolNames& names) {
     const auto is_named = [&](const std::string& name) { return names.contains(name); };
     if (std::any_of(growing.begin(), growing.end(), is_named))
-      std::copy_if(of_others.begin(), of_others.end(), std::inserter(restless, restless.end()), is_named);
+      std::copy_if(of_others.begin(), of_others.end(), std::inserter(per_step_symbols, per_step_symbols.end()),
+                   is_named);
   };
   for (const ShapeCheck& check : graph.checks) {
     SymbolNames names;
@@ -241,7 +243,7 @@ SymbolNames find_restless(const Graph& graph, const States& states) {
     for (const Dim& size : graph.type(node.inputs[0]).shape) add_symbols(size, names);
     add_companions(names);
   }
-  return restless;
+  return per_step_symbols;
 }
 
 }  // namespace
@@ -252,7 +254,7 @@ Graph with_states(const Graph& graph, const StateNames& names, States& states) {
   for (const Rules& rules : {transpose_rules(), late_transpose_rules()})
     result = rewrite(std::move(result), rules, gate);
   verify(result);
-  states.restless = find_restless(result, states);
+  states.per_step_symbols = find_per_step_symbols(result, states);
   return result;
 }
 

@@ -1,9 +1,9 @@
 // States: outputs that are the inputs of the next run.
 //
 // A cache that a model extends by concatenation is rewritten to grow in place. It is stored with the growing axis first
-// and with room to spare, and the new rows are scattered into it. Attention reads all the room, under a mask. So only
-// the few steps that make the mask and the rows' numbers depend on the length, and the others stay bound and recorded
-// for as long as the room stays the same.
+// and with spare capacity, and the new rows are scattered into it. Attention reads the whole capacity, under a mask. So
+// only the few steps that make the mask and the rows' numbers depend on the length, and the others stay bound and
+// recorded for as long as the capacity stays the same.
 #pragma once
 
 #include <map>
@@ -27,7 +27,7 @@ struct StateSlot {
 /// The last inputs of a graph, and its last outputs in the same order.
 struct States {
   std::vector<StateSlot> slots;
-  SymbolNames restless;  ///< The sizes that grow from run to run.
+  SymbolNames per_step_symbols;  ///< The sizes that grow from run to run.
 
   int count() const { return count_of(slots); }
   const Port& input(const Graph& graph, int slot) const { return *(graph.inputs.end() - count() + slot); }
@@ -47,10 +47,10 @@ StateNames find_states(const Graph& graph, const StateNames& patterns);
 Graph with_states(const Graph& graph, const StateNames& names, States& states);
 
 /// The rows of a cache that holds `length` of them. It changes seldom, and wastes little.
-int64_t room_for(int64_t length);
+int64_t capacity_for(int64_t length);
 
 /// Adds the sizes of the states, for a run in the middle of a sequence that agrees with those that are given.
-/// `sizes` has every symbol of the other inputs that is not restless.
+/// `sizes` has every symbol of the other inputs that is not a per-step symbol.
 void add_state_sizes(const Graph& graph, const States& states, Bindings& sizes);
 
 }  // namespace temper

@@ -90,9 +90,8 @@ std::vector<std::optional<Rows>> find_needed_rows(const Graph& graph) {
 Graph skip_unused_rows(Graph graph, RewriteGate& gate) {
   const std::vector<std::optional<Rows>> needed = find_needed_rows(graph);
   // Fusion does as much for maps alone.
-  const auto saves_a_product = [&](const Node& node) { return node.op.is<MatMul>() && needed[node.outputs[0]]; };
-  if (!gate.allows(kUnusedRowsPass) || std::none_of(graph.nodes.begin(), graph.nodes.end(), saves_a_product))
-    return graph;
+  const auto saves_a_gemm = [&](const Node& node) { return node.op.is<MatMul>() && needed[node.outputs[0]]; };
+  if (!gate.allows(kUnusedRowsPass) || std::none_of(graph.nodes.begin(), graph.nodes.end(), saves_a_gemm)) return graph;
   gate.record(kUnusedRowsPass);
 
   const auto shorten = [&](Builder& b, const Node& node, Values inputs) -> std::optional<Values> {

@@ -74,7 +74,7 @@ void MemoryFitter::require_fit(const Footprint& footprint) const {
       .add_note("try smaller largest shapes, or a lower precision");
 }
 
-MemoryFitter::Option MemoryFitter::measure(Task& task, int rank) const {
+MemoryFitter::Option MemoryFitter::measure(TuningTask& task, int rank) const {
   const Choice choice = task.ranking()[rank];
   const MemoryAccount account(location_.kind);
   const MemoryAccount::Scope scope(&account);
@@ -90,7 +90,7 @@ MemoryFitter::Option MemoryFitter::measure(Task& task, int rank) const {
   return option;
 }
 
-std::optional<MemoryFitter::Option> MemoryFitter::next_leaner(Task& task, const Option& current,
+std::optional<MemoryFitter::Option> MemoryFitter::next_leaner(TuningTask& task, const Option& current,
                                                               const std::function<void()>& poll) const {
   const std::vector<Choice> ranking = task.ranking();
   std::map<const Tactic*, int> tries;
@@ -107,11 +107,11 @@ std::optional<MemoryFitter::Option> MemoryFitter::next_leaner(Task& task, const 
   return std::nullopt;
 }
 
-Footprint MemoryFitter::fit(std::deque<Task>& tasks, const std::function<int(const Node&)>& task_of,
+Footprint MemoryFitter::fit(std::deque<TuningTask>& tasks, const std::function<int(const Node&)>& task_of,
                             const std::function<void()>& poll) const {
   const Option unmeasured{.rank = -1, .extra_bytes = Interval::kHighest};
   std::vector<Option> options;
-  for (Task& task : tasks) options.push_back(next_leaner(task, unmeasured, poll).value_or(Option{}));
+  for (TuningTask& task : tasks) options.push_back(next_leaner(task, unmeasured, poll).value_or(Option{}));
   const auto footprint = [&] {
     poll();
     return limit_.footprint(fused_, sizes_,

@@ -12,7 +12,7 @@
 
 namespace temper {
 
-struct Task;
+struct TuningTask;
 
 /// What a step's kernel needs besides its operands.
 struct KernelMemory {
@@ -54,13 +54,13 @@ class MemoryFitter {
   MemoryFitter(const MemoryLimit& limit, const Graph& fused, const TacticContext& context, Location location);
 
   /// Passes over the tasks' fastest choices until the plan fits, or throws `kOutOfMemory`.
-  Footprint fit(std::deque<Task>& tasks, const std::function<int(const Node& step)>& task_of,
+  Footprint fit(std::deque<TuningTask>& tasks, const std::function<int(const Node& step)>& task_of,
                 const std::function<void()>& poll) const;
 
  private:
   struct Option;
-  Option measure(Task& task, int rank) const;
-  std::optional<Option> next_leaner(Task& task, const Option& current, const std::function<void()>& poll) const;
+  Option measure(TuningTask& task, int rank) const;
+  std::optional<Option> next_leaner(TuningTask& task, const Option& current, const std::function<void()>& poll) const;
   void require_fit(const Footprint& footprint) const;
 
   const MemoryLimit& limit_;

@@ -11,10 +11,10 @@ namespace {
 
 std::uint64_t core_key(const Op& op, const Types& inputs) { return hash_text(join(inputs, ";"), op.hash()); }
 
-/// Of the product or attention that the step is built around.
+/// Of the GEMM or attention that the step is built around.
 std::optional<std::uint64_t> core_key(const Step& step) {
   for (const Node& node : step.body->nodes) {
-    if (!loop::is_product(node.op) && !node.op.is<Attention>()) continue;
+    if (!loop::is_gemm(node.op) && !node.op.is<Attention>()) continue;
     Types inputs;
     for (const ValueId input : node.inputs) inputs.push_back(step.body->type(input));
     return core_key(node.op, inputs);

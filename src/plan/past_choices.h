@@ -17,7 +17,7 @@ class PastChoices {
  public:
   explicit PastChoices(const Plan& plan);
 
-  /// The step with that `problem_key`, or else one with the same product or attention as `step`, or else null.
+  /// The step with that `problem_key`, or else one with the same GEMM or attention as `step`, or else null.
   const Step* closest(std::uint64_t key, const Step& step) const;
 
   /// The plan for `portable`, if every step of that is one that the plan has. It needs no device.

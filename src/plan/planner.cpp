@@ -81,7 +81,7 @@ class Planner {
 
   void add_task(const Graph& graph, const Node& node, std::uint64_t key, const std::optional<Bindings>& sizes) {
     report("fusing", 0, 1);
-    Task& task = tasks_.emplace_back(
+    TuningTask& task = tasks_.emplace_back(
         at_place([&] { return place_of(node); }, [&] { return describe_step(graph, node); }), code_);
     task.key = key;
     if (past_) past_steps_.push_back(past_->closest(key, *node.op.as<Step>()));
@@ -106,7 +106,7 @@ class Planner {
   bool is_past_code(std::uint64_t key) const { return past_ && options_.past->code.contains(key); }
 
   void choose() {
-    for (Task& task : tasks_) {
+    for (TuningTask& task : tasks_) {
       chosen_.push_back(task.ranking()[0]);
       std::vector<Trial>& trials = plan_.trials[task.key] = task.trials;
       trials.insert(trials.end(), task.choices.declined.begin(), task.choices.declined.end());
@@ -160,7 +160,7 @@ class Planner {
   std::optional<PastChoices> past_;
   std::vector<const Step*> past_steps_;  // By task.
   CodeStore code_{options_.past != nullptr ? options_.past->code : CodeByKey(), options_.kept_code};
-  std::deque<Task> tasks_;
+  std::deque<TuningTask> tasks_;
   std::vector<Choice> chosen_;
   std::map<std::uint64_t, int> task_of_key_;
   std::unordered_map<const Step*, int> task_of_step_;

@@ -78,7 +78,7 @@ class Requirements {
   void add_sizes(const Graph& graph) {
     for (const ValueInfo& value : graph.values) add(not_negative, value.type.shape, 0);
     for (const Node& node : graph.nodes) {
-      if (loop::is_product(node.op)) add(not_empty, graph.type(node.outputs[0]).shape, 1);
+      if (loop::is_gemm(node.op)) add(not_empty, graph.type(node.outputs[0]).shape, 1);
       node.op.read_fields([&](std::string_view, FieldRef field) {
         if (auto* const* subgraph = std::get_if<GraphRef*>(&field)) add_sizes(***subgraph);
       });

@@ -6,7 +6,7 @@
 namespace temper {
 
 /// `sizes` has every symbol of the graph and its subgraphs. As far as a short search can, the result satisfies the
-/// graph's checks and leaves no product or output empty. A symbol of `given` moves only if a size would be negative.
+/// graph's checks and leaves no GEMM or output empty. A symbol of `given` moves only if a size would be negative.
 Bindings fit_sizes_to_graph(const Graph& graph, const Bindings& sizes, const Bindings& given);
 
 }  // namespace temper

@@ -136,10 +136,10 @@ Outcome TestBench::run(const Kernel& kernel) {
 
 double TestBench::time() { return stream_->time_us(std::array{call()}); }
 
-double disagreement(const Outcome& outcome, const Outcome& witness) {
+double disagreement(const Outcome& outcome, const Outcome& reference) {
   double worst = 0;
   for (size_t i = 0; i < outcome.samples.size(); ++i)
-    worst = std::max(worst, relative_error(outcome.samples[i], witness.samples[i]));
+    worst = std::max(worst, relative_error(outcome.samples[i], reference.samples[i]));
   return worst;
 }
 

@@ -54,7 +54,7 @@ class TestBench {
 };
 
 /// The largest relative error among the outputs.
-double disagreement(const Outcome& outcome, const Outcome& witness);
+double disagreement(const Outcome& outcome, const Outcome& reference);
 /// How far two correct kernels for the problem may be apart.
 double tolerance_for(const Problem& problem, bool allow_tf32);
 

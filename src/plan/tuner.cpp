@@ -4,7 +4,7 @@
 #include <chrono>
 #include <numeric>
 
-#include "plan/contest.h"
+#include "plan/candidate_trials.h"
 #include "plan/timing_cache.h"
 #include "support/hash.h"
 #include "support/log.h"
@@ -17,7 +17,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 /// The choices are part of the key, so a new tactic or library makes the problem be timed again.
-std::uint64_t timing_key(const Task& task, const Device& device, const TacticContext& context) {
+std::uint64_t timing_key(const TuningTask& task, const Device& device, const TacticContext& context) {
   std::string description =
       text("{}|{}|{}|{}|{}", kPlanVersion, device.name(), device.fingerprint(), task.key, context.allow_tf32);
   for (const auto& [name, size] : *task.sizes) description += text("|{}={}", name, size);
@@ -25,13 +25,15 @@ std::uint64_t timing_key(const Task& task, const Device& device, const TacticCon
   return hash_text(description);
 }
 
-bool is_worth_timing(const Task& task) {
+bool is_worth_timing(const TuningTask& task) {
   if (!task.sizes || task.choices.by_estimate.size() < 2) return false;
   const auto is_empty = [&](const TensorType& type) { return element_count(type.shape).evaluate(*task.sizes) <= 0; };
   return !std::all_of(task.problem.outputs.begin(), task.problem.outputs.end(), is_empty);
 }
 
-double weight_of(const Task* task) { return task->step_count * task->choices.by_estimate[0].candidate.estimate_us; }
+double weight_of(const TuningTask* task) {
+  return task->step_count * task->choices.by_estimate[0].candidate.estimate_us;
+}
 
 class Tuner {
  public:
@@ -40,8 +42,8 @@ class Tuner {
     if (options.memory_limit) account_.emplace(device.location().kind, options.memory_limit->size_bytes);
   }
 
-  void run(std::deque<Task>& tasks) {
-    for (Task& task : tasks) {
+  void run(std::deque<TuningTask>& tasks) {
+    for (TuningTask& task : tasks) {
       if (!is_worth_timing(task)) continue;
       const std::vector<Trial>* known = cache_.find(timing_key(task, device_, context_));
       if (known != nullptr && known->size() == task.choices.by_estimate.size()) {
@@ -51,7 +53,8 @@ class Tuner {
       }
     }
     if (waiting_.empty() || options_.tuning_budget_seconds <= 0) return;
-    std::stable_sort(waiting_.begin(), waiting_.end(), [](Task* a, Task* b) { return weight_of(a) > weight_of(b); });
+    std::stable_sort(waiting_.begin(), waiting_.end(),
+                     [](TuningTask* a, TuningTask* b) { return weight_of(a) > weight_of(b); });
 
     stream_ = device_.create_stream();
     while (done_ < count_of(waiting_) && has_time()) run_round();
@@ -69,38 +72,38 @@ class Tuner {
     if (options_.progress) options_.progress("tuning", done_, count_of(waiting_));
   }
 
-  // Compiling for a GPU takes far longer than timing, so a few problems' entrants are compiled side by side first.
+  // Compiling for a GPU takes far longer than timing, so a few problems' shortlists are compiled side by side first.
   // Nothing compiles while anything is timed. The CPU has nothing slow to compile.
   void run_round() {
     const int threads = device_.location().is_host() ? 1 : available_cores();
-    std::deque<Contest> contests;
-    std::vector<std::pair<Contest*, int>> jobs;
-    for (int i = done_; i < count_of(waiting_) && (contests.empty() || (threads > 1 && count_of(jobs) < 6 * threads));
+    std::deque<CandidateTrials> batch;
+    std::vector<std::pair<CandidateTrials*, int>> jobs;
+    for (int i = done_; i < count_of(waiting_) && (batch.empty() || (threads > 1 && count_of(jobs) < 6 * threads));
          ++i) {
-      Task& task = *waiting_[i];
-      Contest& contest = contests.emplace_back(task.problem, task.choices.by_estimate, context_, task.code);
-      for (const int entrant : contest.entrants()) jobs.emplace_back(&contest, entrant);
+      TuningTask& task = *waiting_[i];
+      CandidateTrials& candidates = batch.emplace_back(task.problem, task.choices.by_estimate, context_, task.code);
+      for (const int choice : candidates.shortlist()) jobs.emplace_back(&candidates, choice);
     }
     const auto compile = [&](int i) {
       const MemoryAccount::Scope scope(account_ ? &*account_ : nullptr);
-      const auto [contest, entrant] = jobs[i];
-      account_ ? contest->compile_code_only(entrant) : contest->compile(entrant);
+      const auto [candidates, choice] = jobs[i];
+      account_ ? candidates->compile_code_only(choice) : candidates->compile(choice);
     };
     if (threads > 1) run_jobs(count_of(jobs), threads, compile, [&](int) { poll(); });
-    for (Contest& contest : contests) {
-      hold(contest, *waiting_[done_]);
+    for (CandidateTrials& candidates : batch) {
+      run_trials(candidates, *waiting_[done_]);
       ++done_;
     }
   }
 
-  void hold(Contest& contest, Task& task) {
+  void run_trials(CandidateTrials& candidates, TuningTask& task) {
     const MemoryAccount::Scope scope(account_ ? &*account_ : nullptr);
     try {
-      std::vector<Trial> trials = contest.hold(device_, *stream_, [&] { poll(); });
+      std::vector<Trial> trials = candidates.run(device_, *stream_, [&] { poll(); });
       // A device that has failed altogether says nothing about the tactics.
       if (std::none_of(trials.begin(), trials.end(), [](const Trial& trial) { return trial.time_us > 0; })) return;
       // The next build may have more memory.
-      if (!contest.has_lacked_memory()) trials = cache_.add(timing_key(task, device_, context_), std::move(trials));
+      if (!candidates.has_lacked_memory()) trials = cache_.add(timing_key(task, device_, context_), std::move(trials));
       task.trials = std::move(trials);
     } catch (const Error& error) {
       if (error.code() != Code::kOutOfMemory) throw;
@@ -114,14 +117,14 @@ class Tuner {
   TimingCache cache_;
   std::optional<MemoryAccount> account_;
   std::unique_ptr<Stream> stream_;
-  std::vector<Task*> waiting_;
+  std::vector<TuningTask*> waiting_;
   int done_ = 0;
   Clock::time_point start_ = Clock::now();
 };
 
 }  // namespace
 
-std::vector<Choice> Task::ranking() const {
+std::vector<Choice> TuningTask::ranking() const {
   std::vector<size_t> order(trials.size());
   std::iota(order.begin(), order.end(), 0);
   std::erase_if(order, [&](size_t i) { return !trials[i].rejected.empty(); });
@@ -134,7 +137,7 @@ std::vector<Choice> Task::ranking() const {
   return result;
 }
 
-void tune(std::deque<Task>& tasks, Device& device, const TacticContext& context, const PlanOptions& options) {
+void tune(std::deque<TuningTask>& tasks, Device& device, const TacticContext& context, const PlanOptions& options) {
   Tuner(device, context, options).run(tasks);
 }
 

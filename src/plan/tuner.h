@@ -10,8 +10,8 @@
 namespace temper {
 
 /// A problem that one or more steps pose.
-struct Task {
-  Task(Problem posed, CodeStore& store) : problem(std::move(posed)), code(store, problem.name) {}
+struct TuningTask {
+  TuningTask(Problem posed, CodeStore& store) : problem(std::move(posed)), code(store, problem.name) {}
 
   Problem problem;
   std::uint64_t key = 0;
@@ -31,6 +31,6 @@ struct Task {
 
 /// Fills in the trials, from the cache or by timing, starting with the tasks that matter most, until the budget is
 /// spent.
-void tune(std::deque<Task>& tasks, Device& device, const TacticContext& context, const PlanOptions& options);
+void tune(std::deque<TuningTask>& tasks, Device& device, const TacticContext& context, const PlanOptions& options);
 
 }  // namespace temper

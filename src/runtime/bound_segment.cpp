@@ -10,7 +10,7 @@ namespace temper {
 namespace {
 
 // Enough for a caller that rotates among a few sets of buffers.
-constexpr size_t kSightingsKept = 8;
+constexpr size_t kGraphCacheSize = 8;
 
 bool has_work(const CompiledStep& step, const Bindings& bindings) {
   return std::any_of(step.problem.outputs.begin(), step.problem.outputs.end(),
@@ -75,7 +75,7 @@ BoundSegment::BoundSegment(const Routine& routine, const Segment& segment, const
                       {all.first(node.inputs.size()), all.subspan(node.inputs.size(), node.outputs.size())},
                       bound.after});
   }
-  sightings_.reserve(kSightingsKept);
+  graph_cache_.reserve(kGraphCacheSize);
 }
 
 void BoundSegment::place_operands(const Bindings& bindings) {
@@ -170,7 +170,7 @@ void BoundSegment::resolve(std::span<void* const> addresses, void* arena) {
 
 void BoundSegment::run(Stream& stream, std::span<void* const> addresses, void* arena) {
   if (calls_.empty()) return;
-  bool has_moved = sightings_.empty() || current_.back() != arena;
+  bool has_moved = graph_cache_.empty() || current_.back() != arena;
   current_.back() = arena;
   for (size_t i = 0; i < segment_->movable.size(); ++i) {
     void* const address = addresses[segment_->movable[i]];
@@ -178,22 +178,22 @@ void BoundSegment::run(Stream& stream, std::span<void* const> addresses, void* a
   }
   if (has_moved) resolve(addresses, arena);
 
-  auto seen = std::find_if(sightings_.begin(), sightings_.end(),
-                           [&](const Sighting& sighting) { return sighting.addresses == current_; });
-  const bool is_new = seen == sightings_.end();
+  auto seen = std::find_if(graph_cache_.begin(), graph_cache_.end(),
+                           [&](const GraphCacheEntry& entry) { return entry.addresses == current_; });
+  const bool is_new = seen == graph_cache_.end();
   if (is_new) {
-    if (sightings_.size() < kSightingsKept) sightings_.emplace_back();
-    seen = sightings_.end() - 1;
+    if (graph_cache_.size() < kGraphCacheSize) graph_cache_.emplace_back();
+    seen = graph_cache_.end() - 1;
     seen->recording.reset();
     seen->has_tried_recording = false;
     seen->addresses = current_;
   }
-  std::rotate(sightings_.begin(), seen, seen + 1);
+  std::rotate(graph_cache_.begin(), seen, seen + 1);
 
-  Sighting& sighting = sightings_.front();
-  if (!is_new && !std::exchange(sighting.has_tried_recording, true)) sighting.recording = stream.record(calls_);
-  if (sighting.recording) {
-    sighting.recording->replay(stream);
+  GraphCacheEntry& entry = graph_cache_.front();
+  if (!is_new && !std::exchange(entry.has_tried_recording, true)) entry.recording = stream.record(calls_);
+  if (entry.recording) {
+    entry.recording->replay(stream);
   } else {
     stream.run(calls_);
   }

@@ -51,7 +51,7 @@ class BoundSegment {
   };
 
   /// A set of addresses that has been seen. It is recorded when it comes again, since recording costs several runs.
-  struct Sighting {
+  struct GraphCacheEntry {
     std::vector<void*> addresses;
     bool has_tried_recording = false;
     std::unique_ptr<Recording> recording;
@@ -69,8 +69,8 @@ class BoundSegment {
   std::vector<Lifetime> lifetimes_;  // The segment's scratch storages, then each launch's workspace.
   ArenaLayout arena_;
   std::vector<Call> calls_;
-  std::vector<void*> current_;       // The movable addresses, then the arena's.
-  std::vector<Sighting> sightings_;  // Most recent first.
+  std::vector<void*> current_;                // The movable addresses, then the arena's.
+  std::vector<GraphCacheEntry> graph_cache_;  // Most recent first.
 };
 
 }  // namespace temper

@@ -136,7 +136,9 @@ void release_packed_weights(const Routine& routine, const CompiledStep& step, We
 
 Executable::Executable(std::shared_ptr<const Plan> plan, std::shared_ptr<Device> device, MissingTactic if_missing,
                        const Surroundings& engine)
-    : device_(std::move(device)), plan_(std::move(plan)), main_(lay_out_routine(plan_->graph, {}, engine.restless)) {
+    : device_(std::move(device)),
+      plan_(std::move(plan)),
+      main_(lay_out_routine(plan_->graph, {}, engine.per_step_symbols)) {
   resolve_plugins(*main_, *device_, if_missing);
   std::vector<std::pair<CompiledStep*, const Routine*>> steps;
   for_each_routine(*main_, [&](Routine& routine) {

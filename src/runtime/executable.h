@@ -19,7 +19,7 @@ struct Surroundings {
   WeightBlock* weights = nullptr;  ///< Where its constants lie.
   SharedWeights* shared_weights = nullptr;
   /// Symbols that have another value in each run. Steps that mention one are kept apart, so that the rest stay bound.
-  SymbolNames restless;
+  SymbolNames per_step_symbols;
 };
 
 class Executable {

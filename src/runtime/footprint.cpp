@@ -76,7 +76,7 @@ void add_weights(const Routine& routine, const Node& node, const KernelMemory& k
 
 Footprint planned_footprint(const Graph& fused, const States& states, const Bindings& sizes,
                             const KernelMemoryOf& kernel_of) {
-  const std::unique_ptr<const Routine> main = lay_out_routine(fused, {}, states.restless);
+  const std::unique_ptr<const Routine> main = lay_out_routine(fused, {}, states.per_step_symbols);
   Footprint result = without_weights(*main, states, sizes, kernel_of);
   for_each_routine(*main, [&](const Routine& routine) {
     for (const Segment& segment : routine.segments) {

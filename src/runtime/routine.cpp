@@ -38,8 +38,8 @@ int64_t largest_arena_bytes(const Routine& routine) {
 
 class RoutineBuilder {
  public:
-  RoutineBuilder(const Graph& graph, SymbolNames outer_symbols, const SymbolNames& restless)
-      : graph_(graph), known_(std::move(outer_symbols)), restless_(restless) {}
+  RoutineBuilder(const Graph& graph, SymbolNames outer_symbols, const SymbolNames& per_step_symbols)
+      : graph_(graph), known_(std::move(outer_symbols)), per_step_symbols_(per_step_symbols) {}
 
   std::unique_ptr<Routine> build() {
     routine_->graph = &graph_;
@@ -120,8 +120,8 @@ class RoutineBuilder {
     }
   }
 
-  bool has_restless(const SymbolNames& names) const {
-    return std::any_of(restless_.begin(), restless_.end(),
+  bool has_per_step_symbol(const SymbolNames& names) const {
+    return std::any_of(per_step_symbols_.begin(), per_step_symbols_.end(),
                        [&](const std::string& name) { return names.contains(name); });
   }
 
@@ -140,8 +140,8 @@ class RoutineBuilder {
     for (const ValueId output : node.outputs)
       if (routine_->storage_of(output) == kUnplaced) place_alone(output, Kind::kScratch);
     SymbolNames symbols = symbols_of_step(node);
-    const bool has_begun = !segment().steps.empty() || has_restless(symbols_.back());
-    if (has_begun && has_restless(symbols) != has_restless(symbols_.back())) start_segment();
+    const bool has_begun = !segment().steps.empty() || has_per_step_symbol(symbols_.back());
+    if (has_begun && has_per_step_symbol(symbols) != has_per_step_symbol(symbols_.back())) start_segment();
 
     const int index = count_of(segment().steps);
     const int segment_index = count_of(routine_->segments) - 1;
@@ -169,7 +169,7 @@ class RoutineBuilder {
     if (node.op.is<RunCount>()) call.runs = std::make_unique<std::atomic<int64_t>>(0);
     node.op.read_fields([&](std::string_view, FieldRef field) {
       if (auto* const* subgraph = std::get_if<GraphRef*>(&field))
-        call.callees.push_back(lay_out_routine(***subgraph, known_, restless_));
+        call.callees.push_back(lay_out_routine(***subgraph, known_, per_step_symbols_));
     });
     for (const ValueId input : node.inputs) {
       keep(input);
@@ -258,7 +258,7 @@ class RoutineBuilder {
 
   const Graph& graph_;
   SymbolNames known_;
-  const SymbolNames& restless_;
+  const SymbolNames& per_step_symbols_;
   std::unique_ptr<Routine> routine_ = std::make_unique<Routine>();
   std::vector<const ShapeCheck*> undecided_;
   std::vector<SymbolNames> symbols_;  // By segment.
@@ -268,8 +268,8 @@ class RoutineBuilder {
 }  // namespace
 
 std::unique_ptr<Routine> lay_out_routine(const Graph& graph, const SymbolNames& outer_symbols,
-                                         const SymbolNames& restless) {
-  return RoutineBuilder(graph, outer_symbols, restless).build();
+                                         const SymbolNames& per_step_symbols) {
+  return RoutineBuilder(graph, outer_symbols, per_step_symbols).build();
 }
 
 }  // namespace temper

@@ -3,7 +3,7 @@
 // Operators that the host runs cut the steps into segments. All sizes in a segment are known when it starts, so it is
 // laid out, and recorded, as a whole. A graph without such operators is one segment.
 //
-// A segment also ends between steps that mention a restless symbol, such as a decoder's length, and steps that do not.
+// A segment also ends between steps that mention a per-step symbol, such as a decoder's length, and steps that do not.
 #pragma once
 
 #include <atomic>
@@ -87,7 +87,7 @@ struct Routine {
 
 /// Works out the places and segments. The steps have no problems or kernels yet. `graph` must outlive the result.
 std::unique_ptr<Routine> lay_out_routine(const Graph& graph, const SymbolNames& outer_symbols = {},
-                                         const SymbolNames& restless = {});
+                                         const SymbolNames& per_step_symbols = {});
 
 /// Visits the routine, and then those that it calls.
 template <class AnyRoutine, class Visit>

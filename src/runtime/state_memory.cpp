@@ -42,7 +42,8 @@ void StateMemory::reshape(Buffer& buffer, DType dtype, const Ints& shape, int64_
   if (buffer.memory && buffer.view.shape() == shape) return;
   const int64_t size_bytes = checked_mul(checked_product(shape), dtype_size_bytes(dtype));
   if (!buffer.memory || size_bytes > buffer.capacity_bytes) {
-    // The room of a cache grows by more than this, so a cache takes exactly what `inspect` and a memory limit count.
+    // The capacity of a cache grows by more than this, so a cache takes exactly what `inspect` and a memory limit
+    // count.
     const int64_t capacity = std::max<int64_t>({size_bytes, buffer.capacity_bytes + buffer.capacity_bytes / 16, 1});
     Memory larger = at_place([] { return "the states"; }, [&] { return device_.allocate(capacity); });
     if (keep_bytes > 0) stream().copy(larger.get(), buffer.memory.get(), keep_bytes);
@@ -80,8 +81,8 @@ Ints StateMemory::first_shape(int slot) {
     if (symbol == nullptr || sizes_.contains(symbol->name)) {
       shape.push_back(dim.evaluate(sizes_));
     } else if (is(slot, SlotKind::kCache) && axis == 0) {
-      shape.push_back(room_for(0));
-    } else if (states_.restless.contains(symbol->name)) {
+      shape.push_back(capacity_for(0));
+    } else if (states_.per_step_symbols.contains(symbol->name)) {
       shape.push_back(0);
     } else if (given(slot).dim(axis) != dim) {
       // It is as large as it will be afterwards, or empty if only the run can tell.
@@ -103,7 +104,7 @@ void StateMemory::add_shapes(std::vector<Ints>& input_shapes) {
   const int first = count_of(input_shapes);
   for (int slot = 0; slot < states_.count(); ++slot) {
     Ints shape = has_begun_ ? slots_[slot].current.view.shape() : first_shape(slot);
-    if (is(slot, SlotKind::kCache)) shape[0] = room_for(given(states_.slots[slot].counter).dim(0).evaluate(sizes_));
+    if (is(slot, SlotKind::kCache)) shape[0] = capacity_for(given(states_.slots[slot].counter).dim(0).evaluate(sizes_));
     if (is(slot, SlotKind::kCounter)) bind_input(first + slot, shape);
     input_shapes.push_back(std::move(shape));
   }
@@ -121,12 +122,12 @@ void StateMemory::begin() {
   }
 }
 
-void StateMemory::make_room(int cache) {
+void StateMemory::reserve_rows(int cache) {
   Slot& slot = slots_[cache];
   const int64_t used_bytes = rows_of(cache) * row_bytes(slot.current.view);
   const int64_t next_rows = std::max(rows_of(cache), given(states_.slots[cache].counter).dim(0).evaluate(sizes_));
   shape_ = slot.current.view.shape();
-  shape_[0] = room_for(next_rows);
+  shape_[0] = capacity_for(next_rows);
   const void* const before = slot.current.memory.get();
   reshape(slot.current, taken(cache).dtype, shape_, used_bytes);
   if (slot.current.memory.get() != before) slot.dirty_bytes = slot.current.capacity_bytes;
@@ -140,7 +141,7 @@ void StateMemory::lend(std::span<Tensor> inputs, std::span<std::optional<Tensor>
   for (int input = 0; input < first; ++input) bind_input(input, inputs[input].shape());
   if (!has_begun_) begin();
   for (int slot = 0; slot < states_.count(); ++slot) {
-    if (is(slot, SlotKind::kCache)) make_room(slot);
+    if (is(slot, SlotKind::kCache)) reserve_rows(slot);
     inputs[first + slot] = slots_[slot].current.view;
     bind_input(first + slot, inputs[first + slot].shape());
   }
@@ -194,7 +195,7 @@ void StateMemory::write_slot(int slot, const Tensor& value) {
   Ints shape = stored.shape();
   if (is(slot, SlotKind::kCache)) {
     reshape(slots_[states_.slots[slot].counter].current, DType::kU8, {shape[0], 0});
-    shape[0] = room_for(shape[0]);
+    shape[0] = capacity_for(shape[0]);
   }
   Buffer& buffer = slots_[slot].current;
   reshape(buffer, stored.dtype(), shape);

@@ -50,7 +50,7 @@ class StateMemory {
   void bind_input(int input, const Ints& shape);
   Ints first_shape(int slot);
   void begin();
-  void make_room(int cache);
+  void reserve_rows(int cache);
   bool evaluate_into(const Shape& shape, Ints& sizes) const;
   void reshape(Buffer& buffer, DType dtype, const Ints& shape, int64_t keep_bytes = 0);
   void zero(const Buffer& buffer, int64_t begin_bytes, int64_t end_bytes);

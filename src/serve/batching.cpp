@@ -86,8 +86,9 @@ int64_t Batcher::limit() const { return std::min(largest_of(batch_ranges({})), m
 /// A GPU records a graph for each size, so there it is a power of two.
 int64_t Batcher::run_size(const ShapeMap& shapes, int64_t count) const {
   const std::vector<Range> ranges = batch_ranges(shapes);
-  const int64_t room = std::min(largest_of(ranges), max_batch_);
-  if (is_on_gpu_ && count < room) count = std::min(static_cast<int64_t>(std::bit_ceil<std::uint64_t>(count)), room);
+  const int64_t capacity = std::min(largest_of(ranges), max_batch_);
+  if (is_on_gpu_ && count < capacity)
+    count = std::min(static_cast<int64_t>(std::bit_ceil<std::uint64_t>(count)), capacity);
   std::optional<int64_t> size;
   for (const Range& range : ranges)
     if (count <= range.max) size = std::min(size.value_or(range.max), std::max(count, range.min));
@@ -128,7 +129,7 @@ Part Batcher::prepare(TensorMap inputs) const {
     }
   }
   part.count = count;
-  part.room = std::min(most, max_batch_);
+  part.capacity = std::min(most, max_batch_);
   return part;
 }
 

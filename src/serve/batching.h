@@ -25,7 +25,7 @@ struct Part {
   bool is_padded = false;
   bool needs_pieces = false;  ///< The engine takes such items, but not that many of them.
   std::int64_t count = 0;     ///< Its items. 0 if it must run as it is, and alone.
-  std::int64_t room = 0;      ///< The most items in a batch of such parts.
+  std::int64_t capacity = 0;  ///< The most items in a batch of such parts.
 };
 using Parts = std::span<const Part* const>;
 

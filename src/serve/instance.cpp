@@ -136,14 +136,14 @@ void Instance::watch_deadlines() {
 std::vector<Instance::Jobs::iterator> Instance::first_batch(bool& is_full) {
   const Part& first = queue_.front()->part;
   std::vector<Jobs::iterator> batch = {queue_.begin()};
-  std::int64_t room = first.room - first.count;
-  for (auto job = std::next(queue_.begin()); job != queue_.end() && room > 0; ++job) {
+  std::int64_t capacity = first.capacity - first.count;
+  for (auto job = std::next(queue_.begin()); job != queue_.end() && capacity > 0; ++job) {
     const Part& part = (*job)->part;
-    if (part.count == 0 || part.count > room || part.padded_shapes != first.padded_shapes) continue;
+    if (part.count == 0 || part.count > capacity || part.padded_shapes != first.padded_shapes) continue;
     batch.push_back(job);
-    room -= part.count;
+    capacity -= part.count;
   }
-  is_full = room <= 0;
+  is_full = capacity <= 0;
   return batch;
 }
 

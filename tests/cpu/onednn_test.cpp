@@ -67,7 +67,7 @@ TEST(UntunedPlans, DoNotNameOnednnWhereItHasOnlyItsReferenceCode) {
 }
 
 // Whichever tactic is taken on this processor, sums far above 2^24 keep their last bit.
-TEST(NarrowProducts, AreExactForBytesWithTheUntunedChoice) {
+TEST(NarrowGemms, AreExactForBytesWithTheUntunedChoice) {
   const std::shared_ptr<Device> device = open_cpu_device(2);
   for (const DType dtype : {DType::kU8, DType::kI8}) {
     const std::string large = text("cast(add(cast(x, to=i32), {}), to={})", highest_value(dtype) - 9, dtype);

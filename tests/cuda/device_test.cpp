@@ -25,7 +25,7 @@ using ::testing::IsEmpty;
 const char* const kSource = R"(#include "backends/cuda/device/prelude.cuh"
 extern "C" __global__ void KERNEL_NAME(const int* a, const int* b, int* out) {
   release_dependents();
-  await_producers();
+  grid_dependency_wait();
   *out = 2 * *a + *b;
 })";
 

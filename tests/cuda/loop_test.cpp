@@ -108,12 +108,12 @@ TEST(Windows, PoolAndDepthwiseConvolution) {
                            {.weights = {"w"}}, 2);
 }
 
-TEST(Products, RunAsLoops) {
+TEST(Gemms, RunAsLoops) {
   expect_schedules_correct("x: f32[5,72]; w: f32[12,72]; return matmul(x, w)", {}, 2);
   expect_schedules_correct("x: f32[1,5,4,3]; w: f32[4,3,2,3]; return conv_transpose(x, w, strides=[2,2])", {}, 1);
 }
 
-TEST(Products, ReadTurnedWeights) {
+TEST(Gemms, ReadTurnedWeights) {
   expect_schedules_correct("x: f32[1,9,7,3]; w: f32[24,3,2,3]; return conv(x, w, pads_before=[1,0])",
                            {.weights = {"w"}}, 2);
 }

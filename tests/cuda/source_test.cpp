@@ -54,18 +54,19 @@ TEST(Accuracy, IsOnlyRelaxedForResultsOf16Bits) {
 TEST(UntunedSchedules, SuitTheShapeOfTheWork) {
   EXPECT_EQ(untuned(only_step("x: f16[4096,768]; return exp(x)")).width, 8);
   const Schedule norm = untuned(only_step("x: f16[4096,768]; return layer_norm(x, axes=[1])"));
-  EXPECT_TRUE(norm.along == Along::kReduced && norm.keeps && norm.width == 8) << norm.str();
+  EXPECT_TRUE(norm.along == Along::kReduced && norm.unroll && norm.width == 8) << norm.str();
   const Schedule pool = untuned(only_step("x: f16[1,3136,96]; return reduce(x, combine=sum, axes=[1])"));
-  EXPECT_TRUE(pool.along == Along::kParallel && pool.team > 1) << pool.str();
+  EXPECT_TRUE(pool.along == Along::kParallel && pool.group_size > 1) << pool.str();
   EXPECT_GT(untuned(only_step("x: f32[16000000]; return reduce(x, combine=sum, axes=[0])")).splits, 100);
-  EXPECT_EQ(untuned(only_step("x: f16[4096,4096]; return reindex(x, shape=[4096,4096], index=[@1,@0])")).across, 0);
+  EXPECT_EQ(untuned(only_step("x: f16[4096,4096]; return reindex(x, shape=[4096,4096], index=[@1,@0])")).transpose_axis,
+            0);
 }
 
 TEST(UntunedSchedules, TurnTheWeightsOfADepthwiseConvolution) {
   Problem problem = only_step("x: f32[8,56,56,96]; w: f32[96,3,3,1]; return conv(x, w, groups=96)");
-  EXPECT_FALSE(untuned(problem).turns);
+  EXPECT_FALSE(untuned(problem).transpose_constants);
   problem.constants[1] = Tensor::zeros(DType::kF32, {96, 3, 3, 1});
-  EXPECT_TRUE(untuned(problem).turns && untuned(problem).width == 4) << untuned(problem).str();
+  EXPECT_TRUE(untuned(problem).transpose_constants && untuned(problem).width == 4) << untuned(problem).str();
 }
 
 TEST(Schedules, ThatDoNotSuitTheProgramAreRefused) {
@@ -73,8 +74,8 @@ TEST(Schedules, ThatDoNotSuitTheProgramAreRefused) {
   const std::string good = untuned(problem).str();
   EXPECT_EQ(Schedule::parse(good, *problem.program).str(), good);
   for (const std::string& bad :
-       {std::string(), good + "!", Schedule{.along = Along::kReduced, .width = 4, .teams = 32}.str(),
-        Schedule{.team = 3, .teams = 32}.str(), Schedule{.teams = 32, .across = 4}.str()}) {
+       {std::string(), good + "!", Schedule{.along = Along::kReduced, .width = 4, .groups = 32}.str(),
+        Schedule{.group_size = 3, .groups = 32}.str(), Schedule{.groups = 32, .transpose_axis = 4}.str()}) {
     EXPECT_THROW(Schedule::parse(bad, *problem.program), Error) << bad;
   }
 }

@@ -21,7 +21,7 @@ TEST(States, ACacheGrowsInPlaceAndPastItsRoom) {
   const Graph graph = with_states(model, {{"present", "past"}}, states);
   const auto plan = std::make_shared<const Plan>(make_plan(graph, *test_device(), {.tuning_budget_seconds = 0}));
   const auto executable = std::make_shared<const Executable>(plan, test_device(), MissingTactic::kFail,
-                                                             Surroundings{.restless = states.restless});
+                                                             Surroundings{.per_step_symbols = states.per_step_symbols});
   EXPECT_EQ(executable->main().updated_inputs, (std::vector{-1, -1, 2}));
 
   Session session(executable);

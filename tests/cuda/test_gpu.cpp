@@ -24,8 +24,8 @@ class EveryKindOfSchedule final : public Tactic {
     Proposal proposal;
     std::set<std::tuple<cuda::Along, bool, int, bool, bool, int>> kinds;
     for (const auto& [s, estimate_us] : cuda::rank_schedules(problem, context.typical, gpu_.info())) {
-      const int reach = s.team == 1 ? 0 : s.team * s.member_stride() <= cuda::kWarpThreads ? 1 : 2;
-      if (kinds.emplace(s.along, s.width > 1, reach, s.splits > 1, s.keeps, s.across).second) {
+      const int reach = s.group_size == 1 ? 0 : s.group_size * s.member_stride() <= cuda::kWarpThreads ? 1 : 2;
+      if (kinds.emplace(s.along, s.width > 1, reach, s.splits > 1, s.unroll, s.transpose_axis).second) {
         proposal.candidates.push_back({s.str(), estimate_us});
       }
     }

@@ -1,4 +1,4 @@
-// Products of 8-bit integers and of FP8. The integers' scales are powers of two, so their results are exact.
+// GEMMs of 8-bit integers and of FP8. The integers' scales are powers of two, so their results are exact.
 #include <gmock/gmock.h>
 
 #include "backends/cuda/kernels/hopper_gemm.h"

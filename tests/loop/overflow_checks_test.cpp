@@ -7,7 +7,7 @@ namespace temper {
 namespace {
 
 /// The checks in the steps of a graph that starts with the product `p`, in order.
-std::string checks_after_product(std::string_view rest) {
+std::string checks_after_gemm(std::string_view rest) {
   const Graph graph = parse_graph(text("x: f16[64,64]; w: f16[64,64]; p = matmul(x, w); {}", rest));
   std::vector<std::string_view> names;
   for (const Node& node : fuse(graph, {.overflow = OverflowPolicy{}}).nodes) {
@@ -19,22 +19,22 @@ std::string checks_after_product(std::string_view rest) {
 }
 
 TEST(OverflowChecks, GoOnlyOnTheSidesThatAStoredValueCanReach) {
-  EXPECT_EQ(checks_after_product("return p"), "check_overflow");
-  EXPECT_EQ(checks_after_product("return max(p, 0)"), "check_positive_overflow");
-  EXPECT_EQ(checks_after_product("return neg(max(p, 0))"), "check_negative_overflow");
-  EXPECT_EQ(checks_after_product("return min(max(p, 0), 6)"), "");
-  EXPECT_EQ(checks_after_product("return cast(p, to=f32)"), "");
+  EXPECT_EQ(checks_after_gemm("return p"), "check_overflow");
+  EXPECT_EQ(checks_after_gemm("return max(p, 0)"), "check_positive_overflow");
+  EXPECT_EQ(checks_after_gemm("return neg(max(p, 0))"), "check_negative_overflow");
+  EXPECT_EQ(checks_after_gemm("return min(max(p, 0), 6)"), "");
+  EXPECT_EQ(checks_after_gemm("return cast(p, to=f32)"), "");
 }
 
 TEST(OverflowChecks, GoOnlyOnTheSidesWhereAnInfinityDoesHarm) {
   // The softmax's own result is always checked.
-  EXPECT_EQ(checks_after_product("return softmax(p, axis=1)"), "check_positive_overflow check_overflow");
-  EXPECT_EQ(checks_after_product("return softmax(p, axis=1, zero_masked_rows=true)"),
+  EXPECT_EQ(checks_after_gemm("return softmax(p, axis=1)"), "check_positive_overflow check_overflow");
+  EXPECT_EQ(checks_after_gemm("return softmax(p, axis=1, zero_masked_rows=true)"),
             "check_positive_overflow check_overflow");
-  EXPECT_EQ(checks_after_product("return softmax(neg(reduce(p, combine=max, axes=[0])), axis=1)"),
+  EXPECT_EQ(checks_after_gemm("return softmax(neg(reduce(p, combine=max, axes=[0])), axis=1)"),
             "check_negative_overflow check_overflow");
-  EXPECT_EQ(checks_after_product("return tanh(reduce(p, combine=max, axes=[0]))"), "");
-  EXPECT_EQ(checks_after_product("return tanh(mul(reduce(p, combine=max, axes=[0]), 0.0001))"), "check_overflow");
+  EXPECT_EQ(checks_after_gemm("return tanh(reduce(p, combine=max, axes=[0]))"), "");
+  EXPECT_EQ(checks_after_gemm("return tanh(mul(reduce(p, combine=max, axes=[0]), 0.0001))"), "check_overflow");
 }
 
 }  // namespace

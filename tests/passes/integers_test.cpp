@@ -45,7 +45,7 @@ TEST(Quantization, ComesBeforeAMaxPoolButNotAnAverage) {
 constexpr std::string_view kSignedWeights =
     "dequantize(i8[2,2,2]{1,-128,3,127,5,-6,7,8}, f32[2,1,1]{0.5,0.25}, i8[]{0})";
 
-TEST(IntegerProducts, PadWithTheZeroPoint) {
+TEST(IntegerGemms, PadWithTheZeroPoint) {
   const auto conv = [](std::string_view zero_point) {
     return text("x: f32[n,5,2]; wb: f32[1,1,2]; return add(conv({}, {}, pads_before=[1], pads_after=[2]), wb)",
                 on_grid("x", zero_point), kSignedWeights);
@@ -56,7 +56,7 @@ TEST(IntegerProducts, PadWithTheZeroPoint) {
   expect_optimised(conv("u8[]{97}"), "quantize:u8 dequantize dequantize conv add");
 }
 
-TEST(IntegerProducts, TakeWeightsWithZeroPoints) {
+TEST(IntegerGemms, TakeWeightsWithZeroPoints) {
   const auto matmul = [](std::string_view scales, std::string_view zero_points) {
     return text("x: f32[n,2]; return matmul({}, dequantize(u8[2,2]{{0,255,130,7}}, {}, {}))", on_grid("x", "u8[]{70}"),
                 scales, zero_points);
@@ -67,7 +67,7 @@ TEST(IntegerProducts, TakeWeightsWithZeroPoints) {
   expect_no_rewrite("multiply_integers", matmul("f32[1,2]{0.5,2}", "u8[]{128}"));
 }
 
-TEST(IntegerProducts, RequantiseInTheirEpilogue) {
+TEST(IntegerGemms, RequantiseInTheirEpilogue) {
   expect_optimised(text(R"(x: f32[n,5,2]; a = {}
                            return quantize(max(add(conv(a, {}, pads_after=[1]), a), 0), 0.5, u8[]{{3}}))",
                         on_grid("x", "u8[]{0}"), kSignedWeights),

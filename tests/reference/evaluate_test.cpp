@@ -95,7 +95,7 @@ TEST(ReferenceSuppress, ComparesWithKeptBoxesOfTheSameLabel) {
   expect_value(start + "i32[1,4]{0,0,0,0}, 0.5, limit=2)", "bool[1,4]{true,true,false,false}");
 }
 
-TEST(ReferenceProducts, GiveKnownValues) {
+TEST(ReferenceGemms, GiveKnownValues) {
   expect_value("matmul(u8[1,2]{200,100}, i8[2,2]{-100,1,2,3})", "i32[1,2]{-19900,700}");
   expect_value("conv(f32[1,3,1]{1,2,3}, f32[1,2,1]{10,1}, pads_before=[1])", "f32[1,3,1]{1,12,23}");
   expect_value("conv_transpose(f32[1,2,1]{1,2}, f32[1,2,1]{10,1}, strides=[2], pads_after=[-1])",
@@ -104,7 +104,7 @@ TEST(ReferenceProducts, GiveKnownValues) {
   expect_value("pool(f32[1,2,1]{-4,-2}, kind=average, kernel=[2], pads_before=[1])", "f32[1,2,1]{-2,-3}");
 }
 
-TEST(ReferenceProducts, AgreeWithTheirDefinitions) {
+TEST(ReferenceGemms, AgreeWithTheirDefinitions) {
   const std::string window = "strides=[2,3], dilations=[2,1], pads_before=[1,-1], pads_after=[2,1]";
   expect_matches_expansion("x: f32[2,1,5,19]; w: f32[1,3,4,19]; return matmul(x, w)");
   expect_matches_expansion("x: i64[2,5,3]; w: i64[4,3]; return matmul(x, w)");

@@ -42,7 +42,7 @@ class CpuDevice final : public Device {
     return takes_attention(inputs[0].dtype);
   }
   bool prefers_bounded_pairs() const override {
-    return !has_byte_products(host_.instructions) && gemm_kernels(host_.instructions).multiply_bounded_quads != nullptr;
+    return !has_int8_dot(host_.instructions) && gemm_kernels(host_.instructions).multiply_bounded_quads != nullptr;
   }
 
  private:

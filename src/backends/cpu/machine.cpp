@@ -35,7 +35,7 @@ std::optional<int> quota_of_group(const fs::path& group) {
 int physical_cores_in_affinity_mask() {
   cpu_set_t mask;
   if (sched_getaffinity(0, sizeof mask, &mask) != 0) return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
-  // Hardware threads of one core share its arithmetic units, which a product keeps busy from one thread.
+  // Hardware threads of one core share its arithmetic units, which a GEMM keeps busy from one thread.
   std::set<std::string> cores;
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
     if (!CPU_ISSET(cpu, &mask)) continue;
@@ -58,7 +58,7 @@ InstructionSet best_instruction_set() {
   return InstructionSet::kBaseline;
 }
 
-bool has_byte_products([[maybe_unused]] InstructionSet set) {
+bool has_int8_dot([[maybe_unused]] InstructionSet set) {
 #ifdef __x86_64__
   if (set == InstructionSet::kAvx512) return __builtin_cpu_supports("avx512vnni");
   if (set == InstructionSet::kAvx2) return __builtin_cpu_supports("avxvnni");

@@ -16,7 +16,7 @@ enum class InstructionSet : std::uint8_t { kBaseline, kAvx2, kAvx512 };
 
 InstructionSet best_instruction_set();
 /// Whether that set comes with VNNI here, which multiplies bytes and adds them up without saturating.
-bool has_byte_products(InstructionSet set);
+bool has_int8_dot(InstructionSet set);
 std::string_view instruction_set_name(InstructionSet set);
 std::string processor_name();
 int64_t level2_cache_bytes();

@@ -1,7 +1,7 @@
 // From CUDA source to a launch.
 //
 // Every kernel of ours may start while the one before it is still running (programmatic dependent launch). So each
-// calls `release_dependents()` early, and `await_producers()` before it writes anything or reads anything but
+// calls `release_dependents()` early, and `grid_dependency_wait()` before it writes anything or reads anything but
 // constants: see `device/prelude.cuh`. Pointers to activations must not be `const __restrict__`, nor be read with
 // `__ldg`, since the compiler may move such loads above the wait.
 #pragma once

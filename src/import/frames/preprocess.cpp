@@ -14,10 +14,10 @@ Dim rounded_quotient(const Dim& a, const Dim& b) {
   return floor_div(2 * a + 3 * b - 1, 4 * b) + floor_div(2 * a + b, 4 * b);
 }
 
-/// A side is scaled as the other one would be to fill its room, unless that overfills its own.
-Placement letterboxed(const Dim& side, const Dim& room, const Dim& other_side, const Dim& other_room) {
-  const Dim size = clamp(rounded_quotient(side * other_room, other_side), 1, room);
-  return {side, floor_div(room - size, 2), size};
+/// A side is scaled as the other one would be to fill its target, unless that overfills its own.
+Placement letterboxed(const Dim& side, const Dim& target, const Dim& other_side, const Dim& other_target) {
+  const Dim size = clamp(rounded_quotient(side * other_target, other_side), 1, target);
+  return {side, floor_div(target - size, 2), size};
 }
 
 /// ITU-R BT.601

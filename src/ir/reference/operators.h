@@ -40,7 +40,7 @@ void compute(const Suppress& op, const Call& call);
 // recurrence.cpp
 void compute(const Recurrence& op, const Call& call);
 
-// products.cpp. Expanding these would hold every product in memory at once.
+// gemms.cpp. Expanding these would hold every product in memory at once.
 void compute(const MatMul& op, const Call& call);
 void compute(const Conv& op, const Call& call);
 void compute(const ConvTranspose& op, const Call& call);

@@ -11,14 +11,12 @@ namespace {
 
 std::string layer_of(const Node& node) { return node.layers.empty() ? std::string() : node.layers.front(); }
 
-int64_t input_channels(const Graph& graph, const Node& product) {
-  return graph.type(product.inputs[0]).shape.back().value();
-}
+int64_t input_channels(const Graph& graph, const Node& gemm) { return graph.type(gemm.inputs[0]).shape.back().value(); }
 
-/// Whether the product takes the input of its layer with no arithmetic in between.
-bool reads_layer_input(const Graph& graph, const Node& product) {
-  const Node* node = graph.producer(product.inputs[0]);
-  for (; node != nullptr && layer_of(*node) == layer_of(product); node = graph.producer(node->inputs[0]))
+/// Whether the GEMM takes the input of its layer with no arithmetic in between.
+bool reads_layer_input(const Graph& graph, const Node& gemm) {
+  const Node* node = graph.producer(gemm.inputs[0]);
+  for (; node != nullptr && layer_of(*node) == layer_of(gemm); node = graph.producer(node->inputs[0]))
     if (!only_moves(node->op)) return false;
   return true;
 }
@@ -48,9 +46,8 @@ InputQuantization saturating_at(double peak, bool may_be_negative, int64_t chann
           .zero_point = may_be_negative ? 128 : 0};
 }
 
-bool fits(const InputQuantization& input, const Graph& graph, const Node& product) {
-  return std::ssize(input.means) == input_channels(graph, product) &&
-         (input.factors.empty() || product.op.is<MatMul>());
+bool fits(const InputQuantization& input, const Graph& graph, const Node& gemm) {
+  return std::ssize(input.means) == input_channels(graph, gemm) && (input.factors.empty() || gemm.op.is<MatMul>());
 }
 
 }  // namespace
@@ -60,7 +57,7 @@ std::map<std::string, double> peaks_by_layer(const Graph& graph, const std::map<
   std::map<std::string, double> peaks;
   LayerSet indirect;
   for (const Node& node : graph.nodes) {
-    if (!is_product(node.op)) continue;
+    if (!is_gemm(node.op)) continue;
     const auto input = layer_inputs.find(layer_of(node));
     if (input == layer_inputs.end() || !by_tensor.contains(input->second)) continue;
     peaks[input->first] = by_tensor.at(input->second);
@@ -73,7 +70,7 @@ std::map<std::string, double> peaks_by_layer(const Graph& graph, const std::map<
 std::uint64_t hash_weights(const Graph& graph) {
   std::uint64_t hash = 0;
   for (const Node& node : graph.nodes)
-    if (const Tensor* weights = is_product(node.op) ? graph.constant(node.inputs[1]) : nullptr)
+    if (const Tensor* weights = is_gemm(node.op) ? graph.constant(node.inputs[1]) : nullptr)
       hash = hash_bytes(weights->data(), weights->size_bytes(), hash);
   return hash;
 }
@@ -82,7 +79,7 @@ InputRanges ranges_by_layer(const Graph& graph, const QuantizationPlan& plan, Ca
   InputRanges ranges{.method = method};
   auto entry = plan.begin();
   for (const Node& node : graph.nodes) {
-    if (!is_product(node.op)) continue;
+    if (!is_gemm(node.op)) continue;
     if (suits_quantization(graph, node)) ranges.by_layer[layer_of(node)].push_back(*entry);
     ++entry;
   }
@@ -91,16 +88,16 @@ InputRanges ranges_by_layer(const Graph& graph, const QuantizationPlan& plan, Ca
 
 QuantizationPlan plan_from_calibration(const Graph& graph, const Calibration& calibration) {
   const std::vector<bool> is_never_negative = values_never_negative(graph);
-  std::map<std::string, std::size_t> products_seen;
+  std::map<std::string, std::size_t> gemms_seen;
   QuantizationPlan plan;
   for (const Node& node : graph.nodes) {
-    if (!is_product(node.op)) continue;
+    if (!is_gemm(node.op)) continue;
     std::optional<InputQuantization>& input = plan.emplace_back();
     if (!suits_quantization(graph, node)) continue;
     const std::string layer = layer_of(node);
     if (calibration.ranges && calibration.ranges->by_layer.contains(layer)) {
       const QuantizationPlan& known = calibration.ranges->by_layer.at(layer);
-      const std::size_t place = products_seen[layer]++;
+      const std::size_t place = gemms_seen[layer]++;
       if (place < known.size() && known[place] && fits(*known[place], graph, node)) input = known[place];
       continue;
     }

@@ -18,7 +18,7 @@ using LayerSet = std::set<std::string>;
 
 struct InputRanges {
   CalibrationMethod method = CalibrationMethod::kPercentile;
-  /// An entry for each of a layer's products that suit quantisation, in the graph's order.
+  /// An entry for each of a layer's GEMMs that suit quantisation, in the graph's order.
   std::map<std::string, QuantizationPlan> by_layer;
 };
 
@@ -38,7 +38,7 @@ struct Calibration {
   std::optional<LayerSet> overflowing;  ///< In f16.
   /// Those that an error budget keeps wide. The text leaves them out, since they are not facts about the model.
   LayerSet sensitive;
-  /// The magnitude at which the input of a layer's product saturates.
+  /// The magnitude at which the input of a layer's GEMM saturates.
   std::map<std::string, double> peaks;
 };
 
@@ -54,11 +54,11 @@ std::optional<std::map<std::string, double>> parse_tensorrt_cache(std::string_vi
 std::map<std::string, double> peaks_by_layer(const Graph& graph, const std::map<std::string, double>& by_tensor,
                                              const std::map<std::string, std::string>& layer_inputs);
 
-/// Of the weights of the graph's products.
+/// Of the weights of the graph's GEMMs.
 std::uint64_t hash_weights(const Graph& graph);
 
 InputRanges ranges_by_layer(const Graph& graph, const QuantizationPlan& plan, CalibrationMethod method);
-/// A product for which `calibration` has nothing that fits is left out.
+/// A GEMM for which `calibration` has nothing that fits is left out.
 QuantizationPlan plan_from_calibration(const Graph& graph, const Calibration& calibration);
 
 /// The layers in which marked nodes compute something, and back. A node belongs to the first of its layers, and one

@@ -31,7 +31,7 @@ std::optional<T> parse_whole(std::string_view digits, Base... base) {
 /// Whether it and its reciprocal are ordinary f32 values above zero.
 bool is_usable_scale(double scale) { return scale > 0 && std::isnormal(static_cast<float>(scale)); }
 
-std::string print_product(const std::string& layer, const std::optional<InputQuantization>& input) {
+std::string print_gemm(const std::string& layer, const std::optional<InputQuantization>& input) {
   std::string line = "product " + quote(layer);
   if (!input) return line + " none\n";
   line += text(" scale={} zero_point={} means={}", input->scale, input->zero_point, bracketed(input->means));
@@ -97,13 +97,13 @@ class Reader {
     tokens_.take();
     InputRanges result{.method = static_cast<CalibrationMethod>(method - kMethodNames.begin())};
     while (tokens_.accept("product")) {
-      QuantizationPlan& products = result.by_layer[tokens_.take_name()];
-      products.push_back(tokens_.accept("none") ? std::nullopt : std::optional(product()));
+      QuantizationPlan& gemms = result.by_layer[tokens_.take_name()];
+      gemms.push_back(tokens_.accept("none") ? std::nullopt : std::optional(gemm()));
     }
     return result;
   }
 
-  InputQuantization product() {
+  InputQuantization gemm() {
     InputQuantization input;
     field("scale");
     input.scale = number<double>();
@@ -114,7 +114,7 @@ class Reader {
       input.centres = list("centres");
       input.factors = list("factors");
       if (input.centres.size() != input.means.size() || input.factors.size() != input.means.size())
-        fail(Code::kInvalidArgument, "a product needs as many centres and factors as means");
+        fail(Code::kInvalidArgument, "a GEMM needs as many centres and factors as means");
     }
     if (!is_usable_scale(input.scale) || !std::all_of(input.factors.begin(), input.factors.end(), is_usable_scale))
       fail(Code::kInvalidArgument, "scales and factors must be above zero");
@@ -136,8 +136,8 @@ std::string print_calibration(const Calibration& calibration) {
   }
   if (calibration.ranges) {
     result += text("int8 {}\n", kMethodNames.at(static_cast<std::size_t>(calibration.ranges->method)));
-    for (const auto& [layer, products] : calibration.ranges->by_layer)
-      for (const std::optional<InputQuantization>& input : products) result += print_product(layer, input);
+    for (const auto& [layer, gemms] : calibration.ranges->by_layer)
+      for (const std::optional<InputQuantization>& input : gemms) result += print_gemm(layer, input);
   }
   return result + "end\n";
 }

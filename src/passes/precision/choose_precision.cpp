@@ -80,7 +80,7 @@ void report_missing_ranges(const Graph& graph, const QuantizationPlan& plan, con
   std::vector<bool> is_missing;
   auto entry = plan.begin();
   for (const Node& node : graph.nodes)
-    is_missing.push_back(is_product(node.op) && !(entry++)->has_value() && suits_quantization(graph, node));
+    is_missing.push_back(is_gemm(node.op) && !(entry++)->has_value() && suits_quantization(graph, node));
   if (!has_any(is_missing)) return;
   if (count_planned(plan) == 0 && calibration.origin != Calibration::Origin::kEngine) {
     fail(Code::kInvalidArgument,
@@ -141,15 +141,15 @@ Graph reduce_precision(const Graph& graph, const PassOptions& options, Quantizat
   std::vector<bool> is_quantized(graph.nodes.size());
   auto entry = plan.begin();
   for (NodeId id = 0; id < count_of(graph.nodes); ++id) {
-    if (!is_product(graph.nodes[id].op)) continue;
+    if (!is_gemm(graph.nodes[id].op)) continue;
     if (is_spared[id] || type_by_name(graph.nodes[id], options.layer_types)) entry->reset();
-    // A product is quantised from f32.
+    // A GEMM is quantised from f32.
     is_quantized[id] = entry->has_value();
     is_spared[id] = is_spared[id] || is_quantized[id];
     ++entry;
   }
-  return quantize_products(narrow_floats(graph, {options.float_type, options.layer_types, is_spared, is_quantized}),
-                           plan, options.quantize, options.bounds_weight_pairs);
+  return quantize_gemms(narrow_floats(graph, {options.float_type, options.layer_types, is_spared, is_quantized}), plan,
+                        options.quantize, options.bounds_weight_pairs);
 }
 
 /// In FP8 ResNet-50 is a third slower than in FP16, since its residuals cannot stay in bytes with only three bits of
@@ -158,7 +158,7 @@ void leave_out_convolutions(const Graph& graph, QuantizationPlan& plan) {
   bool has_left_out = false;
   auto entry = plan.begin();
   for (const Node& node : graph.nodes) {
-    if (!is_product(node.op)) continue;
+    if (!is_gemm(node.op)) continue;
     if (!node.op.is<MatMul>()) has_left_out |= std::exchange(*entry, std::nullopt).has_value();
     ++entry;
   }

@@ -14,16 +14,16 @@ namespace {
 /// Each costs a plan and a run of every sample.
 constexpr int kMostRuns = 32;
 
-/// For each node, the number of its run. A run starts at a product, so that an epilogue stays with its product.
+/// For each node, the number of its run. A run starts at a GEMM, so that an epilogue stays with its GEMM.
 std::vector<int> split_into_runs(const Graph& graph) {
   std::vector<int> runs;
-  int64_t products = 0;
+  int64_t gemms = 0;
   for (const Node& node : graph.nodes) {
-    products += is_product(node.op) || node.op.is<Attention>() || node.op.is<Loop>() || node.op.is<If>() ? 1 : 0;
-    runs.push_back(static_cast<int>(products));
+    gemms += is_gemm(node.op) || node.op.is<Attention>() || node.op.is<Loop>() || node.op.is<If>() ? 1 : 0;
+    runs.push_back(static_cast<int>(gemms));
   }
-  if (products >= kMostRuns) {
-    for (int& run : runs) run = static_cast<int>(int64_t{run} * kMostRuns / (products + 1));
+  if (gemms >= kMostRuns) {
+    for (int& run : runs) run = static_cast<int>(int64_t{run} * kMostRuns / (gemms + 1));
   }
   return runs;
 }

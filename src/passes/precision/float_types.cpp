@@ -24,11 +24,11 @@ bool is_normalisation(const Op& op) { return op.is<Softmax>() || op.is<LayerNorm
 bool is_heavy(const Graph& graph, const Node& node) {
   // An outer product is how exporters multiply positions by frequencies.
   if (node.op.is<MatMul>()) return graph.type(node.inputs[0]).shape.back() != 1;
-  return is_product(node.op) || node.op.is<Attention>();
+  return is_gemm(node.op) || node.op.is<Attention>();
 }
 
 bool takes_any_float(const Op& op) {
-  return (op.is<Map>() && !is_any_map(op, {kCast, kBitcast})) || only_moves(op) || is_product(op) ||
+  return (op.is<Map>() && !is_any_map(op, {kCast, kBitcast})) || only_moves(op) || is_gemm(op) ||
          is_normalisation(op) || op.is<Attention>() || op.is<Pool>() || op.is<Reduce>() || op.is<Scan>() ||
          op.is<Scatter>() || op.is<Sort>();
 }
@@ -102,9 +102,9 @@ class TypeChoice {
   /// Nodes are to be asked about in order.
   DType choose(const Node& node) {
     const ValueId result = node.outputs.at(0);
-    if (is_byte_product(node) || scales_byte_product(node)) {
+    if (is_8bit_gemm(node) || scales_8bit_gemm(node)) {
       // Until they are scaled, the sums are far out of a narrow type's range.
-      epilogue_of_[result] = is_byte_product(node) ? id_of(graph_, node) : epilogue_of_.at(node.inputs[0]);
+      epilogue_of_[result] = is_8bit_gemm(node) ? id_of(graph_, node) : epilogue_of_.at(node.inputs[0]);
       contents_[result] = Content::kExact;
       if (!is_map(node.op, kMul)) unscaled_.insert(result);
       return DType::kF32;
@@ -121,9 +121,9 @@ class TypeChoice {
       return policy_.float_type;
     }
     const DType dtype = asked_type(node).value_or(by_rule);
-    // What follows a widened product by itself, such as its bias and activation, stays wide with it.
+    // What follows a widened GEMM by itself, such as its bias and activation, stays wide with it.
     if (dtype != by_rule)
-      contents_[result] = dtype == DType::kF32 && is_product(node.op) ? Content::kExact : Content::kPlain;
+      contents_[result] = dtype == DType::kF32 && is_gemm(node.op) ? Content::kExact : Content::kPlain;
     return dtype;
   }
 
@@ -171,28 +171,28 @@ class TypeChoice {
     return in;
   }
 
-  bool is_byte_product(const Node& node) const {
-    return is_product(node.op) && bit_width(graph_.type(node.inputs[0]).dtype) == 8;
+  bool is_8bit_gemm(const Node& node) const {
+    return is_gemm(node.op) && bit_width(graph_.type(node.inputs[0]).dtype) == 8;
   }
 
-  bool scales_byte_product(const Node& node) const {
+  bool scales_8bit_gemm(const Node& node) const {
     return is_any_map(node.op, {kSub, kCast, kMul}) && unscaled_.contains(node.inputs[0]) &&
            !(is_map(node.op, kSub) && is_float(graph_.type(node.outputs[0]).dtype));
   }
 
-  /// Whether the node makes a quantised product store its result as floats, which had then better be narrow: it cuts
+  /// Whether the node makes a quantised GEMM store its result as floats, which had then better be narrow: it cuts
   /// the result into parts, or combines it with that of another.
   bool ends_quantized_epilogue(const Node& node) {
-    std::set<NodeId> products;
+    std::set<NodeId> gemms;
     for (const ValueId input : node.inputs)
-      if (epilogue_of_.contains(input)) products.insert(epilogue_of_.at(input));
+      if (epilogue_of_.contains(input)) gemms.insert(epilogue_of_.at(input));
     if (!policy_.is_quantized.empty() && policy_.is_quantized[id_of(graph_, node)]) {
       epilogue_of_.erase(node.inputs[0]);  // That is stored as bytes anyway.
       epilogue_of_[node.outputs[0]] = id_of(graph_, node);
-    } else if ((node.op.is<Map>() || node.op.is<Reshape>() || node.op.is<Transpose>()) && products.size() == 1) {
-      epilogue_of_[node.outputs[0]] = *products.begin();
+    } else if ((node.op.is<Map>() || node.op.is<Reshape>() || node.op.is<Transpose>()) && gemms.size() == 1) {
+      epilogue_of_[node.outputs[0]] = *gemms.begin();
     }
-    return node.op.is<Slice>() ? !products.empty() : node.op.is<Map>() && products.size() > 1;
+    return node.op.is<Slice>() ? !gemms.empty() : node.op.is<Map>() && gemms.size() > 1;
   }
 
   Content content_of_source(const Node& node) const {
@@ -260,7 +260,7 @@ class TypeChoice {
   const FloatPolicy& policy_;
   std::vector<Demand> demands_;
   std::vector<Content> contents_;
-  std::map<ValueId, NodeId> epilogue_of_;  // Values that the epilogue of a quantised product can make.
+  std::map<ValueId, NodeId> epilogue_of_;  // Values that the epilogue of a quantised GEMM can make.
   std::set<ValueId> unscaled_;             // The sums of products of bytes.
 };
 

@@ -27,7 +27,7 @@ struct FloatPolicy {
   std::vector<LayerType> layer_types;
   /// For each node of the outermost graph, whether it and its subgraphs stay f32. Empty means none.
   std::vector<bool> is_spared;
-  /// By node: the spared products that are only f32 so that they can be quantised.
+  /// By node: the spared GEMMs that are only f32 so that they can be quantised.
   std::vector<bool> is_quantized = {};
 };
 

@@ -33,7 +33,7 @@ Values summarise_channels(Builder& b, Value x) {
           b.slice(rows, 0, 0, ceil_div(count, step), step)};
 }
 
-/// What the samples show about the input of one product.
+/// What the samples show about the input of one GEMM.
 class InputStatistics {
  public:
   InputStatistics(const Graph& graph, const Node& node)
@@ -131,20 +131,20 @@ class InputStatistics {
 
 }  // namespace
 
-bool suits_quantization(const Graph& graph, const Node& product) {
-  const Tensor* weights = graph.constant(product.inputs[1]);
+bool suits_quantization(const Graph& graph, const Node& gemm) {
+  const Tensor* weights = graph.constant(gemm.inputs[1]);
   return weights != nullptr && weights->dtype() == DType::kF32 && weights->element_count() > 0 &&
-         weights->shape().back() >= kLeastChannels && graph.constant(product.inputs[0]) == nullptr &&
-         graph.type(product.inputs[0]).shape.back().is_constant() &&
-         (product.op.is<Conv>() || (product.op.is<MatMul>() && weights->rank() == 2)) && is_all_finite(*weights);
+         weights->shape().back() >= kLeastChannels && graph.constant(gemm.inputs[0]) == nullptr &&
+         graph.type(gemm.inputs[0]).shape.back().is_constant() &&
+         (gemm.op.is<Conv>() || (gemm.op.is<MatMul>() && weights->rank() == 2)) && is_all_finite(*weights);
 }
 
 QuantizationPlan calibrate_inputs(const Graph& graph, const Samples& samples, CalibrationMethod method) {
   QuantizationPlan plan;
-  std::map<int, InputStatistics> statistics;  // By the product's place in the plan.
+  std::map<int, InputStatistics> statistics;  // By the GEMM's place in the plan.
   std::vector<bool> is_probed(graph.values.size(), false);
   for (const Node& node : graph.nodes) {
-    if (!is_product(node.op)) continue;
+    if (!is_gemm(node.op)) continue;
     if (suits_quantization(graph, node)) {
       statistics.try_emplace(count_of(plan), graph, node);
       is_probed[node.inputs[0]] = true;

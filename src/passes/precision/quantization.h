@@ -9,7 +9,7 @@
 
 namespace temper {
 
-/// How one product reads its input: as `(x - centres) * factors` on a grid of 256 integers. FP8 takes its range
+/// How one GEMM reads its input: as `(x - centres) * factors` on a grid of 256 integers. FP8 takes its range
 /// from that grid too.
 struct InputQuantization {
   /// By channel, and only for a matmul. They even out the few huge channels that transformers have, at the cost of the
@@ -21,18 +21,18 @@ struct InputQuantization {
   int zero_point = 0;
 };
 
-/// An entry for each product node, in the graph's order. Casts may come and go without changing that.
+/// An entry for each GEMM node, in the graph's order. Casts may come and go without changing that.
 using QuantizationPlan = std::vector<std::optional<InputQuantization>>;
 
 /// Whether it is a matmul or a convolution with constant f32 weights, and enough input channels to gain by it.
-bool suits_quantization(const Graph& graph, const Node& product);
+bool suits_quantization(const Graph& graph, const Node& gemm);
 
-/// Plans for the products that suit it.
+/// Plans for the GEMMs that suit it.
 QuantizationPlan calibrate_inputs(const Graph& graph, const Samples& samples, CalibrationMethod method);
 
-/// Puts `Quantize` and `Dequantize` before each planned product, and stores its weights as i8 or E4M3 with a scale for
+/// Puts `Quantize` and `Dequantize` before each planned GEMM, and stores its weights as i8 or E4M3 with a scale for
 /// each output channel. Whatever else reads a convolution's input, such as a residual addition, reads the
 /// same bytes. For `bounds_pairs`, see `PassOptions::bounds_weight_pairs`.
-Graph quantize_products(const Graph& graph, const QuantizationPlan& plan, Quantization format, bool bounds_pairs);
+Graph quantize_gemms(const Graph& graph, const QuantizationPlan& plan, Quantization format, bool bounds_pairs);
 
 }  // namespace temper

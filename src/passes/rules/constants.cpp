@@ -19,7 +19,7 @@ constexpr double kMostFoldedMultiplications = 1 << 24;
 
 bool is_foldable(const Op& op) {
   if (is_check(op)) return false;  // One that fails must do so when it runs, and its branch may never be taken.
-  return only_moves(op) || is_product(op) || op.is<Map>() || op.is<Iota>() || op.is<Dims>() || op.is<Reduce>() ||
+  return only_moves(op) || is_gemm(op) || op.is<Map>() || op.is<Iota>() || op.is<Dims>() || op.is<Reduce>() ||
          op.is<Scan>() || op.is<Sort>() || op.is<Scatter>() || op.is<Softmax>() || op.is<LayerNorm>() ||
          op.is<RmsNorm>() || op.is<Pool>();
 }
@@ -40,7 +40,7 @@ bool is_within_budget(const Op& op, const Tensors& inputs, DType dtype, const In
   for (const int64_t size : shape) elements *= static_cast<double>(size);
   if (op.is<Iota>()) return elements <= kLargestFoldedIota;
   if (op.is<Broadcast>()) return elements <= kLargestFoldedBroadcast;
-  if (is_product(op) && elements > 0) {
+  if (is_gemm(op) && elements > 0) {
     const Tensor& weights = inputs[1];
     const int64_t depth = op.is<MatMul>() ? weights.shape().back() : weights.element_count() / weights.shape().front();
     if (elements * static_cast<double>(depth) > kMostFoldedMultiplications) return false;

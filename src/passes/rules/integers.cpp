@@ -1,4 +1,4 @@
-// From float products between Quantize and Dequantize to products of 8-bit integers. What is left of the scales and
+// From float GEMMs between Quantize and Dequantize to GEMMs of 8-bit integers. What is left of the scales and
 // zero points is one multiplication and one addition for each result.
 #include <algorithm>
 #include <limits>
@@ -141,7 +141,7 @@ std::pair<Op, Value> with_explicit_padding(Builder& b, Conv conv, Value x, doubl
   return {conv, b.pad(x, before, after, zero_point)};
 }
 
-// product(dequantize(x), dequantize(w)) -> product(x, w) * scale + shift
+// GEMM(dequantize(x), dequantize(w)) -> GEMM(x, w) * scale + shift
 //
 // The sum of (x - p) (w - q) is sum(x w) - q sum(x) - p sum(w - q), and the last part is a constant.
 std::optional<Value> multiply_integers(Builder& b, const Site& site) {
@@ -190,11 +190,11 @@ std::optional<Value> multiply_on_tensor_cores(Builder& b, const Site& site) {
   return fits && provably(divisible(site.input(1).shape().back(), 2)) ? multiply_integers(b, site) : std::nullopt;
 }
 
-/// `cast(integers) * constant`, or `product of FP8 * constant`
+/// `cast(integers) * constant`, or `gemm of FP8 * constant`
 bool is_scaled_sum(Value value) {
   if (!is_map(value, kMul) || !is_channel_constant(value.operand(1)) || value.dtype() != DType::kF32) return false;
   const Value sums = value.operand(0);
-  return is_fp8_product(sums) || (is_map(sums, kCast) && sums.operand(0).dtype() == DType::kI32);
+  return is_fp8_gemm(sums) || (is_map(sums, kCast) && sums.operand(0).dtype() == DType::kI32);
 }
 
 // (scaled sum + a) + c -> scaled sum + (a + c)
@@ -244,11 +244,11 @@ Rules quantization_rules() {
           TEMPER_RULE(quantize_early)};
 }
 
-Rules integer_product_rules() {
+Rules integer_gemm_rules() {
   return {TEMPER_RULE(make_activations_unsigned), TEMPER_RULE(multiply_integers), TEMPER_RULE(merge_integer_shifts)};
 }
 
-Rules tensor_core_product_rules() {
+Rules tensor_core_gemm_rules() {
   return {TEMPER_RULE(make_activations_unsigned), TEMPER_RULE(multiply_on_tensor_cores),
           TEMPER_RULE(merge_integer_shifts)};
 }

@@ -129,7 +129,7 @@ std::optional<Value> map_before_reshape(Builder& b, const Match<Map>& map) {
     return std::nullopt;
   }
   const Value x = reshaped.operand(0);
-  if (x.producer() == nullptr || !(is_product(x.producer()->op) || x.producer()->op.is<Map>())) return std::nullopt;
+  if (x.producer() == nullptr || !(is_gemm(x.producer()->op) || x.producer()->op.is<Map>())) return std::nullopt;
   Values operands = {x};
   for (int i = 1; i < count_of(map.inputs); ++i) {
     const Value operand = map.input(i);

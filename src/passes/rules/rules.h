@@ -23,13 +23,13 @@ Rules late_transpose_rules();
 Rules activation_rules();
 Rules attention_rules();
 /// Folds scales, shifts, pads and transposes into matmuls and convolutions. These change rounding.
-Rules product_rules();
+Rules gemm_rules();
 /// Quantises constants, and keeps tensors in bytes through views and max pools.
 Rules quantization_rules();
 /// Turns products of dequantised tensors into products of integers.
-Rules integer_product_rules();
+Rules integer_gemm_rules();
 /// Only those that have no groups, and an even number of channels.
-Rules tensor_core_product_rules();
+Rules tensor_core_gemm_rules();
 /// Turns products of dequantised FP8 tensors into products of FP8.
 Rules fp8_rules();
 /// Merges a `Quantize` into the constants of the integer product before it. That hides it, so these come last.

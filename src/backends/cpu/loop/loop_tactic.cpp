@@ -1,7 +1,7 @@
 // The tactic that runs any problem's loop program.
+#include "backends/cpu/gemm/gemm_kernel.h"
 #include "backends/cpu/loop/parallel_loop.h"
 #include "backends/cpu/loop/window_reduction.h"
-#include "backends/cpu/products/product_kernel.h"
 #include "backends/cpu/tactics.h"
 
 namespace temper::cpu {
@@ -9,7 +9,7 @@ namespace {
 
 std::span<const std::byte> constant_weights(const Problem& problem) {
   if (problem.as<MatMulProblem>() == nullptr && problem.as<ConvProblem>() == nullptr) return {};
-  const std::optional<Tensor>& weights = problem.constants[Product::of(problem).w.input];
+  const std::optional<Tensor>& weights = problem.constants[GemmOperands::of(problem).w.input];
   if (!weights) return {};
   return {static_cast<const std::byte*>(weights->data()), static_cast<size_t>(weights->size_bytes())};
 }

@@ -72,8 +72,8 @@ struct TileOp {
   int check_number = 0;
 };
 
-/// A block of a product, for its epilogue.
-struct ProductBlock {
+/// A block of a GEMM, for its epilogue.
+struct OutputBlock {
   int64_t batch = 0;
   int64_t first_row = 0;
   int64_t rows = 0;
@@ -94,7 +94,7 @@ struct TileProgram {
   int64_t scratch_bytes() const;
   /// Tiles of the parallel axes, numbered in row-major order.
   void run_tiles(int64_t begin, int64_t end, const Arguments& arguments, std::byte* scratch) const;
-  void run_as_epilogue(const ProductBlock& block, const Arguments& arguments, std::byte* scratch) const;
+  void run_as_epilogue(const OutputBlock& block, const Arguments& arguments, std::byte* scratch) const;
 };
 
 }  // namespace temper::cpu

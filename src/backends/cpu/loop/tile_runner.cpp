@@ -46,7 +46,7 @@ class TileRunner {
     }
   }
 
-  void run_block(const ProductBlock& block) {
+  void run_block(const OutputBlock& block) {
     position_[0] = block.batch;
     for (int64_t row = 0; row < block.rows; row += tiling_.rows) {
       for (int64_t column = 0; column < block.columns; column += tiling_.columns) {
@@ -291,7 +291,7 @@ void TileProgram::run_tiles(int64_t begin, int64_t end, const Arguments& argumen
   TileRunner(*this, arguments, scratch).run_tiles(begin, end);
 }
 
-void TileProgram::run_as_epilogue(const ProductBlock& block, const Arguments& arguments, std::byte* scratch) const {
+void TileProgram::run_as_epilogue(const OutputBlock& block, const Arguments& arguments, std::byte* scratch) const {
   TileRunner(*this, arguments, scratch).run_block(block);
 }
 

@@ -34,7 +34,7 @@ std::vector<loop::Axis> all_axes(const loop::Program& program);
 /// For a program without free symbols.
 Tiling choose_tiling(const loop::Program& program);
 
-/// For an epilogue: its rows and columns are the product's, of which it is given at most `columns` at a time.
+/// For an epilogue: its rows and columns are the GEMM's, of which it is given at most `columns` at a time.
 Tiling epilogue_tiling(const loop::Program& program, const Bindings& bindings, int64_t columns);
 
 }  // namespace temper::cpu

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/products/product_kernel.h"
+#include "backends/cpu/gemm/gemm_kernel.h"
 #include "support/tensors.h"
 
 namespace temper::cpu::onednn {

@@ -4,9 +4,9 @@
 // It adds a bias itself. Any other epilogue is a separate pass, since oneDNN's activations turn NaN into numbers.
 #include <algorithm>
 
+#include "backends/cpu/gemm/conv_geometry.h"
+#include "backends/cpu/gemm/gemm_kernel.h"
 #include "backends/cpu/onednn/descriptions.h"
-#include "backends/cpu/products/conv_geometry.h"
-#include "backends/cpu/products/product_kernel.h"
 #include "backends/cpu/tactics.h"
 #include "support/host_memory.h"
 
@@ -20,19 +20,19 @@ bool is_only_bias(const Epilogue& epilogue) {
          simple->output_row_stride == epilogue.program.parallel[2].extent;
 }
 
-/// oneDNN allocates in every run, so it has to win clearly. On plain f32 products both it and our kernels are near the
+/// oneDNN allocates in every run, so it has to win clearly. On plain f32 GEMMs both it and our kernels are near the
 /// processor's peak, and a smaller lead than this is another program disturbing the timing.
 double handicap_for(const Problem& problem) {
   const auto* conv = problem.as<ConvProblem>();
   const bool is_plain = conv == nullptr || (conv->groups == 1 && !conv->is_transposed);
-  return is_plain && Product::of(problem).x.dtype == DType::kF32 ? 2 : 1.2;
+  return is_plain && GemmOperands::of(problem).x.dtype == DType::kF32 ? 2 : 1.2;
 }
 
 dnnl::memory placeholder(const dnnl::memory::desc& desc) { return {desc, engine(), DNNL_MEMORY_NONE}; }
 
 struct Compiled {
   const Host& host;
-  Product product;
+  GemmOperands gemm;
   double handicap = 1;
   std::optional<int> bias;
   std::optional<loop::Program> separate_pass;
@@ -44,7 +44,7 @@ struct Compiled {
 class OnednnLaunch final : public HostLaunch {
  public:
   OnednnLaunch(const Compiled& compiled, const Bindings& bindings)
-      : compiled_(compiled), session_(compiled.host.pool), x_(compiled.product.x, {}), w_(compiled.product.w, {}) {
+      : compiled_(compiled), session_(compiled.host.pool), x_(compiled.gemm.x, {}), w_(compiled.gemm.w, {}) {
     const dnnl::primitive_desc& description = compiled.description;
     source_ = add(DNNL_ARG_SRC, description.src_desc(0));
     weights_ = add(DNNL_ARG_WEIGHTS, description.weights_desc(0));
@@ -115,7 +115,7 @@ struct Form {
 
 /// Throws `kUnsupported` if oneDNN has no good code for it. That is found without generating any.
 Form choose_form(const Problem& problem) {
-  const auto [x, w, epilogue] = Product::of(problem);
+  const auto [x, w, epilogue] = GemmOperands::of(problem);
   // oneDNN adds a bias to integers in f32.
   const bool is_complete = is_only_bias(epilogue) && !(is_integer(x.dtype) && epilogue.simple->bias);
   const DType sums = is_integer(x.dtype) ? DType::kI32 : DType::kF32;
@@ -138,8 +138,8 @@ void reorder(ThreadPool& pool, const dnnl::memory& from, const dnnl::memory& to)
 class OnednnKernel final : public Kernel {
  public:
   OnednnKernel(const Host& host, const Problem& problem)
-      : compiled_{host, Product::of(problem), handicap_for(problem)} {
-    const auto [x, w, epilogue] = compiled_.product;
+      : compiled_{host, GemmOperands::of(problem), handicap_for(problem)} {
+    const auto [x, w, epilogue] = compiled_.gemm;
     const Form form = choose_form(problem);
     const Description& description = form.description;
     compiled_.bias = form.bias;
@@ -150,7 +150,7 @@ class OnednnKernel final : public Kernel {
   }
 
   bool reads_input(int input) const override {
-    const auto [x, w, epilogue] = compiled_.product;
+    const auto [x, w, epilogue] = compiled_.gemm;
     return !(input == w.input && compiled_.packed_weights && is_only_use(w, x, epilogue));
   }
 
@@ -164,13 +164,13 @@ class OnednnKernel final : public Kernel {
   void pack(const Tensor& constant, const dnnl::memory::desc& given) {
     const dnnl::memory::desc wanted = compiled_.description.weights_desc(0);
     compiled_.packed_weights = allocate_host(static_cast<int64_t>(wanted.get_size()));
-    const int64_t offset_bytes = compiled_.product.w.offset.value() * dtype_size_bytes(constant.dtype());
+    const int64_t offset_bytes = compiled_.gemm.w.offset.value() * dtype_size_bytes(constant.dtype());
     reorder(compiled_.host.pool, {given, engine(), static_cast<std::byte*>(constant.data()) + offset_bytes},
             {wanted, engine(), compiled_.packed_weights.get()});
 
     const bool is_reversible = static_cast<bool>(
         dnnl::reorder::primitive_desc(engine(), wanted, engine(), given, dnnl::primitive_attr(), /*allow_empty=*/true));
-    if (!is_reversible || !visits_each_once(BoundView(compiled_.product.w, {}), constant.element_count())) return;
+    if (!is_reversible || !visits_each_once(BoundView(compiled_.gemm.w, {}), constant.element_count())) return;
     unpack_ = [given, wanted, packed = compiled_.packed_weights](void* to) {
       ThreadPool alone(1);
       with_onednn(alone, [&] { reorder(alone, {wanted, engine(), packed.get()}, {given, engine(), to}); });
@@ -206,7 +206,7 @@ bool is_fixed_and_not_empty(const View& view) {
 
 /// Empty if there is none.
 std::string find_obstacle(const Problem& problem) {
-  const auto [x, w, epilogue] = Product::of(problem);
+  const auto [x, w, epilogue] = GemmOperands::of(problem);
   if (!is_fixed_and_not_empty(x) || !is_fixed_and_not_empty(w))
     return "it would have to generate code for each new size";
   if (!speed_of(x.dtype, w.dtype)) return text("this processor has no instructions for {} times {}", x.dtype, w.dtype);
@@ -258,7 +258,7 @@ class OnednnTactic final : public HostTactic {
     }
     constexpr double kCallUs = 3;
     constexpr double kShareOfPeak = 0.7;
-    const auto [x, w, epilogue] = Product::of(problem);
+    const auto [x, w, epilogue] = GemmOperands::of(problem);
     const double rate = 2 * multiply_adds_per_cycle(host_) * kShareOfPeak * *speed_of(x.dtype, w.dtype);
     const double cycles = static_cast<double>(problem.flops().evaluate(context.typical)) / rate +
                           static_cast<double>(problem.traffic_bytes().evaluate(context.typical)) / kMemoryBytesPerCycle;

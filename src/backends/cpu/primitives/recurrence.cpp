@@ -1,7 +1,7 @@
 // A recurrence, step by step: threads share the panels of the weights, so that each keeps its own in its cache.
+#include "backends/cpu/gemm/gemm_kernel.h"
+#include "backends/cpu/gemm/panels.h"
 #include "backends/cpu/primitives/primitives.h"
-#include "backends/cpu/products/panels.h"
-#include "backends/cpu/products/product_kernel.h"
 #include "support/interruption.h"
 
 namespace temper::cpu {

@@ -1,4 +1,4 @@
-// The product of rows with a panel of weights: a tile of sums stays in registers, while each step along the depth loads
+// The GEMM of rows with a panel of weights: a tile of sums stays in registers, while each step along the depth loads
 // one row of the panel and broadcasts one element of each row.
 #include <algorithm>
 
@@ -110,17 +110,17 @@ HWY_NOINLINE void fetch_destination(const Destination& to, int64_t rows, int64_t
 }
 
 template <Form kForm, int kRows, int kVectors>
-HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t first_row, Fetcher& fetcher) {
+HWY_INLINE void multiply_tile(const PanelGemm& gemm, int64_t first_row, Fetcher& fetcher) {
   // Two tiles ahead, since one with little depth takes less time than a trip to memory.
-  if (product.fetches_destination) fetch_destination(product.to.at(first_row + 2 * kRows, 0), kRows, product.columns);
+  if (gemm.fetches_destination) fetch_destination(gemm.to.at(first_row + 2 * kRows, 0), kRows, gemm.columns);
 
   Vector sums[kVectors][kRows];
   TEMPER_UNROLL for (auto& column : sums) { TEMPER_UNROLL for (Vector& sum : column) sum = hn::Zero(kFloats); }
-  const float* panel = product.panel;
-  const int64_t depth = product.depth;
-  for (int64_t tap = 0; tap < product.rows.taps; ++tap) {
+  const float* panel = gemm.panel;
+  const int64_t depth = gemm.depth;
+  for (int64_t tap = 0; tap < gemm.rows.taps; ++tap) {
     const float* rows[kRows];
-    find_rows(product.rows, first_row, tap, rows);
+    find_rows(gemm.rows, first_row, tap, rows);
     int64_t k = 0;
     for (; k + kStepsPerFetch <= depth; k += kStepsPerFetch) {
       fetcher.advance();
@@ -130,13 +130,13 @@ HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t first_row, Fe
     for (; k < depth; ++k) multiply_step<kForm>(rows, k, panel, sums);
   }
 
-  const Destination to = opaque(&product.to)->at(first_row, 0);
+  const Destination to = opaque(&gemm.to)->at(first_row, 0);
   TEMPER_UNROLL for (int v = 0; v < kVectors; ++v) {
-    const int64_t count = product.columns - v * kLanes;
+    const int64_t count = gemm.columns - v * kLanes;
     const auto finish_column = [&](int64_t lanes) HWY_ATTR __attribute__((always_inline)) {
       if constexpr (kForm != Form::kFloats)
-        return store_integers(sums[v], product.accumulates, to.data + v * kLanes, to.row_stride, lanes);
-      if (product.accumulates) add_rows(sums[v], kRows, to.data + v * kLanes, to.row_stride, lanes);
+        return store_integers(sums[v], gemm.accumulates, to.data + v * kLanes, to.row_stride, lanes);
+      if (gemm.accumulates) add_rows(sums[v], kRows, to.data + v * kLanes, to.row_stride, lanes);
       finish(sums[v], kRows, to, v * kLanes, lanes);
     };
     if (v + 1 < kVectors || count == kLanes) {
@@ -148,14 +148,14 @@ HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t first_row, Fe
 }
 
 template <Form kForm, int kRows, int kVectors>
-HWY_NOINLINE void multiply_tiles(const PanelProduct& product, int64_t first_row, int64_t end_row, Fetcher& shared) {
+HWY_NOINLINE void multiply_tiles(const PanelGemm& gemm, int64_t first_row, int64_t end_row, Fetcher& shared) {
   Fetcher fetcher = shared;
   for (int64_t row = first_row; row < end_row; row += kRows)
-    multiply_tile<kForm, kRows, kVectors>(*opaque(&product), opaque(row), fetcher);
+    multiply_tile<kForm, kRows, kVectors>(*opaque(&gemm), opaque(row), fetcher);
   shared = fetcher;
 }
 
-using TilesFunction = void (*)(const PanelProduct&, int64_t, int64_t, Fetcher&);
+using TilesFunction = void (*)(const PanelGemm&, int64_t, int64_t, Fetcher&);
 
 template <Form kForm, int kRows = kTileRows<kForm>, int kVectors = kPanelVectors>
 HWY_INLINE TilesFunction tiles_function(int64_t rows, int64_t vectors) {
@@ -170,19 +170,19 @@ HWY_INLINE TilesFunction tiles_function(int64_t rows, int64_t vectors) {
 
 // All tiles have nearly the same height, since a low one cannot keep the arithmetic units busy.
 template <Form kForm>
-void multiply(const PanelProduct& product) {
-  const int64_t rows = product.rows.count;
+void multiply(const PanelGemm& gemm) {
+  const int64_t rows = gemm.rows.count;
   const int64_t tiles = ceil_div(rows, kTileRows<kForm>);
   const int64_t height = ceil_div(rows, tiles);
   const int64_t low_rows = (height * tiles - rows) * (height - 1);
-  const int64_t vectors = ceil_div(product.columns, kLanes);
+  const int64_t vectors = ceil_div(gemm.columns, kLanes);
 
-  const int64_t fetches = std::max<int64_t>(1, 2 * tiles * product.rows.taps * (product.depth / kStepsPerFetch));
-  const auto fetch_bytes = static_cast<int64_t>(product.fetch_ahead.size_bytes());
-  Fetcher fetcher{reinterpret_cast<const char*>(fetch_bytes == 0 ? product.panel : product.fetch_ahead.data()),
+  const int64_t fetches = std::max<int64_t>(1, 2 * tiles * gemm.rows.taps * (gemm.depth / kStepsPerFetch));
+  const auto fetch_bytes = static_cast<int64_t>(gemm.fetch_ahead.size_bytes());
+  Fetcher fetcher{reinterpret_cast<const char*>(fetch_bytes == 0 ? gemm.panel : gemm.fetch_ahead.data()),
                   std::min<int64_t>(64, ceil_div(fetch_bytes, fetches))};
-  tiles_function<kForm>(height, vectors)(product, 0, rows - low_rows, fetcher);
-  if (low_rows > 0) tiles_function<kForm>(height - 1, vectors)(product, rows - low_rows, rows, fetcher);
+  tiles_function<kForm>(height, vectors)(gemm, 0, rows - low_rows, fetcher);
+  if (low_rows > 0) tiles_function<kForm>(height - 1, vectors)(gemm, rows - low_rows, rows, fetcher);
 }
 
 // Each round of interleaving moves one bit of an element's row number into its column number.

@@ -43,7 +43,7 @@ struct Destination {
   }
 };
 
-/// The left operand of a product, read in place. Each row is `taps` runs of adjacent elements.
+/// The left operand of a GEMM, read in place. Each row is `taps` runs of adjacent elements.
 struct Rows {
   int64_t count = 0;
   const float* first = nullptr;  ///< Without a table there is one tap, and the rows are `stride` apart.
@@ -54,7 +54,7 @@ struct Rows {
 };
 
 /// Rows times one panel of weights, which is [taps * depth, columns], with the columns padded to whole vectors.
-struct PanelProduct {
+struct PanelGemm {
   Rows rows;
   int64_t depth = 0;
   const float* panel = nullptr;
@@ -65,14 +65,14 @@ struct PanelProduct {
   std::span<const float> fetch_ahead;  ///< Brought into the cache meanwhile.
 };
 
-using PanelFunction = void (*)(const PanelProduct& product);
+using PanelFunction = void (*)(const PanelGemm& gemm);
 
 struct GemmKernels {
   int64_t lanes;
   int64_t tile_rows;
   int64_t panel_columns;
   PanelFunction multiply;
-  /// Only if `has_byte_products`. Each element stands for four bytes, unsigned in the rows and signed in the panel, and
+  /// Only if `has_int8_dot`. Each element stands for four bytes, unsigned in the rows and signed in the panel, and
   /// the sums are i32, with nothing added to them.
   PanelFunction multiply_quads;
   /// The same without VNNI, for a panel that `has_bounded_pairs`. Null below AVX2.

@@ -95,7 +95,7 @@ struct WideRow {
 };
 
 template <int kRows, int kVectors>
-HWY_NOINLINE void multiply_tile(const PanelProduct& product, const WideColumns<kVectors>& columns, int64_t first_row,
+HWY_NOINLINE void multiply_tile(const PanelGemm& product, const WideColumns<kVectors>& columns, int64_t first_row,
                                 int64_t first_column) {
   WideRow rows[kRows];
   Words sums[kRows][kVectors];
@@ -126,7 +126,7 @@ HWY_NOINLINE void multiply_tile(const PanelProduct& product, const WideColumns<k
 }
 
 template <int kVectors>
-void multiply_columns(const PanelProduct& product, int64_t first_column) {
+void multiply_columns(const PanelGemm& product, int64_t first_column) {
   const WideColumns<kVectors> columns(product.panel + first_column, round_up(product.columns, kLanes),
                                       product.rows.taps * product.depth);
   const int64_t count = product.rows.count;
@@ -142,7 +142,7 @@ void multiply_columns(const PanelProduct& product, int64_t first_column) {
   if (row < count) multiply_tile<1>(product, columns, row, first_column);
 }
 
-void multiply(const PanelProduct& product) {
+void multiply(const PanelGemm& product) {
   int64_t column = 0;
   for (; column + kLanes < product.columns; column += kTileVectors * kLanes)
     multiply_columns<kTileVectors>(product, column);

@@ -18,7 +18,7 @@ bool is_step(const loop::Instruction& instruction) {
   return op == kFloor || op == kCeil || op == kRound || op == kSign || op == kRem || !is_float(instruction.dtype);
 }
 
-bool follows_quantized_product(const loop::Program& program) {
+bool follows_quantized_gemm(const loop::Program& program) {
   const bool has_fp8 =
       std::ranges::any_of(program.inputs, [](const loop::Buffer& input) { return is_fp8(input.dtype); });
   return std::ranges::any_of(program.code, [&](const loop::Instruction& instruction) {
@@ -86,7 +86,7 @@ std::optional<loop::Register> before_relu(const loop::Program& program, loop::Re
 
 std::vector<Accuracy> needed_accuracies(const loop::Program& program) {
   // After a quantised product, a byte that is rounded the other way is no worse than the error of the operands.
-  const bool is_quantized = follows_quantized_product(program);
+  const bool is_quantized = follows_quantized_gemm(program);
   const auto is_rough_byte = [&](loop::Register value) { return is_quantized && as_byte_rounding(program, value); };
   const bool is_rough = std::all_of(program.stores.begin(), program.stores.end(), [&](const loop::Store& store) {
     const DType dtype = program.outputs[store.buffer].dtype;

@@ -1,4 +1,4 @@
-// The epilogue of a product as CUDA source. `definition()` is this struct, which a kernel takes by value:
+// The epilogue of a GEMM as CUDA source. `definition()` is this struct, which a kernel takes by value:
 //
 //   struct Epilogue {
 //     static constexpr int kWidth;  // Consecutive columns that one call handles.
@@ -6,9 +6,9 @@
 //     using Index;                  // int if batch, row and column provably fit, else long long
 //     struct Loaded;                // Operands, in registers and still packed: `constants` and `activations`.
 //
-//     void load_constants(Index batch, Index row, Index column, Loaded&) const;    // May precede await_producers().
-//     void load_activations(Index batch, Index row, Index column, Loaded&) const;  // Must follow it.
-//     void finish(Index batch, Index row, Index column, const Accumulator (&)[kWidth], const Loaded&) const;
+//     void load_constants(Index batch, Index row, Index column, Loaded&) const;    // May precede
+//     grid_dependency_wait(). void load_activations(Index batch, Index row, Index column, Loaded&) const;  // Must
+//     follow it. void finish(Index batch, Index row, Index column, const Accumulator (&)[kWidth], const Loaded&) const;
 //     void operator()(Index batch, Index row, Index column, const Accumulator (&)[kWidth]) const;  // All three.
 //
 //     // Or many calls of `finish` share a check for overflow, which `report` ends.

@@ -17,7 +17,7 @@ using u64 = unsigned long long;
 using f32 = float;
 using f64 = double;
 
-/// Lets the next kernel start, up to its own `await_producers`.
+/// Lets the next kernel start, up to its own `grid_dependency_wait`.
 DEVICE void release_dependents() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
@@ -26,7 +26,7 @@ DEVICE void release_dependents() {
 
 /// Waits until the kernels before this one have finished and their writes are visible. Every kernel must call it, even
 /// one that reads nothing: the next kernel takes the end of this one as proof that those have ended too.
-DEVICE void await_producers() {
+DEVICE void grid_dependency_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif

@@ -30,7 +30,7 @@ std::vector<AttentionLayout::Tiling> AttentionLayout::tilings(int64_t queries, i
                                               {16, 1, 1, 4}}};
   std::vector<Tiling> tilings;
   for (Tiling tiling : kCrews) {
-    if (tiling.query_warps > 1 && int64_t{8} * tiling.query_warps * tiling.slabs >= queries) continue;
+    if (tiling.query_warps > 1 && int64_t{8} * tiling.query_warps * tiling.m_tiles >= queries) continue;
     for (const int warp_keys : {16, 32, 48, 64, 80, 112, 128, 208}) {
       if (warp_keys > 16 && int64_t{tiling.key_warps} * (warp_keys - 16) >= keys) continue;
       const int64_t steps = ceil_div(keys, int64_t{tiling.key_warps} * warp_keys);
@@ -58,7 +58,7 @@ AttentionLayout::AttentionLayout(const GpuInfo& gpu, const AttentionProblem& pro
 bool AttentionLayout::fits() const {
   const Tiling& t = tiling_;
   if (uses_wgmma() &&
-      (gpu_.architecture != 90 || halves() > 1 || t.team_warps != 4 || t.query_warps % 4 != 0 || t.slabs != 1)) {
+      (gpu_.architecture != 90 || halves() > 1 || t.mma_warps != 4 || t.query_warps % 4 != 0 || t.m_tiles != 1)) {
     return false;
   }
   return t.warp_keys % 16 == 0 && t.warp_keys <= 256 && t.query_warps * t.key_warps <= 16 &&
@@ -73,10 +73,10 @@ double AttentionLayout::estimate_us(const Bindings& typical) const {
   const auto size = static_cast<double>(head_ + value_);
   // In cycles: a warp's step on its quarter of a multiprocessor, and what the whole block fetches.
   const double effort = splits_floats_ ? 8 : halves() > 1 ? 2.5 : 1;
-  const double products = uses_wgmma() ? 0.03 * size : effort * (0.05 * t.slabs + 0.03) * size;
-  const double warp_step = t.warp_keys * (products + 3.5 * t.slabs) + 80 * t.slabs;
+  const double products = uses_wgmma() ? 0.03 * size : effort * (0.05 * t.m_tiles + 0.03) * size;
+  const double warp_step = t.warp_keys * (products + 3.5 * t.m_tiles) + 80 * t.m_tiles;
   const double fetch = static_cast<double>((keys + block_queries()) * halves()) * size / 20;
-  const double compute = steps * warp_step * std::max(1.0, threads() / 128.0) + 60 * t.key_warps * t.slabs;
+  const double compute = steps * warp_step * std::max(1.0, threads() / 128.0) + 60 * t.key_warps * t.m_tiles;
   const double overlap = std::min<double>(blocks_per_processor(), rounds);
   const double block = std::max(compute, fetch) + (std::min(compute, fetch) + 900 + steps * warp_step / 2) / overlap;
   return kLaunchUs + rounds * block / kCyclesPerUs;
@@ -86,7 +86,7 @@ KernelText AttentionLayout::source() const {
   KernelText source = start_attention_text("attention.cuh", problem_, slices_);
   source.set("kVector", std::min<int64_t>(row_vector(problem_) * halves(), 8));
   source.set_flag("kSplitsFloats", splits_floats_).add(text("#define USES_TF32 {}\n", halves() - 1));
-  source.set("kQueryWarps", tiling_.query_warps).set("kSlabs", tiling_.slabs).set("kKeyWarps", tiling_.key_warps);
+  source.set("kQueryWarps", tiling_.query_warps).set("kMTiles", tiling_.m_tiles).set("kKeyWarps", tiling_.key_warps);
   source.set("kWarpKeys", tiling_.warp_keys).set("kStages", tiling_.stages).set("kThreads", threads());
   source.set("kBlocksPerProcessor", blocks_per_processor()).set("kSharedBytes", shared_bytes());
   source.add(text("#define USES_WGMMA {}\n", uses_wgmma() ? 1 : 0));
@@ -110,7 +110,7 @@ Dim AttentionLayout::blocks() const {
 
 int64_t AttentionLayout::registers() const {
   const int64_t queries = uses_wgmma() ? 0 : halves() > 1 ? 24 : head_ / 4;
-  return tiling_.slabs * (queries + value_ / 2 + tiling_.warp_keys / 2 + 4) + 36;
+  return tiling_.m_tiles * (queries + value_ / 2 + tiling_.warp_keys / 2 + 4) + 36;
 }
 
 int64_t AttentionLayout::shared_bytes() const {

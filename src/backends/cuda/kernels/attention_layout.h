@@ -13,17 +13,17 @@ class AttentionLayout {
  public:
   struct Tiling {
     int query_warps = 4;
-    int slabs = 1;
+    int m_tiles = 1;
     int key_warps = 1;
-    int team_warps = 1;  ///< That multiply together: 1 with mma.sync, 4 with wgmma.
+    int mma_warps = 1;  ///< That multiply together: 1 with mma.sync, 4 with wgmma.
     int warp_keys = 64;
     int stages = 2;
 
     static void fields(auto& self, auto&& visit) {
       visit("query_warps", self.query_warps);
-      visit("slabs", self.slabs);
+      visit("m_tiles", self.m_tiles);
       visit("key_warps", self.key_warps);
-      visit("team_warps", self.team_warps);
+      visit("mma_warps", self.mma_warps);
       visit("warp_keys", self.warp_keys);
       visit("stages", self.stages);
     }
@@ -37,7 +37,7 @@ class AttentionLayout {
   /// Whether the tiling, whatever it holds, gives a kernel that works.
   bool fits() const;
   double estimate_us(const Bindings& typical) const;
-  bool uses_wgmma() const { return tiling_.team_warps > 1; }
+  bool uses_wgmma() const { return tiling_.mma_warps > 1; }
   KernelText source() const;
   LaunchShape shape(const Bindings& bindings) const;
 
@@ -45,7 +45,7 @@ class AttentionLayout {
   /// Of 16 bits, in an element.
   int64_t halves() const { return dtype_size_bytes(problem_.q.dtype) / 2; }
   int threads() const { return kWarpThreads * tiling_.query_warps * tiling_.key_warps; }
-  int64_t block_queries() const { return int64_t{16} * tiling_.query_warps * tiling_.slabs; }
+  int64_t block_queries() const { return int64_t{16} * tiling_.query_warps * tiling_.m_tiles; }
   int64_t step_keys() const { return int64_t{tiling_.key_warps} * tiling_.warp_keys; }
   Dim blocks() const;
   int64_t registers() const;

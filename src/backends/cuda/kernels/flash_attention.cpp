@@ -69,7 +69,7 @@ class FlashAttention final : public Tactic {
       if (!layout.fits()) continue;
       options.push_back(
           {{config_of(tiling), layout.estimate_us(context.typical)},
-           {tiling.query_warps, tiling.slabs * 32 + tiling.key_warps, tiling.team_warps, tiling.warp_keys}});
+           {tiling.query_warps, tiling.m_tiles * 32 + tiling.key_warps, tiling.mma_warps, tiling.warp_keys}});
     }
     return shortlist(std::move(options), candidates_);
   }

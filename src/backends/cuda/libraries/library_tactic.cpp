@@ -38,25 +38,24 @@ double estimate_us(const Problem& problem, DType dtype, const GpuInfo& gpu, cons
                                  (0.7 * gpu.memory_bytes_per_us));
 }
 
-/// The product goes to the start of the workspace, where the epilogue reads it.
+/// The GEMM goes to the start of the workspace, where the epilogue reads it.
 class TwoPassLaunch final : public Launch {
  public:
-  TwoPassLaunch(std::unique_ptr<Launch> product, std::unique_ptr<Launch> epilogue, int64_t product_bytes,
-                size_t input_count)
-      : product_(std::move(product)),
+  TwoPassLaunch(std::unique_ptr<Launch> gemm, std::unique_ptr<Launch> epilogue, int64_t gemm_bytes, size_t input_count)
+      : product_(std::move(gemm)),
         epilogue_(std::move(epilogue)),
-        product_bytes_(round_up(product_bytes, 256)),
+        gemm_bytes_(round_up(gemm_bytes, 256)),
         inputs_(input_count) {}
 
   int64_t workspace_bytes() const override {
-    return product_bytes_ + std::max(product_->workspace_bytes(), epilogue_->workspace_bytes());
+    return gemm_bytes_ + std::max(product_->workspace_bytes(), epilogue_->workspace_bytes());
   }
   int kernel_count() const override { return product_->kernel_count() + epilogue_->kernel_count(); }
 
   void run(const Arguments& arguments, Stream& stream) override {
-    void* const rest = static_cast<char*>(arguments.workspace) + product_bytes_;
-    const std::array<void*, 1> product = {arguments.workspace};
-    product_->run({arguments.inputs, product, rest}, stream);
+    void* const rest = static_cast<char*>(arguments.workspace) + gemm_bytes_;
+    const std::array<void*, 1> gemm = {arguments.workspace};
+    product_->run({arguments.inputs, gemm, rest}, stream);
     std::copy(arguments.inputs.begin(), arguments.inputs.end(), inputs_.begin());
     inputs_.back() = arguments.workspace;
     epilogue_->run({inputs_, arguments.outputs, rest, arguments.status}, stream);
@@ -65,7 +64,7 @@ class TwoPassLaunch final : public Launch {
  private:
   std::unique_ptr<Launch> product_;
   std::unique_ptr<Launch> epilogue_;
-  int64_t product_bytes_;
+  int64_t gemm_bytes_;
   std::vector<void*> inputs_;
 };
 
@@ -88,14 +87,14 @@ class LibraryKernel final : public Kernel {
   }
 
   std::unique_ptr<Launch> bind_rank(const Bindings& bindings, int rank) const {
-    std::unique_ptr<Launch> product = bind_(bindings, rank);
-    if (!epilogue) return product;
-    return std::make_unique<TwoPassLaunch>(std::move(product), epilogue->bind(bindings),
-                                           product_bytes.evaluate(bindings), epilogue_input_count);
+    std::unique_ptr<Launch> gemm = bind_(bindings, rank);
+    if (!epilogue) return gemm;
+    return std::make_unique<TwoPassLaunch>(std::move(gemm), epilogue->bind(bindings), gemm_bytes.evaluate(bindings),
+                                           epilogue_input_count);
   }
 
   std::unique_ptr<Kernel> epilogue;
-  Dim product_bytes;
+  Dim gemm_bytes;
   size_t epilogue_input_count = 0;
   /// For dynamic sizes at which the library has nothing, such as an empty sum.
   std::unique_ptr<Kernel> any_shape;
@@ -152,7 +151,7 @@ std::unique_ptr<Kernel> LibraryTactic::compile(const Problem& problem, std::stri
   if (!is_fused) {
     const loop::Program pass = epilogue->as_separate_pass(job.output_type);
     kernel->epilogue = compile_loop(gpu_, problem, pass, context.typical, code);
-    kernel->product_bytes = pass.inputs.back().span_elements * dtype_size_bytes(job.output_type);
+    kernel->gemm_bytes = pass.inputs.back().span_elements * dtype_size_bytes(job.output_type);
     kernel->epilogue_input_count = pass.inputs.size();
   }
   if (!loop::free_symbols(*problem.program).empty())

@@ -13,9 +13,9 @@ namespace temper::cuda {
 
 /// What a library is asked to compute.
 struct LibraryJob {
-  /// The product's own type, or the accumulator's when the epilogue follows separately.
+  /// The GEMM's own type, or the accumulator's when the epilogue follows separately.
   DType output_type = DType::kF32;
-  /// Without one, the bare product is written densely to the only output.
+  /// Without one, the bare GEMM is written densely to the only output.
   std::optional<SimpleEpilogue> epilogue;
   /// Which of the library's own suggestions to take. Unlike the number of an algorithm, that means something at every
   /// shape and in every version of the library.
@@ -34,7 +34,7 @@ class LibraryTactic : public Tactic {
  protected:
   /// Null for a problem of another kind.
   virtual const Epilogue* epilogue_of(const Problem& problem) const = 0;
-  /// Why the library cannot compute the product, or nothing.
+  /// Why the library cannot compute the GEMM, or nothing.
   virtual std::string objection(const Problem& problem) const = 0;
   virtual DType operand_type(const Problem& problem) const = 0;
   virtual bool can_fuse(const Problem& problem, const SimpleEpilogue& epilogue) const = 0;

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "backends/cuda/loop/estimate.h"
-#include "backends/cuda/loop/turned_constants.h"
+#include "backends/cuda/loop/transposed_constants.h"
 
 namespace temper::cuda {
 namespace {
@@ -68,10 +68,10 @@ class Enumerator {
 
   void add_along_parallel(const Lanes& lanes) {
     const Schedule base{.along = Along::kParallel, .width = lanes.width()};
-    const auto with = [&](int team, int teams) {
+    const auto with = [&](int group_size, int groups) {
       Schedule schedule = base;
-      schedule.team = team;
-      schedule.teams = teams;
+      schedule.group_size = group_size;
+      schedule.groups = groups;
       return schedule;
     };
     // Large blocks are for threads with so little to do that starting blocks is the limit.
@@ -80,29 +80,30 @@ class Enumerator {
     }
     for (const int axis : transposed_axes()) {
       Schedule schedule = with(1, 256);
-      schedule.across = axis;
+      schedule.transpose_axis = axis;
       add(schedule, lanes);
     }
     if (work_.points() == 1) return;
-    for (const int team : {4, 8, 16, 32, 64}) {
-      if (2 * team > work_.steps()) break;
-      for (const int threads : {128, 256}) add_variants(with(team, threads / team), lanes);
+    for (const int group_size : {4, 8, 16, 32, 64}) {
+      if (2 * group_size > work_.steps()) break;
+      for (const int threads : {128, 256}) add_variants(with(group_size, threads / group_size), lanes);
     }
   }
 
   void add_along_reduced(const Lanes& lanes) {
     const int64_t steps = ceil_div(work_.steps(), lanes.width());
-    std::set<int64_t> team_sizes;
+    std::set<int64_t> group_sizes;
     for (const int trips : {1, 2, 3, 4, 8, 16}) {
       const int64_t threads = ceil_div(steps, trips);
-      team_sizes.insert(threads <= kWarpThreads ? power_of_two_from(threads)
-                                                : std::min<int64_t>(round_up(threads, kWarpThreads), 1024));
+      group_sizes.insert(threads <= kWarpThreads ? power_of_two_from(threads)
+                                                 : std::min<int64_t>(round_up(threads, kWarpThreads), 1024));
     }
-    for (const int64_t size : {32, 256}) team_sizes.insert(std::min(size, power_of_two_from(steps)));
-    for (const int64_t size : team_sizes) {
-      const int team = static_cast<int>(size);
-      for (const int teams : std::set{std::max(128 / team, 1), std::max(256 / team, 1)}) {
-        add_variants({.along = Along::kReduced, .width = lanes.width(), .team = team, .teams = teams}, lanes);
+    for (const int64_t size : {32, 256}) group_sizes.insert(std::min(size, power_of_two_from(steps)));
+    for (const int64_t size : group_sizes) {
+      const int group_size = static_cast<int>(size);
+      for (const int groups : std::set{std::max(128 / group_size, 1), std::max(256 / group_size, 1)}) {
+        add_variants({.along = Along::kReduced, .width = lanes.width(), .group_size = group_size, .groups = groups},
+                     lanes);
       }
     }
   }
@@ -115,18 +116,18 @@ class Enumerator {
       split.splits = splits;
       add(split, lanes);
     }
-    schedule.keeps = true;
+    schedule.unroll = true;
     if (fits_in_registers(schedule, lanes)) add(schedule, lanes);
   }
 
   int splits_to_fill_gpu(const Schedule& schedule) const {
     const bool is_along_rows = schedule.along == Along::kReduced;
-    const int64_t blocks = ceil_div(work_.points(), int64_t{schedule.teams} * (is_along_rows ? 1 : schedule.width));
-    const int64_t trips = work_.steps() / (int64_t{schedule.team} * (is_along_rows ? schedule.width : 1));
-    if (blocks >= gpu_.sm_count || schedule.team == 1) return 1;
+    const int64_t blocks = ceil_div(work_.points(), int64_t{schedule.groups} * (is_along_rows ? 1 : schedule.width));
+    const int64_t trips = work_.steps() / (int64_t{schedule.group_size} * (is_along_rows ? schedule.width : 1));
+    if (blocks >= gpu_.sm_count || schedule.group_size == 1) return 1;
     const int64_t wanted = int64_t{gpu_.sm_count} * 1024 / schedule.block_threads() / blocks;
     // Each block adds up all the partial results again, which must not outweigh its own share.
-    return static_cast<int>(std::min({wanted, trips / 4, int64_t{schedule.team} * 8}));
+    return static_cast<int>(std::min({wanted, trips / 4, int64_t{schedule.group_size} * 8}));
   }
 
   bool fits_in_registers(const Schedule& schedule, const Lanes& lanes) const {
@@ -157,11 +158,11 @@ std::vector<RankedSchedule> rank_schedules(const loop::Program& program, const B
 
 std::vector<RankedSchedule> rank_schedules(const Problem& problem, const Bindings& typical, const GpuInfo& gpu) {
   std::vector<RankedSchedule> ranked = rank_schedules(problem.program.value(), typical, gpu);
-  const TurnedConstants turned = turn_constants(problem);
-  if (turned.inputs.empty()) return ranked;
+  const TransposedConstants transposed = transpose_constants(problem);
+  if (transposed.inputs.empty()) return ranked;
   std::erase_if(ranked, [](const RankedSchedule& each) { return each.schedule.along == Along::kParallel; });
-  for (RankedSchedule each : rank_schedules(turned.program, typical, gpu)) {
-    each.schedule.turns = true;
+  for (RankedSchedule each : rank_schedules(transposed.program, typical, gpu)) {
+    each.schedule.transpose_constants = true;
     if (each.schedule.along == Along::kParallel) ranked.push_back(each);
   }
   sort_best_first(ranked);

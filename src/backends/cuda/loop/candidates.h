@@ -16,7 +16,7 @@ struct RankedSchedule {
 
 /// Best first, and never empty. Each is right for all sizes, and was chosen for `typical`.
 std::vector<RankedSchedule> rank_schedules(const loop::Program& program, const Bindings& typical, const GpuInfo& gpu);
-/// For the problem's program, with its constants as they are and turned.
+/// For the problem's program, with its constants as they are and transposed.
 std::vector<RankedSchedule> rank_schedules(const Problem& problem, const Bindings& typical, const GpuInfo& gpu);
 
 }  // namespace temper::cuda

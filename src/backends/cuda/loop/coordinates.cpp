@@ -47,25 +47,25 @@ void Coordinates::print_axes(std::string_view flat, const std::vector<loop::Axis
 void Coordinates::print_point() {
   const auto& axes = lanes_.program().parallel;
   const Dim points = point_count(axes);
-  const std::string_view type = index_type(points + schedule_.teams);
+  const std::string_view type = index_type(points + schedule_.groups);
   const bool members_first = schedule_.along == Along::kReduced;
   const auto part_of_thread = [&](int count, bool is_first) -> std::string {
     if (count == 1) return "0";
     if (count == schedule_.block_threads()) return "threadIdx.x";
     return is_first ? text("threadIdx.x % {}", count) : text("threadIdx.x / {}", schedule_.block_threads() / count);
   };
-  out_.line("const int member = {};", part_of_thread(schedule_.team, members_first));
-  out_.line("const {0} position = {0}(blockIdx.x) * {1} + {2};", type, schedule_.teams,
-            part_of_thread(schedule_.teams, !members_first));
+  out_.line("const int member = {};", part_of_thread(schedule_.group_size, members_first));
+  out_.line("const {0} position = {0}(blockIdx.x) * {1} + {2};", type, schedule_.groups,
+            part_of_thread(schedule_.groups, !members_first));
   out_.line("const bool is_live = {};",
-            provably(divisible(points, schedule_.teams)) ? "true" : "position < " + index_(points));
+            provably(divisible(points, schedule_.groups)) ? "true" : "position < " + index_(points));
   out_.line("const {} point = is_live ? position : {};", type, index_(points - 1));
 
   std::vector<Digit> digits = digits_of(axes);
-  if (schedule_.across >= 0) {
-    const int first_threads = threads_before_turning(lanes_);
+  if (schedule_.transpose_axis >= 0) {
+    const int first_threads = threads_before_transpose(lanes_);
     const Digit last = digits[0];
-    const auto turn = digits.end() - 1 - schedule_.across;
+    const auto turn = digits.end() - 1 - schedule_.transpose_axis;
     std::rotate(digits.begin(), turn, turn + 1);
     digits[1] = {last.axis, floor_div(last.radix, first_threads), last.step * first_threads};
     digits.insert(digits.begin(), {last.axis, first_threads, last.step});
@@ -84,9 +84,10 @@ bool Coordinates::is_worth_unrolling() const {
 void Coordinates::print_steps(const std::function<void()>& print_body) {
   const auto& axes = lanes_.program().reduced;
   const Dim steps = point_count(axes);
-  const int64_t stride = int64_t{schedule_.team} * schedule_.splits;
-  const std::string first = schedule_.splits > 1 ? text("int(blockIdx.y) * {} + member", schedule_.team) : "member";
-  if (schedule_.keeps || is_worth_unrolling()) {
+  const int64_t stride = int64_t{schedule_.group_size} * schedule_.splits;
+  const std::string first =
+      schedule_.splits > 1 ? text("int(blockIdx.y) * {} + member", schedule_.group_size) : "member";
+  if (schedule_.unroll || is_worth_unrolling()) {
     const int trips = kept_trips();
     out_.open("FOR_EACH(trip, {})", trips);
     out_.line("const int step = {} + trip * {};", first, stride);

@@ -127,14 +127,15 @@ double Workload::cache_cycles(const Transfer& transfer, const Schedule& schedule
   const double step = lanes.thread_step();
   Footprint footprint(kind == Access::Kind::kVector ? bytes * width : bytes);
   if (schedule.along == Along::kReduced) {
-    footprint.walk_axes(schedule.team, reduced_extents_, transfer.reduced_strides, bytes, width, step);
-    footprint.walk_axes(schedule.teams, parallel_extents_, transfer.parallel_strides, bytes);
-  } else if (schedule.across >= 0) {
-    footprint.walk(threads_before_turning(lanes), static_cast<double>(transfer.parallel_strides.back()) * bytes * step);
-    footprint.walk(kWarpThreads, static_cast<double>(transfer.parallel_strides[schedule.across]) * bytes);
+    footprint.walk_axes(schedule.group_size, reduced_extents_, transfer.reduced_strides, bytes, width, step);
+    footprint.walk_axes(schedule.groups, parallel_extents_, transfer.parallel_strides, bytes);
+  } else if (schedule.transpose_axis >= 0) {
+    footprint.walk(threads_before_transpose(lanes),
+                   static_cast<double>(transfer.parallel_strides.back()) * bytes * step);
+    footprint.walk(kWarpThreads, static_cast<double>(transfer.parallel_strides[schedule.transpose_axis]) * bytes);
   } else {
-    footprint.walk_axes(schedule.teams, parallel_extents_, transfer.parallel_strides, bytes, width, step);
-    footprint.walk_axes(schedule.team, reduced_extents_, transfer.reduced_strides, bytes);
+    footprint.walk_axes(schedule.groups, parallel_extents_, transfer.parallel_strides, bytes, width, step);
+    footprint.walk_axes(schedule.group_size, reduced_extents_, transfer.reduced_strides, bytes);
   }
   const double instructions = kind == Access::Kind::kScattered ? width : 1;
   if (transfer.store != nullptr) return 2 * instructions * footprint.lines();  // The first cache does not gather them.
@@ -147,7 +148,7 @@ struct Workload::Share {
   double trips;      // Of a thread, round each loop.
   double partials;   // That a thread gathers, over all kernels.
   double reads;      // Of each inner operand.
-  double exchanges;  // Between the threads of a team.
+  double exchanges;  // Between the threads of a thread group.
   double barriers;
   double instructions;  // Of a thread.
 };
@@ -156,15 +157,17 @@ Workload::Share Workload::share_under(const Schedule& schedule) const {
   const double point_lanes = schedule.along == Along::kParallel ? schedule.width : 1;
   const double step_lanes = schedule.width / point_lanes;
   const double gatherings = schedule.splits > 1 ? rounds_ * (rounds_ + 1) / 2.0 : 0;
-  Share share{.blocks = std::ceil(static_cast<double>(points()) / point_lanes / schedule.teams) * schedule.splits,
-              .trips = std::ceil(static_cast<double>(steps()) / step_lanes / schedule.team / schedule.splits),
-              .partials = gatherings * static_cast<double>(ceil_div(schedule.splits, schedule.team)) * point_lanes,
-              .reads = schedule.keeps ? 1.0 : std::max(loops_, 1),
-              .exchanges = (rounds_ + gatherings) * std::log2(schedule.team) * point_lanes,
-              .barriers = schedule.team > 1 && schedule.team * schedule.member_stride() > kWarpThreads
-                              ? rounds_ + gatherings
-                              : 0};
-  const double addressing = 3.0 * count_of(transfers_) + (schedule.team > 1 ? 6.0 * count_of(reduced_extents_) : 0);
+  Share share{
+      .blocks = std::ceil(static_cast<double>(points()) / point_lanes / schedule.groups) * schedule.splits,
+      .trips = std::ceil(static_cast<double>(steps()) / step_lanes / schedule.group_size / schedule.splits),
+      .partials = gatherings * static_cast<double>(ceil_div(schedule.splits, schedule.group_size)) * point_lanes,
+      .reads = schedule.unroll ? 1.0 : std::max(loops_, 1),
+      .exchanges = (rounds_ + gatherings) * std::log2(schedule.group_size) * point_lanes,
+      .barriers = schedule.group_size > 1 && schedule.group_size * schedule.member_stride() > kWarpThreads
+                      ? rounds_ + gatherings
+                      : 0};
+  const double addressing =
+      3.0 * count_of(transfers_) + (schedule.group_size > 1 ? 6.0 * count_of(reduced_extents_) : 0);
   share.instructions =
       20 + 6.0 * count_of(parallel_extents_) + outer_operations_ * point_lanes +
       share.trips * (inner_operations_ * schedule.width * (1 + share.reads) / 2 + addressing * share.reads) +
@@ -185,10 +188,10 @@ double Workload::issue_us(const Share& share, const Schedule& schedule, const La
 
 // The time of one thread, for each wave of them. It has a few loads in flight, or all if it spends registers on that.
 double Workload::latency_us(const Share& share, const Schedule& schedule, const GpuInfo& gpu) const {
-  const double waits = schedule.keeps || loops_ == 0 ? 1 : share.reads * std::ceil(share.trips / 6);
+  const double waits = schedule.unroll || loops_ == 0 ? 1 : share.reads * std::ceil(share.trips / 6);
   const double thread_us = (waits + std::ceil(share.partials / 4)) * kLatencyUs +
                            (share.instructions + 10 * share.exchanges + 50 * share.barriers) / kLoopCyclesPerUs;
-  const double registers = std::max(32.0, schedule.keeps ? 24 + 1.5 * share.trips * schedule.width : 0);
+  const double registers = std::max(32.0, schedule.unroll ? 24 + 1.5 * share.trips * schedule.width : 0);
   const double resident_threads = std::min(static_cast<double>(gpu.threads_per_sm), 65536 / registers);
   return std::max(1.0, share.blocks * schedule.block_threads() / resident_threads / gpu.sm_count) * thread_us;
 }

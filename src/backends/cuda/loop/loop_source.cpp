@@ -68,11 +68,11 @@ class StagePrinter {
     const int round_count = count_of(shared_.rounds);
     for (int round = 0; round < (is_split() ? stage_ : round_count); ++round) {
       is_split() ? gather_partials(round) : accumulate(round);
-      reduce_in_team(round);
+      reduce_in_group(round);
     }
     if (is_split() && stage_ < round_count) {
       accumulate(stage_);
-      reduce_in_team(stage_);
+      reduce_in_group(stage_);
       store_partials(stage_);
     } else {
       print_stores();
@@ -89,7 +89,7 @@ class StagePrinter {
     out_.line("// {} -> {}", join(shared_.problem.inputs, ", "), join(shared_.problem.outputs, ", "));
     out_.line("// {}", schedule_.str());
     out_.line("#include \"backends/cuda/device/math.cuh\"");
-    if (schedule_.team > 1) out_.line("#include \"backends/cuda/device/team.cuh\"");
+    if (schedule_.group_size > 1) out_.line("#include \"backends/cuda/device/thread_group.cuh\"");
     out_.line("");
     out_.open("struct Operands");
     for (const auto& [type, name] : shared_.operands.members()) out_.line("{} {};", type, name);
@@ -105,7 +105,7 @@ class StagePrinter {
   }
 
   int64_t scratch_slots() const {
-    if (schedule_.team == 1 || schedule_.team * schedule_.member_stride() <= kWarpThreads) return 0;
+    if (schedule_.group_size == 1 || schedule_.group_size * schedule_.member_stride() <= kWarpThreads) return 0;
     int64_t most_bytes = 0;
     for (const loop::Register r : shared_.reductions) {
       most_bytes = std::max(most_bytes, shared_.lanes_of(r) * dtype_size_bytes(at(r).dtype));
@@ -132,14 +132,14 @@ class StagePrinter {
     Registers activations;
     for (const loop::Register r : body_.missing(roots)) {
       if (is_constant_load(shared_.problem, at(r)) && count_of(constants) < kMostEarlyConstants) {
-        if (schedule_.keeps || !at(r).is_inner) constants.push_back(r);
-      } else if (schedule_.keeps && is_direct_load(at(r))) {
+        if (schedule_.unroll || !at(r).is_inner) constants.push_back(r);
+      } else if (schedule_.unroll && is_direct_load(at(r))) {
         activations.push_back(r);
       }
     }
     fetch(constants);
-    out_.line("await_producers();");
-    if (schedule_.team == 1) out_.line("if (!is_live) return;");
+    out_.line("grid_dependency_wait();");
+    if (schedule_.group_size == 1) out_.line("if (!is_live) return;");
     fetch(activations);
   }
 
@@ -168,7 +168,7 @@ class StagePrinter {
     std::erase_if(invariant, [&](loop::Register r) { return at(r).is_inner; });
     body_.compute(invariant);
 
-    const Registers to_keep = schedule_.keeps ? worth_keeping(roots, later_roots) : Registers();
+    const Registers to_keep = schedule_.unroll ? worth_keeping(roots, later_roots) : Registers();
     for (const loop::Register r : to_keep) {
       out_.line("{};", body_.declaration(r, text("kept{}[{}]", r, coordinates_.kept_trips())));
     }
@@ -229,11 +229,11 @@ class StagePrinter {
     });
   }
 
-  void reduce_in_team(int round) {
+  void reduce_in_group(int round) {
     for (const loop::Register r : shared_.rounds[round]) {
-      if (schedule_.team > 1) {
-        out_.line("reduce_in_team<{}, {}, {}, {}>({}r{}, {}, [](auto a, auto b) {{ return {}; }});", schedule_.team,
-                  schedule_.member_stride(), schedule_.block_threads(), shared_.lanes_of(r),
+      if (schedule_.group_size > 1) {
+        out_.line("reduce_in_group<{}, {}, {}, {}>({}r{}, {}, [](auto a, auto b) {{ return {}; }});",
+                  schedule_.group_size, schedule_.member_stride(), schedule_.block_threads(), shared_.lanes_of(r),
                   shared_.lanes.varies(r) ? "" : "&", r, scratch_slots() > 0 ? "scratch" : "nullptr",
                   combine_expression(at(r).combine, at(r).dtype, "a", "b"));
       }
@@ -251,7 +251,7 @@ class StagePrinter {
 
   void gather_partials(int round) {
     declare_results(round);
-    out_.open("for (int split = member; split < {}; split += {})", schedule_.splits, schedule_.team);
+    out_.open("for (int split = member; split < {}; split += {})", schedule_.splits, schedule_.group_size);
     for (const loop::Register r : shared_.rounds[round]) combine_into(r, body_.for_its_lanes(r), partial(r, "split"));
     out_.close();
   }
@@ -266,14 +266,14 @@ class StagePrinter {
 
   void print_stores() {
     out_.line("");
-    if (schedule_.team > 1) out_.line("if (!is_live) return;");
+    if (schedule_.group_size > 1) out_.line("if (!is_live) return;");
     if (!shared_.inner_stores.empty()) {
       print_loop(stored_registers(shared_.inner_stores), {}, [&](Body& inner) {
         for (const loop::Store& store : shared_.inner_stores) inner.store(store);
       });
     }
     if (shared_.outer_stores.empty()) return;
-    if (schedule_.team > 1 || is_split()) out_.line("if (member != 0 || blockIdx.y != 0) return;");
+    if (schedule_.group_size > 1 || is_split()) out_.line("if (member != 0 || blockIdx.y != 0) return;");
     body_.compute(stored_registers(shared_.outer_stores));
     for (const loop::Store& store : shared_.outer_stores) body_.store(store);
   }
@@ -294,7 +294,7 @@ class StagePrinter {
 LoopSource print_loop(const Problem& problem, const loop::Program& program, const Operands& operands,
                       const Schedule& schedule) {
   const Shared shared(problem, program, operands, schedule);
-  LoopSource source{.blocks = ceil_div(point_count(shared.lanes.program().parallel), schedule.teams)};
+  LoopSource source{.blocks = ceil_div(point_count(shared.lanes.program().parallel), schedule.groups)};
   const int last = schedule.splits > 1 ? count_of(shared.rounds) : 0;
   for (int stage = 0; stage <= last; ++stage) {
     const bool has_loop = stage < last || !shared.inner_stores.empty();

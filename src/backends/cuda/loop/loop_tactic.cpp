@@ -7,7 +7,7 @@
 #include "backends/cuda/loop/candidates.h"
 #include "backends/cuda/loop/host_sizes.h"
 #include "backends/cuda/loop/loop_source.h"
-#include "backends/cuda/loop/turned_constants.h"
+#include "backends/cuda/loop/transposed_constants.h"
 
 namespace temper::cuda {
 namespace {
@@ -90,7 +90,7 @@ double with_handicap(const Problem& problem, double estimate_us) {
 }
 
 using Way = std::tuple<Along, int, int, bool, bool, int>;
-Way way_of(const Schedule& s) { return {s.along, s.width, s.team, s.splits > 1, s.keeps, s.across}; }
+Way way_of(const Schedule& s) { return {s.along, s.width, s.group_size, s.splits > 1, s.unroll, s.transpose_axis}; }
 
 class LoopTactic final : public Tactic {
  public:
@@ -122,10 +122,11 @@ class LoopTactic final : public Tactic {
     Problem problem = given;
     const HostSizes sizes(*problem.program);
     const Schedule schedule = Schedule::parse(config, *problem.program);
-    if (!schedule.turns) return std::make_unique<LoopKernel>(gpu_, problem, *problem.program, schedule, sizes, code);
-    const TurnedConstants turned = turn_constants(problem);
-    auto kernel = std::make_unique<LoopKernel>(gpu_, problem, turned.program, schedule, sizes, code);
-    for (const TurnedConstants::Input& input : turned.inputs) {
+    if (!schedule.transpose_constants)
+      return std::make_unique<LoopKernel>(gpu_, problem, *problem.program, schedule, sizes, code);
+    const TransposedConstants transposed = transpose_constants(problem);
+    auto kernel = std::make_unique<LoopKernel>(gpu_, problem, transposed.program, schedule, sizes, code);
+    for (const TransposedConstants::Input& input : transposed.inputs) {
       const Tensor transposed = input.transposed();
       kernel->keep_copy(input.input, gpu_.upload(transposed.data(), transposed.size_bytes()));
     }

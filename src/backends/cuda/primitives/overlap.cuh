@@ -1,7 +1,7 @@
 // Boxes, and whether one drops another. The includer defines `kSideOffset` and `kDropEqual`.
 #pragma once
 
-#include "backends/cuda/device/team.cuh"
+#include "backends/cuda/device/thread_group.cuh"
 #include "backends/cuda/primitives/parameters.cuh"
 
 using Corners = Pack<f32, 4>;

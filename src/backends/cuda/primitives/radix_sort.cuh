@@ -87,7 +87,7 @@ extern "C" __global__ void __launch_bounds__(32 * kRadixWarps)
     KERNEL_NAME(const i64* keys, const u32* from, u32* to, DigitCounts* counts, const RadixPass pass) {
   __shared__ u32 tallies[kRadixWarps][kRadix];
   release_dependents();
-  await_producers();
+  grid_dependency_wait();
   if (pass.is_counting) return count_digits(keys, from, counts[blockIdx.x], pass, tallies);
   u32* const next = tallies[threadIdx.x / 32];
   find_starts(counts, next);

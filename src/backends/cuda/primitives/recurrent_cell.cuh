@@ -13,9 +13,9 @@ struct UnitWeights {
 
   /// It also waits for the kernels before this one, as late as it can.
   DEVICE UnitWeights(const f32* weights, int unit) : first_gate(weights + i64(unit) * kHidden) {
-    if constexpr (!kHasConstantWeights) await_producers();
+    if constexpr (!kHasConstantWeights) grid_dependency_wait();
     if constexpr (kHoldsWeights) FOR_EACH(gate, kGates) FOR_EACH(chunk, kCount) held[gate][chunk] = load(gate, chunk);
-    if constexpr (kHasConstantWeights) await_producers();
+    if constexpr (kHasConstantWeights) grid_dependency_wait();
   }
 
   DEVICE Chunk load(int gate, int chunk) const { return kLoad(first_gate + i64(gate) * kHidden * kHidden, chunk); }

@@ -2,7 +2,7 @@
 // `identity()` and `combine(a, b)`.
 #pragma once
 
-#include "backends/cuda/device/team.cuh"
+#include "backends/cuda/device/thread_group.cuh"
 #include "backends/cuda/primitives/parameters.cuh"
 
 constexpr int kWarps = kScanThreads / 32;
@@ -67,7 +67,7 @@ DEVICE void scan_together(const Element* x, Element* out, Value* totals, const S
 extern "C" __global__ void __launch_bounds__(kScanThreads)
     KERNEL_NAME(const Element* x, Element* out, Value* totals, const ScanShape shape, const ScanPhase phase) {
   release_dependents();
-  await_producers();
+  grid_dependency_wait();
   if (phase == ScanPhase::kThreadPerLine) {
     scan_alone(x, out, shape);
   } else {

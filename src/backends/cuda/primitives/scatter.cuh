@@ -44,7 +44,7 @@ extern "C" __global__ void __launch_bounds__(kScatterThreads)
     KERNEL_NAME(const Element* data, const Piece* updates, Piece* out, const i64* places, const u32* order, u32* marks,
                 const ScatterShape shape, const ScatterPhase phase) {
   release_dependents();
-  await_producers();
+  grid_dependency_wait();
   const i64 thread = i64(blockIdx.x) * kScatterThreads + threadIdx.x;
   if (phase == ScatterPhase::kCopy) copy_data(data, reinterpret_cast<Element*>(out), shape.data_count, thread);
   const bool takes_piece = phase == ScatterPhase::kWriteClaimed || phase == ScatterPhase::kCombineSorted;

@@ -10,7 +10,7 @@ extern "C" __global__ void __launch_bounds__(kScatterThreads)
                 const i64 row_pieces) {
   __shared__ u32 is_superseded;
   release_dependents();
-  await_producers();
+  grid_dependency_wait();
   const i64 parts = (row_pieces + kScatterThreads - 1) / kScatterThreads;
   const i64 row = blockIdx.x / parts;
   const i64 piece = blockIdx.x % parts * kScatterThreads + threadIdx.x;

@@ -3,7 +3,7 @@
 // enough to be sorted in shared memory. That usually takes one or two digits.
 #pragma once
 
-#include "backends/cuda/device/team.cuh"
+#include "backends/cuda/device/thread_group.cuh"
 #include "backends/cuda/primitives/ordering.cuh"
 
 constexpr int kDigitBits = 11;
@@ -49,7 +49,7 @@ DEVICE Bucket find_bucket(Census& census, u32 rank) {
   if (lane == 31) census.warp_totals[warp] = through;
   __syncthreads();
   u32 before = lane < warp ? census.warp_totals[lane] : 0;
-  reduce_in_team<32, 1, 32, 1>(&before, nullptr, [](u32 a, u32 b) { return a + b; });
+  reduce_in_group<32, 1, 32, 1>(&before, nullptr, [](u32 a, u32 b) { return a + b; });
   before += through - sizes[0] - sizes[1];
   FOR_EACH(i, 2) {
     if (before <= rank && rank - before < sizes[i]) census.found = {2 * threadIdx.x + i, before, sizes[i]};
@@ -59,8 +59,8 @@ DEVICE Bucket find_bucket(Census& census, u32 rank) {
   return census.found;
 }
 
-/// A bound that from `count` to `room` of the entries do not exceed.
-DEVICE Entry find_bound(Census& census, const Element* row, u32 length, u32 count, u32 room) {
+/// A bound that from `count` to `capacity` of the entries do not exceed.
+DEVICE Entry find_bound(Census& census, const Element* row, u32 length, u32 count, u32 capacity) {
   Entry low = 0;
   u32 before = 0;
   for (int open_bits = 64;;) {
@@ -76,14 +76,14 @@ DEVICE Entry find_bound(Census& census, const Element* row, u32 length, u32 coun
     const Bucket bucket = find_bucket(census, count - 1 - before);
     low += Entry(bucket.digit) << shift;
     before += bucket.before;
-    if (before + bucket.size <= room) return low + ((Entry(1) << shift) - 1);
+    if (before + bucket.size <= capacity) return low + ((Entry(1) << shift) - 1);
     open_bits = shift;
   }
 }
 
-/// `room` is a power of two from `count` to twice the threads.
+/// `capacity` is a power of two from `count` to twice the threads.
 extern "C" __global__ void __launch_bounds__(kSelectThreads)
-    KERNEL_NAME(const Element* x, i64* out, const u32 length, const u32 count, const u32 room) {
+    KERNEL_NAME(const Element* x, i64* out, const u32 length, const u32 count, const u32 capacity) {
   __shared__ Census census;
   __shared__ Entry slots[2 * kSelectThreads];
   __shared__ u32 filled;
@@ -94,10 +94,10 @@ extern "C" __global__ void __launch_bounds__(kSelectThreads)
   if (threadIdx.x == 0) filled = 0;
   __syncthreads();
   release_dependents();
-  await_producers();
+  grid_dependency_wait();
 
   const Element* const row = x + i64(blockIdx.x) * length;
-  const Entry bound = find_bound(census, row, length, count, room);
+  const Entry bound = find_bound(census, row, length, count, capacity);
   // They arrive in any order, but no two are equal, so the sorted result repeats.
   for_each_entry(row, length, [&](Entry entry) {
     if (entry <= bound) slots[atomicAdd(&filled, 1u)] = entry;

@@ -125,10 +125,10 @@ class SelectKernel final : public Kernel {
     const int64_t rows = checked_product(sizes) / length;
     const auto count = static_cast<unsigned>(count_.evaluate(bindings));
     // Sorting twice as many takes about as long as counting by another digit.
-    const unsigned room = std::bit_ceil(std::max(count + count / 4, 128U));
+    const unsigned capacity = std::bit_ceil(std::max(count + count / 4, 128U));
     const auto run = [=, this](const Arguments& arguments, Stream& stream) {
       function_.launch(stream, {.grid = {rows}, .block = {kSelectThreads}},
-                       KernelArguments(arguments.inputs[0], arguments.outputs[0], length, count, room));
+                       KernelArguments(arguments.inputs[0], arguments.outputs[0], length, count, capacity));
     };
     return std::make_unique<SimpleLaunch>(1, 0, run);
   }

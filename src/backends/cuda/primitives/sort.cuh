@@ -93,7 +93,7 @@ DEVICE void merge_runs(const Entry* entries, void* out, const SortPass& pass) {
 extern "C" __global__ void __launch_bounds__(kSortTile / 2)
     KERNEL_NAME(const void* in, void* out, const SortPass pass) {
   release_dependents();
-  await_producers();
+  grid_dependency_wait();
   if (pass.tile > 0) {
     sort_tiles(static_cast<const Element*>(in), out, pass);
   } else {

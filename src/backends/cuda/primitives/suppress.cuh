@@ -32,7 +32,7 @@ DEVICE int rank_survivors(Round& round, bool is_alive, int& total) {
   if (lane == 0) round.survivors[threadIdx.x / 32] = __popc(alive);
   __syncthreads();
   int counts[2] = {round.survivors[lane], lane < threadIdx.x / 32 ? round.survivors[lane] : 0};
-  reduce_in_team<32, 1, 32, 2>(counts, nullptr, [](int a, int b) { return a + b; });
+  reduce_in_group<32, 1, 32, 2>(counts, nullptr, [](int a, int b) { return a + b; });
   total = counts[0];
   return counts[1] + __popc(alive & ((1u << lane) - 1));
 }
@@ -128,7 +128,7 @@ extern "C" __global__ void __launch_bounds__(kSuppressThreads)
                 const i64 length, const i64 limit) {
   __shared__ Round round;
   release_dependents();
-  await_producers();
+  grid_dependency_wait();
   Progress progress = {0, *threshold, 0};
   for (i64 window = 0; window < length; window += kSuppressThreads) {
     const bool is_inside = window + threadIdx.x < length;

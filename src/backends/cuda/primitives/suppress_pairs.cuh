@@ -72,7 +72,7 @@ extern "C" __global__ void __launch_bounds__(kCompares ? kPairThreads : kSuppres
     KERNEL_NAME(const Corners* corners, const int* labels, const f32* threshold, boolean* out, u32* rivals,
                 const int length, const int limit) {
   release_dependents();
-  await_producers();
+  grid_dependency_wait();
   const int tiles = (length + 31) / 32;
   if constexpr (kCompares) {
     compare_tiles(corners, labels, *threshold, rivals, length, tiles);

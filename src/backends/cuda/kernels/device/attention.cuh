@@ -2,12 +2,12 @@
 // keeps a running maximum, total and weighted sum of values.
 //
 // A block takes `kBlockQueries` queries of one head, and one of `kValueSlices` slices of the values' columns. Its warps
-// are `kQueryWarps` down the queries, `kSlabs` slabs of 16 each, by `kKeyWarps` across a step's keys, `kWarpKeys` each.
-// Dividing the keys gives short problems enough warps; the parts are merged at the end. Operands are read in place,
-// through their strides.
+// are `kQueryWarps` down the queries, `kMTiles` m_tiles of 16 each, by `kKeyWarps` across a step's keys, `kWarpKeys`
+// each. Dividing the keys gives short problems enough warps; the parts are merged at the end. Operands are read in
+// place, through their strides.
 #pragma once
 
-#include "backends/cuda/kernels/device/attention_products.cuh"
+#include "backends/cuda/kernels/device/attention_gemms.cuh"
 
 namespace kernels {
 
@@ -53,13 +53,13 @@ struct Warp {
   int first_row;  ///< Within the block.
   int key_warp;
   Sums sums = {};
-  OnlineSoftmax softmax[kSlabs];
+  OnlineSoftmax softmax[kMTiles];
 
-  DEVICE explicit Warp(int number) : first_row(number % kQueryWarps * kSlabs * 16), key_warp(number / kQueryWarps) {}
+  DEVICE explicit Warp(int number) : first_row(number % kQueryWarps * kMTiles * 16), key_warp(number / kQueryWarps) {}
 
   /// Turns products into weights, and rescales what was gathered under a smaller maximum.
   DEVICE void exponentiate(Scores& scores, const Masks& head, const Sizes& sizes, const Block& block, int first_key) {
-    FOR_EACH(slab, kSlabs) {
+    FOR_EACH(slab, kMTiles) {
       const int first_query = block.first_query + first_row + 16 * slab;
       if constexpr (kScalesFirst) scale_and_mask(scores[slab], head, first_query, first_key, sizes);
       hide_unseen(scores[slab], first_query, first_key, sizes);
@@ -70,7 +70,7 @@ struct Warp {
 
   DEVICE void store_part(SharedMemory& shared) {
     const int lane = threadIdx.x % 32;
-    FOR_EACH(slab, kSlabs) FOR_EACH(row, 2) {
+    FOR_EACH(slab, kMTiles) FOR_EACH(row, 2) {
       auto* part =
           reinterpret_cast<Pack<float, 2>*>(shared.parts[key_warp][first_row + 16 * slab + 8 * row + lane / 4]);
       FOR_EACH(i, 2 * kValueSteps) {
@@ -141,7 +141,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
   };
   Warp warp(warp_number());
   Products products{warp.first_row, warp.key_warp * kWarpKeys};
-  await_producers();
+  grid_dependency_wait();
   release_dependents();
 
   if (block.steps > 0) shared.operands.queries.fetch(q, sizes.q_row_stride, sizes.queries - block.first_query);
@@ -153,7 +153,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
     if (step == 0) products.take_queries(shared.operands.queries);
     const int first_key = step * kStepKeys + warp.key_warp * kWarpKeys;
     const int queries = sizes.queries - block.first_query;
-    if (first_key < sizes.keys && products.team_row() < queries) {
+    if (first_key < sizes.keys && products.first_mma_row() < queries) {
       Scores scores;
       products.score(scores, shared.operands.queries, shared.operands.keys[step % kStages]);
       if (warp.first_row < queries) warp.exponentiate(scores, head, sizes, block, first_key);

@@ -29,21 +29,21 @@ DEVICE u32 describe_slab(const Masks& head, int first_query, int first_key, cons
 extern "C" __global__ void __launch_bounds__(2 * kTileQueries)
     KERNEL_NAME(const Masks masks, Workspace* workspace, const Sizes sizes) {
   release_dependents();
-  await_producers();
+  grid_dependency_wait();
   if (blockIdx.x == 0 && threadIdx.x == 0) workspace->jobs_taken = 0;
   if constexpr (kUsesBlockMask) {
     if (sizes.keys == 0) return;
-    __shared__ u32 slabs[kTileQueries / 16];
+    __shared__ u32 m_tiles[kTileQueries / 16];
     const u32 steps = max(divide_up(sizes.keys, kStepKeys), 1);
     const u32 tile = blockIdx.x / steps % sizes.mask_tiles;
     const Masks head = masks.of_head(blockIdx.x / steps / sizes.mask_tiles, 0, sizes);
     const u32 bits = __reduce_or_sync(
         ~0u, describe_slab(head, tile * kTileQueries + threadIdx.x / 32 * 16, blockIdx.x % steps * kStepKeys, sizes));
-    if (threadIdx.x % 32 == 0) slabs[threadIdx.x / 32] = bits;
+    if (threadIdx.x % 32 == 0) m_tiles[threadIdx.x / 32] = bits;
     __syncthreads();
     if (threadIdx.x != 0) return;
     u32 word = 0;
-    FOR_EACH(slab, kTileQueries / 16) word |= slabs[slab];
+    FOR_EACH(slab, kTileQueries / 16) word |= m_tiles[slab];
     workspace->block_mask[blockIdx.x] = word;
   }
 }

@@ -194,7 +194,7 @@ extern "C" __global__ void __launch_bounds__(128 * (kWarpgroups + 1), 1)
     publish_barriers();
   }
   __syncthreads();
-  await_producers();
+  grid_dependency_wait();
   release_dependents();
 
   const int warp = warp_number();

@@ -144,7 +144,7 @@ struct DepthwiseConv {
         epilogue.load_constants(0, tile.row(sizes, y, x), column, operands[y][x]);
       }
     }
-    await_producers();
+    grid_dependency_wait();
     release_dependents();
 
     FOR_EACH(y, kHeight)

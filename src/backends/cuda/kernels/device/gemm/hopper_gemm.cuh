@@ -59,7 +59,7 @@ struct HopperGemm {
         Writer writer;
         FOR_EACH(i, Writer::kRows) writer.rows[i] = row_of(tile, warp, i);
         writer.fetch_constants(output, tile.n_tile * Tile::kN, lane);
-        if (job < schedule.first_job + kSides * schedule.stride) await_producers();
+        if (job < schedule.first_job + kSides * schedule.stride) grid_dependency_wait();
         writer.fetch_activations(output);
         if constexpr (kSides > 1) mainloop.await_turn(side, turn);
         typename Writer::Sums sums;
@@ -83,7 +83,7 @@ struct HopperGemm {
         locate(tile, i * kTileThreads + thread, rows[i], columns[i]);
         runs[i].fetch_constants(output, rows[i], columns[i]);
       }
-      await_producers();
+      grid_dependency_wait();
       FOR_EACH(i, kSlots) runs[i].fetch_activations(output, rows[i], columns[i]);
       typename Mainloop::Cursor cursor;
       typename Writer::Sums sums;

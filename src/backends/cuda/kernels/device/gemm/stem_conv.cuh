@@ -142,7 +142,7 @@ struct StemConv {
     commit_copies();
     const u32 tiles = sizes.images * sizes.output_depth * divide_up(sizes.output_height, kHeight) *
                       divide_up(sizes.output_width, kWidth);
-    await_producers();
+    grid_dependency_wait();
     release_dependents();
 
     PatchPart part;

@@ -96,7 +96,7 @@ struct TileWriter {
     if constexpr (!kIsPermuted) transpose_pairs_in_quad(values);
   }
 
-  /// May precede `await_producers`.
+  /// May precede `grid_dependency_wait`.
   DEVICE void fetch_constants(const Output& output, int warp_column, int lane) {
     first_column = warp_column + lane % 4 * kRun;
     FOR_EACH(run, kConstantsAhead) fetch_constants_of(output, run);

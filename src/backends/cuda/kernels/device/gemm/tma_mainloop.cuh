@@ -65,7 +65,7 @@ struct TmaMainloop {
     }
     A a(sizes, first_tile, schedule.first_step);
     a.template settle<(Schedule::kSplitK > 1)>();
-    await_producers();
+    grid_dependency_wait();
     FOR_EACH(stage, lesser(kStages, divide_up(Tile::kSteps, Schedule::kSplitK))) {
       if (stage >= Tile::kSteps / Schedule::kSplitK && stage >= early) break;
       if constexpr (!B::kIsPacked) request_b(b, b_source, first_job, schedule.first_step + stage, stage);

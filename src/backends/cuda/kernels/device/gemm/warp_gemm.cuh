@@ -110,7 +110,7 @@ struct WarpGemm {
       writer.rows[i] = row < sizes.rows ? row : -1;
     }
     writer.fetch_constants(output, tile.n_tile * Tile::kN + warp.first_column, warp.lane);
-    await_producers();
+    grid_dependency_wait();
     release_dependents();
 
     FOR_EACH(step, kStages - 1) {

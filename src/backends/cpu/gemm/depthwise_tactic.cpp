@@ -1,0 +1,118 @@
+// Convolutions in one or two dimensions in which each channel is its own group.
+#include <algorithm>
+
+#include "backends/cpu/gemm/conv_geometry.h"
+#include "backends/cpu/gemm/gemm_kernel.h"
+#include "backends/cpu/tactics.h"
+
+namespace temper::cpu {
+namespace {
+
+class DepthwiseLaunch final : public PackedLaunch {
+ public:
+  explicit DepthwiseLaunch(const Setting& setting)
+      : PackedLaunch(setting),
+        kernel_(depthwise_kernel(host_.instructions)),
+        conv_(*setting.problem.as<ConvProblem>(), setting.bindings),
+        piece_pixels_(std::min(conv_.width().output, round_up(ceil_div(kPieceElements, conv_.input_channels), 8))),
+        pieces_(ceil_div(conv_.width().output, piece_pixels_)),
+        tasks_(split_into_tasks(host_, conv_.images * conv_.height().output * pieces_,
+                                static_cast<double>(conv_.output_pixels() * conv_.input_channels * conv_.taps()) / 16)),
+        epilogue_(host_, setting.problem, setting.bindings, {piece_pixels_, conv_.input_channels}, workspace_) {}
+
+ private:
+  // Output lines are cut into pieces that an epilogue finds in the cache.
+  static constexpr int64_t kPieceElements = 8192;
+
+  void run_piece(int64_t index, const float* x, const float* weights, const Arguments& arguments, int thread) const {
+    const ConvAxis& height = conv_.height();
+    const ConvAxis& width = conv_.width();
+    const int64_t channels = conv_.input_channels;
+    const int64_t line = index / pieces_;
+    const int64_t first_pixel = index % pieces_ * piece_pixels_;
+    const int64_t y = line % height.output;
+    int64_t first_tap = 0;
+    while (first_tap < height.kernel && !height.contains(height.source(y, first_tap))) ++first_tap;
+    int64_t end_tap = first_tap;
+    while (end_tap < height.kernel && height.contains(height.source(y, end_tap))) ++end_tap;
+
+    const Corner corner{0, line * width.output + first_pixel, 0};
+    DepthwiseLine work{
+        .input = x + (line / height.output * height.input + height.source(y, first_tap)) * width.input * channels,
+        .input_line_stride = height.dilation * width.input * channels,
+        .input_lines = end_tap - first_tap,
+        .input_width = width.input,
+        .channels = channels,
+        .weights = weights + first_tap * width.kernel * round_up(channels, gemm_kernels(host_.instructions).lanes),
+        .kernel_width = width.kernel,
+        .stride = width.stride,
+        .dilation = width.dilation,
+        .first_x = width.source(first_pixel, 0),
+        .pixels = std::min(piece_pixels_, width.output - first_pixel),
+        .to = epilogue_.open(arguments, thread, corner)};
+    if (streams_) {
+      work.next_input = work.input + work.input_lines * work.input_line_stride +
+                        first_pixel * width.stride * height.stride * channels;
+      work.next_output = work.to.data + width.output * channels;
+    }
+    kernel_(work);
+    epilogue_.close(arguments, thread, corner, work.to, {work.pixels, channels});
+  }
+
+  void compute(const float* x, const float* weights, const Arguments& arguments) const override {
+    host_.pool.run(tasks_.parts, [&](int64_t task, int thread) {
+      for (int64_t piece = tasks_.begin(task); piece < tasks_.end(task); ++piece)
+        run_piece(piece, x, weights, arguments, thread);
+    });
+  }
+
+  DepthwiseFunction kernel_;
+  ConvGeometry conv_;
+  int64_t piece_pixels_;
+  int64_t pieces_;
+  Partition tasks_;
+  BoundEpilogue epilogue_;
+};
+
+int64_t taps_of(const BoundView& w) { return w.shape[1] * w.shape[2] * w.size_from_end(1); }
+
+class DepthwiseTactic final : public HostTactic {
+ public:
+  using HostTactic::HostTactic;
+
+  std::string_view name() const override { return "depthwise"; }
+
+  Proposal propose(const Problem& problem, const TacticContext& context) const override {
+    const auto* conv = problem.as<ConvProblem>();
+    if (conv == nullptr || conv->is_transposed || conv->w.shape.back() != 1 || conv->w.shape[0] != conv->groups)
+      return {};
+    if (conv->window.rank() < 1 || conv->window.rank() > 2)
+      return Proposal::decline("it needs one or two spatial axes");
+    if (!is_float(conv->x.dtype) || !fits_f32(conv->x.dtype))
+      return Proposal::decline(text("{} is no float that fits f32", conv->x.dtype));
+    const ConvGeometry geometry(*conv, context.typical);
+    const int64_t vectors = ceil_div(geometry.input_channels, gemm_kernels(host_.instructions).lanes);
+    const double cycles =
+        static_cast<double>(geometry.output_pixels() * vectors) * static_cast<double>(geometry.taps() + 2);
+    return {{{"", cycles / kCyclesPerUs / host_.threads()}}};
+  }
+
+  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view /*config*/, const TacticContext& context,
+                                  CodeCache& /*code*/) const override {
+    const GemmKernels& kernels = gemm_kernels(host_.instructions);
+    // The weights become one wide panel: [taps, channels].
+    const auto measure = [&kernels](const BoundView& w) { return taps_of(w) * round_up(w.shape[0], kernels.lanes); };
+    const auto pack = [&kernels](const BoundView& w, const float* from, float* to) {
+      kernels.pack(from, taps_of(w), 1, w.shape[0], taps_of(w), to);
+    };
+    return make_packed_kernel(
+        host_, problem, context, {"taps", measure, pack},
+        [](const PackedLaunch::Setting& setting) { return std::make_unique<DepthwiseLaunch>(setting); });
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Tactic> make_depthwise_tactic(const Host& host) { return std::make_unique<DepthwiseTactic>(host); }
+
+}  // namespace temper::cpu

@@ -1,0 +1,63 @@
+// What our tactics for matmuls and convolutions have in common.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string_view>
+
+#include "backends/cpu/gemm/epilogue.h"
+#include "backends/cpu/gemm/operands.h"
+
+namespace temper::cpu {
+
+/// The parts that a matmul and a convolution share.
+struct GemmOperands {
+  const View& x;
+  const View& w;
+  const Epilogue& epilogue;
+
+  static GemmOperands of(const Problem& problem);
+};
+
+/// A launch that works from f32 activations and arranged weights.
+class PackedLaunch : public HostLaunch {
+ public:
+  struct Setting {
+    const Host& host;
+    const Problem& problem;
+    const WeightSource& weights;
+    const Bindings& bindings;
+  };
+
+  explicit PackedLaunch(const Setting& setting);
+
+  void run(const Arguments& arguments, Stream& stream) final;
+  std::span<const std::byte> packed_weights() const final { return weights_.constant_bytes(); }
+
+ protected:
+  virtual void compute(const float* x, const float* weights, const Arguments& arguments) const = 0;
+  const BoundView& x_view() const { return x_.view(); }
+
+  const Host& host_;
+  /// Whether the activations are too large for the caches, so that fetching them ahead pays.
+  bool streams_;
+
+ private:
+  FloatOperand x_;
+  WeightSource::Bound weights_;
+};
+
+using MakeLaunch = std::function<std::unique_ptr<Launch>(const PackedLaunch::Setting& setting)>;
+std::unique_ptr<Kernel> make_packed_kernel(const Host& host, const Problem& problem, const TacticContext& context,
+                                           Packing packing, MakeLaunch make_launch);
+
+/// The value of `key=123` in a configuration. Throws unless it is there and in `[least, most]`.
+int64_t config_value(std::string_view config, std::string_view key, int64_t least, int64_t most);
+
+// What estimates are made of. They describe one core of a recent server, and only their ratios matter.
+inline constexpr double kCyclesPerUs = 3000;
+inline constexpr double kMemoryBytesPerCycle = 6;
+inline constexpr double kSharedCacheBytesPerCycle = 16;
+double multiply_adds_per_cycle(const Host& host);
+
+}  // namespace temper::cpu

@@ -1,0 +1,122 @@
+#include "backends/cpu/gemm/panel_packing.h"
+
+namespace temper::cpu {
+namespace {
+
+/// Calls `move(from, to)` with pointers to a type of the same size.
+template <class Move>
+void with_elements(DType dtype, const void* from, void* to, const Move& move) {
+  if (dtype == DType::kF32) return move(static_cast<const float*>(from), static_cast<float*>(to));
+  if (dtype_size_bytes(dtype) == 2)
+    return move(static_cast<const std::uint16_t*>(from), static_cast<std::uint16_t*>(to));
+  move(static_cast<const std::uint8_t*>(from), static_cast<std::uint8_t*>(to));
+}
+
+}  // namespace
+
+WeightMatrices::WeightMatrices(const BoundView& w, std::optional<int64_t> groups) : view_(w), groups_(groups) {
+  if (groups) {
+    count_ = *groups;
+    columns_ = w.shape[0] / *groups;
+    column_stride_ = depth_ = checked_product({w.shape.begin() + 1, w.shape.end()});
+    return;
+  }
+  for (int axis = 0; axis < w.rank() - 2; ++axis) count_ *= w.strides[axis] == 0 ? 1 : w.shape[axis];
+  columns_ = w.size_from_end(2);
+  depth_ = w.size_from_end(1);
+  column_stride_ = w.stride_from_end(2);
+  depth_stride_ = w.stride_from_end(1);
+}
+
+int64_t WeightMatrices::index_for(int64_t matrix) const {
+  if (groups_) return matrix;
+  int64_t index = 0;
+  int64_t place = 1;
+  for (int axis = view_.rank() - 3; axis >= 0; matrix /= view_.shape[axis--]) {
+    if (view_.strides[axis] == 0) continue;
+    index += matrix % view_.shape[axis] * place;
+    place *= view_.shape[axis];
+  }
+  return index;
+}
+
+int64_t WeightMatrices::offset_of(int64_t index) const {
+  if (groups_) return index * columns_ * depth_;
+  int64_t offset = 0;
+  for (int axis = view_.rank() - 3; axis >= 0; --axis) {
+    if (view_.strides[axis] == 0) continue;
+    offset += index % view_.shape[axis] * view_.strides[axis];
+    index /= view_.shape[axis];
+  }
+  return offset;
+}
+
+template <class Visit>
+void WeightMatrices::for_each_panel(const Host& host, const Visit& visit) const {
+  const Panels layout = panels(gemm_kernels(host.instructions));
+  const Partition tasks =
+      split_into_tasks(host, count_ * layout.count(), static_cast<double>(count_ * layout.elements()));
+  host.pool.run(tasks.parts, [&](int64_t task, int /*thread*/) {
+    for (int64_t i = tasks.begin(task); i < tasks.end(task); ++i) visit(layout, i / layout.count(), i % layout.count());
+  });
+}
+
+template <class Visit>
+void WeightMatrices::for_each_element(const Panels& layout, int64_t index, int64_t panel, const Visit& visit) const {
+  constexpr int64_t kBlockDepth = 64;  // So much of a panel stays in the first-level cache.
+  const int64_t width = layout.width(panel);
+  const int64_t step = depth_stride_;
+  for (int64_t first = 0; first < depth_; first += kBlockDepth) {
+    const int64_t depth = std::min(kBlockDepth, depth_ - first);
+    const int64_t block = index * layout.elements() + layout.offset(panel) + first * width;
+    const int64_t corner = offset_of(index) + layout.first_column(panel) * column_stride_ + first * step;
+    for (int64_t column = 0; column < layout.columns(panel); ++column) {
+      const int64_t line = corner + column * column_stride_;
+      for (int64_t k = 0; k < depth; ++k) visit(block + k * width + column, line + k * step);
+    }
+  }
+}
+
+void WeightMatrices::pack(const Host& host, const float* from, float* to) const {
+  for_each_panel(host, [&](const Panels& layout, int64_t index, int64_t panel) {
+    layout.pack(panel, from + offset_of(index), column_stride_, depth_stride_, to + index * layout.elements());
+  });
+}
+
+void WeightMatrices::pack_narrow(const Host& host, const void* from, void* to) const {
+  with_elements(view_.dtype, from, to, [&](const auto* plain, auto* packed) {
+    for_each_panel(host, [&](const Panels& layout, int64_t index, int64_t panel) {
+      if (layout.width(panel) != layout.columns(panel))
+        std::fill_n(packed + index * layout.elements() + layout.offset(panel), layout.width(panel) * depth_, 0);
+      for_each_element(layout, index, panel, [=](int64_t place, int64_t source) { packed[place] = plain[source]; });
+    });
+  });
+}
+
+void WeightMatrices::unpack(const GemmKernels& kernels, const void* packed, void* to) const {
+  const Panels layout = panels(kernels);
+  with_elements(view_.dtype, packed, to, [&](const auto* from, auto* plain) {
+    for (int64_t i = 0; i < count_ * layout.count(); ++i) {
+      for_each_element(layout, i / layout.count(), i % layout.count(),
+                       [=](int64_t place, int64_t source) { plain[source] = from[place]; });
+    }
+  });
+}
+
+Packing panel_packing(const Host& host, std::optional<int64_t> groups) {
+  const GemmKernels& kernels = gemm_kernels(host.instructions);
+  return {.name = text("panels {}", groups.value_or(0)),
+          .measure =
+              [&kernels, groups](const BoundView& w) {
+                const WeightMatrices matrices(w, groups);
+                return checked_mul(matrices.count(), matrices.panels(kernels).elements());
+              },
+          .pack = [&host, groups](const BoundView& w, const float* from,
+                                  float* to) { WeightMatrices(w, groups).pack(host, from, to); },
+          .pack_narrow = [&host, groups](const BoundView& w, const void* from,
+                                         void* to) { WeightMatrices(w, groups).pack_narrow(host, from, to); },
+          .unpack = [&kernels, groups](const BoundView& w, const void* packed,
+                                       void* to) { WeightMatrices(w, groups).unpack(kernels, packed, to); }};
+}
+
+}  // namespace temper::cpu

@@ -1,0 +1,47 @@
+// Packing all the matrices in the weights of a matmul or a convolution as panels, and unpacking them again.
+#pragma once
+
+#include <optional>
+
+#include "backends/cpu/gemm/operands.h"
+#include "backends/cpu/gemm/panels.h"
+
+namespace temper::cpu {
+
+/// The distinct matrices in the weights of a matmul, or of a convolution with that many groups.
+class WeightMatrices {
+ public:
+  WeightMatrices(const BoundView& w, std::optional<int64_t> groups);
+
+  Panels panels(const GemmKernels& kernels) const { return {kernels, columns_, depth_}; }
+  int64_t count() const { return count_; }
+  /// Which of them a batch or a group uses.
+  int64_t index_for(int64_t matrix) const;
+
+  void pack(const Host& host, const float* from, float* to) const;
+  // In these two, the elements have the type of the view on both sides.
+  void pack_narrow(const Host& host, const void* from, void* to) const;
+  void unpack(const GemmKernels& kernels, const void* packed, void* to) const;
+
+ private:
+  int64_t offset_of(int64_t index) const;
+  /// Calls `visit(layout, matrix, panel)` on the host's threads.
+  template <class Visit>
+  void for_each_panel(const Host& host, const Visit& visit) const;
+  /// Calls `visit(place in the packed form, place in the view)`.
+  template <class Visit>
+  void for_each_element(const Panels& layout, int64_t index, int64_t panel, const Visit& visit) const;
+
+  const BoundView& view_;
+  std::optional<int64_t> groups_;
+  int64_t count_ = 1;
+  int64_t columns_ = 0;
+  int64_t depth_ = 0;
+  int64_t column_stride_ = 0;
+  int64_t depth_stride_ = 1;
+};
+
+/// One matrix after another.
+Packing panel_packing(const Host& host, std::optional<int64_t> groups);
+
+}  // namespace temper::cpu

@@ -1,0 +1,249 @@
+// Batch norm and its like arrive as maps with per-channel constants. These rules leave `gemm(x, weights) + bias`.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "passes/patterns.h"
+#include "passes/rules/rules.h"
+#include "passes/weights.h"
+#include "support/tensors.h"
+
+namespace temper {
+namespace {
+
+using enum ScalarOp;
+
+/// Weights that something else uses too are copied in order to change them, but only up to this size.
+constexpr int64_t kLargestCopiedBytes = 4 << 20;
+
+/// Folded constants keep this far from the ends of f32, which leaves room for the sums that they go into.
+constexpr double kLargestFolded = 0x1p100;
+
+/// Narrower types would lose too much by rounding the weights twice.
+bool is_wide_gemm(const Site& site, Value value) {
+  return value.producer() != nullptr && is_gemm(value.producer()->op) && site.is_used_once(value) &&
+         (value.dtype() == DType::kF32 || value.dtype() == DType::kF64) && !is_fp8_gemm(value);
+}
+
+bool is_biased_gemm(const Site& site, Value value) {
+  return is_map(value, kAdd) && site.is_used_once(value) && is_wide_gemm(site, value.operand(0)) &&
+         value.operand(0).type() == value.type() && is_channel_constant(value.operand(1));
+}
+
+bool can_change_weights(const Site& site, Value weights) {
+  return weights.constant() != nullptr &&
+         (site.is_used_once(weights) || weights.constant()->size_bytes() <= kLargestCopiedBytes);
+}
+
+/// Of a float constant. NaN is within no range.
+bool has_magnitudes_within(Value constant, double least, double most) {
+  return std::ranges::all_of(to_doubles(*constant.constant()),
+                             [&](double x) { return std::abs(x) >= least && std::abs(x) <= most; });
+}
+
+/// Whether the map applies a per-channel constant to its first operand. A divisor has an ordinary reciprocal.
+bool applies_channel_constant(const Match<Map>& map, ScalarOp op) {
+  return map.op.op == op && map.input(0).type() == map.type() && is_channel_constant(map.input(1)) &&
+         has_magnitudes_within(map.input(1), op == kDiv ? 1 / kLargestFolded : 0, kLargestFolded);
+}
+
+/// Whether no channel of `constant * scale` comes near either end of f32, unless it was there before.
+bool stays_in_range(Value constant, int channel_axis, Value scale) {
+  const std::vector<double> peaks = peaks_along(*constant.constant(), channel_axis);
+  const std::vector<double> factors = to_doubles(*scale.constant());
+  for (size_t channel = 0; channel < std::max(peaks.size(), factors.size()); ++channel) {
+    const double peak = peaks[channel % peaks.size()];
+    const double scaled = peak * std::abs(factors[channel % factors.size()]);
+    if (scaled > kLargestFolded || (scaled != 0 && scaled < std::min(peak, 1 / kLargestFolded))) return false;
+  }
+  return true;
+}
+
+// GEMM - c -> GEMM + (-c), GEMM / c -> GEMM * (1 / c)
+std::optional<Value> invert_channel_constant(Builder& /*b*/, const Match<Map>& map) {
+  if (!is_wide_gemm(map, map.input(0)) && !is_biased_gemm(map, map.input(0))) return std::nullopt;
+  if (applies_channel_constant(map, kSub)) return map.input(0) + -map.input(1);
+  if (applies_channel_constant(map, kDiv)) return map.input(0) * (1 / map.input(1));
+  return std::nullopt;
+}
+
+// (GEMM + a) + c -> GEMM + (a + c)
+std::optional<Value> merge_biases(Builder& /*b*/, const Match<Map>& map) {
+  if (!is_biased_gemm(map, map.input(0)) || !applies_channel_constant(map, kAdd)) return std::nullopt;
+  // Adding a large number and taking it off again is a way to round.
+  constexpr double kLargestMergedBias = 0x1p12;
+  if (!has_magnitudes_within(map.input(0).operand(1), 0, kLargestMergedBias)) return std::nullopt;
+  return map.input(0).operand(0) + (map.input(0).operand(1) + map.input(1));
+}
+
+// (GEMM(x, w) + a) * c -> GEMM(x, w * c) + a * c
+std::optional<Value> fold_scale_into_weights(Builder& b, const Match<Map>& map) {
+  const bool has_bias = is_biased_gemm(map, map.input(0));
+  const Value gemm = has_bias ? map.input(0).operand(0) : map.input(0);
+  if (!is_wide_gemm(map, gemm) || !applies_channel_constant(map, kMul)) return std::nullopt;
+  const Value weights = gemm.operand(1);
+  if (!can_change_weights(map, weights)) return std::nullopt;
+  const Value scale = map.input(1);
+  const int channel_axis = gemm.produced_by<MatMul>() != nullptr ? weights.rank() - 2 : 0;
+  if (!stays_in_range(weights, channel_axis, scale) ||
+      (has_bias && !stays_in_range(map.input(0).operand(1), map.input(0).operand(1).rank() - 1, scale))) {
+    return std::nullopt;
+  }
+  const Value factors = b.along_axis(b.reshape(scale, {element_count(scale.shape())}), channel_axis, weights.rank());
+  const Value scaled = b.add(gemm.producer()->op, {gemm.operand(0), weights * factors});
+  return has_bias ? scaled + map.input(0).operand(1) * scale : scaled;
+}
+
+// matmul(x, w[1, ..., n, k]) -> matmul(x, w[n, k])
+std::optional<Value> drop_weight_batch(Builder& b, const Match<MatMul>& matmul) {
+  const Value weights = matmul.input(1);
+  if (weights.constant() == nullptr || weights.rank() == 2) return std::nullopt;
+  const Shape matrix(weights.shape().end() - 2, weights.shape().end());
+  if (element_count(Shape(weights.shape().begin(), weights.shape().end() - 2)) != 1) return std::nullopt;
+  return b.add(matmul.op, {matmul.input(0), b.reshape(weights, matrix)});
+}
+
+// matmul(flatten(transpose(x)), w) -> matmul(flatten(x), w with its columns in the order of x)
+std::optional<Value> fold_transpose_into_weights(Builder& b, const Match<MatMul>& matmul) {
+  const Value flat = matmul.input(0);
+  const Value weights = matmul.input(1);
+  if (flat.produced_by<Reshape>() == nullptr || weights.rank() != 2 || !can_change_weights(matmul, weights)) {
+    return std::nullopt;
+  }
+  const auto* transpose = flat.operand(0).produced_by<Transpose>();
+  if (transpose == nullptr) return std::nullopt;
+  const Shape& shape = flat.operand(0).shape();
+  const Axes& order = transpose->order;
+  int first = 0;  // The axes from here on are summed over.
+  while (first < count_of(order) && order[first] == first &&
+         element_count(Shape(shape.begin() + first, shape.end())) != weights.dim(1)) {
+    ++first;
+  }
+  Shape split(shape.begin() + first, shape.end());
+  if (element_count(split) != weights.dim(1) || !static_sizes(split)) return std::nullopt;
+  split.insert(split.begin(), weights.dim(0));
+  Axes weight_order = {0};
+  for (int axis = first; axis < count_of(order); ++axis) weight_order.push_back(order[axis] - first + 1);
+  const Value reordered = b.transpose(b.reshape(weights, split), inverse_order(weight_order));
+  return b.add(matmul.op, {b.reshape(flat.operand(0).operand(0), flat.shape()), b.reshape(reordered, weights.shape())});
+}
+
+/// `window` on the input of `padded`, if that only puts `fill` around the spatial axes.
+std::optional<Window> window_with_padding(Window window, Value padded, double fill) {
+  const auto* pad = padded.produced_by<Reindex>();
+  if (pad == nullptr || padded.producer()->inputs.size() != 2 || padded.operand(1).scalar() != fill)
+    return std::nullopt;
+  const Value x = padded.operand(0);
+  if (x.rank() != padded.rank()) return std::nullopt;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const Dim before = Reindex::position(axis) - pad->index[axis];
+    const Dim after = padded.dim(axis) - x.dim(axis) - before;
+    if (!before.is_constant() || !after.is_constant() || before.value() < 0 || after.value() < 0) return std::nullopt;
+    if (axis == 0 || axis == x.rank() - 1) {
+      if (before != 0 || after != 0) return std::nullopt;
+      continue;
+    }
+    window.pads_before[axis - 1] += before;
+    window.pads_after[axis - 1] += after;
+  }
+  return window;
+}
+
+// conv(pad(x, 0)) -> conv(x), with more padding
+std::optional<Value> fold_pad_into_conv(Builder& b, const Match<Conv>& conv) {
+  const std::optional<Window> window = window_with_padding(conv.op.window, conv.input(0), 0);
+  if (!window) return std::nullopt;
+  return b.add(Conv{*window, conv.op.groups}, {conv.input(0).operand(0), conv.input(1)});
+}
+
+// average_pool(pad(x, 0)), max_pool(pad(x, -infinity)) -> pool(x), with more padding
+std::optional<Value> fold_pad_into_pool(Builder& b, const Match<Pool>& pool) {
+  const double fill = pool.op.kind == PoolKind::kMax ? -std::numeric_limits<double>::infinity() : 0;
+  const std::optional<Window> window = window_with_padding(pool.op.window, pool.input(0), fill);
+  if (!window) return std::nullopt;
+  return b.add(Pool{pool.op.kind, pool.op.kernel, *window}, {pool.input(0).operand(0)});
+}
+
+/// Phases of the stride along one axis that have the same number of taps.
+struct Phases {
+  int64_t first = 0;
+  int64_t count = 0;
+  int64_t taps = 0;
+};
+
+/// The result of a transposed convolution at those phases, with zeros at the others.
+Value convolve_phases(Builder& b, const Match<ConvTranspose>& conv, const std::vector<Phases>& phases) {
+  const Value w = conv.input(1);
+  const Window& window = conv.op.window;
+  const int rank = window.rank();
+  const auto at = Reindex::position;
+  Shape channels;  // [phases..., out]
+  for (const Phases& along : phases) channels.emplace_back(along.count);
+  channels.push_back(w.dim(0));
+  Reindex by_phase{channels, {at(rank)}};  // [phases..., out, taps..., in]
+  Shape filters = {element_count(channels)};
+  Window full = Window::plain(rank);
+  Reindex interleave{conv.type().shape, std::vector<Dim>(2 * rank + 2)};
+  for (int axis = 0; axis < rank; ++axis) {
+    const auto [first, count, taps] = phases[axis];
+    const int64_t stride = window.strides[axis];
+    by_phase.shape.emplace_back(taps);
+    by_phase.index.push_back((taps - 1 - at(rank + 1 + axis)) * stride + first + at(axis));
+    filters.emplace_back(taps);
+    full.pads_before[axis] = full.pads_after[axis] = taps - 1;
+    const Dim place = at(axis + 1) + window.pads_before[axis];
+    interleave.index[axis + 1] = floor_div(place, stride);
+    interleave.index[rank + axis + 1] = floor_mod(place, stride) - first;
+  }
+  by_phase.shape.push_back(w.shape().back());
+  by_phase.index.push_back(at(2 * rank + 1));
+  filters.push_back(w.shape().back());
+  interleave.index.front() = at(0);
+  interleave.index.back() = at(rank + 1);
+  const Value y = b.add(Conv{full}, {conv.input(0), b.reshape(b.add(by_phase, {w}), filters)});
+  channels.insert(channels.begin(), y.shape().begin(), y.shape().end() - 1);
+  return b.add(interleave, {b.reshape(y, channels), b.scalar(0, y.dtype())});
+}
+
+// conv_transpose(x, w) -> interleave(conv(x, w by phase)), with a set of output channels for each phase of the strides.
+// Of a transposed convolution's taps, only one in the GEMM of the strides meets the input; here all do.
+// Phases with fewer taps get a convolution of their own: taps of zero would spread an infinite input to them as NaN.
+std::optional<Value> split_transposed_conv_by_phase(Builder& b, const Match<ConvTranspose>& conv) {
+  constexpr int64_t kMostPhasesLeftAlone = 4;  // The back ends have tactics for the usual stride of 2x2.
+  constexpr int kMostAxes = 3;
+  const Value w = conv.input(1);
+  const Window& window = conv.op.window;
+  if (checked_product(window.strides) <= kMostPhasesLeftAlone || conv.op.groups != 1 || window.rank() > kMostAxes ||
+      window.dilations != Ints(window.rank(), 1) || !can_change_weights(conv, w))
+    return std::nullopt;
+  std::vector<std::vector<Phases>> parts(1);
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    const int64_t stride = window.strides[axis];
+    const int64_t taps = w.dim(axis + 1).value() / stride;
+    const int64_t longer = w.dim(axis + 1).value() % stride;
+    if (taps == 0) return std::nullopt;
+    for (int part = count_of(parts) - 1; part >= 0; --part) {
+      parts[part].push_back({longer, stride - longer, taps});
+      if (longer == 0) continue;
+      parts.push_back(parts[part]);
+      parts.back().back() = {0, longer, taps + 1};
+    }
+  }
+  Value sum;
+  for (const std::vector<Phases>& phases : parts) {
+    const Value part = convolve_phases(b, conv, phases);
+    sum = sum ? sum + part : part;
+  }
+  return sum;
+}
+
+}  // namespace
+
+Rules gemm_rules() {
+  return {TEMPER_RULE(invert_channel_constant),     TEMPER_RULE(merge_biases),
+          TEMPER_RULE(fold_scale_into_weights),     TEMPER_RULE(drop_weight_batch),
+          TEMPER_RULE(fold_transpose_into_weights), TEMPER_RULE(fold_pad_into_conv),
+          TEMPER_RULE(fold_pad_into_pool),          TEMPER_RULE(split_transposed_conv_by_phase)};
+}
+
+}  // namespace temper

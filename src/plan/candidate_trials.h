@@ -1,0 +1,55 @@
+// Timing the choices for one problem against each other, believing a time only once the output has been checked.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "plan/choices.h"
+#include "plan/test_bench.h"
+
+namespace temper {
+
+class CandidateTrials {
+ public:
+  /// Everything passed in outlives this.
+  CandidateTrials(const Problem& problem, const std::vector<Choice>& choices, const TacticContext& context,
+                  CodeCache& code);
+
+  /// The choices that are worth compiling: those not estimated to be far slower than the best.
+  const std::vector<int>& shortlist() const { return shortlist_; }
+  /// Different choices may be compiled side by side, ahead of `run`. A failure is kept as the reason for rejection.
+  void compile(int choice);
+  /// The same, but only the code is kept, in the cache, and not the kernel with its packed weights.
+  void compile_code_only(int choice);
+
+  /// One trial for each choice. `poll` is called between them.
+  std::vector<Trial> run(Device& device, Stream& stream, const std::function<void()>& poll);
+  bool has_lacked_memory() const;
+
+ private:
+  struct Entry {
+    std::unique_ptr<Kernel> kernel;
+    std::optional<Outcome> outcome;
+    Trial trial;
+    bool has_lacked_memory = false;
+  };
+
+  void attempt(int choice, const std::function<void()>& action);
+  void measure(int choice, TestBench& bench, bool wants_time);
+  const Outcome* find_reference(TestBench& bench);
+  void reject_wrong(const Outcome& reference);
+  bool is_loop(int choice) const { return (*choices_)[choice].tactic->name() == kLoopTactic; }
+
+  const Problem* problem_;
+  const std::vector<Choice>* choices_;
+  const TacticContext* context_;
+  CodeCache* code_;
+  double tolerance_;
+  std::vector<Entry> entries_;
+  std::vector<int> shortlist_;
+  std::optional<int> loop_choice_;
+};
+
+}  // namespace temper
