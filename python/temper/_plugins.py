@@ -221,10 +221,11 @@ _Class = TypeVar("_Class", bound=type)
 
 
 def register(name: str, version: str = "1") -> Callable[[_Class], _Class]:
-    """Makes a class the plugin for operators of that name, in this process. docs/plugins.md has examples.
+    """Makes a class the plugin for operators of that name, in this process.
 
     The fields of a dataclass are filled from the layer. The class has either `expand(*types)`, which returns a graph as
-    text, or `infer(*types)` with `run(*arrays)`, `run_cuda(inputs, output, stream)` or both.
+    text, or `infer(*types)` with `run(*arrays)`, `run_cuda(inputs, output, stream)` or both. docs/guide/plugins.md has
+    examples.
     """
 
     def add(plugin: _Class) -> _Class:

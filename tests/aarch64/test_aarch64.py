@@ -67,7 +67,7 @@ def test_an_engine_for_an_orin_is_tuned_there_once():
 
 
 def test_a_program_runs_an_engine_with_the_runtime_library():
-    sample = re.search(r"^```c\n(.*?)^```$", (ROOT / "docs/cpp.md").read_text(), re.MULTILINE | re.DOTALL)[1]
+    sample = re.search(r"^```c\n(.*?)^```$", (ROOT / "docs/guide/cpp.md").read_text(), re.MULTILINE | re.DOTALL)[1]
     Path("main.c").write_text(sample)
     library = [f"-L{INSTALLED}/lib", f"-Wl,-rpath,{INSTALLED}/lib", "-ltemper_runtime"]
     run("aarch64-linux-gnu-gcc", f"-I{INSTALLED}/include", "main.c", *library)

@@ -25,7 +25,7 @@ IMPORTER_TESTS = ["caffe", "detection", "tensorflow", "onnx_control_flow", "onnx
 
 
 def sections_of(engine):
-    """As docs/engine-format.md lays them out."""
+    """As docs/internals/engine-format.md lays them out."""
     (count,) = struct.unpack_from("<I", engine, 12)
     entries = (struct.unpack_from("<32s8xQQ8x", engine, 32 + 64 * index) for index in range(count))
     return {name.rstrip(b"\0").decode(): engine[offset : offset + size] for name, offset, size in entries}

@@ -1,4 +1,4 @@
-// Prints docs/operators.md.
+// Prints docs/reference/operators.md.
 #include <cstdio>
 
 #include "import/onnx/operators.h"
@@ -9,7 +9,7 @@ using namespace temper;
 
 constexpr std::string_view kIntroduction = R"(# ONNX operators
 
-<!-- Made by `build/bin/print_operators > docs/operators.md`. -->
+<!-- Made by `build/bin/print_operators > docs/reference/operators.md`. -->
 
 Temper reads these operators in every opset from 7 to {}, and most in earlier ones too. Each is written in the
 primitives of the graph, so it runs on every device. [ONNX models](onnx.md) covers types, shapes and what is missing.

@@ -6,6 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]
+RELEASED_PAGES = sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("tests/python/engines/*/samples/*.md"))
 
 
 @dataclass
@@ -29,6 +30,20 @@ def all_samples(page):
         )
         for fence in fences
     ]
+
+
+def code_of(page):
+    return [sample for sample in all_samples(page) if sample.language != "text"]
+
+
+def save_samples(folder):
+    """Writes each page that has code, without its prose."""
+    folder.mkdir()
+    for page in filter(code_of, PAGES):
+        with (folder / page.removeprefix("docs/").replace("/", "-")).open("w") as file:
+            for sample in code_of(page):
+                needs = f" needs={','.join(sample.needs)}" if sample.needs else ""
+                file.write(f"```{sample.language}{needs}\n{sample.code}```\n")
 
 
 def samples(page, language):

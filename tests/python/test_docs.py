@@ -1,4 +1,4 @@
-"""Runs every code sample of every page. docs/development.md says how to write one."""
+"""Runs the samples of the manual, and those of each release. docs/internals/development.md says how to write one."""
 
 import importlib.util
 import json
@@ -6,17 +6,20 @@ import os
 import re
 import shlex
 import shutil
+import socket
 import subprocess
 import sys
 
 import pytest
 from doc_files import add_stand_ins
-from doc_samples import PAGES, ROOT, all_samples, prepare_folder
+from doc_samples import PAGES, RELEASED_PAGES, ROOT, all_samples, code_of, prepare_folder
 from small_models import identity
 
 import temper
 
 SET_UP = re.compile(r"(scripts/|pip install ).*")  # CI itself runs these.
+SERVER_PORT = "8000"
+STOP_SERVERS = "trap 'kill $(jobs -p) 2>/dev/null || true' EXIT"
 LIBRARY = "$(PKG_CONFIG_PATH=$INSTALLATION/lib/pkgconfig pkg-config --cflags --libs temper)"
 COMPILERS = {"c": "cc -std=c99 -Wall -Wpedantic -Werror", "cpp": "c++ -std=c++20 -Wall -Werror"}
 TOOLS = {"c": ["cc", "pkg-config"], "cpp": ["c++", "pkg-config"], "cmake": ["cmake"]}
@@ -41,9 +44,15 @@ def is_there(need):
     return importlib.util.find_spec(need) is not None
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return str(listener.getsockname()[1])
+
+
 def shell_script(sample, after_cmake):
     if sample.language == "sh":
-        return "\n".join(line for line in sample.code.splitlines() if not SET_UP.fullmatch(line))
+        lines = [line for line in sample.code.splitlines() if not SET_UP.fullmatch(line)]
+        return "\n".join([STOP_SERVERS, *lines]).replace(SERVER_PORT, free_port())
     name = "CMakeLists.txt" if sample.language == "cmake" else f"main.{sample.language}"
     write = f"printf %s {shlex.quote(sample.code)} >{name}\n"
     if sample.language == "cmake":
@@ -69,11 +78,7 @@ def driver(page, samples):
     return "\n".join(lines)
 
 
-def code_of(page):
-    return [sample for sample in all_samples(page) if sample.language != "text"]
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)])
+@pytest.mark.parametrize("page", [page for page in PAGES + RELEASED_PAGES if code_of(page)])
 def test_the_samples_run(page, command, installation, tmp_path):
     samples = code_of(page)
     assert {sample.language for sample in samples} <= {"sh", "python", "json", *TOOLS}
@@ -86,6 +91,7 @@ def test_the_samples_run(page, command, installation, tmp_path):
         "PATH": f"{command.parent}:{os.environ['PATH']}",
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
         "INSTALLATION": str(installation),
+        "no_proxy": "127.0.0.1",
     }
     program = driver(page, [sample for sample in samples if lacking.isdisjoint(sample.needs)])
     done = subprocess.run(
@@ -101,16 +107,27 @@ def test_no_sample_is_overlooked(page):
     assert 2 * len(all_samples(page)) == len(re.findall(r"(?m)^[ >]*(```|~~~)", (ROOT / page).read_text()))
 
 
-def test_the_readme_lists_every_page_and_links_lead_somewhere():
-    pages = sorted(ROOT.glob("docs/*.md"))
-    assert [page.name for page in pages if f"(docs/{page.name})" not in (ROOT / "README.md").read_text()] == []
-    for page in [ROOT / "README.md", *pages]:
-        for target in re.findall(r"\]\(([\w./-]+\.\w+)(?:#[\w-]+)?\)", page.read_text()):
-            assert (page.parent / target).exists(), page
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs/README.md").read_text()
+    pages = [page.relative_to(ROOT / "docs") for page in ROOT.glob("docs/*/*.md")]
+    assert [page for page in pages if f"({page})" not in index] == []
 
 
-@pytest.mark.parametrize("name", ["build", "run", "bench", "inspect", "verify", "refit"])
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md"])
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", (ROOT / page).read_text()):
+        target = (ROOT / page).parent / path if path else ROOT / page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), path
+
+
+@pytest.mark.parametrize("name", ["build", "run", "bench", "inspect", "verify", "refit", "serve"])
 def test_every_option_is_in_the_manual(cli, name):
-    manual = "".join((ROOT / "docs" / page).read_text() for page in ("commands.md", "camera.md"))
+    manual = "".join((ROOT / page).read_text() for page in PAGES if "/internals/" not in page)
     options = set(re.findall(r"--[a-z][a-z-]+", cli(name, "--help").stdout))
     assert sorted(option for option in options if option not in manual) == []

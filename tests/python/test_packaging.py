@@ -102,8 +102,8 @@ def test_the_archive_has_no_python_and_completes_in_bash(moved):
 def test_a_cmake_project_builds_with_the_systems_compiler(moved, tmp_path):
     if shutil.which("g++", path=SYSTEM["PATH"]) is None:
         pytest.skip("needs the system's g++")
-    (tmp_path / "CMakeLists.txt").write_text(samples("docs/cpp.md", "cmake")[0])
-    (tmp_path / "main.cpp").write_text(samples("docs/cpp.md", "cpp")[0])
+    (tmp_path / "CMakeLists.txt").write_text(samples("docs/guide/cpp.md", "cmake")[0])
+    (tmp_path / "main.cpp").write_text(samples("docs/guide/cpp.md", "cpp")[0])
     tools = {name: shutil.which(name) for name in ("cmake", "ninja")}
     options = ("-GNinja", f"-DCMAKE_MAKE_PROGRAM={tools['ninja']}", f"-DCMAKE_PREFIX_PATH={moved}")
     run(tools["cmake"], "-S", tmp_path, "-B", tmp_path / "build", *options)
@@ -114,7 +114,7 @@ def test_a_cmake_project_builds_with_the_systems_compiler(moved, tmp_path):
 def test_a_c_program_builds_with_pkg_config(moved, tmp_path):
     if not all(shutil.which(tool, path=SYSTEM["PATH"]) for tool in ("cc", "pkg-config")):
         pytest.skip("needs the system's cc and pkg-config")
-    (tmp_path / "main.c").write_text(samples("docs/cpp.md", "c")[0])
+    (tmp_path / "main.c").write_text(samples("docs/guide/cpp.md", "c")[0])
     flags = run(
         "pkg-config", "--cflags", "--libs", "temper", env={**SYSTEM, "PKG_CONFIG_PATH": f"{moved}/lib/pkgconfig"}
     )

@@ -25,7 +25,7 @@ def test_it_holds_no_importer(library):
 def test_it_tunes_and_runs_an_engine_but_refuses_a_model(library, cli, digits, tmp_path, source):
     prepare_folder(tmp_path)
     cli("build", digits, "-o", "digits.temper", "--device", "cpu", "--time-budget", 0)
-    sample = samples("docs/cpp.md", "cpp")[0].replace("examples/digits/digits.onnx", source)
+    sample = samples("docs/guide/cpp.md", "cpp")[0].replace("examples/digits/digits.onnx", source)
     (tmp_path / "main.cpp").write_text("\n".join(line for line in sample.splitlines() if "profiles" not in line))
     flags = ["-std=c++20", f"-I{ROOT}/include", library, f"-Wl,-rpath,{library.parent}", "-Wl,--allow-shlib-undefined"]
     subprocess.run([os.environ.get("CXX", "c++"), "main.cpp", *flags], cwd=tmp_path, check=True)

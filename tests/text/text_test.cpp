@@ -146,7 +146,7 @@ TEST(GraphText, DamagedTextOnlyThrowsErrors) {
 }
 
 TEST(Text, TheGraphsInTheManualParse) {
-  std::ifstream page("docs/graph-text.md");
+  std::ifstream page("docs/internals/graph-text.md");
   std::string block;
   int graphs = 0;
   for (std::string line; std::getline(page, line);) {

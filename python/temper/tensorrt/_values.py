@@ -16,7 +16,7 @@ _Self = TypeVar("_Self")
 def missing(owner: str, name: str) -> AttributeError:
     return AttributeError(
         f"{owner}.{name} is not part of Temper's TensorRT layer. The native way is temper.build, temper.Network and "
-        "Engine.run; docs/migrating.md sets the two side by side"
+        "Engine.run; docs/guide/migrating.md sets the two side by side"
     )
 
 

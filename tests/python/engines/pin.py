@@ -1,4 +1,4 @@
-"""Writes what users may have stored with this release: a small engine of each kind, and both caches.
+"""Writes what users may have stored with this release: a small engine of each kind, both caches, and the samples.
 
 Each engine gets its inputs, and the answers of ONNX Runtime, NumPy or OpenCV, and its error against those. Run this
 once for each release, with that release, and never replace an older folder. From tests/python:
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import camera_oracle
 import numpy as np
+from doc_samples import save_samples
 from onnx_text import parse, peer_session
 from small_models import noise
 
@@ -129,6 +130,7 @@ def pin(folder, kind, model, options, runs):
 if __name__ == "__main__":
     folder = Path(__file__).with_name(temper.__version__)
     folder.mkdir()
+    save_samples(folder / "samples")
     calibrated = {"calibration": samples(), "calibration_cache": folder / "calibration.cache"}
     pin(folder, "fp32", *classifier_with(time_budget=5, timing_cache=folder / "timings.cache"))
     pin(folder, "fp16", *classifier_with(precision="fp16"))
