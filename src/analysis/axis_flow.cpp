@@ -4,6 +4,7 @@
 #include <span>
 
 #include "ir/ops.h"
+#include "ir/ops/quantized_weights.h"
 #include "ir/ops/recurrence.h"
 
 namespace temper {
@@ -18,7 +19,7 @@ std::optional<Axes> working_axes(const Op& op, int rank) {
   if (const auto* softmax = op.as<Softmax>()) return Axes{softmax->axis};
   if (const auto* norm = op.as<LayerNorm>()) return norm->axes;
   if (const auto* norm = op.as<RmsNorm>()) return norm->axes;
-  if (op.is<Sort>()) return Axes{rank - 1};
+  if (op.is<Sort>() || op.is<DequantizeWeights>()) return Axes{rank - 1};
   if (op.is<Pool>()) return axis_range(1, rank - 1);
   if (op.is<Suppress>()) return Axes{1, 2};
   return std::nullopt;
@@ -61,6 +62,9 @@ std::optional<AxisFlow> axis_flow(const Graph& graph, const Node& node) {
   } else if (op.is<MatMul>()) {
     flow[0].back() = flow[1].back() = kMixed;
     flow[1][flow[1].size() - 2] = rank - 1;
+  } else if (op.is<QuantizedMatMul>()) {
+    flow[0].back() = kMixed;
+    for (Axes& weights : std::span(flow).subspan(1)) weights = {rank - 1, kMixed};
   } else if (op.is<Conv>() || op.is<ConvTranspose>()) {
     for (Axes& axes : flow) std::ranges::fill(axes, kMixed);
     flow[0][0] = 0;

@@ -1,6 +1,7 @@
 // The list of operators, and the one place where each is wrapped as an `Op`.
 #include "ir/builder.h"
 #include "ir/ops/plugin_call.h"
+#include "ir/ops/quantized_weights.h"
 #include "ir/ops/recurrence.h"
 #include "ir/ops/run_count.h"
 
@@ -56,6 +57,7 @@ std::shared_ptr<Op::Holder> Op::hold(T op) {
   X(Suppress) X(Recurrence) \
   X(Transpose) X(Broadcast) X(Slice) \
   X(MatMul) X(Conv) X(ConvTranspose) X(Pool) X(Softmax) X(LayerNorm) X(RmsNorm) X(Attention) X(Quantize) X(Dequantize) \
+  X(DequantizeWeights) X(QuantizedMatMul) \
   X(ReadDim) X(If) X(Loop) X(PluginCall) X(RunCount) \
   X(Step)
 // clang-format on

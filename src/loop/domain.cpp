@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/ops.h"
+#include "ir/ops/quantized_weights.h"
 
 namespace temper::loop {
 namespace {
@@ -19,7 +20,9 @@ bool is_plain_broadcast(const Shape& operand, const Shape& result) {
 
 }  // namespace
 
-bool is_gemm(const Op& op) { return op.is<MatMul>() || op.is<Conv>() || op.is<ConvTranspose>(); }
+bool is_gemm(const Op& op) {
+  return op.is<MatMul>() || op.is<QuantizedMatMul>() || op.is<Conv>() || op.is<ConvTranspose>();
+}
 
 Domain::Domain(Shape shape, Axes reduced)
     : shape_(std::move(shape)),

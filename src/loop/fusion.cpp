@@ -8,6 +8,7 @@
 #include "loop/domain.h"
 #include "loop/groups.h"
 #include "loop/problem.h"
+#include "loop/quantized_matmul.h"
 #include "loop/step_body.h"
 
 namespace temper {
@@ -68,7 +69,8 @@ Graph prepare(const Graph& graph, const FusionOptions& options) {
       return !options.keeps_attention || !options.keeps_attention(*attention, inputs);
     return !loop::is_gemm(op);
   };
-  return rebuild(expand_composites(graph, should_expand), in_fusable_form, Folding::kOff);
+  const Graph joined = rebuild(graph, loop::join_with_quantized_weights, Folding::kOff);
+  return rebuild(expand_composites(joined, should_expand), in_fusable_form, Folding::kOff);
 }
 
 /// Index expressions grow with those of the sizes, and with each reshuffle.

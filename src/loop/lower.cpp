@@ -7,6 +7,7 @@
 #include "loop/axes.h"
 #include "loop/domain.h"
 #include "loop/elements.h"
+#include "loop/quantized_matmul.h"
 
 namespace temper::loop {
 namespace {
@@ -164,8 +165,10 @@ Program lower_gemm(const Step& step, const Node& gemm) {
   const Graph& body = *step.body;
   const Shape& x = body.type(gemm.inputs[0]).shape;
   const Shape& w = body.type(gemm.inputs[1]).shape;
-  const bool is_matmul = gemm.op.is<MatMul>();
-  const Shape summed(is_matmul ? w.end() - 1 : w.begin() + 1, w.end());
+  const auto* quantized = gemm.op.as<QuantizedMatMul>();
+  const bool is_matmul = gemm.op.is<MatMul>() || quantized != nullptr;
+  const Shape summed =
+      quantized != nullptr ? Shape{quantized->format.k} : Shape(is_matmul ? w.end() - 1 : w.begin() + 1, w.end());
 
   Domain domain = Domain::of_anchor(body, gemm);
   Program frame = frame_for(step, domain);
@@ -179,7 +182,9 @@ Program lower_gemm(const Step& step, const Node& gemm) {
   const Register zero = writer.zero(body.type(gemm.inputs[0]).dtype);
   const Register left = lowering.elements().padded(gemm.inputs[0], position_in(x, factors.x), factors.x_is_inside, zero,
                                                    lowering.inner_guards());
-  const Register right = lowering.elements().at(gemm.inputs[1], position_in(w, factors.w), lowering.inner_guards());
+  const Register right =
+      quantized != nullptr ? quantized_weight(body, gemm, at.back(), inside[0], lowering.elements(), writer)
+                           : lowering.elements().at(gemm.inputs[1], position_in(w, factors.w), lowering.inner_guards());
 
   const DType dtype = body.type(gemm.outputs[0]).dtype;
   const DType wide = register_type(dtype);

@@ -6,6 +6,7 @@
 #include "loop/domain.h"
 #include "loop/lower.h"
 #include "loop/program_writer.h"
+#include "loop/quantized_matmul.h"
 #include "loop/simple_epilogue.h"
 #include "loop/views.h"
 
@@ -80,6 +81,8 @@ decltype(Problem::form) describe_form(const Step& step) {
   const Node* anchor = loop::find_anchor(*step.body);
   if (anchor == nullptr || anchor->op.is<Reduce>()) return LoopProblem{};
   if (anchor->op.is<MatMul>()) return describe_matmul(step, *anchor);
+  if (anchor->op.is<QuantizedMatMul>())
+    return loop::describe_quantized_matmul(step, *anchor, describe_epilogue(step, *anchor, 0));
   if (const auto* conv = anchor->op.as<Conv>()) return describe_conv(step, *anchor, *conv);
   if (const auto* conv = anchor->op.as<ConvTranspose>()) return describe_conv(step, *anchor, *conv);
   if (anchor->op.is<Attention>()) return describe_attention(*step.body, *anchor);
@@ -149,7 +152,7 @@ const Epilogue* Problem::epilogue() const {
 
 std::string_view Problem::kind() const {
   if (const auto* primitive = as<PrimitiveProblem>()) return primitive->op.name();
-  if (as<MatMulProblem>() != nullptr) return "matmul";
+  if (as<MatMulProblem>() != nullptr || as<QuantizedMatMulProblem>() != nullptr) return "matmul";
   if (as<ConvProblem>() != nullptr) return "conv";
   return as<AttentionProblem>() != nullptr ? "attention" : "loop";
 }
@@ -157,6 +160,7 @@ std::string_view Problem::kind() const {
 Dim Problem::flops() const {
   if (const auto* matmul = as<MatMulProblem>())
     return 2 * element_count(matmul->x.shape) * *(matmul->w.shape.end() - 2);
+  if (const auto* matmul = as<QuantizedMatMulProblem>()) return 2 * matmul->m * matmul->n * matmul->k;
   if (const auto* conv = as<ConvProblem>()) {
     const Shape& image = conv->is_transposed ? conv->x.shape : conv->output;
     return 2 * element_count({image.begin(), image.end() - 1}) * element_count(conv->w.shape);

@@ -10,6 +10,7 @@
 #include "passes/rules/rules.h"
 #include "passes/siblings.h"
 #include "passes/unused_rows.h"
+#include "support/log.h"
 
 namespace temper {
 namespace {
@@ -45,6 +46,7 @@ class Pipeline {
     }
     graph = rewrite(std::move(graph), late_ + gemm_rules(), gate_);
     graph = lower_quantization(std::move(graph));
+    graph = quantize_weights(std::move(graph), options_.weights, options_.layer_types, gate_);
     run(merge_sibling_gemms, graph, late_);
     run(skip_unused_rows, graph, late_);
     return graph;
@@ -92,6 +94,8 @@ Graph optimise(Graph graph, const PassOptions& options) {
   if (!options.keeps_checks) graph = without_checks(graph);
   if (!options.channels_last_ports.empty()) graph = with_channels_last_ports(graph, options.channels_last_ports);
   graph = pipeline.simplify(std::move(graph));
+  if (options.weights.code_type && !has_quantized_weights(graph))
+    log(LogLevel::kWarning, "no weights are quantised: the model has no matmul or embedding with rows of 32 or more");
   graph = choose_precision(std::move(graph), options, [&](Graph cast) { return pipeline.tidy(std::move(cast)); });
   verify(graph);
   return graph;

@@ -10,6 +10,7 @@
 #include "ir/graph.h"
 #include "passes/precision/float_types.h"
 #include "passes/precision/samples.h"
+#include "passes/weight_quantization.h"
 #include "temper/options.h"
 
 namespace temper {
@@ -31,6 +32,8 @@ struct PassOptions {
   Calibration* calibration = nullptr;
   /// The most relative error that the outputs may have on the samples. Sensitive layers stay f32 until they meet it.
   std::optional<double> max_error;
+
+  WeightPolicy weights;
 
   /// Quantises matmuls and convolutions to 8 bits, with ranges from the samples.
   Quantization quantize = Quantization::kNone;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/ops/quantized_weights.h"
 #include "ir/rebuild.h"
 #include "passes/patterns.h"
 #include "support/tensors.h"
@@ -17,11 +18,12 @@ constexpr int64_t kColumnMultiple = 8;
 
 struct Sibling {
   const Node* gemm = nullptr;
-  const Node* last = nullptr;  ///< The node that adds the bias, or else the GEMM.
-  Tensor weights;
+  const Node* last = nullptr;   ///< The node that adds the bias, or else the GEMM.
+  std::vector<Tensor> weights;  ///< One, or the operands of `dequantize`.
+  std::optional<Op> dequantize;
   std::optional<Tensor> bias;
 
-  int64_t columns() const { return weights.shape().front(); }
+  int64_t columns() const { return weights.front().shape().front(); }
 };
 using Family = std::vector<Sibling>;
 
@@ -29,15 +31,27 @@ bool takes_slices_for_free(const Op& op) {
   return op.is<Reshape>() || op.is<Transpose>() || op.is<Slice>() || op.is<Attention>() || op.is<MatMul>();
 }
 
+/// The GEMM alone, if its weights are constant.
+std::optional<Sibling> with_constant_weights(const Graph& graph, const Node& gemm) {
+  const TensorType& type = graph.type(gemm.inputs[1]);
+  if (!is_float(type.dtype) || is_fp8(type.dtype) || (gemm.op.is<MatMul>() && type.rank() != 2)) return std::nullopt;
+  Sibling sibling{&gemm, &gemm};
+  const Node* source = graph.producer(gemm.inputs[1]);
+  if (source != nullptr && source->op.is<DequantizeWeights>()) sibling.dequantize = source->op;
+  for (const ValueId operand : sibling.dequantize ? source->inputs : std::vector{gemm.inputs[1]}) {
+    if (graph.constant(operand) == nullptr) return std::nullopt;
+    sibling.weights.push_back(*graph.constant(operand));
+  }
+  return sibling;
+}
+
 std::optional<Sibling> as_sibling(const Graph& graph, const Node& node, const std::vector<std::vector<NodeId>>& users,
                                   const std::vector<int>& uses) {
   const auto* conv = node.op.as<Conv>();
   if (conv != nullptr ? conv->groups != 1 : !node.op.is<MatMul>()) return std::nullopt;
-  const Tensor* weights = graph.constant(node.inputs[1]);
-  if (weights == nullptr || !is_float(weights->dtype()) || is_fp8(weights->dtype()) ||
-      (conv == nullptr && weights->rank() != 2))
-    return std::nullopt;
-  Sibling sibling{&node, &node, *weights};
+  std::optional<Sibling> found = with_constant_weights(graph, node);
+  if (!found) return std::nullopt;
+  Sibling& sibling = *found;
 
   const ValueId gemm = node.outputs[0];
   if (uses[gemm] == 1 && users[gemm].size() == 1) {
@@ -51,14 +65,17 @@ std::optional<Sibling> as_sibling(const Graph& graph, const Node& node, const st
   }
   const std::vector<NodeId>& readers = users[sibling.last->outputs[0]];
   const auto is_free = [&](NodeId reader) { return takes_slices_for_free(graph.nodes[reader].op); };
-  if (readers.empty() || !std::all_of(readers.begin(), readers.end(), is_free)) return std::nullopt;
-  return sibling;
+  if (readers.empty() || (!sibling.dequantize && !std::ranges::all_of(readers, is_free))) return std::nullopt;
+  return found;
 }
 
 bool are_alike(const Sibling& a, const Sibling& b) {
-  const Ints& first = a.weights.shape();
-  const Ints& second = b.weights.shape();
-  return a.gemm->op == b.gemm->op && std::equal(first.begin() + 1, first.end(), second.begin() + 1, second.end());
+  const auto can_stack = [](const Tensor& x, const Tensor& y) {
+    return x.dtype() == y.dtype() &&
+           std::equal(x.shape().begin() + 1, x.shape().end(), y.shape().begin() + 1, y.shape().end());
+  };
+  return a.gemm->op == b.gemm->op && a.dequantize == b.dequantize &&
+         std::ranges::equal(a.weights, b.weights, can_stack);
 }
 
 std::vector<Family> find_families(const Graph& graph) {
@@ -93,16 +110,19 @@ Value stack(Builder& b, Values parts, int64_t count) {
 
 /// What each sibling's last node gave.
 Values merge(Builder& b, const Family& family, Value x) {
-  Values weights;
+  std::vector<Values> weights(family.front().weights.size());
   Values biases;
   int64_t columns = 0;
   for (const Sibling& sibling : family) {
-    weights.push_back(b.constant(sibling.weights));
+    for (int i = 0; i < count_of(weights); ++i) weights[i].push_back(b.constant(sibling.weights[i]));
     const Ints size = {sibling.columns()};
     biases.push_back(b.constant(sibling.bias ? sibling.bias->reshaped(size) : Tensor::zeros(x.dtype(), size)));
     columns += sibling.columns();
   }
-  const Value gemm = b.add(family.front().gemm->op, {x, stack(b, weights, columns)});
+  Values stacked;
+  for (const Values& parts : weights) stacked.push_back(stack(b, parts, columns));
+  const std::optional<Op>& dequantize = family.front().dequantize;
+  const Value gemm = b.add(family.front().gemm->op, {x, dequantize ? b.add(*dequantize, stacked) : stacked.front()});
   const Value biased = gemm + stack(b, biases, columns);
   Values results;
   int64_t start = 0;

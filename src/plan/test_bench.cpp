@@ -145,6 +145,8 @@ double disagreement(const Outcome& outcome, const Outcome& reference) {
 
 double tolerance_for(const Problem& problem, bool allow_tf32) {
   double tolerance = allow_tf32 ? 5e-3 : 1e-4;
+  if (const auto* matmul = problem.as<QuantizedMatMulProblem>(); matmul != nullptr && matmul->may_quantize_activations)
+    tolerance = 3e-2;
   for (const ValueInfo& value : problem.body->values) {
     const DType dtype = value.type.dtype;
     // A quantised result moves by a whole step where rounding tips the other way.

@@ -26,7 +26,13 @@ std::uint64_t timing_key(const TuningTask& task, const Device& device, const Tac
 }
 
 bool is_worth_timing(const TuningTask& task) {
-  if (!task.sizes || task.choices.by_estimate.size() < 2) return false;
+  const std::vector<Choice>& choices = task.choices.by_estimate;
+  if (!task.sizes || choices.size() < 2) return false;
+  // The loop tactic would decode each weight again for each row, and for nothing: there is no choice to make.
+  constexpr double kSlowestReferenceUs = 2e3;
+  if (task.problem.as<QuantizedMatMulProblem>() != nullptr && choices.size() == 2 &&
+      choices[1].candidate.estimate_us > kSlowestReferenceUs)
+    return false;
   const auto is_empty = [&](const TensorType& type) { return element_count(type.shape).evaluate(*task.sizes) <= 0; };
   return !std::all_of(task.problem.outputs.begin(), task.problem.outputs.end(), is_empty);
 }

@@ -16,6 +16,7 @@ std::string layout_of(const Step& step) {
 
 std::optional<DType> operand_type_of(const Problem& problem) {
   if (const auto* matmul = problem.as<MatMulProblem>()) return matmul->x.dtype;
+  if (const auto* matmul = problem.as<QuantizedMatMulProblem>()) return problem.inputs[matmul->x].dtype;
   if (const auto* conv = problem.as<ConvProblem>()) return conv->x.dtype;
   return std::nullopt;
 }

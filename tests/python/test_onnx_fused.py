@@ -215,3 +215,52 @@ def test_dense_layer_with_selu(check):
 def test_copies_between_devices_change_nothing(device):
     model = parse("g (float[3] x) => (float[3] y) { there = MemcpyFromHost(x) y = MemcpyToHost(there) }")
     assert onnx_backend.run_model(model, [np.float32([1, 2, 3])], device)[0].tolist() == [1, 2, 3]
+
+
+SWIGLU = 'activation_type="swiglu", swiglu_fusion=1, activation_alpha=1.702, activation_beta=1.0, swiglu_limit=2.0'
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        f"k=2, normalize_routing_weights=1, {SWIGLU}",
+        "k=1",
+        'k=3, activation_type="gelu"',
+        'k=2, activation_type="silu"',
+    ],
+)
+def test_a_mixture_of_experts(check, attributes):
+    width = 24 if "swiglu" in attributes else 12
+    weights = {"u": normal(4, width, 8), "c": normal(4, width), "d": normal(4, 8, 12), "e": normal(4, 8)}
+    check(f"y = MoE<{attributes}>(x, r, u, c, d, e)", weights, x=normal(2, 3, 8), r=normal(6, 4))
+
+
+@pytest.mark.parametrize(("bits", "block", "zeros"), [(4, 0, ""), (8, 0, ""), (4, 16, ""), (4, 16, ", , , , uz, dz")])
+def test_a_mixture_of_quantised_experts(check, bits, block, zeros):
+    weights = {}
+    for name, rows in ("u", 64), ("d", 32):
+        weights[name] = np.random.randint(256, size=(4, rows, 4 * bits), dtype=np.uint8)
+        weights[f"{name}s"] = np.abs(normal(4, rows, 2) if block else normal(4, rows)) / 2**bits
+        if zeros:
+            weights[f"{name}z"] = np.random.randint(256, size=(4, rows, 1), dtype=np.uint8)
+    blocks = f"block_size={block}, " if block else ""
+    attributes = f"k=2, normalize_routing_weights=1, expert_weight_bits={bits}, {blocks}{SWIGLU}"
+    operands = "x, r, u, us, , d, ds" + (f", {zeros}" if zeros else "")
+    check(f"y = QMoE<{attributes}>({operands})", weights, x=normal(5, 32), r=normal(5, 4))
+
+
+def test_a_decoders_token_attends_to_an_encoder(check):
+    node = "y = DecoderMaskedMultiHeadAttention<num_heads=2>(q, k, v, mask)"
+    mask = np.int32([[1, 1, 1, 0, 0], [1, 1, 1, 1, 1]])
+    check(node, q=normal(2, 1, 8), k=normal(2, 2, 5, 4), v=normal(2, 2, 5, 4), mask=mask)
+
+
+def test_a_decoders_token_writes_itself_into_a_cache(check):
+    call = "DecoderMaskedMultiHeadAttention<num_heads=2, past_present_share_buffer=1>"
+    inputs = {name: normal(2, 1, 8) for name in "qkv"} | {name: normal(2, 2, 6, 4) for name in ("pk", "pv")}
+    check(
+        f"y, keys, values = {call}(q, k, v, , , pk, pv, length, , , b)",
+        {"b": normal(24)},
+        **inputs,
+        length=np.int32([3]),
+    )

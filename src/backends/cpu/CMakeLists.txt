@@ -15,7 +15,7 @@ endif()
 target_compile_options(temper_cpu PRIVATE -fno-strict-aliasing)
 temper_hot_sources(${vector_sources} loop/access.cpp loop/checks.cpp loop/tile_runner.cpp primitives/sort.cpp
                    gemm/conv_rows.cpp gemm/gemm_tactic.cpp gemm/panel_packing.cpp gemm/quads.cpp
-                   gemm/winograd_packing.cpp gemm/winograd_tactic.cpp)
+                   gemm/strips.cpp gemm/winograd_packing.cpp gemm/winograd_tactic.cpp)
 # Interleaves independent chains of operations, which g++ does not do on x86 unless asked.
 set_property(SOURCE simd/maps.cpp APPEND PROPERTY COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 set_property(SOURCE simd/rescale.cpp APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)

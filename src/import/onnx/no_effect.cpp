@@ -50,7 +50,7 @@ constexpr NoEffect kMicrosoftDomain[] = {
     // For training, and hints to ONNX Runtime's kernels.
     {"EmbedLayerNormalization", "mask_index_type"},
     {"MatMulBnb4", "training_mode"},
-    {"MatMulNBits", "accuracy_level"},
+    {"QMoE", "accuracy_level"},
     {"RotaryEmbedding", "is_packed_batching scale"},  // Its kernels do not apply the scale.
 
     // These are read wherever the node's mode or its other inputs give them a meaning.

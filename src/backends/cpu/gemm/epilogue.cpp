@@ -1,13 +1,11 @@
 #include "backends/cpu/gemm/epilogue.h"
 
-#include "backends/cpu/gemm/gemm_kernel.h"
-
 namespace temper::cpu {
 
 BoundEpilogue::BoundEpilogue(const Host& host, const Problem& problem, const Bindings& bindings, TileSize largest,
                              WorkspaceLayout& workspace) {
   using enum SimpleEpilogue::Activation;
-  const Epilogue& epilogue = GemmOperands::of(problem).epilogue;
+  const Epilogue& epilogue = *problem.epilogue();
   if (!epilogue.simple || problem.outputs[0].dtype != DType::kF32) {
     prototype_.row_stride = largest.columns;
     sums_ = workspace.add<float>(checked_mul(largest.rows, largest.columns), host.threads());

@@ -11,6 +11,7 @@ namespace {
 constexpr std::string_view kPoint = "Index batch, Index row, Index column";
 
 DType accumulator_dtype(const Problem& problem) {
+  if (problem.as<QuantizedMatMulProblem>() != nullptr) return DType::kF32;
   const auto* matmul = problem.as<MatMulProblem>();
   const auto* conv = problem.as<ConvProblem>();
   TEMPER_CHECK(matmul != nullptr || conv != nullptr);

@@ -2,6 +2,7 @@
 #include "import/onnx/operators.h"
 #include "import/onnx/operators/activations.h"
 #include "import/onnx/operators/convolutions.h"
+#include "import/onnx/operators/experts.h"
 #include "import/onnx/operators/matrices.h"
 #include "import/onnx/operators/normalization.h"
 #include "ir/checks.h"
@@ -130,6 +131,7 @@ Operators fused_operators() {
       {"FusedMatMul", fused_matmul},
       {"Gelu", gelu<ScalarOp::kGelu>},
       {"GroupNorm", skip_group_norm},
+      {"MoE", mixture_of_experts, "Not `use_sparse_mixer`."},
       {"NhwcConv", channels_last_convolution},
       {"QEmbedLayerNormalization", quantized_embed_layer_norm},
       {"QuickGelu", quick_gelu},

@@ -127,6 +127,38 @@ Values multi_head_attention(Builder& b, const Call& node) {
   return {merge_heads(b, attending.attend(b)), swap_heads(b, attending.keys), swap_heads(b, attending.values), scores};
 }
 
+/// One token attends to the keys and values of an encoder, or to a cache of fixed capacity into which it writes its
+/// own.
+Values decoder_masked_attention(Builder& b, const Call& node) {
+  refuse(node.has_input(9), "cache_indirection");
+  const bool has_cache = node.has_input(5);
+  refuse(!node.flag("past_present_share_buffer") && has_cache, "a cache without past_present_share_buffer");
+  const int64_t heads = node.positive("num_heads");
+  Values parts = node.has_input(1) ? unpack_heads(b, node)
+                                   : split_evenly(split_heads(b, node.input(0), checked_mul(heads, 3)), 2, 3);
+  b.require_equal(parts[0].dim(1), 1, "there are {} queries, but there must be {}");
+  if (node.has_input(10)) {
+    const Values biases = split_evenly(node.input(10), 0, 3);
+    for (int i = 0; i < (has_cache ? 3 : 1); ++i) parts[i] = parts[i] + b.reshape(biases[i], {heads, parts[i].dim(3)});
+  }
+  Values present(2);
+  const Dim past = has_cache ? read_dim(b, node.input(7)) : 0;
+  for (int i = 0; i < 2 && has_cache; ++i) {
+    const Value cache = node.input(5 + i);
+    require_rank(cache, 4, "the cache");
+    present[i] = b.select(b.equal(b.arange(cache.dim(2), 2, 4), b.dim(past)), swap_heads(b, parts[1 + i]), cache);
+    parts[1 + i] = swap_heads(b, checked_slice(present[i], 2, 0, past + 1));
+  }
+  const auto for_keys = [&](int input) {
+    const Value given = node.optional_input(input);
+    return given ? checked_slice(given, given.rank() - 1, 0, parts[1].dim(1)) : given;
+  };
+  const Attending attending = with_masks(b, node, {parts[0], parts[1], parts[2]}, past, for_keys(3), for_keys(4));
+  const bool gives_scores = node.flag("output_qk") || node.wants_output(3);
+  return {merge_heads(b, attending.attend(b)), present[0], present[1],
+          gives_scores ? b.cast(attending.masked(b, attending.scores(b)), parts[0].dtype()) : Value()};
+}
+
 Values grouped_heads(Builder& b, const Call& node) {
   const Shape heads = {node.positive("num_heads"), node.positive("kv_num_heads"), node.positive("kv_num_heads")};
   if (!node.has_input(1)) return split_by_sizes(b, split_heads(b, node.input(0), heads[0] + heads[1] * 2), 2, heads);
@@ -240,6 +272,7 @@ Operators fused_attention_operators() {
   constexpr std::string_view kNoRotary = "Not `do_rotary`, a shared cache buffer or a mask of rank 4.";
   return {
       {"Attention", projected_attention, kNoRotary},
+      {"DecoderMaskedMultiHeadAttention", decoder_masked_attention, "Not `cache_indirection`."},
       {"GroupQueryAttention", group_query_attention,
        "Not a quantised or sliding cache, `query_seqlens` or `output_qk`."},
       {"MultiHeadAttention", multi_head_attention, "Not a shared cache buffer."},

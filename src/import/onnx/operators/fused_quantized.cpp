@@ -1,8 +1,10 @@
 // The operators that ONNX Runtime's quantiser writes.
 #include "import/layers/formulas.h"
 #include "import/onnx/operators.h"
+#include "import/onnx/operators/experts.h"
 #include "import/onnx/operators/matrices.h"
 #include "import/onnx/operators/quantization.h"
+#include "import/onnx/operators/quantized_weights.h"
 #include "import/onnx/operators/recurrent.h"
 #include "support/tensors.h"
 
@@ -35,6 +37,8 @@ Value matmul_n_bits(Builder& b, const Call& node) {
   const int64_t bits = node.integer("bits", 4);
   if (node.flag("weight_prepacked"))
     fail(Code::kUnsupported, "weights that are packed for one processor are not supported");
+  if (const std::optional<MatMulOperands> packed = packed_n_bits_operands(b, node))
+    return node.plus_input(times_transposed(b, packed->x, packed->weights), 5);
   const int64_t rows = node.positive("N");
   const int64_t block_size = node.positive("block_size");
   const Dim blocks = ceil_div(node.positive("K"), block_size);
@@ -85,6 +89,7 @@ Value gather_blocks(Builder& b, const Call& node) {
   const int gathered = resolve_axis(node.integer("gather_axis", 0), rank);
   int blocked = resolve_axis(node.integer("quantize_axis", 1), rank);
   const Value indices = from_start(node.input(1), node.input(0).dim(gathered));
+  if (const Value table = packed_gather_table(b, node)) return b.take(table, indices, 0);
   // Where it can, it gathers first, so that only the rows that are wanted are unpacked.
   const bool gathers_first = gathered != blocked;
   if (blocked > gathered) blocked += indices.rank() - 1;
@@ -197,6 +202,7 @@ Operators fused_quantized_operators() {
       {"QLinearSigmoid", linear_sigmoid},
       {"QLinearSoftmax", linear_softmax},
       {"QLinearWhere", linear_where},
+      {"QMoE", quantized_mixture_of_experts, "Integer weights; zero points only by block; not `use_sparse_mixer`."},
       {"QuantizeLinear", quantize_linear},
   };
 }

@@ -4,6 +4,7 @@
 
 #include "import/onnx/operators.h"
 #include "import/onnx/operators/convolutions.h"
+#include "import/onnx/operators/quantized_weights.h"
 #include "support/tensors.h"
 
 namespace temper::onnx {
@@ -108,8 +109,13 @@ Value dequantize_linear(Builder& b, const Call& node) {
   const Value x = node.input(0);
   const Value scale = node.input(1);
   const DType dtype = node.dtype("output_dtype", bit_width(scale.dtype()) >= 16 ? scale.dtype() : DType::kF32);
-  return apply_linear(b, node, Dequantize{}, x, b.cast(scale, dtype),
-                      node.has_input(2) ? node.input(2) : b.scalar(0, x.dtype()));
+  const Value wide_scale = b.cast(scale, dtype);
+  const Value zero_point = node.has_input(2) ? node.input(2) : b.scalar(0, x.dtype());
+  if (const int64_t block_size = node.integer("block_size", 0); block_size > 0) {
+    if (const Value weights = packed_block_weights(b, x, wide_scale, zero_point, node.axis(x.rank(), 1), block_size))
+      return weights;
+  }
+  return apply_linear(b, node, Dequantize{}, x, wide_scale, zero_point);
 }
 
 Value dequantized_input(Builder& b, const Call& node, int first, int64_t axis) {
