@@ -16,3 +16,4 @@ add_custom_command(
   VERBATIM)
 target_sources(temper_cuda PRIVATE ${embedded})
 temper_separate_sources(libraries/cudnn_tactic.cpp)  # It opens the namespace of cuDNN's names.
+temper_hot_sources(kernels/quantized_packing.cpp)
