@@ -1,4 +1,5 @@
-/* Loading and running engines from C, and from any language that can call it. Its binary interface only grows.
+/* Building, loading and running engines from C, and from any language that can call it. Its binary interface only
+ * grows.
  *
  * A function that can fail returns a status, and `temper_last_error` then has the message. An engine is thread-safe;
  * a context is for one thread at a time. They may be released in any order. */
@@ -38,6 +39,7 @@ typedef enum temper_log_level {
 /* The flags of `temper_engine_load`, as in `temper::LoadOptions`. */
 enum { TEMPER_LOAD_STRICT = 1, TEMPER_LOAD_IGNORE_PLANS = 2 };
 
+typedef struct temper_options temper_options;
 typedef struct temper_engine temper_engine;
 typedef struct temper_context temper_context;
 
@@ -76,7 +78,49 @@ typedef struct temper_allocator {
  * process. NULL means Temper's own. A block always goes back to the allocator that gave it. */
 TEMPER_API temper_status temper_set_allocator(temper_memory_kind kind, const temper_allocator* allocator);
 
-/* `device` is "auto", "cpu", "cuda" or "cuda:N"; NULL means "auto". Zero threads means all. */
+/* An option by name, as in temper/option_list.h. */
+typedef struct temper_option_info {
+  const char* name;
+  const char* form;          /* Of its value, such as "fp32|tf32|fp16|bf16" or "KEY=TEXT". */
+  const char* default_value; /* Empty if it has none. */
+  const char* help;
+  int32_t is_for_build;
+  int32_t is_for_load;
+} temper_option_info;
+
+/* All of them. The list is never freed. */
+TEMPER_API const temper_option_info* temper_option_list(size_t* count);
+
+/* The options of a build or of a load, with their defaults. They are for one call at a time. */
+TEMPER_API temper_status temper_options_create(temper_options** options);
+TEMPER_API void temper_options_release(temper_options* options);
+/* As `temper::set_option`: ("precision", "fp16"), ("dims[batch]", "1:8:32"), ("preprocessing.format", "bgr"). */
+TEMPER_API temper_status temper_options_set(temper_options* options, const char* name, const char* value);
+/* Copies one sample of calibration data: a tensor on the host for each input. */
+TEMPER_API temper_status temper_options_add_sample(temper_options* options, const temper_tensor* inputs, size_t count);
+/* A build calls `callback` often, on its own thread, and ends with TEMPER_CANCELLED if that returns zero. */
+TEMPER_API temper_status temper_options_set_progress(temper_options* options,
+                                                     int32_t (*callback)(const char* stage, int32_t done, int32_t total,
+                                                                         void* user),
+                                                     void* user);
+/* Has builds use a copy of this timing cache, which may be empty, instead of a file. */
+TEMPER_API temper_status temper_options_set_timing_cache(temper_options* options, const void* bytes, size_t size);
+/* That copy, with what builds have added. It is valid until `options` is next used. */
+TEMPER_API const void* temper_options_timing_cache(const temper_options* options, size_t* size);
+
+/* Builds from a model of any supported format, or adds a tuned plan to an engine. `options` may be NULL. */
+TEMPER_API temper_status temper_engine_build(const char* path, const temper_options* options, temper_engine** engine);
+TEMPER_API temper_status temper_engine_build_bytes(const void* bytes, size_t size, const temper_options* options,
+                                                   temper_engine** engine);
+/* Replaces the file all at once. A model or its weights is never replaced. */
+TEMPER_API temper_status temper_engine_save(const temper_engine* engine, const char* path);
+
+TEMPER_API temper_status temper_engine_load_with(const char* path, const temper_options* options,
+                                                 temper_engine** engine);
+TEMPER_API temper_status temper_engine_load_bytes_with(const void* bytes, size_t size, const temper_options* options,
+                                                       temper_engine** engine);
+/* The same with the usual options. `device` is "auto", "cpu", "cuda" or "cuda:N"; NULL means "auto". Zero threads
+ * means all. */
 TEMPER_API temper_status temper_engine_load(const char* path, const char* device, int32_t threads, uint32_t flags,
                                             temper_engine** engine);
 TEMPER_API temper_status temper_engine_load_bytes(const void* bytes, size_t size, const char* device, int32_t threads,
@@ -86,6 +130,21 @@ TEMPER_API void temper_engine_release(temper_engine* engine);
 /* The names, types and shapes, with -1 for a size that is not fixed. They are valid as long as the engine. */
 TEMPER_API const temper_tensor* temper_engine_inputs(const temper_engine* engine, size_t* count);
 TEMPER_API const temper_tensor* temper_engine_outputs(const temper_engine* engine, size_t* count);
+/* The model's inputs that a context feeds by itself. */
+TEMPER_API const temper_tensor* temper_engine_states(const temper_engine* engine, size_t* count);
+
+typedef enum temper_placement {
+  TEMPER_ON_DEVICE,
+  TEMPER_PINNED /* Host memory that a GPU reads and writes without a staging copy. */
+} temper_placement;
+
+/* A block that is aligned to 256 bytes, and may outlive the engine. For an engine on the CPU it is ordinary memory. */
+TEMPER_API temper_status temper_engine_allocate(const temper_engine* engine, temper_placement placement, size_t size,
+                                                void** block);
+/* Takes such a block, once no run is using it, or NULL. */
+TEMPER_API temper_status temper_free(void* block);
+/* What `temper_context_set_activation_memory` needs for all inputs, or -1 if the profiles do not bound every size. */
+TEMPER_API temper_status temper_engine_activation_memory_size(const temper_engine* engine, int64_t* size);
 
 TEMPER_API temper_status temper_context_create(const temper_engine* engine, temper_context** context);
 TEMPER_API void temper_context_release(temper_context* context);
@@ -102,6 +161,22 @@ TEMPER_API temper_status temper_context_bind(temper_context* context, const temp
 TEMPER_API temper_status temper_context_enqueue(temper_context* context, void* stream);
 /* Waits for such runs. A fault that one met, such as an index out of range, is reported here or by a later run. */
 TEMPER_API temper_status temper_context_synchronize(temper_context* context);
+
+/* From now on `allocate` gives the memory for each output that a run is not given, so that outputs need not be bound.
+ * It is told the name, type and shape, and sets `data` and `is_on_gpu`; NULL means that there is no room. It is called
+ * for empty outputs too. A NULL `allocate` ends that. */
+TEMPER_API temper_status temper_context_set_output_allocator(
+    temper_context* context, void (*allocate)(temper_tensor* output, size_t size, void* user), void* user);
+
+/* What the next function needs for inputs of these shapes. Only their names and shapes are read. */
+TEMPER_API temper_status temper_context_activation_memory_size(temper_context* context, const temper_tensor* inputs,
+                                                               size_t input_count, int64_t* size);
+/* As `Context::set_activation_memory`. The memory is on the engine's device, and stays the caller's. NULL means the
+ * context's own again. */
+TEMPER_API temper_status temper_context_set_activation_memory(temper_context* context, void* memory, size_t size);
+
+/* Starts a new sequence: each state is zeros again, and empty along the axis on which it grows. */
+TEMPER_API temper_status temper_context_reset_states(temper_context* context);
 
 /* From any thread: makes the run in progress, if there is one, end soon with TEMPER_CANCELLED. */
 TEMPER_API temper_status temper_context_cancel(temper_context* context);

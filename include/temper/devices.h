@@ -40,9 +40,7 @@ TEMPER_API SystemInfo describe_system();
 /// Whether the machine has an NVIDIA GPU at all, usable or not.
 TEMPER_API bool has_nvidia_gpu();
 
-/// Makes a build strict: `options.device = strict_build_device(options.device)`. A build otherwise goes on without a
-/// GPU or a library that it cannot use, and gives a slower engine. This turns "auto" into "cuda" on a machine with a
-/// GPU, and throws `kDevice` if the device is a GPU and a library is missing.
-TEMPER_API std::string strict_build_device(const std::string& request);
+/// The ordinal of the GPU whose context is current on this thread, as after `cudaSetDevice`, if there is one.
+TEMPER_API std::optional<int> current_gpu();
 
 }  // namespace temper

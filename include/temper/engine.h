@@ -33,6 +33,11 @@ struct TensorInfo {
   Layout layout = Layout::kRowMajor;
 };
 
+/// Gives the memory for an output, once a run knows all of its sizes: a dense tensor of any type and shape that has at
+/// least `size_bytes`, on the host or on the engine's GPU. `Tensor()` means that there is no room. It is called for
+/// empty outputs too, and on the thread of the run.
+using OutputAllocator = std::function<Tensor(const TensorInfo& output, std::int64_t size_bytes)>;
+
 /// The memory and the stream for one run at a time. Use one for each thread or stream. It stays usable after an error.
 ///
 /// Inputs on the host may have any strides, and on the GPU gaps between rows. Outputs must be dense in their `layout`.
@@ -52,6 +57,7 @@ class TEMPER_API Context {
   void run(const TensorMap& inputs, TensorMap& outputs, std::optional<void*> stream = std::nullopt);
 
   /// Sets every input and every output for `enqueue`. They are held until the next `bind`.
+  /// With an output allocator, outputs may be left out.
   void bind(const TensorMap& inputs, const TensorMap& outputs);
   /// Starts a run on the bound tensors. If they are all on the GPU it does not wait for the end.
   /// A fault that such a run meets, such as an index out of range, is thrown by `synchronize` or by a later run.
@@ -68,6 +74,17 @@ class TEMPER_API Context {
   /// The outputs' shapes for inputs of these shapes, with -1 where a size depends on the data.
   /// Inputs of fixed shape may be left out.
   ShapeMap output_shapes(const ShapeMap& inputs);
+
+  /// From now on `run` and `enqueue` ask it for each output that they are not given. An empty function ends that.
+  void set_output_allocator(OutputAllocator allocator);
+
+  /// What `set_activation_memory` needs for inputs of these shapes.
+  std::int64_t activation_memory_bytes(const ShapeMap& inputs);
+  /// Puts the activations and workspaces of later runs in `memory`, and frees the context's own. It is dense, on the
+  /// engine's device and aligned to 256 bytes. Nothing in it lasts from run to run, so contexts of any engines may
+  /// share it if their runs do not overlap. A run that finds it too small throws `kInvalidArgument`; but where data or
+  /// states make sizes outgrow what was foreseen, the context allocates for those steps. Nothing means its own again.
+  void set_activation_memory(const std::optional<Tensor>& memory);
 
   /// Starts a new sequence: each of `Engine::states` is zeros again, and empty along the axis on which it grows.
   void reset_states();
@@ -112,10 +129,19 @@ class TEMPER_API Engine {
   bool is_refittable() const;
   /// The weights that `refit` can replace by name.
   std::vector<TensorInfo> weights() const;
-  /// "cpu" or "cuda:N".
+  /// "cpu" or "cuda:N"; or for an engine that was built for a `target`, such as "cuda 12 sm_87".
   std::string device() const;
 
-  /// Throws for an INT8 engine that was made without calibration, which can only be timed.
+  /// What `Context::set_activation_memory` needs for all inputs that the profiles admit, if they bound every size.
+  std::optional<std::int64_t> activation_memory_bytes() const;
+  /// Dense memory on the engine's device that is not initialised, and is aligned to 256 bytes.
+  Tensor empty_on_device(DType dtype, const Tensor::Sizes& shape) const;
+  /// The same in pinned host memory, which a GPU reads and writes without a staging copy. Memory that others have
+  /// pinned is recognised too. It is slow to allocate, so keep it. For an engine on the CPU it is ordinary memory.
+  Tensor empty_pinned(DType dtype, const Tensor::Sizes& shape) const;
+
+  /// Throws for an INT8 engine that was made without calibration, which can only be timed, and for one that was built
+  /// for a `target`.
   Context create_context() const;
   /// `Context::run`, on a context that the engine keeps for the purpose, whose states are reset first.
   TensorMap run(const TensorMap& inputs) const;

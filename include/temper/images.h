@@ -8,8 +8,6 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <utility>
-#include <vector>
 
 #include "temper/engine.h"
 
@@ -30,8 +28,5 @@ TEMPER_API Tensor image_as_frame(const Tensor& pixels, const TensorInfo& input,
 
 /// What a build with `options` will add to the metadata for that input. Calibration needs it before there is an engine.
 TEMPER_API std::map<std::string, std::string> frame_metadata(const std::string& input, const Preprocessing& options);
-
-/// Every format, with its name in metadata, such as "planar-rgb".
-TEMPER_API std::vector<std::pair<std::string, PixelFormat>> pixel_format_names();
 
 }  // namespace temper

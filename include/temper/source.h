@@ -21,8 +21,7 @@ class TEMPER_API Source {
   explicit Source(const std::filesystem::path& path);
   /// The bytes must outlive the source.
   explicit Source(std::span<const std::byte> bytes);
-  /// The network as it stands. The source borrows its weights, and so does a `CrossCompiledEngine` that is made from
-  /// it.
+  /// The network as it stands. The source borrows its weights.
   explicit Source(const Network& network);
   // No moves, so that there is no empty source.
   Source(const Source&) = default;
@@ -50,31 +49,5 @@ struct ModelInfo {
 
 /// Imports the model as a build with these options would, and compiles nothing.
 TEMPER_API ModelInfo describe_model(const Source& source, const BuildOptions& options = {});
-
-/// A GPU that need not be in this machine.
-struct GpuTarget {
-  int architecture = 0;  ///< 87 stands for sm_87.
-  int cuda_version = 0;  ///< 12 or 13. By default, that of the NVRTC which is found first.
-};
-
-/// An engine with untuned plans for a `GpuTarget`. It can be saved, but not run.
-class TEMPER_API CrossCompiledEngine {
- public:
-  class State;
-  /// As `build`, where `options.device` does not count. It needs NVRTC, but no driver.
-  CrossCompiledEngine(const Source& source, const GpuTarget& target, const BuildOptions& options = {});
-  CrossCompiledEngine(const CrossCompiledEngine&) = default;
-  CrossCompiledEngine& operator=(const CrossCompiledEngine&) = default;
-
-  /// As those of `Engine`.
-  void save(const std::filesystem::path& path) const;
-  std::vector<std::byte> serialize() const;
-  Precision precision() const;
-  /// The devices that its new plans are for, such as "cuda 12 sm_87".
-  const std::string& device_fingerprint() const;
-
- private:
-  std::shared_ptr<const State> state_;
-};
 
 }  // namespace temper

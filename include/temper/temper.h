@@ -10,6 +10,7 @@
 #include "temper/inspect.h"
 #include "temper/log.h"
 #include "temper/network.h"
+#include "temper/option_list.h"
 #include "temper/options.h"
 #include "temper/profiler.h"
 #include "temper/source.h"

@@ -1,6 +1,5 @@
 // `temper._native`: the C++ API, one to one. The Python package makes it pleasant; `_native.pyi` has the types.
 #include <nanobind/nanobind.h>
-#include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -95,24 +94,13 @@ Engine build_engine(nb::handle source, const BuildOptions& options, nb::handle p
                        [](const Source& model, const BuildOptions& all) { return build(model, all); });
 }
 
-Engine build_or_load(nb::handle source, const BuildOptions& options, nb::handle progress, nb::handle calibration,
-                     bool strict) {
+Engine build_or_load(nb::handle source, const BuildOptions& options, nb::handle progress, nb::handle calibration) {
   return interruptibly(source, options, progress, calibration, [&](const Source& file, const BuildOptions& all) {
     if (!file.is_engine()) return build(file, all);
-    const Engine engine = load(file, {all.device, all.threads, strict});
+    const Engine engine = load(file, {all.device, all.threads, all.strict});
     require_compatible(engine, all);
     return engine;
   });
-}
-
-nb::bytes to_bytes(const std::vector<std::byte>& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
-
-nb::bytes cross_compile(nb::handle source, const BuildOptions& options, nb::handle progress, nb::handle calibration,
-                        int architecture, int cuda_version) {
-  return to_bytes(
-      interruptibly(source, options, progress, calibration, [&](const Source& model, const BuildOptions& all) {
-        return CrossCompiledEngine(model, {architecture, cuda_version}, all).serialize();
-      }));
 }
 
 Verification verify_engine(const Engine& engine, const TensorMap& inputs, const TensorMap& expected,
@@ -131,27 +119,14 @@ TensorMap with_missing_inputs(const Engine& engine, TensorMap inputs) {
   return inputs;
 }
 
-void bind_camera_options(nb::module_& module) {
-  nb::enum_<PixelFormat>(module, "PixelFormat")
-      .value("rgb", PixelFormat::kRGB)
-      .value("bgr", PixelFormat::kBGR)
-      .value("rgba", PixelFormat::kRGBA)
-      .value("bgra", PixelFormat::kBGRA)
-      .value("grey", PixelFormat::kGrey)
-      .value("planar_rgb", PixelFormat::kPlanarRGB)
-      .value("planar_bgr", PixelFormat::kPlanarBGR);
-  nb::enum_<DetectionHead>(module, "DetectionHead")
-      .value("yolov8", DetectionHead::kYoloV8)
-      .value("yolov5", DetectionHead::kYoloV5);
-  nb::class_<Preprocessing>(module, "Preprocessing")
-      .def(nb::init<PixelFormat, std::vector<std::string>, std::optional<std::array<Range, 2>>, std::int64_t, bool,
-                    double, bool, bool, std::vector<double>, std::vector<double>>(),
-           "format"_a, "inputs"_a, "frame_size"_a.none(), "pitch_bytes"_a, "letterbox"_a, "border"_a, "antialias"_a,
-           "model_is_bgr"_a, "mean"_a, "scale"_a);
-  nb::class_<Detection>(module, "Detection")
-      .def(nb::init<DetectionHead, std::string, int, double, double, bool, int, int>(), "head"_a, "output"_a,
-           "classes"_a, "score_threshold"_a, "iou_threshold"_a, "across_classes"_a, "max_candidates"_a,
-           "max_detections"_a);
+template <class Options>
+void bind_option_struct(nb::module_& module, const char* name, const std::vector<OptionInfo>& (*list)()) {
+  nb::class_<Options>(module, name)
+      .def(nb::init())
+      .def_static("list", list, nb::rv_policy::copy)
+      .def("set", [](Options& options, const std::string& option, const std::string& value) {
+        set_option(options, option, value);
+      });
 }
 
 void bind_options(nb::module_& module) {
@@ -160,18 +135,6 @@ void bind_options(nb::module_& module) {
       .value("tf32", Precision::kTF32)
       .value("fp16", Precision::kFP16)
       .value("bf16", Precision::kBF16);
-  nb::enum_<Quantization>(module, "Quantization")
-      .value("none", Quantization::kNone)
-      .value("int8", Quantization::kInt8)
-      .value("fp8", Quantization::kFP8);
-  nb::enum_<CalibrationMethod>(module, "CalibrationMethod")
-      .value("minmax", CalibrationMethod::kMinMax)
-      .value("percentile", CalibrationMethod::kPercentile)
-      .value("entropy", CalibrationMethod::kEntropy);
-  nb::enum_<IoType>(module, "IoType")
-      .value("fp32", IoType::kModel)
-      .value("fp16", IoType::kFP16)
-      .value("bf16", IoType::kBF16);
   nb::enum_<Layout>(module, "Layout")
       .value("row_major", Layout::kRowMajor)
       .value("channels_last", Layout::kChannelsLast);
@@ -181,43 +144,21 @@ void bind_options(nb::module_& module) {
       .value("warning", LogLevel::kWarning)
       .value("error", LogLevel::kError);
 
-  nb::class_<Range>(module, "Range")
-      .def(nb::init<std::int64_t, std::int64_t, std::int64_t>())
-      .def_ro("min", &Range::min)
-      .def_ro("opt", &Range::opt)
-      .def_ro("max", &Range::max);
-  nb::class_<Profile>(module, "Profile")
-      .def(nb::init())
-      .def_rw("shapes", &Profile::shapes)
-      .def_rw("dims", &Profile::dims);
-  nb::class_<LayerPrecision>(module, "LayerPrecision").def(nb::init<std::string, Precision>());
-  nb::class_<BuildOptions>(module, "BuildOptions")
-      .def(nb::init())
-      .def_rw("layer_precisions", &BuildOptions::layer_precisions)
-      .def_rw("calibration_cache", &BuildOptions::calibration_cache, nb::for_setter("path"_a.none()))
-      .def_rw("refittable", &BuildOptions::refittable)
-      .def_rw("runtime_checks", &BuildOptions::runtime_checks)
-      .def_rw("quantize", &BuildOptions::quantize)
-      .def_rw("calibration_method", &BuildOptions::calibration_method)
-      .def_rw("max_error", &BuildOptions::max_error, nb::for_setter("error"_a.none()))
-      .def_rw("device", &BuildOptions::device)
-      .def_rw("metadata", &BuildOptions::metadata)
-      .def_rw("threads", &BuildOptions::threads)
-      .def_rw("weights", &BuildOptions::weights, nb::for_setter("path"_a.none()))
-      .def_rw("outputs", &BuildOptions::outputs)
-      .def_rw("fields", &BuildOptions::fields)
-      .def_rw("random_weights", &BuildOptions::random_weights)
-      .def_rw("precision", &BuildOptions::precision)
-      .def_rw("io_type", &BuildOptions::io_type)
-      .def_rw("io_layout", &BuildOptions::io_layout)
-      .def_rw("profiles", &BuildOptions::profiles)
-      .def_rw("preprocessing", &BuildOptions::preprocessing)
-      .def_rw("detection", &BuildOptions::detection)
-      .def_rw("memory_limit_bytes", &BuildOptions::memory_limit_bytes, nb::for_setter("size"_a.none()))
-      .def_rw("states", &BuildOptions::states)
-      .def_rw("time_budget_seconds", &BuildOptions::time_budget_seconds)
-      .def_rw("use_timing_cache", &BuildOptions::use_timing_cache)
-      .def_rw("timing_cache", &BuildOptions::timing_cache, nb::for_setter("path"_a.none()));
+  nb::class_<Range>(module, "Range").def_ro("min", &Range::min).def_ro("opt", &Range::opt).def_ro("max", &Range::max);
+  nb::class_<Profile>(module, "Profile").def_ro("dims", &Profile::dims);
+
+  nb::enum_<OptionInfo::Kind>(module, "OptionKind")
+      .value("switch", OptionInfo::Kind::kSwitch)
+      .value("single", OptionInfo::Kind::kValue)
+      .value("list", OptionInfo::Kind::kList)
+      .value("map", OptionInfo::Kind::kMap);
+  nb::class_<OptionInfo>(module, "OptionInfo")
+      .def_ro("name", &OptionInfo::name)
+      .def_ro("kind", &OptionInfo::kind)
+      .def_ro("default_value", &OptionInfo::default_value)
+      .def_ro("flag", &OptionInfo::flag);
+  bind_option_struct<BuildOptions>(module, "BuildOptions", build_option_list);
+  bind_option_struct<LoadOptions>(module, "LoadOptions", load_option_list);
 }
 
 /// Ctrl-C stops its runs. Only the main thread handles signals, so no other takes the GIL to ask.
@@ -233,9 +174,29 @@ Context create_context(const Engine& engine) {
   return context;
 }
 
+/// The allocator is lent for this run only, since the garbage collector cannot see what a context holds.
 TensorMap run_context(Context& context, const TensorMap& inputs, TensorMap outputs,
-                      std::optional<std::uintptr_t> stream) {
-  context.run(inputs, outputs, stream ? std::optional(reinterpret_cast<void*>(*stream)) : std::nullopt);
+                      std::optional<std::uintptr_t> stream, nb::handle allocate) {
+  std::exception_ptr raised;
+  const auto ask = [&](const TensorInfo& output, std::int64_t /*size_bytes*/) {
+    const nb::gil_scoped_acquire locked;
+    try {
+      return nb::cast<Tensor>(allocate(TensorInfo(output)));
+    } catch (const nb::python_error&) {
+      raised = std::current_exception();
+      throw Error(ErrorCode::kCancelled, "the output allocator failed");
+    }
+  };
+  if (!allocate.is_none()) context.set_output_allocator(ask);
+  const std::unique_ptr<Context, void (*)(Context*)> lent(&context,
+                                                          [](Context* each) { each->set_output_allocator({}); });
+  try {
+    const nb::gil_scoped_release unlocked;
+    context.run(inputs, outputs, stream ? std::optional(reinterpret_cast<void*>(*stream)) : std::nullopt);
+  } catch (const Error&) {
+    if (raised) std::rethrow_exception(raised);
+    throw;
+  }
   return outputs;
 }
 
@@ -246,10 +207,11 @@ Engine refit_from_source(const Engine& engine, nb::handle source, const std::opt
 }
 
 nb::bytes serialize(const Engine& engine) {
-  return to_bytes([&] {
+  const std::vector<std::byte> bytes = [&] {
     const nb::gil_scoped_release unlocked;
     return engine.serialize();
-  }());
+  }();
+  return nb::bytes(bytes.data(), bytes.size());
 }
 
 void bind_reports(nb::module_& module) {
@@ -307,6 +269,35 @@ void bind_reports(nb::module_& module) {
       .def_ro("first_overflow", &Verification::first_overflow)
       .def_ro("first_divergence", &Verification::first_divergence)
       .def_ro("layers_to_widen", &Verification::layers_to_widen);
+  nb::class_<StoredPlanInfo>(module, "StoredPlanInfo")
+      .def_ro("device_fingerprint", &StoredPlanInfo::device_fingerprint)
+      .def_ro("profile", &StoredPlanInfo::profile)
+      .def_ro("tuned_for", &StoredPlanInfo::tuned_for);
+  nb::class_<Peaks>(module, "Peaks")
+      .def(nb::init<double, double, double>())
+      .def_ro("flops_per_us", &Peaks::flops_per_us)
+      .def_ro("bytes_per_us", &Peaks::bytes_per_us)
+      .def_ro("empty_step_us", &Peaks::empty_step_us)
+      .def("floor_us", [](const Peaks& peaks, std::int64_t flops, std::int64_t traffic_bytes) {
+        return peaks.floor_us({.flops = flops, .traffic_bytes = traffic_bytes});
+      });
+  nb::class_<SystemInfo::Gpu>(module, "GpuInfo")
+      .def_ro("name", &SystemInfo::Gpu::name)
+      .def_ro("architecture", &SystemInfo::Gpu::architecture)
+      .def_ro("memory_bytes", &SystemInfo::Gpu::memory_bytes);
+  nb::class_<SystemInfo::Library>(module, "LibraryInfo")
+      .def_ro("name", &SystemInfo::Library::name)
+      .def_ro("path", &SystemInfo::Library::path)
+      .def_ro("version", &SystemInfo::Library::version)
+      .def_ro("is_usable", &SystemInfo::Library::is_usable)
+      .def_ro("failure", &SystemInfo::Library::failure);
+  nb::class_<SystemInfo>(module, "SystemInfo")
+      .def_ro("cpu_name", &SystemInfo::cpu_name)
+      .def_ro("cpu_fingerprint", &SystemInfo::cpu_fingerprint)
+      .def_ro("gpus", &SystemInfo::gpus)
+      .def_ro("gpu_failure", &SystemInfo::gpu_failure)
+      .def_ro("libraries", &SystemInfo::libraries)
+      .def_ro("timing_cache", &SystemInfo::timing_cache);
 }
 
 void bind_engine(nb::module_& module) {
@@ -317,7 +308,7 @@ void bind_engine(nb::module_& module) {
       .def_ro("dim_names", &TensorInfo::dim_names)
       .def_ro("layout", &TensorInfo::layout);
   nb::class_<Context>(module, "Context")
-      .def("run", run_context, "inputs"_a, "outputs"_a, "stream"_a.none(), WithoutGil())
+      .def("run", run_context, "inputs"_a, "outputs"_a, "stream"_a.none(), "allocate"_a = nb::none())
       .def("bind", &Context::bind)
       .def(
           "enqueue", [](Context& context, std::uintptr_t stream) { context.enqueue(reinterpret_cast<void*>(stream)); },
@@ -327,6 +318,8 @@ void bind_engine(nb::module_& module) {
       .def("reset_states", &Context::reset_states)
       .def("read_states", &Context::read_states, WithoutGil())
       .def("write_states", &Context::write_states, WithoutGil())
+      .def("activation_memory_bytes", &Context::activation_memory_bytes, WithoutGil())
+      .def("set_activation_memory", &Context::set_activation_memory, "memory"_a.none(), WithoutGil())
       .def("output_shapes", &Context::output_shapes, WithoutGil());
   nb::class_<Engine>(module, "Engine")
       .def("save", &Engine::save, WithoutGil())
@@ -344,6 +337,13 @@ void bind_engine(nb::module_& module) {
       .def("with_missing_inputs", with_missing_inputs)
       .def("describe_plan", describe_plan)
       .def("describe_memory", describe_memory)
+      .def("stored_plans", stored_plans)
+      .def("portable_graph_text", portable_graph_text, WithoutGil())
+      .def("plan_graph_text", plan_graph_text, WithoutGil())
+      .def("measure_peaks", measure_peaks, WithoutGil())
+      .def("activation_memory_bytes", &Engine::activation_memory_bytes, WithoutGil())
+      .def("empty_on_device", &Engine::empty_on_device, WithoutGil())
+      .def("empty_pinned", &Engine::empty_pinned, WithoutGil())
       .def(
           "time_steps",
           [](const Engine& engine, const TensorMap& inputs) { return Profiler(engine, inputs).time_steps(); },
@@ -359,16 +359,13 @@ void bind_engine(nb::module_& module) {
       .def("create_context", create_context);
 
   module.def("build", build_engine, "source"_a, "options"_a, "progress"_a.none(), "calibration"_a.none());
-  module.def("open", build_or_load, "source"_a, "options"_a, "progress"_a.none(), "calibration"_a.none(), "strict"_a);
-  module.def("cross_compile", cross_compile, "source"_a, "options"_a, "progress"_a.none(), "calibration"_a.none(),
-             "architecture"_a, "cuda_version"_a);
+  module.def("open", build_or_load, "source"_a, "options"_a, "progress"_a.none(), "calibration"_a.none());
   module.def("verify", verify_engine, "engine"_a, "inputs"_a, "expected"_a, "tolerance"_a.none(), "source"_a.none(),
              "options"_a);
-  module.def("strict_build_device", strict_build_device, WithoutGil());
-  module.def("load", [](nb::handle source, const std::string& device, int threads, bool strict, bool ignore_plans) {
-    return with_source(source,
-                       [&](const auto& file) { return Engine::load(file, {device, threads, strict, ignore_plans}); });
+  module.def("load", [](nb::handle source, const LoadOptions& options) {
+    return with_source(source, [&](const auto& file) { return Engine::load(file, options); });
   });
+  module.def("describe_system", describe_system, WithoutGil());
 }
 
 }  // namespace
@@ -382,7 +379,6 @@ NB_MODULE(_native, module) {
   nb::object error_type = nb::module_::import_("temper._error").attr("Error");
   nb::register_exception_translator(python::translate_error, error_type.release().ptr());
   python::bind_tensors(module);
-  python::bind_camera_options(module);
   python::bind_options(module);
   python::bind_network(module);
   python::bind_reports(module);

@@ -1,7 +1,7 @@
 """Temper compiles a trained network into an engine, and runs it on a GPU or a CPU."""
 
 from temper import _native, plugin
-from temper._build import build, cross_compile, load, set_log_level
+from temper._build import build, describe_system, load, set_log_level
 from temper._camera import Detection, Preprocessing
 from temper._engine import Context, Engine
 from temper._error import Error
@@ -27,7 +27,7 @@ __all__ = [
     "TensorInfo",
     "Verification",
     "build",
-    "cross_compile",
+    "describe_system",
     "load",
     "plugin",
     "set_log_level",

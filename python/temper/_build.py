@@ -2,26 +2,23 @@
 
 import functools
 import inspect
-import numbers
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 from temper import _native, plugin
-from temper._camera import Detection, Preprocessing, native_detection, native_preprocessing
+from temper._camera import Detection, Preprocessing
 from temper._engine import Engine, sample_tensors
-from temper._error import Error
 from temper._network import Network
-from temper._options import Profile, Size, choose, native_profile
+from temper._options import Profile, Size, choose, native_options
+from temper._reports import System, system_of
 from temper._sources import Path, Source, native_model, path_or_bytes
 
 Field = Path | float | Sequence[float]
 
-
-def _field_text(value: Field) -> str:
-    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+# Every other argument of `build` is an option of the library's, by the same name.
+OWN_ARGUMENTS = ("source", "plugins", "calibration", "progress")
 
 
 def _load_plugins(libraries: Sequence[Path]) -> None:
@@ -29,60 +26,13 @@ def _load_plugins(libraries: Sequence[Path]) -> None:
         plugin.load(library)
 
 
-def _byte_count(limit: int) -> int:
-    if not isinstance(limit, numbers.Real) or not 0 < float(limit) < 2**63:
-        raise Error(f"memory_limit is {limit!r}, but must be a number of bytes above zero, such as 4 << 30")
-    return int(limit)
-
-
-def _native_options(given: SimpleNamespace) -> _native.BuildOptions:
-    profiles = given.profiles
-    if given.shapes or given.dims:
-        if profiles:
-            raise Error("give either profiles, or shapes and dims")
-        profiles = [Profile(given.shapes or {}, given.dims or {})]
-    options = _native.BuildOptions()
-    options.device = _native.strict_build_device(given.device) if given.strict else given.device
-    options.threads = given.threads
-    options.precision = choose(_native.Precision, given.precision, "precision")
-    options.layer_precisions = [
-        _native.LayerPrecision(pattern, choose(_native.Precision, name, f'the precision of "{pattern}"'))
-        for pattern, name in (given.layer_precisions or {}).items()
-    ]
-    options.calibration_cache = given.calibration_cache
-    options.quantize = choose(_native.Quantization, given.quantize or "none", "quantize")
-    options.calibration_method = choose(_native.CalibrationMethod, given.calibration_method, "calibration_method")
-    options.max_error = given.max_error
-    options.io_type = choose(_native.IoType, given.io_type, "io_type")
-    options.io_layout = choose(_native.Layout, given.io_layout, "io_layout")
-    options.weights = given.weights
-    options.random_weights = given.random_weights
-    options.refittable = given.refittable
-    options.runtime_checks = given.runtime_checks
-    options.fields = {name: _field_text(value) for name, value in (given.fields or {}).items()}
-    options.outputs = [given.outputs] if isinstance(given.outputs, str) else list(given.outputs or ())
-    options.profiles = [native_profile(profile) for profile in profiles or ()]
-    if given.preprocessing is not None:
-        options.preprocessing = native_preprocessing(given.preprocessing)
-    if given.detection is not None:
-        options.detection = native_detection(given.detection)
-    options.states = dict(given.states or {})
-    options.metadata = dict(given.metadata or {})
-    if given.memory_limit is not None:
-        options.memory_limit_bytes = _byte_count(given.memory_limit)
-    if given.time_budget is not None:
-        options.time_budget_seconds = given.time_budget
-    options.use_timing_cache = bool(given.timing_cache)
-    options.timing_cache = None if isinstance(given.timing_cache, bool) else given.timing_cache
-    return options
-
-
 class BuildRequest:
     """The arguments of `build`, as the extension takes them."""
 
     def __init__(self, given: SimpleNamespace) -> None:
         self._given = given
-        self.options = _native_options(given)
+        listed = {name: value for name, value in vars(given).items() if name not in OWN_ARGUMENTS}
+        self.options = native_options(_native.BuildOptions, **listed)
         self.source = native_model(given.source)
         self._samples = None if given.calibration is None else functools.partial(sample_tensors, given.calibration)
         _load_plugins(given.plugins)
@@ -98,11 +48,7 @@ class BuildRequest:
 
     def open(self) -> Engine:
         """Builds a model, but loads an engine."""
-        given = self._given
-        return self._engine(_native.open(self.source, self.options, given.progress, self._samples, given.strict))
-
-    def cross_compile(self, architecture: int, cuda: int) -> bytes:
-        return _native.cross_compile(self.source, self.options, self._given.progress, self._samples, architecture, cuda)
+        return self._engine(_native.open(self.source, self.options, self._given.progress, self._samples))
 
     def _engine(self, native: _native.Engine) -> Engine:
         return Engine(native, self._given.device, self._given.threads)
@@ -140,6 +86,10 @@ def build(
     memory_limit: int | None = None,
     time_budget: float | None = None,
     timing_cache: Path | bool = True,
+    target: str | None = None,
+    target_cuda: int | None = None,
+    disabled_rules: Iterable[str] = (),
+    max_rewrites: int | None = None,
     progress: Callable[[str, int, int], bool | None] | None = None,
 ) -> Engine:
     """Builds from a model of any supported format, or adds a tuned plan for this device to an engine.
@@ -175,26 +125,14 @@ def build(
         memory_limit: The most bytes of the device's memory that the engine and one context may need.
         time_budget: Timing candidates stops after this many seconds, by default 40. Zero times nothing.
         timing_cache: A file, or True for the default one, or False for none.
+        target: Such as "sm_87": compiles untuned plans for a GPU that need not be here. That needs NVRTC, but no
+            driver. The engine can be saved, but not run.
+        target_cuda: 12 or 13, the version of CUDA there. By default, that of the NVRTC which is found first.
+        disabled_rules: Rewrite rules to switch off. The debug log has the name and the number of each rewrite.
+        max_rewrites: Stops rewriting after this many, to find a faulty one by bisection.
         progress: Called with (stage, done, total). Returning False, or raising, stops the build.
     """
     return BuildRequest(SimpleNamespace(**locals())).build()
-
-
-def cross_compile(source: Source | Network, target: str, *, cuda: int | None = None, **options: Any) -> bytes:
-    """The file of an engine with untuned plans for a GPU that need not be here. It needs NVRTC, but no driver.
-
-    Args:
-        source: A model, or an engine to add the plans to.
-        target: Such as "sm_87".
-        cuda: 12 or 13, the version of CUDA there. By default, that of the NVRTC which is found first.
-        options: The arguments of `build`.
-    """
-    match = re.fullmatch(r"sm_([0-9]{2,3})", str(target))
-    if match is None:
-        raise Error(f'target is {target!r}, but must be of the form "sm_87"')
-    if cuda not in (None, 12, 13):
-        raise Error(f"cuda is {cuda!r}, but must be 12 or 13")
-    return BuildRequest.of(source, options).cross_compile(int(match[1]), cuda or 0)
 
 
 def load(
@@ -216,8 +154,14 @@ def load(
         ignore_plans: Use none of the machine code in the file. For engines from a source that is not trusted.
         plugins: Shared libraries of plugins to load first.
     """
+    listed = {name: value for name, value in locals().items() if name not in OWN_ARGUMENTS}
     _load_plugins(plugins)
-    return Engine(_native.load(path_or_bytes(source), device, threads, strict, ignore_plans), device, threads)
+    return Engine(_native.load(path_or_bytes(source), native_options(_native.LoadOptions, **listed)), device, threads)
+
+
+def describe_system() -> System:
+    """The devices and libraries that would be used, as `temper doctor` shows them. Opening those may take a second."""
+    return system_of(_native.describe_system())
 
 
 def set_log_level(level: str) -> None:

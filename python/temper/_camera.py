@@ -1,13 +1,9 @@
 """The stages that an engine can have around its model: preparing frames, and choosing boxes."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, asdict, dataclass
+from dataclasses import KW_ONLY, dataclass
 
-import numpy as np
-
-from temper import _native
-from temper._error import Error
-from temper._options import Size, choose, native_range
+from temper._options import Size
 
 
 @dataclass(frozen=True)
@@ -68,23 +64,3 @@ class Detection:
     across_classes: bool = False
     max_candidates: int = 1024
     max_detections: int = 100
-
-
-def native_preprocessing(options: Preprocessing) -> _native.Preprocessing:
-    try:
-        fields = asdict(options)
-        fields["format"] = choose(_native.PixelFormat, options.format, "the pixel format")
-        fields["inputs"] = [options.inputs] if isinstance(options.inputs, str) else list(options.inputs)
-        fields["mean"], fields["scale"] = np.ravel(options.mean).tolist(), np.ravel(options.scale).tolist()
-        if options.frame_size is not None:
-            fields["frame_size"] = [native_range(side, "frame_size") for side in options.frame_size]
-        return _native.Preprocessing(**fields)
-    except TypeError as error:
-        raise Error(f"{options!r} is not a Preprocessing whose fields have the right types") from error
-
-
-def native_detection(options: Detection) -> _native.Detection:
-    try:
-        return _native.Detection(**asdict(options) | {"head": choose(_native.DetectionHead, options.head, "the head")})
-    except TypeError as error:
-        raise Error(f"{options!r} is not a Detection whose fields have the right types") from error

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from temper import _native, _tensors
 from temper._error import Error
 from temper._network import Network
-from temper._options import Profile
-from temper._reports import Memory, Step, memory_of, steps_of
+from temper._options import Profile, native_options
+from temper._reports import Memory, Peaks, Step, StoredPlan, memory_of, peaks_of, steps_of, stored_plan_of
 from temper._sources import Path, Source, native_model
 from temper._tensor_info import TensorInfo, describe
 
@@ -53,6 +54,10 @@ def sample_tensors(
         yield _convert("input", sample, view)
 
 
+def _native_type(shape: int | Sequence[int], dtype: DTypeLike) -> tuple[_native.DType, list[int]]:
+    return _tensors.native_dtype(np.dtype(dtype)), list(shape) if isinstance(shape, Iterable) else [shape]
+
+
 class Context:
     """The memory and the stream for one run at a time. Threads that share one take turns."""
 
@@ -64,13 +69,21 @@ class Context:
         self._lock = threading.Lock()
 
     def run(
-        self, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None, stream: Any = None
+        self,
+        inputs: Mapping[str, Any],
+        out: Mapping[str, Any] | None = None,
+        stream: Any = None,
+        *,
+        allocate: Callable[[TensorInfo], Any] | None = None,
     ) -> dict[str, Any]:
         """Runs as `Engine.run` does, writing into the arrays of `out` and allocating the other outputs.
 
         The work goes to `stream`. If one is given, `out` has every output and all tensors are on the GPU, the call
         returns without waiting for the end, and the tensors must be kept until then. A fault that such a run meets,
         such as an index out of range, is raised by `synchronize` or by a later run.
+
+        `allocate` gives the memory for each other output, once its shape is known: any dense array that is large
+        enough, on the host or on the GPU. The result is a view of that.
         """
         out = {} if out is None else out
         if not isinstance(inputs, Mapping) or not isinstance(out, Mapping):
@@ -82,12 +95,17 @@ class Context:
         dtypes = self._input_dtypes
         given = _convert("input", inputs, lambda name, value: _tensors.input_tensor(value, dtypes.get(name), handle))
         buffers = _convert("output", out, lambda _, value: _tensors.output_tensor(value, handle))
+
+        def memory_for(output: _native.TensorInfo) -> _native.Tensor:
+            array = {output.name: allocate and allocate(describe(output))}
+            return _convert("output", array, lambda _, value: _tensors.output_tensor(value, handle))[output.name]
+
         with self._lock:
             if stream is not None and buffers.keys() == set(self._output_names):
                 self._native.bind(given, buffers)
                 self._native.enqueue(handle or 0)
                 return {name: out[name] for name in self._output_names}
-            results = self._native.run(given, buffers, handle)
+            results = self._native.run(given, buffers, handle, None if allocate is None else memory_for)
         return {name: out[name] if name in out else _tensors.result(results[name]) for name in self._output_names}
 
     def synchronize(self) -> None:
@@ -124,6 +142,23 @@ class Context:
         with self._lock:
             results = self._native.output_shapes({name: list(shape) for name, shape in shapes.items()})
         return {name: tuple(results[name]) for name in self._output_names}
+
+    def activation_memory_bytes(self, shapes: Mapping[str, Sequence[int]]) -> int:
+        """What `set_activation_memory` needs for inputs of these shapes."""
+        with self._lock:
+            return self._native.activation_memory_bytes({name: list(shape) for name, shape in shapes.items()})
+
+    def set_activation_memory(self, memory: Any) -> None:
+        """Puts the activations and workspaces of later runs in this array, and frees the context's own.
+
+        It is on the engine's device and aligned to 256 bytes, as those of `Engine.empty_on_device` are. Contexts of any
+        engines may share it if their runs do not overlap. A run that finds it too small raises. None undoes this.
+        """
+        stream = _tensors.implied_stream([memory])
+        given = {} if memory is None else {"activations": memory}
+        tensors = _convert("the memory for", given, lambda _, value: _tensors.output_tensor(value, stream))
+        with self._lock:
+            self._native.set_activation_memory(tensors.get("activations"))
 
 
 class Engine:
@@ -169,7 +204,7 @@ class Engine:
 
     @property
     def device(self) -> str:
-        """Either "cpu" or "cuda:N"."""
+        """Either "cpu" or "cuda:N"; or for an engine that was built for a `target`, such as "cuda 12 sm_87"."""
         return self._native.device
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -190,6 +225,40 @@ class Engine:
 
     def create_context(self) -> Context:
         return Context(self)
+
+    @property
+    def activation_memory_bytes(self) -> int | None:
+        """What `Context.set_activation_memory` needs for all inputs. None unless the profiles bound every size."""
+        return self._native.activation_memory_bytes()
+
+    def empty_on_device(self, shape: int | Sequence[int], dtype: DTypeLike = np.uint8) -> Any:
+        """A `DeviceTensor` that is not initialised, or for an engine on the CPU a NumPy array."""
+        return _tensors.result(self._native.empty_on_device(*_native_type(shape, dtype)))
+
+    def empty_pinned(self, shape: int | Sequence[int], dtype: DTypeLike = np.uint8) -> Any:
+        """A NumPy array in pinned memory, which a GPU reads and writes without a staging copy.
+
+        It is slow to allocate, so keep it. For an engine on the CPU it is ordinary memory.
+        """
+        return _tensors.result(self._native.empty_pinned(*_native_type(shape, dtype)))
+
+    @property
+    def stored_plans(self) -> list[StoredPlan]:
+        """Those for other devices too."""
+        return list(map(stored_plan_of, self._native.stored_plans()))
+
+    def portable_graph_text(self) -> str:
+        """For people to read: the text may change between releases."""
+        return self._native.portable_graph_text()
+
+    def plan_graph_text(self, profile: int = 0) -> str:
+        """Likewise for the graph of steps that this device runs."""
+        return self._native.plan_graph_text(profile)
+
+    def measure_peaks(self, *, timing_cache: Path | bool = True) -> Peaks:
+        """On the engine's device and in its precision. It takes a few seconds."""
+        options = native_options(_native.BuildOptions, threads=self._requested[1], timing_cache=timing_cache)
+        return peaks_of(self._native.measure_peaks(options))
 
     def steps(self, profile: int = 0) -> list[Step]:
         """What the plan of that profile runs, with the tactics that were tried for each step."""
@@ -259,4 +328,5 @@ class Engine:
 
 
 def _unpickle(content: bytes, device: str, threads: int) -> Engine:
-    return Engine(_native.load(content, device, threads, False, False), device, threads)
+    options = native_options(_native.LoadOptions, device=device, threads=threads)
+    return Engine(_native.load(content, options), device, threads)

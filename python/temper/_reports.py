@@ -1,6 +1,7 @@
-"""What inspecting, profiling and verifying an engine give."""
+"""What inspecting, profiling and verifying an engine give, and describing the machine."""
 
-from dataclasses import dataclass, fields
+from dataclasses import astuple, dataclass, fields
+from pathlib import Path
 from typing import Any, TypeVar
 
 from temper import _native
@@ -59,6 +60,61 @@ class Memory:
 
 
 @dataclass(frozen=True)
+class StoredPlan:
+    device_fingerprint: str
+    profile: int
+    tuned_for: dict[str, int]
+    """The size of each named dimension."""
+
+
+@dataclass(frozen=True)
+class Peaks:
+    """What a device reaches at best, measured with Temper's own tactics on large, simple problems."""
+
+    flops_per_us: float
+    bytes_per_us: float
+    empty_step_us: float
+
+    def floor_us(self, step: Step) -> float:
+        """The roofline: the least time that the step's arithmetic or its traffic allows."""
+        return _native.Peaks(*astuple(self)).floor_us(step.flops, step.traffic_bytes)
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    architecture: int
+    """90 stands for sm_90."""
+    memory_bytes: int
+
+
+@dataclass(frozen=True)
+class Library:
+    """One of NVIDIA's, which are opened at run time."""
+
+    name: str
+    path: str
+    """Empty if it was not found."""
+    version: str
+    is_usable: bool
+    failure: str
+    """If not, why, and what to install."""
+
+
+@dataclass(frozen=True)
+class System:
+    cpu_name: str
+    cpu_fingerprint: str
+    """Processors with the same one can use each other's plans."""
+    gpus: list[Gpu]
+    gpu_failure: str
+    """Why there are none."""
+    libraries: list[Library]
+    timing_cache: Path | None
+    """The default one."""
+
+
+@dataclass(frozen=True)
 class OutputCheck:
     shape: tuple[int, ...]
     expected_shape: tuple[int, ...]
@@ -110,6 +166,19 @@ def steps_of(plan: _native.PlanInfo) -> list[Step]:
 
 def memory_of(native: _native.MemoryInfo) -> Memory:
     return _copied(Memory, native)
+
+
+def stored_plan_of(native: _native.StoredPlanInfo) -> StoredPlan:
+    return _copied(StoredPlan, native)
+
+
+def peaks_of(native: _native.Peaks) -> Peaks:
+    return _copied(Peaks, native)
+
+
+def system_of(native: _native.SystemInfo) -> System:
+    gpus, libraries = [_copied(Gpu, gpu) for gpu in native.gpus], [_copied(Library, each) for each in native.libraries]
+    return _copied(System, native, gpus=gpus, libraries=libraries)
 
 
 def verification_of(native: _native.Verification) -> Verification:

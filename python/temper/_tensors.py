@@ -31,7 +31,7 @@ def native_dtype(dtype: np.dtype[Any]) -> _native.DType:
 
 
 class DeviceTensor:
-    """An output on the GPU. `torch.from_dlpack` and its like take it without copying."""
+    """A tensor on the GPU. `torch.from_dlpack` and its like take it without copying."""
 
     def __init__(self, tensor: _native.Tensor) -> None:
         self._tensor = tensor

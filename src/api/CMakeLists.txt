@@ -1,5 +1,5 @@
 temper_component(api DEPENDS temper_compiler)
-temper_separate_sources(c_api.cpp)  # It opens our namespace to the global one.
+temper_separate_sources(c_api.cpp c_context.cpp c_options.cpp)  # They open our namespace to the global one.
 
 # `Network` checks its layers with the ONNX importer, so the runtime library goes without it.
 temper_separate_sources(network.cpp)

@@ -2,7 +2,6 @@
 
 #include "backends/cuda/cuda_device.h"
 #include "backends/open_device.h"
-#include "compiler/load.h"
 #include "plan/planner.h"
 #include "support/boundary.h"
 
@@ -25,14 +24,6 @@ SystemInfo describe_system() {
 
 bool has_nvidia_gpu() { return guarded(has_nvidia_hardware); }
 
-std::string strict_build_device(const std::string& request) {
-  return guarded([&] {
-    std::string device = strict_device(request);
-    if (!device.starts_with("cuda")) return device;
-    for (const cuda::Library& library : describe_cuda().libraries)
-      if (!library.is_open()) fail(Code::kDevice, "--strict needs every library of the GPU, but {}", library.failure);
-    return device;
-  });
-}
+std::optional<int> current_gpu() { return guarded(current_cuda_ordinal); }
 
 }  // namespace temper

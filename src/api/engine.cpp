@@ -2,6 +2,7 @@
 #include "compiler/output_files.h"
 #include "compiler/quantized.h"
 #include "plugins/registry.h"
+#include "runtime/profiles.h"
 #include "support/boundary.h"
 
 namespace temper {
@@ -26,6 +27,12 @@ class ContextLease {
   const Engine::State& state_;
   std::list<Context> held_;
 };
+
+template <class Allocate>
+Tensor allocated_tensor(DType dtype, const Ints& shape, Location location, const Allocate& allocate) {
+  const Memory memory = allocate(std::max<int64_t>(checked_mul(checked_product(shape), dtype_size_bytes(dtype)), 1));
+  return Tensor::view(dtype, shape, memory.get(), location, {}, memory);
+}
 
 }  // namespace
 
@@ -66,13 +73,32 @@ std::vector<TensorInfo> Engine::weights() const {
 }
 
 std::string Engine::device() const {
+  if (state_->loaded->target) return state_->loaded->target->fingerprint();
   const Location location = state_->loaded->device().location();
   return location.is_host() ? "cpu" : text("cuda:{}", location.index);
 }
 
+std::optional<std::int64_t> Engine::activation_memory_bytes() const {
+  return guarded([&] { return arena_bytes_for_all_inputs(loaded_of(*this)); });
+}
+
+Tensor Engine::empty_on_device(DType dtype, const Tensor::Sizes& shape) const {
+  return guarded([&] {
+    Device& device = loaded_of(*this).device();
+    return allocated_tensor(dtype, shape, device.location(), [&](int64_t size) { return device.allocate(size); });
+  });
+}
+
+Tensor Engine::empty_pinned(DType dtype, const Tensor::Sizes& shape) const {
+  return guarded([&] {
+    const std::unique_ptr<Stream> stream = loaded_of(*this).device().create_stream();
+    return allocated_tensor(dtype, shape, {}, [&](int64_t size) { return stream->allocate_mapped(size); });
+  });
+}
+
 Context Engine::create_context() const {
   return guarded([&] {
-    require_calibrated(*state_->loaded);
+    require_calibrated(loaded_of(*this));
     return Context(std::make_unique<Context::State>(state_->loaded));
   });
 }

@@ -41,12 +41,4 @@ Metadata frame_metadata(const std::string& input, const Preprocessing& options) 
   return metadata;
 }
 
-std::vector<std::pair<std::string, PixelFormat>> pixel_format_names() {
-  std::vector<std::pair<std::string, PixelFormat>> names;
-  guarded([&] {
-    for (const PixelFormatInfo& pixel : pixel_formats()) names.emplace_back(pixel.name, pixel.format);
-  });
-  return names;
-}
-
 }  // namespace temper

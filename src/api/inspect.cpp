@@ -13,7 +13,7 @@ PlanInfo describe_plan(const Engine& engine, int profile) {
 std::vector<StoredPlanInfo> stored_plans(const Engine& engine) {
   return guarded([&] {
     std::vector<StoredPlanInfo> plans;
-    for (const auto& [profile, plan] : loaded_of(engine).held.plans())
+    for (const auto& [profile, plan] : engine.state().loaded->held.plans())
       plans.push_back({plan->device_fingerprint, profile,
                        std::map<std::string, int64_t>(plan->typical.begin(), plan->typical.end())});
     return plans;
@@ -25,11 +25,12 @@ MemoryInfo describe_memory(const Engine& engine) {
 }
 
 std::string device_name(const Engine& engine) {
-  return guarded([&] { return loaded_of(engine).device().name(); });
+  return guarded([&] { return engine.state().loaded->device().name(); });
 }
 
 std::string portable_graph_text(const Engine& engine) {
-  return guarded([&] { return text_of_graph(loaded_of(engine), loaded_of(engine).outline()); });
+  const LoadedEngine& loaded = *engine.state().loaded;
+  return guarded([&] { return text_of_graph(loaded, loaded.outline()); });
 }
 
 std::string plan_graph_text(const Engine& engine, int profile) {

@@ -24,7 +24,7 @@ void add_missing_inputs(const Engine& engine, const Profile& sizes, TensorMap& i
 class Profiler::State {
  public:
   State(const Engine& timed_engine, const TensorMap& inputs)
-      : engine(timed_engine.state().loaded), run(*engine, inputs) {}
+      : engine(timed_engine.state().loaded), run(loaded_of(timed_engine), inputs) {}
 
   std::shared_ptr<const LoadedEngine> engine;
   TimedRun run;
@@ -60,7 +60,7 @@ double Peaks::floor_us(const StepInfo& step) const {
 }
 
 Peaks measure_peaks(const Engine& engine, const BuildOptions& options) {
-  return guarded([&] { return probe_peaks(engine.device(), engine.precision(), options); });
+  return guarded([&] { return probe_peaks(engine.device(), loaded_of(engine).interface().precision, options); });
 }
 
 }  // namespace temper

@@ -2,13 +2,10 @@
 
 #include "api/build.h"
 #include "api/state.h"
-#include "backends/cuda/cuda_device.h"
 #include "compiler/build.h"
 #include "compiler/load.h"
-#include "compiler/output_files.h"
 #include "compiler/refit.h"
 #include "support/boundary.h"
-#include "support/log.h"
 
 namespace temper {
 
@@ -65,34 +62,5 @@ Engine refit_from(const Engine& engine, std::span<const std::byte> model,
                   const std::optional<std::filesystem::path>& weights) {
   return guarded([&] { return engine_of(refit_model(loaded_of(engine), OpenSource(model), weights)); });
 }
-
-class CrossCompiledEngine::State {
- public:
-  std::string device_fingerprint;
-  EngineContents contents;
-};
-
-CrossCompiledEngine::CrossCompiledEngine(const Source& source, const GpuTarget& target, const BuildOptions& options) {
-  guarded([&] {
-    const std::shared_ptr<Device> device = open_cuda_target(target.architecture, target.cuda_version);
-    if (target.cuda_version == 0 && device->fingerprint() == "cuda 13 sm_87")
-      log(LogLevel::kWarning, "this plan is for CUDA 13; an Orin with JetPack 6 needs --target-cuda 12");
-    state_ =
-        std::make_shared<const State>(State{device->fingerprint(), cross_compile(source.state(), *device, options)});
-  });
-}
-
-void CrossCompiledEngine::save(const std::filesystem::path& path) const {
-  guarded([&] { write_engine(state_->contents, engine_file_writer(path)); });
-}
-
-std::vector<std::byte> CrossCompiledEngine::serialize() const {
-  std::vector<std::byte> bytes;
-  guarded([&] { write_engine(state_->contents, memory_writer(bytes)); });
-  return bytes;
-}
-
-Precision CrossCompiledEngine::precision() const { return state_->contents.interface.precision; }
-const std::string& CrossCompiledEngine::device_fingerprint() const { return state_->device_fingerprint; }
 
 }  // namespace temper

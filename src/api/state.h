@@ -1,17 +1,12 @@
 // What stands behind the handles `Engine`, `Context` and `Source`.
 #pragma once
 
-#include <atomic>
 #include <list>
 #include <memory>
 #include <mutex>
-#include <optional>
-#include <vector>
 
 #include "compiler/open_source.h"
-#include "compiler/port_tensors.h"
-#include "runtime/session.h"
-#include "runtime/state_memory.h"
+#include "runtime/run_context.h"
 #include "temper/engine.h"
 #include "temper/source.h"
 
@@ -27,33 +22,9 @@ class Engine::State {
   mutable std::list<Context> idle;
 };
 
-class Context::State {
+class Context::State : public RunContext {
  public:
-  explicit State(std::shared_ptr<const LoadedEngine> loaded);
-
-  /// Made when it is first needed, since it holds the profile's activations.
-  Session& session(int profile);
-  /// `ports` has been set.
-  void run(PortTensors& ports, RunSettings settings);
-  /// Waits for all runs, and throws the fault of one that met any.
-  void synchronize();
-
-  std::shared_ptr<const LoadedEngine> engine;
-  PortTensors running;
-  std::optional<PortTensors> bound;
-  TensorMap bound_inputs;
-  TensorMap bound_outputs;
-  StateMemory states;
-  std::atomic<bool> is_cancelled = false;
-  std::function<bool()> should_stop;
-
- private:
-  void wait();
-  void raise_earlier_faults();
-  void stop_if_cancelled() const;
-
-  std::vector<std::unique_ptr<Session>> sessions_;
-  Session* last_session_ = nullptr;
+  using RunContext::RunContext;
 };
 
 class Source::State : public OpenSource {
@@ -61,7 +32,16 @@ class Source::State : public OpenSource {
   using OpenSource::OpenSource;
 };
 
-inline const LoadedEngine& loaded_of(const Engine& engine) { return *engine.state().loaded; }
+/// For all that needs the engine's device.
+inline const LoadedEngine& loaded_of(const Engine& engine) {
+  const LoadedEngine& loaded = *engine.state().loaded;
+  if (loaded.target)
+    fail(Code::kInvalidArgument,
+         "the engine was built for the target {}, so it can only be saved\nnote: load the saved engine to run it",
+         quote(loaded.target->fingerprint()));
+  return loaded;
+}
+
 inline Engine engine_of(LoadedEngine loaded) {
   return Engine(std::make_shared<const Engine::State>(std::move(loaded)));
 }

@@ -1,3 +1,5 @@
+#include <tuple>
+
 #include "cli/inputs.h"
 #include "cli/open_engine.h"
 #include "cli/progress_bar.h"
@@ -6,25 +8,22 @@
 #include "support/boundary.h"
 #include "support/log.h"
 #include "support/option_names.h"
-#include "temper/devices.h"
 
 namespace temper::cli {
 namespace {
 
-/// Calls `build` with options that show progress and heed Ctrl-C.
-template <class Build>
-auto interactively(const EngineArguments& arguments, Build&& build) {
+/// Shows progress, and heeds Ctrl-C.
+Engine build_interactively(const Source& source, const EngineArguments& arguments) {
   const DeferredInterrupt interrupt;
   ProgressBar bar(arguments.show_progress);
   BuildOptions options = build_options(arguments);
-  if (arguments.strict) options.device = strict_build_device(options.device);
   options.progress = [&](std::string_view stage, int done, int total) {
     bar.show(stage, done, total);
     return !DeferredInterrupt::happened();
   };
-  auto result = build(options);
+  Engine engine = build(source, options);
   if (DeferredInterrupt::happened()) fail(Code::kCancelled, "the build was cancelled");
-  return result;
+  return engine;
 }
 
 }  // namespace
@@ -45,10 +44,11 @@ void check_output(const EngineArguments& arguments, const std::string& path, Out
 }
 
 Engine open_engine(const Source& source, const EngineArguments& arguments, Profile* sizes_to_run) {
-  if (!source.is_engine())
-    return interactively(arguments, [&](const BuildOptions& options) { return build(source, options); });
+  if (!source.is_engine()) return build_interactively(source, arguments);
   BuildOptions asked = build_options(arguments);
-  const Engine engine = load(source, {asked.device, asked.threads, arguments.strict, arguments.ignore_plans});
+  LoadOptions loading = arguments.load;
+  std::tie(loading.device, loading.threads, loading.strict) = std::tie(asked.device, asked.threads, asked.strict);
+  const Engine engine = load(source, loading);
   if (sizes_to_run != nullptr) {
     asked.profiles.clear();
     *sizes_to_run = arguments.profile;
@@ -66,23 +66,13 @@ void build_command(const BuildArguments& arguments) {
   const Source source(arguments.engine.file);
   check_output(arguments.engine, arguments.output, OutputKind::kEngine);
 
-  const auto save = [&](const auto& engine, const std::string& device) {
-    engine.save(arguments.output);
-    std::error_code has_no_size;  // Such as a pipe.
-    const auto size_bytes = static_cast<int64_t>(std::filesystem::file_size(arguments.output, has_no_size));
-    log(LogLevel::kInfo, "wrote {} ({}{}) for {} in {:.1f} s", printable(arguments.output),
-        has_no_size ? "" : byte_count_text(size_bytes) + ", ", precision_name(engine.precision()), device,
-        watch.seconds());
-  };
-  if (arguments.target_architecture) {
-    const GpuTarget target{*arguments.target_architecture, arguments.target_cuda};
-    const CrossCompiledEngine engine = interactively(
-        arguments.engine, [&](const BuildOptions& options) { return CrossCompiledEngine(source, target, options); });
-    return save(engine, engine.device_fingerprint());
-  }
-  const Engine engine =
-      interactively(arguments.engine, [&](const BuildOptions& options) { return build(source, options); });
-  save(engine, device_name(engine));
+  const Engine engine = build_interactively(source, arguments.engine);
+  engine.save(arguments.output);
+  std::error_code has_no_size;  // Such as a pipe.
+  const auto size_bytes = static_cast<int64_t>(std::filesystem::file_size(arguments.output, has_no_size));
+  log(LogLevel::kInfo, "wrote {} ({}{}) for {} in {:.1f} s", printable(arguments.output),
+      has_no_size ? "" : byte_count_text(size_bytes) + ", ", precision_name(engine.precision()),
+      arguments.engine.build.target.empty() ? device_name(engine) : engine.device(), watch.seconds());
 }
 
 }  // namespace temper::cli

@@ -1,15 +1,16 @@
-// The options of every command. This is the only file that sees CLI11.
+// The options of every command; those of building and loading follow from temper/option_list.h.
+// This is the only file that sees CLI11.
 #include <CLI/CLI.hpp>
 #include <functional>
 #include <map>
+#include <utility>
 
 #include "cli/commands.h"
 #include "cli/completion.h"
 #include "cli/terminal.h"
-#include "cli/values.h"
 #include "support/fail.h"
 #include "support/text.h"
-#include "temper/images.h"
+#include "support/values.h"
 #include "temper/temper.h"
 
 namespace temper::cli {
@@ -24,6 +25,9 @@ CLI::Option* add_value(CLI::App& command, const std::string& name, const std::st
       for (const std::string& value : values) set(value);
     } catch (const UsageError& error) {
       throw UsageError(text("{}: {}", name, error.what()));
+    } catch (BadValue& error) {
+      error.add_place(name);
+      throw;
     }
     return true;
   };
@@ -48,10 +52,7 @@ CLI::Option* add_choice(CLI::App& command, const std::string& name, T& target, c
 }
 
 Setter set_count(int& target) {
-  return [&target](const std::string& value) {
-    if (parse_size(value) > std::numeric_limits<int>::max()) throw UsageError(text("{} is too large", value));
-    target = static_cast<int>(parse_size(value));
-  };
+  return [&target](const std::string& value) { target = parse_count(value); };
 }
 
 Setter set_seconds(double& target) {
@@ -78,167 +79,82 @@ Setter set_number(double& target) {
   return [&target](const std::string& value) { target = parse_number(value); };
 }
 
-/// They are parsed into `engine.frames` and `engine.detection`; `settle_camera_options` does the rest.
-void add_camera_options(CLI::App& command, EngineArguments& engine) {
-  Preprocessing& frames = engine.frames;
-  command.option_defaults()->group("For camera frames, which the engine then prepares as it would an image");
-  const std::vector<std::pair<std::string, PixelFormat>> formats = pixel_format_names();
-  CLI::Option* frame = add_choice(command, "--frame", frames.format, "Take u8 frames of this format", formats);
-  add_value(command, "--frame-size", "HxW", "Either may be MIN:OPT:MAX (default: any, tuned for 1080x1920)",
-            [&](const std::string& size) {
-              const std::vector<Range> sides = parse_shape(size);
-              if (sides.size() != 2) throw UsageError(text("{} is not of the form HxW", quote(size)));
-              frames.frame_size = {sides[0], sides[1]};
-            })
-      ->needs(frame);
-  add_value(command, "--frame-pitch", "BYTES", "From one row to the next, if rows are padded",
-            [&](const std::string& size) { frames.pitch_bytes = parse_size(size); })
-      ->needs(frame);
-  add_value(command, "--frame-input", "NAME", "Which input takes them (repeatable; default: the first image)",
-            [&](const std::string& name) { frames.inputs.push_back(name); })
-      ->take_all()
-      ->needs(frame);
-
-  Detection& detection = engine.detection;
-  command.option_defaults()->group("For a detector");
-  CLI::Option* detect =
-      add_choice(command, "--detect", detection.head, "Decode this kind of head, and suppress overlaps",
-                 {{"yolov8", DetectionHead::kYoloV8}, {"yolov5", DetectionHead::kYoloV5}});
-  for (CLI::Option* option : {
-           add_value(command, "--detect-output", "NAME", "The head (default: the first output of rank 3)",
-                     [&](const std::string& name) { detection.output = name; }),
-           add_value(command, "--classes", "N", "If other values follow the scores", set_count(detection.classes)),
-           add_value(command, "--score-threshold", "SCORE", "(default: 0.25)", set_number(detection.score_threshold)),
-           add_value(command, "--iou-threshold", "RATIO", "(default: 0.45)", set_number(detection.iou_threshold)),
-           add_value(command, "--max-candidates", "N", "Boxes to compare (default: 1024)",
-                     set_count(detection.max_candidates)),
-           add_value(command, "--max-detections", "N", "Boxes to return (default: 100)",
-                     set_count(detection.max_detections)),
-           command.add_flag("--across-classes", detection.across_classes,
-                            "Boxes of different classes suppress each other"),
-       })
-    option->needs(detect);
-}
-
-/// With `--frame`, the options for images go into the engine.
-void settle_camera_options(const CLI::App& command, EngineArguments& engine, ImageOptions& image) {
-  if (command.count("--detect") > 0) engine.build.detection = engine.detection;
-  if (command.count("--frame") == 0) return;
-  if (image.size) throw UsageError("--image-size is for files: give the model's size with --shape, or --frame-size");
-  Preprocessing& options = engine.build.preprocessing.emplace(image.preprocessing);
-  options.antialias = image.antialias.value_or(false);
-  options.format = engine.frames.format;
-  options.inputs = engine.frames.inputs;
-  options.frame_size = engine.frames.frame_size;
-  options.pitch_bytes = engine.frames.pitch_bytes;
-  image = {};
-}
-
-void add_model_options(CLI::App& command, EngineArguments& engine) {
-  BuildOptions& build = engine.build;
-  command.option_defaults()->group("For a model");
-  add_value(command, "--weights", "FILE", "The weights, for formats that keep them in a second file",
-            [&](const std::string& path) { build.weights = path; });
-  command.add_flag("--random-weights", build.random_weights, "Make up the weights that are missing, to measure speed");
-  command.add_flag("--refittable", build.refittable, "Keep the model's weights too, for `temper refit`");
-  command.add_flag("!--no-runtime-checks", build.runtime_checks,
-                   "Do not make bad indices, divisions by zero and FP16 overflows errors");
-  add_values(command, "--set", "LAYER.FIELD=VALUE",
-             "Correct a field of a layer; LAYER.plugin=NAME binds it (repeatable)", [&](const std::string& assignment) {
-               const auto [field, value] = split_assignment(assignment);
-               build.fields[field] = value;
-             });
-  add_values(command, "--state", "OUTPUT=INPUT",
-             "An output that becomes an input of the next run; a * matches several (repeatable)",
-             [&](const std::string& assignment) {
-               const auto [output, input] = split_assignment(assignment);
-               build.states[output] = input;
-             });
-  add_values(command, "--output-tensor", "NAME", "A tensor to return instead of the model's outputs (repeatable)",
-             [&](const std::string& name) { build.outputs.push_back(name); });
-  add_choice(
-      command, "--precision", build.precision, "How to store and compute f32 tensors (default: fp32)",
-      {{"fp32", Precision::kFP32}, {"tf32", Precision::kTF32}, {"fp16", Precision::kFP16}, {"bf16", Precision::kBF16}});
-  add_values(command, "--layer-precision", "PATTERN=fp32|fp16|bf16",
-             "For the layers that match; * is any text (repeatable)", [&](const std::string& value) {
-               const std::map<std::string, Precision> known = {
-                   {"fp32", Precision::kFP32}, {"fp16", Precision::kFP16}, {"bf16", Precision::kBF16}};
-               const auto [pattern, name] = split_assignment(value);
-               if (!known.contains(name)) throw UsageError(text("{} is not one of fp32, fp16, bf16", quote(name)));
-               build.layer_precisions.push_back({pattern, known.at(name)});
-             });
-  add_values(command, "--calibration", "PATH",
-             "Typical inputs: a file for each sample, or a folder of them (repeatable)",
-             [&](const std::string& path) { engine.calibration.push_back(path); });
-  add_value(command, "--calibration-cache", "FILE", "Keeps what those show, for builds without them; or TensorRT's",
-            [&](const std::string& path) { build.calibration_cache = path; });
-  add_choice(command, "--quantize", build.quantize, "Quantise matmuls, and for int8 convolutions; needs one of those",
-             {{"none", Quantization::kNone}, {"int8", Quantization::kInt8}, {"fp8", Quantization::kFP8}});
-  add_choice(command, "--calibration-method", build.calibration_method,
-             "Where quantised values saturate (default: percentile)",
-             {{"minmax", CalibrationMethod::kMinMax},
-              {"percentile", CalibrationMethod::kPercentile},
-              {"entropy", CalibrationMethod::kEntropy}});
-  add_value(command, "--max-error", "ERROR", "Widen layers until the outputs on those are this close to FP32",
-            set_error(build.max_error));
-  add_choice(command, "--io-type", build.io_type, "The type of the model's f32 inputs and outputs",
-             {{"fp32", IoType::kModel}, {"fp16", IoType::kFP16}, {"bf16", IoType::kBF16}});
-  add_choice(command, "--io-layout", build.io_layout, "The memory order of inputs and outputs of rank 4 and 5",
-             {{"row-major", Layout::kRowMajor}, {"channels-last", Layout::kChannelsLast}});
-  add_values(command, "--shape", "NAME=1x3x224x224", "An input's shape; a size may be MIN:OPT:MAX (repeatable)",
-             [&](const std::string& value) {
-               const auto [name, shape] = split_assignment(value);
-               engine.profile.shapes[name] = parse_shape(shape);
-             });
-  add_values(command, "--dim", "NAME=1:8:32", "The size or MIN:OPT:MAX of a named dimension (repeatable)",
-             [&](const std::string& value) {
-               const auto [name, range] = split_assignment(value);
-               engine.profile.dims[name] = parse_range(range);
-             });
-  add_value(command, "--memory-limit", "SIZE", "Make the engine fit this much of the device's memory, such as 4GiB",
-            [&](const std::string& amount) { build.memory_limit_bytes = parse_bytes(amount); });
-  add_value(command, "--time-budget", "SECONDS", "Stop timing candidates after this long (default: 40)",
-            set_seconds(build.time_budget_seconds));
-  add_value(command, "--timing-cache", "FILE|none", "Where timings are kept (default: under ~/.cache)",
-            [&](const std::string& path) {
-              build.use_timing_cache = path != "none";
-              build.timing_cache = path;
-            });
-}
-
-void check_device(const std::string& device) {
-  if (device.starts_with("cuda:")) {
-    parse_size(device.substr(device.find(':') + 1));
-  } else if (device != "auto" && device != "cpu" && device != "cuda") {
-    throw UsageError(text("{} is not one of auto, cpu, cuda, cuda:N", quote(device)));
+std::string help_of(const OptionInfo& option) {
+  std::string help = option.help;
+  if (option.kind == OptionInfo::Kind::kSwitch) {
+    if (option.default_value == "true") help.replace(0, 1, text("Do not {:c}", std::tolower(help[0])));
+  } else if (option.kind != OptionInfo::Kind::kValue) {
+    help += " (repeatable)";
+  } else if (!option.default_value.empty() && (option.group.empty() || !option.needs.empty())) {
+    help += text(" (default: {})", option.default_value);
   }
+  return help;
 }
 
-void add_device_options(CLI::App& command, std::string& device, int& threads, bool& strict) {
-  command.option_defaults()->group("General");
-  add_value(command, "--device", "auto|cpu|cuda|cuda:N", "Where to run (default: auto)", [&](const std::string& value) {
-    check_device(value);
-    device = value;
-  });
-  add_value(command, "--threads", "N", "CPU threads (default: all)", set_count(threads));
+/// A flag for one of the library's options, in `group` unless it has its own.
+template <class Options>
+void add_listed_option(CLI::App& command, const OptionInfo& option, const std::string& group, Options& options) {
+  if (option.flag.empty() || command.get_option_no_throw(option.flag) != nullptr) return;
+  const auto set_each = [&option, &options](const CLI::results_t& values) {
+    for (const std::string& value : values) set_option(options, option.flag, value);
+    return true;
+  };
+  const auto flip = [&option, set_each] { set_each({option.default_value == "true" ? "false" : "true"}); };
+  CLI::Option* const flag = option.kind == OptionInfo::Kind::kSwitch
+                                ? command.add_flag_callback(option.flag, flip, help_of(option))
+                                : command.add_option(option.flag, set_each, help_of(option))->type_name(option.form);
+  flag->group(option.group.empty() ? group : option.group);
+  if (option.kind == OptionInfo::Kind::kList || option.kind == OptionInfo::Kind::kMap) flag->take_all();
+  if (!option.needs.empty()) flag->needs(option.needs);
+}
+
+constexpr const char* kGeneralGroup = "General";
+
+void add_process_options(CLI::App& command) {
+  command.option_defaults()->group(kGeneralGroup);
   add_values(command, "--plugin", "LIB", "A shared library of plugins (repeatable)", load_plugins);
-  command.add_flag_callback(
-      "--strict", [&] { strict = true; }, "Fail instead of being slower: for want of a plan, a library or the GPU");
   command.add_flag_callback("-v,--verbose", [] { set_log_level(LogLevel::kDebug); }, "Log details");
   command.add_flag_callback("-q,--quiet", [] { set_log_level(LogLevel::kError); }, "Log only errors");
 }
 
+void add_load_options(CLI::App& command, LoadOptions& options) {
+  for (const OptionInfo& option : load_option_list()) add_listed_option(command, option, kGeneralGroup, options);
+}
+
 /// Adds the options that all commands on a model or an engine have. The command's own come first in its help.
 void add_engine_options(CLI::App& command, EngineArguments& engine) {
+  constexpr const char* kModelGroup = "For a model";
   add_value(command, "file", "MODEL|ENGINE", "The kind is told from the content", [&](const std::string& path) {
     engine.file = path;
   })->required();
-  add_device_options(command, engine.build.device, engine.build.threads, engine.strict);
-  if (command.get_name() != "build")
-    command.add_flag_callback(
-        "--ignore-plans", [&] { engine.ignore_plans = true; }, "Use no machine code from the file");
-  add_model_options(command, engine);
-  add_camera_options(command, engine);
+  const bool is_build = command.get_name() == "build";
+  for (const OptionInfo& option : build_option_list()) {
+    if (!is_build && option.name.starts_with("target")) continue;  // The other commands run the engine.
+    const bool is_general = std::ranges::count(load_option_list(), option.name, &OptionInfo::name) > 0;
+    add_listed_option(command, option, is_general ? kGeneralGroup : kModelGroup, engine.build);
+  }
+  if (!is_build) add_load_options(command, engine.load);
+  command.option_defaults()->group(kModelGroup);
+  add_values(command, "--calibration", "PATH",
+             "Typical inputs: a file for each sample, or a folder of them (repeatable)",
+             [&](const std::string& path) { engine.calibration.push_back(path); });
+  add_process_options(command);
+}
+
+/// Sets the shapes apart, since for an engine they choose the sizes to run. With `--frame`, the options for images go
+/// into the engine.
+void settle_engine_options(EngineArguments& engine, ImageOptions& image) {
+  if (!engine.build.profiles.empty()) engine.profile = std::exchange(engine.build.profiles, {}).front();
+  if (!engine.build.preprocessing) return;
+  if (image.size) throw UsageError("--image-size is for files: give the model's size with --shape, or --frame-size");
+  const Preprocessing frames = *std::exchange(engine.build.preprocessing, image.preprocessing);
+  Preprocessing& options = *engine.build.preprocessing;
+  options.antialias = image.antialias.value_or(false);
+  options.format = frames.format;
+  options.inputs = frames.inputs;
+  options.frame_size = frames.frame_size;
+  options.pitch_bytes = frames.pitch_bytes;
+  image = {};
 }
 
 void add_image_options(CLI::App& command, ImageOptions& image) {
@@ -283,13 +199,13 @@ void add_command(CLI::App& app, const char* name, const char* help, void (*decla
   declare(command, *arguments);
   add_engine_options(command, arguments->engine);
   if constexpr (!requires { arguments->inputs; }) add_image_options(command, arguments->engine.calibration_images);
-  command.callback([&command, arguments, run] {
+  command.callback([arguments, run] {
     EngineArguments& engine = arguments->engine;
     if constexpr (requires { arguments->inputs; }) {
-      settle_camera_options(command, engine, arguments->inputs.image);
+      settle_engine_options(engine, arguments->inputs.image);
       engine.calibration_images = arguments->inputs.image;
     } else {
-      settle_camera_options(command, engine, engine.calibration_images);
+      settle_engine_options(engine, engine.calibration_images);
     }
     run(*arguments);
   });
@@ -303,14 +219,6 @@ void declare_build(CLI::App& command, BuildArguments& arguments) {
   add_value(command, "-o,--output", "FILE", "The engine to write", [&](const std::string& path) {
     arguments.output = path;
   })->required();
-  add_value(command, "--target", "sm_87", "Compile an untuned plan for a GPU that is not here",
-            [&](const std::string& target) {
-              if (!target.starts_with("sm_")) throw UsageError(text("{} is not of the form sm_87", quote(target)));
-              set_count(arguments.target_architecture.emplace())(target.substr(3));
-            });
-  add_choice(command, "--target-cuda", arguments.target_cuda, "The version of CUDA there (default: as here)",
-             {{"12", 12}, {"13", 13}})
-      ->needs("--target");
 }
 
 void declare_run(CLI::App& command, RunArguments& arguments) {
@@ -362,7 +270,8 @@ void add_refit_command(CLI::App& app) {
   add_value(command, "--weights", "FILE", "That model's second file", set(refit.weights));
   add_values(command, "--tensor", "[NAME=]FILE", "Named weights, as .npz, .npy or .pb (repeatable)",
              [&](const std::string& file) { refit.tensors.push_back(file); });
-  add_device_options(command, refit.load.device, refit.load.threads, refit.load.strict);
+  add_load_options(command, refit.load);
+  add_process_options(command);
   command.callback([arguments] { refit_command(*arguments); });
 }
 
@@ -413,8 +322,8 @@ void add_serve_command(CLI::App& app) {
             [&](const std::string& size) { server.max_request_bytes = parse_size(size); });
   add_value(command, "--timeout", "SECONDS", "To read a request, and again to answer it (default: 30)",
             set_seconds(model.timeout_seconds));
-  add_device_options(command, model.load.device, model.load.threads, model.load.strict);
-  add_switch(command, "--ignore-plans", model.load.ignore_plans, "Use no machine code from the files");
+  add_load_options(command, model.load);
+  add_process_options(command);
   command.callback([arguments] { serve_command(*arguments); });
 }
 

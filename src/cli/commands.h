@@ -23,13 +23,9 @@ struct EngineArguments {
   std::string file;
   BuildOptions build;  ///< Without profiles.
   Profile profile;
-  // Where the command line is parsed into. What counts is in `build`.
-  Preprocessing frames;
-  Detection detection;
+  LoadOptions load;                      ///< For what a build has too, `build` counts.
   std::vector<std::string> calibration;  ///< Files and folders.
   ImageOptions calibration_images;
-  bool strict = false;
-  bool ignore_plans = false;
   bool show_progress = true;
 };
 
@@ -41,8 +37,6 @@ struct InputArguments {
 struct BuildArguments {
   EngineArguments engine;
   std::string output;
-  std::optional<int> target_architecture;
-  int target_cuda = 0;
 };
 
 struct RunArguments {

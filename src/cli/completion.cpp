@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "cli/commands.h"
-#include "cli/values.h"
 #include "support/text.h"
+#include "support/values.h"
 
 namespace temper::cli {
 namespace {

@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "support/boundary.h"
 #include "support/log.h"
+#include "support/values.h"
 
 namespace temper::cli {
 namespace {
@@ -32,14 +33,19 @@ void note_interrupt(int /*signal*/) {
 int exit_status_of(const std::function<void()>& command) {
   constexpr int kFailure = 1;
   constexpr int kWrongUsage = 2;
+  const auto wrong_usage = [&](const std::exception& error) {
+    log(LogLevel::kError, "{}\nnote: --help shows the usage", error.what());
+    return kWrongUsage;
+  };
   try {
     try {
       command();
       if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) fail(Code::kFile, "cannot write to standard output");
       return 0;
     } catch (const UsageError& error) {
-      log(LogLevel::kError, "{}\nnote: --help shows the usage", error.what());
-      return kWrongUsage;
+      return wrong_usage(error);
+    } catch (const BadValue& error) {
+      return wrong_usage(error);
     } catch (const std::exception&) {
       rethrow_as_error();
     }

@@ -3,12 +3,14 @@
 #include <algorithm>
 
 #include "backends/cpu/machine.h"
+#include "backends/cuda/cuda_device.h"
 #include "backends/open_device.h"
 #include "compiler/calibration_cache.h"
 #include "compiler/calibration_samples.h"
 #include "compiler/camera.h"
 #include "compiler/footprint.h"
 #include "compiler/load.h"
+#include "compiler/option_entries.h"
 #include "compiler/recipe.h"
 #include "compiler/refit.h"
 #include "engine/kernel_cache.h"
@@ -19,7 +21,10 @@
 #include "plan/guarded_views.h"
 #include "plan/planner.h"
 #include "plan/typical_sizes.h"
+#include "runtime/profiles.h"
 #include "support/interruption.h"
+#include "support/log.h"
+#include "support/values.h"
 
 namespace temper {
 namespace {
@@ -29,6 +34,12 @@ void report_progress(const BuildOptions& options, std::string_view stage, int do
   Interruptible::set_check([&options, name = std::string(stage), done, total] {
     if (!options.progress(name, done, total)) fail(Code::kCancelled, "the build was cancelled");
   });
+}
+
+[[noreturn]] void refuse_change(const OptionEntry& option) {
+  std::string what(option.changes.empty() ? option.member : option.changes);
+  std::ranges::replace(what, '_', ' ');
+  fail(Code::kInvalidArgument, "this is an engine, so its {} cannot change\nnote: build from the model instead", what);
 }
 
 std::set<std::string> channels_last_ports(const Graph& graph, Layout layout, const StateNames& states) {
@@ -83,6 +94,8 @@ PassOptions pass_options(const Graph& graph, const std::set<std::string>& frames
     report_progress(options, stage, done, total);
   };
   passes.keeps_checks = options.runtime_checks;
+  passes.disabled_rules = options.disabled_rules;
+  passes.max_rewrites = options.max_rewrites;
   passes.max_error = options.max_error;
   passes.quantize = options.quantize;
   passes.calibration_method = options.calibration_method;
@@ -105,24 +118,17 @@ ImportOptions import_options(const BuildOptions& options) {
 }
 
 void refuse_model_options(Precision precision, bool is_refittable, const BuildOptions& options) {
-  const auto refuse_if = [](bool is_given, std::string_view what) {
-    if (is_given)
-      fail(Code::kInvalidArgument, "this is an engine, so its {} cannot change\nnote: build from the model instead",
-           what);
-  };
-  refuse_if(options.weights.has_value() || options.random_weights, "weights");
-  refuse_if(options.refittable && !is_refittable, "ability to be refitted");
-  refuse_if(!options.fields.empty(), "layers");
-  refuse_if(!options.outputs.empty() || options.detection, "outputs");
-  refuse_if(options.preprocessing.has_value(), "inputs");
-  refuse_if(options.precision != Precision::kFP32 && options.precision != precision, "precision");
-  refuse_if(options.io_type != IoType::kModel || options.io_layout != Layout::kRowMajor, "input and output formats");
-  refuse_if(!options.profiles.empty(), "shapes");
-  refuse_if(!options.states.empty(), "states");
-  refuse_if(!options.runtime_checks, "run-time checks");
-  refuse_if(!options.layer_precisions.empty() || options.calibration || options.calibration_stream || options.max_error,
-            "precision");
-  refuse_if(options.quantize != Quantization::kNone || options.calibration_cache, "quantisation");
+  const BuildOptions defaults;
+  const BuildOptions as_built{.precision = precision, .refittable = is_refittable};
+  for_each_option<BuildOptions>([&]<class T>(const OptionEntry& entry, T BuildOptions::* member) {
+    if (entry.effect != OptionEffect::kGraph && entry.effect != OptionEffect::kSource) return;
+    if constexpr (kIsCallbackOrPointer<T>) {
+      if (!(options.*member)) return;
+    } else {
+      if (options.*member == defaults.*member || options.*member == as_built.*member) return;
+    }
+    refuse_change(entry);
+  });
 }
 
 // ---- Import, calibration and passes: from a model to the portable graph
@@ -177,7 +183,8 @@ void add_plan(EngineContents& contents, int profile, Device& device, const Build
   if (options.memory_limit_bytes)
     planning.memory_limit = memory_limit_for(contents, profile, device, *options.memory_limit_bytes);
   planning.tuning_budget_seconds = options.time_budget_seconds / count_of(contents.interface.profiles);
-  if (options.use_timing_cache)
+  if (options.use_timing_cache) planning.timing_cache_content = options.timing_cache_content.get();
+  if (options.use_timing_cache && !options.timing_cache_content)
     planning.timing_cache = options.timing_cache ? options.timing_cache : default_timing_cache();
   // A build that names its timing cache writes nowhere else.
   std::optional<KernelCache> kernels;
@@ -230,11 +237,36 @@ EngineContents planned_contents(const auto& source, Device& device, const BuildO
   return contents;
 }
 
+/// A build otherwise goes on without a GPU or a library that it cannot use, and gives a slower engine.
+std::shared_ptr<Device> open_strictly(const BuildOptions& options) {
+  const std::string request = strict_device(options.device);
+  if (request.starts_with("cuda")) {
+    for (const cuda::Library& library : describe_cuda().libraries)
+      if (!library.is_open()) fail(Code::kDevice, "--strict needs every library of the GPU, but {}", library.failure);
+  }
+  return open_device(request, options.threads);
+}
+
+/// The plans are untuned, and are not loaded.
+LoadedEngine build_for_target(const auto& source, BuildOptions options) {
+  if (!options.target.starts_with("sm_"))
+    fail(Code::kInvalidArgument, "the target is {}, but must be of the form sm_87", quote(options.target));
+  const int architecture = at_place([] { return "the target"; }, [&] { return parse_count(options.target.substr(3)); });
+  const std::shared_ptr<Device> target = open_cuda_target(architecture, options.target_cuda);
+  if (options.target_cuda == 0 && target->fingerprint() == "cuda 13 sm_87")
+    log(LogLevel::kWarning, "this plan is for CUDA 13; an Orin with JetPack 6 needs --target-cuda 12");
+  options.time_budget_seconds = 0;
+  return interruptibly([&] { return LoadedEngine(HeldEngine(planned_contents(source, *target, options)), target); });
+}
+
 /// Checks the options and opens the device first, so that neither fails after a long import.
 LoadedEngine build_and_load(const auto& source, const BuildOptions& options) {
   if (!(options.time_budget_seconds >= 0))
     fail(Code::kInvalidArgument, "the time budget is {} s, but must be zero or more", options.time_budget_seconds);
-  const std::shared_ptr<Device> device = open_device(options.device, options.threads);
+  if (!options.target.empty()) return build_for_target(source, options);
+  if (options.target_cuda != 0) fail(Code::kInvalidArgument, "target_cuda needs a target");
+  const std::shared_ptr<Device> device =
+      options.strict ? open_strictly(options) : open_device(options.device, options.threads);
   return interruptibly([&] {
     EngineContents contents = planned_contents(source, *device, options);
     report_progress(options, "loading");
@@ -250,11 +282,6 @@ LoadedEngine build_engine(const OpenSource& source, const BuildOptions& options)
 
 LoadedEngine build_engine(const Importer& import, const BuildOptions& options) {
   return build_and_load(import, options);
-}
-
-EngineContents cross_compile(const OpenSource& source, Device& target, BuildOptions options) {
-  options.time_budget_seconds = 0;
-  return interruptibly([&] { return planned_contents(source, target, options); });
 }
 
 ModelInfo describe_model(const OpenSource& source, const BuildOptions& options) {

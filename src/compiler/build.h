@@ -5,9 +5,9 @@
 #include <functional>
 
 #include "backends/device.h"
-#include "compiler/loaded_engine.h"
 #include "compiler/open_source.h"
 #include "compiler/profiles.h"
+#include "runtime/loaded_engine.h"
 #include "temper/source.h"
 
 namespace temper {
@@ -31,8 +31,6 @@ void add_plan(EngineContents& contents, int profile, Device& device, const Build
 /// All the stages. A source that is an engine starts at the plans.
 LoadedEngine build_engine(const OpenSource& source, const BuildOptions& options);
 LoadedEngine build_engine(const Importer& import, const BuildOptions& options);
-/// All but loading, with untuned plans for a device that is not here.
-EngineContents cross_compile(const OpenSource& source, Device& target, BuildOptions options);
 /// Only the import.
 ModelInfo describe_model(const OpenSource& source, const BuildOptions& options);
 

@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "backends/open_device.h"
-#include "compiler/loaded_engine.h"
 #include "compiler/samples.h"
 #include "passes/patterns.h"
+#include "runtime/loaded_engine.h"
 #include "support/conversion.h"
 #include "support/hash.h"
 #include "support/interruption.h"

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "compiler/loaded_engine.h"
-#include "plan/typical_sizes.h"
 #include "runtime/footprint.h"
+#include "runtime/loaded_engine.h"
+#include "runtime/profiles.h"
 
 namespace temper {
 namespace {
@@ -36,20 +36,6 @@ Footprint footprint_before(const EngineContents& contents, int profile, const De
 }
 
 }  // namespace
-
-Bindings sizes_in_profile(const Graph& graph, const Interface& interface, int profile, int64_t Range::* point) {
-  Bindings sizes;
-  for (const auto& [symbol, range] : interface.profiles[profile]) sizes[symbol] = range.*point;
-  const States& states = interface.states;
-  if (states.count() == 0) return sizes;
-  const Bindings guessed = complete_typical_sizes(graph, sizes);
-  for (const Port& input : std::span(graph.inputs).first(graph.inputs.size() - states.count()))
-    for (const Dim& size : graph.type(input.value).shape)
-      if (const Atom* symbol = size.as_symbol(); symbol != nullptr && !states.per_step_symbols.contains(symbol->name))
-        sizes.emplace(symbol->name, guessed.at(symbol->name));
-  add_state_sizes(graph, states, sizes);
-  return sizes;
-}
 
 MemoryLimit memory_limit_for(const EngineContents& contents, int profile, const Device& device, int64_t size_bytes) {
   if (size_bytes <= 0) fail(Code::kInvalidArgument, "the memory limit is {} bytes, but must be above zero", size_bytes);

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "compiler/loaded_engine.h"
+#include "runtime/loaded_engine.h"
 #include "runtime/session.h"
 #include "temper/inspect.h"
 

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "compiler/loaded_engine.h"
+#include "runtime/loaded_engine.h"
 
 namespace temper {
 

@@ -125,30 +125,6 @@ class Resolver {
   std::map<std::string, std::vector<RangeInEach>> axes_;  // By input.
 };
 
-struct Misfit {
-  const Port* input;
-  const Atom* symbol;
-  int64_t size;
-  Range range;
-};
-
-/// A shape of the wrong rank fits: the session has the better message for that.
-std::optional<Misfit> find_misfit(const Graph& graph, const SymbolRanges& profile,
-                                  std::span<const Ints* const> shapes) {
-  for (size_t index = 0; index < shapes.size() && !profile.empty(); ++index) {
-    const Shape& declared = graph.type(graph.inputs[index].value).shape;
-    if (declared.size() != shapes[index]->size()) continue;
-    for (size_t axis = 0; axis < declared.size(); ++axis) {
-      const Atom* symbol = declared[axis].as_symbol();
-      const auto found = symbol != nullptr ? profile.find(symbol->name) : profile.end();
-      const int64_t size = (*shapes[index])[axis];
-      if (found != profile.end() && (size < found->second.min || size > found->second.max))
-        return Misfit{&graph.inputs[index], symbol, size, found->second};
-    }
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
 ProfiledModel import_with_profiles(const Importer& import, ImportOptions options,
@@ -156,22 +132,6 @@ ProfiledModel import_with_profiles(const Importer& import, ImportOptions options
   Resolver resolver(profiles);
   resolver.fill(options, import);
   return {import(options), resolver.symbol_ranges()};
-}
-
-int choose_profile(const HeldEngine& engine, std::span<const Ints* const> input_shapes) {
-  const std::vector<SymbolRanges>& profiles = engine.interface().profiles;
-  for (int index = 0; index < count_of(profiles); ++index)
-    if (!find_misfit(engine.outline(), profiles[index], input_shapes)) return index;
-
-  std::vector<std::string> reasons;
-  for (const SymbolRanges& profile : profiles) {
-    const Misfit misfit = find_misfit(engine.outline(), profile, input_shapes).value();
-    reasons.push_back(text("input {} has {} = {}, but {} was built for {} to {}", quote(misfit.input->name),
-                           printable(misfit.symbol->name), misfit.size,
-                           profiles.size() == 1 ? "the engine" : text("profile {}", reasons.size()), misfit.range.min,
-                           misfit.range.max));
-  }
-  fail(Code::kInvalidArgument, "{}\nnote: build the model again with a wider range", join(reasons, "; "));
 }
 
 }  // namespace temper

@@ -1,8 +1,7 @@
-// Profiles: from what the user says of shapes and dimensions to ranges of the graph's symbols, and back.
+// Profiles: from what the user says of shapes and dimensions to ranges of the graph's symbols.
 #pragma once
 
 #include <functional>
-#include <span>
 #include <vector>
 
 #include "engine/held_engine.h"
@@ -19,8 +18,5 @@ struct ProfiledModel {
 
 /// A dimension with one size in all profiles becomes a constant. Any other is a symbol that spans all their ranges.
 ProfiledModel import_with_profiles(const Importer& import, ImportOptions options, const std::vector<Profile>& profiles);
-
-/// The first profile that admits inputs of these shapes. If none does, the error shows the ranges.
-int choose_profile(const HeldEngine& engine, std::span<const Ints* const> input_shapes);
 
 }  // namespace temper

@@ -1,7 +1,7 @@
 // Engines that compute in 8 bits.
 #pragma once
 
-#include "compiler/loaded_engine.h"
+#include "runtime/loaded_engine.h"
 namespace temper {
 
 bool is_quantized(const Graph& graph);

@@ -2,27 +2,21 @@
 
 #include <tuple>
 
+#include "compiler/option_entries.h"
 #include "engine/encoding.h"
 
 namespace temper {
 namespace {
 
-/// The names and the order of members are stored in engines. A new member of a struct needs a setting of its own.
+/// Engines store the names of the options' members, and the order of the members of their structs and enums. So a new
+/// member of such a struct needs a setting of its own.
 void for_each_setting(auto& recipe, const auto& visit) {
-  visit("outputs", recipe.options.outputs);
-  visit("fields", recipe.options.fields);
-  visit("precision", recipe.options.precision);
-  visit("io_type", recipe.options.io_type);
-  visit("io_layout", recipe.options.io_layout);
-  visit("profiles", recipe.options.profiles);
-  visit("layer_precisions", recipe.options.layer_precisions);
-  visit("quantize", recipe.options.quantize);
-  visit("states", recipe.options.states);
-  visit("preprocessing", recipe.options.preprocessing);
-  visit("detection", recipe.options.detection);
-  visit("runtime_checks", recipe.options.runtime_checks);
-  visit("memory_limit_bytes", recipe.options.memory_limit_bytes);
-  visit("threads", recipe.options.threads);
+  for_each_option<BuildOptions>([&](const OptionEntry& entry, auto member) {
+    if constexpr (!kIsCallbackOrPointer<std::remove_cvref_t<decltype(recipe.options.*member)>>) {
+      if (entry.effect == OptionEffect::kGraph || entry.effect == OptionEffect::kPlan)
+        visit(std::string(entry.member), recipe.options.*member);
+    }
+  });
   visit("calibration", recipe.decisions.calibration);
   visit("has_integer_kernels", recipe.decisions.has_byte_kernels);
   visit("bounds_weight_pairs", recipe.decisions.bounds_weight_pairs);
@@ -44,13 +38,6 @@ auto members(Is<Detection> auto& x) {
   return std::tie(head, output, classes, score, iou, across_classes, candidates, detections);
 }
 
-constexpr Precision last(Precision /*any*/) { return Precision::kBF16; }
-constexpr IoType last(IoType /*any*/) { return IoType::kBF16; }
-constexpr Layout last(Layout /*any*/) { return Layout::kChannelsLast; }
-constexpr Quantization last(Quantization /*any*/) { return Quantization::kFP8; }
-constexpr PixelFormat last(PixelFormat /*any*/) { return PixelFormat::kPlanarBGR; }
-constexpr DetectionHead last(DetectionHead /*any*/) { return DetectionHead::kYoloV5; }
-
 template <class T>
 void put(Encoder& out, const T& value) {
   if constexpr (std::is_enum_v<T> || std::is_same_v<T, bool>) {
@@ -59,6 +46,8 @@ void put(Encoder& out, const T& value) {
     out.number(value);
   } else if constexpr (std::is_same_v<T, std::string>) {
     out.string(value);
+  } else if constexpr (std::is_same_v<T, std::filesystem::path>) {
+    out.string(value.string());
   } else if constexpr (std::is_same_v<T, Calibration>) {
     put(out, print_calibration(value));
     put(out, value.sensitive);
@@ -81,12 +70,13 @@ template <class T>
 void get(Decoder& in, T& value) {
   if constexpr (std::is_enum_v<T>) {
     value = static_cast<T>(in.number<std::uint8_t>());
-    if (value > last(value)) fail(Code::kUnsupported, "this release does not know its value");
+    if (static_cast<std::size_t>(value) >= value_names(value).size())
+      fail(Code::kUnsupported, "this release does not know its value");
   } else if constexpr (std::is_same_v<T, bool>) {
     value = in.number<std::uint8_t>() != 0;
   } else if constexpr (std::is_arithmetic_v<T>) {
     value = in.number<T>();
-  } else if constexpr (std::is_same_v<T, std::string>) {
+  } else if constexpr (std::is_same_v<T, std::string> || std::is_same_v<T, std::filesystem::path>) {
     value = in.string();
   } else if constexpr (std::is_same_v<T, Calibration>) {
     value = parse_calibration(in.string());
@@ -96,7 +86,7 @@ void get(Decoder& in, T& value) {
     std::apply([&](auto&... each) { (get(in, each), ...); }, members(value));
   } else if constexpr (requires { value.has_value(); }) {
     if (in.number<std::uint8_t>() != 0) get(in, value.emplace());
-  } else if constexpr (std::is_same_v<T, LayerSet>) {
+  } else if constexpr (std::is_same_v<T, std::set<std::string>>) {
     for (auto left = in.count(); left > 0; --left) value.insert(in.string());
   } else if constexpr (requires { typename T::mapped_type; }) {
     for (auto left = in.count(); left > 0; --left) get(in, value[in.string()]);
@@ -107,7 +97,7 @@ void get(Decoder& in, T& value) {
 
 std::map<std::string, std::string> all_settings(const Recipe& recipe) {
   std::map<std::string, std::string> settings;
-  for_each_setting(recipe, [&](const char* name, const auto& value) {
+  for_each_setting(recipe, [&](const std::string& name, const auto& value) {
     Encoder out;
     put(out, value);
     settings[name] = out.finish();
@@ -131,7 +121,7 @@ Recipe decode_recipe(const std::map<std::string, std::string>& settings) {
       fail(Code::kUnsupported, "the engine was built with {}, which this release lacks\nnote: upgrade Temper",
            quote(entry.first));
   Recipe recipe;
-  for_each_setting(recipe, [&](const char* name, auto& value) {
+  for_each_setting(recipe, [&](const std::string& name, auto& value) {
     if (!settings.contains(name)) return;
     Decoder in(settings.at(name));
     at_place([&] { return text("the engine's setting {}", quote(name)); }, [&] { get(in, value); });

@@ -18,7 +18,7 @@ struct Decisions {
 };
 
 struct Recipe {
-  BuildOptions options;  ///< Only those that shape the graph and its steps are kept.
+  BuildOptions options;  ///< Only those with the effect `kGraph` or `kPlan` are kept.
   Decisions decisions;
 };
 

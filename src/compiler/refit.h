@@ -3,8 +3,8 @@
 #pragma once
 
 #include "backends/device.h"
-#include "compiler/loaded_engine.h"
 #include "compiler/open_source.h"
+#include "runtime/loaded_engine.h"
 
 namespace temper {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "compiler/loaded_engine.h"
 #include "plan/planner.h"
+#include "runtime/loaded_engine.h"
 #include "runtime/session.h"
 
 namespace temper {

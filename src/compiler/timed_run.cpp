@@ -145,7 +145,8 @@ Peaks probe_peaks(const std::string& device, Precision precision, const BuildOpt
                            .precision = precision,
                            .time_budget_seconds = 1,
                            .use_timing_cache = options.use_timing_cache,
-                           .timing_cache = options.timing_cache};
+                           .timing_cache = options.timing_cache,
+                           .timing_cache_content = options.timing_cache_content};
   const DType dtype = precision == Precision::kFP16   ? DType::kF16
                       : precision == Precision::kBF16 ? DType::kBF16
                                                       : DType::kF32;

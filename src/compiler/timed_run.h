@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/port_tensors.h"
+#include "runtime/port_tensors.h"
 #include "runtime/session.h"
 #include "temper/profiler.h"
 

@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "compiler/loaded_engine.h"
 #include "compiler/open_source.h"
+#include "runtime/loaded_engine.h"
 #include "temper/verify.h"
 
 namespace temper {

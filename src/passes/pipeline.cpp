@@ -58,6 +58,8 @@ class Pipeline {
     return lower_quantization(rewrite(std::move(graph), late_, gate_));
   }
 
+  const RewriteGate& gate() const { return gate_; }
+
  private:
   Graph lower_quantization(Graph graph) {
     const auto is_quantization = [](const Node& node) { return node.op.is<Quantize>() || node.op.is<Dequantize>(); };
@@ -97,6 +99,7 @@ Graph optimise(Graph graph, const PassOptions& options) {
   if (options.weights.code_type && !has_quantized_weights(graph))
     log(LogLevel::kWarning, "no weights are quantised: the model has no matmul or embedding with rows of 32 or more");
   graph = choose_precision(std::move(graph), options, [&](Graph cast) { return pipeline.tidy(std::move(cast)); });
+  pipeline.gate().warn_of_unmet_names();
   verify(graph);
   return graph;
 }

@@ -253,6 +253,11 @@ class Sweep {
 
 }  // namespace
 
+void RewriteGate::warn_of_unmet_names() const {
+  for (const std::string& name : unmet_)
+    log(LogLevel::kWarning, "disabling {} changes nothing: no rule of that name looks at this graph", quote(name));
+}
+
 void RewriteGate::record(std::string_view name, const std::vector<std::string>& layers) {
   ++count_;
   if (log_is_enabled(LogLevel::kDebug))

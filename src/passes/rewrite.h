@@ -70,14 +70,21 @@ class RewriteGate {
  public:
   RewriteGate() = default;
   RewriteGate(const std::set<std::string>& disabled, std::optional<int64_t> limit)
-      : disabled_(disabled.begin(), disabled.end()), limit_(limit) {}
+      : disabled_(disabled.begin(), disabled.end()), unmet_(disabled), limit_(limit) {}
 
-  bool allows(std::string_view name) const { return !(limit_ && count_ >= *limit_) && !disabled_.contains(name); }
+  bool allows(std::string_view name) {
+    if (!disabled_.contains(name)) return !(limit_ && count_ >= *limit_);
+    unmet_.erase(std::string(name));
+    return false;
+  }
+  /// Of each disabled name that nothing has asked about, since it may be misspelt.
+  void warn_of_unmet_names() const;
   void record(std::string_view name, const std::vector<std::string>& layers = {});
   int64_t count() const { return count_; }
 
  private:
   std::set<std::string, std::less<>> disabled_;
+  std::set<std::string> unmet_;
   std::optional<int64_t> limit_;
   int64_t count_ = 0;
 };

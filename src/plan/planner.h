@@ -21,6 +21,8 @@ struct PlanOptions {
   double tuning_budget_seconds = 40;
   /// Read, and then extended. Without one, nothing is remembered.
   std::optional<std::filesystem::path> timing_cache;
+  /// The content of such a file, in its place.
+  std::string* timing_cache_content = nullptr;
   /// Machine code from earlier builds, to which this one adds.
   CodeCache* kept_code = nullptr;
   /// A plan for the same network with other weights. If set, its tactics are taken, and nothing is timed.

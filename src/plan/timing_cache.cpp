@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
+#include <sstream>
 
 #include "plan/planner.h"
 #include "support/hash.h"
@@ -55,12 +56,16 @@ bool write_all(int file, std::string_view bytes) {
 
 }  // namespace
 
-TimingCache::TimingCache(std::optional<std::filesystem::path> path) : path_(std::move(path)) {
-  if (path_) read();
+TimingCache::TimingCache(std::optional<std::filesystem::path> path, std::string* content)
+    : path_(content != nullptr ? "in memory" : std::move(path)), content_(content) {
+  if (content_ != nullptr) {
+    read(std::istringstream(*content_));
+  } else if (path_) {
+    read(std::ifstream(*path_, std::ios::binary));
+  }
 }
 
-void TimingCache::read() {
-  std::ifstream file(*path_, std::ios::binary);
+void TimingCache::read(std::istream&& file) {
   std::string start(kHeader.size(), '\0');
   file.read(start.data(), std::ssize(start));
   if (file.gcount() == 0) return;
@@ -71,6 +76,7 @@ void TimingCache::read() {
   int damaged_lines = 0;
   for (std::string line; std::getline(file, line);) {
     if (line.ends_with('\r')) line.pop_back();
+    if (line.ends_with(kHeader)) line.resize(line.size() - kHeader.size());  // Two caches were concatenated here.
     if (line.empty()) continue;
     if (auto entry = parse_line(line)) {
       entries_.insert(std::move(*entry));
@@ -79,7 +85,7 @@ void TimingCache::read() {
     }
   }
   if (damaged_lines > 0)
-    log(LogLevel::kWarning, "{}: {} damaged line(s) of this timing cache are ignored; the file can be deleted safely",
+    log(LogLevel::kWarning, "{}: {} damaged line(s) of this timing cache are ignored; it can be deleted safely",
         path_->string(), damaged_lines);
 }
 
@@ -100,6 +106,7 @@ const std::vector<Trial>& TimingCache::add(std::uint64_t key, std::vector<Trial>
 }
 
 void TimingCache::append(const std::string& line) {
+  if (content_ != nullptr) return void(*content_ += text("{}\n{}", content_->empty() ? kHeader : "", line));
   std::error_code ignored;  // Opening reports it.
   std::filesystem::create_directories(path_->parent_path(), ignored);
   const int file = open(path_->c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);

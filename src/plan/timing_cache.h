@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <iosfwd>
 #include <map>
 #include <optional>
 #include <vector>
@@ -18,18 +19,20 @@ namespace temper {
 /// Never throws over its file: what cannot be read or written costs a warning, and time.
 class TimingCache {
  public:
-  explicit TimingCache(std::optional<std::filesystem::path> path);
+  /// `content` takes the place of the file, and must outlive this.
+  explicit TimingCache(std::optional<std::filesystem::path> path, std::string* content = nullptr);
 
   const std::vector<Trial>* find(std::uint64_t key) const;
   /// Returns the trials as a later build will read them.
   const std::vector<Trial>& add(std::uint64_t key, std::vector<Trial> trials);
 
  private:
-  void read();
+  void read(std::istream&& file);
   void append(const std::string& line);
   void give_up(std::string_view reason);
 
   std::optional<std::filesystem::path> path_;
+  std::string* content_;
   std::map<std::uint64_t, std::vector<Trial>> entries_;
 };
 

@@ -44,7 +44,10 @@ double weight_of(const TuningTask* task) {
 class Tuner {
  public:
   Tuner(Device& device, const TacticContext& context, const PlanOptions& options)
-      : device_(device), context_(context), options_(options), cache_(options.timing_cache) {
+      : device_(device),
+        context_(context),
+        options_(options),
+        cache_(options.timing_cache, options.timing_cache_content) {
     if (options.memory_limit) account_.emplace(device.location().kind, options.memory_limit->size_bytes);
   }
 

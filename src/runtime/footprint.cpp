@@ -72,6 +72,16 @@ void add_weights(const Routine& routine, const Node& node, const KernelMemory& k
         kernel.packed_bytes;
 }
 
+std::map<const Node*, KernelMemory> workspaces_at(const Executable& executable, const Bindings& sizes) {
+  std::map<const Node*, KernelMemory> kernels;
+  for_each_routine(executable.main(), [&](const Routine& routine) {
+    for (const Segment& segment : routine.segments)
+      for (const CompiledStep& step : segment.steps)
+        kernels[step.node].workspace_bytes = workspace_of(*step.kernel, step.problem, sizes);
+  });
+  return kernels;
+}
+
 }  // namespace
 
 Footprint planned_footprint(const Graph& fused, const States& states, const Bindings& sizes,
@@ -88,16 +98,23 @@ Footprint planned_footprint(const Graph& fused, const States& states, const Bind
 }
 
 Footprint loaded_footprint(const Executable& executable, const States& states, const Bindings& sizes) {
-  std::map<const Node*, KernelMemory> kernels;
-  for_each_routine(executable.main(), [&](const Routine& routine) {
-    for (const Segment& segment : routine.segments)
-      for (const CompiledStep& step : segment.steps)
-        kernels[step.node].workspace_bytes = workspace_of(*step.kernel, step.problem, sizes);
-  });
+  const std::map<const Node*, KernelMemory> kernels = workspaces_at(executable, sizes);
   Footprint result = without_weights(executable.main(), states, sizes,
                                      [&](const Node& step) -> const KernelMemory& { return kernels.at(&step); });
   result.weights[{&executable, 0, nullptr}] = executable.allocated_bytes();
   return result;
+}
+
+int64_t loaded_arena_bytes(const Executable& executable, Bindings sizes) {
+  sizes.insert(executable.plan().typical.begin(), executable.plan().typical.end());
+  const std::map<const Node*, KernelMemory> kernels = workspaces_at(executable, sizes);
+  const KernelMemoryOf kernel_of = [&](const Node& step) -> const KernelMemory& { return kernels.at(&step); };
+  int64_t largest = 0;
+  for_each_routine(executable.main(), [&](const Routine& routine) {
+    for (const Segment& segment : routine.segments)
+      largest = std::max(largest, arena_bytes(routine, segment, sizes, kernel_of));
+  });
+  return largest;
 }
 
 }  // namespace temper

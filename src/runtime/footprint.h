@@ -15,4 +15,7 @@ Footprint planned_footprint(const Graph& fused, const States& states, const Bind
 /// Without the weights that the host holds in the engine's own block.
 Footprint loaded_footprint(const Executable& executable, const States& states, const Bindings& sizes);
 
+/// The largest arena of any segment, inside control flow too. Sizes that are left out are those it was tuned for.
+int64_t loaded_arena_bytes(const Executable& executable, Bindings sizes);
+
 }  // namespace temper

@@ -47,6 +47,20 @@ void* Frame::reserve(int storage, int64_t size_bytes, int64_t keep_bytes) {
   return addresses_[storage];
 }
 
+void* Frame::reserve_arena(int64_t size_bytes) {
+  if (const LentArena* lent = machine_->lent_arena; lent != nullptr && size_bytes > 0) {
+    if (size_bytes <= lent->size_bytes) return lent->data;
+    if (!arena_.holds(size_bytes)) lent->before_overflow();
+  }
+  return arena_.reserve(machine_->device, *machine_->stream, size_bytes, 0, &routine_->largest_arena_bytes);
+}
+
+void Frame::release_arenas() {
+  arena_ = {};
+  for (std::vector<Frame>& callees : callees_)
+    for (Frame& callee : callees) callee.release_arenas();
+}
+
 BoundSegment& Frame::bind(size_t segment) {
   std::vector<std::unique_ptr<BoundSegment>>& recent = bound_[segment];
   auto found =
@@ -66,13 +80,13 @@ void Frame::run() {
     poll_interruption();
     const Segment& segment = routine_->segments[i];
     BoundSegment& bound = bind(i);
-    at_place([] { return "the activations"; },
-             [&] {
-               for (size_t k = 0; k < segment.kept.size(); ++k) reserve(segment.kept[k], bound.kept_bytes()[k]);
-               arena_.reserve(machine_->device, *machine_->stream, bound.arena().size_bytes, 0,
-                              &routine_->largest_arena_bytes);
-             });
-    bound.run(*machine_->stream, addresses_, arena_.data());
+    void* const arena = at_place([] { return "the activations"; },
+                                 [&] {
+                                   for (size_t k = 0; k < segment.kept.size(); ++k)
+                                     reserve(segment.kept[k], bound.kept_bytes()[k]);
+                                   return reserve_arena(bound.arena().size_bytes);
+                                 });
+    bound.run(*machine_->stream, addresses_, arena);
     if (machine_->observe) machine_->observe(bound);
     if (segment.then)
       at_place([&] { return place_of(*segment.then->node); }, [&] { call_host(*segment.then, callees_[i]); });

@@ -9,6 +9,7 @@
 #include "runtime/bound_segment.h"
 #include "runtime/faults.h"
 #include "runtime/growing_buffer.h"
+#include "runtime/session.h"
 
 namespace temper {
 
@@ -20,6 +21,7 @@ struct Machine {
   std::unique_ptr<Stream> stream;
   Faults faults;
   Bindings bindings;
+  const LentArena* lent_arena = nullptr;  ///< For the run in progress.
   /// If set, it sees each segment just after that has run, while its operands are still in place.
   std::function<void(const BoundSegment&)> observe;
 };
@@ -37,6 +39,8 @@ class Frame {
   void set_output(int index, void* address);
 
   void run();
+  /// Those of the routines that it calls too.
+  void release_arenas();
 
   /// Valid until the next run.
   void* output(int index) const { return address(routine_->graph->outputs[index].value); }
@@ -44,6 +48,7 @@ class Frame {
  private:
   void* address(ValueId value) const { return addresses_[routine_->storage_of(value)]; }
   void* reserve(int storage, int64_t size_bytes, int64_t keep_bytes = 0);
+  void* reserve_arena(int64_t size_bytes);
   BoundSegment& bind(size_t segment);
 
   // In `frame_control.cpp`.

@@ -10,10 +10,11 @@ namespace temper {
 class GrowingBuffer {
  public:
   void* data() const { return memory_.get(); }
+  bool holds(int64_t size_bytes) const { return memory_ && size_bytes <= capacity_bytes_; }
 
   /// The first `keep_bytes` survive growth. It takes no more in advance than the bounds of `size` allow.
   void* reserve(Device& device, Stream& stream, int64_t size_bytes, int64_t keep_bytes = 0, const Dim* size = nullptr) {
-    if (memory_ && size_bytes <= capacity_bytes_) return data();
+    if (holds(size_bytes)) return data();
     // What has grown once is likely to again, as a decoder's state does at every token.
     int64_t capacity = std::max<int64_t>(size_bytes, memory_ ? capacity_bytes_ + capacity_bytes_ / 4 : 1);
     if (memory_ && size != nullptr) capacity = std::max(size_bytes, std::min(capacity, size->bounds().max));

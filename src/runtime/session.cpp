@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "runtime/block_recycler.h"
+#include "runtime/footprint.h"
 #include "runtime/frame.h"
 #include "runtime/interface_checks.h"
 #include "runtime/pitched.h"
@@ -12,6 +14,9 @@ namespace temper {
 namespace {
 
 using Outputs = std::span<std::optional<Tensor>>;
+
+// Below this, host memory comes from the heap, which recycles it already.
+constexpr int64_t kRecycledFromBytes = int64_t{1} << 20;
 
 bool overlap(const Tensor& a, const Tensor& b) {
   const auto start = [](const Tensor& tensor) { return reinterpret_cast<std::uintptr_t>(tensor.data()); };
@@ -34,7 +39,8 @@ class Session::State {
         machine(executable->device(), executable->main()),
         frame_(executable->main(), machine),
         location_(machine.device.location()),
-        is_written_in_place_(graph.outputs.size()) {
+        is_written_in_place_(graph.outputs.size()),
+        host_outputs_(graph.outputs.size()) {
     for (const TensorType& type : graph.output_types())
       is_sized_by_inputs_.push_back(std::all_of(type.shape.begin(), type.shape.end(),
                                                 [&](const Dim& dim) { return depends_on_inputs_only(dim); }));
@@ -52,6 +58,7 @@ class Session::State {
     ignores_faults_ = settings.ignores_faults;
     check(inputs, outputs);
     machine.stream->redirect(settings.stream);
+    machine.lent_arena = settings.arena ? &*settings.arena : nullptr;
     try {
       enqueue(inputs, outputs, settings);
     } catch (...) {
@@ -107,6 +114,26 @@ class Session::State {
     }
   }
 
+  /// Checks the shapes as a run would.
+  Bindings sizes_for(std::span<const Ints> input_shapes) const {
+    if (input_shapes.size() != graph.inputs.size())
+      fail(Code::kInvalidArgument, "the engine has {} inputs, but {} shapes were given", graph.inputs.size(),
+           input_shapes.size());
+    Bindings bindings;
+    bind_inputs(graph, [&](size_t i) -> const Ints& { return input_shapes[i]; }, bindings);
+    for (const ShapeCheck* check : executable->main().segments[0].checks) check->enforce(bindings);
+    return bindings;
+  }
+
+  Ints output_shape(int index) const {
+    return evaluate(graph.type(graph.outputs[index].value).shape, machine.bindings);
+  }
+
+  void release_arenas() {
+    machine.stream->synchronize();
+    frame_.release_arenas();
+  }
+
   const std::shared_ptr<const Executable> executable;
   const Graph& graph;
   Machine machine;
@@ -114,7 +141,7 @@ class Session::State {
  private:
   void enqueue(std::span<const Tensor> inputs, Outputs outputs, const RunSettings& settings) {
     for (int i = 0; i < count_of(inputs); ++i) place_input(i, inputs[i]);
-    for (int i = 0; i < count_of(outputs); ++i) place_output(i, inputs, outputs);
+    for (int i = 0; i < count_of(outputs); ++i) place_output(i, inputs, outputs, settings);
     frame_.run();
     for (int i = 0; i < count_of(outputs); ++i)
       if (!is_written_in_place_[i]) deliver_output(i, outputs[i], settings);
@@ -145,6 +172,13 @@ class Session::State {
     return Tensor::view(dtype, shape, memory.get(), location_, {}, memory);
   }
 
+  Tensor allocate_on_host(int index, DType dtype, const Ints& shape) {
+    const int64_t size_bytes = checked_mul(checked_product(shape), dtype_size_bytes(dtype));
+    if (location_.is_host() || size_bytes < kRecycledFromBytes) return Tensor::empty(dtype, shape);
+    const Memory memory = host_outputs_[index].allocate(size_bytes);
+    return Tensor::view(dtype, shape, memory.get(), {}, {}, memory);
+  }
+
   void place_input(int index, const Tensor& tensor) {
     if (is_usable_in_place(tensor)) return frame_.set_input(index, tensor.data());
     void* const staged = frame_.stage_input(index, tensor.size_bytes());
@@ -160,10 +194,10 @@ class Session::State {
   }
 
   // A new output on a GPU is copied from the frame's memory, whose address stays the same for the recording.
-  void place_output(int index, std::span<const Tensor> inputs, Outputs outputs) {
+  void place_output(int index, std::span<const Tensor> inputs, Outputs outputs, const RunSettings& settings) {
     std::optional<Tensor>& output = outputs[index];
     const bool is_given = output.has_value();
-    if (!is_given && is_sized_by_inputs_[index] && location_.is_host()) {
+    if (!is_given && !settings.allocate_output && is_sized_by_inputs_[index] && location_.is_host()) {
       // A shape that breaks a check must be reported as that, and not as a size that cannot be allocated.
       for (const ShapeCheck* check : executable->main().segments[0].checks) check->enforce(machine.bindings);
       const TensorType& type = graph.type(graph.outputs[index].value);
@@ -182,14 +216,15 @@ class Session::State {
   }
 
   void deliver_output(int index, std::optional<Tensor>& output, const RunSettings& settings) {
+    if (!output && settings.allocate_output) output = settings.allocate_output(index);
     if (output) {
       check_output_shape(graph, graph.outputs[index], *output, machine.bindings);
     } else {
-      const TensorType& type = graph.type(graph.outputs[index].value);
-      const Ints shape = evaluate(type.shape, machine.bindings);
+      const DType dtype = graph.type(graph.outputs[index].value).dtype;
+      const Ints shape = output_shape(index);
       const bool is_for_host =
           settings.outputs == RunSettings::Outputs::kOnHost && index < count_of(graph.outputs) - settings.state_count;
-      output = is_for_host ? Tensor::empty(type.dtype, shape) : allocate_on_device(type.dtype, shape);
+      output = is_for_host ? allocate_on_host(index, dtype, shape) : allocate_on_device(dtype, shape);
     }
     if (output->size_bytes() == 0) return;
     if (output->location().is_host())
@@ -201,6 +236,7 @@ class Session::State {
   Location location_;
   std::vector<bool> is_sized_by_inputs_;
   std::vector<bool> is_written_in_place_;
+  std::vector<BlockRecycler> host_outputs_;
   bool ignores_faults_ = false;  // Whether the last run did.
 };
 
@@ -217,21 +253,23 @@ void Session::synchronize() { state_->machine.stream->synchronize(); }
 void Session::raise_earlier_fault() { state_->raise_earlier_fault(); }
 
 std::vector<Ints> Session::output_shapes(std::span<const Ints> input_shapes) const {
-  const Graph& graph = state_->graph;
-  if (input_shapes.size() != graph.inputs.size())
-    fail(Code::kInvalidArgument, "the engine has {} inputs, but {} shapes were given", graph.inputs.size(),
-         input_shapes.size());
-  Bindings bindings;
-  bind_inputs(graph, [&](size_t i) -> const Ints& { return input_shapes[i]; }, bindings);
-  for (const ShapeCheck* check : state_->executable->main().segments[0].checks) check->enforce(bindings);
+  const Bindings bindings = state_->sizes_for(input_shapes);
   std::vector<Ints> shapes;
-  for (const TensorType& type : graph.output_types()) {
+  for (const TensorType& type : state_->graph.output_types()) {
     Ints& sizes = shapes.emplace_back();
     for (const Dim& dim : type.shape)
       sizes.push_back(state_->depends_on_inputs_only(dim) ? dim.evaluate(bindings) : -1);
   }
   return shapes;
 }
+
+Ints Session::current_output_shape(int output) const { return state_->output_shape(output); }
+
+int64_t Session::arena_bytes(std::span<const Ints> input_shapes) const {
+  return loaded_arena_bytes(*state_->executable, state_->sizes_for(input_shapes));
+}
+
+void Session::release_arenas() { state_->release_arenas(); }
 
 // Timing a step runs it again on whatever its operands then hold, which spoils later results. So each segment is timed
 // and then run once more, before anything depends on it.

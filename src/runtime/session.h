@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -12,6 +13,14 @@
 #include "runtime/executable.h"
 
 namespace temper {
+
+/// The caller's memory, for the arenas of all segments: no two of those are in use at once.
+struct LentArena {
+  void* data = nullptr;
+  int64_t size_bytes = 0;
+  /// Called before a segment that does not fit gets memory of the session's own. It may throw.
+  std::function<void()> before_overflow;
+};
 
 struct RunSettings {
   /// A stream of the caller's to work on. Without one the session uses its own.
@@ -24,6 +33,9 @@ struct RunSettings {
   int state_count = 0;
   /// For timing, where the inputs may be made up and the outputs are not used: no check fails.
   bool ignores_faults = false;
+  /// Asked first for each output that has no buffer, once its shape is known.
+  std::function<std::optional<Tensor>(int output)> allocate_output;
+  std::optional<LentArena> arena;
 };
 
 struct StepReport {
@@ -72,6 +84,13 @@ class Session {
 
   /// The shape of each output for inputs of these shapes, with -1 where it depends on data.
   std::vector<Ints> output_shapes(std::span<const Ints> input_shapes) const;
+  /// For `RunSettings::allocate_output`: that of the run in progress.
+  Ints current_output_shape(int output) const;
+
+  /// What a `LentArena` needs for inputs of these shapes.
+  int64_t arena_bytes(std::span<const Ints> input_shapes) const;
+  /// Frees the session's own, once its runs have ended.
+  void release_arenas();
 
   /// Runs once, and times each step.
   PlanReport profile(std::span<const Tensor> inputs);

@@ -9,8 +9,8 @@
 
 namespace temper {
 
-inline constexpr std::array<std::string_view, 4> kPrecisionNames = {"fp32", "tf32", "fp16", "bf16"};
-inline constexpr std::array<std::string_view, 2> kLayoutNames = {"row-major", "channels-last"};
+inline constexpr auto kPrecisionNames = value_names(Precision());
+inline constexpr auto kLayoutNames = value_names(Layout());
 
 inline std::string_view precision_name(Precision precision) {
   return kPrecisionNames.at(static_cast<std::size_t>(precision));

@@ -73,6 +73,79 @@ TEST_F(CApi, FaultsGiveAStatusAndAMessage) {
   EXPECT_STREQ(temper_last_error(), "tensor \"x\": its data is NULL");
 }
 
+TEST_F(CApi, AnAllocatorStandsInForOutputsThatAreNotBound) {
+  std::vector<float> y;
+  const auto allocate = [](temper_tensor* output, size_t size, void* user) {
+    auto& values = *static_cast<std::vector<float>*>(user);
+    EXPECT_STREQ(output->name, "y");
+    EXPECT_EQ(size, output->shape[0] * sizeof(float));
+    values = std::vector<float>(output->shape[0]);
+    output->data = values.data();
+  };
+  EXPECT_EQ(temper_context_bind(context_, &input_, 1, nullptr, 0), TEMPER_INVALID_ARGUMENT);
+  ASSERT_EQ(temper_context_set_output_allocator(context_, allocate, &y), TEMPER_OK);
+  ASSERT_EQ(temper_context_bind(context_, &input_, 1, nullptr, 0), TEMPER_OK);
+  for (const float first : {1.0F, 5.0F}) {
+    x_[0] = first;
+    ASSERT_EQ(temper_context_enqueue(context_, nullptr), TEMPER_OK);
+    EXPECT_THAT(std::exchange(y, {}), ElementsAre(2 * first, -6));
+  }
+  temper_context_set_output_allocator(context_, [](temper_tensor*, size_t, void*) {}, nullptr);
+  EXPECT_EQ(temper_context_enqueue(context_, nullptr), TEMPER_OUT_OF_MEMORY);
+  temper_context_set_output_allocator(context_, nullptr, nullptr);
+  EXPECT_EQ(temper_context_enqueue(context_, nullptr), TEMPER_INVALID_ARGUMENT);
+}
+
+TEST_F(CApi, BuildsWithAnyOptionAndRunsInTheCallersMemory) {
+  temper_options* options = nullptr;
+  ASSERT_EQ(temper_options_create(&options), TEMPER_OK);
+  const std::unique_ptr<temper_options, void (*)(temper_options*)> owner(options, temper_options_release);
+  for (const auto& [name, value] : {std::pair("device", "cpu"), std::pair("time_budget", "0"),
+                                    std::pair("dims[batch]", "1:1:4"), std::pair("quantize", "int8")})
+    ASSERT_EQ(temper_options_set(options, name, value), TEMPER_OK);
+  EXPECT_EQ(temper_options_set(options, "quantize", "int3"), TEMPER_INVALID_ARGUMENT);
+  std::array<float, 64> pixels = {};
+  for (int row = 0; row < 8; ++row) pixels[row * 8 + 3] = pixels[row * 8 + 4] = 1;
+  const std::array<int64_t, 4> shape = {1, 1, 8, 8};
+  const temper_tensor image = {.name = "image", .dtype = "f32", .rank = 4, .shape = shape.data(), .data = &pixels};
+  ASSERT_EQ(temper_options_add_sample(options, &image, 1), TEMPER_OK);
+
+  constexpr const char* kModel = "examples/digits/digits.onnx";
+  temper_engine_release(engine_);
+  temper_context_release(std::exchange(context_, nullptr));
+  EXPECT_EQ(temper_engine_load_bytes_with(file_.data(), file_.size(), options, &engine_), TEMPER_INVALID_ARGUMENT);
+  temper_options_set_progress(options, [](const char*, int32_t, int32_t, void*) { return 0; }, nullptr);
+  EXPECT_EQ(temper_engine_build(kModel, options, &engine_), TEMPER_CANCELLED);
+  temper_options_set_progress(options, nullptr, nullptr);
+  ASSERT_EQ(temper_engine_build(kModel, options, &engine_), TEMPER_OK) << temper_last_error();
+  ASSERT_EQ(temper_context_create(engine_, &context_), TEMPER_OK);
+
+  int64_t size = 0;
+  void* memory = nullptr;
+  const temper_tensor* outputs = nullptr;
+  ASSERT_EQ(temper_context_activation_memory_size(context_, &image, 1, &size), TEMPER_OK);
+  ASSERT_EQ(temper_engine_allocate(engine_, TEMPER_ON_DEVICE, size, &memory), TEMPER_OK);
+  ASSERT_EQ(temper_context_set_activation_memory(context_, memory, size - 1), TEMPER_OK);
+  EXPECT_EQ(temper_context_run(context_, &image, 1, &outputs), TEMPER_INVALID_ARGUMENT);
+  ASSERT_EQ(temper_context_set_activation_memory(context_, memory, size), TEMPER_OK);
+  ASSERT_EQ(temper_context_run(context_, &image, 1, &outputs), TEMPER_OK);
+  EXPECT_GT(static_cast<const float*>(outputs->data)[1], 0.5);
+  EXPECT_EQ(temper_free(memory), TEMPER_OK);
+  EXPECT_EQ(temper_free(memory), TEMPER_INVALID_ARGUMENT);
+}
+
+TEST_F(CApi, ListsEachOptionOnce) {
+  size_t count = 0;
+  const temper_option_info* const options = temper_option_list(&count);
+  std::map<std::string, std::pair<bool, bool>> uses;
+  for (const temper_option_info& each : std::span(options, count))
+    uses[each.name] = {each.is_for_build, each.is_for_load};
+  EXPECT_EQ(uses.size(), count);
+  EXPECT_EQ(uses.at("strict"), std::pair(true, true));
+  EXPECT_EQ(uses.at("target"), std::pair(true, false));
+  EXPECT_EQ(uses.at("ignore_plans"), std::pair(false, true));
+}
+
 struct Pool {
   static void* allocate(size_t size, size_t alignment, int32_t gpu, void* user) {
     Pool& pool = *static_cast<Pool*>(user);

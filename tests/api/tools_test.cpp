@@ -6,8 +6,7 @@
 #include "ir/text.h"
 #include "runtime/stored_code.h"
 #include "support/tensors.h"
-#include "temper/c_build.h"
-#include "temper/c_states.h"
+#include "temper/c_api.h"
 #include "temper/temper.h"
 #include "testing/errors.h"
 
@@ -88,14 +87,14 @@ TEST(CBuild, BuildsAnEngineWhoseStatesCanBeReset) {
   network.mark_output(network.add("Neg", {after}, {}, "y"));
   network.mark_output(after);
   const std::vector<std::byte> model = network.serialize();
-  const temper_state_names state = {"after", "before"};
-  temper_build_options options = {
-      .device = "cpu", .flags = TEMPER_BUILD_UNTUNED | TEMPER_BUILD_STRICT, .states = &state, .state_count = 1};
+  temper_options* options = nullptr;
+  ASSERT_EQ(temper_options_create(&options), TEMPER_OK);
+  for (const auto& [name, value] : {std::pair("device", "cpu"), std::pair("time_budget", "0"),
+                                    std::pair("strict", "true"), std::pair("states", "after=before")})
+    ASSERT_EQ(temper_options_set(options, name, value), TEMPER_OK);
   temper_engine* engine = nullptr;
-  EXPECT_EQ(temper_engine_build_bytes(model.data(), model.size(), &options, &engine), TEMPER_INVALID_ARGUMENT);
-  EXPECT_THAT(temper_last_error(), HasSubstr("struct_size of 0"));
-  options.struct_size = sizeof(options);
-  ASSERT_EQ(temper_engine_build_bytes(model.data(), model.size(), &options, &engine), TEMPER_OK) << temper_last_error();
+  ASSERT_EQ(temper_engine_build_bytes(model.data(), model.size(), options, &engine), TEMPER_OK) << temper_last_error();
+  temper_options_release(options);
   EXPECT_STREQ(temper_engine_states(engine, nullptr)->name, "before");
 
   temper_context* context = nullptr;

@@ -146,6 +146,35 @@ CUresult release(void* block) {
   });
 }
 
+std::mutex pinned_mutex;
+std::map<CUdeviceptr, std::size_t> pinned_sizes;
+
+CUresult allocate_pinned(void** block, std::size_t size_bytes, unsigned /*flags*/) {
+  const CUresult result = allocate(block, size_bytes);
+  const std::scoped_lock lock(pinned_mutex);
+  if (result == CUDA_SUCCESS) pinned_sizes[cuda::device_address(*block)] = size_bytes;
+  return result;
+}
+
+CUresult release_pinned(void* block) {
+  const std::scoped_lock lock(pinned_mutex);
+  pinned_sizes.erase(cuda::device_address(block));
+  return release(block);
+}
+
+// It knows only pinned memory. As for any address that the real driver does not know, the values are left at zero.
+CUresult describe_pointer(unsigned count, CUpointer_attribute* which, void** values, CUdeviceptr address) {
+  const std::scoped_lock lock(pinned_mutex);
+  auto block = pinned_sizes.upper_bound(address);
+  if (block == pinned_sizes.begin()) return CUDA_SUCCESS;
+  --block;
+  for (unsigned i = 0; i < count && address < block->first + block->second; ++i) {
+    if (which[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) answer(static_cast<unsigned*>(values[i]), CU_MEMORYTYPE_HOST);
+    if (which[i] == CU_POINTER_ATTRIBUTE_BUFFER_ID) answer(static_cast<CUdeviceptr*>(values[i]), block->first);
+  }
+  return CUDA_SUCCESS;
+}
+
 void* host(CUdeviceptr address) { return reinterpret_cast<void*>(address); }  // NOLINT(performance-no-int-to-ptr)
 
 template <class To, class From>
@@ -221,8 +250,9 @@ void add_device_functions(cuda::Driver& d) {
   };
   d.cuMemFree = [](CUdeviceptr address) { return release(host(address)); };
   d.cuMemGetInfo = [](std::size_t* free, std::size_t* total) { return answer(free, *total = kFakeMemoryBytes); };
-  d.cuMemHostAlloc = [](void** block, std::size_t size_bytes, unsigned) { return allocate(block, size_bytes); };
-  d.cuMemFreeHost = release;
+  d.cuMemHostAlloc = allocate_pinned;
+  d.cuMemFreeHost = release_pinned;
+  d.cuPointerGetAttributes = describe_pointer;
   d.cuMemcpyHtoDAsync = copy;
   d.cuMemcpyDtoHAsync = copy;
   d.cuMemcpyDtoDAsync = copy;

@@ -17,9 +17,9 @@ USES = {
     "loop": ["ir"],
     "backends": ["loop"],
     "plan": ["analysis", "backends", "passes"],
-    "runtime": ["plugins", "plan"],
+    "runtime": ["plugins", "engine"],
     "engine": ["plan"],
-    "compiler": ["engine", "runtime", "import"],
+    "compiler": ["runtime", "import"],
     "api": ["compiler"],
     # Whatever the tools can do, any program can.
     "serve": ["support"],

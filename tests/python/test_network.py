@@ -254,3 +254,10 @@ def test_there_is_no_limit_on_weights_but_that_of_the_file():
     assert network.info("rows").shape == ("n", 256)
     with pytest.raises(temper.Error, match="takes 3.0 GiB, but an ONNX model holds at most 2 GiB"):
         network.serialize()
+
+
+def test_an_unknown_attribute_is_not_offered_a_waiver():
+    network = temper.Network()
+    with pytest.raises(temper.Error, match='attribute "slope" of "Relu".*leave it out') as raised:
+        network.add("Relu", network.input("x", np.float32, [2]), slope=0.5)
+    assert "--set" not in str(raised.value)

@@ -90,13 +90,47 @@ def test_a_strict_build_on_the_cpu_needs_no_library():
     assert temper.build(DENSE, strict=True, **UNTUNED).device == "cpu"
 
 
-def test_cross_compiling_gives_the_file_that_the_command_writes(cli, tmp_path):
-    with pytest.raises(temper.Error, match="sm_87"):
-        temper.cross_compile(DENSE, "orin")
+def test_a_target_gives_the_file_that_the_command_writes(cli, tmp_path):
+    with pytest.raises(temper.Error, match="must be of the form sm_"):
+        temper.build(DENSE, target="orin")
+    with pytest.raises(temper.Error, match="needs a target"):
+        temper.build(DENSE, target_cuda=12)
     if not re.search(r"NVRTC +\d", cli("doctor").stdout):
         pytest.skip("needs NVRTC")
     (tmp_path / "model").write_bytes(DENSE)
-    cli("build", "model", "--target", "sm_87", "-o", "engine")
-    assert temper.cross_compile(DENSE, "sm_87") == (tmp_path / "engine").read_bytes()
-    tagged = temper.cross_compile(DENSE, "sm_87", metadata={"board": "orin"})
-    assert temper.load(tagged, device="cpu").metadata["board"] == "orin"
+    cli("build", "model", "--target", "sm_87", "--metadata", "board=orin", "-o", "engine")
+    engine = temper.build(DENSE, target="sm_87", metadata={"board": "orin"})
+    assert engine.serialize() == (tmp_path / "engine").read_bytes()
+    assert engine.device.endswith("sm_87") and [plan.device_fingerprint for plan in engine.stored_plans] == [
+        engine.device
+    ]
+    for use in (engine.create_context, engine.steps, engine.profile, engine.measure_peaks, lambda: engine.memory):
+        with pytest.raises(temper.Error, match="can only be saved"):
+            use()
+    y = temper.load(engine.serialize(), device="cpu").run({"x": X})["y"]
+    np.testing.assert_allclose(y, expected(DENSE, {"x": X}), atol=1e-4)
+
+
+def test_graphs_and_stored_plans_are_those_that_the_command_shows(cli, tmp_path):
+    temper.build(DENSE, dims={"batch": (1, 4, 8)}, **UNTUNED).save(tmp_path / "engine")
+    engine = temper.load(tmp_path / "engine", device="cpu")
+    for graph, text in (("portable", engine.portable_graph_text()), ("plan", engine.plan_graph_text())):
+        assert "matmul" in text
+        assert cli("inspect", "engine", "--device", "cpu", "--graph", graph).stdout.strip() == text.strip()
+    (plan,) = engine.stored_plans
+    assert (plan.profile, plan.tuned_for) == (0, {"batch": 4})
+    assert plan.device_fingerprint == temper.describe_system().cpu_fingerprint
+
+
+def test_the_system_is_the_one_that_doctor_shows(cli):
+    system, shown = temper.describe_system(), cli("doctor").stdout
+    assert system.cpu_name in shown and str(system.timing_cache) in shown
+    assert bool(system.gpus) != bool(system.gpu_failure)
+    assert system.libraries and all(library.name in shown for library in system.libraries)
+
+
+def test_a_floor_is_an_empty_step_and_the_longer_of_arithmetic_and_traffic():
+    engine = temper.build(DENSE, dims={"batch": 4}, **UNTUNED)
+    peaks, (step,) = engine.measure_peaks(timing_cache=False), engine.steps()
+    longer = max(step.flops / peaks.flops_per_us, step.traffic_bytes / peaks.bytes_per_us)
+    assert longer > 0 and peaks.floor_us(step) == pytest.approx(peaks.empty_step_us + longer)

@@ -82,6 +82,19 @@ bool has_nvidia_hardware() {
   }
 }
 
+std::optional<int> current_cuda_ordinal() {
+  try {
+    const cuda::Driver& driver = cuda::system_driver();
+    CUdevice current = 0;
+    if (driver.cuCtxGetDevice(&current) != CUDA_SUCCESS) return std::nullopt;
+    for (int ordinal = 0; ordinal < cuda::count_gpus(driver); ++ordinal)
+      if (CUdevice device = 0; driver.cuDeviceGet(&device, ordinal) == CUDA_SUCCESS && device == current)
+        return ordinal;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): without a driver that works, no context is current.
+  }
+  return std::nullopt;
+}
+
 CudaReport describe_cuda() {
   using cuda::LibraryId;
   CudaReport report;

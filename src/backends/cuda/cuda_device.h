@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,9 @@ std::shared_ptr<Device> make_cuda_device(std::shared_ptr<const cuda::Gpu> gpu);
 
 /// Whether the machine has an NVIDIA GPU at all, usable or not.
 bool has_nvidia_hardware();
+
+/// That of the GPU whose context is current on this thread, if there is one.
+std::optional<int> current_cuda_ordinal();
 
 struct CudaReport {
   std::vector<cuda::GpuInfo> gpus;  ///< By ordinal.

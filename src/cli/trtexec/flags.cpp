@@ -4,10 +4,10 @@
 #include <array>
 
 #include "cli/open_engine.h"
-#include "cli/values.h"
 #include "support/log.h"
 #include "support/ports.h"
 #include "support/tensors.h"
+#include "support/values.h"
 #include "temper/devices.h"
 #include "temper/profiler.h"
 

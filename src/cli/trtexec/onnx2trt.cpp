@@ -2,8 +2,8 @@
 #include "cli/terminal.h"
 #include "cli/trtexec/flags.h"
 #include "cli/trtexec/trtexec.h"
-#include "cli/values.h"
 #include "support/log.h"
+#include "support/values.h"
 
 namespace temper::cli {
 namespace {

@@ -9,12 +9,12 @@
 #include "cli/terminal.h"
 #include "cli/timing.h"
 #include "cli/trtexec/performance.h"
-#include "cli/values.h"
 #include "support/boundary.h"
 #include "support/files.h"
 #include "support/log.h"
 #include "support/ports.h"
 #include "support/tensors.h"
+#include "support/values.h"
 
 namespace temper::cli {
 namespace {

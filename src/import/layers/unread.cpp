@@ -35,7 +35,7 @@ bool is_listed(std::span<const NoEffect> list, std::string_view type, std::strin
 
 std::string input_field(int index) { return text("input{}", index); }
 
-Unread::Unread(const ImportOptions& options) : imports_whole_model_(options.outputs.empty()) {
+Unread::Unread(const ImportOptions& options) : takes_waivers_(true), imports_whole_model_(options.outputs.empty()) {
   for (const auto& [target, value] : options.corrections) {
     if (value == kWaiver) is_waiver_used_[target] = target.starts_with("*.");
   }
@@ -71,9 +71,10 @@ std::string Unread::summary() const {
     const auto& [type, field] = key;
     const std::string& first = *finding.layers.begin();
     const size_t others = finding.layers.size() - 1;
-    lines += text("\n  {} of {} in layer {}; if it has no effect, waive it with {}", finding.description, quote(type),
-                  quote(first), waiver_flag(first, field));
-    if (others > 0) lines += text(", or with {} for that and {} more", waiver_flag("*", field), others);
+    lines += text("\n  {} of {} in layer {}; if it has no effect, {}", finding.description, quote(type), quote(first),
+                  takes_waivers_ ? "waive it with " + waiver_flag(first, field) : "leave it out");
+    if (takes_waivers_ && others > 0)
+      lines += text(", or with {} for that and {} more", waiver_flag("*", field), others);
   }
   return lines;
 }

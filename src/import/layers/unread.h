@@ -25,6 +25,8 @@ std::string input_field(int index);
 class Unread {
  public:
   explicit Unread(const ImportOptions& options);
+  /// For a layer that is being added to a network, whose author can just leave the field out.
+  Unread() = default;
 
   /// `description` is how the model's format would name the field, such as `attribute "axis"`.
   void add(const std::string& layer, const std::string& type, const std::string& field, std::string description);
@@ -45,7 +47,8 @@ class Unread {
   void require_waivers_used() const;
 
   std::map<std::string, bool> is_waiver_used_;  // By `LAYER.FIELD`.
-  bool imports_whole_model_;
+  bool takes_waivers_ = false;
+  bool imports_whole_model_ = true;
   std::map<std::pair<std::string, std::string>, Finding> findings_;  // By type and field.
 };
 

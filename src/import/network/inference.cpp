@@ -43,20 +43,15 @@ onnx::Items TypeInference::results(const onnx::NodeDef& node,
     operands.push_back(find(name));
   }
 
-  onnx::ModelImport state{&model_, onnx::UnsupportedNodes(model_), Unread(ImportOptions())};
+  onnx::ModelImport state{&model_, onnx::UnsupportedNodes(model_), Unread()};
   onnx::Items items;
-  try {
-    state.unread.report_after([&] {
-      try {
-        items = onnx::Scope(state, model_.opsets, scratch_).import_graph(alone, operands, alone.outputs);
-      } catch (const onnx::NeedsUnsupportedNode&) {
-        state.unsupported.report();
-      }
-    });
-  } catch (Error& error) {
-    if (!items.empty()) error.add_note("a network has no waivers: leave it out of the layer instead");
-    throw;
-  }
+  state.unread.report_after([&] {
+    try {
+      items = onnx::Scope(state, model_.opsets, scratch_).import_graph(alone, operands, alone.outputs);
+    } catch (const onnx::NeedsUnsupportedNode&) {
+      state.unsupported.report();
+    }
+  });
   return items;
 }
 

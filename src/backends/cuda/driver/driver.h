@@ -22,6 +22,7 @@ namespace temper::cuda {
   X(cuDeviceTotalMem, 12000)                              \
   X(cuDevicePrimaryCtxRetain, 12000)                      \
   X(cuCtxGetCurrent, 12000)                               \
+  X(cuCtxGetDevice, 12000)                                \
   X(cuCtxPushCurrent, 12000)                              \
   X(cuCtxPopCurrent, 12000)                               \
   X(cuMemAlloc, 12000)                                    \
@@ -29,6 +30,7 @@ namespace temper::cuda {
   X(cuMemGetInfo, 12000)                                  \
   X(cuMemHostAlloc, 12000)                                \
   X(cuMemFreeHost, 12000)                                 \
+  X(cuPointerGetAttributes, 12000)                        \
   X(cuMemcpyHtoDAsync, 12000)                             \
   X(cuMemcpyDtoHAsync, 12000)                             \
   X(cuMemcpyDtoDAsync, 12000)                             \

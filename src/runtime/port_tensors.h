@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "compiler/loaded_engine.h"
+#include "runtime/loaded_engine.h"
 #include "runtime/state_memory.h"
 
 namespace temper {
@@ -20,6 +20,8 @@ class PortTensors {
   void complete(StateMemory* memory = nullptr);
   /// Moves the outputs that a run allocated into `results`.
   void collect(TensorMap& results);
+  /// Or forgets them, so that the next run allocates again.
+  void drop_allocated();
   bool any_input_is_on_gpu() const;
 
   std::vector<Tensor> inputs;

@@ -1,4 +1,4 @@
-#include "compiler/loaded_engine.h"
+#include "runtime/loaded_engine.h"
 
 #include <algorithm>
 
@@ -38,14 +38,18 @@ std::vector<TensorInfo> describe(const Graph& graph, const std::vector<Port>& po
   return infos;
 }
 
+Ints with_rank(const Ints& shape, int64_t rank) {
+  const Ints kept(shape.begin(), shape.begin() + std::min<int64_t>(rank, count_of(shape)));
+  return checked_product(kept) == checked_product(shape) ? kept : shape;
+}
+
 Tensor as_result(const TensorInfo& port, const Tensor& output, const Tensor* rank) {
   const Tensor result = output.permuted(inverse_order(memory_order(port.layout, output.rank())));
   if (rank == nullptr) return result;
-  const int64_t kept = std::min<int64_t>(rank->shape().front(), result.rank());
-  const auto first = [&](const Ints& sizes) { return Ints(sizes.begin(), sizes.begin() + kept); };
-  if (checked_product(first(result.shape())) != result.element_count()) return result;
-  return Tensor::view(result.dtype(), first(result.shape()), result.data(), result.location(),
-                      first(result.strides_elements()), result.owner());
+  const Ints shape = with_rank(result.shape(), rank->shape().front());
+  Ints strides = result.strides_elements();
+  strides.resize(shape.size());
+  return Tensor::view(result.dtype(), shape, result.data(), result.location(), strides, result.owner());
 }
 
 LoadedEngine::LoadedEngine(HeldEngine held_engine, std::vector<std::shared_ptr<const Executable>> by_profile)
@@ -62,6 +66,11 @@ LoadedEngine::LoadedEngine(HeldEngine held_engine, std::vector<std::shared_ptr<c
   outputs.resize(outputs.size() - carried.count());
   rank_outputs = take_rank_outputs(outputs);
   for (const SymbolRanges& ranges : interface().profiles) profiles.push_back({.dims = ranges});
+}
+
+LoadedEngine::LoadedEngine(HeldEngine held_engine, std::shared_ptr<Device> absent_device)
+    : LoadedEngine(std::move(held_engine), std::vector<std::shared_ptr<const Executable>>()) {
+  target = std::move(absent_device);
 }
 
 }  // namespace temper

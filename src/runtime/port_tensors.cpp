@@ -1,10 +1,10 @@
-#include "compiler/port_tensors.h"
+#include "runtime/port_tensors.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "compiler/profiles.h"
 #include "runtime/pitched.h"
+#include "runtime/profiles.h"
 
 namespace temper {
 namespace {
@@ -106,6 +106,11 @@ void PortTensors::collect(TensorMap& results) {
                     as_result(port, std::exchange(outputs[index], std::nullopt).value(),
                               rank != engine_.rank_outputs.end() ? &outputs[rank->second].value() : nullptr));
   }
+}
+
+void PortTensors::drop_allocated() {
+  for (size_t index = 0; index < given_outputs_.size(); ++index)
+    if (!given_outputs_[index]) outputs[index].reset();
 }
 
 bool PortTensors::any_input_is_on_gpu() const {

@@ -1,0 +1,215 @@
+#include "runtime/run_context.h"
+
+#include <algorithm>
+
+#include "plan/memory_plan.h"
+#include "runtime/interface_checks.h"
+#include "runtime/profiles.h"
+#include "support/interruption.h"
+
+namespace temper {
+namespace {
+
+std::uintptr_t stream_handle(void* stream) { return reinterpret_cast<std::uintptr_t>(stream); }
+
+void check_activation_memory(const Tensor& memory, Location device) {
+  const auto name_of = [](Location place) { return place.is_host() ? "the host" : text("cuda:{}", place.index); };
+  if (memory.location() != device)
+    fail(Code::kInvalidArgument, "the activation memory is on {}, but the engine is on {}", name_of(memory.location()),
+         name_of(device));
+  if (!memory.is_dense()) fail(Code::kInvalidArgument, "the activation memory has gaps, but must be dense");
+  if (memory.size_bytes() > 0 && reinterpret_cast<std::uintptr_t>(memory.data()) % kArenaAlignment != 0)
+    fail(Code::kInvalidArgument, "the activation memory is not aligned to {} bytes", kArenaAlignment);
+}
+
+}  // namespace
+
+RunContext::RunContext(std::shared_ptr<const LoadedEngine> engine)
+    : engine_(std::move(engine)),
+      running_(*engine_),
+      states_(engine_->outline(), engine_->interface().states, engine_->device(), [this] { wait(); }),
+      sessions_(engine_->executables.size()) {}
+
+Session& RunContext::session(int profile) {
+  std::unique_ptr<Session>& session = sessions_.at(profile);
+  if (!session) session = std::make_unique<Session>(engine_->executables[profile]);
+  return *session;
+}
+
+// ---- Running
+
+void RunContext::run(const TensorMap& inputs, TensorMap& outputs, std::optional<void*> stream) {
+  running_.set(inputs, outputs);
+  RunSettings settings;
+  if (stream) settings.stream = stream_handle(*stream);
+  if (running_.any_input_is_on_gpu()) settings.outputs = RunSettings::Outputs::kOnDevice;
+  start(running_, settings);
+  running_.collect(outputs);
+}
+
+void RunContext::bind(const TensorMap& inputs, const TensorMap& outputs) {
+  bound_.reset();
+  PortTensors ports(*engine_);
+  ports.set(inputs, outputs);
+  require_all_outputs(outputs);
+  if (engine_->states.empty()) ports.complete();
+  bound_inputs_ = inputs;
+  bound_outputs_ = outputs;
+  bound_.emplace(std::move(ports));
+}
+
+void RunContext::require_all_outputs(const TensorMap& outputs) const {
+  if (output_allocator_ || outputs.size() == engine_->outputs.size()) return;
+  for (const TensorInfo& port : engine_->outputs)
+    if (!outputs.contains(port.name))
+      fail(Code::kInvalidArgument,
+           "output {} is not bound\nnote: run() allocates the outputs that it is not given, and so does an output "
+           "allocator",
+           quote(port.name));
+}
+
+void RunContext::enqueue(void* stream) {
+  if (!bound_) fail(Code::kInvalidArgument, "nothing is bound: call bind() before enqueue()");
+  require_all_outputs(bound_outputs_);
+  bound_->drop_allocated();
+  start(*bound_, {.stream = stream_handle(stream), .wait = false});
+}
+
+void RunContext::start(PortTensors& ports, RunSettings settings) {
+  is_cancelled_ = false;
+  settings.state_count = engine_->interface().states.count();
+  if (output_allocator_) settings.allocate_output = [this](int index) { return allocate_output(index); };
+  if (activation_memory_) {
+    settings.arena = {activation_memory_->data(), activation_memory_->size_bytes(),
+                      [this, &ports] { require_enough_memory(ports); }};
+  }
+  try {
+    if (sessions_.size() > 1) raise_earlier_faults();
+    ports.complete(&states_);
+    for (const auto& [output, rank] : engine_->rank_outputs) ports.outputs[rank].reset();
+    Session& next = session(ports.profile);
+    // Sessions have streams of their own, so nothing else orders their use of the memory that they share.
+    if ((settings.state_count > 0 || activation_memory_) && &next != last_session_) wait();
+    last_session_ = &next;
+    const auto run_session = [&] { next.run(ports.inputs, ports.outputs, settings); };
+    Interruptible::run(std::cref(run_session), [this] { stop_if_cancelled(); });
+  } catch (Error& error) {
+    if (states_.has_begun() && error.code() == Code::kInvalidArgument)
+      error.add_note("the context holds the states of its earlier runs; reset_states() starts a new sequence");
+    throw;
+  }
+  if (settings.state_count > 0) states_.advance(ports.outputs);
+}
+
+void RunContext::wait() {
+  if (last_session_ != nullptr) last_session_->synchronize();
+}
+
+void RunContext::raise_earlier_faults() {
+  for (const std::unique_ptr<Session>& session : sessions_)
+    if (session) session->raise_earlier_fault();
+}
+
+void RunContext::synchronize() {
+  for (const std::unique_ptr<Session>& session : sessions_)
+    if (session) session->synchronize();
+  raise_earlier_faults();
+}
+
+void RunContext::stop_if_cancelled() const {
+  if (is_cancelled_ || (should_stop_ && should_stop_())) fail(Code::kCancelled, "the run was cancelled");
+}
+
+// ---- Sizes, and the caller's memory
+
+std::pair<std::vector<Ints>, Session*> RunContext::next_run(const ShapeMap& inputs) {
+  require_known_names(inputs, engine_->inputs, "input");
+  std::vector<Ints> shapes;
+  for (const TensorInfo& port : engine_->inputs) {
+    const Ints& shape = inputs.contains(port.name) ? inputs.at(port.name) : port.shape;
+    if (std::any_of(shape.begin(), shape.end(), [](int64_t size) { return size < 0; }))
+      fail(Code::kInvalidArgument, "input {} has shape {}, but every size must be given", quote(port.name),
+           bracketed(shape));
+    require_logical_shape(port, shape, "input");
+    shapes.push_back(permute(shape, memory_order(port.layout, count_of(shape))));
+  }
+  states_.add_shapes(shapes);
+  std::vector<const Ints*> references;
+  for (const Ints& shape : shapes) references.push_back(&shape);
+  Session& chosen = session(choose_profile(engine_->held, references));
+  return {std::move(shapes), &chosen};
+}
+
+ShapeMap RunContext::output_shapes(const ShapeMap& inputs) {
+  const auto [shapes, chosen] = next_run(inputs);
+  const std::vector<Ints> results = chosen->output_shapes(shapes);
+  ShapeMap by_name;
+  for (size_t index = 0; index < engine_->outputs.size(); ++index) {
+    const TensorInfo& port = engine_->outputs[index];
+    by_name[port.name] = permute(results[index], inverse_order(memory_order(port.layout, count_of(port.shape))));
+  }
+  return by_name;
+}
+
+std::optional<Tensor> RunContext::allocate_output(int index) const {
+  if (index >= count_of(engine_->outputs)) return std::nullopt;  // The caller does not see it.
+  TensorInfo port = engine_->outputs[index];
+  const Ints shape = last_session_->current_output_shape(index);
+  const int64_t size_bytes = checked_mul(checked_product(shape), dtype_size_bytes(port.dtype));
+  port.shape = permute(shape, inverse_order(memory_order(port.layout, count_of(shape))));
+  if (const auto rank = engine_->rank_outputs.find(index); rank != engine_->rank_outputs.end())
+    port.shape = with_rank(port.shape, last_session_->current_output_shape(rank->second).front());
+  port.dim_names.resize(port.shape.size());
+
+  const Tensor memory = output_allocator_(port, size_bytes);
+  if (size_bytes > 0 && memory.data() == nullptr)
+    fail(Code::kOutOfMemory, "the output allocator has no room for the {} bytes of output {}", size_bytes,
+         quote(port.name));
+  if (!memory.is_dense() || memory.size_bytes() < size_bytes)
+    fail(Code::kInvalidArgument, "output {} needs {} dense bytes, but the output allocator gave {}{}", quote(port.name),
+         size_bytes, memory.size_bytes(), memory.is_dense() ? "" : " with gaps or in another order");
+  check_location(engine_->outline().outputs[index], memory, engine_->device().location(), "the memory for output");
+  return Tensor::view(port.dtype, shape, memory.data(), memory.location(), {}, memory.owner());
+}
+
+int64_t RunContext::activation_memory_bytes(const ShapeMap& inputs) {
+  const auto [shapes, chosen] = next_run(inputs);
+  return chosen->arena_bytes(shapes);
+}
+
+void RunContext::set_activation_memory(const std::optional<Tensor>& memory) {
+  if (memory) check_activation_memory(*memory, engine_->device().location());
+  if (!activation_memory_) {
+    for (const std::unique_ptr<Session>& session : sessions_)
+      if (session && memory) session->release_arenas();
+  } else if (activation_memory_->owner() && !(memory && memory->owner() == activation_memory_->owner())) {
+    wait();  // Letting go of it may free it.
+  }
+  activation_memory_ = memory;
+}
+
+// Sizes from data are only guessed at, and a workspace may be largest at a size between those that were looked at. So
+// memory of a size that we named is never refused.
+void RunContext::require_enough_memory(const PortTensors& ports) const {
+  std::vector<Ints> shapes;
+  for (const Tensor& input : ports.inputs) shapes.push_back(input.shape());
+  const int64_t given_bytes = activation_memory_->size_bytes();
+  const int64_t needed_bytes = last_session_->arena_bytes(shapes);
+  if (given_bytes < needed_bytes && given_bytes < arena_bytes_for_all_inputs(*engine_).value_or(needed_bytes))
+    fail(Code::kInvalidArgument, "these inputs need {} bytes of activation memory, but the context was given {}",
+         needed_bytes, given_bytes);
+}
+
+// ---- States
+
+TensorMap RunContext::read_states() {
+  synchronize();
+  return states_.read();
+}
+
+void RunContext::write_states(const TensorMap& states) {
+  require_known_names(states, engine_->states, "state");
+  states_.write(states);
+}
+
+}  // namespace temper
