@@ -36,7 +36,7 @@ std::vector<std::byte> with_foreign_plan(const Engine& engine) {
   auto plan = std::make_shared<Plan>(*contents.plans.at(0).plan);
   plan->device_fingerprint = "another device";
   contents.plans[0].plan = plan;
-  return Engine(std::make_shared<Engine::State>(LoadedEngine(HeldEngine(contents), {}))).serialize();
+  return engine_of({HeldEngine(contents), engine.state().loaded->executables}).serialize();
 }
 
 class CapturedLog {
