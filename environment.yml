@@ -27,6 +27,7 @@ dependencies:
   - libwebp-base
   - leptonica
   - zlib
+  - libzip
   - gtest
   - gmock
   # Headers of the CUDA driver, and NVRTC, with which the tests compile every kernel.

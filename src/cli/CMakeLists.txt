@@ -4,6 +4,7 @@ find_package(indicators CONFIG REQUIRED)
 find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
+find_library(ZIP_LIBRARY zip REQUIRED)
 find_library(WEBP_LIBRARY webp REQUIRED)
 find_library(WEBP_DEMUX_LIBRARY webpdemux REQUIRED)
 # Leptonica only reads BMP here. Where libraries are bundled, the linker takes that much (150 kB) from its archive, and
@@ -16,7 +17,7 @@ find_library(LEPTONICA_LIBRARY NAMES leptonica lept REQUIRED)
 # What the sources in files/ need.
 add_library(temper_file_formats INTERFACE)
 target_link_libraries(temper_file_formats INTERFACE ${LEPTONICA_LIBRARY} ${WEBP_DEMUX_LIBRARY} ${WEBP_LIBRARY}
-                                                    JPEG::JPEG PNG::PNG ZLIB::ZLIB)
+                                                    ${ZIP_LIBRARY} JPEG::JPEG PNG::PNG ZLIB::ZLIB)
 target_link_options(temper_file_formats INTERFACE LINKER:--gc-sections)
 
 temper_component(cli RECURSE DEPENDS temper_serve)

@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 import time
+import zipfile
 
 import numpy as np
 import pytest
@@ -87,6 +88,21 @@ def test_inputs_go_by_name_in_the_argument_or_the_file_or_else_by_position(cli, 
         cli("run", file, *CPU, *(f"--input={name}" for name in files), "--output-dir", "out")
         assert_array_equal(np.load("out/d.npy"), a - b)
         (tmp_path / "out" / "d.npy").unlink()
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_an_archive_with_64_bit_sizes_is_read_and_its_checksums_are_compared(cli, model, tmp_path, monkeypatch, save):
+    a, b = noise(200, 300), noise(300, 200).T
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 100)  # As if the arrays had 4 GiB.
+    save("wide.npz", a=a, b=b)
+    archive = bytearray((tmp_path / "wide.npz").read_bytes())
+    assert b"PK\6\6" in archive
+    line = ["run", model(difference()), *CPU, "-i", "wide.npz"]
+    cli(*line, "--output-dir", "out")
+    assert_array_equal(np.load("out/d.npy"), a - b)
+    archive[len(archive) // 4] ^= 1
+    (tmp_path / "wide.npz").write_bytes(archive)
+    assert "damaged" in cli(*line, status=1).stderr
 
 
 def test_wrong_inputs_are_named(cli, model):
