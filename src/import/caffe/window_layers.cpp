@@ -165,7 +165,7 @@ Values interpolate(const CaffeLayer& layer) {
     } else if (size == 0) {
       size = layer.input(1, 4).dim(axis + 1);
     }
-    x = resize_linear(x, axis, size, Sampling::kCorners);
+    x = resize_sampled_linear(x, axis, size, Sampling::kCorners);
   }
   return {layer.b.to_channels_first(x)};
 }

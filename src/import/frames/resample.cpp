@@ -1,6 +1,6 @@
 #include "import/frames/resample.h"
 
-#include <array>
+#include "import/linear_resize.h"
 
 namespace temper {
 namespace {
@@ -22,28 +22,16 @@ Shape along(int axis, const Dim& size) {
   return shape;
 }
 
-/// The two source pixels around each new one, along one axis.
-struct Neighbours {
-  std::array<Dim, 2> index;
-  Value share;  ///< Of the second. Null if the axis keeps its size.
-
-  template <class Read>
-  Value blend(Read&& read) const {
-    const Value first = read(index[0]);
-    return share ? first + (read(index[1]) - first) * share : first;
-  }
-};
-
-Neighbours neighbours(Value images, int axis, const Dim& size) {
+LinearAxis exact_linear_axis(Value images, int axis, const Dim& size) {
   Builder& b = images.builder();
-  const Dim position = Reindex::position(axis);
   const Dim source = images.dim(axis);
-  if (source == size) return {{position, position}, {}};
   // The new pixel's centre, counted from the centre of source pixel -1, which has `unit` to a pixel.
   const Dim unit = 2 * size;
-  const Dim centre = (2 * position + 1) * source + size;
+  const Dim centre = (2 * Reindex::position(axis) + 1) * source + size;
   const Dim second = floor_div(centre, unit);
-  return {{max(second - 1, 0), min(second, source - 1)},
+  return {axis,
+          size,
+          {max(second - 1, 0), min(second, source - 1)},
           tabulate(b, along(axis, size), floor_mod(centre, unit), unit) * (1 / real(b, unit))};
 }
 
@@ -75,14 +63,10 @@ Value filter_axis(Value images, int axis, const Dim& size) {
 }  // namespace
 
 Value resize_bilinear(Value images, const Dim& height, const Dim& width) {
-  const Shape shape = {images.dim(0), height, width, images.dim(3)};
-  const Neighbours rows = neighbours(images, kRows, height);
-  const Neighbours columns = neighbours(images, kColumns, width);
-  return rows.blend([&](const Dim& row) {
-    return columns.blend([&](const Dim& column) {
-      return images.builder().add(Reindex{shape, {Reindex::position(0), row, column, Reindex::position(3)}}, {images});
-    });
-  });
+  std::vector<LinearAxis> axes;
+  for (const auto& [axis, size] : {std::pair(kRows, height), std::pair(kColumns, width)})
+    if (images.dim(axis) != size) axes.push_back(exact_linear_axis(images, axis, size));
+  return resize_linear(images, axes);
 }
 
 // Rows come first, since that pass reads all the pixels, and can read them in order.

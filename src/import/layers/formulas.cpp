@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "import/linear_resize.h"
 #include "support/tensors.h"
 
 namespace temper {
@@ -139,15 +140,11 @@ Value resize_nearest(Value x, int axis, const Dim& size, Sampling sampling) {
   return b.take(x, b.cast(sampling == Sampling::kCorners ? places + 0.5 : places, DType::kI32), axis);
 }
 
-Value resize_linear(Value x, int axis, const Dim& size, Sampling sampling) {
+Value resize_sampled_linear(Value x, int axis, const Dim& size, Sampling sampling) {
   Builder& b = x.builder();
   Value places = scaled_places(b, x.dim(axis), size, sampling);
   if (sampling == Sampling::kHalfPixel) places = places - 0.5;
-  const Value below = b.floor(places);
-  const Value index = b.cast(below, DType::kI32);
-  const Value low = b.take(x, index, axis);
-  const Value high = b.take(x, index + 1, axis);
-  return low + (high - low) * b.along_axis(b.cast(places - below, x.dtype()), axis, x.rank());
+  return resize_linear(x, {linear_axis_at(axis, b.along_axis(places, axis, x.rank()))});
 }
 
 }  // namespace temper

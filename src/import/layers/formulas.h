@@ -51,6 +51,6 @@ enum class Sampling : std::uint8_t {
 };
 /// Rounds that place down for `kScaled`, and otherwise to the nearest, with halves going up.
 Value resize_nearest(Value x, int axis, const Dim& size, Sampling sampling);
-Value resize_linear(Value x, int axis, const Dim& size, Sampling sampling);
+Value resize_sampled_linear(Value x, int axis, const Dim& size, Sampling sampling);
 
 }  // namespace temper

@@ -146,7 +146,7 @@ Values local_response(const Layer& layer) {
                               fields.real("bias", 1), fields.real("alpha", 1), fields.real("beta", 0.5))};
 }
 
-Value resized(const Layer& layer, Value x, decltype(resize_linear) resize, const std::string& corners_field) {
+Value resized(const Layer& layer, Value x, decltype(resize_sampled_linear) resize, const std::string& corners_field) {
   const std::vector<Dim> sizes = layer.sizes(1, 2);
   Sampling sampling = layer.fields.flag("half_pixel_centers", false) ? Sampling::kHalfPixel : Sampling::kScaled;
   if (layer.fields.flag(corners_field, false)) sampling = Sampling::kCorners;
@@ -154,7 +154,7 @@ Value resized(const Layer& layer, Value x, decltype(resize_linear) resize, const
 }
 
 Values resize_bilinearly(const Layer& layer) {
-  return {resized(layer, layer.b.cast(layer.input(0, 4), DType::kF32), resize_linear, "align_corners")};
+  return {resized(layer, layer.b.cast(layer.input(0, 4), DType::kF32), resize_sampled_linear, "align_corners")};
 }
 
 Values resize_to_nearest(const Layer& layer) {
@@ -200,7 +200,7 @@ Values crop_and_resize(const Layer& layer) {
 Values fused_convolution(const Layer& layer) {
   const bool resizes = layer.input_count() > 3;
   const Value x =
-      resizes ? resized(layer, layer.input(0, 4), resize_linear, "resize_align_corners") : layer.input(0, 4);
+      resizes ? resized(layer, layer.input(0, 4), resize_sampled_linear, "resize_align_corners") : layer.input(0, 4);
   const Values padded =
       find_operator("MirrorPad")({layer.b, layer.name, {x, layer.input(resizes ? 2 : 1)}, layer.fields});
   return convolution({layer.b, layer.name, {padded[0], layer.input(resizes ? 3 : 2)}, layer.fields});

@@ -1,5 +1,6 @@
 // Resize and Upsample, one axis after the other. Places are computed in f32, as other runtimes do, so that nearest
 // neighbours agree at ties.
+#include "import/linear_resize.h"
 #include "import/onnx/operators.h"
 #include "import/onnx/operators/interpolation.h"
 
@@ -118,7 +119,8 @@ Value resize_axis(Builder& b, const Call& node, Value x, const ResizedAxis& resi
   x = x.dtype() == DType::kF64 ? x : b.cast(x, kReal);
   if (node.flag("antialias")) return antialiased(b, node, x, resized, place, mode == "cubic");
   if (mode == "cubic") return blend(b, node, x, resized, cubic_taps(b, place, node.real("cubic_coeff_a", -0.75)));
-  return blend(b, node, x, resized, linear_taps(b, place));
+  // A neighbour outside is read as the one inside, which `exclude_outside` would give all the weight to.
+  return resize_linear(x, {linear_axis_at(resized.axis, place)});
 }
 
 /// Exporters pass an empty tensor for an operand that they mean to leave out.
