@@ -79,6 +79,8 @@ struct Candidate {
   /// A rough guess at the typical sizes, comparable between tactics. The lowest is the untuned choice, and the
   /// builder times candidates in this order.
   double estimate_us = 0;
+  /// A candidate with a drawback is only chosen if it is timed as this many times as fast as the others.
+  double handicap = 1;
 };
 
 struct Proposal {

@@ -21,7 +21,11 @@ std::uint64_t timing_key(const TuningTask& task, const Device& device, const Tac
   std::string description =
       text("{}|{}|{}|{}|{}", kPlanVersion, device.name(), device.fingerprint(), task.key, context.allow_tf32);
   for (const auto& [name, size] : *task.sizes) description += text("|{}={}", name, size);
-  for (const Choice& choice : task.choices.by_estimate) description += "|" + choice.str();
+  for (const Choice& choice : task.choices.by_estimate) {
+    description += "|" + choice.str();
+    // Release 0.1 cached these times with the handicap in them, so they are measured again.
+    if (choice.candidate.handicap != 1) description += text("*{}", choice.candidate.handicap);
+  }
   return hash_text(description);
 }
 
@@ -137,7 +141,9 @@ std::vector<Choice> TuningTask::ranking() const {
   std::vector<size_t> order(trials.size());
   std::iota(order.begin(), order.end(), 0);
   std::erase_if(order, [&](size_t i) { return !trials[i].rejected.empty(); });
-  const auto rank = [&](size_t i) { return std::pair(trials[i].time_us == 0, trials[i].time_us); };
+  const auto rank = [&](size_t i) {
+    return std::pair(trials[i].time_us == 0, trials[i].time_us * choices.by_estimate[i].candidate.handicap);
+  };
   std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return rank(a) < rank(b); });
   std::vector<Choice> result;
   for (const size_t i : order) result.push_back(choices.by_estimate[i]);

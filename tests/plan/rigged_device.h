@@ -20,7 +20,8 @@ class RiggedTactic final : public Tactic {
   Proposal propose(const Problem& problem, const TacticContext& context) const override {
     Proposal proposal;
     const double estimate_us = loop_.propose(problem, context).candidates[0].estimate_us;
-    for (const std::string& config : configs) proposal.candidates.push_back({config, estimate_us * 0.9});
+    for (const std::string& config : configs)
+      proposal.candidates.push_back({config, estimate_us * 0.9, config == "handicapped" ? 4.0 : 1.0});
     return proposal;
   }
 

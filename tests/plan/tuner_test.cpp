@@ -51,6 +51,15 @@ TEST_F(Tuner, TakesTheFastestAndNotTheFirst) {
   EXPECT_EQ(warnings_, "");
 }
 
+TEST_F(Tuner, RanksWithAHandicapButReportsTheTimeThatWasMeasured) {
+  EXPECT_EQ(choice(plan({"handicapped", "slow"})), "handicapped");
+  const Plan beaten = plan({"handicapped", "quick"});
+  EXPECT_EQ(choice(beaten), "quick");
+  const Trial& trial = beaten.trials.begin()->second.front();
+  EXPECT_EQ(trial.config, "handicapped");
+  EXPECT_EQ(trial.time_us, 1);
+}
+
 TEST_F(Tuner, TimesNothingAndKeepsPastChoicesWhenOnlyWeightsChange) {
   const auto product_times = [](std::string_view gain) {
     return parse_graph(text("x: f32[8,16]; w: f32[4,16]; return mul(matmul(x, w), {})", gain));

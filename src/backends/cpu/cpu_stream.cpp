@@ -45,19 +45,16 @@ class CpuStream final : public Stream {
     constexpr int kMostRuns = 20;
     double least = std::numeric_limits<double>::infinity();
     double total = 0;
-    double handicap = 1;
     for (int runs = 0; runs < kMostRuns && total < (runs < kLeastRuns ? kTooLongUs : kEnoughUs); ++runs) {
       for (const Call& call : calls) {
         const auto* launch = dynamic_cast<const HostLaunch*>(call.launch);
-        if (launch == nullptr) continue;
-        evict(launch->packed_weights());
-        handicap = std::max(handicap, launch->handicap());
+        if (launch != nullptr) evict(launch->packed_weights());
       }
       const double time = elapsed_us([&] { run(calls); });
       least = std::min(least, time);
       total += time;
     }
-    return least * handicap;
+    return least;
   }
 
   std::vector<double> time_each_ms(int count, const std::function<void()>& enqueue) override {

@@ -35,8 +35,6 @@ class HostLaunch : public Launch {
   /// The kernel's own copy of its weights. In a whole network they have left the caches by the time they are used
   /// again, so timing evicts them.
   virtual std::span<const std::byte> packed_weights() const { return {}; }
-  /// Timing multiplies by this, so that a launch with a drawback is only chosen if it wins by that much.
-  virtual double handicap() const { return 1; }
 
  protected:
   WorkspaceLayout workspace_;

@@ -33,7 +33,6 @@ dnnl::memory placeholder(const dnnl::memory::desc& desc) { return {desc, engine(
 struct Compiled {
   const Host& host;
   GemmOperands gemm;
-  double handicap = 1;
   std::optional<int> bias;
   std::optional<loop::Program> separate_pass;
   dnnl::primitive_desc description;
@@ -63,7 +62,6 @@ class OnednnLaunch final : public HostLaunch {
     return {static_cast<const std::byte*>(compiled_.packed_weights.get()),
             compiled_.description.weights_desc(0).get_size()};
   }
-  double handicap() const override { return compiled_.handicap; }
 
   void run(const Arguments& arguments, Stream& /*stream*/) override {
     void* const result = epilogue_ ? sums_.in(arguments.workspace) : arguments.outputs[0];
@@ -137,8 +135,7 @@ void reorder(ThreadPool& pool, const dnnl::memory& from, const dnnl::memory& to)
 
 class OnednnKernel final : public Kernel {
  public:
-  OnednnKernel(const Host& host, const Problem& problem)
-      : compiled_{host, GemmOperands::of(problem), handicap_for(problem)} {
+  OnednnKernel(const Host& host, const Problem& problem) : compiled_{host, GemmOperands::of(problem)} {
     const auto [x, w, epilogue] = compiled_.gemm;
     const Form form = choose_form(problem);
     const Description& description = form.description;
@@ -262,8 +259,9 @@ class OnednnTactic final : public HostTactic {
     const double rate = 2 * multiply_adds_per_cycle(host_) * kShareOfPeak * *speed_of(x.dtype, w.dtype);
     const double cycles = static_cast<double>(problem.flops().evaluate(context.typical)) / rate +
                           static_cast<double>(problem.traffic_bytes().evaluate(context.typical)) / kMemoryBytesPerCycle;
-    return {{{"", (kCallUs + cycles / kCyclesPerUs / host_.threads()) *
-                      (x.dtype == DType::kF32 ? handicap_for(problem) : 1)}}};
+    const double estimate_us = kCallUs + cycles / kCyclesPerUs / host_.threads();
+    const double handicap = handicap_for(problem);
+    return {{{"", estimate_us * (x.dtype == DType::kF32 ? handicap : 1), handicap}}};
   }
 
   std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view /*config*/, const TacticContext& /*context*/,
