@@ -18,11 +18,11 @@ bool is_step(const loop::Instruction& instruction) {
   return op == kFloor || op == kCeil || op == kRound || op == kSign || op == kRem || !is_float(instruction.dtype);
 }
 
-bool follows_quantized_gemm(const loop::Program& program) {
-  const bool has_fp8 =
-      std::ranges::any_of(program.inputs, [](const loop::Buffer& input) { return is_fp8(input.dtype); });
+bool follows_narrow_gemm(const loop::Program& program) {
+  const bool has_narrow_floats =
+      std::ranges::any_of(program.inputs, [](const loop::Buffer& input) { return is_narrow_float(input.dtype); });
   return std::ranges::any_of(program.code, [&](const loop::Instruction& instruction) {
-    return instruction.kind == Kind::kAccumulator && (instruction.dtype == DType::kI32 || has_fp8);
+    return instruction.kind == Kind::kAccumulator && (instruction.dtype == DType::kI32 || has_narrow_floats);
   });
 }
 
@@ -38,6 +38,24 @@ bool peel_constant(const loop::Program& program, ScalarOp op, loop::Register& va
     return true;
   }
   return false;
+}
+
+/// Gives `kByte` to each quick sigmoid that is only multiplied by its own operand.
+void relax_silus(const loop::Program& program, std::vector<Accuracy>& accuracies) {
+  const auto is_map = [&](loop::Register r, ScalarOp op) {
+    return program.code[r].kind == Kind::kMap && program.code[r].op == op && program.code[r].dtype == DType::kF32;
+  };
+  std::vector<bool> has_other_use(program.code.size());
+  for (loop::Register r = count_of(program.code) - 1; r >= 0; --r) {
+    if (is_map(r, ScalarOp::kSigmoid) && !has_other_use[r] && accuracies[r] == Accuracy::kQuick)
+      accuracies[r] = Accuracy::kByte;
+    const auto& operands = program.code[r].operands;
+    for (int i = 0; i < count_of(operands); ++i) {
+      const bool is_silu = is_map(r, ScalarOp::kMul) && is_map(operands[i], ScalarOp::kSigmoid) &&
+                           program.code[operands[i]].operands[0] == operands[1 - i];
+      if (!is_silu) has_other_use[operands[i]] = true;
+    }
+  }
 }
 
 }  // namespace
@@ -85,8 +103,8 @@ std::optional<loop::Register> before_relu(const loop::Program& program, loop::Re
 }
 
 std::vector<Accuracy> needed_accuracies(const loop::Program& program) {
-  // After a quantised product, a byte that is rounded the other way is no worse than the error of the operands.
-  const bool is_quantized = follows_quantized_gemm(program);
+  // After a GEMM of 8 or 16 bits, a byte that is rounded the other way is no worse than the error of the operands.
+  const bool is_quantized = follows_narrow_gemm(program);
   const auto is_rough_byte = [&](loop::Register value) { return is_quantized && as_byte_rounding(program, value); };
   const bool is_rough = std::all_of(program.stores.begin(), program.stores.end(), [&](const loop::Store& store) {
     const DType dtype = program.outputs[store.buffer].dtype;
@@ -107,6 +125,8 @@ std::vector<Accuracy> needed_accuracies(const loop::Program& program) {
     if (instruction.kind == Kind::kReduce || (!is_exact && !is_step(instruction))) continue;
     for (const loop::Register operand : instruction.operands) accuracies[operand] = Accuracy::kUnfused;
   }
+  if (std::ranges::all_of(program.stores, [&](const loop::Store& store) { return is_rough_byte(store.value); }))
+    relax_silus(program, accuracies);
   return accuracies;
 }
 

@@ -82,7 +82,7 @@ std::string float_form(ScalarOp op, DType dtype, Accuracy accuracy) {
     case kAbs: return "fabs" + suffix + "($)";
     case kRound: return "rint" + suffix + "($)";
     case kExp: return quick.empty() ? "exp" + suffix + "($)" : "quick_exp($)";
-    case kSigmoid: return quick + "sigmoid($)";
+    case kSigmoid: return accuracy == Accuracy::kByte ? "sigmoid_by_tanh($)" : quick + "sigmoid($)";
     case kGelu: return quick + "gelu($)";
     case kGeluTanh: return quick + "gelu_tanh($)";
     default: return std::string(info(op).name) + suffix + "($)";  // The rest have the names that C gives them.

@@ -23,6 +23,7 @@ std::string identity_literal(Combine combine, DType dtype);
 
 /// How closely a float operation has to follow its definition.
 enum class Accuracy : std::uint8_t {
+  kByte,     ///< As `kQuick`, for the sigmoid of a SiLU that only ends up in bytes: its absolute error is what counts.
   kQuick,    ///< The result only ends up rounded to 16 bits, so the GPU's approximations will do.
   kFull,     ///< To the last bit or two, but a product may be fused with a sum.
   kUnfused,  ///< It feeds a step, such as a floor or a comparison, where the last bit can decide.

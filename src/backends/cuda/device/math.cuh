@@ -195,6 +195,17 @@ DEVICE f32 quick_exp(f32 x) { return quick_exp2(1.44269504f * x); }
 DEVICE f32 quick_sigmoid(f32 x) { return quick_reciprocal(1 + quick_exp(-x)); }
 DEVICE f32 quick_gelu_tanh(f32 x) { return x * quick_sigmoid(gelu_tanh_argument(x)); }
 
+/// One special-function instruction instead of two, which are what bounds an epilogue. It is off by at most 2^-12.
+DEVICE f32 sigmoid_by_tanh(f32 x) {
+#ifdef __CUDA_ARCH__
+  x *= 0.5f;
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return 0.5f * x + 0.5f;
+#else
+  return quick_sigmoid(x);
+#endif
+}
+
 /// gelu(x) = max(x, 0) - |x| Q(|x|), where Q is the tail of the normal distribution. The polynomial is a weighted
 /// minimax fit to log2 Q on [0, 6], and the result is off by less than 1e-5.
 DEVICE f32 quick_gelu(f32 x) {
