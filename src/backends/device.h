@@ -84,11 +84,9 @@ class Device {
   virtual std::span<const Tactic* const> tactics() const = 0;
   /// Whether some tactic takes this attention, in any arrangement that `AttentionProblem` allows.
   virtual bool has_attention_kernel(const Attention& op, const Types& inputs) const = 0;
-  /// Whether products of bytes, integers or FP8, are worth having. On a GPU that is only without groups, and with an
-  /// even depth.
+  /// Whether GEMMs of bytes, integers or FP8, are worth having. On a GPU that is only with an even number of
+  /// channels.
   virtual bool has_byte_kernels() const { return true; }
-  /// Whether integer products are faster if no two neighbouring weights add up to more than 128 in magnitude.
-  virtual bool prefers_bounded_pairs() const { return false; }
   /// Whether it multiplies FP8 as such, and does not widen it first.
   virtual bool has_fp8_units() const { return false; }
 };

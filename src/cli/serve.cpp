@@ -12,6 +12,7 @@
 #include "cli/commands.h"
 #include "serve/http_server.h"
 #include "support/boundary.h"
+#include "support/cores.h"
 #include "support/log.h"
 
 namespace temper::cli {
@@ -97,7 +98,7 @@ void raise_descriptor_limit() {
 void serve_command(const ServeArguments& arguments) {
   const serve::ServerOptions options = server_options(arguments);
   // By default there are eight arenas for each processor, and each grows as reloads move the workers through them.
-  mallopt(M_ARENA_MAX, static_cast<int>(std::thread::hardware_concurrency()));
+  mallopt(M_ARENA_MAX, available_cores());
   // Blocked before any thread starts, so that all inherit that and only `sigwait` sees them.
   sigset_t signals;
   sigemptyset(&signals);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/cpu/machine.h"
 #include "backends/cuda/cuda_device.h"
 #include "backends/open_device.h"
 #include "compiler/calibration_cache.h"
@@ -11,17 +10,20 @@
 #include "compiler/footprint.h"
 #include "compiler/load.h"
 #include "compiler/option_entries.h"
-#include "compiler/recipe.h"
+#include "compiler/quantized.h"
 #include "compiler/refit.h"
 #include "engine/kernel_cache.h"
 #include "ir/ops.h"
 #include "passes/pipeline.h"
+#include "passes/precision/calibration.h"
 #include "passes/precision/overflow_policy.h"
 #include "plan/batch_split.h"
+#include "plan/device_graph.h"
 #include "plan/guarded_views.h"
 #include "plan/planner.h"
 #include "plan/typical_sizes.h"
 #include "runtime/profiles.h"
+#include "support/cores.h"
 #include "support/interruption.h"
 #include "support/log.h"
 #include "support/values.h"
@@ -76,8 +78,7 @@ std::vector<TensorInfo> future_inputs(const Graph& graph, const std::set<std::st
 }
 
 /// The inputs in `frames` have a layout of their own.
-PassOptions pass_options(const Graph& graph, const std::set<std::string>& frames, const Device& device,
-                         const BuildOptions& options) {
+PassOptions pass_options(const Graph& graph, const std::set<std::string>& frames, const BuildOptions& options) {
   PassOptions passes;
   passes.float_type = float_type_of(options.precision);
   for (const LayerPrecision& layers : options.layer_precisions) {
@@ -99,10 +100,6 @@ PassOptions pass_options(const Graph& graph, const std::set<std::string>& frames
   passes.max_error = options.max_error;
   passes.quantize = options.quantize;
   passes.calibration_method = options.calibration_method;
-  passes.has_fp8_units = device.has_fp8_units();
-  passes.has_byte_kernels = device.has_byte_kernels();
-  passes.bounds_weight_pairs = device.prefers_bounded_pairs();
-  passes.bytes_need_tensor_cores = !device.location().is_host();
   return passes;
 }
 
@@ -133,27 +130,20 @@ void refuse_model_options(Precision precision, bool is_refittable, const BuildOp
 
 // ---- Import, calibration and passes: from a model to the portable graph
 
-EngineContents compile_model(const Importer& import, const Device& device, const BuildOptions& options,
-                             Decisions& decisions) {
+EngineContents compile_model(const Importer& import, const BuildOptions& options, Calibration& calibration) {
   report_progress(options, "importing");
   CalibrationCache cache(options.calibration_cache);
   ProfiledModel profiled = import_with_profiles(import, cache.watching(import_options(options)), options.profiles);
   const std::set<std::string> frames = attach_camera_stages(profiled, options);
   auto& [model, profiles] = profiled;
-  cache.recall(model.graph, decisions.calibration);
+  cache.recall(model.graph, calibration);
   report_progress(options, "optimising");
-  PassOptions passes = pass_options(model.graph, frames, device, options);
-  passes.calibration = &decisions.calibration;
-  passes.has_byte_kernels = decisions.has_byte_kernels.value_or(passes.has_byte_kernels);
-  decisions.has_byte_kernels = passes.has_byte_kernels;
-  if (options.quantize == Quantization::kInt8) {
-    passes.bounds_weight_pairs = decisions.bounds_weight_pairs.value_or(passes.bounds_weight_pairs);
-    decisions.bounds_weight_pairs = passes.bounds_weight_pairs;
-  }
+  PassOptions passes = pass_options(model.graph, frames, options);
+  passes.calibration = &calibration;
   const StateNames state_names = find_states(model.graph, options.states);
   std::optional<OverflowPolicy> overflow = overflow_policy(model.graph, passes);
   Graph portable = optimise(std::move(model.graph), passes);
-  cache.keep(decisions.calibration);
+  cache.keep(calibration);
   States states;
   if (!state_names.empty()) portable = with_states(portable, state_names, states);
   Interface interface{.precision = options.precision,
@@ -196,11 +186,11 @@ void add_plan(EngineContents& contents, int profile, Device& device, const Build
     report_progress(options, stage, done, total);
   };
 
-  const Graph& graph = contents.portable;
+  const Graph graph = graph_for_device(contents.portable, device, {options.disabled_rules, options.max_rewrites});
   std::optional<Graph> split;
   if (device.location().is_host()) {
     split = split_batch(graph, input_sizes(graph, complete_typical_sizes(graph, planning.typical)),
-                        options.threads > 0 ? options.threads : cpu::usable_cores());
+                        options.threads > 0 ? options.threads : available_cores());
   }
   auto plan = std::make_shared<const Plan>(make_plan(split ? *split : graph, device, planning));
   std::erase_if(contents.plans, is_plan_for(device, profile));
@@ -211,12 +201,12 @@ void add_plan(EngineContents& contents, int profile, Device& device, const Build
 
 namespace {
 
-EngineContents contents_of(const Importer& import, const Device& device, const BuildOptions& options) {
-  Decisions decisions;
-  return compile_model(import, device, options, decisions);
+EngineContents contents_of(const Importer& import, const BuildOptions& options) {
+  Calibration calibration;
+  return compile_model(import, options, calibration);
 }
 
-EngineContents contents_of(const OpenSource& source, const Device& device, const BuildOptions& options) {
+EngineContents contents_of(const OpenSource& source, const BuildOptions& options) {
   if (source.is_engine()) {
     return source.about([&] {
       EngineContents contents = read_engine(source.bytes, Plans::kRead);
@@ -225,12 +215,13 @@ EngineContents contents_of(const OpenSource& source, const Device& device, const
       return contents;
     });
   }
-  if (options.refittable) return compile_refittable(source, device, options);
-  return contents_of([&](const ImportOptions& import) { return source.import(import); }, device, options);
+  if (options.refittable) return compile_refittable(source, options);
+  return contents_of([&](const ImportOptions& import) { return source.import(import); }, options);
 }
 
 EngineContents planned_contents(const auto& source, Device& device, const BuildOptions& options) {
-  EngineContents contents = contents_of(source, device, options);
+  EngineContents contents = contents_of(source, options);
+  warn_of_missing_instructions(contents.portable, options.quantize, device);
   for (const auto& [key, value] : options.metadata) contents.interface.metadata[key] = value;
   for (int profile = 0; profile < count_of(contents.interface.profiles); ++profile)
     add_plan(contents, profile, device, options);

@@ -12,16 +12,15 @@
 
 namespace temper {
 
-struct Decisions;
+struct Calibration;
 
 /// Without the shapes, which come from the profiles.
 ImportOptions import_options(const BuildOptions& options);
 /// Throws if `options` ask for what only a model allows, and not such an engine.
 void refuse_model_options(Precision precision, bool is_refittable, const BuildOptions& options);
 
-/// Contents without plans.
-EngineContents compile_model(const Importer& import, const Device& device, const BuildOptions& options,
-                             Decisions& decisions);
+/// Contents without plans, which are the same whatever the device. `calibration` is as in `PassOptions`.
+EngineContents compile_model(const Importer& import, const BuildOptions& options, Calibration& calibration);
 
 std::function<bool(const StoredPlan&)> is_plan_for(const Device& device, int profile);
 /// The plan takes the place of any that `contents` has for this device and profile. `past` is as in `PlanOptions`.

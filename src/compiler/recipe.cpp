@@ -17,9 +17,12 @@ void for_each_setting(auto& recipe, const auto& visit) {
         visit(std::string(entry.member), recipe.options.*member);
     }
   });
-  visit("calibration", recipe.decisions.calibration);
-  visit("has_integer_kernels", recipe.decisions.has_byte_kernels);
-  visit("bounds_weight_pairs", recipe.decisions.bounds_weight_pairs);
+  visit("calibration", recipe.calibration);
+}
+
+/// Release 0.1 recorded these about the device, on which the portable graph no longer depends.
+bool is_retired_setting(std::string_view name) {
+  return name == "has_integer_kernels" || name == "bounds_weight_pairs";
 }
 
 template <class T, class Wanted>
@@ -117,7 +120,7 @@ std::map<std::string, std::string> encode_recipe(const Recipe& recipe) {
 Recipe decode_recipe(const std::map<std::string, std::string>& settings) {
   const std::map<std::string, std::string> known = all_settings({});
   for (const auto& entry : settings)
-    if (!known.contains(entry.first))
+    if (!known.contains(entry.first) && !is_retired_setting(entry.first))
       fail(Code::kUnsupported, "the engine was built with {}, which this release lacks\nnote: upgrade Temper",
            quote(entry.first));
   Recipe recipe;
@@ -126,7 +129,7 @@ Recipe decode_recipe(const std::map<std::string, std::string>& settings) {
     Decoder in(settings.at(name));
     at_place([&] { return text("the engine's setting {}", quote(name)); }, [&] { get(in, value); });
   });
-  recipe.decisions.calibration.origin = Calibration::Origin::kEngine;
+  recipe.calibration.origin = Calibration::Origin::kEngine;
   return recipe;
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <string>
 
 #include "passes/precision/calibration.h"
@@ -10,16 +9,9 @@
 
 namespace temper {
 
-/// What a build takes from the samples and from the device. It fills in what is not set.
-struct Decisions {
-  Calibration calibration;
-  std::optional<bool> has_byte_kernels;
-  std::optional<bool> bounds_weight_pairs;
-};
-
 struct Recipe {
   BuildOptions options;  ///< Only those with the effect `kGraph` or `kPlan` are kept.
-  Decisions decisions;
+  Calibration calibration;
 };
 
 /// By name. What has its default value is left out, so that older releases can read what they can do.

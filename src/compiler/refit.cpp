@@ -13,30 +13,30 @@ namespace temper {
 namespace {
 
 /// `source` has the weights of an ONNX model.
-EngineContents compile_source(RefitSource source, const Device& device, Recipe recipe) {
+EngineContents compile_source(RefitSource source, Recipe recipe) {
   const Importer import = [&](ImportOptions options) {
     options.detached_weights = source.weights;
     return import_model_bytes(source.structure, options);
   };
-  EngineContents contents = compile_model(import, device, recipe.options, recipe.decisions);
+  EngineContents contents = compile_model(import, recipe.options, recipe.calibration);
   source.settings = encode_recipe(recipe);
   contents.refit = std::move(source);
   return contents;
 }
 
-EngineContents compile_detached(DetachedModel parts, const Device& device, Recipe recipe) {
-  return compile_source({{}, std::move(parts.structure), std::move(parts.weights), std::move(parts.aliases)}, device,
+EngineContents compile_detached(DetachedModel parts, Recipe recipe) {
+  return compile_source({{}, std::move(parts.structure), std::move(parts.weights), std::move(parts.aliases)},
                         std::move(recipe));
 }
 
-EngineContents compile_file(const ModelSource& model, const Device& device, Recipe recipe) {
+EngineContents compile_file(const ModelSource& model, Recipe recipe) {
   const auto in_file = [&](const auto& body) { return model.path ? about_file(*model.path, body) : body(); };
   std::optional<DetachedModel> parts = in_file([&] { return detach_weights(model, import_options(recipe.options)); });
-  if (parts) return in_file([&] { return compile_detached(std::move(*parts), device, std::move(recipe)); });
+  if (parts) return in_file([&] { return compile_detached(std::move(*parts), std::move(recipe)); });
   const Importer import = [&](const ImportOptions& options) {
     return model.path ? import_model(*model.path, options) : import_model_bytes(model.bytes, options);
   };
-  EngineContents contents = compile_model(import, device, recipe.options, recipe.decisions);
+  EngineContents contents = compile_model(import, recipe.options, recipe.calibration);
   contents.refit = RefitSource{.settings = encode_recipe(recipe)};
   return contents;
 }
@@ -88,7 +88,7 @@ LoadedEngine with_plans_of(const LoadedEngine& loaded, EngineContents contents, 
   if (contents.interface.profiles != loaded.interface().profiles)
     fail(Code::kInvalidArgument, "the model's dimensions are not those of the engine's profiles");
   for (const auto& [profile, past] : loaded.held.plans()) {
-    if (std::optional<Plan> plan = PastChoices(*past).carry_over(contents.portable)) {
+    if (std::optional<Plan> plan = PastChoices(*past).carry_over(contents.portable, contents.interface.overflow)) {
       contents.plans.push_back({profile, std::make_shared<const Plan>(std::move(*plan))});
     } else if (past->device_fingerprint == loaded.device().fingerprint()) {
       add_plan(contents, profile, loaded.device(), options, past.get());
@@ -101,18 +101,18 @@ LoadedEngine with_plans_of(const LoadedEngine& loaded, EngineContents contents, 
 }
 
 /// A model is read whole, since its weights are to be taken apart from its structure.
-EngineContents compile_whole(const OpenSource& source, const Device& device, const Recipe& recipe) {
-  if (source.defined) return compile_detached(source.defined->detach(), device, recipe);
-  if (!source.path) return compile_file({source.memory, std::nullopt}, device, recipe);
+EngineContents compile_whole(const OpenSource& source, const Recipe& recipe) {
+  if (source.defined) return compile_detached(source.defined->detach(), recipe);
+  if (!source.path) return compile_file({source.memory, std::nullopt}, recipe);
   const std::string bytes = source.about([&] { return source.bytes.read(0, source.bytes.size()); });
-  if (source.bytes.is_regular_file()) return compile_file({bytes, source.path}, device, recipe);
-  return source.about([&] { return compile_file({bytes, std::nullopt}, device, recipe); });
+  if (source.bytes.is_regular_file()) return compile_file({bytes, source.path}, recipe);
+  return source.about([&] { return compile_file({bytes, std::nullopt}, recipe); });
 }
 
 }  // namespace
 
-EngineContents compile_refittable(const OpenSource& model, const Device& device, const BuildOptions& options) {
-  return compile_whole(model, device, {options, {}});
+EngineContents compile_refittable(const OpenSource& model, const BuildOptions& options) {
+  return compile_whole(model, {options, {}});
 }
 
 LoadedEngine refit_weights(const LoadedEngine& engine, const TensorMap& weights) {
@@ -125,14 +125,14 @@ LoadedEngine refit_weights(const LoadedEngine& engine, const TensorMap& weights)
     source.aliases.erase(name);
   }
   const Recipe recipe = decode_recipe(source.settings);
-  return with_plans_of(engine, compile_source(std::move(source), engine.device(), recipe), recipe.options);
+  return with_plans_of(engine, compile_source(std::move(source), recipe), recipe.options);
 }
 
 LoadedEngine refit_model(const LoadedEngine& engine, const OpenSource& model,
                          const std::optional<std::filesystem::path>& weights) {
   Recipe recipe = decode_recipe(source_of(engine).settings);
   recipe.options.weights = weights;
-  return with_plans_of(engine, compile_whole(model, engine.device(), recipe), recipe.options);
+  return with_plans_of(engine, compile_whole(model, recipe), recipe.options);
 }
 
 }  // namespace temper

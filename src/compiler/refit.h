@@ -2,14 +2,13 @@
 // again with other weights, and takes the old plans' tactics, so it gives what a build gives whatever was folded.
 #pragma once
 
-#include "backends/device.h"
 #include "compiler/open_source.h"
 #include "runtime/loaded_engine.h"
 
 namespace temper {
 
 /// Contents without plans, which `refit` can work on.
-EngineContents compile_refittable(const OpenSource& model, const Device& device, const BuildOptions& options);
+EngineContents compile_refittable(const OpenSource& model, const BuildOptions& options);
 
 /// `temper::refit` and `temper::refit_from`.
 LoadedEngine refit_weights(const LoadedEngine& engine, const TensorMap& weights);

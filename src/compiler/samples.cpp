@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "plan/device_graph.h"
 #include "plan/planner.h"
 #include "runtime/loaded_engine.h"
 #include "runtime/session.h"
@@ -28,7 +29,7 @@ class SessionRunner {
     for (int i = 0; i < count_of(inputs); ++i) {
       bind_symbols(graph_.type(graph_.inputs[i].value).shape, inputs[i].shape(), planning.typical);
     }
-    const auto plan = std::make_shared<const Plan>(make_plan(graph_, *device_, planning));
+    const auto plan = std::make_shared<const Plan>(make_plan(graph_for_device(graph_, *device_), *device_, planning));
     session_ = std::make_shared<Session>(std::make_shared<const Executable>(plan, device_));
   }
 

@@ -1,5 +1,6 @@
 #include "passes/patterns.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace temper {
@@ -86,6 +87,30 @@ bool is_channel_constant(Value value) {
   const Tensor* tensor = value.constant();
   return tensor != nullptr && tensor->element_count() > 0 &&
          (tensor->rank() == 0 || tensor->element_count() == tensor->shape().back());
+}
+
+bool are_constants(const Values& values) {
+  return std::ranges::all_of(values, [](const Value& value) { return value.constant() != nullptr; });
+}
+
+std::optional<Window> window_with_padding(Window window, Value padded, double fill) {
+  const auto* pad = padded.produced_by<Reindex>();
+  if (pad == nullptr || padded.producer()->inputs.size() != 2 || padded.operand(1).scalar() != fill)
+    return std::nullopt;
+  const Value x = padded.operand(0);
+  if (x.rank() != padded.rank()) return std::nullopt;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const Dim before = Reindex::position(axis) - pad->index[axis];
+    const Dim after = padded.dim(axis) - x.dim(axis) - before;
+    if (!before.is_constant() || !after.is_constant() || before.value() < 0 || after.value() < 0) return std::nullopt;
+    if (axis == 0 || axis == x.rank() - 1) {
+      if (before != 0 || after != 0) return std::nullopt;
+      continue;
+    }
+    window.pads_before[axis - 1] += before;
+    window.pads_after[axis - 1] += after;
+  }
+  return window;
 }
 
 }  // namespace temper

@@ -45,5 +45,9 @@ Value without_broadcast(Value value);
 
 /// Whether `value` is a constant whose axes, but for the last, have size 1.
 bool is_channel_constant(Value value);
+bool are_constants(const Values& values);
+
+/// `window` on the input of `padded`, if that only puts `fill` around the spatial axes.
+std::optional<Window> window_with_padding(Window window, Value padded, double fill);
 
 }  // namespace temper

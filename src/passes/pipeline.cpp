@@ -7,6 +7,8 @@
 #include "passes/layout.h"
 #include "passes/ports.h"
 #include "passes/precision/choose_precision.h"
+#include "passes/precision/lower_quantization.h"
+#include "passes/quantize_early.h"
 #include "passes/rules/rules.h"
 #include "passes/siblings.h"
 #include "passes/unused_rows.h"
@@ -17,11 +19,6 @@ namespace {
 
 /// A reshape stops an order of axes from spreading. Each round carries it past one more.
 constexpr int kMostLayoutRounds = 4;
-
-Rules operator+(Rules rules, const Rules& more) {
-  rules.insert(rules.end(), more.begin(), more.end());
-  return rules;
-}
 
 Graph without_checks(const Graph& graph) {
   const auto skip = [](Builder& /*b*/, const Node& node, const Values& inputs) -> std::optional<Values> {
@@ -45,7 +42,7 @@ class Pipeline {
       if (!run(choose_layouts, graph, basic_)) break;
     }
     graph = rewrite(std::move(graph), late_ + gemm_rules(), gate_);
-    graph = lower_quantization(std::move(graph));
+    graph = simplify_quantization(std::move(graph));
     graph = quantize_weights(std::move(graph), options_.weights, options_.layer_types, gate_);
     run(merge_sibling_gemms, graph, late_);
     run(skip_unused_rows, graph, late_);
@@ -55,22 +52,24 @@ class Pipeline {
   /// Folds and cancels the conversions that a change of precision leaves, in subgraphs too.
   Graph tidy(Graph graph) {
     graph = transform_subgraphs(std::move(graph), [&](const Graph& subgraph) { return tidy(subgraph); });
-    return lower_quantization(rewrite(std::move(graph), late_, gate_));
+    return simplify_quantization(rewrite(std::move(graph), late_, gate_));
   }
 
-  const RewriteGate& gate() const { return gate_; }
+  /// The rules that lower quantisation look at the graph later, when a plan is made.
+  void warn_of_unmet_names(const Graph& portable) {
+    if (has_quantization_to_lower(portable))
+      for (const Rule& rule : lowering_rules()) gate_.allows(rule.name);
+    gate_.warn_of_unmet_names();
+  }
 
  private:
-  Graph lower_quantization(Graph graph) {
+  Graph simplify_quantization(Graph graph) {
     const auto is_quantization = [](const Node& node) { return node.op.is<Quantize>() || node.op.is<Dequantize>(); };
     if (std::none_of(graph.nodes.begin(), graph.nodes.end(), is_quantization)) return graph;
-    graph = rewrite(std::move(graph), late_ + gemm_rules() + quantization_rules(), gate_);
-    if (!options_.has_byte_kernels) return graph;
-    graph = rewrite(std::move(graph),
-                    late_ + quantization_rules() + fp8_rules() +
-                        (options_.bytes_need_tensor_cores ? tensor_core_gemm_rules() : integer_gemm_rules()),
-                    gate_);
-    return rewrite(std::move(graph), late_ + integer_epilogue_rules(), gate_);
+    const Rules rules = late_ + gemm_rules() + quantization_rules();
+    graph = rewrite(std::move(graph), rules, gate_);
+    run(quantize_early, graph, rules);
+    return graph;
   }
 
   /// Runs a pass and, if it changed anything, the rules that tidy up after it. Returns whether it did.
@@ -99,7 +98,7 @@ Graph optimise(Graph graph, const PassOptions& options) {
   if (options.weights.code_type && !has_quantized_weights(graph))
     log(LogLevel::kWarning, "no weights are quantised: the model has no matmul or embedding with rows of 32 or more");
   graph = choose_precision(std::move(graph), options, [&](Graph cast) { return pipeline.tidy(std::move(cast)); });
-  pipeline.gate().warn_of_unmet_names();
+  pipeline.warn_of_unmet_names(graph);
   verify(graph);
   return graph;
 }

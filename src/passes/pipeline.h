@@ -1,4 +1,4 @@
-// The target-neutral passes, which take an imported graph to the portable graph that an engine stores.
+// The passes that take an imported graph to the portable graph that an engine stores. They know no device.
 #pragma once
 
 #include <cstdint>
@@ -38,14 +38,6 @@ struct PassOptions {
   /// Quantises matmuls and convolutions to 8 bits, with ranges from the samples.
   Quantization quantize = Quantization::kNone;
   CalibrationMethod calibration_method = CalibrationMethod::kPercentile;
-  /// Whether the target has kernels for u8 times i8, and for FP8. If not, quantised tensors are multiplied as floats.
-  bool has_byte_kernels = false;
-  /// Those take no groups and no odd number of channels.
-  bool bytes_need_tensor_cores = false;
-  /// Scales INT8 weights so that each even one and the next add up to at most 128 in magnitude.
-  bool bounds_weight_pairs = false;
-  /// Without them FP8 gains no speed, which the user is told.
-  bool has_fp8_units = false;
 
   /// Whether the importer's checks of indices and divisors stay.
   bool keeps_checks = true;

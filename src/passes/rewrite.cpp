@@ -258,6 +258,11 @@ void RewriteGate::warn_of_unmet_names() const {
     log(LogLevel::kWarning, "disabling {} changes nothing: no rule of that name looks at this graph", quote(name));
 }
 
+Rules operator+(Rules rules, const Rules& more) {
+  rules.insert(rules.end(), more.begin(), more.end());
+  return rules;
+}
+
 void RewriteGate::record(std::string_view name, const std::vector<std::string>& layers) {
   ++count_;
   if (log_is_enabled(LogLevel::kDebug))

@@ -45,6 +45,8 @@ struct Rule {
 };
 using Rules = std::vector<Rule>;
 
+Rules operator+(Rules rules, const Rules& more);
+
 inline std::optional<Values> as_results(std::optional<Values> values) { return values; }
 inline std::optional<Values> as_results(std::optional<Value> value) {
   return value ? std::optional(Values{*value}) : std::nullopt;

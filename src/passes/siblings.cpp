@@ -5,6 +5,7 @@
 
 #include "ir/ops/quantized_weights.h"
 #include "ir/rebuild.h"
+#include "passes/grids.h"
 #include "passes/patterns.h"
 #include "support/tensors.h"
 
@@ -31,16 +32,29 @@ bool takes_slices_for_free(const Op& op) {
   return op.is<Reshape>() || op.is<Transpose>() || op.is<Slice>() || op.is<Attention>() || op.is<MatMul>();
 }
 
+/// A scale or zero point with an element for each row of the weights, unless it varies along another axis.
+std::optional<Tensor> for_each_row(const Tensor& parameter, const Tensor& weights) {
+  Ints shape(weights.rank(), 1);
+  shape.front() = weights.shape().front();
+  if (parameter.shape() == shape) return parameter;
+  if (parameter.element_count() != 1) return std::nullopt;
+  return tensor_of_doubles(parameter.dtype(), shape, std::vector(shape.front(), to_doubles(parameter).front()));
+}
+
 /// The GEMM alone, if its weights are constant.
 std::optional<Sibling> with_constant_weights(const Graph& graph, const Node& gemm) {
   const TensorType& type = graph.type(gemm.inputs[1]);
   if (!is_float(type.dtype) || is_fp8(type.dtype) || (gemm.op.is<MatMul>() && type.rank() != 2)) return std::nullopt;
   Sibling sibling{&gemm, &gemm};
   const Node* source = graph.producer(gemm.inputs[1]);
-  if (source != nullptr && source->op.is<DequantizeWeights>()) sibling.dequantize = source->op;
+  const bool is_quantized = is_quantized_gemm(graph, gemm) && source->op.is<Dequantize>();
+  if (is_quantized || (source != nullptr && source->op.is<DequantizeWeights>())) sibling.dequantize = source->op;
   for (const ValueId operand : sibling.dequantize ? source->inputs : std::vector{gemm.inputs[1]}) {
     if (graph.constant(operand) == nullptr) return std::nullopt;
-    sibling.weights.push_back(*graph.constant(operand));
+    std::optional<Tensor> tensor = *graph.constant(operand);
+    if (is_quantized && !sibling.weights.empty()) tensor = for_each_row(*tensor, sibling.weights.front());
+    if (!tensor) return std::nullopt;
+    sibling.weights.push_back(*tensor);
   }
   return sibling;
 }
@@ -65,7 +79,8 @@ std::optional<Sibling> as_sibling(const Graph& graph, const Node& node, const st
   }
   const std::vector<NodeId>& readers = users[sibling.last->outputs[0]];
   const auto is_free = [&](NodeId reader) { return takes_slices_for_free(graph.nodes[reader].op); };
-  if (readers.empty() || (!sibling.dequantize && !std::ranges::all_of(readers, is_free))) return std::nullopt;
+  const bool is_weight_only = sibling.dequantize && sibling.dequantize->is<DequantizeWeights>();
+  if (readers.empty() || (!is_weight_only && !std::ranges::all_of(readers, is_free))) return std::nullopt;
   return found;
 }
 

@@ -1,1 +1,1 @@
-temper_component(plan DEPENDS temper_analysis temper_loop)
+temper_component(plan DEPENDS temper_analysis temper_loop temper_passes)

@@ -3,6 +3,7 @@
 #include "ir/rebuild.h"
 #include "loop/domain.h"
 #include "loop/fusion.h"
+#include "passes/precision/lower_quantization.h"
 #include "plan/choices.h"
 #include "support/hash.h"
 
@@ -59,14 +60,20 @@ Graph PastChoices::with_choices(Graph graph, bool& is_whole) const {
   return graph;
 }
 
-std::optional<Plan> PastChoices::carry_over(const Graph& portable) const {
+std::optional<Plan> PastChoices::carry_over(const Graph& portable,
+                                            const std::optional<OverflowPolicy>& overflow) const {
   const auto was_kept = [&](const Attention& op, const Types& inputs) {
     return by_core_.contains(core_key(op, inputs));
   };
-  bool is_whole = true;
-  Plan plan = *plan_;
-  plan.graph = with_choices(fuse(portable, {was_kept}), is_whole);
-  return is_whole ? std::optional(std::move(plan)) : std::nullopt;
+  // The plan's device need not be here to say which kernels it has, but only the right ones give the plan's steps.
+  for (const ByteKernels kernels : kAllByteKernels) {
+    bool is_whole = true;
+    Plan plan = *plan_;
+    plan.graph = with_choices(fuse(lower_quantization(portable, kernels), {was_kept, overflow}), is_whole);
+    if (is_whole) return plan;
+    if (!has_quantization_to_lower(portable)) break;
+  }
+  return std::nullopt;
 }
 
 }  // namespace temper

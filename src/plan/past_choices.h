@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 
+#include "ir/checks.h"
 #include "ir/ops/step.h"
 #include "plan/plan.h"
 
@@ -21,7 +22,7 @@ class PastChoices {
   const Step* closest(std::uint64_t key, const Step& step) const;
 
   /// The plan for `portable`, if every step of that is one that the plan has. It needs no device.
-  std::optional<Plan> carry_over(const Graph& portable) const;
+  std::optional<Plan> carry_over(const Graph& portable, const std::optional<OverflowPolicy>& overflow = {}) const;
 
  private:
   void collect(const Graph& graph);

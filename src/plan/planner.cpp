@@ -20,13 +20,13 @@ class Planner {
     if (options.past != nullptr) past_.emplace(*options.past);
   }
 
-  Plan run(const Graph& portable) {
+  Plan run(const Graph& graph) {
     plan_.device_fingerprint = device_.fingerprint();
     plan_.allow_tf32 = options_.allow_tf32;
     report("fusing", 0, 1);
-    Graph fused = fuse(
-        portable, {[&](const Attention& op, const Types& inputs) { return device_.has_attention_kernel(op, inputs); },
-                   options_.overflow});
+    Graph fused =
+        fuse(graph, {[&](const Attention& op, const Types& inputs) { return device_.has_attention_kernel(op, inputs); },
+                     options_.overflow});
     plan_.typical = complete_typical_sizes(fused, options_.typical);
 
     std::optional<MemoryFitter> fitter;
@@ -168,8 +168,8 @@ class Planner {
 
 }  // namespace
 
-Plan make_plan(const Graph& portable, Device& device, const PlanOptions& options) {
-  return Planner(device, options).run(portable);
+Plan make_plan(const Graph& graph, Device& device, const PlanOptions& options) {
+  return Planner(device, options).run(graph);
 }
 
 }  // namespace temper

@@ -37,7 +37,8 @@ struct PlanOptions {
   std::optional<OverflowPolicy> overflow;
 };
 
-Plan make_plan(const Graph& portable, Device& device, const PlanOptions& options);
+/// `graph` is as `graph_for_device` gives it.
+Plan make_plan(const Graph& graph, Device& device, const PlanOptions& options);
 
 /// Where the timing cache is by default: under `$XDG_CACHE_HOME` or `~/.cache`. Nothing if there is no such place.
 std::optional<std::filesystem::path> default_timing_cache();

@@ -17,6 +17,7 @@
 #include <utility>
 
 #include "serve/clock.h"
+#include "support/cores.h"
 #include "support/fail.h"
 #include "support/log.h"
 
@@ -36,8 +37,8 @@ constexpr size_t kMaxHeaderBytes = 32 << 10;
 // A read takes what the buffer has room for: a small request whole, and a large body in few pieces.
 constexpr size_t kFirstReadBytes = 4 << 10;
 constexpr size_t kBodyReadBytes = 64 << 10;
-constexpr unsigned kProcessorsForEachLoop = 4;
-constexpr unsigned kMostLoops = 8;
+constexpr int kCoresForEachLoop = 4;
+constexpr int kMostLoops = 8;
 
 class Connection;
 
@@ -287,8 +288,7 @@ void EventLoop::close_longest_idle() {
 }
 
 std::vector<std::shared_ptr<EventLoop>> make_loops(const ServerOptions& options, Routes& routes) {
-  std::vector<std::shared_ptr<EventLoop>> loops(
-      std::clamp(std::thread::hardware_concurrency() / kProcessorsForEachLoop, 1U, kMostLoops));
+  std::vector<std::shared_ptr<EventLoop>> loops(std::clamp(available_cores() / kCoresForEachLoop, 1, kMostLoops));
   for (std::shared_ptr<EventLoop>& loop : loops) loop = std::make_shared<EventLoop>(options, routes);
   return loops;
 }

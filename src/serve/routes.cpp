@@ -6,6 +6,7 @@
 
 #include "serve/documents.h"
 #include "serve/infer_response.h"
+#include "support/cores.h"
 #include "support/fail.h"
 #include "support/log.h"
 
@@ -16,7 +17,7 @@ namespace {
 constexpr size_t kQuickJsonBytes = 16 << 10;
 constexpr std::int64_t kQuickJsonElements = 2 << 10;
 constexpr size_t kQuickBinaryBytes = 256 << 10;
-constexpr unsigned kMostMessageThreads = 8;
+constexpr int kMostMessageThreads = 8;
 // Only an inference request has more to say.
 constexpr size_t kMaxOtherBodyBytes = 64 << 10;
 
@@ -133,9 +134,7 @@ struct Routes::Inference {
 };
 
 Routes::Routes(const ServerOptions& options, ModelSet& models)
-    : options_(options),
-      models_(models),
-      large_messages_(std::clamp(std::thread::hardware_concurrency(), 1U, kMostMessageThreads)) {}
+    : options_(options), models_(models), large_messages_(std::clamp(available_cores(), 1, kMostMessageThreads)) {}
 
 std::optional<HttpResponse> Routes::refuse_unread(const HttpRequest& request) const {
   if (!is_authorised(request, options_.token)) {

@@ -1,7 +1,5 @@
 #include "support/parallel.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
@@ -95,12 +93,6 @@ class JobQueue {
 };
 
 }  // namespace
-
-int available_cores() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return std::max(CPU_COUNT(&allowed), 1);
-  return std::max(static_cast<int>(std::thread::hardware_concurrency()), 1);
-}
 
 void run_jobs(int count, int threads, const std::function<void(int)>& job, const std::function<void(int)>& poll) {
   JobQueue queue(count, job);

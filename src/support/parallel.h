@@ -4,10 +4,9 @@
 
 #include <functional>
 
-namespace temper {
+#include "support/cores.h"
 
-/// The cores that this process may run on.
-int available_cores();
+namespace temper {
 
 /// Runs `job(0)` to `job(count - 1)` on up to `threads` threads. The calling thread calls `poll` with the number of
 /// finished jobs several times a second. If either throws, no further job starts, and the exception is passed on.

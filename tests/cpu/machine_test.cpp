@@ -6,6 +6,8 @@
 #include <fstream>
 #include <map>
 
+#include "support/cores.h"
+
 namespace temper::cpu {
 namespace {
 

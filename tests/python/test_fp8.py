@@ -69,11 +69,11 @@ LAYERS = {
 
 @pytest.mark.parametrize("layer", LAYERS)
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_quantize_nodes_become_a_product_of_fp8(cli, tmp_path, device, layer, precision):
+def test_quantize_nodes_become_a_product_of_fp8(device, layer, precision):
     operator, x, w, options = LAYERS[layer]
     model = quantized_layer(operator, x, w, **options)
     engine = temper.build(model, device=device, precision=precision)
-    assert "dequantize" not in portable_graph(cli, tmp_path, engine)
+    assert [step.precision for step in engine.steps() if step.kind in ("conv", "matmul")] == ["fp8"]
     for runner in (engine, temper.load(engine.serialize(), device="cpu")):
         assert relative_error(runner.run({"x": x})["y"].astype(np.float32), reference(model, x)) < TOLERANCE
 

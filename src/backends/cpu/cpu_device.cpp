@@ -4,8 +4,8 @@
 #include <array>
 
 #include "backends/cpu/cpu_stream.h"
-#include "backends/cpu/simd/kernels.h"
 #include "backends/cpu/tactics.h"
+#include "support/cores.h"
 #include "support/host_memory.h"
 
 namespace temper {
@@ -41,9 +41,6 @@ class CpuDevice final : public Device {
   bool has_attention_kernel(const Attention& /*op*/, const Types& inputs) const override {
     return takes_attention(inputs[0].dtype);
   }
-  bool prefers_bounded_pairs() const override {
-    return !has_int8_dot(host_.instructions) && gemm_kernels(host_.instructions).multiply_bounded_quads != nullptr;
-  }
 
  private:
   std::string name_ = processor_name();
@@ -61,7 +58,7 @@ std::shared_ptr<Device> open_cpu_device(int threads, cpu::InstructionSet widest)
   if (threads < 0 || threads > kMostThreads) {
     fail(Code::kInvalidArgument, "{} threads were asked for; give 1 to {}, or 0 for all cores", threads, kMostThreads);
   }
-  return std::make_shared<cpu::CpuDevice>(threads == 0 ? cpu::usable_cores() : threads,
+  return std::make_shared<cpu::CpuDevice>(threads == 0 ? available_cores() : threads,
                                           std::min(widest, cpu::best_instruction_set()));
 }
 

@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -24,10 +23,5 @@ int64_t level2_cache_bytes();
 int64_t level3_share_bytes(const std::filesystem::path& root = "/");
 /// Takes the memory out of all caches, on processors that let a program do so.
 void evict(std::span<const std::byte> memory);
-
-/// How many cores' worth of time this process's control groups allow, rounded up. Nothing if they set no limit.
-std::optional<int> cpu_quota(const std::filesystem::path& root = "/");
-/// The physical cores in the affinity mask, within the quota.
-int usable_cores();
 
 }  // namespace temper::cpu

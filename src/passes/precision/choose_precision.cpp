@@ -148,8 +148,10 @@ Graph reduce_precision(const Graph& graph, const PassOptions& options, Quantizat
     is_spared[id] = is_spared[id] || is_quantized[id];
     ++entry;
   }
-  return quantize_gemms(narrow_floats(graph, {options.float_type, options.layer_types, is_spared, is_quantized}), plan,
-                        options.quantize, options.bounds_weight_pairs);
+  const std::vector<bool> is_byte_move = find_byte_moves(graph, plan);
+  share_grids(graph, is_byte_move, plan);
+  const FloatPolicy policy{options.float_type, options.layer_types, either(is_spared, is_byte_move), is_quantized};
+  return quantize_gemms(narrow_floats(graph, policy), plan, options.quantize, options.float_type);
 }
 
 /// In FP8 ResNet-50 is a third slower than in FP16, since its residuals cannot stay in bytes with only three bits of
@@ -169,11 +171,6 @@ void report_quantization(const QuantizationPlan& plan, const PassOptions& option
   const int64_t planned = count_planned(plan);
   log(planned == 0 ? LogLevel::kWarning : LogLevel::kInfo, "{} of {} matmuls and convolutions suit {}", planned,
       plan.size(), format_name(options));
-  if (planned > 0 && !(options.quantize == Quantization::kFP8 ? options.has_fp8_units : options.has_byte_kernels)) {
-    log(LogLevel::kWarning,
-        "this device has no {0} instructions: the engine will be smaller, but slower than without {0}",
-        format_name(options));
-  }
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "ir/rebuild.h"
+#include "passes/grids.h"
 #include "passes/patterns.h"
 #include "passes/weights.h"
 
@@ -109,15 +110,25 @@ class TypeChoice {
       if (!is_map(node.op, kMul)) unscaled_.insert(result);
       return DType::kF32;
     }
+    if (is_quantized_gemm(graph_, node)) {
+      // Its type only matters where it is multiplied as floats. Elsewhere its epilogue starts from sums in f32.
+      epilogue_of_[result] = id_of(graph_, node);
+      contents_[result] = Content::kExact;
+      return asked_type(node).value_or(policy_.float_type);
+    }
     if (!takes_any_float(node.op)) {
       contents_[result] = content_of_source(node);
       return DType::kF32;
     }
     const DType by_rule = policy_.float_type == DType::kF32 ? DType::kF32 : choose_by_rule(node);
-    if (ends_quantized_epilogue(node) && contents_[result] == Content::kExact && !asked_type(node) &&
+    const bool ends_epilogue = ends_quantized_epilogue(node);
+    // The sigmoid of a SiLU stays in the epilogue's registers, where narrowing it would only add conversions.
+    if (epilogue_of_.contains(result) && is_bounded(node) && by_rule == DType::kF32)
+      contents_[result] = Content::kExact;
+    if (ends_epilogue && contents_[result] == Content::kExact && !asked_type(node) &&
         !demands_[result].needs_precision) {
       // After a sum, what leads up to the next quantisation is wide again.
-      if (node.op.is<Slice>()) contents_[result] = Content::kPlain;
+      if (!node.op.is<Map>()) contents_[result] = Content::kPlain;
       return policy_.float_type;
     }
     const DType dtype = asked_type(node).value_or(by_rule);
@@ -192,10 +203,22 @@ class TypeChoice {
     } else if ((node.op.is<Map>() || node.op.is<Reshape>() || node.op.is<Transpose>()) && gemms.size() == 1) {
       epilogue_of_[node.outputs[0]] = *gemms.begin();
     }
-    return node.op.is<Slice>() ? !gemms.empty() : node.op.is<Map>() && gemms.size() > 1;
+    const bool is_output = std::ranges::count(graph_.outputs, node.outputs[0], &Port::value) > 0;
+    if (node.op.is<Slice>() || (node.op.is<Concat>() && !is_output)) return !gemms.empty();
+    return node.op.is<Map>() && gemms.size() > 1;
+  }
+
+  bool is_quantized_activation(ValueId bytes) const {
+    const Node* node = graph_.producer(bytes);
+    while (node != nullptr && commutes_with_quantize(node->op)) node = graph_.producer(node->inputs[0]);
+    return node == nullptr || node->op.is<Quantize>();
   }
 
   Content content_of_source(const Node& node) const {
+    // Arithmetic on bytes mostly ends in bytes again, in one kernel, so narrowing it would only add conversions.
+    if (node.op.is<Dequantize>() && is_byte_integer(graph_.type(node.inputs[0]).dtype) &&
+        is_quantized_activation(node.inputs[0]))
+      return Content::kExact;
     if (!is_map(node.op, kCast)) return Content::kPlain;
     const ValueId source = node.inputs[0];
     const DType dtype = graph_.type(source).dtype;

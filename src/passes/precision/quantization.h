@@ -30,9 +30,15 @@ bool suits_quantization(const Graph& graph, const Node& gemm);
 /// Plans for the GEMMs that suit it.
 QuantizationPlan calibrate_inputs(const Graph& graph, const Samples& samples, CalibrationMethod method);
 
+/// By node: the slices, concatenations, max pools and other moves whose results only reach planned convolutions, and
+/// can therefore be bytes.
+std::vector<bool> find_byte_moves(const Graph& graph, const QuantizationPlan& plan);
+/// Gives one grid to the inputs of convolutions that those moves connect, so that nothing is requantised between them.
+void share_grids(const Graph& graph, const std::vector<bool>& is_byte_move, QuantizationPlan& plan);
+
 /// Puts `Quantize` and `Dequantize` before each planned GEMM, and stores its weights as i8 or E4M3 with a scale for
-/// each output channel. Whatever else reads a convolution's input, such as a residual addition, reads the
-/// same bytes. For `bounds_pairs`, see `PassOptions::bounds_weight_pairs`.
-Graph quantize_gemms(const Graph& graph, const QuantizationPlan& plan, Quantization format, bool bounds_pairs);
+/// each output channel. Whatever else reads a convolution's input, such as a residual addition, reads the same bytes.
+/// The GEMM itself gets `float_type`, in which a device without kernels for bytes computes it.
+Graph quantize_gemms(const Graph& graph, const QuantizationPlan& plan, Quantization format, DType float_type);
 
 }  // namespace temper

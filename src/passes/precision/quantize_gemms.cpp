@@ -29,8 +29,7 @@ float store_nearest(DType dtype, float value, std::uint8_t& to) {
   return nearest;
 }
 
-QuantizedWeights quantize_weights(const Tensor& weights, int64_t groups, const InputQuantization& input, DType dtype,
-                                  bool bounds_pairs) {
+QuantizedWeights quantize_weights(const Tensor& weights, int64_t groups, const InputQuantization& input, DType dtype) {
   const auto largest = static_cast<float>(highest_value(dtype));
   const int64_t rows = weights.shape().front();
   const int64_t channels = weights.shape().back();
@@ -48,8 +47,9 @@ QuantizedWeights quantize_weights(const Tensor& weights, int64_t groups, const I
       evened[k] = is_evened ? from[k] / input.factors[k] : from[k];
       peak = std::max(peak, std::abs(evened[k]));
     }
-    // A sum of at most 127 steps is at most 128 once both parts are rounded.
-    if (bounds_pairs && dtype == DType::kI8)
+    // AVX2's fast instruction is exact if each even weight and the next add up to at most 128, and an engine may be
+    // loaded anywhere. A sum of at most 127 steps is at most 128 once both parts are rounded.
+    if (dtype == DType::kI8)
       for (int64_t k = 1; k < depth; k += 2) peak = std::max(peak, std::abs(evened[k - 1] + evened[k]));
     const float scale = std::isnormal(peak / largest) ? peak / largest : 1;
     const float* means = input.means.data() + row / (rows / groups) * channels;
@@ -85,7 +85,7 @@ Value through_bytes(Builder& b, Value x, const InputQuantization& input, Quantiz
 
 }  // namespace
 
-Graph quantize_gemms(const Graph& graph, const QuantizationPlan& plan, Quantization format, bool bounds_pairs) {
+Graph quantize_gemms(const Graph& graph, const QuantizationPlan& plan, Quantization format, DType float_type) {
   const DType weight_type = format == Quantization::kInt8 ? DType::kI8 : kFp8;
   std::map<NodeId, const InputQuantization*> gemms;
   std::map<ValueId, const InputQuantization*> images;
@@ -98,8 +98,11 @@ Graph quantize_gemms(const Graph& graph, const QuantizationPlan& plan, Quantizat
       if (node.op.is<Conv>()) images.emplace(node.inputs[0], &*input);
     }
   }
+  const std::vector<bool> is_byte_move = find_byte_moves(graph, plan);
 
   const auto quantize = [&](Builder& b, const Node& node, Values inputs) -> std::optional<Values> {
+    // `quantize_early` gives it bytes on the grid that its own readers have.
+    if (is_byte_move[id_of(graph, node)]) return std::nullopt;
     const auto gemm = gemms.find(id_of(graph, node));
     if (gemm == gemms.end()) {
       // A GEMM that was left out of the plan keeps its precision.
@@ -110,11 +113,13 @@ Graph quantize_gemms(const Graph& graph, const QuantizationPlan& plan, Quantizat
       return b.add_node(node.op, inputs);
     }
     const auto* conv = node.op.as<Conv>();
-    const QuantizedWeights weights = quantize_weights(*inputs[1].constant(), conv != nullptr ? conv->groups : 1,
-                                                      *gemm->second, weight_type, bounds_pairs);
+    const QuantizedWeights weights =
+        quantize_weights(*inputs[1].constant(), conv != nullptr ? conv->groups : 1, *gemm->second, weight_type);
     const Value w =
         b.add(Dequantize{}, {b.constant(weights.values), b.constant(weights.scales), b.scalar(0, weight_type)});
-    return Values{b.add(node.op, {through_bytes(b, inputs[0], *gemm->second, format), w}) + b.constant(weights.shifts)};
+    const Value x = through_bytes(b, inputs[0], *gemm->second, format);
+    const Value sums = b.add(node.op, {b.cast(x, float_type), b.cast(w, float_type)});
+    return Values{b.cast(sums, DType::kF32) + b.constant(weights.shifts)};
   };
   return rebuild(graph, quantize, Folding::kOff);
 }

@@ -1,6 +1,7 @@
 // From float products of dequantised FP8 tensors to products of FP8, whose sums are then scaled.
 #include <algorithm>
 
+#include "passes/grids.h"
 #include "passes/patterns.h"
 #include "passes/rules/rules.h"
 #include "support/tensors.h"
@@ -26,8 +27,8 @@ std::optional<Value> multiply_fp8(Builder& b, const Site& site) {
   const bool fits = conv != nullptr ? conv->groups == 1 && conv->window.rank() <= 2
                                     : site.op.is<MatMul>() && site.input(1).rank() == 2;
   if (!fits || site.type().dtype == DType::kF64) return std::nullopt;
-  const Value x = site.input(0);
-  const Value w = site.input(1);
+  const Value x = before_cast(site.input(0));
+  const Value w = before_cast(site.input(1));
   if (!is_scaled_fp8(x) || !is_scaled_fp8(w) || w.operand(0).constant() == nullptr ||
       element_count(x.operand(1).shape()) != 1 || !scales_whole_rows(w.operand(1), w) ||
       !provably(divisible(w.shape().back(), 2))) {

@@ -128,27 +128,6 @@ std::optional<Value> fold_transpose_into_weights(Builder& b, const Match<MatMul>
   return b.add(matmul.op, {b.reshape(flat.operand(0).operand(0), flat.shape()), b.reshape(reordered, weights.shape())});
 }
 
-/// `window` on the input of `padded`, if that only puts `fill` around the spatial axes.
-std::optional<Window> window_with_padding(Window window, Value padded, double fill) {
-  const auto* pad = padded.produced_by<Reindex>();
-  if (pad == nullptr || padded.producer()->inputs.size() != 2 || padded.operand(1).scalar() != fill)
-    return std::nullopt;
-  const Value x = padded.operand(0);
-  if (x.rank() != padded.rank()) return std::nullopt;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    const Dim before = Reindex::position(axis) - pad->index[axis];
-    const Dim after = padded.dim(axis) - x.dim(axis) - before;
-    if (!before.is_constant() || !after.is_constant() || before.value() < 0 || after.value() < 0) return std::nullopt;
-    if (axis == 0 || axis == x.rank() - 1) {
-      if (before != 0 || after != 0) return std::nullopt;
-      continue;
-    }
-    window.pads_before[axis - 1] += before;
-    window.pads_after[axis - 1] += after;
-  }
-  return window;
-}
-
 // conv(pad(x, 0)) -> conv(x), with more padding
 std::optional<Value> fold_pad_into_conv(Builder& b, const Match<Conv>& conv) {
   const std::optional<Window> window = window_with_padding(conv.op.window, conv.input(0), 0);

@@ -2,7 +2,9 @@
 // zero points is one multiplication and one addition for each result.
 #include <algorithm>
 #include <limits>
+#include <map>
 
+#include "passes/grids.h"
 #include "passes/patterns.h"
 #include "passes/rules/rules.h"
 #include "passes/weights.h"
@@ -11,96 +13,84 @@
 namespace temper {
 namespace {
 
-using enum ScalarOp;
+constexpr int kHalfByteRange = 128;
+constexpr int kLongestByteChain = 16;
 
-constexpr int kDeepestEpilogue = 6;
+// quantize(x, narrow scale) -> quantize(widen(x), widen(scale)), which is how it is computed anyway
+std::optional<Value> widen_quantize(Builder& b, const Match<Quantize>& quantize) {
+  const Value scale = quantize.input(1);
+  if (!scale.scalar() || !is_narrow_float(scale.dtype()) || !is_byte_integer(quantize.type().dtype))
+    return std::nullopt;
+  return b.add(quantize.op, {b.cast(quantize.input(0), DType::kF32), b.cast(scale, DType::kF32), quantize.input(2)});
+}
 
-/// The one scale and zero point of an 8-bit tensor.
-struct Grid {
-  double scale = 1;
-  double zero_point = 0;
-  DType dtype = DType::kU8;
+// dequantize(x, narrow scale) -> narrow(dequantize(x, widen(scale))), likewise, for an activation
+std::optional<Value> widen_dequantize(Builder& b, const Match<Dequantize>& dequantize) {
+  const Value x = dequantize.input(0);
+  const Value scale = dequantize.input(1);
+  if (!scale.scalar() || !is_narrow_float(scale.dtype()) || !is_byte_integer(x.dtype()) || x.constant() != nullptr)
+    return std::nullopt;
+  return b.cast(b.add(dequantize.op, {x, b.cast(scale, DType::kF32), dequantize.input(2)}), scale.dtype());
+}
 
-  bool operator==(const Grid&) const = default;
+/// The same real numbers, as bytes of the other sign.
+Grid with_other_sign(const Grid& grid) {
+  return grid.dtype == DType::kI8 ? Grid{grid.scale, grid.zero_point + kHalfByteRange, DType::kU8}
+                                  : Grid{grid.scale, grid.zero_point - kHalfByteRange, DType::kI8};
+}
+
+/// Makes bytes again with the other sign, if they were quantised in this graph and only moved since.
+class SignFlipper {
+ public:
+  explicit SignFlipper(Builder& b) : b_(b) {}
+
+  /// Null if they were not.
+  Value flipped(Value bytes, int depth_left = kLongestByteChain) {
+    if (!known_.contains(bytes.id())) known_[bytes.id()] = flip(bytes, depth_left);
+    return known_.at(bytes.id());
+  }
+
+ private:
+  Value flip(Value bytes, int depth_left) {
+    if (bytes.rank() == 0 && bytes.scalar()) {
+      const Grid other = with_other_sign({.zero_point = *bytes.scalar(), .dtype = bytes.dtype()});
+      return b_.scalar(other.zero_point, other.dtype);
+    }
+    if (bytes.produced_by<Quantize>() != nullptr) {
+      const std::optional<Grid> grid = grid_of(operands_of(bytes));
+      return grid ? apply_on_grid(b_, Quantize{}, bytes.operand(0), with_other_sign(*grid)) : Value();
+    }
+    if (depth_left == 0 || bytes.producer() == nullptr || !commutes_with_quantize(bytes.producer()->op)) return {};
+    Values operands = operands_of(bytes);
+    for (Value& operand : operands) {
+      operand = flipped(operand, depth_left - 1);
+      if (!operand) return {};
+    }
+    return b_.add(bytes.producer()->op, operands);
+  }
+
+  Builder& b_;
+  std::map<ValueId, Value> known_;
 };
 
-/// From the inputs of a `Quantize` or a `Dequantize`.
-std::optional<Grid> grid_of(const Values& inputs) {
-  const std::optional<double> scale = inputs[1].scalar();
-  const std::optional<double> zero_point = inputs[2].scalar();
-  // With a scale near the ends of f32, the points of the grid are not all different and finite.
-  if (!scale || !(*scale >= 0x1p-100 && *scale <= 0x1p100) || !zero_point || inputs[1].dtype() != DType::kF32 ||
-      !is_byte_integer(inputs[2].dtype())) {
-    return std::nullopt;
-  }
-  return Grid{*scale, *zero_point, inputs[2].dtype()};
-}
-
-template <class T>
-std::optional<Grid> grid_of(Value value) {
-  return value.produced_by<T>() != nullptr ? grid_of(operands_of(value)) : std::nullopt;
-}
-
-Value apply_on_grid(Builder& b, const Op& op, Value x, const Grid& grid) {
-  return b.add(op, {x, b.scalar(grid.scale, DType::kF32), b.scalar(grid.zero_point, grid.dtype)});
-}
-
-bool are_constants(const Values& values) {
-  return std::all_of(values.begin(), values.end(), [](const Value& value) { return value.constant() != nullptr; });
-}
-
-// quantize(constant) -> constant: the weights of a model that was trained with quantisation are stored small
-std::optional<Value> fold_quantized_weights(Builder& b, const Match<Quantize>& quantize) {
-  const DType dtype = quantize.type().dtype;
-  if (!are_constants(quantize.inputs) || !(is_integer(dtype) || is_fp8(dtype))) return std::nullopt;
-  return quantize.op.expand(b, quantize.inputs);
-}
-
-// dequantize(constant i32) -> constant: a bias gains nothing by staying an integer
-std::optional<Value> fold_quantized_bias(Builder& b, const Match<Dequantize>& dequantize) {
-  if (!are_constants(dequantize.inputs) || dequantize.input(0).dtype() != DType::kI32) return std::nullopt;
-  return dequantize.op.expand(b, dequantize.inputs);
-}
-
-// quantize(dequantize(x)) -> x, on the same grid
-std::optional<Value> cancel_requantization(Builder& /*b*/, const Match<Quantize>& quantize) {
-  const std::optional<Grid> grid = grid_of(quantize.inputs);
-  if (!grid || grid_of<Dequantize>(quantize.input(0)) != grid) return std::nullopt;
-  return quantize.input(0).operand(0);
-}
-
-bool has_filled_windows(const Pool& pool) {
-  for (int axis = 0; axis < pool.window.rank(); ++axis) {
-    if (pool.window.dilations[axis] != 1 || !provably(less(pool.window.pads_before[axis], pool.kernel[axis])) ||
-        !provably(less(pool.window.pads_after[axis], pool.kernel[axis]))) {
-      return false;
-    }
-  }
-  return true;
-}
-
-// quantize(move(x)) -> move(quantize(x)), and likewise for a max pool: these then work on bytes
-std::optional<Value> quantize_early(Builder& b, const Match<Quantize>& quantize) {
-  const std::optional<Grid> grid = grid_of(quantize.inputs);
-  const Value x = quantize.input(0);
-  if (!grid || x.producer() == nullptr || !quantize.is_used_once(x)) return std::nullopt;
-  const Op& op = x.producer()->op;
-  const auto* pool = op.as<Pool>();
-  const bool commutes = pool != nullptr ? pool->kind == PoolKind::kMax && has_filled_windows(*pool)
-                                        : op.is<Reshape>() || op.is<Transpose>() || op.is<Concat>();
-  if (!commutes) return std::nullopt;
-  Values operands = operands_of(x);
-  for (Value& operand : operands) operand = apply_on_grid(b, quantize.op, operand, *grid);
-  return b.add(op, operands);
+std::optional<Value> through_other_sign(Builder& b, Value bytes, const Grid& grid) {
+  const Value flipped = SignFlipper(b).flipped(bytes);
+  return flipped ? std::optional(apply_on_grid(b, Dequantize{}, flipped, with_other_sign(grid))) : std::nullopt;
 }
 
 // dequantize(quantize(x) as i8) -> the same through u8, which is what processors multiply signed weights with
 std::optional<Value> make_activations_unsigned(Builder& b, const Match<Dequantize>& dequantize) {
-  std::optional<Grid> to = grid_of<Quantize>(dequantize.input(0));
-  std::optional<Grid> from = grid_of(dequantize.inputs);
-  if (!to || !from || to->dtype != DType::kI8) return std::nullopt;
-  for (Grid* grid : {&*to, &*from}) *grid = {grid->scale, grid->zero_point + 128, DType::kU8};
-  return apply_on_grid(b, Dequantize{}, apply_on_grid(b, Quantize{}, dequantize.input(0).operand(0), *to), *from);
+  const std::optional<Grid> grid = grid_of(dequantize.inputs);
+  return grid && grid->dtype == DType::kI8 ? through_other_sign(b, dequantize.input(0), *grid) : std::nullopt;
+}
+
+// Likewise, to i8 where that makes the zero point zero, so that padding is free. Other grids become u8, to which a GPU
+// converts faster.
+std::optional<Value> choose_sign_of_activations(Builder& b, const Match<Dequantize>& dequantize) {
+  const std::optional<Grid> grid = grid_of(dequantize.inputs);
+  if (!grid || (grid->dtype == DType::kI8 ? grid->zero_point == 0 : grid->zero_point != kHalfByteRange))
+    return std::nullopt;
+  return through_other_sign(b, dequantize.input(0), *grid);
 }
 
 /// Weights as `(values - zero_points) * scales`, with one zero point and one scale for each row.
@@ -126,7 +116,7 @@ std::optional<ByteWeights> as_byte_weights(Value weights) {
       return std::nullopt;
   }
   result.values = as_signed_bytes(values);
-  for (double& zero_point : result.zero_points) zero_point -= values.dtype() == DType::kU8 ? 128 : 0;
+  for (double& zero_point : result.zero_points) zero_point -= values.dtype() == DType::kU8 ? kHalfByteRange : 0;
   return result;
 }
 
@@ -147,9 +137,10 @@ std::pair<Op, Value> with_explicit_padding(Builder& b, Conv conv, Value x, doubl
 std::optional<Value> multiply_integers(Builder& b, const Site& site) {
   const auto* conv = site.op.as<Conv>();
   if (conv == nullptr && !(site.op.is<MatMul>() && site.input(1).rank() == 2)) return std::nullopt;
-  const std::optional<Grid> grid = grid_of<Dequantize>(site.input(0));
-  const std::optional<ByteWeights> weights = grid ? as_byte_weights(site.input(1)) : std::nullopt;
-  if (!weights) return std::nullopt;
+  const Value input = before_cast(site.input(0));
+  const std::optional<Grid> grid = dequantized_grid(input);
+  const std::optional<ByteWeights> weights = grid ? as_byte_weights(before_cast(site.input(1))) : std::nullopt;
+  if (!weights || site.type().dtype == DType::kF64) return std::nullopt;
   const Ints& shape = weights->values.shape();
   const int64_t depth = weights->values.element_count() / shape.front();
   const bool is_symmetric =
@@ -160,7 +151,7 @@ std::optional<Value> multiply_integers(Builder& b, const Site& site) {
     return std::nullopt;
   }
 
-  const Value bytes = site.input(0).operand(0);
+  const Value bytes = input.operand(0);
   const auto [op, x] = conv != nullptr && grid->zero_point != 0
                            ? with_explicit_padding(b, *conv, bytes, grid->zero_point)
                            : std::pair(site.op, bytes);
@@ -181,78 +172,26 @@ std::optional<Value> multiply_integers(Builder& b, const Site& site) {
     shifts[row] =
         -grid->zero_point * (shifts[row] - weights->zero_points[row] * static_cast<double>(depth)) * scales[row];
   }
-  return b.cast(sums, DType::kF32) * by_channel(DType::kF32, scales) + by_channel(DType::kF32, shifts);
+  const Value scaled = b.cast(sums, DType::kF32) * by_channel(DType::kF32, scales);
+  return b.cast(scaled + by_channel(DType::kF32, shifts), site.type().dtype);
 }
 
 std::optional<Value> multiply_on_tensor_cores(Builder& b, const Site& site) {
   const auto* conv = site.op.as<Conv>();
-  const bool fits = conv != nullptr ? conv->groups == 1 && conv->window.rank() <= 2 : site.op.is<MatMul>();
+  const bool fits = conv != nullptr ? conv->window.rank() <= 2 : site.op.is<MatMul>();
   return fits && provably(divisible(site.input(1).shape().back(), 2)) ? multiply_integers(b, site) : std::nullopt;
-}
-
-/// `cast(integers) * constant`, or `gemm of FP8 * constant`
-bool is_scaled_sum(Value value) {
-  if (!is_map(value, kMul) || !is_channel_constant(value.operand(1)) || value.dtype() != DType::kF32) return false;
-  const Value sums = value.operand(0);
-  return is_fp8_gemm(sums) || (is_map(sums, kCast) && sums.operand(0).dtype() == DType::kI32);
-}
-
-// (scaled sum + a) + c -> scaled sum + (a + c)
-std::optional<Value> merge_integer_shifts(Builder& /*b*/, const Match<Map>& map) {
-  const Value inner = map.input(0);
-  if (map.op.op != kAdd || !is_map(inner, kAdd) || !map.is_used_once(inner) || !is_scaled_sum(inner.operand(0)) ||
-      !is_channel_constant(inner.operand(1)) || !is_channel_constant(map.input(1))) {
-    return std::nullopt;
-  }
-  return inner.operand(0) + (inner.operand(1) + map.input(1));
-}
-
-/// `value * factor`, for a positive factor, if that can be had by changing constants only.
-std::optional<Value> rescaled(Builder& b, const Site& site, Value value, double factor, int depth_left) {
-  if (factor == 1) return value;
-  if (value.constant() != nullptr) return is_channel_constant(value) ? std::optional(value * factor) : std::nullopt;
-  if (std::optional<Grid> grid = grid_of<Dequantize>(value)) {
-    grid->scale *= factor;
-    return apply_on_grid(b, Dequantize{}, value.operand(0), *grid);
-  }
-  if (depth_left == 0 || !site.is_used_once(value)) return std::nullopt;
-  if (is_scaled_sum(value)) return value.operand(0) * (value.operand(1) * factor);
-  if (!is_map(value, kAdd) && !is_map(value, kMax) && !is_map(value, kMin)) return std::nullopt;
-  const std::optional<Value> x = rescaled(b, site, value.operand(0), factor, depth_left - 1);
-  const std::optional<Value> y = x ? rescaled(b, site, value.operand(1), factor, depth_left - 1) : std::nullopt;
-  return y ? std::optional(b.add(value.producer()->op, {*x, *y})) : std::nullopt;
-}
-
-// quantize(epilogue) -> round and clamp(epilogue with other constants), with no division and no ReLU that the clamp
-// does
-std::optional<Value> fold_output_scale(Builder& b, const Match<Quantize>& quantize) {
-  const std::optional<Grid> grid = grid_of(quantize.inputs);
-  Value x = quantize.input(0);
-  if (!grid || x.dtype() != DType::kF32 || x.produced_by<Map>() == nullptr) return std::nullopt;
-  const bool is_relu = is_map(x, kMax) && x.operand(1).scalar() == 0.0 && quantize.is_used_once(x);
-  const std::optional<Value> steps =
-      rescaled(b, quantize, is_relu ? x.operand(0) : x, 1 / grid->scale, kDeepestEpilogue);
-  if (!steps) return std::nullopt;
-  const double low = is_relu ? grid->zero_point : lowest_value(grid->dtype);
-  return b.cast(b.clamp(b.round(*steps) + grid->zero_point, low, highest_value(grid->dtype)), grid->dtype);
 }
 
 }  // namespace
 
-Rules quantization_rules() {
-  return {TEMPER_RULE(fold_quantized_weights), TEMPER_RULE(fold_quantized_bias), TEMPER_RULE(cancel_requantization),
-          TEMPER_RULE(quantize_early)};
-}
-
 Rules integer_gemm_rules() {
-  return {TEMPER_RULE(make_activations_unsigned), TEMPER_RULE(multiply_integers), TEMPER_RULE(merge_integer_shifts)};
+  return {TEMPER_RULE(widen_quantize), TEMPER_RULE(widen_dequantize), TEMPER_RULE(make_activations_unsigned),
+          TEMPER_RULE(multiply_integers)};
 }
 
 Rules tensor_core_gemm_rules() {
-  return {TEMPER_RULE(make_activations_unsigned), TEMPER_RULE(multiply_on_tensor_cores),
-          TEMPER_RULE(merge_integer_shifts)};
+  return {TEMPER_RULE(widen_quantize), TEMPER_RULE(widen_dequantize), TEMPER_RULE(choose_sign_of_activations),
+          TEMPER_RULE(multiply_on_tensor_cores)};
 }
-
-Rules integer_epilogue_rules() { return {TEMPER_RULE(fold_output_scale)}; }
 
 }  // namespace temper

@@ -24,15 +24,22 @@ Rules activation_rules();
 Rules attention_rules();
 /// Folds scales, shifts, pads and transposes into matmuls and convolutions. These change rounding.
 Rules gemm_rules();
-/// Quantises constants, and keeps tensors in bytes through views and max pools.
+/// Quantises constants, makes weights signed, and cancels a `Dequantize` with the `Quantize` after it.
 Rules quantization_rules();
-/// Turns products of dequantised tensors into products of integers.
+
+// These depend on the device, so `lower_quantization` applies them when a plan is made.
+
+/// Turns GEMMs of dequantised tensors into GEMMs of unsigned by signed integers.
 Rules integer_gemm_rules();
-/// Only those that have no groups, and an even number of channels.
+/// Only those with an even number of channels, but of either sign.
 Rules tensor_core_gemm_rules();
-/// Turns products of dequantised FP8 tensors into products of FP8.
+/// Turns GEMMs of dequantised FP8 tensors into GEMMs of FP8.
 Rules fp8_rules();
-/// Merges a `Quantize` into the constants of the integer product before it. That hides it, so these come last.
+/// Leaves one scale and one shift after each of those GEMMs.
+Rules scaled_sum_rules();
+/// Merges a `Quantize` into the epilogue before it. That hides it, so these come late.
 Rules integer_epilogue_rules();
+/// Replaces padding with a zero point by a shift that depends on the position.
+Rules zero_point_padding_rules();
 
 }  // namespace temper

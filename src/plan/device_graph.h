@@ -1,0 +1,12 @@
+// The portable graph as one device is to run it, which is what a plan is made from.
+#pragma once
+
+#include "backends/device.h"
+#include "passes/rewrite.h"
+
+namespace temper {
+
+/// Quantised GEMMs become GEMMs of bytes, as far as the device has kernels for them.
+Graph graph_for_device(Graph portable, const Device& device, RewriteGate gate = {});
+
+}  // namespace temper
