@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "loop/value_ranges.h"
 #include "loop/views.h"
 #include "support/tensors.h"
 
@@ -139,12 +140,16 @@ Sides excess_of_map(const Map& map, std::span<const Sides> x) {
 }  // namespace
 
 std::vector<Sides> find_harmful_overflows(const Graph& graph, const OverflowPolicy& policy) {
+  if (std::ranges::none_of(graph.values, [](const ValueInfo& value) { return value.type.dtype == DType::kF16; }))
+    return std::vector<Sides>(graph.values.size());
   std::vector<Sides> harm = HarmFinder(graph).run();
+  const std::vector<ValueRange> ranges = find_value_ranges(graph);
   const auto is_native = [&](const std::string& layer) { return policy.native_layers.contains(layer); };
   for (ValueId value = 0; value < count_of(harm); ++value) {
     const Node* node = graph.producer(value);
     if (graph.type(value).dtype != DType::kF16 || node == nullptr || std::ranges::any_of(node->layers, is_native))
       harm[value] = {};
+    harm[value] = harm[value] & Sides{std::isinf(ranges[value].high), std::isinf(ranges[value].low)};
   }
   return harm;
 }

@@ -3,6 +3,9 @@
 // Fused arithmetic is in f32, so a value can only overflow where a step stores it or casts it. Such a place gets a
 // check on each side where the value may leave the range, and where an infinity would change a result. One that is only
 // clamped, compared with a constant or put through a sigmoid changes none, and nor does a mask that becomes -inf.
+//
+// A step's GEMM gets a check too, whose result nothing reads. It is for a tactic that stores the GEMM as f16 before the
+// epilogue, and is dead code to the others.
 #pragma once
 
 #include <optional>
@@ -28,7 +31,7 @@ struct Sides {
 };
 
 /// For each value of a graph that is ready for fusion, the sides on which its overflow is a fault. There are none
-/// unless Temper made it f16.
+/// unless Temper made it f16, and none that `find_value_ranges` rules out.
 std::vector<Sides> find_harmful_overflows(const Graph& graph, const OverflowPolicy& policy);
 
 /// The sides on which a value of that type may be finite and beyond the range, when a step loads it.

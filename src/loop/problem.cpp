@@ -89,16 +89,6 @@ decltype(Problem::form) describe_form(const Step& step) {
   return PrimitiveProblem{anchor->op};
 }
 
-/// A GEMM that was stored as f16 may have overflowed already, so an infinity is made a number that fails the check.
-loop::Register check_counting_infinity(loop::ProgramWriter& writer, loop::Instruction check) {
-  const auto bound = [&](double sign) {
-    return writer.add({.dtype = DType::kF32, .float_value = 2 * sign * highest_value(DType::kF16)});
-  };
-  check.operands[0] =
-      writer.map(ScalarOp::kMin, {writer.map(ScalarOp::kMax, {check.operands[0], bound(-1)}), bound(1)});
-  return writer.add(std::move(check));
-}
-
 // The kind, then the runs of ASCII letters and digits in the layer's name.
 std::string kernel_name(std::string_view kind, const std::vector<std::string>& layers) {
   std::string name(kind);
@@ -134,8 +124,6 @@ loop::Program Epilogue::as_separate_pass(DType stored) const {
   frame.inputs.push_back({stored, count});
   const auto load_accumulator = [&](loop::ProgramWriter& writer,
                                     const loop::Instruction& instruction) -> std::optional<loop::Register> {
-    if (stored == DType::kF16 && is_check(instruction) && is_overflow_check(instruction.op))
-      return check_counting_infinity(writer, instruction);
     if (instruction.kind != loop::Instruction::Kind::kAccumulator) return std::nullopt;
     return writer.cast(writer.load(count_of(program.inputs), offset, {}), instruction.dtype);
   };

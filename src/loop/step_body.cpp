@@ -6,6 +6,7 @@
 #include "ir/checks.h"
 #include "ir/ops.h"
 #include "loop/costs.h"
+#include "loop/domain.h"
 #include "loop/lower.h"
 #include "support/interruption.h"
 
@@ -36,6 +37,8 @@ class BodyMaker {
       const ValueId stored = rounded(computed_.at(output), *graph_.producer(output));
       body_.outputs.push_back({text("out{}", body_.outputs.size()), stored});
     }
+    if (is_gemm(leader.op) && std::ranges::count(group_.outputs, leader.outputs[0]) == 0)
+      rounded(computed_.at(leader.outputs[0]), leader);
     result_.graph = std::make_shared<const Graph>(std::move(body_));
     return std::move(result_);
   }

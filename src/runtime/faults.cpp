@@ -89,7 +89,7 @@ Faults::Faults(const Routine& main, Stream& stream) {
 void Faults::add_steps(const Routine& routine) {
   for (const Segment& segment : routine.segments) {
     for (const CompiledStep& step : segment.steps) {
-      if (!step.problem.program || !has_checks(*step.problem.program)) continue;
+      if (std::ranges::none_of(step.problem.body->nodes, [](const Node& node) { return is_check(node.op); })) continue;
       positions_.emplace(step.node, count_of(steps_));
       steps_.push_back({&routine, step.node});
     }

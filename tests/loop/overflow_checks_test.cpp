@@ -1,21 +1,44 @@
 #include <gtest/gtest.h>
 
+#include <cmath>
+
 #include "ir/text.h"
 #include "loop/fusion.h"
+#include "support/tensors.h"
 
 namespace temper {
 namespace {
 
-/// The checks in the steps of a graph that starts with the product `p`, in order.
-std::string checks_after_gemm(std::string_view rest) {
-  const Graph graph = parse_graph(text("x: f16[64,64]; w: f16[64,64]; p = matmul(x, w); {}", rest));
+enum class Checks : std::uint8_t { kOfStoredValues, kOfGemmsBeforeEpilogues };
+
+std::string checks_in(const Graph& graph, Checks which = Checks::kOfStoredValues) {
   std::vector<std::string_view> names;
   for (const Node& node : fuse(graph, {.overflow = OverflowPolicy{}}).nodes) {
     if (!node.op.is<Step>()) continue;
-    for (const Node& inner : node.op.as<Step>()->body->nodes)
-      if (is_check(inner.op)) names.push_back(info(inner.op.as<Map>()->op).name);
+    const Graph& body = *node.op.as<Step>()->body;
+    for (const Node& inner : body.nodes) {
+      const auto reads = [&](const Node& other) { return std::ranges::count(other.inputs, inner.outputs[0]) > 0; };
+      const bool is_read = std::ranges::any_of(body.nodes, reads) ||
+                           std::ranges::count(body.outputs, inner.outputs[0], &Port::value) > 0;
+      if (is_check(inner.op) && is_read == (which == Checks::kOfStoredValues))
+        names.push_back(info(inner.op.as<Map>()->op).name);
+    }
   }
   return join(names, " ");
+}
+
+/// The checks in the steps of a graph that starts with the GEMM `p`, in order.
+std::string checks_after_gemm(std::string_view rest, Checks which = Checks::kOfStoredValues) {
+  return checks_in(parse_graph(text("x: f16[64,64]; w: f16[64,64]; p = matmul(x, w); {}", rest)), which);
+}
+
+/// The checks of `matmul(start(x), w)`, for rows of 64 and weights that are all `weight`.
+std::string checks_with_weights(const std::function<Value(Builder&, Value)>& start, double weight) {
+  Builder b;
+  const Value x = start(b, b.input("x", {DType::kF16, {4, 64}}));
+  const Value w = b.constant(tensor_of_doubles(DType::kF16, {2, 64}, std::vector<double>(128, weight)));
+  b.output("y", b.add(MatMul{}, {x, w}));
+  return checks_in(b.finish());
 }
 
 TEST(OverflowChecks, GoOnlyOnTheSidesThatAStoredValueCanReach) {
@@ -35,6 +58,34 @@ TEST(OverflowChecks, GoOnlyOnTheSidesWhereAnInfinityDoesHarm) {
             "check_negative_overflow check_overflow");
   EXPECT_EQ(checks_after_gemm("return tanh(reduce(p, combine=max, axes=[0]))"), "");
   EXPECT_EQ(checks_after_gemm("return tanh(mul(reduce(p, combine=max, axes=[0]), 0.0001))"), "check_overflow");
+}
+
+TEST(OverflowChecks, TellATacticThatStoresTheGemmWhatItsEpilogueWouldHide) {
+  constexpr Checks kOfGemms = Checks::kOfGemmsBeforeEpilogues;
+  EXPECT_EQ(checks_after_gemm("return tanh(mul(p, 0.0001))"), "");
+  EXPECT_EQ(checks_after_gemm("return tanh(mul(p, 0.0001))", kOfGemms), "check_overflow");
+  EXPECT_EQ(checks_after_gemm("return cast(p, to=f32)", kOfGemms), "check_overflow");
+  EXPECT_EQ(checks_after_gemm("return max(p, 0)", kOfGemms), "check_positive_overflow");
+  EXPECT_EQ(checks_after_gemm("return min(max(p, 0), 6)", kOfGemms), "");
+  EXPECT_EQ(checks_after_gemm("return p", kOfGemms), "");
+}
+
+TEST(OverflowChecks, AreLeftOutWhereAClampAndTheWeightsBoundAGemm) {
+  const auto relu6 = [](Builder& b, Value x) { return b.min(b.max(x, 0), 6); };
+  EXPECT_EQ(checks_with_weights(relu6, -165), "");  // 6 * 64 * 165 = 63,360
+  EXPECT_EQ(checks_with_weights(relu6, -171), "check_overflow");
+  EXPECT_EQ(checks_with_weights([](Builder& b, Value x) { return b.max(x, 0); }, 0.001), "check_overflow");
+  EXPECT_EQ(checks_with_weights([](Builder& b, Value x) { return b.min(b.max(x, 0), 0.001); }, INFINITY),
+            "check_overflow");
+}
+
+TEST(OverflowChecks, AreLeftOutAfterANormUnlessItsScaleIsLarge) {
+  const auto norm = [](double scale) {
+    return [=](Builder& b, Value x) { return b.add(LayerNorm{{1}, 1e-5}, {x}) * scale; };
+  };
+  EXPECT_EQ(checks_with_weights(norm(2), 1), "");
+  // One element of 64 can be almost 8.
+  EXPECT_EQ(checks_with_weights(norm(8500), 1), "check_overflow check_overflow");
 }
 
 }  // namespace

@@ -28,10 +28,17 @@ bool ignores_row(const loop::Program& program, const loop::Instruction& load) {
   return !mentions_row(load.index) && std::none_of(load.guards.begin(), load.guards.end(), mentions_row);
 }
 
-/// The check in `store(check(max(x, 0)))`, if `ReluWatch` can do it. With groups, a row's sums do not all show
-/// an infinite input.
+/// Whether one sum of a row is finite only if all are. With groups they read different inputs, and an activation in
+/// the place of the weights can make a single column infinite.
+bool are_sums_finite_together(const Problem& problem) {
+  if (const auto* matmul = problem.as<MatMulProblem>()) return problem.constants[matmul->w.input].has_value();
+  const auto* conv = problem.as<ConvProblem>();
+  return conv != nullptr && conv->groups == 1 && problem.constants[conv->w.input].has_value();
+}
+
+/// The check in `store(check(max(x, 0)))`, if `ReluWatch` can do it.
 std::optional<loop::Register> check_after_relu(const Problem& problem, const loop::Program& program) {
-  if (const auto* conv = problem.as<ConvProblem>(); conv != nullptr && conv->groups != 1) return std::nullopt;
+  if (!are_sums_finite_together(problem)) return std::nullopt;
   for (const loop::Store& store : program.stores) {
     const loop::Instruction& check = program.code[store.value];
     if (is_check(check) && check.op == ScalarOp::kCheckPositiveOverflow && before_relu(program, check.operands[0]))

@@ -6,9 +6,10 @@
 //     using Index;                  // int if batch, row and column provably fit, else long long
 //     struct Loaded;                // Operands, in registers and still packed: `constants` and `activations`.
 //
-//     void load_constants(Index batch, Index row, Index column, Loaded&) const;    // May precede
-//     grid_dependency_wait(). void load_activations(Index batch, Index row, Index column, Loaded&) const;  // Must
-//     follow it. void finish(Index batch, Index row, Index column, const Accumulator (&)[kWidth], const Loaded&) const;
+//     // Constants may be loaded before grid_dependency_wait(), and activations only after it.
+//     void load_constants(Index batch, Index row, Index column, Loaded&) const;
+//     void load_activations(Index batch, Index row, Index column, Loaded&) const;
+//     void finish(Index batch, Index row, Index column, const Accumulator (&)[kWidth], const Loaded&) const;
 //     void operator()(Index batch, Index row, Index column, const Accumulator (&)[kWidth]) const;  // All three.
 //
 //     // Or many calls of `finish` share a check for overflow, which `report` ends.

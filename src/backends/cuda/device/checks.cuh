@@ -63,17 +63,17 @@ DEVICE void check_overflow(u64* status, int check, const f32* values) {
 }
 
 /// One check for a whole tile of a GEMM that ends in a ReLU, where no mask can be meant. A branch after each store
-/// costs ResNet-50 3%. An infinity in a row of the GEMM's input is no overflow, and shows in any one of that row's
-/// sums.
+/// costs ResNet-50 3%.
 struct ReluWatch {
   RoundedPeak peak;
-  f32 zero = 0;  // NaN after a sum that was not finite.
 
+  /// The values are of one row. An infinity in that row of the GEMM's input is no overflow, and shows in all its sums.
   template <int kLanes, class Sum>
-  DEVICE void add(const f32* before_relu, Sum first_sum) {
-    peak.add<Overflow::kPositive, kLanes, Rectified>(before_relu);
-    if constexpr (Sum(0.5) != 0) zero += f32(first_sum) * 0;
+  DEVICE void add(const f32* before_relu, Sum any_sum) {
+    RoundedPeak next = peak;
+    next.add<Overflow::kPositive, kLanes, Rectified>(before_relu);
+    if (fabsf(f32(any_sum)) < bit_cast<f32>(float_bits::kInfinity)) peak = next;
   }
 
-  DEVICE bool has_failed() const { return peak.is_infinite() && zero == 0; }
+  DEVICE bool has_failed() const { return peak.is_infinite(); }
 };

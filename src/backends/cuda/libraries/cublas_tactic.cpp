@@ -260,6 +260,8 @@ class CublasTactic final : public LibraryTactic {
 
   // The library's GELU is the tanh form. That is within 5e-4 of the exact one, which is a rounding step of a 16-bit
   // float.
+  bool can_store_f32() const override { return true; }
+
   bool can_fuse(const Problem& problem, const SimpleEpilogue& epilogue) const override {
     const DType dtype = operand_type(problem);
     if (dtype == DType::kF64 || !is_float(dtype)) return !epilogue.bias && epilogue.activation == Activation::kNone;

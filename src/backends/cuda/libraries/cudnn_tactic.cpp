@@ -232,6 +232,8 @@ class CudnnTactic final : public LibraryTactic {
     return conv.x.offset == 0 && conv.w.offset == 0 ? "" : "an operand starts inside another tensor";
   }
 
+  bool can_store_f32() const override { return false; }
+
   bool can_fuse(const Problem& /*problem*/, const SimpleEpilogue& epilogue) const override {
     return epilogue.activation == SimpleEpilogue::Activation::kNone ||
            epilogue.activation == SimpleEpilogue::Activation::kRelu;

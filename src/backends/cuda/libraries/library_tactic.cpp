@@ -6,6 +6,9 @@
 #include <cstdlib>
 
 #include "backends/cuda/loop/loop_tactic.h"
+#include "ir/checks.h"
+#include "loop/lower.h"
+#include "loop/program_writer.h"
 #include "support/log.h"
 
 namespace temper::cuda {
@@ -38,31 +41,63 @@ double estimate_us(const Problem& problem, DType dtype, const GpuInfo& gpu, cons
                                  (0.7 * gpu.memory_bytes_per_us));
 }
 
+/// The position in the step's body of the check on the GEMM's own result, if it can overflow f16 and do harm.
+std::optional<int> gemm_overflow_check(const Problem& problem) {
+  const auto& nodes = problem.body->nodes;
+  const ValueId result = loop::find_anchor(*problem.body)->outputs[0];
+  const auto found = std::ranges::find_if(nodes, [&](const Node& node) {
+    return is_check(node.op) && is_overflow_check(node.op.as<Map>()->op) && node.inputs[0] == result;
+  });
+  return found != nodes.end() ? std::optional(static_cast<int>(found - nodes.begin())) : std::nullopt;
+}
+
+/// Applies that check to the GEMM as a second pass loads it from its last input. An overflow is an infinity by then, so
+/// that is made a number which fails the check.
+loop::Program with_gemm_check(const loop::Program& pass, const Problem& problem, int check) {
+  const auto load_checked = [&](loop::ProgramWriter& writer,
+                                const loop::Instruction& load) -> std::optional<loop::Register> {
+    if (load.kind != loop::Instruction::Kind::kLoad || load.buffer != count_of(pass.inputs) - 1) return std::nullopt;
+    const auto bound = [&](double sign) {
+      return writer.add({.dtype = DType::kF32, .float_value = 2 * sign * highest_value(DType::kF16)});
+    };
+    const ScalarOp op = problem.body->nodes[check].op.as<Map>()->op;
+    loop::Register value = writer.add(load);
+    if (op != ScalarOp::kCheckPositiveOverflow) value = writer.map(ScalarOp::kMax, {value, bound(-1)});
+    if (op != ScalarOp::kCheckNegativeOverflow) value = writer.map(ScalarOp::kMin, {value, bound(1)});
+    return writer.add({.kind = loop::Instruction::Kind::kMap,
+                       .dtype = DType::kF32,
+                       .operands = {value},
+                       .op = op,
+                       .int_value = check});
+  };
+  return loop::rewritten(pass, loop::frame_of(pass), [](const Dim& dim) { return dim; }, load_checked);
+}
+
 /// The GEMM goes to the start of the workspace, where the epilogue reads it.
 class TwoPassLaunch final : public Launch {
  public:
   TwoPassLaunch(std::unique_ptr<Launch> gemm, std::unique_ptr<Launch> epilogue, int64_t gemm_bytes, size_t input_count)
-      : product_(std::move(gemm)),
+      : gemm_(std::move(gemm)),
         epilogue_(std::move(epilogue)),
         gemm_bytes_(round_up(gemm_bytes, 256)),
         inputs_(input_count) {}
 
   int64_t workspace_bytes() const override {
-    return gemm_bytes_ + std::max(product_->workspace_bytes(), epilogue_->workspace_bytes());
+    return gemm_bytes_ + std::max(gemm_->workspace_bytes(), epilogue_->workspace_bytes());
   }
-  int kernel_count() const override { return product_->kernel_count() + epilogue_->kernel_count(); }
+  int kernel_count() const override { return gemm_->kernel_count() + epilogue_->kernel_count(); }
 
   void run(const Arguments& arguments, Stream& stream) override {
     void* const rest = static_cast<char*>(arguments.workspace) + gemm_bytes_;
     const std::array<void*, 1> gemm = {arguments.workspace};
-    product_->run({arguments.inputs, gemm, rest}, stream);
+    gemm_->run({arguments.inputs, gemm, rest}, stream);
     std::copy(arguments.inputs.begin(), arguments.inputs.end(), inputs_.begin());
     inputs_.back() = arguments.workspace;
     epilogue_->run({inputs_, arguments.outputs, rest, arguments.status}, stream);
   }
 
  private:
-  std::unique_ptr<Launch> product_;
+  std::unique_ptr<Launch> gemm_;
   std::unique_ptr<Launch> epilogue_;
   int64_t gemm_bytes_;
   std::vector<void*> inputs_;
@@ -138,8 +173,9 @@ std::unique_ptr<Kernel> LibraryTactic::compile(const Problem& problem, std::stri
     fail(Code::kUnsupported, "{} has no configuration {} for this step", name(), quote(config));
 
   const DType dtype = operand_type(problem);
-  const LibraryJob job{is_float(dtype) ? dtype : DType::kI32, is_fused ? epilogue->simple : std::nullopt, rank,
-                       context.allow_tf32};
+  const std::optional<int> check = is_fused ? std::nullopt : gemm_overflow_check(problem);
+  const DType stored = !is_float(dtype) ? DType::kI32 : check && can_store_f32() ? DType::kF32 : dtype;
+  const LibraryJob job{stored, is_fused ? epilogue->simple : std::nullopt, rank, context.allow_tf32};
   const auto bind_job = [this, &problem, job](const Bindings& bindings, int chosen_rank) {
     const Gpu::Scope scope(gpu_);
     LibraryJob chosen = job;
@@ -149,9 +185,10 @@ std::unique_ptr<Kernel> LibraryTactic::compile(const Problem& problem, std::stri
   auto kernel = std::make_unique<LibraryKernel>(bind_job, rank);
   bind_job(context.typical, rank);  // Finds out now, while there are other choices, whether the library can do it.
   if (!is_fused) {
-    const loop::Program pass = epilogue->as_separate_pass(job.output_type);
+    loop::Program pass = epilogue->as_separate_pass(stored);
+    if (check && stored == DType::kF16) pass = with_gemm_check(pass, problem, *check);
     kernel->epilogue = compile_loop(gpu_, problem, pass, context.typical, code);
-    kernel->gemm_bytes = pass.inputs.back().span_elements * dtype_size_bytes(job.output_type);
+    kernel->gemm_bytes = pass.inputs.back().span_elements * dtype_size_bytes(stored);
     kernel->epilogue_input_count = pass.inputs.size();
   }
   if (!loop::free_symbols(*problem.program).empty())

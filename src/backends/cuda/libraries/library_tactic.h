@@ -38,6 +38,8 @@ class LibraryTactic : public Tactic {
   virtual std::string objection(const Problem& problem) const = 0;
   virtual DType operand_type(const Problem& problem) const = 0;
   virtual bool can_fuse(const Problem& problem, const SimpleEpilogue& epilogue) const = 0;
+  /// Whether a GEMM of f16 operands can be stored as f32, where it cannot overflow.
+  virtual bool can_store_f32() const = 0;
   /// Throws `kUnsupported` if the library has no such suggestion. Called inside a `Gpu::Scope`.
   virtual std::unique_ptr<Launch> bind(const Problem& problem, const LibraryJob& job,
                                        const Bindings& bindings) const = 0;
