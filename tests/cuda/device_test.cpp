@@ -148,13 +148,30 @@ TEST_F(Diamond, StaysUsableAfterALaunchFailsInARecording) {
 }
 
 TEST(Transfers, SurviveManyTurnsOfTheStagingRing) {
-  const Tensor sent = random_tensor(DType::kI32, {1'300'001}, 1, -1e9, 1e9);
+  const Tensor sent = random_tensor(DType::kI32, {4'500'001}, 1, -1e9, 1e9);
   const Tensor received = Tensor::zeros(sent.dtype(), sent.shape());
   const Memory memory = test_device()->allocate(sent.size_bytes());
   const auto stream = test_device()->create_stream();
   stream->upload(memory.get(), sent.data(), sent.size_bytes());
   stream->download(received.data(), memory.get(), sent.size_bytes());
   EXPECT_TRUE(identical(sent, received));
+}
+
+TEST(Transfers, OfPinnedMemoryNeedNoStagingRing) {
+  const Tensor values = random_tensor(DType::kI32, {100'001}, 1, -1e9, 1e9);
+  const Memory memory = test_device()->allocate(values.size_bytes());
+  const auto stream = test_device()->create_stream();
+  const Memory pinned = stream->allocate_mapped(values.size_bytes());
+  const Tensor view = Tensor::view(values.dtype(), values.shape(), pinned.get());
+  std::ranges::copy(values.elements<int>(), view.elements<int>().begin());
+  stream->upload(memory.get(), view.data(), view.size_bytes());
+  std::ranges::fill(view.elements<int>(), 0);  // It may be reused at once.
+  stream->download(view.data(), memory.get(), view.size_bytes());
+  EXPECT_TRUE(identical(values, view));
+
+  const int without_ring = fake_gpu_object_count();
+  stream->upload(memory.get(), values.data(), values.size_bytes());
+  EXPECT_EQ(fake_gpu_object_count(), without_ring + (has_real_gpu() ? 0 : 1));
 }
 
 TEST(Transfers, PackPitchedRows) {

@@ -1,5 +1,6 @@
-// Copies between ordinary host memory and the GPU, through a ring of pinned buffers: the host fills or empties one
-// while the bus works on another. Everything here needs a `Gpu::Scope`.
+// Copies between host memory and the GPU. Pinned memory goes over the bus as it is. Ordinary memory goes through a ring
+// of pinned buffers: the host fills or empties one, with several threads, while the bus works on another. Only the
+// calling thread uses the stream, since a handle may stand for that thread's default one. All needs a `Gpu::Scope`.
 #pragma once
 
 #include <cstddef>
@@ -19,16 +20,20 @@ class Staging {
   void download(void* to_host, const void* from, int64_t size_bytes, CUstream stream);
 
  private:
-  // Small enough that even one image is copied in overlapping parts, and large enough to hide the cost of a call.
-  static constexpr int64_t kSlotBytes = 256 << 10;
   static constexpr int64_t kSlotCount = 8;
 
+  bool is_pinned(const void* host, int64_t size_bytes) const;
+  void wait_for(CUstream stream);
+  /// Grows the slots to suit a copy of that size, and returns how much of it goes into each.
+  int64_t reserve_slots(int64_t size_bytes);
   std::byte* slot(int64_t turn) const;
   Event& idle(int64_t turn) { return idle_[turn % kSlotCount]; }
 
-  const Driver* driver_;
+  const Gpu* gpu_;
   Owned<void*> pinned_;
+  int64_t slot_bytes_ = 0;
   std::vector<Event> idle_;  // For each slot, when the GPU is done with it.
+  Event copied_;             // The end of a copy that needed no slot.
   int64_t turn_ = 0;
 };
 
