@@ -12,7 +12,8 @@ include(cmake/Components.cmake)
 include(cmake/Bundle.cmake)
 
 # In the order of their includes: a component sees only those above it.
-foreach(component IN ITEMS support ir analysis plugins passes loop backends plan runtime engine import compiler api serve cli)
+foreach(component IN ITEMS support ir analysis plugins passes loop backends plan runtime engine import compiler api serve cli
+                           onnxruntime)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${component}/CMakeLists.txt)
     add_subdirectory(src/${component})
   endif()

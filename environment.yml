@@ -28,6 +28,8 @@ dependencies:
   - leptonica
   - zlib
   - libzip
+  # Only its headers are used, and its library by one test. The provider also loads into 1.23.
+  - onnxruntime-cpp 1.24.* *cpu
   - gtest
   - gmock
   # Headers of the CUDA driver, and NVRTC, with which the tests compile every kernel.

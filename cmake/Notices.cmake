@@ -7,7 +7,8 @@ endif()
 
 set(notices share/doc/temper/third-party)
 foreach(package IN ITEMS bzip2 cli11 dlpack fmt indicators leptonica libabseil libboost-headers libhwy libjpeg-turbo
-                         libpng libprotobuf libwebp-base libzip libzlib nlohmann_json onednn openssl xxhash)
+                         libpng libprotobuf libwebp-base libzip libzlib nlohmann_json onednn onnxruntime-cpp openssl
+                         xxhash)
   file(GLOB records ${TEMPER_NATIVE_PREFIX}/conda-meta/${package}-[0-9]*.json)
   if(NOT records)
     continue()

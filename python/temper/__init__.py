@@ -1,6 +1,6 @@
 """Temper compiles a trained network into an engine, and runs it on a GPU or a CPU."""
 
-from temper import _native, plugin
+from temper import _native, onnxruntime, plugin
 from temper._build import build, describe_system, load, set_log_level
 from temper._camera import Detection, Preprocessing
 from temper._engine import Context, Engine
@@ -29,6 +29,7 @@ __all__ = [
     "build",
     "describe_system",
     "load",
+    "onnxruntime",
     "plugin",
     "set_log_level",
     "verify",

@@ -24,12 +24,14 @@ USES = {
     # Whatever the tools can do, any program can.
     "serve": ["support"],
     "cli": ["serve"],
+    "onnxruntime": ["temper"],
 }
 
 HOMES = {
     r"cuda\.h|nvrtc\.h|cublas.*|cudnn.*": "src/backends/cuda/",
     r"(oneapi/)?dnnl.*|hwy/.*": "src/backends/cpu/",
     r"google/protobuf/.*|.*\.pb\.h": "src/import/",
+    r"onnxruntime_\w+\.h": "src/onnxruntime/",
 }
 
 

@@ -75,10 +75,14 @@ bool has_nvidia_hardware() {
   if (!cuda::open_library(cuda::LibraryId::kDriver).is_open()) return false;
   // WSL2 has this file for a GPU of any make, and the driver's library only for NVIDIA's.
   if (std::filesystem::exists("/dev/dxg", ignored)) return true;
+  return count_cuda_devices() > 0;
+}
+
+int count_cuda_devices() {
   try {
-    return cuda::count_gpus(cuda::system_driver()) > 0;
+    return cuda::count_gpus(cuda::system_driver());
   } catch (const Error&) {
-    return false;  // A toolkit's stub, or a driver that was installed without a card.
+    return 0;  // A toolkit's stub, or a driver that was installed without a card.
   }
 }
 

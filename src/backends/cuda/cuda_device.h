@@ -31,6 +31,9 @@ bool has_nvidia_hardware();
 /// That of the GPU whose context is current on this thread, if there is one.
 std::optional<int> current_cuda_ordinal();
 
+/// Zero if there is no driver, or it does not work.
+int count_cuda_devices();
+
 struct CudaReport {
   std::vector<cuda::GpuInfo> gpus;  ///< By ordinal.
   std::string failure;              ///< Why there are none.
