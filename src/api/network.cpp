@@ -90,7 +90,8 @@ std::optional<Error> Network::check(const std::string& op, const std::vector<std
 std::set<std::pair<std::string, std::string>> Network::plugins() {
   return guarded([] {
     std::set<std::pair<std::string, std::string>> all;
-    for (const std::string& name : built_in_plugins()) all.emplace(name, "1");
+    for (const auto& [name, function] : built_in_plugins())
+      for (const std::string& version : built_in_versions(name)) all.emplace(name, version);
     for (const std::string& name : plugins::names())
       for (const std::string& version : plugins::versions(name)) all.emplace(name, version);
     return all;

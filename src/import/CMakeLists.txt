@@ -5,7 +5,8 @@ file(GLOB_RECURSE schemas CONFIGURE_DEPENDS *.proto)
 temper_schemas(temper_import ${schemas})
 temper_hide_sanitizer(network/serialize.cpp onnx/detach.cpp onnx/parse.cpp)
 # The runtime library has its own import.cpp, and needs the element types of storage.cpp.
-temper_separate_sources(import.cpp onnx/storage.cpp)
+# It takes the formulas of layers/ without the plugins, which would bring the importers along.
+temper_separate_sources(import.cpp onnx/storage.cpp layers/plugins.cpp layers/layer_graph.cpp)
 
 # Each folder is compiled as one unit, so that the runtime library can take some of them without any importer.
 set_property(TARGET temper_import PROPERTY UNITY_BUILD_MODE GROUP)

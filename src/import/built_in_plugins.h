@@ -1,12 +1,17 @@
-// The plugins that every importer has without a library.
+// The plugins that every importer has without a library: the open ones of TensorRT and of MMDeploy.
 #pragma once
 
-#include <string>
-#include <vector>
+#include "import/layers/layer.h"
 
 namespace temper {
 
-/// Their names. Each has only version 1.
-std::vector<std::string> built_in_plugins();
+const LayerTable& built_in_plugins();
+/// Those of one of them. TensorRT's later versions only moved to newer interfaces, so one function serves all.
+Words built_in_versions(std::string_view name);
+
+// The table's parts, with `tensorrt_plugins` of import/detection.
+LayerTable arithmetic_plugins();
+LayerTable region_plugins();
+LayerTable sampling_plugins();
 
 }  // namespace temper

@@ -4,9 +4,7 @@
 #include <array>
 #include <fstream>
 
-#include "import/built_in_plugins.h"
 #include "import/caffe/caffe.h"
-#include "import/detection/tensorrt.h"
 #include "import/files.h"
 #include "import/format.h"
 #include "import/onnx/detach.h"
@@ -64,12 +62,6 @@ bool is_part_of_model(const std::filesystem::path& file) {
 std::optional<DetachedModel> detach_weights(const ModelSource& source, const ImportOptions& options) {
   reject_lookalikes(source.bytes);
   return onnx::recognize(source.bytes) ? std::optional(onnx::detach(source, options)) : std::nullopt;
-}
-
-std::vector<std::string> built_in_plugins() {
-  std::vector<std::string> names;
-  for (const auto& entry : tensorrt_plugins()) names.push_back(entry.first);
-  return names;
 }
 
 }  // namespace temper

@@ -1,6 +1,7 @@
 // Prints docs/reference/operators.md.
 #include <cstdio>
 
+#include "import/built_in_plugins.h"
 #include "import/onnx/operators.h"
 
 namespace {
@@ -33,10 +34,19 @@ std::string domain_section(std::string_view domain) {
   return text("\n## {}\n\n| family | operators |\n|---|---|\n{}", domain.empty() ? "ai.onnx" : domain, rows);
 }
 
+std::string plugin_section() {
+  std::vector<std::string> names;
+  for (const auto& [name, function] : built_in_plugins()) names.push_back(name);
+  return text(
+      "\n## Plugins\n\nThese of TensorRT and MMDeploy are built in, in any domain.\n\n| plugins |\n|---|\n| {} |\n",
+      join(names, ", "));
+}
+
 }  // namespace
 
 int main() {
   const std::string page = text(kIntroduction, onnx::kNewestOpset) + domain_section("") +
-                           domain_section("ai.onnx.preview") + domain_section("com.microsoft");
+                           domain_section("ai.onnx.preview") + domain_section("com.microsoft") + domain_section("trt") +
+                           plugin_section();
   return std::fputs(page.c_str(), stdout) < 0 ? 1 : 0;
 }

@@ -100,7 +100,8 @@ Detections select_per_class(Value boxes, Value scores, const PerClassRule& rule)
                        b.reshape(labels, {images * classes, top_k}), b.scalar(rule.iou_threshold, DType::kF32)});
   const Value kept_scores = b.select(b.reshape(is_kept, best_scores.shape()), best_scores, kNoScore);
   const Ranking kept = largest(kept_scores, 1, limited(classes * top_k, rule.keep_top_k));
-  return {pick_rows(best_boxes, kept.positions), kept.values, kept.positions / b.dim(top_k), is_scored(kept.values)};
+  return {pick_rows(best_boxes, kept.positions), kept.values, kept.positions / b.dim(top_k), is_scored(kept.values),
+          b.take_along(merge_axes(best.positions, 1, 3), kept.positions, 1)};
 }
 
 Detections select_jointly(Value boxes, Value scores, const JointRule& rule) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "import/detection/tensorrt.h"
+#include "import/built_in_plugins.h"
 #include "plugins/instance.h"
 #include "plugins/registry.h"
 
@@ -11,7 +11,7 @@ namespace {
 
 std::string plugin_names() {
   Words names = plugins::names();
-  for (const auto& [name, function] : tensorrt_plugins()) names.push_back(name);
+  for (const auto& [name, function] : built_in_plugins()) names.push_back(name);
   return join(names, ", ");
 }
 
@@ -47,9 +47,10 @@ LayerFunction find_plugin(std::string_view type, const Fields& fields) {
   if (is_registered(name)) {
     return [&plugin = plugins::find(name, version)](const Layer& layer) { return apply_registered(plugin, layer); };
   }
-  LayerFunction function = find_in(tensorrt_plugins(), name);
-  if (function && version != "1") {
-    fail(Code::kMissingPlugin, "plugin {} is needed in version {}, but only 1 is there", quote(name), quote(version));
+  LayerFunction function = find_in(built_in_plugins(), name);
+  if (function && std::ranges::count(built_in_versions(name), version) == 0) {
+    fail(Code::kMissingPlugin, "plugin {} is needed in version {}, but only {} is there", quote(name), quote(version),
+         join(built_in_versions(name), " or "));
   }
   if (!function && fields.has("plugin")) {
     fail(Code::kMissingPlugin, "there is no plugin {}; there are {}", quote(name), plugin_names());
@@ -57,7 +58,7 @@ LayerFunction find_plugin(std::string_view type, const Fields& fields) {
   return function;
 }
 
-bool has_plugin(std::string_view name) { return tensorrt_plugins().contains(name) || is_registered(name); }
+bool has_plugin(std::string_view name) { return built_in_plugins().contains(name) || is_registered(name); }
 
 void fail_unknown_layers(const std::vector<UnknownLayer>& layers) {
   std::map<std::string, Words> names_by_type;

@@ -45,6 +45,7 @@ const std::vector<Family>& families() {
       {"com.microsoft", "Fused layers", fused_operators()},
       {"com.microsoft", "Fused attention", fused_attention_operators()},
       {"com.microsoft", "Quantised layers", fused_quantized_operators()},
+      {"trt", "Quantisation", trt_quantization_operators()},
   };
   return all;
 }
@@ -63,7 +64,9 @@ const Operator* find_operator(const NodeDef& node) {
     }
     return table;
   }();
-  const auto found = by_name.find({node.domain, node.op});
+  // TensorRT's parser looks at no domain, so its operators come in several.
+  const bool is_tensorrts = node.op.starts_with("TRT_") || node.domain == "TRT";
+  const auto found = by_name.find({is_tensorrts ? std::string_view("trt") : node.domain, node.op});
   return found == by_name.end() ? nullptr : found->second;
 }
 

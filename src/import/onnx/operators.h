@@ -76,5 +76,6 @@ Operators signal_operators();
 Operators slicing_operators();
 Operators string_operators();
 Operators text_operators();
+Operators trt_quantization_operators();
 
 }  // namespace temper::onnx

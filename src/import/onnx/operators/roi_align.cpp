@@ -31,21 +31,16 @@ struct RegionAxis {
   Value bin;
   Value samples;  ///< In each bin.
 
-  RegionAxis(Builder& b, const Call& node, Value regions, int image_axis)
-      : axis(image_axis),
-        bins(node.positive(axis == 0 ? "output_height" : "output_width", 1)),
-        size(size_as(b, node.input(0).dim(2 + axis), regions.dtype())) {
-    const bool is_shifted =
-        (node.opset() >= 16 || node.has("coordinate_transformation_mode")) &&
-        node.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == "half_pixel";
+  RegionAxis(Builder& b, const RoiAlignRule& rule, Value images, Value regions, int image_axis)
+      : axis(image_axis), bins(rule.bins[axis]), size(size_as(b, images.dim(1 + axis), regions.dtype())) {
+    const bool is_shifted = rule.is_shifted;
     const auto edge = [&](int column) {
-      return b.along_axis(pick(regions, 1, column), 0, kTermRank) * node.real("spatial_scale", 1) -
-             (is_shifted ? 0.5 : 0);
+      return b.along_axis(pick(regions, 1, column), 0, kTermRank) * rule.spatial_scale - (is_shifted ? 0.5 : 0);
     };
     start = edge(1 - axis);
     const Value extent = edge(3 - axis) - start;
     bin = (is_shifted ? extent : b.max(extent, 1)) / size_as(b, bins, regions.dtype());
-    const int64_t ratio = node.integer("sampling_ratio", 0);
+    const int64_t ratio = rule.sampling_ratio;
     samples = ratio > 0 ? size_as(b, ratio, regions.dtype()) : b.select(b.less(0, bin), b.ceil(bin), 0);
   }
 
@@ -87,10 +82,16 @@ struct RegionAxis {
   }
 };
 
+Combine combine_of(const RoiAlignRule& rule) {
+  return rule.pooling == RoiAlignRule::Pooling::kAverage ? Combine::kSum : Combine::kMax;
+}
+
 Value combine_terms(Builder& b, Value images, Value image, const Shape& shape, const std::array<Terms, 2>& terms,
-                    Combine combine) {
+                    const RoiAlignRule& rule) {
+  const Combine combine = combine_of(rule);
+  const Combine of_taps = rule.pooling == RoiAlignRule::Pooling::kLargestTerm ? Combine::kMax : Combine::kSum;
   const Value values =
-      interpolate(b, images, b.along_axis(image, 0, kTermRank), {terms[0].taps, terms[1].taps}, shape, combine);
+      interpolate(b, images, b.along_axis(image, 0, kTermRank), {terms[0].taps, terms[1].taps}, shape, of_taps);
   const Value nothing = b.constant(identity_of(combine, images.dtype()));
   return b.reduce(combine, b.select(terms[0].exists & terms[1].exists, values, nothing), {3, 4});
 }
@@ -111,8 +112,9 @@ Ragged enumerate_groups(Builder& b, Value counts) {
   return {group, b.arange(total) - b.take(ends - counts, group, 0)};
 }
 
-Value combine_tiles(Builder& b, const Call& node, Value images, Value image, Value regions, Combine combine) {
-  const std::array axes = {RegionAxis(b, node, regions, 0), RegionAxis(b, node, regions, 1)};
+Value combine_tiles(Builder& b, const RoiAlignRule& rule, Value images, Value image, Value regions) {
+  const Combine combine = combine_of(rule);
+  const std::array axes = {RegionAxis(b, rule, images, regions, 0), RegionAxis(b, rule, images, regions, 1)};
   const Value across = axes[1].tile_count(b, combine);
   const auto [region, number] = enumerate_groups(b, axes[0].tile_count(b, combine) * across);
   const Value row_length = b.take(across, region, 0);
@@ -120,13 +122,13 @@ Value combine_tiles(Builder& b, const Call& node, Value images, Value image, Val
 
   std::array<Terms, 2> terms;
   for (const int axis : {0, 1}) {
-    const RegionAxis tile(b, node, b.take(regions, region, 0), axis);
+    const RegionAxis tile(b, rule, images, b.take(regions, region, 0), axis);
     const Value first = b.along_axis(b.cast(position[axis] * kTileTerms, regions.dtype()), 0, kTermRank);
     const Value numbers = first + tile.numbers(b, kTileTerms);
     terms[axis] = combine == Combine::kSum ? tile.pixel_terms(b, numbers) : tile.sample_terms(b, numbers);
   }
   const Shape shape = {region.dim(0), axes[0].bins, axes[1].bins, kTileTerms, kTileTerms, images.dim(3)};
-  const Value tiles = combine_terms(b, images, b.take(image, region, 0), shape, terms, combine);
+  const Value tiles = combine_terms(b, images, b.take(image, region, 0), shape, terms, rule);
 
   Shape pooled = tiles.shape();
   pooled[0] = regions.dim(0);
@@ -136,28 +138,40 @@ Value combine_tiles(Builder& b, const Call& node, Value images, Value image, Val
 
 }  // namespace
 
-Value roi_align(Builder& b, const Call& node) {
-  require_rank(node.input(0), 4, "the input");
-  const Value images = b.at_least_f32(b.to_channels_last(node.input(0)));
-  const Value regions = b.reshape(b.cast(node.input(1), images.dtype()), {node.input(1).dim(0), 4});
-  b.require_equal(element_count(node.input(2).shape()), regions.dim(0), "there are {} batch indices, but {} regions");
-  const Value image = checked_index(b, flatten(node.input(2)), images.dim(0));
-  const Combine combine = node.choice("mode", {"avg", "max"}) == "avg" ? Combine::kSum : Combine::kMax;
-  const RegionAxis rows(b, node, regions, 0);
-  const RegionAxis columns(b, node, regions, 1);
+Value align_regions(Builder& b, Value x, Value regions, Value image, const RoiAlignRule& rule) {
+  require_rank(x, 4, "the input");
+  require_rank(regions, 1, INT32_MAX, "the tensor of regions");
+  const Value images = b.at_least_f32(b.to_channels_last(x));
+  regions = b.reshape(b.cast(regions, images.dtype()), {regions.dim(0), 4});
+  b.require_equal(element_count(image.shape()), regions.dim(0), "there are {} batch indices, but {} regions");
+  image = checked_index(b, flatten(image), images.dim(0));
+  const RegionAxis rows(b, rule, images, regions, 0);
+  const RegionAxis columns(b, rule, images, regions, 1);
   const Value count = rows.samples * columns.samples;
   Value pooled;
-  if (const int64_t ratio = node.integer("sampling_ratio", 0); ratio > 0) {
+  if (const int64_t ratio = rule.sampling_ratio; ratio > 0) {
     const std::array terms = {rows.sample_terms(b, rows.numbers(b, ratio)),
                               columns.sample_terms(b, columns.numbers(b, ratio))};
     const Shape shape = {regions.dim(0), rows.bins, columns.bins, ratio, ratio, images.dim(3)};
-    pooled = combine_terms(b, images, image, shape, terms, combine);
-    if (combine == Combine::kSum) pooled = pooled / count;
+    pooled = combine_terms(b, images, image, shape, terms, rule);
+    if (combine_of(rule) == Combine::kSum) pooled = pooled / count;
   } else {
-    pooled = combine_tiles(b, node, images, image, regions, combine);
+    pooled = combine_tiles(b, rule, images, image, regions);
   }
   const Value result = b.select(b.less(0, count), pooled, 0);
-  return b.to_channels_first(b.cast(b.squeeze(result, {3, 4}), node.input(0).dtype()));
+  return b.to_channels_first(b.cast(b.squeeze(result, {3, 4}), x.dtype()));
+}
+
+Value roi_align(Builder& b, const Call& node) {
+  using enum RoiAlignRule::Pooling;
+  const bool has_modes = node.opset() >= 16 || node.has("coordinate_transformation_mode");
+  const RoiAlignRule rule{.bins = {node.positive("output_height", 1), node.positive("output_width", 1)},
+                          .spatial_scale = node.real("spatial_scale", 1),
+                          .is_shifted = has_modes && node.choice("coordinate_transformation_mode",
+                                                                 {"half_pixel", "output_half_pixel"}) == "half_pixel",
+                          .sampling_ratio = node.integer("sampling_ratio", 0),
+                          .pooling = node.choice("mode", {"avg", "max"}) == "avg" ? kAverage : kLargestTerm};
+  return align_regions(b, node.input(0), node.input(1), node.input(2), rule);
 }
 
 }  // namespace temper::onnx
