@@ -45,6 +45,7 @@ TEMPER_API void require_compatible(const Engine& engine, const BuildOptions& opt
 struct ModelInfo {
   std::vector<TensorInfo> inputs;
   bool is_quantized = false;  ///< It has operators that dequantise.
+  std::vector<TensorInfo> outputs;
 };
 
 /// Imports the model as a build with these options would, and compiles nothing.

@@ -10,11 +10,13 @@
 #include "compiler/footprint.h"
 #include "compiler/load.h"
 #include "compiler/option_entries.h"
+#include "compiler/port_formats.h"
 #include "compiler/quantized.h"
 #include "compiler/refit.h"
 #include "engine/kernel_cache.h"
 #include "ir/ops.h"
 #include "passes/pipeline.h"
+#include "passes/ports.h"
 #include "passes/precision/calibration.h"
 #include "passes/precision/overflow_policy.h"
 #include "plan/batch_split.h"
@@ -89,6 +91,7 @@ PassOptions pass_options(const Graph& graph, const std::set<std::string>& frames
   if (options.io_type == IoType::kFP16) passes.io_float_type = DType::kF16;
   if (options.io_type == IoType::kBF16) passes.io_float_type = DType::kBF16;
   passes.channels_last_ports = channels_last_ports(graph, options.io_layout, find_states(graph, options.states));
+  passes.channels_last_ports.merge(PortFormats(options).channels_last);
   for (const std::string& name : frames) passes.channels_last_ports.erase(name);
   passes.samples = calibration_samples(graph, future_inputs(graph, passes.channels_last_ports), options);
   passes.samples.progress = [&options](std::string_view stage, int done, int total) {
@@ -110,7 +113,7 @@ PassOptions pass_options(const Graph& graph, const std::set<std::string>& frames
 ImportOptions import_options(const BuildOptions& options) {
   return {.weights = options.weights,
           .outputs = options.outputs,
-          .corrections = options.fields,
+          .corrections = PortFormats(options).layer_fields,
           .random_weights = options.random_weights};
 }
 
@@ -136,6 +139,8 @@ EngineContents compile_model(const Importer& import, const BuildOptions& options
   ProfiledModel profiled = import_with_profiles(import, cache.watching(import_options(options)), options.profiles);
   const std::set<std::string> frames = attach_camera_stages(profiled, options);
   auto& [model, profiles] = profiled;
+  if (const PortFormats formats(options); !formats.types.empty())
+    model.graph = with_port_types(model.graph, formats.types);
   cache.recall(model.graph, calibration);
   report_progress(options, "optimising");
   PassOptions passes = pass_options(model.graph, frames, options);
@@ -279,7 +284,8 @@ ModelInfo describe_model(const OpenSource& source, const BuildOptions& options) 
   const Importer import = [&](const ImportOptions& given) { return source.import(given); };
   const Graph graph = import_with_profiles(import, import_options(options), options.profiles).model.graph;
   return {future_inputs(graph, {}),
-          std::ranges::any_of(graph.nodes, [](const Node& node) { return node.op.is<Dequantize>(); })};
+          std::ranges::any_of(graph.nodes, [](const Node& node) { return node.op.is<Dequantize>(); }),
+          describe(graph, graph.outputs, layouts_of(graph.outputs, {}))};
 }
 
 }  // namespace temper

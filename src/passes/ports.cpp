@@ -33,6 +33,20 @@ Graph with_ports(const Graph& graph, const PortChange& change) {
   return b.finish();
 }
 
+Graph with_cast_ports(const Graph& graph, const std::function<DType(const std::string& name, DType old)>& changed) {
+  PortChange change;
+  change.input_type = [&](const std::string& name, const TensorType& type) {
+    return TensorType{changed(name, type.dtype), type.shape};
+  };
+  change.enter = [](Builder& b, const std::string& /*name*/, Value input, const TensorType& old_type) {
+    return b.cast(input, old_type.dtype);
+  };
+  change.leave = [&](Builder& b, const std::string& name, Value output) {
+    return b.cast(output, changed(name, output.dtype()));
+  };
+  return with_ports(graph, change);
+}
+
 void require_image_ports(const Graph& graph, std::set<std::string> names) {
   std::vector<std::string> known;
   const std::set<std::string> wanted = names;
@@ -71,18 +85,21 @@ Graph with_channels_last_ports(const Graph& graph, const std::set<std::string>& 
 }
 
 Graph with_float_ports(const Graph& graph, DType dtype) {
-  const auto changed = [&](DType old) { return old == DType::kF32 ? dtype : old; };
-  PortChange change;
-  change.input_type = [&](const std::string& /*name*/, const TensorType& type) {
-    return TensorType{changed(type.dtype), type.shape};
-  };
-  change.enter = [](Builder& b, const std::string& /*name*/, Value input, const TensorType& old_type) {
-    return b.cast(input, old_type.dtype);
-  };
-  change.leave = [&](Builder& b, const std::string& /*name*/, Value output) {
-    return b.cast(output, changed(output.dtype()));
-  };
-  return with_ports(graph, change);
+  return with_cast_ports(graph,
+                         [&](const std::string& /*name*/, DType old) { return old == DType::kF32 ? dtype : old; });
+}
+
+Graph with_port_types(const Graph& graph, const std::map<std::string, DType>& types) {
+  for (const auto& [name, dtype] : types) {
+    if (std::ranges::count(graph.inputs, name, &Port::name) + std::ranges::count(graph.outputs, name, &Port::name) == 0)
+      fail(Code::kInvalidArgument, "{} is given a type, but is no input or output", quote(name));
+  }
+  return with_cast_ports(graph, [&](const std::string& name, DType old) {
+    const DType dtype = types.contains(name) ? types.at(name) : old;
+    if (is_float(dtype) != is_float(old))
+      fail(Code::kInvalidArgument, "{} is {}, so it cannot become {}", quote(name), old, dtype);
+    return dtype;
+  });
 }
 
 }  // namespace temper

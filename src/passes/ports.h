@@ -1,6 +1,7 @@
 // Changing the types and layouts in which a graph takes its inputs and gives its outputs.
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 
@@ -13,5 +14,8 @@ Graph with_channels_last_ports(const Graph& graph, const std::set<std::string>& 
 
 /// The f32 ports get the type `dtype`.
 Graph with_float_ports(const Graph& graph, DType dtype);
+
+/// The ports of these names get these types, which must be of their own kind: floats, or integers.
+Graph with_port_types(const Graph& graph, const std::map<std::string, DType>& types);
 
 }  // namespace temper

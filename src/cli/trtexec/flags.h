@@ -1,49 +1,45 @@
-// What a trtexec command line asks for, in Temper's terms.
+// The flags of trtexec, up to TensorRT 11.1. Each works as there, is noted as meaningless here, or is refused.
 #pragma once
 
-#include <map>
-#include <optional>
+#include <cstdint>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
-
-#include "cli/commands.h"
 
 namespace temper::cli {
 
-struct TrtexecRequest {
-  EngineArguments engine;
-  bool loads_engine = false;
-  /// Of a Caffe or UFF model, whose inputs all have the batch on their first axis.
-  std::optional<Range> implicit_batch;
-  bool int8 = false;
-  std::string save_engine;
+/// Pairs of a name and a value, in the order given.
+using NamedValues = std::vector<std::pair<std::string, std::string>>;
 
-  bool skip_inference = false;
-  Profile run_sizes;
-  std::map<std::string, std::string> input_files;  ///< Of raw elements, by input.
-  TimingArguments timing{.duration_seconds = 3};
-  std::optional<bool> transfers;  ///< Whether to time copies to and from the device. By default, only a GPU's.
+class Flags {
+ public:
+  /// Logs a note for each flag that means nothing here, and throws for one whose effect Temper cannot give.
+  explicit Flags(const std::vector<std::string>& arguments);
 
-  bool dump_output = false;
-  bool dump_profile = false;
-  bool dump_layer_info = false;
-  std::string export_output;
-  std::string export_profile;
-  std::string export_layer_info;
-  std::string export_times;
+  bool has(std::string_view name) const { return !all(name).empty(); }
+  std::vector<std::string> all(std::string_view name) const;
+  /// The last, or empty if the flag is absent.
+  std::string value(std::string_view name) const;
+  /// The same, where it must be one of `choices`. Those are separated by `|`, and the first is the default.
+  std::string choice(std::string_view name, std::string_view choices) const;
+  std::int64_t size(std::string_view name, std::int64_t otherwise) const;
+  double number(std::string_view name, double otherwise) const;
+  /// `name:value,'other:name':value`
+  NamedValues named_values(std::string_view name) const;
+
+  /// For `--profile=0 ... --profile=1 ...`: what follows each, by its number. If it is absent, all flags are one group.
+  std::vector<Flags> groups(std::string_view name) const;
+
+ private:
+  Flags() = default;
+
+  NamedValues given_;
 };
 
-/// Logs a note for each flag that means nothing here, and throws for one whose effect Temper cannot give.
-TrtexecRequest parse_trtexec_flags(const std::vector<std::string>& arguments);
+[[noreturn]] void refuse_flag(std::string_view flag, std::string_view reason);
+void note_on_flag(std::string_view flag, std::string_view remark);
 
 std::string trtexec_help();
-
-enum class FixedBatch : bool { kReplace, kKeep };
-
-/// Gives the first axis of each of the model's inputs that range, on top of the shapes that `engine` has already.
-void apply_batch(EngineArguments& engine, const Range& batch, FixedBatch fixed = FixedBatch::kReplace);
-
-/// Quantises a model that is not quantised yet. Without a calibration cache the ranges are those of random inputs.
-void apply_int8(EngineArguments& engine);
 
 }  // namespace temper::cli

@@ -1,6 +1,6 @@
 #include "cli/open_engine.h"
 #include "cli/terminal.h"
-#include "cli/trtexec/flags.h"
+#include "cli/trtexec/ports.h"
 #include "cli/trtexec/trtexec.h"
 #include "support/log.h"
 #include "support/values.h"
