@@ -56,3 +56,8 @@ foreach(source IN LISTS sources ITEMS ${temper_root}/bin ${temper_root}/lib)
   cmake_path(GET source FILENAME name)
   file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
 endforeach()
+
+# As a wheel's metadata does, this lets `torch.compile` find the back end by its name.
+set(metadata ${PROJECT_BINARY_DIR}/python/temper_build.dist-info)
+file(CONFIGURE OUTPUT ${metadata}/METADATA CONTENT "Metadata-Version: 2.1\nName: temper-build\nVersion: 0\n")
+file(CONFIGURE OUTPUT ${metadata}/entry_points.txt CONTENT "[torch_dynamo_backends]\ntemper = temper.torch:backend\n")

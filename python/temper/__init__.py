@@ -1,5 +1,8 @@
 """Temper compiles a trained network into an engine, and runs it on a GPU or a CPU."""
 
+import importlib
+from types import ModuleType
+
 from temper import _native, onnxruntime, plugin
 from temper._build import build, describe_system, load, set_log_level
 from temper._camera import Detection, Preprocessing
@@ -34,3 +37,10 @@ __all__ = [
     "set_log_level",
     "verify",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """The package for PyTorch imports it, so it is only loaded when it is asked for."""
+    if name != "torch":
+        raise AttributeError(f"module 'temper' has no attribute {name!r}")
+    return importlib.import_module("temper.torch")

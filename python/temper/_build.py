@@ -13,12 +13,12 @@ from temper._engine import Engine, sample_tensors
 from temper._network import Network
 from temper._options import Profile, Size, choose, native_options
 from temper._reports import System, system_of
-from temper._sources import Path, Source, native_model, path_or_bytes
+from temper._sources import EXPORT_ARGUMENTS, Path, Source, native_model, path_or_bytes, with_plain_source
 
 Field = Path | float | Sequence[float]
 
 # Every other argument of `build` is an option of the library's, by the same name.
-OWN_ARGUMENTS = ("source", "plugins", "calibration", "progress")
+OWN_ARGUMENTS = ("source", "plugins", "calibration", "progress", *EXPORT_ARGUMENTS)
 
 
 def _load_plugins(libraries: Sequence[Path]) -> None:
@@ -30,7 +30,7 @@ class BuildRequest:
     """The arguments of `build`, as the extension takes them."""
 
     def __init__(self, given: SimpleNamespace) -> None:
-        self._given = given
+        self._given = given = with_plain_source(given)
         listed = {name: value for name, value in vars(given).items() if name not in OWN_ARGUMENTS}
         self.options = native_options(_native.BuildOptions, **listed)
         self.source = native_model(given.source)
@@ -55,8 +55,11 @@ class BuildRequest:
 
 
 def build(
-    source: Source | Network,
+    source: Source | Network | Any,
     *,
+    example_inputs: Any = None,
+    example_kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
     device: str = "auto",
     threads: int = 0,
     strict: bool = False,
@@ -95,7 +98,11 @@ def build(
     """Builds from a model of any supported format, or adds a tuned plan for this device to an engine.
 
     Args:
-        source: A path, the content of the file, or a `Network`.
+        source: A path, the content of the file, a `Network`, an `onnx.ModelProto`, or from PyTorch a module, an
+            `ExportedProgram` or an `ONNXProgram`.
+        example_inputs: For a module: the arguments to trace it on, as a tuple, or by name as a dict.
+        example_kwargs: More of them, by name.
+        dynamic_shapes: Which of their sizes may vary, as `torch.export.export` takes it.
         device: "auto", "cpu", "cuda" or "cuda:N".
         threads: On the CPU. Zero means as many as the process may use.
         strict: Raise for want of the GPU or of one of its libraries, instead of building a slower engine.

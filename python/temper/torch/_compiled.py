@@ -1,0 +1,190 @@
+"""What `torch.compile` calls: engines for one piece of a graph, one for each set of weights that it is given.
+
+Dynamo passes a module's weights as arguments, and reuses a graph for other instances of the module's class. They are
+built into an engine all the same, since folding and packing them is much of its speed.
+"""
+
+import collections
+import functools
+import operator
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from temper._build import build
+from temper._engine import Engine
+from temper._error import Error
+from temper.torch import _weights
+from temper.torch._cache import key_of
+from temper.torch._layouts import inverse
+from temper.torch._log import log
+from temper.torch._piece import Interface, make_network
+from temper.torch._runner import Runner
+from temper.torch._settings import Settings
+
+# A weight becomes an input of the engine once it has outdated this many that had served fewer calls than that.
+_MOST_SHORT_LIVES = 2
+_SHORT_LIFE_CALLS = 1000
+# Likewise if something clears its mark before each of so many calls in a row.
+_MOST_ALARMS = 32
+
+Arguments = Sequence[Any]
+
+
+def _picker(indices: Sequence[int]) -> Callable[[Arguments], Sequence[Any]]:
+    return operator.itemgetter(*indices) if len(indices) > 1 else lambda arguments: [arguments[i] for i in indices]
+
+
+class _Variant:
+    """An engine, and the weights that are built into it."""
+
+    def __init__(self, engine: Engine, interface: Interface, digests: dict[int, str], arguments: Arguments) -> None:
+        self.digests = digests
+        self.weights_in = _picker(list(digests))
+        self.watch = _weights.Watch(self.weights_in(arguments))
+        self.calls = self.alarms = 0
+        self._interface = interface
+        self._runner = Runner(engine)
+        self._inputs = [(index, order) for index, order in interface.tensors if index not in digests]
+        self._adjustments = [
+            (index, order and inverse(order), device)
+            for index, (order, device) in enumerate(interface.outputs)
+            if order or device != interface.device
+        ]
+
+    def run(self, arguments: Arguments) -> list[torch.Tensor]:
+        self.calls += 1
+        tensors = [arguments[i].permute(order) if order else arguments[i] for i, order in self._inputs]
+        for index in self._interface.sizes:
+            tensors.append(torch.empty(arguments[index], 0, dtype=torch.uint8, device=self._runner.device))
+        for index in self._interface.numbers:
+            tensors.append(torch.tensor(arguments[index], device="cpu"))
+        results = self._runner(tensors)
+        for index, order, device in self._adjustments:
+            results[index] = (results[index].permute(order) if order else results[index]).to(device)
+        return results
+
+
+class CompiledPiece:
+    """Builds at its first call, when the weights are at hand.
+
+    Args:
+        graph: Gives the ATen graph, which a cached engine makes unnecessary.
+        fallback: Does the same work in PyTorch.
+    """
+
+    __name__ = "temper_engine"
+
+    def __init__(
+        self,
+        interface: Interface,
+        graph: Callable[[], torch.fx.GraphModule],
+        fallback: Callable[..., Any],
+        settings: Settings,
+    ) -> None:
+        self._interface, self._graph, self._fallback = interface, functools.cache(graph), fallback
+        self._settings = settings
+        self._options = settings.for_device(torch.device(interface.device))
+        self._is_on_gpu = interface.device != "cpu"
+        self._variants: dict[int, _Variant] = {}  # By the identity of their first weight.
+        self._first_weight = interface.weights[0] if interface.weights else None
+        self._short_lives: collections.Counter[int] = collections.Counter()
+        self._has_failed = False
+        self._lock = threading.RLock()
+
+    def __call__(self, *arguments: Any) -> Sequence[torch.Tensor]:
+        owner = 0 if self._first_weight is None else id(arguments[self._first_weight])
+        variant = self._variants.get(owner)
+        if variant is not None:
+            # A GPU can get on with the run while the host looks at the weights.
+            results = variant.run(arguments) if self._is_on_gpu else None
+            if variant.watch.is_intact(variant.weights_in(arguments)):
+                variant.alarms = 0
+                return results or variant.run(arguments)
+        with self._lock:
+            variant = None if self._has_failed else self._renew(owner, arguments)
+        return self._fallback(*arguments) if variant is None else variant.run(arguments)
+
+    def _renew(self, owner: int, arguments: Arguments) -> _Variant | None:
+        old = self._variants.get(owner)
+        digests = self._digests(old, arguments)
+        if old is not None and old.digests == digests:
+            old.watch = _weights.Watch(old.weights_in(arguments))
+            return old
+
+        if old is not None:
+            log.info("the weights have changed, so the engine is replaced")
+        if variable := len(self._interface.weights) - len(digests):
+            log.info("%d weights keep changing or are not in PyTorch's own memory, so each call reads them", variable)
+        engine = self._engine(digests, arguments)
+        if engine is None:
+            return None
+        variant = _Variant(engine, self._interface, digests, arguments)
+        if old is None and self._first_weight is not None:
+            weakref.finalize(arguments[self._first_weight], _retire, weakref.ref(self), owner).atexit = False
+        self._variants[owner] = variant
+        return variant
+
+    def _digests(self, old: _Variant | None, arguments: Arguments) -> dict[int, str]:
+        """Of the weights that are to be built in."""
+        known: dict[int, str] = {}
+        if old is not None:
+            suspects = dict(zip(old.digests, old.watch.suspects(old.weights_in(arguments)), strict=True))
+            known = {index: digest for index, digest in old.digests.items() if not suspects[index]}
+            old.alarms += 1
+            if old.alarms > _MOST_ALARMS:
+                self._short_lives.update(dict.fromkeys(old.digests.keys() - known.keys(), _MOST_SHORT_LIVES))
+        watched = [
+            index for index in self._interface.weights if self._is_steady(index) and _weights.mark(arguments[index])
+        ]
+        unknown = [index for index in watched if index not in known]
+        known |= zip(unknown, _weights.digests_of([arguments[index] for index in unknown]), strict=True)
+        if old is not None and old.calls < _SHORT_LIFE_CALLS:
+            self._short_lives.update(index for index, digest in old.digests.items() if known.get(index) != digest)
+        return {index: known[index] for index in watched if self._is_steady(index)}
+
+    def _is_steady(self, weight: int) -> bool:
+        return self._short_lives[weight] < _MOST_SHORT_LIVES
+
+    def retire(self, owner: int) -> None:
+        """Frees the engine of a module that is gone."""
+        variant = self._variants.pop(owner, None)
+        if variant is not None and variant.calls == 1:  # As with `functional_call` on new tensors each time.
+            self._short_lives.update(variant.digests.keys())
+
+    def _engine(self, digests: dict[int, str], arguments: Arguments) -> Engine | None:
+        options, cache = dict(self._options), self._settings.cache
+        hardware = (
+            torch.cuda.get_device_name(options["device"])
+            if self._is_on_gpu
+            else torch.backends.cpu.get_cpu_capability()
+        )
+        key = key_of(self._interface.key, digests, sorted(options.items()), hardware)
+        engine = cache.read_engine(key, device=options["device"], threads=options.get("threads", 0))
+        if engine is not None:
+            log.info("loaded %s from the cache", engine)
+            return engine
+        try:
+            network, dims, matches = make_network(self._graph(), self._interface, {i: arguments[i] for i in digests})
+            # A pattern may be meant for another piece of the model.
+            patterns = options.pop("layer_precisions", None) or {}
+            engine = build(
+                network, dims=dims, layer_precisions={p: patterns[p] for p in filter(matches, patterns)}, **options
+            )
+        except Error as error:
+            if error.code not in ("unsupported", "invalid_model", "internal") or not self._settings.may_fall_back:
+                raise
+            log.warning("Temper leaves a graph to PyTorch, since it cannot build it: %s", error)
+            self._has_failed = True
+            return None
+        log.info("built %s", engine)
+        cache.write(key, engine)
+        return engine
+
+
+def _retire(piece: "weakref.ref[CompiledPiece]", owner: int) -> None:
+    if (alive := piece()) is not None:
+        alive.retire(owner)

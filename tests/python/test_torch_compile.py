@@ -1,0 +1,247 @@
+"""`torch.compile(backend="temper")`. Eager PyTorch is the oracle."""
+
+import copy
+import gc
+import logging
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch")
+nn, F = torch.nn, torch.nn.functional
+
+
+@pytest.fixture(autouse=True)
+def inference(caplog, monkeypatch):
+    import temper.torch  # noqa: F401
+
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    caplog.set_level(logging.INFO, "temper.torch")
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture
+def compiled(tmp_path):
+    def compiled(model, dynamic=None, **options):
+        options = {"time_budget": 0, "cache": tmp_path / "cache", "fallback": False} | options
+        return torch.compile(model, backend="temper", dynamic=dynamic, options=options)
+
+    return compiled
+
+
+@pytest.fixture
+def model(device):
+    layers = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 4, 1))
+    layers[1].running_mean.normal_()
+    return layers.eval().to(device)
+
+
+@pytest.fixture
+def image(device):
+    return torch.randn(2, 3, 8, 9, device=device)
+
+
+def count(caplog, word):
+    return sum(message.startswith(word) for message in caplog.messages)
+
+
+def assert_close(actual, expected, tolerance=1e-5, **options):
+    torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, **options)
+
+
+def test_the_back_end_is_found_without_an_import():
+    script = """
+import sys, torch
+assert "temper" not in sys.modules
+assert torch.compile(lambda x: x * 2, backend="temper", options={"fallback": False})(torch.ones(1)) == 2
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_results_have_pytorchs_strides(compiled, model, image, caplog):
+    fast = compiled(model, dynamic=False)
+    for x in (
+        image,
+        image.contiguous(memory_format=torch.channels_last),
+        image[:, :, 1::2],
+        image[:1].expand_as(image),
+    ):
+        assert_close(fast(x), model(x), check_stride=True)
+    assert count(caplog, "built") == 4
+
+
+def test_one_engine_serves_all_sizes(compiled, model, device, caplog):
+    fast = compiled(lambda x, rows, shift: model(x)[:, :, :rows].flatten(1) + shift, dynamic=True)
+    for batch, side, rows, shift in ((2, 9, 3, -2), (5, 12, 4, 7), (3, 30, 2, 5)):
+        x = torch.randn(batch, 3, side, side + 1, device=device)
+        assert_close(fast(x, rows, shift), model(x)[:, :, :rows].flatten(1) + shift)
+    assert count(caplog, "built") == 1
+
+
+def test_autocast_decides_the_types(compiled, model, image, device):
+    fast = compiled(model)
+    with torch.autocast(device, torch.bfloat16):
+        assert_close(fast(image), model(image), 3e-2)
+    assert_close(fast(image), model(image))
+
+
+def test_what_temper_lacks_stays_in_pytorch(compiled, model, image, caplog):
+    def mixed(x):
+        y = model[0](x)
+        noisy = torch.special.i0(y.clamp(-2, 2)).transpose(2, 3) + torch.rand(y.shape[3], 1, device=x.device)
+        return model[3](noisy.transpose(2, 3) + y).view(x.shape[0], -1), y.shape[2] * 2
+
+    fast = compiled(mixed, dynamic=True, fallback=True)
+    for x in (image, image.repeat(2, 1, 2, 1)):
+        expected = (torch.manual_seed(1), mixed(x))[1]
+        assert_close((torch.manual_seed(1), fast(x))[1], expected)
+    (warning,) = (record.message for record in caplog.records if record.levelno == logging.WARNING)
+    assert f"aten.i0 at {__file__}" in warning
+    assert "random numbers follow PyTorch's seed" in warning
+    assert count(caplog, "built") == 2
+    assert not any("weight" in message for message in caplog.messages)
+    with pytest.raises(Exception, match='"fallback" is False'):
+        compiled(torch.special.i0)(image)
+
+
+def test_pytorchs_own_transformer_is_one_engine(compiled, device, caplog):
+    first = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval().to(device)
+    second = (
+        nn.TransformerEncoderLayer(8, 2, 16, activation="gelu", batch_first=True, norm_first=True).eval().to(device)
+    )
+    x = torch.randn(2, 3, 8, device=device)
+    padding, future = x[..., 0] > x[:, :1, 0], torch.ones(3, 3, device=device).triu(1).bool()
+
+    def encode(x):
+        y = second(first(x, src_key_padding_mask=padding), future)
+        return first.self_attn(y, y, y, padding), first.self_attn(y, y, y, need_weights=False)
+
+    assert_close(compiled(encode)(x), encode(x), 1e-4)
+    assert count(caplog, "built") == 1
+
+
+def test_mutations_and_aliases_are_kept(compiled, device):
+    def function(x, total):
+        total += x.sum()
+        doubled = x * 2
+        return x[1], doubled, doubled[:, 1]
+
+    x, total = torch.ones(2, 2, device=device), torch.zeros((), device=device)
+    row, doubled, column = compiled(function)(x, total)
+    row.zero_()
+    column.fill_(5)
+    assert (total.item(), x.tolist(), doubled.tolist()) == (4, [[1, 1], [0, 0]], [[2, 5], [2, 5]])
+
+
+def test_gradients_come_from_pytorch(compiled, model, image, caplog):
+    fast = compiled(model, fallback=True)
+    with torch.enable_grad():
+        ours, theirs = (torch.autograd.grad(run(image).square().sum(), model.parameters()) for run in (fast, model))
+    assert_close(ours, theirs)
+    assert "needs gradients" in caplog.text
+    assert_close(fast(image), model(image))
+    assert count(caplog, "built") == 1
+
+
+def test_an_unknown_option_is_an_error(compiled, image):
+    with pytest.raises(Exception, match="has no option 'precison'"):
+        compiled(torch.sin, precison="fp16")(image)
+
+
+def test_threads_share_a_compiled_model(compiled, model, image):
+    fast = torch.no_grad(compiled(model))
+    images = [image + shift for shift in range(16)]
+    fast(image)
+    with ThreadPoolExecutor(4) as pool:
+        assert_close(list(pool.map(fast, images)), list(map(model, images)))
+
+
+def test_a_call_goes_to_the_current_stream_and_can_be_captured(compiled, model, image):
+    if not image.is_cuda:
+        pytest.skip("needs --device cuda")
+    fast, side, graph = compiled(model), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    fast(image)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(10**8)
+        result = fast(image + 1)
+    side.synchronize()
+    assert_close(result, model(image + 1))
+    with torch.cuda.graph(graph):
+        result = fast(image)
+    image.mul_(2)
+    graph.replay()
+    assert_close(result, model(image))
+
+
+# ---- Weights
+
+CHANGES = {
+    "in place": lambda model: model[0].weight.mul_(2),
+    "through data": lambda model: model[3].weight.data[1, 2].add_(1),
+    "new data": lambda model: setattr(model[3].bias, "data", torch.randn_like(model[3].bias)),
+    "new parameter": lambda model: setattr(model[0], "weight", nn.Parameter(-model[0].weight)),
+    "a buffer": lambda model: model[1].running_mean.data.add_(1),
+    "a state dict": lambda model: model.load_state_dict({name: x * 2 for name, x in model.state_dict().items()}),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_changed_weights_are_never_stale(compiled, model, image, caplog, change):
+    fast = compiled(model)
+    for _ in range(6):
+        assert_close(fast(image), model(image), 1e-4)
+        CHANGES[change](model)
+        gc.collect(0)
+    assert count(caplog, "built") <= 3
+
+
+def test_weights_that_numpy_can_write_are_never_stale(compiled):
+    model, x, early = nn.Linear(2, 2), torch.ones(2), np.ones(2, np.float32)
+    model.bias.data = torch.from_numpy(early)
+    fast = compiled(model)
+    fast(x)
+    late = model.weight.detach().numpy()
+    for array in (early, late, late):
+        array += 1
+        assert_close(fast(x), model(x))
+
+
+def test_a_change_is_seen_by_every_graph_that_reads_the_weight(compiled, model, image):
+    first, second = compiled(lambda x: model(x)), compiled(lambda x: -model(x))
+    for _ in range(2):
+        assert_close((first(image), second(image)), (model(image), -model(image)))
+        model[3].weight.data.neg_()
+
+
+def test_instances_of_a_class_keep_an_engine_each(compiled, model, image, caplog):
+    other = copy.deepcopy(model)
+    other[3].weight.neg_()
+    fast = compiled(lambda instance, x: instance(x))
+    for instance in (model, other) * 3:
+        assert_close(fast(instance, image), instance(image))
+    assert count(caplog, "built") == 2
+
+
+# ---- The cache
+
+
+def test_the_cache_serves_equal_weights_and_options_only(compiled, model, image, caplog, tmp_path):
+    def builds(tolerance=1e-5, **options):
+        torch.compiler.reset()
+        caplog.clear()
+        assert_close(compiled(copy.deepcopy(model), **options)(image), model(image), tolerance)
+        return count(caplog, "built")
+
+    assert (builds(), builds(), builds(1e-2, precision="fp16")) == (1, 0, 1)
+    model[3].bias.add_(1)
+    assert (builds(), builds()) == (1, 0)
+    for file in (tmp_path / "cache").iterdir():
+        file.write_bytes(file.read_bytes()[:-20])
+    assert (builds(), builds()) == (1, 0)
