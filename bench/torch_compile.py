@@ -3,10 +3,11 @@
 
 `prepare` builds the plain engines and warms Temper's cache, and `prepare-peer` warms that of PyTorch's own back end.
 `calls` then times calls, and `first` and `first-peer` how long a new process waits for its first answer. The case
-`tiny` is one small layer.
+`tiny` is one small layer. Processes that time calls take turns.
 """
 
 import argparse
+import fcntl
 import statistics
 import time
 from collections.abc import Callable
@@ -78,19 +79,22 @@ def calls(name: str, args: argparse.Namespace) -> None:
 
     model, inputs = on_gpu(case_of(name), "fp16")
     engine = temper.load(args.folder / f"{name}.temper", device="cuda")
-    engine_ms = statistics.median(engine.time_runs(count=200))
     fast = compiled(model, args)
     result = fast(*inputs)
-    call_ms, call_us = stream_ms(lambda: fast(*inputs)), latency_us(lambda: fast(*inputs))
 
     # The least that any back end could take: Dynamo's guards, and then the engine on tensors that are already bound.
     context, stream = engine.create_context(), torch.cuda.current_stream()
     given = {info.name: x for info, x in zip(engine.inputs, inputs, strict=True)}
     context.run(given, out={engine.outputs[0].name: result}, stream=stream)
-    torch.compiler.reset()
     idle = torch.compile(model, backend=lambda *_: lambda *_: (result,), dynamic=False)
-    dynamo_us = host_us(lambda: idle(*inputs))
-    bare_us = latency_us(lambda: context._native.enqueue(stream.cuda_stream))
+    idle(*inputs)
+
+    with (args.folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        engine_ms = statistics.median(engine.time_runs(count=200))
+        call_ms, call_us = stream_ms(lambda: fast(*inputs)), latency_us(lambda: fast(*inputs))
+        dynamo_us = host_us(lambda: idle(*inputs))
+        bare_us = latency_us(lambda: context._native.enqueue(stream.cuda_stream))
     print(
         f"{name:16} engine {engine_ms:.4f} ms, compiled {call_ms:.4f} ms ({call_ms / engine_ms - 1:+.1%}); a "
         f"call that is waited for takes {call_us:.0f} us: {bare_us:.0f} the engine, {dynamo_us:.0f} Dynamo, "
@@ -113,7 +117,7 @@ def main() -> None:
     stages = {"prepare": prepare, "prepare-peer": first, "calls": calls, "first": first, "first-peer": first}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("stage", choices=stages)
-    parser.add_argument("cases", nargs="*", default=["tiny", "resnext-b8", "convnext-b8", "whisper_encoder-b1"])
+    parser.add_argument("cases", nargs="*", default=["tiny", "resnext-b8", "convnext-b8", "video_r3d-b1"])
     parser.add_argument("--folder", type=Path, default=Path("build/torch_compile"))
     parser.add_argument("--time-budget", type=float)
     args = parser.parse_args()

@@ -75,9 +75,10 @@ Tensor view_of(const Array& array, std::optional<DType> dtype) {
 }
 
 /// For memory that the caller knows only by its address, and keeps alive.
-Tensor at_address(std::uintptr_t address, DType dtype, Tensor::Sizes shape, std::optional<int> gpu) {
+Tensor at_address(std::uintptr_t address, DType dtype, Tensor::Sizes shape, std::optional<int> gpu,
+                  Tensor::Sizes strides_elements) {
   return Tensor::view(dtype, std::move(shape), reinterpret_cast<void*>(address),
-                      gpu ? Location{Location::Kind::kCuda, *gpu} : Location{});
+                      gpu ? Location{Location::Kind::kCuda, *gpu} : Location{}, std::move(strides_elements));
 }
 
 template <class Framework>
@@ -110,7 +111,8 @@ void bind_tensors(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
       .def_static("reading", view_of<nb::ndarray<nb::ro>>, "array"_a.noconvert(), "dtype"_a.none())
       .def_static("writing", view_of<nb::ndarray<>>, "array"_a.noconvert(), "dtype"_a.none())
-      .def_static("at_address", at_address, "address"_a, "dtype"_a, "shape"_a, "gpu"_a.none())
+      .def_static("at_address", at_address, "address"_a, "dtype"_a, "shape"_a, "gpu"_a.none(),
+                  "strides"_a = Tensor::Sizes())
       .def_prop_ro("dtype", &Tensor::dtype)
       .def_prop_ro("shape", &Tensor::shape)
       .def_prop_ro("strides", &Tensor::strides_elements)

@@ -56,9 +56,11 @@ def with_plain_source(given: SimpleNamespace) -> SimpleNamespace:
     if not is_module and any(each is not None for each in example):
         raise Error(f"{', '.join(EXPORT_ARGUMENTS)} are for tracing a PyTorch module, not a {type(source).__name__}")
     if is_module or _is_instance(source, "torch.export", "ExportedProgram") or is_exported_program(source):
-        exported = import_torch_module("_exported")
         source = io.BytesIO(source) if isinstance(source, bytes | bytearray | memoryview) else source
-        arguments |= exported.ImportedProgram(source, exported.Example(*example)).build_arguments(given)
+        imported = import_torch_module("_exported").ImportedProgram(
+            source, import_torch_module("_tracing").Example(*example)
+        )
+        arguments |= imported.build_arguments(given)
     elif _is_instance(source, "torch.onnx", "ONNXProgram"):
         arguments["source"] = _SavedProgram(source)
     return SimpleNamespace(**arguments)

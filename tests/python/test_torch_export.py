@@ -6,6 +6,7 @@ import dataclasses
 import math
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -314,9 +315,10 @@ def test_mutated_buffers_are_states_that_start_from_their_values(build):
             super().__init__()
             self.register_buffer("cache", torch.zeros(4, 2))
             self.register_buffer("place", torch.tensor([1]), persistent=False)
+            self.holder = types.SimpleNamespace(rows=self.cache)  # As the caches of transformers do.
 
         def forward(self, row):
-            self.cache.index_copy_(0, self.place, row)
+            self.holder.rows.index_copy_(0, self.place, row)
             self.place += 1
             return self.cache.cumsum(0)
 

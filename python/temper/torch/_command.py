@@ -15,7 +15,8 @@ import numpy as np
 
 from temper._error import Error
 from temper.torch._emitter import ELEMENT_CODES, Emitter, Value, torch_dtype
-from temper.torch._exported import Example, ImportedProgram
+from temper.torch._exported import ImportedProgram
+from temper.torch._tracing import Example
 
 _WEIGHTS = "weights.onnx_data"
 

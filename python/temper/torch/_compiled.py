@@ -19,7 +19,6 @@ from temper._engine import Engine
 from temper._error import Error
 from temper.torch import _weights
 from temper.torch._cache import key_of
-from temper.torch._layouts import inverse
 from temper.torch._log import log
 from temper.torch._piece import Interface, make_network
 from temper.torch._runner import Runner
@@ -35,7 +34,9 @@ Arguments = Sequence[Any]
 
 
 def _picker(indices: Sequence[int]) -> Callable[[Arguments], Sequence[Any]]:
-    return operator.itemgetter(*indices) if len(indices) > 1 else lambda arguments: [arguments[i] for i in indices]
+    if len(indices) > 1:
+        return operator.itemgetter(*indices)
+    return operator.itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))
 
 
 class _Variant:
@@ -46,26 +47,23 @@ class _Variant:
         self.weights_in = _picker(list(digests))
         self.watch = _weights.Watch(self.weights_in(arguments))
         self.calls = self.alarms = 0
+        inputs = {index: order for index, order in interface.tensors if index not in digests}
+        self._inputs_in = _picker(list(inputs))
+        self._runner = Runner(engine, list(inputs.values()), [order for order, _ in interface.outputs])
         self._interface = interface
-        self._runner = Runner(engine)
-        self._inputs = [(index, order) for index, order in interface.tensors if index not in digests]
-        self._adjustments = [
-            (index, order and inverse(order), device)
-            for index, (order, device) in enumerate(interface.outputs)
-            if order or device != interface.device
-        ]
+        self._devices = [device for _, device in interface.outputs]
+        self._is_plain = not interface.sizes and not interface.numbers and set(self._devices) == {interface.device}
 
     def run(self, arguments: Arguments) -> list[torch.Tensor]:
         self.calls += 1
-        tensors = [arguments[i].permute(order) if order else arguments[i] for i, order in self._inputs]
-        for index in self._interface.sizes:
-            tensors.append(torch.empty(arguments[index], 0, dtype=torch.uint8, device=self._runner.device))
-        for index in self._interface.numbers:
-            tensors.append(torch.tensor(arguments[index], device="cpu"))
-        results = self._runner(tensors)
-        for index, order, device in self._adjustments:
-            results[index] = (results[index].permute(order) if order else results[index]).to(device)
-        return results
+        if self._is_plain:
+            return self._runner(self._inputs_in(arguments))
+        sizes = [
+            torch.empty(arguments[i], 0, dtype=torch.uint8, device=self._runner.device) for i in self._interface.sizes
+        ]
+        numbers = [torch.tensor(arguments[index], device="cpu") for index in self._interface.numbers]
+        results = self._runner([*self._inputs_in(arguments), *sizes, *numbers])
+        return [result.to(device) for result, device in zip(results, self._devices, strict=True)]
 
 
 class CompiledPiece:

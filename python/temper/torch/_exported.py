@@ -1,14 +1,10 @@
-"""From a module, an `ExportedProgram` or a .pt2 file to a `Network` and what its build needs."""
+"""From an exported program to a `Network`, with the states, ranges and metadata that its build needs."""
 
-import contextlib
 import functools
 import inspect
 import json
-import os
 import re
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,51 +15,18 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from temper._error import Error
 from temper._options import Profile
-from temper.torch import _assumptions, _decompositions, _signature, _sizes
+from temper.torch import _assumptions, _signature, _sizes
 from temper.torch._emitter import Emitter, UnsupportedError, Value, host_array
 from temper.torch._importer import Importer, Refusal, add_weight
 from temper.torch._inputs import UNBOUNDED, Inputs
 from temper.torch._operators.complex_numbers import Complex
 from temper.torch._signature import Tree
+from temper.torch._tracing import Example, trace
 
 HAS_RUN = "has_run"
 """A state that is false until a context's first run. It is there if some mutated buffer does not start at zero."""
 
 Path = tuple[Any, ...]
-
-
-@dataclass(frozen=True)
-class Example:
-    args: Any = None
-    kwargs: Mapping[str, Any] | None = None
-    dynamic_shapes: Any = None
-
-
-@contextlib.contextmanager
-def _as_error(failure: str, code: str) -> Iterator[None]:
-    try:
-        yield
-    except (Error, MemoryError):
-        raise
-    except Exception as error:
-        raise Error(f"{failure}: {error}", code) from error
-
-
-def export(source: Any, example: Example) -> ExportedProgram:
-    if isinstance(source, ExportedProgram):
-        return source
-    if not isinstance(source, torch.nn.Module):
-        name = os.fsdecode(source) if isinstance(source, str | os.PathLike) else "the model"
-        with _as_error(f"{name}: PyTorch cannot load this exported program", "invalid_model"):
-            return torch.export.load(source)
-    args, kwargs = example.args, dict(example.kwargs or {})
-    if args is None and not kwargs:
-        raise Error("a PyTorch module is traced on some inputs: give example_inputs=(x, ...)")
-    if isinstance(args, Mapping):
-        kwargs, args = {**args, **kwargs}, None
-    args = () if args is None else tuple(args) if isinstance(args, tuple | list) else (args,)
-    with _as_error("torch.export cannot trace the module", "unsupported"), torch.no_grad():
-        return torch.export.export(source, args, kwargs, dynamic_shapes=example.dynamic_shapes, strict=False)
 
 
 def _refusal_error(refusals: Sequence[Refusal]) -> Error:
@@ -76,14 +39,7 @@ class ImportedProgram:
     """`network` borrows the weights that are on the host."""
 
     def __init__(self, source: Any, example: Example, emitter: Emitter | None = None) -> None:
-        decompositions = _decompositions.for_export()
-        with _decompositions.symbolic_recurrence(), warnings.catch_warnings():
-            # These are about PyTorch's own use of itself.
-            warnings.simplefilter("ignore", FutureWarning)
-            warnings.filterwarnings("ignore", "The tensor attributes .*_flat_weights")
-            original = export(source, example)
-            with _as_error("PyTorch cannot decompose the program", "unsupported"):
-                self._program = original.run_decompositions(decompositions)
+        original, self._program = trace(source, example)
         self._g = emitter or Emitter()
         self._importer = Importer(self._g)
         self._nodes = {node.name: node for node in self._program.graph.find_nodes(op="placeholder")}

@@ -5,6 +5,9 @@ from typing import Any
 
 from temper.torch import _sizes
 
+Order = list[int] | None
+"""A tensor's axes from the outermost to the innermost. None is row-major."""
+
 
 def dense_order(sizes: Sequence[Any], steps: Sequence[Any]) -> list[int] | None:
     """A tensor's axes from the outermost to the innermost, or None if it has gaps or overlaps. This adds no guards."""

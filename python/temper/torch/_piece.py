@@ -21,11 +21,8 @@ from temper.torch._cache import key_of
 from temper.torch._emitter import Emitter
 from temper.torch._importer import Importer, add_weight, module_of
 from temper.torch._inputs import Inputs, Range
-from temper.torch._layouts import dense_order, inverse
+from temper.torch._layouts import Order, dense_order, inverse
 from temper.torch._weights import digest_of
-
-Order = list[int] | None
-"""A tensor's axes from the outermost to the innermost. None is row-major."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,13 @@
-"""Running an engine on PyTorch's tensors, with as little work for each call as can be."""
+"""Running an engine on PyTorch's tensors, with as little work for each call as can be.
 
-import threading
-from collections.abc import Sequence
+What follows from the inputs' shapes and strides is worked out once. PyTorch's allocator hands out the same few
+addresses again and again, so the engine's views of those are kept too.
+"""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,72 +16,120 @@ from temper import _native
 from temper._engine import Engine
 from temper._tensor_info import TensorInfo
 from temper.torch._emitter import native_dtype, torch_dtype
+from temper.torch._layouts import Order, inverse
 
-_MOST_SHAPES = 256
-_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+_MOST_REMEMBERED = 64
 
-_at_address = _native.Tensor.at_address
+_address_of = torch.Tensor.data_ptr
 
-
-def _memory_format(port: TensorInfo) -> torch.memory_format | None:
-    """None is row-major."""
-    return _CHANNELS_LAST.get(len(port.shape)) if port.layout == "channels-last" else None
+Views = dict[str, _native.Tensor]
 
 
-def _view(tensor: torch.Tensor, memory_format: torch.memory_format | None) -> _native.Tensor:
-    """Of a tensor that is dense in that format."""
-    if memory_format is not None:
-        return _native.Tensor.writing(tensor.detach().__dlpack__(stream=-1 if tensor.is_cuda else None), None)
-    gpu = tensor.get_device()
-    return _at_address(tensor.data_ptr(), native_dtype(tensor.dtype), tensor.shape, None if gpu < 0 else gpu)
+class _Port:
+    """An input or an output. The engine's tensor is PyTorch's with its axes permuted by `order`."""
+
+    def __init__(self, info: TensorInfo, order: Order) -> None:
+        self.name, self._dtype, rank = info.name, torch_dtype(info.dtype), len(info.shape)
+        self._order = order or list(range(rank))
+        is_channels_last = info.layout == "channels-last" and rank in (4, 5)
+        self._memory_order = [0, *range(2, rank), 1] if is_channels_last else self._order
+
+    def engine_sizes(self, sizes: Sequence[int]) -> list[int]:
+        """The engine itself reports a wrong rank."""
+        return [sizes[axis] for axis in self._order] if len(sizes) == len(self._order) else list(sizes)
+
+    def is_dense(self, tensor: torch.Tensor) -> bool:
+        return bool(tensor.permute(self._memory_order).is_contiguous())
+
+    def made_dense(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.permute(self._memory_order).contiguous().permute(inverse(self._memory_order))
+
+    def _strides(self, shape: Sequence[int]) -> list[int]:
+        strides, step = [0] * len(shape), 1
+        for axis in reversed(self._memory_order):
+            strides[axis], step = step, step * max(shape[axis], 1)
+        return strides
+
+    def allocator(self, engine_shape: Sequence[int], device: torch.device) -> Callable[[], torch.Tensor]:
+        shape = [engine_shape[axis] for axis in inverse(self._order)]
+        return functools.partial(torch.empty_strided, shape, self._strides(shape), dtype=self._dtype, device=device)
+
+    def view(self, tensor: torch.Tensor) -> _native.Tensor:
+        """Of a dense tensor, which it does not keep alive."""
+        shape, strides = self.engine_sizes(tensor.shape), self.engine_sizes(self._strides(tensor.shape))
+        gpu = tensor.get_device() if tensor.is_cuda else None
+        return _native.Tensor.at_address(tensor.data_ptr(), native_dtype(tensor.dtype), shape, gpu, strides)
+
+
+def _views(ports: Sequence[_Port], tensors: Sequence[torch.Tensor]) -> Views:
+    return {port.name: port.view(tensor) for port, tensor in zip(ports, tensors, strict=True)}
+
+
+def _remember(memo: dict[Any, Any], key: Any, value: Any) -> Any:
+    if len(memo) >= _MOST_REMEMBERED:
+        memo.clear()
+    memo[key] = value
+    return value
+
+
+@dataclasses.dataclass(slots=True)
+class _Plan:
+    """For inputs of certain shapes and strides."""
+
+    needs_copies: bool
+    allocators: list[Callable[[], torch.Tensor]] | None
+    """None if an output's shape depends on data or on the states."""
+    views: dict[tuple[int, ...], tuple[Views, Views]]
+    """By the addresses of the inputs and the outputs."""
 
 
 class Runner:
     """On a GPU, a call goes to PyTorch's current stream and does not wait. Threads that share a runner take turns."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, input_orders: Sequence[Order] = (), output_orders: Sequence[Order] = ()) -> None:
         self.context = engine.create_context()
         self.device = torch.device(engine.device)
         self._gpu = self.device.index
-        self._native = self.context._native
-        self._inputs = [(port.name, _memory_format(port)) for port in engine.inputs]
-        self._outputs = {port.name: (torch_dtype(port.dtype), _memory_format(port)) for port in engine.outputs}
-        self._shapes: dict[Any, dict[str, tuple[int, ...]]] = {}
+        self._native, self._lock = self.context._native, self.context._lock
+        self._inputs = list(itertools.starmap(_Port, itertools.zip_longest(engine.inputs, input_orders)))
+        self._outputs = list(itertools.starmap(_Port, itertools.zip_longest(engine.outputs, output_orders)))
         self._has_growing_states = any(isinstance(size, str) for port in engine.states for size in port.shape)
-        self._lock = threading.Lock()
+        self._plans: dict[Any, _Plan] = {}
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        """The inputs are in the engine's order, and on its device or the host."""
-        dense, given, sizes = [], {}, []
-        for (name, memory_format), tensor in zip(self._inputs, tensors, strict=True):
-            tensor = tensor.contiguous(memory_format=memory_format) if memory_format else tensor.contiguous()
-            dense.append(tensor)  # A copy must live until the run is enqueued.
-            sizes.append(tensor.shape)
-            given[name] = _view(tensor, memory_format)
-        shapes = self._shapes.get(tuple(sizes)) or self._output_shapes(tuple(sizes))
-        results: dict[str, torch.Tensor] = {}
-        buffers = {name: self._allocate(results, name, shape) for name, shape in shapes.items()}
+        """The inputs are in the engine's order and types, and on its device or the host."""
+        forms = tuple([(tensor.shape, tensor.stride()) for tensor in tensors])
+        plan = self._plans.get(forms) or _remember(self._plans, forms, self._plan(tensors))
+        if plan.needs_copies:
+            tensors = [port.made_dense(tensor) for port, tensor in zip(self._inputs, tensors, strict=True)]
         stream = 0 if self._gpu is None else torch._C._cuda_getCurrentRawStream(self._gpu)
+        if plan.allocators is None:
+            return self._run_and_allocate(tensors, stream)
+        results = [allocate() for allocate in plan.allocators]
+        addresses = tuple(map(_address_of, (*tensors, *results)))
+        views = plan.views.get(addresses)
+        if views is None:
+            views = _remember(plan.views, addresses, (_views(self._inputs, tensors), _views(self._outputs, results)))
         with self._lock:
-            if len(buffers) == len(self._outputs):
-                self._native.bind(given, buffers)
-                self._native.enqueue(stream)
-                return list(results.values())
-            self._native.run(given, buffers, stream, lambda port: self._allocate(results, port.name, port.shape))
-        return [results[name] for name in self._outputs]
+            self._native.bind(*views)
+            self._native.enqueue(stream)
+        return results
 
-    def _allocate(self, results: dict[str, torch.Tensor], name: str, shape: Sequence[int]) -> _native.Tensor:
-        dtype, memory_format = self._outputs[name]
-        results[name] = torch.empty(shape, dtype=dtype, device=self.device, memory_format=memory_format)
-        return _view(results[name], memory_format)
+    def _plan(self, tensors: Sequence[torch.Tensor]) -> _Plan:
+        given = list(zip(self._inputs, tensors, strict=True))
+        shapes = self.context.output_shapes({port.name: port.engine_sizes(tensor.shape) for port, tensor in given})
+        allocators = None
+        if not self._has_growing_states and not any(-1 in shape for shape in shapes.values()):
+            allocators = [port.allocator(shapes[port.name], self.device) for port in self._outputs]
+        return _Plan(not all(port.is_dense(tensor) for port, tensor in given), allocators, {})
 
-    def _output_shapes(self, sizes: tuple[torch.Size, ...]) -> dict[str, tuple[int, ...]]:
-        """Without those that depend on data."""
+    def _run_and_allocate(self, tensors: Sequence[torch.Tensor], stream: int) -> list[torch.Tensor]:
+        ports, results = {port.name: port for port in self._outputs}, {}
+
+        def allocate(output: _native.TensorInfo) -> _native.Tensor:
+            results[output.name] = ports[output.name].allocator(output.shape, self.device)()
+            return ports[output.name].view(results[output.name])
+
         with self._lock:
-            shapes = self.context.output_shapes(dict(zip(dict(self._inputs), sizes, strict=True)))
-        shapes = {name: shape for name, shape in shapes.items() if -1 not in shape}
-        if len(self._shapes) >= _MOST_SHAPES:
-            self._shapes.clear()
-        if not self._has_growing_states:
-            self._shapes[sizes] = shapes
-        return shapes
+            self._native.run(_views(self._inputs, tensors), {}, stream, allocate)
+        return [results[name] for name in ports]
