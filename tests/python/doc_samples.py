@@ -47,7 +47,8 @@ def save_samples(folder):
 
 
 def samples(page, language):
-    return [sample.code for sample in all_samples(page) if sample.language == language]
+    """The code of those that need no GPU and no other package."""
+    return [sample.code for sample in all_samples(page) if sample.language == language and not sample.needs]
 
 
 def prepare_folder(folder):
