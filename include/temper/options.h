@@ -37,6 +37,12 @@ constexpr auto value_names(Precision /*any*/) {
 enum class Quantization : std::uint8_t { kNone, kInt8, kFP8 };
 constexpr auto value_names(Quantization /*any*/) { return std::to_array<std::string_view>({"none", "int8", "fp8"}); }
 
+/// What the weights of matmuls and embeddings are rounded to, in groups. Activations keep the type of the precision.
+enum class WeightQuantization : std::uint8_t { kNone, kInt4, kInt8, kFP8 };
+constexpr auto value_names(WeightQuantization /*any*/) {
+  return std::to_array<std::string_view>({"none", "int4", "int8", "fp8"});
+}
+
 /// Where a quantised tensor saturates: at its extremes, at all but 0.001% of its values, or where the least
 /// information is lost.
 enum class CalibrationMethod : std::uint8_t { kMinMax, kPercentile, kEntropy };
@@ -191,6 +197,10 @@ using HeightAndWidth = std::array<Range, 2>;
   OPTION(std::optional<double>, max_error, {}, kSource,                                                                \
          "Widen layers until each output's relative error on the calibration data is at most this", .form = "ERROR",   \
          .changes = "precision")                                                                                       \
+  OPTION(WeightQuantization, quantize_weights, WeightQuantization::kNone, kGraph, \
+         "Round the weights of matmuls and embeddings; needs no calibration", .changes = "quantisation") \
+  OPTION(bool, quantize_activations, false, kGraph, \
+         "Let a CPU round to bytes the activations that such integer weights multiply", .changes = "quantisation") \
   /* Plans */                                                                                                          \
   OPTION(std::optional<std::int64_t>, memory_limit_bytes, {}, kPlan,                                                   \
          "Make the engine and one context fit this much of the device's memory, such as 4GiB", .form = "SIZE")         \

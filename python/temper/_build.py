@@ -70,6 +70,8 @@ def build(
     quantize: str | None = None,
     calibration_method: str = "percentile",
     max_error: float | None = None,
+    quantize_weights: str | None = None,
+    quantize_activations: bool = False,
     io_type: str = "fp32",
     io_layout: str = "row-major",
     weights: Path | None = None,
@@ -113,6 +115,8 @@ def build(
         quantize: "int8" quantises matmuls and convolutions, and "fp8" matmuls, with ranges from the calibration data.
         calibration_method: "minmax", "percentile" or "entropy": where quantised values saturate.
         max_error: The most relative error that any output may have on that data. Layers are widened to meet it.
+        quantize_weights: "int4", "int8" or "fp8": rounds the weights of matmuls and embeddings, without calibration.
+        quantize_activations: Lets a CPU round to bytes the activations that such integer weights multiply.
         io_type: "fp32", "fp16" or "bf16": the type of the inputs and outputs that the model has as float32.
         io_layout: "row-major" or "channels-last": the memory order of inputs and outputs of rank 4 and 5.
         weights: For formats that keep them in a second file.

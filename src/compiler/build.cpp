@@ -71,6 +71,12 @@ DType float_type_of(Precision precision) {
   return precision == Precision::kBF16 ? DType::kBF16 : DType::kF32;
 }
 
+std::optional<DType> code_type_of(WeightQuantization weights) {
+  if (weights == WeightQuantization::kNone) return std::nullopt;
+  if (weights == WeightQuantization::kFP8) return DType::kF8E4M3FN;
+  return weights == WeightQuantization::kInt4 ? DType::kU4 : DType::kU8;
+}
+
 /// The inputs of the imported graph, with the layouts that they will have in the engine.
 std::vector<TensorInfo> future_inputs(const Graph& graph, const std::set<std::string>& channels_last) {
   std::vector<TensorInfo> inputs = describe(graph, graph.inputs, layouts_of(graph.inputs, {}));
@@ -101,6 +107,7 @@ PassOptions pass_options(const Graph& graph, const std::set<std::string>& frames
   passes.disabled_rules = options.disabled_rules;
   passes.max_rewrites = options.max_rewrites;
   passes.max_error = options.max_error;
+  passes.weights = {code_type_of(options.quantize_weights), options.quantize_activations};
   passes.quantize = options.quantize;
   passes.calibration_method = options.calibration_method;
   return passes;

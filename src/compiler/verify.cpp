@@ -10,6 +10,7 @@
 #include "compiler/samples.h"
 #include "passes/precision/divergence.h"
 #include "passes/precision/error_budget.h"
+#include "passes/weight_quantization.h"
 #include "support/tensors.h"
 
 namespace temper {
@@ -21,13 +22,15 @@ constexpr double kF16Tolerance = 1e-2;
 constexpr double kBF16Tolerance = 5e-2;
 constexpr double kQuantizedTolerance = 0.2;
 
-double default_tolerance(const LoadedEngine& engine) {
+double default_tolerance(const LoadedEngine& engine, const BuildOptions& options) {
   const Graph& graph = engine.outline();
   const auto has = [&](DType dtype) {
     return std::any_of(graph.values.begin(), graph.values.end(),
                        [&](const ValueInfo& value) { return value.type.dtype == dtype; });
   };
-  if (is_quantized(graph)) return kQuantizedTolerance;
+  const bool rounds_weights = options.quantize_weights != WeightQuantization::kNone && has_quantized_weights(graph);
+  const bool rounds_activations = engine.device().location().is_host() && may_quantize_activations(graph);
+  if (is_quantized(graph) || rounds_weights || rounds_activations) return kQuantizedTolerance;
   const Precision precision = engine.interface().precision;
   if (precision == Precision::kBF16 || has(DType::kBF16)) return kBF16Tolerance;
   return precision != Precision::kFP32 || has(DType::kF16) ? kF16Tolerance : kF32Tolerance;
@@ -42,6 +45,7 @@ BuildOptions in_full_precision(BuildOptions options) {
   options.layer_precisions.clear();
   options.max_error.reset();
   options.quantize = Quantization::kNone;
+  options.quantize_weights = WeightQuantization::kNone;
   options.calibration = nullptr;
   options.calibration_stream = nullptr;
   options.calibration_cache.reset();
@@ -63,12 +67,16 @@ TensorMap outputs_by_name(const LoadedEngine& engine, const Tensors& outputs) {
 class Reference {
  public:
   Reference(const LoadedEngine& engine, const OpenSource* model, const BuildOptions& options)
-      : engine_(engine), model_(model), options_(options), is_exact_(default_tolerance(engine) == kF32Tolerance) {}
+      : engine_(engine),
+        model_(model),
+        options_(options),
+        is_exact_(default_tolerance(engine, options) == kF32Tolerance) {}
 
   /// A quantised engine's graph has the error of quantising in it, so that would compare equal however large it is.
   bool exists() const { return model_ != nullptr || !is_quantized(engine_.outline()); }
   std::string description() const {
-    return is_exact_ || model_ != nullptr ? "the model in FP32" : "the engine's own weights, computed in FP32";
+    const bool is_model = model_ != nullptr || (is_exact_ && !has_quantized_weights(engine_.outline()));
+    return is_model ? "the model in FP32" : "the engine's own weights, computed in FP32";
   }
 
   TensorMap run(const Tensors& inputs) {
@@ -83,8 +91,10 @@ class Reference {
  private:
   const Graph& graph() {
     if (graph_) return *graph_;
-    if (is_exact_ || model_ == nullptr) return graph_.emplace(widen_floats(engine_.held.copy().portable));
-    return graph_.emplace(widen_floats(build_engine(*model_, in_full_precision(options_)).held.copy().portable));
+    const Graph portable = is_exact_ || model_ == nullptr
+                               ? engine_.held.copy().portable
+                               : build_engine(*model_, in_full_precision(options_)).held.copy().portable;
+    return graph_.emplace(with_float_activations(widen_floats(portable)));
   }
 
   MakeRunner runner() const {
@@ -164,9 +174,9 @@ Verification verify_run(const LoadedEngine& engine, const TensorMap& inputs, con
   for (const auto& [name, tensor] : options.expected)
     if (!tensor.location().is_host())
       fail(Code::kInvalidArgument, "the expected output {} must be on the host", quote(name));
-  Verification result{
-      .tolerance = options.tolerance.value_or(options.build.max_error.value_or(default_tolerance(engine))),
-      .is_reduced_precision = default_tolerance(engine) != kF32Tolerance};
+  Verification result{.tolerance = options.tolerance.value_or(
+                          options.build.max_error.value_or(default_tolerance(engine, options.build))),
+                      .is_reduced_precision = default_tolerance(engine, options.build) != kF32Tolerance};
   if (!(result.tolerance >= 0))
     fail(Code::kInvalidArgument, "the tolerance is {}, but must be zero or more", result.tolerance);
   Reference reference(engine, model, options.build);

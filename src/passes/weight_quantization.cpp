@@ -55,6 +55,17 @@ std::optional<PackedMatrix> pack_dequantized_rows(Value weights) {
   return pack_matrix(operands[0], operands[1], operands[2], operands[0].shape()[1]);
 }
 
+bool has_weights_that(const Graph& graph, bool (*holds)(const WeightFormat&)) {
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    const auto* weights = node.op.as<DequantizeWeights>();
+    bool found = weights != nullptr && holds(weights->format);
+    node.op.read_fields([&](std::string_view /*name*/, FieldRef field) {
+      if (auto* const* subgraph = std::get_if<GraphRef*>(&field)) found = found || has_weights_that(***subgraph, holds);
+    });
+    return found;
+  });
+}
+
 class WeightQuantizer {
  public:
   WeightQuantizer(const Graph& graph, const WeightPolicy& policy, const std::vector<LayerType>& layer_types,
@@ -133,13 +144,21 @@ Graph quantize_weights(Graph graph, const WeightPolicy& policy, const std::vecto
 }
 
 bool has_quantized_weights(const Graph& graph) {
-  return std::ranges::any_of(graph.nodes, [](const Node& node) {
-    bool found = node.op.is<DequantizeWeights>();
-    node.op.read_fields([&](std::string_view /*name*/, FieldRef field) {
-      if (auto* const* subgraph = std::get_if<GraphRef*>(&field)) found = found || has_quantized_weights(***subgraph);
-    });
-    return found;
-  });
+  return has_weights_that(graph, [](const WeightFormat& /*format*/) { return true; });
+}
+
+bool may_quantize_activations(const Graph& graph) {
+  return has_weights_that(graph, [](const WeightFormat& format) { return format.may_quantize_activations; });
+}
+
+Graph with_float_activations(Graph graph) {
+  for (Node& node : graph.nodes) {
+    if (!node.op.is<DequantizeWeights>()) continue;
+    DequantizeWeights strict = *node.op.as<DequantizeWeights>();
+    strict.format.may_quantize_activations = false;
+    node.op = strict;
+  }
+  return transform_subgraphs(std::move(graph), with_float_activations);
 }
 
 }  // namespace temper

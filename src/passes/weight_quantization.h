@@ -19,7 +19,10 @@ struct WeightPolicy {
 Graph quantize_weights(Graph graph, const WeightPolicy& policy, const std::vector<LayerType>& layer_types,
                        RewriteGate& gate);
 
-/// In subgraphs too.
+// These enter subgraphs.
 bool has_quantized_weights(const Graph& graph);
+bool may_quantize_activations(const Graph& graph);
+/// The graph with that permission taken from all its weights.
+Graph with_float_activations(Graph graph);
 
 }  // namespace temper

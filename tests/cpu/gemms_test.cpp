@@ -166,6 +166,11 @@ TEST_P(FusedAttention, MatchesTheDefinition) {
   check_tactic("attention", inputs + "mask: f32[2,1,1,n]; return attention(q, k, v, mask, scale=30)", {.sizes = sizes});
 }
 
+TEST_P(FusedAttention, ReadsKeysInPlaceForOneQuery) {
+  check_tactic("attention", "q: f32[2,1,4,70]; k: f32[2,n,2,70]; v: f32[2,n,2,83]; return attention(q, k, v)",
+               {.sizes = {{{"n", 23}}, {{"n", 0}}}});
+}
+
 TEST_P(FusedAttention, GivesZerosForARowThatIsAllMasked) {
   check_tactic("attention", "q: f32[1,2,1,4]; k: f32[1,3,1,4]; return attention(q, k, k, f32[1,1,2,1]{-inf,0})");
 }

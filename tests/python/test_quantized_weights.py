@@ -1,5 +1,6 @@
 """Weight-only quantisation. Expected values are NumPy's in f64 on the dequantised weights, or ONNX Runtime's."""
 
+import re
 from dataclasses import dataclass
 
 import ml_dtypes
@@ -160,11 +161,11 @@ def test_weights_stay_packed_in_the_file_and_in_memory(device):
     layer = blocked("int4", 1001, 1024, 32, has_zeros=True)
     packed_bytes = 1001 * (512 + 32 * 5)
     profiles = [temper.Profile(dims={"m": 1}), temper.Profile(dims={"m": (1, 8, 64)})]
-    built = build(layer.model(), device, profiles=profiles)
+    built = build(layer.model(), device, profiles=profiles, threads=1)
     content = built.serialize()
     assert device != "cpu" or packed_bytes < len(content) < 1.05 * packed_bytes
     x = layer.inputs(5)
-    for engine in built, temper.load(temper.load(content, device=device).serialize(), device=device):
+    for engine in built, temper.load(temper.load(content, device=device).serialize(), device=device, threads=1):
         assert packed_bytes < engine.memory.weight_bytes < 1.1 * packed_bytes
         assert engine.memory.largest_activation_bytes < packed_bytes
         assert error_of(engine.run({"x": x})["y"], layer.expected(x)) < TOLERANCES["fp32"]
@@ -217,3 +218,103 @@ def test_weights_that_cannot_be_packed_are_still_right(device):
         x = layer.inputs(2)
         y = build(layer.model(), device).run({"x": x})["y"]
         np.testing.assert_allclose(y, layer.expected(x), rtol=1e-5, atol=1e-5)
+
+
+# ---- quantize_weights
+
+
+def linear_model(weights, dtype="float"):
+    return parse(f"g ({dtype}[m,{weights.shape[1]}] x) => (y) {{ [layer] y = Gemm<transB=1>(x, W) }}", W=weights)
+
+
+def weights_of(engine):
+    (port,) = engine.inputs
+    return engine.run({"x": np.eye(port.shape[1], dtype=port.dtype)})["y"].T
+
+
+@pytest.mark.parametrize("magnitude", [1e-20, 0.02, 1e20])
+@pytest.mark.parametrize(("kind", "bits", "error"), [("int4", 4, 0.085), ("int8", 8, 0.007), ("fp8", 8, 0.027)])
+def test_rounded_weights_are_small_and_close(device, kind, bits, error, magnitude):
+    weights = normal(300, 250) * np.float32(magnitude)
+    weights[7], weights[8] = 0, np.abs(weights[8])
+    engine = build(linear_model(weights), device, quantize_weights=kind)
+    rounded = weights_of(engine)
+    assert error / 2 < error_of(rounded, weights.astype(np.float64)) < error
+    assert not rounded[7].any()
+    assert device != "cpu" or len(engine.serialize()) < weights.size * (bits + 2) / 8
+
+
+def test_4_bits_are_closer_than_the_plain_range_of_each_group(device):
+    weights = np.random.standard_t(5, (64, 512)).astype(np.float16)
+    groups = weights.astype(np.float64).reshape(-1, 32)
+    low, high = groups.min(1, keepdims=True), groups.max(1, keepdims=True)
+    step = (high - low) / 15
+    zero = np.rint(-low / step)
+    plain = (np.clip(np.rint(groups / step) + zero, 0, 15) - zero) * step
+    rounded = weights_of(build(linear_model(weights, "float16"), device, quantize_weights="int4"))
+    assert error_of(rounded.reshape(-1, 32), groups) < error_of(plain, groups)
+
+
+def test_named_layers_short_rows_and_infinite_weights_are_not_rounded(device):
+    weights = normal(8, 64)
+    spared = build(linear_model(weights), device, quantize_weights="int4", layer_precisions={"layer": "fp32"})
+    short = build(linear_model(weights[:, :20]), device, quantize_weights="int4")
+    assert error_of(weights_of(spared), weights) < 1e-6
+    assert error_of(weights_of(short), weights[:, :20]) < 1e-6
+    weights[3, 3] = np.inf
+    assert tactics_of(build(linear_model(weights), device, quantize_weights="int4")) != ["quantized_gemm"]
+
+
+def test_the_vocabulary_gets_4_bits_other_tables_8_and_factors_stay(device):
+    source = """g (int64[n] ids, float[n,64] x) => (words, places, turned) {
+        words = Gather(V, ids)  places = Gather(P, ids)  cosines = Gather(C, ids)  turned = Mul(x, cosines) }"""
+    tables = {"V": normal(500, 64), "P": normal(100, 64), "C": normal(1000, 64)}
+    engine = build(parse(source, **tables), device, quantize_weights="int4")
+    results = engine.run({"ids": np.arange(100), "x": np.ones((100, 64), np.float32)})
+    assert 0.04 < error_of(results["words"], tables["V"][:100]) < 0.085
+    assert 0.002 < error_of(results["places"], tables["P"]) < 0.007
+    np.testing.assert_array_equal(results["turned"], tables["C"][:100])
+
+
+def test_activations_become_bytes_only_if_the_user_allows_it(device):
+    model, x = linear_model(normal(40, 128)), normal(5, 128)
+    exact, rounding = (build(model, device, quantize_weights="int4", quantize_activations=on) for on in (False, True))
+    expected = x.astype(np.float64) @ weights_of(exact).T
+    assert error_of(exact.run({"x": x})["y"], expected) < 1e-6
+    assert (1e-3 if device == "cpu" else 0) <= error_of(rounding.run({"x": x})["y"], expected) < 1e-2
+
+
+def test_a_refit_rounds_the_new_weights(device):
+    new = normal(40, 64)
+    engine = build(linear_model(normal(40, 64)), device, quantize_weights="int8", refittable=True)
+    assert 0.002 < error_of(weights_of(engine.refit({"W": new})), new) < 0.007
+
+
+def test_verify_measures_rounding_against_the_model(device):
+    x = {"x": normal(4, 128)}
+    rounded = temper.verify(
+        linear_model(normal(40, 128)).SerializeToString(), x, device=device, quantize_weights="int4"
+    )
+    assert rounded.passed
+    assert rounded.outputs["y"].error > 0.04
+    at_level_4 = temper.verify(n_bits(4, 40, 128, 32, level=4).model().SerializeToString(), x, device=device)
+    assert at_level_4.passed
+    assert (at_level_4.outputs["y"].error > 1e-3) == (device == "cpu")
+    for name in "fp8", "fp4":
+        layer = LAYERS[name]()
+        assert temper.verify(
+            layer.model().SerializeToString(), {"x": layer.inputs(2)}, device=device, precision="fp16"
+        ).passed
+
+
+# ---- On a GPU
+
+
+@pytest.mark.parametrize(("target", "name", "precision"), [("sm_80", "int2", "fp32"), ("sm_90", "fp8", "fp16")])
+def test_the_kernels_compile(cli, tmp_path, target, name, precision):
+    if not re.search(r"NVRTC +\d", cli("doctor").stdout):
+        pytest.skip("needs NVRTC")
+    (tmp_path / "model.onnx").write_bytes(LAYERS[name]().model().SerializeToString())
+    built = cli("build", "model.onnx", "-o", "engine", "--target", target, "--precision", precision)
+    assert "dropped" not in built.stderr
+    assert b"quantized_gemm" in (tmp_path / "engine").read_bytes()

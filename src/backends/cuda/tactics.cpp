@@ -1,5 +1,6 @@
 #include "backends/cuda/tactics.h"
 
+#include "backends/cuda/kernels/quantized_gemm.h"
 #include "backends/cuda/kernels/tactics.h"
 #include "backends/cuda/libraries/library_tactics.h"
 #include "backends/cuda/loop/loop_tactic.h"
@@ -15,6 +16,7 @@ Tactics make_tactics(const Gpu& gpu) {
   tactics.push_back(make_cudnn_tactic(gpu));
   tactics.push_back(make_hopper_gemm_tactic(gpu));
   tactics.push_back(make_warp_gemm_tactic(gpu));
+  tactics.push_back(make_quantized_gemm_tactic(gpu));
   tactics.push_back(make_stem_conv_tactic(gpu));
   tactics.push_back(make_depthwise_conv_tactic(gpu));
   tactics.push_back(make_flash_attention_tactic(gpu));

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/gemm/gemm_kernel.h"
 #include "backends/cpu/gemm/panels.h"
+#include "backends/cpu/simd/single_query.h"
 #include "backends/cpu/tactics.h"
 #include "support/interruption.h"
 
@@ -35,8 +36,10 @@ class AttentionLaunch final : public HostLaunch {
     parts_ = {blocks_.parts,
               host.threads() == 1 ? 1 : std::min(blocks_.parts, ceil_div(3 * host.threads(), all_heads))};
     task_count_ = all_heads * parts_.parts;
-    packed_keys_ = workspace_.add<float>(key_panels_.elements(), host.threads());
-    packed_values_ = workspace_.add<float>(value_panels_.elements(), host.threads());
+    if (queries_ > 1) {
+      packed_keys_ = workspace_.add<float>(key_panels_.elements(), host.threads());
+      packed_values_ = workspace_.add<float>(value_panels_.elements(), host.threads());
+    }
     scores_ = workspace_.add<float>(blocks_.largest() * score_stride_, host.threads());
   }
 
@@ -52,6 +55,7 @@ class AttentionLaunch final : public HostLaunch {
       const Scratch scratch{packed_keys_.in<float>(arguments.workspace, thread),
                             packed_values_.in<float>(arguments.workspace, thread),
                             scores_.in<float>(arguments.workspace, thread)};
+      if (queries_ == 1) return attend_alone(head, scratch.scores);
       for (int64_t i = 0; i < key_panels_.count(); ++i)
         key_panels_.pack(i, head.k, k_.view().strides[1], 1, scratch.keys);
       for (int64_t i = 0; i < value_panels_.count(); ++i)
@@ -122,6 +126,15 @@ class AttentionLaunch final : public HostLaunch {
     if (!std::isnan(factor) || op_.nan_rows != NanRows::kZero) return factor;
     std::fill_n(scores, count, 0.F);
     return 0;
+  }
+
+  /// For a decoder's single query.
+  void attend_alone(const Addresses& head, float* scores) const {
+    const SingleQueryKernels& kernels = single_query_kernels(host_.instructions);
+    kernels.score(head.q, {keys_, head.k, k_.view().strides[1]}, q_.view().shape[3], scores);
+    const float factor = weigh(head, 0, scores, keys_);
+    kernels.mix(scores, {keys_, head.v, v_.view().strides[1]}, value_size(), head.out);
+    for (float& element : std::span(head.out, value_size())) element *= factor;
   }
 
   void attend(const Addresses& head, const Scratch& scratch, int64_t first, int64_t rows) const {

@@ -38,7 +38,7 @@ class ExpandedGemm final : public Kernel {
  public:
   ExpandedGemm(const Gpu& gpu, const Problem& problem, Memory packed, std::unique_ptr<const Problem> dense_problem,
                std::unique_ptr<Kernel> dense, CodeCache& code)
-      : layout_(problem),
+      : layout_(StreamedMatMul::of(problem).value()),
         packed_(std::move(packed)),
         dense_problem_(std::move(dense_problem)),
         dense_(std::move(dense)),

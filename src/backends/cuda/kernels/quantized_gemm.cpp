@@ -12,13 +12,13 @@
 #include "backends/cuda/kernels/tactics.h"
 #include "backends/cuda/kernels/tiling.h"
 #include "backends/cuda/libraries/library_tactics.h"
-#include "loop/quantized_matmul.h"
 
 namespace temper::cuda {
 namespace {
 
 /// Where the ranges end. Beyond the last, expanding the weights once is faster than widening them for every 32 rows.
 constexpr std::array<int64_t, 4> kRowRanges = {8, 16, 32, 192};
+constexpr int64_t kMostGemvRows = 8;
 constexpr int64_t kMostExpandedBytes = int64_t{256} << 20;
 
 int64_t range_of_rows(int64_t rows) { return *std::ranges::lower_bound(kRowRanges, std::min(rows, kRowRanges.back())); }
@@ -42,11 +42,11 @@ struct QuantizedTiling {
 /// The tilings of one problem for one range of rows.
 class QuantizedScheme {
  public:
-  QuantizedScheme(const GpuInfo& gpu, const Problem& problem, int64_t range)
+  QuantizedScheme(const GpuInfo& gpu, const StreamedMatMul& matmul, int64_t range)
       : gpu_(gpu),
-        matmul_(*problem.as<QuantizedMatMulProblem>()),
-        layout_(problem),
-        dtype_(problem.inputs[matmul_.x].dtype),
+        matmul_(matmul),
+        layout_(matmul),
+        dtype_(matmul.activation_type()),
         range_(range),
         block_rows_(static_cast<int>(std::min<int64_t>(range, 32))) {}
 
@@ -79,7 +79,7 @@ class QuantizedScheme {
            shared_bytes(t) <= shared_budget_bytes(gpu_, 1);
   }
 
-  int epilogue_width() const { return std::min(EpilogueCode::widest(matmul_.epilogue.program), block_rows_ / 8); }
+  int epilogue_width() const { return std::min(EpilogueCode::widest(matmul_.epilogue()), block_rows_ / 8); }
 
   std::string source(const QuantizedTiling& t) const {
     const std::string activations =
@@ -124,9 +124,9 @@ class QuantizedScheme {
 
   /// With no idle warps, and no more steps in flight than there are registers for.
   QuantizedTiling fitted(QuantizedTiling t) const {
-    constexpr int kRingRegisters = 56;
+    constexpr int kRingRegisters = 64;
     const int registers =
-        32 + kRingRegisters + block_rows_ / 8 * (4 * t.tiles + 4 * static_cast<int>(dtype_size_bytes(dtype_)));
+        24 + kRingRegisters + block_rows_ / 8 * (4 * t.tiles + 4 * static_cast<int>(dtype_size_bytes(dtype_)));
     while (t.k_warps > 1 && (t.k_warps > layout_.steps() || !fits(t) || registers > register_budget(t.threads(), 1)))
       t.k_warps /= 2;
     const auto most_depth =
@@ -136,7 +136,7 @@ class QuantizedScheme {
   }
 
   const GpuInfo& gpu_;
-  const QuantizedMatMulProblem& matmul_;
+  StreamedMatMul matmul_;
   QuantizedLayout layout_;
   DType dtype_;
   int64_t range_;
@@ -146,15 +146,15 @@ class QuantizedScheme {
 /// The kernel for one range of rows.
 class WideningGemm final : public Kernel {
  public:
-  WideningGemm(const Gpu& gpu, const Problem& problem, const QuantizedScheme& scheme, const QuantizedTiling& tiling,
-               Memory packed, CodeCache& code)
-      : matmul_(*problem.as<QuantizedMatMulProblem>()),
-        layout_(problem),
+  WideningGemm(const Gpu& gpu, const StreamedMatMul& matmul, const QuantizedScheme& scheme,
+               const QuantizedTiling& tiling, Memory packed, CodeCache& code)
+      : matmul_(matmul),
+        layout_(matmul),
         scheme_(scheme),
         tiling_(tiling),
         packed_(std::move(packed)),
-        epilogue_(problem, matmul_.epilogue.program, scheme.epilogue_width()),
-        function_(gpu, {problem.name, epilogue_.definition() + scheme.source(tiling)}, code) {}
+        epilogue_(*matmul.problem, matmul_.epilogue(), scheme.epilogue_width()),
+        function_(gpu, {matmul.problem->name, epilogue_.definition() + scheme.source(tiling)}, code) {}
 
   std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
     const int64_t rows = matmul_.m.evaluate(bindings);
@@ -180,7 +180,7 @@ class WideningGemm final : public Kernel {
     BoundOperands epilogue_;
   };
 
-  const QuantizedMatMulProblem& matmul_;
+  StreamedMatMul matmul_;
   QuantizedLayout layout_;
   QuantizedScheme scheme_;
   QuantizedTiling tiling_;
@@ -191,12 +191,12 @@ class WideningGemm final : public Kernel {
 
 class KernelByRows final : public Kernel {
  public:
-  explicit KernelByRows(const Problem& problem) : problem_(problem) {}
+  explicit KernelByRows(StreamedMatMul matmul) : matmul_(std::move(matmul)) {}
 
-  bool reads_input(int input) const override { return !loop::only_holds_weights(problem_, input); }
+  bool reads_input(int input) const override { return !matmul_.is_packed(input); }
 
   std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
-    const auto found = by_most_rows.lower_bound(problem_.as<QuantizedMatMulProblem>()->m.evaluate(bindings));
+    const auto found = by_most_rows.lower_bound(matmul_.m.evaluate(bindings));
     return (found != by_most_rows.end() ? found : std::prev(found))->second->bind(bindings);
   }
 
@@ -204,33 +204,37 @@ class KernelByRows final : public Kernel {
   std::map<int64_t, std::unique_ptr<Kernel>> by_most_rows;
 
  private:
-  const Problem& problem_;
+  StreamedMatMul matmul_;
 };
 
-class QuantizedGemmTactic final : public Tactic {
+enum class StreamedWeights : bool { kPlain, kQuantized };
+
+class StreamedGemmTactic final : public Tactic {
  public:
-  explicit QuantizedGemmTactic(const Gpu& gpu) : gpu_(gpu) {
+  StreamedGemmTactic(const Gpu& gpu, StreamedWeights weights)
+      : gpu_(gpu), is_quantized_(weights == StreamedWeights::kQuantized) {
+    if (!is_quantized_) return;
     dense_.push_back(make_hopper_gemm_tactic(gpu));
     dense_.push_back(make_cublas_tactic(gpu));
   }
 
-  std::string_view name() const override { return "quantized_gemm"; }
+  std::string_view name() const override { return is_quantized_ ? "quantized_gemm" : "gemv"; }
 
   Proposal propose(const Problem& problem, const TacticContext& context) const override {
     constexpr int64_t kLongestAxis = 1 << 24;
-    const auto* matmul = problem.as<QuantizedMatMulProblem>();
-    if (matmul == nullptr) return {};
-    if (!loop::has_constant_weights(problem)) return Proposal::decline("the weights are not constant");
+    const std::optional<StreamedMatMul> matmul = StreamedMatMul::of(problem);
+    if (!matmul || matmul->scales.has_value() != is_quantized_) return {};
+    if (!is_quantized_ && (matmul->m.bounds().max > kMostGemvRows || !can_widen())) return {};
     if (std::max({matmul->n, matmul->k, matmul->group_size}) > kLongestAxis)
       return Proposal::decline("the weights are too large");
     const int64_t rows = matmul->m.evaluate(context.typical);
     const double passes = std::max(static_cast<double>(rows) / 32, 1.0);
     const double estimate =
-        kLaunchUs + passes * traffic_us(gpu_.info(), static_cast<double>(QuantizedLayout(problem).size_bytes()));
+        kLaunchUs + passes * traffic_us(gpu_.info(), static_cast<double>(QuantizedLayout(*matmul).size_bytes()));
     Proposal proposal;
-    for (std::string& config : QuantizedScheme(gpu_.info(), problem, range_of_rows(rows)).configs()) {
+    for (std::string& config : QuantizedScheme(gpu_.info(), *matmul, range_of_rows(rows)).configs()) {
       proposal.candidates.push_back({std::move(config), estimate * (1 + 0.02 * count_of(proposal.candidates))});
-      if (!can_widen() || (rows > kRowRanges.back() && may_expand(problem))) break;
+      if (!can_widen() || (rows > kRowRanges.back() && may_expand(*matmul))) break;
     }
     return proposal;
   }
@@ -238,23 +242,23 @@ class QuantizedGemmTactic final : public Tactic {
   std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view config, const TacticContext& context,
                                   CodeCache& code) const override {
     require_fit(!propose(problem, context).candidates.empty(), config);
-    const Dim& rows = problem.as<QuantizedMatMulProblem>()->m;
-    const Memory packed = QuantizedLayout(problem).upload(gpu_, context.shared_weights);
-    auto kernel = std::make_unique<KernelByRows>(problem);
+    const StreamedMatMul matmul = StreamedMatMul::of(problem).value();
+    const Interval rows = matmul.m.bounds();
+    const Memory packed = QuantizedLayout(matmul).upload(gpu_, context.shared_weights);
+    auto kernel = std::make_unique<KernelByRows>(matmul);
     std::unique_ptr<Kernel> expanded;
-    if (!can_widen() || (rows.bounds().max > kRowRanges.back() && may_expand(problem)))
+    if (!can_widen() || (rows.max > kRowRanges.back() && may_expand(matmul)))
       expanded = make_expanded_gemm(gpu_, problem, packed, dense_, context, code);
     if (!can_widen() && !expanded) fail(Code::kUnsupported, "before compute capability 8.0, it needs cuBLASLt");
 
-    const bool only_expands = expanded && (!can_widen() || rows.bounds().min > kRowRanges.back());
+    const bool only_expands = expanded && (!can_widen() || rows.min > kRowRanges.back());
     for (const int64_t range : kRowRanges) {
-      if (only_expands || range < range_of_rows(rows.bounds().min) || range > range_of_rows(rows.bounds().max))
-        continue;
-      const QuantizedScheme scheme(gpu_.info(), problem, range);
-      const bool is_typical = range == range_of_rows(rows.evaluate(context.typical));
+      if (only_expands || range < range_of_rows(rows.min) || range > range_of_rows(rows.max)) continue;
+      const QuantizedScheme scheme(gpu_.info(), matmul, range);
+      const bool is_typical = range == range_of_rows(matmul.m.evaluate(context.typical));
       const QuantizedTiling tiling = is_typical ? parse_tiling<QuantizedTiling>(config) : scheme.usual();
       require_fit(scheme.fits(tiling), config);
-      kernel->by_most_rows[range] = std::make_unique<WideningGemm>(gpu_, problem, scheme, tiling, packed, code);
+      kernel->by_most_rows[range] = std::make_unique<WideningGemm>(gpu_, matmul, scheme, tiling, packed, code);
     }
     if (expanded) kernel->by_most_rows[INT64_MAX] = std::move(expanded);
     return kernel;
@@ -263,19 +267,23 @@ class QuantizedGemmTactic final : public Tactic {
  private:
   bool can_widen() const { return gpu_.info().architecture >= 80; }
 
-  static bool may_expand(const Problem& problem) {
-    const QuantizedMatMulProblem& matmul = *problem.as<QuantizedMatMulProblem>();
-    return matmul.n * matmul.k * dtype_size_bytes(problem.inputs[matmul.x].dtype) <= kMostExpandedBytes;
+  static bool may_expand(const StreamedMatMul& matmul) {
+    return matmul.n * matmul.k * dtype_size_bytes(matmul.activation_type()) <= kMostExpandedBytes;
   }
 
   const Gpu& gpu_;
+  bool is_quantized_;
   Tactics dense_;
 };
 
 }  // namespace
 
 std::unique_ptr<Tactic> make_quantized_gemm_tactic(const Gpu& gpu) {
-  return std::make_unique<QuantizedGemmTactic>(gpu);
+  return std::make_unique<StreamedGemmTactic>(gpu, StreamedWeights::kQuantized);
+}
+
+std::unique_ptr<Tactic> make_gemv_tactic(const Gpu& gpu) {
+  return std::make_unique<StreamedGemmTactic>(gpu, StreamedWeights::kPlain);
 }
 
 }  // namespace temper::cuda

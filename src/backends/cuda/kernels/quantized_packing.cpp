@@ -1,5 +1,7 @@
 #include "backends/cuda/kernels/quantized_packing.h"
+#include "loop/quantized_matmul.h"
 
+#include <algorithm>
 #include <cstring>
 #include <numeric>
 
@@ -29,7 +31,7 @@ void pack_quantized_column(std::span<const char> codes, int column, bool has_sho
     if ((block + 1) * kBlockBytes <= std::ssize(codes)) {
       std::memcpy(from.data(), &codes[block * kBlockBytes], kBlockBytes);
     } else {
-      std::memcpy(from.data(), &codes[block * kBlockBytes], kBlockBytes / 2);
+      std::memcpy(from.data(), &codes[block * kBlockBytes], codes.size() % kBlockBytes);
     }
     const int64_t in_lane = (block * 2 + column / 8) * kBits;
     char* const to = tile + in_lane / kLaneVectorBytes * kVectorsBytes + in_lane % kLaneVectorBytes;
@@ -45,32 +47,52 @@ void pack_quantized_column(std::span<const char> codes, int column, bool has_sho
 }
 
 std::string_view codes_type(DType code_type) {
+  if (bit_width(code_type) == 16) return "PlainCodes";
   if (is_float(code_type)) return code_type == DType::kF4E2M1 ? "E2M1Codes" : "E4M3Codes";
   return code_type == DType::kU4 ? "Uint4Codes" : "Uint8Codes";
 }
 
 }  // namespace
 
-QuantizedLayout::QuantizedLayout(const Problem& problem)
-    : problem_(problem),
-      matmul_(*problem.as<QuantizedMatMulProblem>()),
-      span_(static_cast<int>(std::gcd(matmul_.group_size, kStepDepth))) {
-  starts_[1] = tiles() * steps() * kTileColumns * kStepDepth * bit_width(matmul_.code_type) / 8;
-  starts_[2] = starts_[1] + parameter_bytes(matmul_.scales);
-  starts_[3] = starts_[2] + (matmul_.zero_points ? parameter_bytes(*matmul_.zero_points) : 0);
+std::optional<StreamedMatMul> StreamedMatMul::of(const Problem& problem) {
+  if (const auto* given = problem.as<QuantizedMatMulProblem>()) {
+    if (!loop::has_constant_weights(problem)) return std::nullopt;
+    return StreamedMatMul{&problem, given->x, given->codes, given->scales,    given->zero_points,
+                          given->m, given->n, given->k,     given->code_type, given->group_size};
+  }
+  const auto* plain = problem.as<MatMulProblem>();
+  if (plain == nullptr) return std::nullopt;
+  const auto& [x, w, epilogue] = *plain;
+  const auto is_plain = [](const View& view) { return view.shape.size() == 2 && view.is_dense() && view.offset == 0; };
+  const std::optional<Ints> sizes = static_sizes(w.shape);
+  if ((w.dtype != DType::kF16 && w.dtype != DType::kBF16) || !is_plain(x) || !is_plain(w) ||
+      !problem.constants[w.input] || !sizes || checked_product(*sizes) == 0)
+    return std::nullopt;
+  return StreamedMatMul{&problem,   x.input,        w.input,       {},      {},
+                        x.shape[0], sizes->front(), sizes->back(), w.dtype, QuantizedLayout::kStepDepth};
 }
 
-int64_t QuantizedLayout::parameter_bytes(int input) const {
-  return tiles() * ceil_div(matmul_.k, record_depth()) * kTileColumns * (kStepDepth / span_) *
-         dtype_size_bytes(problem_.inputs[input].dtype);
+bool StreamedMatMul::is_packed(int input) const {
+  return (input == codes || input == scales || input == zero_points) && input != x &&
+         std::ranges::none_of(epilogue().code, [&](const loop::Instruction& instruction) {
+           return instruction.kind == loop::Instruction::Kind::kLoad && instruction.buffer == input;
+         });
+}
+
+QuantizedLayout::QuantizedLayout(const StreamedMatMul& matmul)
+    : matmul_(matmul), problem_(*matmul.problem), span_(static_cast<int>(std::gcd(matmul.group_size, kStepDepth))) {
+  starts_[1] = tiles() * steps() * kTileColumns * kStepDepth * bit_width(matmul_.code_type) / 8;
+  starts_[2] = starts_[1] + parameter_bytes(matmul_.scales) * tiles() * records() * kTileColumns / 2;
+  starts_[3] = starts_[2] + parameter_bytes(matmul_.zero_points) * tiles() * records() * kTileColumns / 2;
+}
+
+int64_t QuantizedLayout::parameter_bytes(std::optional<int> input) const {
+  return input ? dtype_size_bytes(problem_.inputs[*input].dtype) * 2 * (kStepDepth / span_) : 0;
 }
 
 int QuantizedLayout::fragment_registers() const {
-  const auto registers = [&](int input) {
-    return static_cast<int>(ceil_div(dtype_size_bytes(problem_.inputs[input].dtype) * 2 * (kStepDepth / span_), 4));
-  };
-  return bit_width(matmul_.code_type) + registers(matmul_.scales) +
-         (matmul_.zero_points ? registers(*matmul_.zero_points) : 0);
+  return static_cast<int>(bit_width(matmul_.code_type) + ceil_div(parameter_bytes(matmul_.scales), 4) +
+                          ceil_div(parameter_bytes(matmul_.zero_points), 4));
 }
 
 std::string QuantizedLayout::definition() const {
@@ -78,19 +100,21 @@ std::string QuantizedLayout::definition() const {
   const std::string_view zero_points = has_bytes ? "Bytes" : matmul_.zero_points ? "Floats" : "Default";
   return text(
       "using Weights = QuantizedLoader<{}, {}, ZeroPoints::k{}, /*N=*/{}, /*K=*/{}, /*GroupSize=*/{}, /*Span=*/{}>;\n",
-      codes_type(matmul_.code_type), problem_.inputs[matmul_.scales].dtype, zero_points, matmul_.n, matmul_.k,
-      matmul_.group_size, span_);
+      codes_type(matmul_.code_type), matmul_.scales ? dtype_name(problem_.inputs[*matmul_.scales].dtype) : "NoScale",
+      zero_points, matmul_.n, matmul_.k, matmul_.group_size, span_);
 }
 
 void QuantizedLayout::pack_codes(char* to) const {
-  const Tensor& codes = problem_.constants[matmul_.codes].value();
+  const auto* const codes = static_cast<const char*>(problem_.constants[matmul_.codes].value().data());
   const int bits = bit_width(matmul_.code_type);
-  const int64_t used_bytes = std::min(codes.shape()[1], steps() * kStepDepth * bits / 8);
+  const int64_t row_bytes = (matmul_.scales ? round_up(matmul_.k, matmul_.group_size) : matmul_.k) * bits / 8;
+  const auto pack = bits == 4   ? pack_quantized_column<4>
+                    : bits == 8 ? pack_quantized_column<8>
+                                : pack_quantized_column<16>;
   for (int64_t column = 0; column < matmul_.n; ++column) {
-    (bits == 4 ? pack_quantized_column<4>
-               : pack_quantized_column<8>)(codes.elements<const char>().subspan(column * codes.shape()[1], used_bytes),
-                                           static_cast<int>(column % kTileColumns), span_ < kBlockDepth,
-                                           to + column / kTileColumns * (starts_[1] / tiles()));
+    pack({codes + column * row_bytes, static_cast<size_t>(ceil_div(matmul_.k * bits, 8))},
+         static_cast<int>(column % kTileColumns), span_ < kBlockDepth,
+         to + column / kTileColumns * (starts_[1] / tiles()));
   }
 }
 
@@ -99,13 +123,12 @@ void QuantizedLayout::pack_parameters(int input, char* to) const {
   const auto* const from = static_cast<const char*>(parameters.data());
   const int64_t size = dtype_size_bytes(parameters.dtype());
   const int64_t groups = parameters.shape()[1];
-  const int64_t records = ceil_div(matmul_.k, record_depth());
   const int64_t spans = kStepDepth / span_;
-  for (int64_t record = 0; record < records; ++record) {
+  for (int64_t record = 0; record < records(); ++record) {
     for (int64_t span = 0; span < spans; ++span) {
       const int64_t group = (record * record_depth() + span * span_) / matmul_.group_size;
       for (int64_t column = 0; column < matmul_.n && group < groups; ++column) {
-        const int64_t place = (((column / kTileColumns * records + record) * 8 + column % 8) * spans + span) * 2;
+        const int64_t place = (((column / kTileColumns * records() + record) * 8 + column % 8) * spans + span) * 2;
         std::memcpy(to + (place + column / 8 % 2) * size, from + (column * groups + group) * size, size);
       }
     }
@@ -117,15 +140,17 @@ Memory QuantizedLayout::upload(const Gpu& gpu, SharedWeights* shared) const {
   const auto make = [&] {
     std::vector<char> packed(size_bytes());
     pack_codes(packed.data());
-    pack_parameters(matmul_.scales, packed.data() + starts_[1]);
+    if (matmul_.scales) pack_parameters(*matmul_.scales, packed.data() + starts_[1]);
     if (matmul_.zero_points) pack_parameters(*matmul_.zero_points, packed.data() + starts_[2]);
     return gpu.upload(packed.data(), size_bytes());
   };
   if (shared == nullptr) return make();
-  const auto address = [&](int input) { return problem_.constants[input].value().data(); };
-  return shared->get(text("{} {} {} {}", definition(), address(matmul_.codes), address(matmul_.scales),
-                          address(matmul_.zero_points.value_or(matmul_.scales))),
-                     make);
+  const auto address = [&](std::optional<int> input) {
+    return input ? problem_.constants[*input].value().data() : nullptr;
+  };
+  return shared->get(
+      text("{} {} {} {}", definition(), address(matmul_.codes), address(matmul_.scales), address(matmul_.zero_points)),
+      make);
 }
 
 std::array<const char*, 3> QuantizedLayout::loader_at(const Memory& packed) const {

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 
 #include "backends/cuda/gpu.h"
@@ -14,13 +15,34 @@
 
 namespace temper::cuda {
 
-/// It refers to its problem, which is a quantised matmul with constant weights.
+/// A matmul whose constant weights can stream through registers: quantised ones, or plain f16 or bf16, which are their
+/// own codes. Each operand is a whole input of the step. It refers to its problem.
+struct StreamedMatMul {
+  const Problem* problem = nullptr;
+  int x = 0;
+  int codes = 0;
+  std::optional<int> scales;
+  std::optional<int> zero_points;
+  Dim m;
+  int64_t n = 0;
+  int64_t k = 0;
+  DType code_type = DType::kU4;
+  int64_t group_size = 0;
+
+  static std::optional<StreamedMatMul> of(const Problem& problem);
+
+  DType activation_type() const { return problem->inputs[x].dtype; }
+  const loop::Program& epilogue() const { return problem->epilogue()->program; }
+  /// Whether the packed copy is all that a kernel needs of that input.
+  bool is_packed(int input) const;
+};
+
 class QuantizedLayout {
  public:
   static constexpr int kTileColumns = 16;
   static constexpr int kStepDepth = 64;
 
-  explicit QuantizedLayout(const Problem& problem);
+  explicit QuantizedLayout(const StreamedMatMul& matmul);
 
   int64_t tiles() const { return ceil_div(matmul_.n, kTileColumns); }
   int64_t steps() const { return ceil_div(matmul_.k, kStepDepth); }
@@ -37,12 +59,14 @@ class QuantizedLayout {
 
  private:
   int64_t record_depth() const { return span_ == kStepDepth ? matmul_.group_size : kStepDepth; }
-  int64_t parameter_bytes(int input) const;
+  int64_t records() const { return ceil_div(matmul_.k, record_depth()); }
+  /// What a lane has of a record.
+  int64_t parameter_bytes(std::optional<int> input) const;
   void pack_codes(char* to) const;
   void pack_parameters(int input, char* to) const;
 
+  StreamedMatMul matmul_;
   const Problem& problem_;
-  const QuantizedMatMulProblem& matmul_;
   int span_;
   std::array<int64_t, 4> starts_{};  // Of the three parts, and their end.
 };

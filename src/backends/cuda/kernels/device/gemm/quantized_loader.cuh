@@ -100,6 +100,22 @@ struct E4M3Codes {
   }
 };
 
+/// Weights that are not quantised, and have the activations' type. Their `Scale` is `NoScale`.
+struct PlainCodes {
+  static constexpr int kWords = 4;
+  static constexpr u32 kDefaultZero = 0;
+  template <class Pair>
+  static DEVICE u32 pair(const u32* words, int i, u32) {
+    return words[i];
+  }
+};
+
+struct NoScale {
+  u8 unused;
+};
+DEVICE f32 widen(NoScale) { return 1; }
+using ::widen;
+
 /// Reads what no kernel writes, past L1. It stays ahead of a grid dependency wait that follows it.
 template <class T>
 DEVICE void load_streaming(T& to, const T* from) {
@@ -201,7 +217,7 @@ struct QuantizedLoader {
     DEVICE void load(Fragment& to, int steps_on) const {
       FOR_EACH(i, Codes::kWords) load_streaming(to.vectors[i], codes + (steps_on * Codes::kWords + i) * 32);
       const int record = kStepsPerRecord == 1 ? steps_on : (first_step + steps_on) / kStepsPerRecord;
-      load_streaming(to.scales, scales + record * 8);
+      if constexpr (sizeof(Scale) > sizeof(NoScale)) load_streaming(to.scales, scales + record * 8);
       if constexpr (kZeroPoints != ZeroPoints::kDefault) load_streaming(to.zeros, zero_points + record * 8);
     }
   };
