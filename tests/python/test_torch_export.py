@@ -383,6 +383,11 @@ def test_a_module_is_called_as_its_model_was(build):
         module(x.requires_grad_(), 5, context, gain=2)
 
 
+def test_return_dict_chooses_a_tuple_as_it_does_in_hugging_faces_models(build):
+    module = temper.torch.Module(build(Calling(lambda x: {"sample": -x}), torch.ones(1)))
+    assert (module(torch.ones(1)), module(torch.ones(1), return_dict=False)) == ({"sample": -1}, (-1,))
+
+
 def test_a_module_takes_any_strides_for_either_layout(build, device):
     model, image = nn.Conv2d(3, 4, 3), torch.randn(2, 3, 6, 12)[..., ::2]
     for layout in ("row-major", "channels-last"):

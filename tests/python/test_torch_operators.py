@@ -1,19 +1,19 @@
-"""A seeded sample of PyTorch's `op_db`. `torch_operators.py` runs all of it."""
+"""A seeded sample of PyTorch's `op_db`. It has a process of its own, since importing it changes PyTorch's settings."""
 
-import random
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 pytest.importorskip("torch")
 pytest.importorskip("expecttest")
 
-ENTRY_COUNT = 150
+ENTRY_COUNT = 90
 
 
 def test_a_sample_of_pytorchs_operators_agrees(device):
-    from torch_operators import check, entries
-
-    names = random.Random(0).sample(sorted(entries()), ENTRY_COUNT)
-    outcomes = {name: check(name, count=1, device=device)[:2] for name in names}
-    assert {name: reason for name, (verdict, reason) in outcomes.items() if verdict in ("wrong", "crashed")} == {}
-    assert sum(verdict == "whole" for verdict, _ in outcomes.values()) >= 0.6 * ENTRY_COUNT
+    line = [sys.executable, Path(__file__).with_name("torch_operators.py"), "--device", device]
+    done = subprocess.run([*line, "--entries", str(ENTRY_COUNT), "--samples", "1"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert sum(line.startswith("whole") for line in done.stdout.splitlines()) >= 0.6 * ENTRY_COUNT

@@ -140,6 +140,7 @@ def check(name, count=None, device="cpu", dtype=torch.float32, dynamic=False, se
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*")
+    parser.add_argument("--entries", type=int, help="chosen at random; by default all")
     parser.add_argument("--samples", type=int, help="of each entry, chosen at random; by default all")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="cpu")
@@ -148,6 +149,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=1)
     given = parser.parse_args()
     names = [name for name in entries(given.dtype) if name in given.names or not given.names]
+    names = sorted(random.Random(given.seed).sample(names, given.entries or len(names)))
     settings = (given.samples, given.device, given.dtype, given.dynamic, given.seed)
     totals, sample_count = collections.Counter(), 0
     with ProcessPoolExecutor(

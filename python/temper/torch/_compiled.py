@@ -90,6 +90,7 @@ class CompiledPiece:
         self._variants: dict[int, _Variant] = {}  # By the identity of their first weight.
         self._first_weight = interface.weights[0] if interface.weights else None
         self._short_lives: collections.Counter[int] = collections.Counter()
+        self._captured: set[_Variant] = set()  # The caller's CUDA graphs point into these, so they are never freed.
         self._has_failed = False
         self._lock = threading.RLock()
 
@@ -99,6 +100,8 @@ class CompiledPiece:
         if variant is not None:
             # A GPU can get on with the run while the host looks at the weights.
             results = variant.run(arguments) if self._is_on_gpu else None
+            if self._is_on_gpu and torch._C._cuda_isCurrentStreamCapturing():
+                self._captured.add(variant)
             if variant.watch.is_intact(variant.weights_in(arguments)):
                 variant.alarms = 0
                 return results or variant.run(arguments)

@@ -33,6 +33,8 @@ class Module(torch.nn.Module):
         self._signature = _signature_of(engine)
         self._ports = [(info.name, torch_dtype(info.dtype)) for info in engine.inputs]
         self._output_names = [info.name for info in engine.outputs]
+        result = self._signature["result"]
+        self._gives_fields = any(isinstance(key, str) for key in result.get("keys", ())) and not result["is_tuple"]
         self._runner = Runner(engine)
         self.training = False
         if like is None and "config" in self._signature:
@@ -68,7 +70,7 @@ class Module(torch.nn.Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         given = self._bind(args, kwargs)
         # Hugging Face's models take this only to choose between a tuple and a class for their results.
-        wants_tuple = given.pop("return_dict", None) is False
+        wants_tuple = self._gives_fields and given.pop("return_dict", None) is False
         found = self._find_inputs(given)
         tensors = [self._as_input(name, found[name], dtype) for name, dtype in self._ports]
         device = next((x.device for x in found.values() if isinstance(x, torch.Tensor) and x.dim()), self.device)
@@ -96,7 +98,7 @@ class Module(torch.nn.Module):
                 _signature.collect(arguments[name], value, name, found)
             elif _signature.constant(value) != defaults.get(name, {"constant": None}):
                 raise Error(f"argument {name} is given, but the engine was built without it, for {list(arguments)}")
-        for name in arguments.keys() - given.keys() - {"return_dict"}:
+        for name in arguments.keys() - given.keys() - ({"return_dict"} if self._gives_fields else set()):
             if arguments[name] != defaults.get(name, {"constant": None}):
                 raise Error(f"argument {name} is missing; the engine was built for {list(arguments)}")
         return found

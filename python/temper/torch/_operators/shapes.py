@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import sympy
 import torch
 
 from temper.torch import _sizes
@@ -247,9 +248,9 @@ def pad_with_constant(g: Emitter, x: Value, amounts: Sequence[Size], fill: Any) 
 
 def _pad_from_border(g: Emitter, x: Value, amounts: Sequence[Size], mode: str) -> Value:
     """Where one side is cropped, the other still repeats the whole tensor."""
-    crops = [amount if isinstance(amount, int) and amount < 0 else 0 for amount in amounts]
+    crops = [_sizes.plain(sympy.Min(amount, 0)) for amount in amounts]
     padded = _pad(g, x, [amount - crop for amount, crop in zip(amounts, crops, strict=True)], mode)
-    return _pad(g, padded, crops, "constant") if any(crops) else padded
+    return _pad(g, padded, crops, "constant") if any(crop != 0 for crop in crops) else padded
 
 
 converts("reflection_pad1d reflection_pad2d reflection_pad3d")(lambda g, x, by: _pad_from_border(g, x, by, "reflect"))
