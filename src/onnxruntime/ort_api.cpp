@@ -39,7 +39,7 @@ bool connect(const OrtApiBase& base) {
   connected_features = {.splits_models = release >= std::tuple(1, 23, 1),
                         .tells_unknown_ranks = release >= std::tuple(1, 24, 0),
                         .fuses_in_nested_graphs = release >= std::tuple(1, 24, 4),
-                        .passes_captures = release >= std::tuple(1, 28, 0)};
+                        .passes_captures = release >= std::tuple(1, 27, 0)};
   return true;
 }
 

@@ -153,7 +153,7 @@ class Partitioner {
         if (!graph_.types.at(value).dtype) obstacles_[index] = '"' + value + "\" cannot be an output of an engine";
       }
       if (!std::ranges::all_of(node.captures, arrives))
-        obstacles_[index] = "before 1.28, ONNX Runtime does not pass on what only a subgraph reads";
+        obstacles_[index] = "before 1.27, ONNX Runtime does not pass on what only a subgraph reads";
     }
     if (has_outputs) return;
     for (const std::size_t index : group)

@@ -106,7 +106,7 @@ def test_field_case(folder, start):
         inputs = {port.name: read_value(data / f"input_{i}.pb", port.type) for i, port in enumerate(ports)}
         for i, (result, port) in enumerate(zip(session.run(None, inputs), graph.output, strict=True)):
             assert_matches(result, read_value(data / f"output_{i}.pb", port.type), case["rtol"], case["atol"])
-    assert RELEASE < (1, 28) or steps(session) == [ENGINE]
+    assert RELEASE < (1, 27) or steps(session) == [ENGINE]
 
 
 @splits_a_model
@@ -197,7 +197,7 @@ def test_a_loop_that_temper_cannot_take_has_engines_in_its_body(start):
     expect_agreement(session, model, *loop_runs())
     ran = steps(session)
     assert {"Loop", "Normalizer", ENGINE} <= set(ran)
-    assert RELEASE < (1, 28) or set(ran) == {"Loop", "Normalizer", ENGINE}
+    assert RELEASE < (1, 27) or set(ran) == {"Loop", "Normalizer", ENGINE}
 
 
 def test_what_only_a_branch_reads_reaches_it(start):
@@ -353,7 +353,7 @@ def bind(session, x, y):
     return binding
 
 
-@pytest.mark.skipif(RELEASE < (1, 32), reason="a CPU-only wheel copies what is bound as cuda")
+@pytest.mark.skipif(RELEASE < (1, 30), reason="a CPU-only wheel copies what is bound as cuda")
 def test_gpu_tensors_are_used_where_they_are_and_after_the_default_stream(start, torch):
     w = normal(4, 3)
     session = start(dense(w))
