@@ -76,4 +76,13 @@ std::optional<Axes> order_after_reshape(const Shape& x, const Axes& order, const
   return inverse_order(stored);
 }
 
+std::optional<Shape> shape_in_groups(const Shape& image, const Shape& flat) {
+  if (flat.size() != 3 || image.size() < 3 || image[0] != flat[0] || !provably(divisible(image[1], flat[1])))
+    return std::nullopt;
+  Shape split = image;
+  split[1] = floor_div(image[1], flat[1]);
+  split.insert(split.begin() + 1, flat[1]);
+  return split;
+}
+
 }  // namespace temper

@@ -17,4 +17,8 @@ std::optional<Axes> axes_kept_by_reshape(const Shape& from, const Shape& to);
 /// the reshape merges are neighbours in `x` too.
 std::optional<Axes> order_after_reshape(const Shape& x, const Axes& order, const Shape& to);
 
+/// [n, groups, channels of a group, spatial...], if `flat` is [n, groups, all else] of an image of that shape. That is
+/// how exporters feed a group norm to an instance norm.
+std::optional<Shape> shape_in_groups(const Shape& image, const Shape& flat);
+
 }  // namespace temper

@@ -1,6 +1,7 @@
 #include "passes/layout.h"
 
 #include <algorithm>
+#include <set>
 
 #include "ir/rebuild.h"
 #include "passes/axis_orders.h"
@@ -75,16 +76,16 @@ struct Crossing {
   Axes order;
   const Shape* shape = nullptr;     ///< Before `order`.
   double cost = 0;                  ///< Of transposing it.
-  const Reshape* reader = nullptr;  ///< If it goes to a reshape.
+  std::optional<Shape> read_as;     ///< If it goes to a reshape.
   const Shape* shuffled = nullptr;  ///< If it is a reshape of a transpose, the shape between the two.
 };
 
 /// Whether the transpose that remains, with the crossing's one group in `order`, can move on past the reshape at its
 /// other end: down, to be decided again in the next round, or up, to merge with another.
 bool passes_reshape(const Crossing& crossing, const Axes& order) {
-  if (crossing.reader != nullptr && crossing.from != kFixed) {
+  if (crossing.read_as && crossing.from != kFixed) {
     const Axes remaining = permute(inverse_order(order), crossing.order);
-    return order_after_reshape(permute(*crossing.shape, order), remaining, crossing.reader->shape).has_value();
+    return order_after_reshape(permute(*crossing.shape, order), remaining, *crossing.read_as).has_value();
   }
   const Axes remaining = permute(crossing.order, order);
   return crossing.shuffled != nullptr &&
@@ -141,6 +142,14 @@ class LayoutChoice {
     return before != nullptr && before->op.is<Transpose>() ? &graph_.type(node->inputs[0]).shape : nullptr;
   }
 
+  /// A group norm loses the reshape that flattens its groups once a transpose reaches that.
+  std::optional<Shape> shape_read_by(const Node& node, const std::set<ValueId>& normalised) const {
+    const auto* reshape = node.op.as<Reshape>();
+    if (reshape == nullptr) return std::nullopt;
+    if (!normalised.contains(node.outputs[0])) return reshape->shape;
+    return shape_in_groups(graph_.type(node.inputs[0]).shape, reshape->shape).value_or(reshape->shape);
+  }
+
   void find_crossings() {
     // Matmuls and attention read a transposed operand in place, more often than not.
     constexpr double kReadInPlace = 0.25;
@@ -149,7 +158,11 @@ class LayoutChoice {
     // A transpose straight after a GEMM keeps the maps that follow out of its epilogue.
     constexpr double kAfterGemm = 1.5;
     crossings_.resize(graph_.nodes.size());
-    const auto add = [&](ValueId value, int to, double weight, const Reshape* reader = nullptr) {
+    std::set<ValueId> normalised;
+    for (const Node& node : graph_.nodes)
+      if (const auto* norm = node.op.as<LayerNorm>(); norm != nullptr && norm->axes == Axes{2})
+        normalised.insert(node.inputs[0]);
+    const auto add = [&](ValueId value, int to, double weight, const std::optional<Shape>& read_as = {}) {
       Axes order = axis_range(0, graph_.type(value).rank());
       const Node* source = graph_.producer(value);
       if (source != nullptr && source->op.is<Transpose>()) {
@@ -160,7 +173,7 @@ class LayoutChoice {
       if (order.size() < 2 || group_of(value) == to || graph_.constant(value) != nullptr) return;
       weight *= source == nullptr ? kAtPort : (is_gemm(source->op) ? kAfterGemm : 1);
       const Shape& shape = graph_.type(value).shape;
-      const Crossing crossing{group_of(value),       to, order, &shape, weight * guessed_size(shape), reader,
+      const Crossing crossing{group_of(value),       to, order, &shape, weight * guessed_size(shape), read_as,
                               shuffled_shape(source)};
       for (const int group : {crossing.from, crossing.to}) {
         if (group != kFixed) crossings_[group].push_back(crossing);
@@ -170,7 +183,7 @@ class LayoutChoice {
       const Node& node = graph_.nodes[id];
       if (node.op.is<Transpose>()) continue;
       const double weight = node.op.is<MatMul>() || node.op.is<Attention>() ? kReadInPlace : 1;
-      for (const ValueId input : node.inputs) add(input, group_[id], weight, node.op.as<Reshape>());
+      for (const ValueId input : node.inputs) add(input, group_[id], weight, shape_read_by(node, normalised));
     }
     for (const Port& output : graph_.outputs) add(output.value, kFixed, kAtPort);
   }

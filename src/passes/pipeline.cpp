@@ -41,7 +41,9 @@ class Pipeline {
     for (int round = 0; round < kMostLayoutRounds; ++round) {
       if (!run(choose_layouts, graph, basic_)) break;
     }
-    graph = rewrite(std::move(graph), late_ + gemm_rules(), gate_);
+    Rules gemms = late_ + gemm_rules();
+    if (options_.quantize == Quantization::kNone) gemms = gemms + resampled_gemm_rules() + gate_rules();
+    graph = rewrite(std::move(graph), gemms, gate_);
     graph = simplify_quantization(std::move(graph));
     graph = quantize_weights(std::move(graph), options_.weights, options_.layer_types, gate_);
     run(merge_sibling_gemms, graph, late_);

@@ -11,9 +11,10 @@ namespace {
 
 Rules all_rules() {
   Rules all;
-  for (const auto group : {constant_rules, control_rules, algebra_rules, index_rules, movement_rules, transpose_rules,
-                           late_transpose_rules, activation_rules, attention_rules, gemm_rules, quantization_rules,
-                           integer_gemm_rules, fp8_rules, scaled_sum_rules, integer_epilogue_rules}) {
+  for (const auto group :
+       {constant_rules, control_rules, algebra_rules, index_rules, movement_rules, transpose_rules,
+        late_transpose_rules, activation_rules, attention_rules, gemm_rules, resampled_gemm_rules, gate_rules,
+        quantization_rules, integer_gemm_rules, fp8_rules, scaled_sum_rules, integer_epilogue_rules}) {
     for (const Rule& rule : group()) all.push_back(rule);
   }
   return all;

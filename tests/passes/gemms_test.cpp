@@ -23,6 +23,31 @@ TEST(Gemms, SplitsAWideTransposedConvByPhase) {
                     "x: f32[1,4,1]; return conv_transpose(x, f32[1,2,1]{1,2}, strides=[2])");
 }
 
+TEST(Gemms, MixChannelsBeforePixelsAreEnlarged) {
+  expect_optimised(R"(x: f32[n,2,32]; y: f32[n,4,3]; w: f32[5,1,35]
+    return conv(concat(y, reindex(x, shape=[n,4,32], index=[@0,floordiv(@1,2),@2]), axis=2), w))",
+                   "matmul reindex matmul add");
+  // A linear interpolation, after a layer that widens and has a bias.
+  expect_optimised(R"(x: f32[1,2,3]; w: f32[32,3]; wb: f32[1,1,32]; w2: f32[5,32]; y = add(matmul(x, w), wb)
+    a = gather(y, i64[1,4,1]{0,0,0,1}, shape=[1,4,32], from=[0,-1,2]); b = gather(y, i64[1,4,1]{0,1,1,1}, shape=[1,4,32], from=[0,-1,2])
+    return matmul(add(mul(a, f32[1,4,1]{0.5,0.75,0.25,0.5}), mul(b, f32[1,4,1]{0.5,0.25,0.75,0.5})), w2))",
+                   "matmul add gather mul gather mul add");
+  for (const std::string_view near_miss :
+       {"reindex(x, shape=[4,32], index=[floordiv(@0,2),31-@1])", "reindex(x, 1, shape=[4,32], index=[@0,@1])",
+        "add(reindex(x, shape=[4,32], index=[floordiv(@0,2),@1]), 1)", "reindex(x, shape=[2,32], index=[1-@0,@1])"})
+    expect_no_rewrite("multiply_before_enlarging",
+                      "x: f32[2,32]; w: f32[5,32]; return matmul(" + std::string(near_miss) + ", w)");
+}
+
+TEST(Gemms, OfAGatedUnitAreSplit) {
+  const std::string halves = R"(x: f32[n,3]; w: f32[4,3]; wb: f32[1,4]; y = add(matmul(x, w), wb)
+    a = slice(y, shape=[n,2], starts=[0,0], steps=[1,1]); g = slice(y, shape=[n,2], starts=[0,2], steps=[1,1]);)";
+  expect_optimised(halves + "return mul(a, gelu(g))", "matmul add gelu matmul add mul");
+  expect_optimised(halves + "return mul(mul(a, sigmoid(a)), g)", "matmul add sigmoid mul matmul add mul");
+  expect_no_rewrite("split_gated_layer", halves + "return mul(a, gelu(g)), y");
+  expect_no_rewrite("split_gated_layer", halves + "return mul(a, gelu(a)), g");
+}
+
 TEST(Gemms, MergesBiases) {
   expect_rewrite("merge_biases", "x: f32[2,2]; return add(add(matmul(x, x), f32[1,2]{1,2}), 3)",
                  "x: f32[2,2]; return add(matmul(x, x), f32[1,2]{4,5})");

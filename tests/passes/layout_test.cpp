@@ -78,6 +78,12 @@ TEST(Layout, PassesReductionsAndNorms) {
 TEST(Layout, PassesAGroupNorm) {
   expect_between_convs("b = mul(reshape(layer_norm(reshape(a, shape=[n,2,72]), axes=[2]), shape=[n,4,6,6]), wc)",
                        "layer_norm mul");
+  // Only the norm's reshape tells that the sum with an embedding is better off channels-last.
+  expect_optimised(R"(x: f32[2,6,6,4]; t: f32[2,4]; w: f32[4,3,3,4]; wb: f32[1,1,1,4]
+    a = add(transpose(add(conv(x, w), wb), order=[0,3,1,2]), reshape(t, shape=[2,4,1,1]))
+    b = reshape(layer_norm(reshape(a, shape=[2,2,32]), axes=[2]), shape=[2,4,4,4])
+    return conv(transpose(exp(b), order=[0,2,3,1]), w))",
+                   "conv add add layer_norm exp conv");
   expect_no_rewrite("normalise_before_flattening",
                     "x: f32[2,5,4]; return layer_norm(reshape(transpose(x, order=[0,2,1]), shape=[2,5,4]), axes=[2])");
 }

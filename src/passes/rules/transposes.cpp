@@ -40,18 +40,13 @@ std::optional<Value> merge_transposes_across_reshape(Builder& b, const Match<Tra
 // layer_norm(flatten(transpose(x))) -> flatten(layer_norm(transpose(x))), so that the transpose can pass a group norm
 std::optional<Value> normalise_before_flattening(Builder& b, const Match<LayerNorm>& norm) {
   const Value flat = norm.input(0);
-  if (flat.produced_by<Reshape>() == nullptr || flat.rank() != 3 || norm.op.axes != Axes{2}) return std::nullopt;
+  if (flat.produced_by<Reshape>() == nullptr || norm.op.axes != Axes{2}) return std::nullopt;
   const Value x = flat.operand(0);
-  if (x.produced_by<Transpose>() == nullptr || x.rank() < 3 || x.dim(0) != flat.dim(0) ||
-      !provably(divisible(x.dim(1), flat.dim(1)))) {
-    return std::nullopt;
-  }
-  Shape split = x.shape();
-  split[1] = floor_div(x.dim(1), flat.dim(1));
-  split.insert(split.begin() + 1, flat.dim(1));
-  if (!order_after_reshape(x.operand(0).shape(), x.produced_by<Transpose>()->order, split)) return std::nullopt;
-  const LayerNorm wider{axis_range(2, count_of(split)), norm.op.epsilon};
-  return b.reshape(b.add(wider, {b.reshape(x, split)}), flat.shape());
+  const auto* transpose = x.produced_by<Transpose>();
+  const std::optional<Shape> split = transpose != nullptr ? shape_in_groups(x.shape(), flat.shape()) : std::nullopt;
+  if (!split || !order_after_reshape(x.operand(0).shape(), transpose->order, *split)) return std::nullopt;
+  const LayerNorm wider{axis_range(2, count_of(*split)), norm.op.epsilon};
+  return b.reshape(b.add(wider, {b.reshape(x, *split)}), flat.shape());
 }
 
 bool is_linear_layer(Value weights) { return weights.constant() != nullptr && weights.rank() == 2; }
