@@ -87,6 +87,12 @@ class Device {
   /// Whether GEMMs of bytes, integers or FP8, are worth having. On a GPU that is only with an even number of
   /// channels.
   virtual bool has_byte_kernels() const { return true; }
+  /// The least time in which the device's peaks would allow the problem, if it knows them.
+  virtual std::optional<double> floor_us(const Problem& /*problem*/, const Bindings& /*sizes*/) const { return {}; }
+  /// Whether a transposed convolution is faster as it is than as ordinary ones.
+  virtual bool has_transposed_conv_kernel() const { return true; }
+  /// Whether its convolutions take the slices of channels that `ConvProblem` allows.
+  virtual bool reads_channel_slices() const { return false; }
   /// Whether it multiplies FP8 as such, and does not widen it first.
   virtual bool has_fp8_units() const { return false; }
 };

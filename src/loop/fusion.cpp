@@ -5,11 +5,14 @@
 
 #include "ir/dim_limits.h"
 #include "ir/rebuild.h"
+#include "ir/transposed_conv.h"
+#include "loop/concat_buffers.h"
 #include "loop/domain.h"
 #include "loop/groups.h"
 #include "loop/problem.h"
 #include "loop/quantized_matmul.h"
 #include "loop/step_body.h"
+#include "loop/upsampled_conv.h"
 
 namespace temper {
 namespace {
@@ -63,6 +66,43 @@ std::optional<Values> in_fusable_form(Builder& b, const Node& node, const Values
   return std::nullopt;
 }
 
+/// A wide pool as one along each axis in turn, which reads the sum of the kernel's sizes and not their product.
+std::optional<Values> with_separated_pool(Builder& b, const Node& node, const Values& inputs) {
+  constexpr double kReadsForAStep = 16;  // What storing and loading each element again is worth.
+  const auto* pool = node.op.as<Pool>();
+  if (pool == nullptr || pool->window.rank() < 2) return std::nullopt;
+  const Window& window = pool->window;
+  Shape shape = inputs[0].shape();
+  double reads = 0;
+  double taps = 1;
+  std::vector<Pool> passes;
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    Pool& pass = passes.emplace_back(Pool{pool->kind, Ints(window.rank(), 1), Window::plain(window.rank())});
+    pass.kernel[axis] = pool->kernel[axis];
+    pass.window.strides[axis] = window.strides[axis];
+    pass.window.dilations[axis] = window.dilations[axis];
+    pass.window.pads_before[axis] = window.pads_before[axis];
+    pass.window.pads_after[axis] = window.pads_after[axis];
+    shape[axis + 1] = window.output_size(axis, shape[axis + 1], pool->kernel[axis]);
+    reads += loop::typical_count(shape) * (static_cast<double>(pool->kernel[axis]) + (axis > 0 ? kReadsForAStep : 0));
+    taps *= static_cast<double>(pool->kernel[axis]);
+  }
+  if (reads >= loop::typical_count(shape) * taps) return std::nullopt;
+  Value x = pool->kind == PoolKind::kAverage ? b.at_least_f32(inputs[0]) : inputs[0];
+  for (const Pool& pass : passes) x = b.add(pass, {x});
+  return Values{b.cast(x, inputs[0].dtype())};
+}
+
+Graph without_transposed_convs(const Graph& graph) {
+  const auto split = [&](Builder& b, const Node& node, const Values& inputs) -> std::optional<Values> {
+    const auto* conv = node.op.as<ConvTranspose>();
+    if (conv == nullptr) return std::nullopt;
+    const std::optional<Value> y = convolve_by_phase(b, *conv, inputs[0], inputs[1], graph.type(node.outputs[0]).shape);
+    return y ? std::optional(Values{*y}) : std::nullopt;
+  };
+  return rebuild(graph, split, Folding::kOff);
+}
+
 Graph prepare(const Graph& graph, const FusionOptions& options) {
   const auto should_expand = [&](const Op& op, const Types& inputs) {
     if (const auto* attention = op.as<Attention>())
@@ -70,7 +110,11 @@ Graph prepare(const Graph& graph, const FusionOptions& options) {
     return !loop::is_gemm(op);
   };
   const Graph joined = rebuild(graph, loop::join_with_quantized_weights, Folding::kOff);
-  return rebuild(expand_composites(joined, should_expand), in_fusable_form, Folding::kOff);
+  Graph prepared = expand_composites(rebuild(joined, with_separated_pool, Folding::kOff), should_expand);
+  if (options.folds_upsampling) prepared = rebuild(prepared, loop::fold_upsampling_into_conv, Folding::kOff);
+  if (!options.keeps_transposed_convs) prepared = without_transposed_convs(prepared);
+  prepared = rebuild(prepared, in_fusable_form, Folding::kOff);
+  return options.reads_channel_slices ? loop::with_concat_buffers(std::move(prepared)) : prepared;
 }
 
 /// Index expressions grow with those of the sizes, and with each reshuffle.
@@ -95,10 +139,11 @@ bool can_lower(const Graph& graph, const loop::Group& group, const std::vector<l
 
 /// A group whose index expressions grow too large loses its reshapes, which bring the divisions and cost nothing
 /// between steps. If that is not enough, each of its nodes becomes a step.
-std::vector<loop::Group> groups_that_lower(const Graph& graph, const std::vector<loop::Sides>& harm) {
+std::vector<loop::Group> groups_that_lower(const Graph& graph, const std::vector<loop::Sides>& harm,
+                                           bool reads_channel_slices) {
   std::set<NodeId> unfused;
   while (true) {
-    std::vector<loop::Group> groups = loop::find_groups(graph, unfused);
+    std::vector<loop::Group> groups = loop::find_groups(graph, unfused, reads_channel_slices);
     const size_t before = unfused.size();
     for (const loop::Group& group : groups) {
       if (can_lower(graph, group, harm)) continue;
@@ -115,7 +160,10 @@ std::vector<loop::Group> groups_that_lower(const Graph& graph, const std::vector
 class Assembler {
  public:
   Assembler(const Graph& graph, const FusionOptions& options)
-      : graph_(graph), options_(options), stored_(graph.values.size(), kNoValue) {}
+      : graph_(graph),
+        options_(options),
+        stored_(graph.values.size(), kNoValue),
+        partial_uses_(loop::partial_concat_uses(graph)) {}
 
   Graph run() && {
     result_.checks = graph_.checks;
@@ -124,7 +172,7 @@ class Assembler {
     }
     const std::vector<loop::Sides> harm = options_.overflow ? loop::find_harmful_overflows(graph_, *options_.overflow)
                                                             : std::vector<loop::Sides>(graph_.values.size());
-    for (const loop::Group& group : groups_that_lower(graph_, harm)) {
+    for (const loop::Group& group : groups_that_lower(graph_, harm, options_.reads_channel_slices)) {
       if (group.kind == loop::Group::Kind::kHost) {
         add_host_node(graph_.nodes[group.leader]);
       } else if (group.kind == loop::Group::Kind::kPlacedConcat) {
@@ -155,11 +203,13 @@ class Assembler {
 
   void add_placed_concat(const Node& node) {
     std::vector<ValueId> parts = in_memory(node.inputs);
-    for (ValueId& part : parts) {
+    for (int at = 0; at < count_of(parts); ++at) {
+      ValueId& part = parts[at];
       const Node* producer = result_.producer(part);
       const Step* step = producer != nullptr ? producer->op.as<Step>() : nullptr;
       if (step != nullptr && !step->output_strides.empty()) continue;
       part = copy(part, dense_strides(graph_.type(node.outputs[0]).shape), node.layers);
+      if (partial_uses_[node.inputs[at]] > 0) stored_[node.inputs[at]] = part;
     }
     add(node.op, std::move(parts), node.outputs, node.layers);
   }
@@ -211,6 +261,7 @@ class Assembler {
   const FusionOptions& options_;
   Graph result_;
   std::vector<ValueId> stored_;  // For each value of `graph_`, where `result_` has it.
+  std::vector<int> partial_uses_;
   std::set<ValueId> given_out_;
 };
 

@@ -7,6 +7,8 @@
 #include <utility>
 
 #include "ir/ops.h"
+#include "ir/ops/partial_concat.h"
+#include "loop/concat_buffers.h"
 #include "loop/costs.h"
 #include "loop/position.h"
 #include "support/hash.h"
@@ -20,6 +22,7 @@ constexpr int kMostEvaluationsInStep = 200;
 constexpr int kMostPositionsInStep = 16;
 constexpr int kMostReshuffles = 5;
 constexpr int kMostOutputs = 8;
+constexpr double kMostSiblingElements = 1 << 17;
 
 // Computing an element this many times on average, as padding causes, is not yet waste.
 constexpr double kHarmlessRepetition = 1.5;
@@ -96,14 +99,16 @@ std::vector<bool> find_values_from_constants(const Graph& graph) {
 
 class Grouper {
  public:
-  Grouper(const Graph& graph, Anchors anchors, const std::set<NodeId>& unfused)
+  Grouper(const Graph& graph, Anchors anchors, const std::set<NodeId>& unfused, bool reads_channel_slices)
       : graph_(graph),
         unfused_(unfused),
+        reads_channel_slices_(reads_channel_slices),
         is_from_constants_(find_values_from_constants(graph)),
         groups_(std::move(anchors.groups)),
         members_(std::move(anchors.members)),
         is_cheap_(find_cheap_nodes(graph, members_)),
         use_counts_(use_counts(graph)),
+        partial_uses_(partial_concat_uses(graph)),
         demands_(graph.values.size()),
         tallies_(groups_.size()) {
     for (NodeId id = 0; id < count_of(graph.nodes); ++id)
@@ -188,7 +193,9 @@ class Grouper {
 
     if (id == group.leader && group.kind != Group::Kind::kLoop) {
       for (int operand = 0; operand < count_of(node.inputs); ++operand) {
-        const Layout layout = unfused_.contains(id) ? Layout::kDense : operand_layout(node.op, operand);
+        Layout layout = unfused_.contains(id) ? Layout::kDense : operand_layout(node.op, operand);
+        if (layout == Layout::kChannelSlice && !(reads_channel_slices_ && suits_channel_slice(graph_, node)))
+          layout = Layout::kDense;
         group.operands.push_back(read_in_place(graph_, node.inputs[operand], layout));
         need_in_memory(group.operands.back().base, group.turn);
       }
@@ -207,6 +214,7 @@ class Grouper {
     demand.uses = distinct(std::move(demand.uses));
     if (!demand.in_memory && demand.uses.empty()) return;
 
+    if (is_buffer(node)) return place_parts(id, demand);
     const bool is_pinned = pinned_.contains(value);
     if (!is_pinned && node.op.is<Concat>() && try_place_parts(id, demand, false)) return;
     if (node.op.is<Map>() && burdens_an_epilogue(demand) && try_store_in_consumer(id, demand)) return;
@@ -219,8 +227,10 @@ class Grouper {
       start_loop(id, demand);
     } else if (node.op.is<Reshape>()) {
       need_in_memory(node.inputs[0], first_turn(demand));
-    } else if (!(node.op.is<Concat>() && try_place_parts(id, demand, true)) && !try_store_in_consumer(id, demand)) {
+    } else if (!(node.op.is<Concat>() && try_place_parts(id, demand, true)) && !try_store_in_consumer(id, demand) &&
+               !try_join_sibling(id, demand)) {
       start_loop(id, demand);
+      sibling_ = {count_of(groups_) - 1, first_turn(demand)};
     }
   }
 
@@ -344,6 +354,24 @@ class Grouper {
     return true;
   }
 
+  // Small tensors of one shape that one step needs, such as the weights of an interpolation, share the cost of
+  // starting.
+  bool try_join_sibling(NodeId id, const Demand& demand) {
+    const auto [number, reader] = sibling_;
+    if (number == kNoGroup || reader != first_turn(demand) || reader == Turn()) return false;
+    Group& group = groups_[number];
+    const ValueId value = graph_.nodes[id].outputs[0];
+    const Shape& shape = graph_.type(value).shape;
+    const Use use{number, kAtPoint, typical_count(shape)};
+    if (shape != graph_.type(group.outputs[0]).shape || use.evaluations > kMostSiblingElements ||
+        is_from_constants_[value] || is_from_constants_[group.outputs[0]] || group.outputs.size() >= kMostOutputs ||
+        unfused_.contains(id) || unfused_.contains(group.leader) || !has_room_for(use))
+      return false;
+    add_output(group, value);
+    take_in(id, use);
+    return true;
+  }
+
   void add_output(Group& group, ValueId value) {
     group.outputs.push_back(value);
     if (const auto found = pinned_.find(value); found != pinned_.end()) group.output_strides = found->second;
@@ -373,11 +401,19 @@ class Grouper {
     return last;
   }
 
+  // Whether others rely on the places of its parts.
+  bool is_buffer(const Node& node) const {
+    return (node.op.is<Concat>() || node.op.is<PartialConcat>()) &&
+           std::ranges::any_of(node.inputs, [&](ValueId part) { return partial_uses_[part] > 0; });
+  }
+
   // Whether the step that computes the part can write it into its place, and nowhere else. The place is only known
   // after `sized_by`.
   bool can_pin(ValueId part, NodeId sized_by) const {
     const Node* producer = graph_.producer(part);
-    if (producer == nullptr || producer->op.is<Constant>() || use_counts_[part] != 1) return false;
+    if (producer == nullptr || producer->op.is<Constant>() || is_buffer(*producer) ||
+        use_counts_[part] - partial_uses_[part] != 1 || unfused_.contains(graph_.values[part].producer))
+      return false;
     const int home = home_of(part);
     if (home == kNoGroup) return graph_.values[part].producer > sized_by;
     if (groups_[home].leader <= sized_by) return false;
@@ -400,32 +436,41 @@ class Grouper {
     if (!is_worthwhile || is_known_empty(shape) || std::ranges::any_of(node.inputs, is_unfused) ||
         !has_aligned_parts(graph_, node))
       return false;
+    place_parts(id, demand);
+    return true;
+  }
 
+  void place_parts(NodeId id, const Demand& demand) {
+    const Node& node = graph_.nodes[id];
+    const Shape& shape = graph_.type(node.outputs[0]).shape;
+    const NodeId sized_by = last_definition(shape);
     const int group = start_group(Group::Kind::kPlacedConcat, id, demand);
     for (const ValueId part : node.inputs) {
       if (can_pin(part, sized_by)) pinned_.emplace(part, dense_strides(shape));
       need_in_memory(part, groups_[group].turn);
     }
-    return true;
   }
 
   const Graph& graph_;
   const std::set<NodeId>& unfused_;
+  bool reads_channel_slices_;
   std::vector<bool> is_from_constants_;  // By value.
   std::vector<Group> groups_;
   std::vector<Membership> members_;
   std::vector<bool> is_cheap_;
   std::vector<int> use_counts_;
+  std::vector<int> partial_uses_;
   std::vector<Demand> demands_;
   std::vector<Tally> tallies_;
-  std::map<std::string, NodeId> definitions_;  // Of the sizes that depend on data.
-  std::map<ValueId, Shape> pinned_;            // Parts of concatenations, with the strides that they are written with.
+  std::pair<int, Turn> sibling_ = {kNoGroup, {}};  // The last loop that was started, and its first reader.
+  std::map<std::string, NodeId> definitions_;      // Of the sizes that depend on data.
+  std::map<ValueId, Shape> pinned_;  // Parts of concatenations, with the strides that they are written with.
 };
 
 }  // namespace
 
-std::vector<Group> find_groups(const Graph& graph, const std::set<NodeId>& unfused) {
-  return Grouper(graph, grow_anchors(graph, unfused), unfused).run();
+std::vector<Group> find_groups(const Graph& graph, const std::set<NodeId>& unfused, bool reads_channel_slices) {
+  return Grouper(graph, grow_anchors(graph, unfused), unfused, reads_channel_slices).run();
 }
 
 }  // namespace temper::loop

@@ -31,7 +31,7 @@ struct Group {
     kGemm,          ///< A matmul or a convolution, and its epilogue.
     kLone,          ///< A step of one node, with its operands.
     kHost,          ///< One node, which stays as it is.
-    kPlacedConcat,  ///< A concatenation whose parts are written into place.
+    kPlacedConcat,  ///< A concatenation, or some of one, whose parts are written into place.
   };
   Kind kind = Kind::kLoop;
   Turn turn;
@@ -67,6 +67,6 @@ Anchors grow_anchors(const Graph& graph, const std::set<NodeId>& unfused);
 
 /// The groups in the order in which they run. A value that is needed in memory and is no group's output is an input,
 /// a constant, or a reshape of a value that is in memory.
-std::vector<Group> find_groups(const Graph& graph, const std::set<NodeId>& unfused);
+std::vector<Group> find_groups(const Graph& graph, const std::set<NodeId>& unfused, bool reads_channel_slices);
 
 }  // namespace temper::loop

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/ops/partial_concat.h"
 #include "loop/domain.h"
 #include "loop/groups.h"
 #include "loop/lower.h"
@@ -22,7 +23,7 @@ std::optional<Group::Kind> anchor_kind(const Graph& graph, const Node& node) {
   if (op.is<Map>()) return is_bitcast_in_memory(graph, node) ? std::optional(Group::Kind::kLone) : std::nullopt;
   if (op.is<Attention>() || is_lone_primitive(op)) return Group::Kind::kLone;
   const bool is_free = is_movement(node) || op.is<Reindex>() || op.is<Constant>() || op.is<Dims>() || op.is<Iota>() ||
-                       op.is<Concat>() || op.is<Gather>();
+                       op.is<Concat>() || op.is<PartialConcat>() || op.is<Gather>();
   return is_free ? std::nullopt : std::optional(Group::Kind::kHost);
 }
 

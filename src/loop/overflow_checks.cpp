@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/ops/partial_concat.h"
 #include "loop/value_ranges.h"
 #include "loop/views.h"
 #include "support/tensors.h"
@@ -52,7 +53,8 @@ class HarmFinder {
     if (const auto* map = node.op.as<Map>()) return harm_through_map(*map, node, operand, result);
     const auto* reduce = node.op.as<Reduce>();
     const bool selects = reduce != nullptr && (reduce->combine == Combine::kMax || reduce->combine == Combine::kMin);
-    if (selects || moves_first_operand(node) || node.op.is<Concat>() || node.op.is<Reindex>()) return result;
+    const bool joins = node.op.is<Concat>() || node.op.is<PartialConcat>();
+    if (selects || moves_first_operand(node) || joins || node.op.is<Reindex>()) return result;
     return Sides::both();
   }
 

@@ -89,6 +89,18 @@ decltype(Problem::form) describe_form(const Step& step) {
   return PrimitiveProblem{anchor->op};
 }
 
+/// All of an input, unless it is only sliced, as the buffer of a concatenation is.
+Dim bytes_read_of(const Graph& body, ValueId input) {
+  const Dim whole = size_bytes(body.type(input));
+  const Node* reader = nullptr;
+  for (const Node& node : body.nodes) {
+    if (std::ranges::count(node.inputs, input) == 0) continue;
+    if (reader != nullptr || !node.op.is<Slice>()) return whole;
+    reader = &node;
+  }
+  return reader != nullptr ? size_bytes(body.type(reader->outputs[0])) : whole;
+}
+
 // The kind, then the runs of ASCII letters and digits in the layer's name.
 std::string kernel_name(std::string_view kind, const std::vector<std::string>& layers) {
   std::string name(kind);
@@ -162,7 +174,8 @@ Dim Problem::flops() const {
 
 Dim Problem::traffic_bytes() const {
   Dim total;
-  for (const TensorType& type : inputs) total += size_bytes(type);
+  for (const Port& input : body->inputs)
+    total += as<MatMulProblem>() != nullptr ? size_bytes(body->type(input.value)) : bytes_read_of(*body, input.value);
   for (const TensorType& type : outputs) total += size_bytes(type);
   return total;
 }

@@ -74,9 +74,11 @@ struct QuantizedMatMulProblem {
   Epilogue epilogue;
 };
 
-/// Both operands are as `Conv` describes, and dense. The epilogue has one batch, a row for each output pixel of each
-/// image, and a column for each output channel. A 1x1 convolution with one group, stride 1 and no padding arrives as a
-/// `MatMulProblem` instead, and one with a stride, dilation or fixed pad beyond 2^20 as a `LoopProblem`.
+/// Both operands are as `Conv` describes, and dense; but on a device that `reads_channel_slices`, `x` may be a range of
+/// the channels of a wider image, with fixed bounds at multiples of 16 bytes. The epilogue has one batch, a row for
+/// each output pixel of each image, and a column for each output channel. A 1x1 convolution with one group, stride 1
+/// and no padding arrives as a `MatMulProblem` instead, and one with a stride, dilation or fixed pad beyond 2^20 as a
+/// `LoopProblem`.
 struct ConvProblem {
   View x;
   View w;

@@ -48,8 +48,24 @@ bool is_matrix(const View& view) {
   return has_lines_along(rank - 1, rank - 2) || has_lines_along(rank - 2, rank - 1);
 }
 
+bool is_channel_slice(View view) {
+  constexpr int64_t kAlignmentBytes = 16;
+  constexpr int64_t kLongestStride = 1 << 20;
+  const auto is_aligned = [&](const Dim& count) {
+    return count.is_constant() && count.value() * dtype_size_bytes(view.dtype) % kAlignmentBytes == 0;
+  };
+  const Dim stride = *(view.strides.end() - 2);
+  if (!is_aligned(stride) || !is_aligned(view.offset) || !is_aligned(view.shape.back()) ||
+      stride.value() <= view.shape.back().value() || stride.value() > kLongestStride)
+    return false;
+  view.shape.back() = stride;
+  return view.is_dense();
+}
+
 bool fits(const View& view, Layout layout) {
   switch (layout) {
+    case Layout::kChannelSlice:
+      return is_channel_slice(view);
     case Layout::kDense:
       return view.is_dense() && view.offset == 0;
     case Layout::kMatrix:
@@ -96,7 +112,19 @@ bool try_fold_into_rows(View& x, View& w, int axis) {
 Layout operand_layout(const Op& op, int operand) {
   if (op.is<MatMul>()) return Layout::kMatrix;
   if (op.is<Attention>()) return operand < 3 ? Layout::kRows : Layout::kMask;
-  return Layout::kDense;
+  return operand == 0 && (op.is<Conv>() || op.is<ConvTranspose>()) ? Layout::kChannelSlice : Layout::kDense;
+}
+
+bool suits_channel_slice(const Graph& graph, const Node& conv) {
+  constexpr int64_t kFewestSummed = 16;
+  const Tensor* weights = graph.constant(conv.inputs[1]);
+  const Window& window = conv.op.is<Conv>() ? conv.op.as<Conv>()->window : conv.op.as<ConvTranspose>()->window;
+  if (weights == nullptr || weights->element_count() == 0 || weights->dtype() == DType::kF64 ||
+      !static_sizes(window.pads_before))
+    return false;
+  const bool is_depthwise =
+      weights->shape().back() == 1 && graph.type(conv.inputs[0]).shape.back() == weights->shape().front();
+  return is_depthwise || weights->element_count() / weights->shape().front() >= kFewestSummed;
 }
 
 bool is_movement(const Node& node) {

@@ -12,13 +12,17 @@ namespace temper::loop {
 /// What a kernel asks of the strides of an operand.
 enum class Layout : std::uint8_t {
   kDense,
-  kMatrix,  ///< Stride 1 along one of the last two axes, and lines that do not overlap.
-  kRows,    ///< Stride 1 along the last axis.
-  kMask,    ///< Stride 1 or 0 along the last axis.
+  kChannelSlice,  ///< Dense, or a fixed range of the last axis of something dense, at multiples of 16 bytes.
+  kMatrix,        ///< Stride 1 along one of the last two axes, and lines that do not overlap.
+  kRows,          ///< Stride 1 along the last axis.
+  kMask,          ///< Stride 1 or 0 along the last axis.
 };
 
 /// For an operand of a GEMM, an attention or any other node that reads memory.
 Layout operand_layout(const Op& op, int operand);
+
+/// Whether a convolution is of the common kinds, whose kernels can step over channels that are not theirs.
+bool suits_channel_slice(const Graph& graph, const Node& conv);
 
 /// A transpose, slice, broadcast, reshape, or reindex without padding.
 bool is_movement(const Node& node);

@@ -13,7 +13,7 @@ constexpr double kHopelessRatio = 10;
 }  // namespace
 
 CandidateTrials::CandidateTrials(const Problem& problem, const std::vector<Choice>& choices,
-                                 const TacticContext& context, CodeCache& code)
+                                 const TacticContext& context, CodeCache& code, int most)
     : problem_(&problem),
       choices_(&choices),
       context_(&context),
@@ -25,6 +25,11 @@ CandidateTrials::CandidateTrials(const Problem& problem, const std::vector<Choic
     if (!loop_choice_ && is_loop(i)) loop_choice_ = i;
     if (choices[i].candidate.estimate_us <= kHopelessRatio * choices[0].candidate.estimate_us) shortlist_.push_back(i);
   }
+  if (count_of(shortlist_) <= most) return;
+  // Without a second tactic to agree with, the first would be checked against a loop, which may be very slow.
+  const auto second = std::ranges::find_if(shortlist_, [&](int i) { return choices[i].tactic != choices[0].tactic; });
+  if (second != shortlist_.end() && second - shortlist_.begin() >= most) shortlist_[most - 1] = *second;
+  shortlist_.resize(most);
 }
 
 void CandidateTrials::attempt(int choice, const std::function<void()>& action) {

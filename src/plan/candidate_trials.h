@@ -13,9 +13,9 @@ namespace temper {
 
 class CandidateTrials {
  public:
-  /// Everything passed in outlives this.
+  /// Everything passed in outlives this. The shortlist has at most `most` choices, of two tactics if there are two.
   CandidateTrials(const Problem& problem, const std::vector<Choice>& choices, const TacticContext& context,
-                  CodeCache& code);
+                  CodeCache& code, int most);
 
   /// The choices that are worth compiling: those not estimated to be far slower than the best.
   const std::vector<int>& shortlist() const { return shortlist_; }

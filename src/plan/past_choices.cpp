@@ -1,5 +1,6 @@
 #include "plan/past_choices.h"
 
+#include "ir/ops/partial_concat.h"
 #include "ir/rebuild.h"
 #include "loop/domain.h"
 #include "loop/fusion.h"
@@ -30,10 +31,17 @@ PastChoices::PastChoices(const Plan& plan) : plan_(&plan) { collect(plan.graph);
 void PastChoices::collect(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     if (const auto* step = node.op.as<Step>()) {
+      for (const Node& inner : step->body->nodes) {
+        const bool is_transposed = inner.op.is<ConvTranspose>();
+        has_transposed_conv_ |= is_transposed;
+        has_channel_slices_ |=
+            (is_transposed || inner.op.is<Conv>()) && step->body->producer(inner.inputs[0]) != nullptr;
+      }
       by_problem_.emplace(problem_key(graph, node), step);
       if (const std::optional<std::uint64_t> key = core_key(*step)) by_core_.emplace(*key, step);
       continue;
     }
+    has_channel_slices_ |= node.op.is<PartialConcat>();
     node.op.read_fields([&](std::string_view, FieldRef field) {
       if (auto* const* subgraph = std::get_if<GraphRef*>(&field)) collect(***subgraph);
     });
@@ -65,11 +73,14 @@ std::optional<Plan> PastChoices::carry_over(const Graph& portable,
   const auto was_kept = [&](const Attention& op, const Types& inputs) {
     return by_core_.contains(core_key(op, inputs));
   };
+  const bool is_for_gpu = plan_->device_fingerprint.starts_with("cuda");
+  const FusionOptions options{was_kept, overflow, has_transposed_conv_, has_channel_slices_,
+                              has_transposed_conv_ && is_for_gpu};
   // The plan's device need not be here to say which kernels it has, but only the right ones give the plan's steps.
   for (const ByteKernels kernels : kAllByteKernels) {
     bool is_whole = true;
     Plan plan = *plan_;
-    plan.graph = with_choices(fuse(lower_quantization(portable, kernels), {was_kept, overflow}), is_whole);
+    plan.graph = with_choices(fuse(lower_quantization(portable, kernels), options), is_whole);
     if (is_whole) return plan;
     if (!has_quantization_to_lower(portable)) break;
   }

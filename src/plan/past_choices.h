@@ -31,6 +31,8 @@ class PastChoices {
   const Plan* plan_;
   std::map<std::uint64_t, const Step*> by_problem_;
   std::map<std::uint64_t, const Step*> by_core_;
+  bool has_transposed_conv_ = false;
+  bool has_channel_slices_ = false;
 };
 
 }  // namespace temper

@@ -45,6 +45,31 @@ double weight_of(const TuningTask* task) {
   return task->step_count * task->choices.by_estimate[0].candidate.estimate_us;
 }
 
+void warn_of_cliffs(const std::deque<TuningTask>& tasks, const Device& device) {
+  constexpr double kLeastShare = 0.1;
+  constexpr double kLeastRatio = 10;
+  constexpr double kLeastUs = 50;
+  const auto measured_us = [](const TuningTask& task) {
+    double best = 0;
+    for (const Trial& trial : task.trials)
+      if (trial.rejected.empty() && trial.time_us > 0 && (best == 0 || trial.time_us < best)) best = trial.time_us;
+    return best;
+  };
+  double run_us = 0;
+  for (const TuningTask& task : tasks)
+    run_us += measured_us(task) > 0 ? task.step_count * measured_us(task) : weight_of(&task);
+  for (const TuningTask& task : tasks) {
+    const double time_us = measured_us(task);
+    const double share = task.step_count * time_us / run_us;
+    if (time_us < kLeastUs || share <= kLeastShare) continue;
+    const std::optional<double> floor_us = device.floor_us(task.problem, task.sizes.value());
+    if (floor_us && time_us > kLeastRatio * *floor_us)
+      log(LogLevel::kWarning,
+          "{}: this {} takes {:.0f}% of a run, and {:.0f} times as long as the device's peaks allow", task.place,
+          task.problem.kind(), 100 * share, time_us / *floor_us);
+  }
+}
+
 class Tuner {
  public:
   Tuner(Device& device, const TacticContext& context, const PlanOptions& options)
@@ -77,8 +102,18 @@ class Tuner {
   }
 
  private:
-  bool has_time() const {
-    return std::chrono::duration<double>(Clock::now() - start_).count() < options_.tuning_budget_seconds;
+  double seconds_spent() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+  bool has_time() const { return seconds_spent() < options_.tuning_budget_seconds; }
+
+  // The first few candidates have most of what there is to gain. So where the budget is short, each problem gets fewer
+  // before any gets none, and the heavier ones, which come first, get more than an even share.
+  int affordable_candidates() const {
+    constexpr double kFewest = 4;
+    constexpr double kAll = 64;
+    constexpr double kShareOfHeavier = 1.15;
+    if (compiled_ == 0) return static_cast<int>(kAll);
+    const double in_all = (options_.tuning_budget_seconds / seconds_spent() - 1) * compiled_;
+    return static_cast<int>(std::clamp(kShareOfHeavier * in_all / (count_of(waiting_) - done_), kFewest, kAll));
   }
 
   void poll() const {
@@ -89,12 +124,14 @@ class Tuner {
   // Nothing compiles while anything is timed. The CPU has nothing slow to compile.
   void run_round() {
     const int threads = device_.location().is_host() ? 1 : available_cores();
+    const int most = affordable_candidates();
     std::deque<CandidateTrials> batch;
     std::vector<std::pair<CandidateTrials*, int>> jobs;
     for (int i = done_; i < count_of(waiting_) && (batch.empty() || (threads > 1 && count_of(jobs) < 6 * threads));
          ++i) {
       TuningTask& task = *waiting_[i];
-      CandidateTrials& candidates = batch.emplace_back(task.problem, task.choices.by_estimate, context_, task.code);
+      CandidateTrials& candidates =
+          batch.emplace_back(task.problem, task.choices.by_estimate, context_, task.code, most);
       for (const int choice : candidates.shortlist()) jobs.emplace_back(&candidates, choice);
     }
     const auto compile = [&](int i) {
@@ -103,10 +140,15 @@ class Tuner {
       account_ ? candidates->compile_code_only(choice) : candidates->compile(choice);
     };
     if (threads > 1) run_jobs(count_of(jobs), threads, compile, [&](int) { poll(); });
+    const double compiled_at = seconds_spent();
     for (CandidateTrials& candidates : batch) {
       run_trials(candidates, *waiting_[done_]);
       ++done_;
     }
+    if (device_.location().is_host()) return;
+    compiled_ += count_of(jobs);
+    log(LogLevel::kDebug, "{} candidates for {} problems were compiled by {:.1f} s, and timed by {:.1f} s", jobs.size(),
+        batch.size(), compiled_at, seconds_spent());
   }
 
   void run_trials(CandidateTrials& candidates, TuningTask& task) {
@@ -132,6 +174,7 @@ class Tuner {
   std::unique_ptr<Stream> stream_;
   std::vector<TuningTask*> waiting_;
   int done_ = 0;
+  int compiled_ = 0;  // Candidates, on a GPU.
   Clock::time_point start_ = Clock::now();
 };
 
@@ -154,6 +197,7 @@ std::vector<Choice> TuningTask::ranking() const {
 
 void tune(std::deque<TuningTask>& tasks, Device& device, const TacticContext& context, const PlanOptions& options) {
   Tuner(device, context, options).run(tasks);
+  warn_of_cliffs(tasks, device);
 }
 
 }  // namespace temper

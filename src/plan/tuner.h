@@ -30,7 +30,7 @@ struct TuningTask {
 };
 
 /// Fills in the trials, from the cache or by timing, starting with the tasks that matter most, until the budget is
-/// spent.
+/// spent. Warns of each that takes over a tenth of a run at over ten times its floor.
 void tune(std::deque<TuningTask>& tasks, Device& device, const TacticContext& context, const PlanOptions& options);
 
 }  // namespace temper

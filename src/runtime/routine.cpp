@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 
+#include "ir/ops/partial_concat.h"
 #include "ir/ops/plugin_call.h"
 #include "ir/ops/run_count.h"
 #include "plan/memory_plan.h"
@@ -110,6 +111,9 @@ class RoutineBuilder {
       place_alone(node.outputs[0], Kind::kConstant).constant = &constant->value;
     } else if (node.op.is<Reshape>()) {
       routine_->places[node.outputs[0]] = routine_->places[node.inputs[0]];
+    } else if (const auto* partial = node.op.as<PartialConcat>()) {
+      Place& whole = routine_->places[node.outputs[0]] = routine_->places[node.inputs[0]];
+      whole.offset_bytes += -partial->start * dtype_size_bytes(graph_.type(node.outputs[0]).dtype);
     } else if (node.op.is<Step>()) {
       add_step(node);
     } else if (node.op.is<ReadDim>() || node.op.is<If>() || node.op.is<Loop>() || node.op.is<PluginCall>() ||

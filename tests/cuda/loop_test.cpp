@@ -56,6 +56,12 @@ TEST(Elementwise, GathersRowsAndClampsTheirIndices) {
                            {}, 1);
 }
 
+TEST(Elementwise, ReadsPartsOfAConcatenationThatIsStillBeingWritten) {
+  expect_correct(R"(x: f32[n,4]; a = exp(x); c = tanh(a); b = reduce(concat(c, a, axis=1), axes=[0])
+    return b, concat(sin(c), c, a, axis=1))",
+                 {.sizes = {{{"n", 5}}, {{"n", 33}}}});
+}
+
 TEST(Rows, Softmax) { expect_schedules_correct("x: f32[7,197]; return softmax(x, axis=1)", {}, 5); }
 
 TEST(Rows, ResidualAndLayerNormWithTwoOutputs) {

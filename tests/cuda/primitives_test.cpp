@@ -36,6 +36,17 @@ TEST(Sort, IsStableAtAnyLength) {
       {.sizes = sizes_of({"r", "n"}, {{70, 5}, {1, 1}, {3, 64}, {2, 129}, {1, 2048}, {2, 2049}, {1, 17000}})});
 }
 
+TEST(Sort, TakesLongRowsDigitByDigit) {
+  if (!has_real_gpu()) GTEST_SKIP() << "the fake would take too long";
+  for (const std::string_view dtype : {"f16", "bf16", "f32", "i64"}) {
+    // Each row has NaNs, infinities, both zeros and many ties.
+    const std::string keys = dtype == "i64" ? "sub(x, 5)" : "div(round(x), sqrt(round(mul(y, 2))))";
+    expect_correct(
+        text("x: {0}[r,n]; y: {0}[r,n]; return sort({1}, count=n-1), sort(y, count=n, descending=true)", dtype, keys),
+        {.sizes = sizes_of({"r", "n"}, {{2, 16500}, {3, 2}})});
+  }
+}
+
 TEST(Sort, FindsTheLargestFew) {
   expect_correct(
       "x: f32[r,n]; k: bool[c]; return sort(x, count=c, descending=true)",

@@ -42,6 +42,28 @@ class EveryKindOfSchedule final : public Tactic {
   std::unique_ptr<Tactic> tactic_;
 };
 
+/// The fake runs one block at a time, so it has no clusters.
+class NormsThatRunHere final : public Tactic {
+ public:
+  std::string_view name() const override { return tactic_->name(); }
+
+  Proposal propose(const Problem& problem, const TacticContext& context) const override {
+    Proposal proposal = tactic_->propose(problem, context);
+    std::erase_if(proposal.candidates, [](const Candidate& candidate) {
+      return !has_real_gpu() && candidate.config.ends_with("kernels=1") && !candidate.config.ends_with("=1,kernels=1");
+    });
+    return proposal;
+  }
+
+  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view config, const TacticContext& context,
+                                  CodeCache& code) const override {
+    return tactic_->compile(problem, config, context, code);
+  }
+
+ private:
+  std::unique_ptr<Tactic> tactic_ = cuda::make_group_norm_tactic(*test_gpu());
+};
+
 class TestDevice final : public Device {
  public:
   Location location() const override { return device_->location(); }
@@ -51,12 +73,14 @@ class TestDevice final : public Device {
   std::unique_ptr<Stream> create_stream() override { return device_->create_stream(); }
   std::span<const Tactic* const> tactics() const override { return tactics_; }
   bool has_attention_kernel(const Attention& /*op*/, const Types& /*inputs*/) const override { return false; }
+  bool reads_channel_slices() const override { return true; }
 
  private:
   std::shared_ptr<Device> device_ = make_cuda_device(test_gpu());
   EveryKindOfSchedule loops_{*test_gpu()};
   std::unique_ptr<Tactic> primitives_ = cuda::make_primitive_tactic(*test_gpu());
-  std::vector<const Tactic*> tactics_{&loops_, primitives_.get()};
+  NormsThatRunHere norms_;
+  std::vector<const Tactic*> tactics_{&loops_, &norms_, primitives_.get()};
 };
 
 }  // namespace

@@ -12,7 +12,8 @@ namespace temper::testing {
 bool has_real_gpu();
 const std::shared_ptr<const cuda::Gpu>& test_gpu();
 
-/// A device with only the loop tactic and the primitives. It proposes a schedule of every kind, however slow.
+/// A device with only the loop tactic, the group norm and the primitives. It proposes a schedule of every kind, however
+/// slow.
 const std::shared_ptr<Device>& test_device();
 
 /// With the untuned schedule of each step.

@@ -61,6 +61,7 @@ class PinnedDevice final : public Device {
   bool has_attention_kernel(const Attention& op, const Types& inputs) const override {
     return inner_->has_attention_kernel(op, inputs);
   }
+  bool reads_channel_slices() const override { return inner_->reads_channel_slices(); }
 
  private:
   std::shared_ptr<Device> inner_;

@@ -24,6 +24,25 @@ class AnyGemm : public ::testing::TestWithParam<std::string_view> {
 INSTANTIATE_TEST_SUITE_P(, AnyGemm, ::testing::Values("hopper_gemm", "warp_gemm"),
                          [](const auto& test) { return std::string(test.param); });
 
+/// Convolutions of 40 channels from the middle of a pixel. Those on either side are NaN, which no padding of K may
+/// meet.
+std::string graph_on_slice(std::string_view conv, std::string_view weights) {
+  return text(R"(x: f16[n,7,9,40]; s: f16[n,7,9,8]; w: f16[{}]
+    y = tanh(x); side = sqrt(sub(s, 2)); return {}, concat(side, y, exp(side), axis=3))",
+              weights, conv);
+}
+
+TEST_P(AnyGemm, ReadsASliceOfChannelsInPlace) {
+  const std::vector<Bindings> sizes = {{{"n", 3}}, {{"n", 1}}};
+  check_kernel(GetParam(), {graph_on_slice("conv(y, w, pads_before=[1,1], pads_after=[1,1])", "24,3,3,40"), {}, sizes});
+  check_kernel(GetParam(), {graph_on_slice("conv(y, w, groups=5)", "40,3,3,8"), {}, sizes});
+}
+
+TEST(DepthwiseConvOfASlice, ReadsItInPlace) {
+  check_kernel("depthwise_conv",
+               {graph_on_slice("conv(y, w, groups=40, pads_before=[1,1])", "40,3,3,1"), {}, {{{"n", 2}}}});
+}
+
 TEST_P(AnyGemm, InterleavesThePhasesOfATransposedConvolution) {
   check(transposed({"n,h,9", 40, 24, "4,4", "strides=[2,2], pads_before=[1,1], pads_after=[1,1]"}),
         {{{"n", 3}, {"h", 7}}, {{"n", 1}, {"h", 1}}});

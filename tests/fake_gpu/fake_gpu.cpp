@@ -218,6 +218,7 @@ int attribute_value(CUdevice_attribute attribute) {
   // clang-format off
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return 9;
+    case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: return 1'980'000;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return 16;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return 2048;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return 48 << 10;

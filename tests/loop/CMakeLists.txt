@@ -1,1 +1,1 @@
-temper_test(loop DEPENDS temper_loop temper_random_graph)
+temper_test(loop DEPENDS temper_loop temper_random_graph temper_testing)

@@ -3,9 +3,12 @@
 #include <gtest/gtest.h>
 
 #include <cstring>
+#include <map>
 #include <set>
 
+#include "ir/ops/partial_concat.h"
 #include "ir/text.h"
+#include "loop/concat_buffers.h"
 #include "loop/fusion.h"
 #include "loop/interpreter.h"
 #include "random_graph/random_graph.h"
@@ -109,17 +112,34 @@ class StepCheck {
   double tolerance_;
 };
 
+void expect_parts_in_their_places(const Graph& graph) {
+  std::map<ValueId, std::pair<Dim, Dim>> places;  // The start of a part along the last axis, and the whole's length.
+  for (const bool is_whole : {true, false}) {
+    for (const Node& node : graph.nodes) {
+      if (is_whole ? !node.op.is<Concat>() : !node.op.is<PartialConcat>()) continue;
+      std::pair<Dim, Dim> place(is_whole ? 0 : node.op.as<PartialConcat>()->start,
+                                graph.type(node.outputs[0]).shape.back());
+      for (const ValueId part : node.inputs) {
+        EXPECT_TRUE(is_whole ? places.emplace(part, place).second : places.contains(part) && places.at(part) == place);
+        place.first += graph.type(part).shape.back();
+      }
+    }
+  }
+}
+
 void expect_promised_form(const Graph& graph) {
+  expect_parts_in_their_places(graph);
   const std::vector<int> uses = use_counts(graph);
+  const std::vector<int> partial_uses = loop::partial_concat_uses(graph);
   for (const Node& node : graph.nodes) {
     const Op& op = node.op;
-    EXPECT_TRUE(op.is<Step>() || op.is<Constant>() || op.is<Reshape>() || op.is<Concat>() || op.is<ReadDim>() ||
-                op.is<If>() || op.is<Loop>());
+    EXPECT_TRUE(op.is<Step>() || op.is<Constant>() || op.is<Reshape>() || op.is<Concat>() || op.is<PartialConcat>() ||
+                op.is<ReadDim>() || op.is<If>() || op.is<Loop>());
     for (const ValueId input : node.inputs) {
       const Step* step = graph.producer(input) != nullptr ? graph.producer(input)->op.as<Step>() : nullptr;
       const bool is_in_place = step != nullptr && !step->output_strides.empty();
-      EXPECT_EQ(is_in_place, op.is<Concat>());
-      EXPECT_TRUE(!is_in_place || (uses[input] == 1 && step->body->outputs.size() == 1));
+      EXPECT_EQ(is_in_place, op.is<Concat>() || op.is<PartialConcat>());
+      EXPECT_TRUE(!is_in_place || (uses[input] - partial_uses[input] == 1 && step->body->outputs.size() == 1));
     }
   }
   std::set<ValueId> memories;

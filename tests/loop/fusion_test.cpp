@@ -6,6 +6,7 @@
 #include "ir/text.h"
 #include "loop/check_fusion.h"
 #include "random_graph/random_graph.h"
+#include "testing/run_graph.h"
 
 namespace temper::testing {
 namespace {
@@ -170,6 +171,36 @@ TEST(Fusion, SubgraphsAreFusedToo) {
   EXPECT_TRUE(body.producer(body.outputs[1].value)->op.is<Step>());
 }
 
+TEST(Fusion, AWidePoolGoesAlongOneAxisAtATime) {
+  for (const std::string_view kind : {"max", "average"}) {
+    const std::string pool =
+        text("x: f16[n,12,11,3]; return pool(x, kind={}, pads_before=[3,1], pads_after=[2,4], ", kind);
+    EXPECT_EQ(fuse_and_check(pool + "kernel=[7,9], dilations=[2,1])", {{{"n", 2}}}).kinds(), "loop loop");
+    EXPECT_EQ(fuse_and_check(pool + "kernel=[5,5])", {{{"n", 2}}}).kinds(), "loop");
+  }
+}
+
+TEST(Fusion, TapsThatMeetOneRepeatedPixelAreAddedUp) {
+  const auto is_folded = [](const std::string& source) {
+    const Graph graph = with_weights(parse_graph(source), {"w"});
+    const Graph fused = fuse(graph, {.folds_upsampling = true});
+    expect_faithful(graph, fused, random_inputs(graph, {{"n", 3}}, 1));
+    return print_graph(fused).find("conv_transpose") != std::string::npos;
+  };
+  EXPECT_TRUE(
+      is_folded(R"(x: f16[2,n,4,2]; w: f16[3,3,5,2]; y = reindex(x, shape=[2,2*n,4,2], index=[@0,floordiv(@1,2),@2,@3])
+    return conv(reindex(y, shape=[2,2*n,8,2], index=[@0,@1,floordiv(@2,2),@3]), w, pads_before=[1,6], pads_after=[3,0]))"));
+  const std::string doubled = "x: f32[1,4,1]; y = reindex(x, shape=[1,8,1], index=[@0,floordiv(@1,2),@2]);";
+  EXPECT_TRUE(is_folded("w: f32[1,3,1];" + doubled + "return conv(y, w)"));
+  EXPECT_FALSE(is_folded("w: f32[1,2,1];" + doubled + "return conv(y, w)"));
+  EXPECT_FALSE(is_folded("w: f32[1,3,1];" + doubled + "return conv(y, w, dilations=[2])"));
+}
+
+TEST(Fusion, SmallOperandsOfOneStepAreMadeTogether) {
+  const Fused fused = fuse_and_check("x: f32[50,1]; y: f32[50,1]; z: f32[50,64]; return add(mul(z, exp(x)), tanh(y))");
+  EXPECT_EQ(fused.kinds(), "loop loop");
+}
+
 TEST(Fusion, AttentionThatTheBackEndDeclinesIsExpanded) {
   const Graph graph =
       parse_graph("q: f32[2,3,2,4]; k: f32[2,5,2,4]; return attention(q, k, k, scale=0.5, causal=true)");
@@ -201,7 +232,9 @@ TEST(Fusion, RandomGraphsKeepTheirResults) {
   for (const std::uint64_t seed : seeds_to_try(300)) {
     const RandomGraph random = random_graph(seed);
     SCOPED_TRACE(text("seed {}\n{}", seed, print_graph(random.graph)));
-    const Graph fused = seed % 2 == 0 ? fuse_all(random.graph) : fuse(random.graph, {});
+    const Graph fused = seed % 2 == 0
+                            ? fuse_all(random.graph)
+                            : fuse(random.graph, {.keeps_transposed_convs = false, .reads_channel_slices = true});
     for (const Bindings& sizes : random.sizes)
       expect_faithful(random.graph, fused, random_inputs(random.graph, sizes, seed));
     if (HasFailure()) return;

@@ -70,7 +70,8 @@ class RiggedTactic final : public Tactic {
 /// Whatever misbehaves is the fastest: then "quick", then any other rigged kernel, then the loop tactic.
 class RiggedStream final : public Stream {
  public:
-  RiggedStream(std::unique_ptr<Stream> inner, int& timings) : inner_(std::move(inner)), timings_(timings) {}
+  RiggedStream(std::unique_ptr<Stream> inner, int& timings, double unit_us)
+      : inner_(std::move(inner)), timings_(timings), unit_us_(unit_us) {}
 
   void redirect(std::optional<std::uintptr_t> /*native_stream*/) override {}
   void upload(void* to, const void* from, int64_t size_bytes) override { inner_->upload(to, from, size_bytes); }
@@ -84,12 +85,13 @@ class RiggedStream final : public Stream {
   double time_us(std::span<const Call> calls) override {
     ++timings_;
     const auto* rigged = dynamic_cast<const RiggedTactic::RiggedLaunch*>(calls[0].launch);
-    return rigged == nullptr ? 9 : rigged->config == "slow" ? 5 : rigged->config == "quick" ? 3 : 1;
+    return unit_us_ * (rigged == nullptr ? 9 : rigged->config == "slow" ? 5 : rigged->config == "quick" ? 3 : 1);
   }
 
  private:
   std::unique_ptr<Stream> inner_;
   int& timings_;
+  double unit_us_;
 };
 
 class RiggedDevice final : public Device {
@@ -99,14 +101,18 @@ class RiggedDevice final : public Device {
   std::string fingerprint() const override { return "rigged"; }
   Memory allocate(int64_t size_bytes) override { return cpu_->allocate(size_bytes); }
   std::unique_ptr<Stream> create_stream() override {
-    return std::make_unique<RiggedStream>(cpu_->create_stream(), timings);
+    return std::make_unique<RiggedStream>(cpu_->create_stream(), timings, unit_us);
   }
   std::span<const Tactic* const> tactics() const override { return tactics_; }
   bool has_attention_kernel(const Attention& /*op*/, const Types& /*inputs*/) const override { return false; }
+  std::optional<double> floor_us(const Problem& /*problem*/, const Bindings& /*sizes*/) const override {
+    return 2 * unit_us / 5;
+  }
 
   void offer(std::vector<std::string> configs) { rigged_.configs = std::move(configs); }
 
   int timings = 0;
+  double unit_us = 1;
 
  private:
   const Tactic& loop() const {

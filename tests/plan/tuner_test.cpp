@@ -4,6 +4,9 @@
 #include <fstream>
 
 #include "ir/text.h"
+#include "loop/fusion.h"
+#include "plan/candidate_trials.h"
+#include "plan/code_store.h"
 #include "plan/past_choices.h"
 #include "plan/planner.h"
 #include "plan/rigged_device.h"
@@ -58,6 +61,27 @@ TEST_F(Tuner, RanksWithAHandicapButReportsTheTimeThatWasMeasured) {
   const Trial& trial = beaten.trials.begin()->second.front();
   EXPECT_EQ(trial.config, "handicapped");
   EXPECT_EQ(trial.time_us, 1);
+}
+
+TEST_F(Tuner, NamesAStepThatIsFarOverItsFloor) {
+  device_->unit_us = 100;
+  plan({"slow", "quick"});
+  EXPECT_EQ(warnings_, "");
+  plan({"slow"});
+  EXPECT_THAT(warnings_, HasSubstr("this loop takes 100% of a run, and 12 times as long as the device's peaks allow"));
+}
+
+TEST_F(Tuner, KeepsASecondTacticOnAShortlistThatIsCut) {
+  device_->offer({"a", "b", "c"});
+  const Graph steps = fuse(parse_graph("x: f32[100000]; return exp(x)"), {});
+  const Problem problem = describe_step(steps, steps.nodes.back());
+  const Bindings sizes;
+  const TacticContext context{sizes};
+  const Choices choices = gather_choices(*device_, problem, context, {});
+  CodeStore store({}, nullptr);
+  CodeUse code(store, problem.name);
+  EXPECT_THAT(CandidateTrials(problem, choices.by_estimate, context, code, 2).shortlist(),
+              ::testing::ElementsAre(0, 3));
 }
 
 TEST_F(Tuner, TimesNothingAndKeepsPastChoicesWhenOnlyWeightsChange) {

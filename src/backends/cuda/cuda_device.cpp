@@ -39,6 +39,11 @@ class CudaDevice final : public Device {
     return cuda::has_attention_tactic(*gpu_, op, inputs);
   }
   bool has_byte_kernels() const override { return gpu_->info().architecture >= 80; }
+  std::optional<double> floor_us(const Problem& problem, const Bindings& sizes) const override {
+    return cuda::floor_us(gpu_->info(), problem, sizes);
+  }
+  bool has_transposed_conv_kernel() const override { return gpu_->info().architecture >= 80; }
+  bool reads_channel_slices() const override { return gpu_->info().architecture >= 80; }
   bool has_fp8_units() const override { return gpu_->info().architecture >= 89; }
 
  private:

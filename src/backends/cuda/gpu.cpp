@@ -53,7 +53,8 @@ GpuInfo query_gpu(const Driver& driver, int ordinal) {
           .shared_bytes_per_sm = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
           .l2_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
           .memory_bytes = static_cast<int64_t>(memory_bytes),
-          .memory_bytes_per_us = std::max(bytes_per_us, 5e4)};
+          .memory_bytes_per_us = std::max(bytes_per_us, 5e4),
+          .peak_cycles_per_us = std::max(1e-3 * attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE), 500.0)};
 }
 
 Gpu::Gpu(const Driver& driver, int ordinal, Compiler compiler)

@@ -1,7 +1,10 @@
 #include "backends/cuda/tactics.h"
 
+#include <algorithm>
+
 #include "backends/cuda/kernels/quantized_gemm.h"
 #include "backends/cuda/kernels/tactics.h"
+#include "backends/cuda/kernels/tiling.h"
 #include "backends/cuda/libraries/library_tactics.h"
 #include "backends/cuda/loop/loop_tactic.h"
 #include "backends/cuda/primitives/primitives.h"
@@ -11,6 +14,7 @@ namespace temper::cuda {
 Tactics make_tactics(const Gpu& gpu) {
   Tactics tactics;
   tactics.push_back(make_loop_tactic(gpu));
+  tactics.push_back(make_group_norm_tactic(gpu));
   tactics.push_back(make_primitive_tactic(gpu));
   tactics.push_back(make_cublas_tactic(gpu));
   tactics.push_back(make_cudnn_tactic(gpu));
@@ -26,6 +30,19 @@ Tactics make_tactics(const Gpu& gpu) {
 
 bool has_attention_tactic(const Gpu& gpu, const Attention& op, const Types& inputs) {
   return flash_attention_takes(gpu.info(), op, inputs);
+}
+
+double floor_us(const GpuInfo& gpu, const Problem& problem, const Bindings& sizes) {
+  const auto at_sizes = [&](const Dim& count) { return static_cast<double>(count.evaluate(sizes)); };
+  const int64_t element_bytes = problem.inputs.empty() ? 0 : dtype_size_bytes(problem.inputs[0].dtype);
+  // FP32 is three products at half the rate, and few cards have FP64 at more than a 64th of FP32.
+  const double slowdown = element_bytes <= 2 ? 1 : element_bytes == 4 ? 6 : 256;
+  const double flops_per_us = gpu.peak_cycles_per_us * gpu.sm_count * gpu.tensor_flops_per_cycle() / slowdown;
+  const auto* primitive = problem.as<PrimitiveProblem>();
+  const bool is_serial = primitive != nullptr && primitive->op.is<Recurrence>();
+  return kLaunchUs * (is_serial ? at_sizes(problem.inputs.at(0).dim(0)) : 1) +
+         std::max(at_sizes(problem.flops()) / flops_per_us,
+                  at_sizes(problem.traffic_bytes()) / gpu.memory_bytes_per_us);
 }
 
 }  // namespace temper::cuda

@@ -16,4 +16,7 @@ Tactics make_tactics(const Gpu& gpu);
 /// As `Device::has_attention_kernel`.
 bool has_attention_tactic(const Gpu& gpu, const Attention& op, const Types& inputs);
 
+/// `Device::floor_us`
+double floor_us(const GpuInfo& gpu, const Problem& problem, const Bindings& sizes);
+
 }  // namespace temper::cuda

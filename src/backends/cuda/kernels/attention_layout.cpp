@@ -79,7 +79,7 @@ double AttentionLayout::estimate_us(const Bindings& typical) const {
   const double compute = steps * warp_step * std::max(1.0, threads() / 128.0) + 60 * t.key_warps * t.m_tiles;
   const double overlap = std::min<double>(blocks_per_processor(), rounds);
   const double block = std::max(compute, fetch) + (std::min(compute, fetch) + 900 + steps * warp_step / 2) / overlap;
-  return kLaunchUs + rounds * block / kCyclesPerUs;
+  return kLaunchUs + rounds * block / gpu_.cycles_per_us();
 }
 
 KernelText AttentionLayout::source() const {

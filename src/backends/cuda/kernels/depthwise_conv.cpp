@@ -60,7 +60,8 @@ class DepthwiseConv {
     constexpr int64_t kLongestCode = 4096;
     const Tiling& t = tiling_;
     const int bytes = t.lanes * gemm_.element_bytes();
-    if (bytes < 4 || gemm_.alignment_bytes(gemm_.a) % bytes != 0 || sums() > kMostSums) return false;
+    if (bytes < 4 || gemm_.alignment_bytes(gemm_.a) % bytes != 0 || gemm_.groups % t.lanes != 0 || sums() > kMostSums)
+      return false;
     if (t.passes > 1 && (t.passes != gemm_.taps() / gemm_.x.kernel || t.height > 1)) return false;
     return sums() * gemm_.taps() / t.passes + 4 * pass_pixels() <= kLongestCode;
   }
@@ -75,7 +76,7 @@ class DepthwiseConv {
     const auto rounds = static_cast<double>(ceil_div(threads, int64_t{kThreads} * work_.gpu.sm_count));
     // Wide vectors take more registers, which leaves fewer warps to hide the wait for memory.
     const double cycles = std::max(instructions * (rounds + 1), rounds * loads * t.lanes * 3) * (1 + 0.03 * t.lanes);
-    const double work_us = cycles / kCyclesPerUs;
+    const double work_us = cycles / work_.gpu.cycles_per_us();
     return kLaunchUs + std::max(work_us, traffic_us(work_.gpu, work_.traffic_bytes)) + 0.2 * work_us;
   }
 

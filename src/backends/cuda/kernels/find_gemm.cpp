@@ -174,14 +174,14 @@ FoundGemm gemm_of_conv(const Problem& problem, const ConvProblem& conv, bool all
   gemm->images = conv.x.shape[0];
   gemm->groups = static_cast<int>(conv.groups);
   gemm->columns /= gemm->groups;
-  gemm->a.line_stride = conv.groups * gemm->channels;
+  gemm->a.line_stride = conv.x.is_dense() ? conv.x.shape.back() : conv.x.strides[rank];
   gemm->b.line_stride = gemm->k();
   find_weights(problem, *gemm);
   if (gemm->weights == nullptr) return "the weights are not constant";
   if (conv.is_transposed) {
     if (!split_into_phases(*gemm)) return "the strides or dilations leave too few of its taps in use";
   } else if (gemm->groups == 1) {
-    merge_pixels(*gemm);
+    if (conv.x.is_dense()) merge_pixels(*gemm);
     split_into_bands(*gemm);
   }
   return found;

@@ -36,9 +36,10 @@ GemmSource::GemmSource(const Gemm& gemm, std::string_view file) : file_(file) {
   sizes.add_count("images", gemm.images);
   sizes.add_count("image_pixels", gemm.z.input * gemm.y.input * gemm.x.input);
   if (gemm.is_transposed) sizes.add_count("full_rows", gemm.rows() * gemm.phase_count());
-  define("Shape",
-         text("GemmShape<Sizes, /*ElementBytes=*/{}, /*Rank=*/{}, /*Groups=*/{}, /*Channels=*/{}, /*Columns=*/{}{}>",
-              gemm.element_bytes(), gemm.rank, gemm.groups, gemm.channels, gemm.columns, axes));
+  define("Shape", text("GemmShape<Sizes, /*ElementBytes=*/{}, /*Rank=*/{}, /*Groups=*/{}, /*Channels=*/{}, "
+                       "/*Columns=*/{}{},\n    /*PixelStride=*/{}>",
+                       gemm.element_bytes(), gemm.rank, gemm.groups, gemm.channels, gemm.columns, axes,
+                       gemm.rank > 0 ? gemm.a.line_stride.value() : 0));
 }
 
 void GemmSource::define(std::string_view name, std::string_view type) { add(text("using {} = {};\n", name, type)); }

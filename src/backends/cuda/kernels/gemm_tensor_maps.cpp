@@ -71,7 +71,7 @@ CUtensorMap map_im2col(const Driver& driver, const Gemm& gemm, const TmaBox& box
                        const Bindings& bindings) {
   const std::array axes = {&gemm.x, &gemm.y, &gemm.z};
   const auto pixel_elements = static_cast<cuuint64_t>(gemm.a.line_stride.value());
-  std::array<cuuint64_t, 5> sizes = {pixel_elements};
+  std::array<cuuint64_t, 5> sizes = {static_cast<cuuint64_t>(gemm.groups) * gemm.channels};
   std::array<cuuint64_t, 4> strides = {pixel_elements * gemm.element_bytes()};
   std::array<cuuint32_t, 5> steps = {1, 1, 1, 1, 1};
   // The corner of the first window from the first pixel, and that of the last window from the last.

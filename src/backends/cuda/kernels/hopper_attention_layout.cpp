@@ -64,7 +64,7 @@ double HopperAttentionLayout::estimate_us(const Bindings& typical) const {
     cycles = std::min(cycles, std::max(job(keys), (share + 0.3) * (job(first_seen) + job(keys)) / 2));
   }
   const double launches = preparation_shape(typical).grid.x == 0 ? 2 : uses_block_mask() ? 4 : 3;
-  return launches * kLaunchUs + cycles / kCyclesPerUs;
+  return launches * kLaunchUs + cycles / gpu_.cycles_per_us();
 }
 
 KernelText HopperAttentionLayout::source() const {

@@ -179,7 +179,7 @@ double HopperGemm::estimate_us() const {
   const double exchange = t.split_k > 1 ? 250 + t.m * t.n / 3.4 : 0;
   const bool overlaps = t.ping_pong > 1 || t.blocks > 1;
   const double steady = overlaps ? std::max(loop, finish) + 0.42 * std::min(loop, finish) : loop + finish;
-  const double work_us = ((rounds() - 1) * steady + loop + finish + exchange) / kCyclesPerUs;
+  const double work_us = ((rounds() - 1) * steady + loop + finish + exchange) / work_.gpu.cycles_per_us();
   const int line_columns = gemm_.element_bytes() == 4 ? 32 : 64;
   const bool shares_cache_lines = n_tiles() > 1 && (t.n % line_columns != 0 || gemm_.columns % line_columns != 0);
   const double memory_us = traffic_us(work_.gpu, work_.traffic_bytes) * (shares_cache_lines ? 1.2 : 1);

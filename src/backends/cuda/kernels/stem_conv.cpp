@@ -34,6 +34,7 @@ class StemConv {
   static std::optional<std::string> objection(const GemmWorkload& work) {
     if (work.gemm.rank == 0 || work.gemm.groups != 1 || work.gemm.channels > 4) return "";
     if (work.gemm.element_bytes() == 1) return "it takes f32, f16 or bf16";
+    if (work.gemm.a.line_stride != work.gemm.channels) return "the image is a slice of a wider one";
     if (work.gemm.taps() > 160) return "the kernel is too large";
     return object_to_tensor_cores(work.gemm, kShortestWarpSplitK);
   }
@@ -73,7 +74,7 @@ class StemConv {
     const double step = (gemm_.mma.is_split ? 5 : 1) * elements / 80 + t.warps * (4 * slabs() + t.n / 4.0) / 2;
     const double tile =
         steps() * step + static_cast<double>(patch_pixels()) / 4 + elements * work_.epilogue_operations / 128;
-    const double work_us = static_cast<double>(ceil_div(tiles, work_.gpu.sm_count)) * tile / kCyclesPerUs;
+    const double work_us = static_cast<double>(ceil_div(tiles, work_.gpu.sm_count)) * tile / work_.gpu.cycles_per_us();
     return kLaunchUs + 0.5 + std::max(work_us, traffic_us(work_.gpu, work_.traffic_bytes)) + 0.1 * work_us;
   }
 

@@ -50,8 +50,7 @@ int register_budget(int threads, int blocks);
 /// The same for each block's shared memory.
 int shared_budget_bytes(const GpuInfo& gpu, int blocks);
 
-/// For estimates: the multiprocessors' cycles in a microsecond, and what a dependent kernel costs that does nothing.
-inline constexpr double kCyclesPerUs = 1750;
+/// For estimates: what a dependent kernel costs that does nothing.
 inline constexpr double kLaunchUs = 1.1;
 
 /// For estimates: the time to move that many bytes, which are in L2 as far as they fit.

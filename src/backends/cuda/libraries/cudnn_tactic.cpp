@@ -225,6 +225,7 @@ class CudnnTactic final : public LibraryTactic {
     if (dtype != DType::kF32 && dtype != DType::kF16 && dtype != DType::kBF16)
       return text("it is not used for {}", dtype);
     if (conv.is_transposed) return "it is not used for transposed convolutions";
+    if (!conv.x.is_dense()) return "the image is a slice of a wider one";
     if (conv.window.rank() < 1 || conv.window.rank() > 3) return "it takes one to three spatial axes";
     for (const std::vector<Dim>* pads : {&conv.window.pads_before, &conv.window.pads_after})
       for (const Dim& pad : *pads)

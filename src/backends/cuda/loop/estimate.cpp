@@ -9,7 +9,6 @@ namespace {
 using Kind = loop::Instruction::Kind;
 
 // Measured on an H200, with bench/cuda_steps.
-constexpr double kLoopCyclesPerUs = 1800;
 constexpr double kLoopLaunchUs = 0.65;  // A nearly empty kernel that overlaps the one before.
 constexpr double kLatencyUs = 0.25;     // A load that misses the first cache.
 constexpr double kBlockUs = 0.0006;     // The GPU starts one block at a time; one with shared memory takes twice this.
@@ -183,14 +182,14 @@ double Workload::issue_us(const Share& share, const Schedule& schedule, const La
     cache += times * cache_cycles(transfer, schedule, lanes);
   }
   const double warps = std::ceil(share.blocks / gpu.sm_count) * schedule.block_threads() / kWarpThreads;
-  return warps * std::max(cache, share.instructions / 4) / kLoopCyclesPerUs;
+  return warps * std::max(cache, share.instructions / 4) / gpu.cycles_per_us();
 }
 
 // The time of one thread, for each wave of them. It has a few loads in flight, or all if it spends registers on that.
 double Workload::latency_us(const Share& share, const Schedule& schedule, const GpuInfo& gpu) const {
   const double waits = schedule.unroll || loops_ == 0 ? 1 : share.reads * std::ceil(share.trips / 6);
   const double thread_us = (waits + std::ceil(share.partials / 4)) * kLatencyUs +
-                           (share.instructions + 10 * share.exchanges + 50 * share.barriers) / kLoopCyclesPerUs;
+                           (share.instructions + 10 * share.exchanges + 50 * share.barriers) / gpu.cycles_per_us();
   const double registers = std::max(32.0, schedule.unroll ? 24 + 1.5 * share.trips * schedule.width : 0);
   const double resident_threads = std::min(static_cast<double>(gpu.threads_per_sm), 65536 / registers);
   return std::max(1.0, share.blocks * schedule.block_threads() / resident_threads / gpu.sm_count) * thread_us;

@@ -9,6 +9,8 @@
 namespace temper::cuda {
 
 std::unique_ptr<Tactic> make_loop_tactic(const Gpu& gpu);
+/// For the programs that `group_norm_source.h` describes.
+std::unique_ptr<Tactic> make_group_norm_tactic(const Gpu& gpu);
 
 /// For other tactics: `program` over the inputs of `problem`, which may be followed by more, under its untuned
 /// schedule. The result needs neither of them afterwards.

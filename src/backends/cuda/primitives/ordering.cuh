@@ -37,6 +37,19 @@ using Entry = decltype(make_entry(Key(), 0));
 
 DEVICE Key directed_key(Element x) { return kDescending ? ~key_of(widen(x)) : key_of(widen(x)); }
 
+/// The same order in fewer digits, for the 16-bit floats.
+template <class T>
+DEVICE Key radix_key(T x) {
+  if constexpr (sizeof(T) == 2) {
+    const auto value = widen(x);
+    const u32 bits = value == 0 ? 0 : x.bits;
+    const u32 key = value != value ? 0xffff : (bits & 0x8000) != 0 ? ~bits : bits | 0x8000;
+    return kDescending ? ~key : key;
+  } else {
+    return directed_key(x);
+  }
+}
+
 // ---- Bitonic networks in shared memory. Each thread has one pair of slots at each stage.
 
 // A stage whose pairs lie within spans of 64 slots keeps each warp to its own.

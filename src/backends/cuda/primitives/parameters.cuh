@@ -52,8 +52,10 @@ constexpr int kRadixWarps = 32;  // In a block.
 constexpr int kRadixBatch = 4;   // The keys that a lane loads at a time.
 
 struct RadixPass {
-  unsigned count;
-  unsigned span;  // The keys of a warp: a multiple of 32 batches.
+  unsigned count;    // The keys of a row.
+  unsigned span;     // The keys of a warp: a multiple of 32 batches.
+  unsigned blocks;   // Of a row.
+  unsigned results;  // Unless it is 0, only this many positions of a row are written, as i64.
   int shift;
   int is_counting;
 };

@@ -24,7 +24,7 @@ class PrimitiveTactic final : public Tactic {
 
   std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view config, const TacticContext& context,
                                   CodeCache& code) const override {
-    const PrimitiveRequest request{gpu_, problem, context.typical, code, config};
+    const PrimitiveRequest request{gpu_, problem, context.typical, code, config, context.allow_tf32};
     if (const auto* primitive = problem.as<PrimitiveProblem>()) {
       if (const auto* op = primitive->op.as<Scatter>()) return compile_primitive(request, *op);
       if (const auto* op = primitive->op.as<Scan>()) return compile_primitive(request, *op);

@@ -23,6 +23,7 @@ struct PrimitiveRequest {
   const Bindings& typical;
   CodeCache& code;
   std::string_view config;
+  bool allow_tf32 = false;
 
   /// The kernel in `primitives/FILE`, after the `definitions` that it expects.
   Function compile(std::string_view file, std::string_view definitions) const;

@@ -10,6 +10,7 @@ namespace {
 
 constexpr std::string_view kPersistentConfig = "persistent";
 constexpr std::string_view kMmaConfig = "mma";
+constexpr std::string_view kShortMmaConfig = "mma,rows=16";  // Twice the blocks, where there is room for them.
 constexpr int64_t kMostBlockWarps = 32;
 constexpr int64_t kMostClusterBlocks = 8;
 constexpr int64_t kMostHeldWeights = 128;  // For each lane.
@@ -37,8 +38,12 @@ struct RecurrenceTiling {
 
 RecurrenceTiling choose_tiling(const PrimitiveRequest& request) {
   const int64_t hidden = hidden_size(request.problem);
-  if (request.config == kMmaConfig && can_use_mma(request.gpu.info(), hidden))
-    return {.file = "recurrence_mma.cuh", .units = 8, .rows = 32, .warps = 8, .blocks_per_processor = 1};
+  if (request.config.starts_with(kMmaConfig) && can_use_mma(request.gpu.info(), hidden))
+    return {.file = "recurrence_mma.cuh",
+            .units = 8,
+            .rows = request.config == kShortMmaConfig ? 16 : 32,
+            .warps = 8,
+            .blocks_per_processor = 1};
   if (const int64_t cluster = cluster_blocks(request.gpu.info(), hidden);
       request.config == kPersistentConfig && cluster > 0) {
     const int64_t units = ceil_div(hidden, cluster);
@@ -55,7 +60,7 @@ class RecurrenceKernel final : public Kernel {
         hidden_(hidden_size(request.problem)),
         sm_count_(request.gpu.info().sm_count),
         tiling_(choose_tiling(request)),
-        function_(request.compile(tiling_.file, definitions(request.problem))) {}
+        function_(request.compile(tiling_.file, definitions(request.problem, request.allow_tf32))) {}
 
   std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
     const int64_t steps = x_shape_[0].evaluate(bindings);
@@ -81,14 +86,14 @@ class RecurrenceKernel final : public Kernel {
   }
 
  private:
-  std::string definitions(const Problem& problem) const {
+  std::string definitions(const Problem& problem, bool allow_tf32) const {
     return text(
         "constexpr int kHidden = {}, kGates = {}, kStates = {};\n"
         "constexpr int kRows = {}, kWarps = {}, kClusterBlocks = {};\n"
-        "constexpr bool kIsRelu = {}, kHoldsWeights = {}, kHasConstantWeights = {};\n",
+        "constexpr bool kIsRelu = {}, kHoldsWeights = {}, kHasConstantWeights = {}, kSplitsFloats = {};\n",
         hidden_, op_.gate_count(), op_.state_count(), tiling_.rows, tiling_.warps, tiling_.cluster,
         op_.cell == RecurrentCell::kRelu, op_.gate_count() * ceil_div(hidden_, kWarpThreads) <= kMostHeldWeights,
-        problem.constants.at(1).has_value());
+        problem.constants.at(1).has_value(), !allow_tf32);
   }
 
   Recurrence op_;
@@ -107,8 +112,12 @@ std::vector<Candidate> recurrence_candidates(const GpuInfo& gpu, const Problem& 
   const double multiply_adds = static_cast<double>(x[1] * x[2]) * static_cast<double>(hidden_size(problem));
   // It rounds differently from the others, and a recurrence may amplify that, so it is never compared with them.
   constexpr double kLeastForMma = 1 << 24;
-  if (can_use_mma(gpu, hidden_size(problem)) && x[1] >= 12 && multiply_adds >= kLeastForMma)
-    return {{std::string(kMmaConfig), steps * (3 + multiply_adds / (4e5 * gpu.sm_count))}};
+  if (can_use_mma(gpu, hidden_size(problem)) && x[1] >= 12 && multiply_adds >= kLeastForMma) {
+    const double estimate_us = steps * (3 + multiply_adds / (4e5 * gpu.sm_count));
+    const bool has_room = ceil_div(x[1], 16) * ceil_div(hidden_size(problem), 8) <= gpu.sm_count;
+    return {{std::string(kMmaConfig), estimate_us},
+            {std::string(kShortMmaConfig), estimate_us * (has_room ? 0.7 : 1.1)}};
+  }
   std::vector<Candidate> candidates = {{"", steps * (2 + multiply_adds / (1e5 * gpu.sm_count))}};
   if (const int64_t cluster = cluster_blocks(gpu, hidden_size(problem)); cluster > 0) {
     const auto rounds = static_cast<double>(ceil_div(x[1] * cluster, gpu.sm_count));

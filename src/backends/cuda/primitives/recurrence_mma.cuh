@@ -1,16 +1,15 @@
-// One step of a recurrence over a large batch, on the tensor cores, with f32 as split TF32 products.
+// One step of a recurrence over a large batch, on the tensor cores, in TF32, or with `kSplitsFloats` in f32.
 //
 // A block has eight hidden units, and takes `kRows` sequences at a time. Its warps split K, and add up through shared
 // memory. Their weights stay in registers if `kHoldsWeights`; constant ones get there while the step before still runs.
 #pragma once
 
-constexpr bool kSplitsFloats = true;
 #include "backends/cuda/kernels/device/tf32_fragments.cuh"
 #include "backends/cuda/primitives/recurrent_cell.cuh"
 
 constexpr int kUnits = 8;
 constexpr int kSlabs = kRows / 16;
-static_assert(kRows * kUnits == 32 * kWarps, "a thread finishes one unit of one sequence");
+static_assert(kRows * kUnits <= 32 * kWarps, "a thread finishes one unit of one sequence");
 /// A chunk is 16 of K, for two MMAs. Each lane loads four neighbours, which permutes K alike in both operands.
 constexpr int kChunks = (kHidden + 16 * kWarps - 1) / (16 * kWarps);
 using Chunk = Pack<u32, 4>;
@@ -55,7 +54,7 @@ extern "C" __global__ void __launch_bounds__(32 * kWarps)
 #pragma unroll 1
   for (i64 first = blockIdx.y * kRows; first < batch; first += gridDim.y * kRows) {
     const i64 row = first + threadIdx.x / kUnits;
-    const bool is_writer = row < batch && unit < kHidden;
+    const bool is_writer = threadIdx.x < kRows * kUnits && row < batch && unit < kHidden;
     f32 inputs[kGates];
     f32 projection[kGates];
     FOR_EACH(gate, kGates) {
@@ -71,7 +70,7 @@ extern "C" __global__ void __launch_bounds__(32 * kWarps)
     }
     __syncthreads();
     FOR_EACH(gate, kGates) FOR_EACH(warp, kWarps) {
-      projection[gate] += parts[warp][gate][threadIdx.x / kUnits][threadIdx.x % kUnits];
+      projection[gate] += parts[warp][gate][threadIdx.x / kUnits % kRows][threadIdx.x % kUnits];
     }
     if (is_writer) apply_cell(inputs, projection, state, next + row * kStateSize + unit);
     __syncthreads();

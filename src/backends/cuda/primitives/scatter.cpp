@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <optional>
 
 #include "backends/cuda/loop/loop_tactic.h"
@@ -12,6 +13,7 @@ namespace temper::cuda {
 namespace {
 
 constexpr int kFirstIndexInput = 2;
+constexpr std::string_view kPlaceKeys = "using Element = i64;\nDEVICE u64 radix_key(i64 place) { return place + 1; }\n";
 
 Dim broadcast_offset(const Shape& shape, const std::vector<Dim>& position) {
   const Shape strides = dense_strides(shape);
@@ -91,7 +93,7 @@ class ScatterKernel final : public Kernel {
                                                      text("constexpr int kPiece = {};\n", piece_))),
         places_(compile_loop(request.gpu, request.problem, places_program(rows_.inputs, rows_.op), request.typical,
                              request.code)) {
-    if (op.combine != Combine::kReplace) sort_ = compile_radix_sort(request);
+    if (op.combine != Combine::kReplace) sort_ = request.compile("radix_sort.cuh", kPlaceKeys);
   }
 
   std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
@@ -115,7 +117,9 @@ class ScatterKernel final : public Kernel {
       places_bytes_ = round_up(8 * shape_.rows, kOperandAlignment);
       marks_bytes_ = round_up(4 * data_rows, kOperandAlignment);
       places_ = kernel.places_->bind(bindings);
-      if (kernel.sort_) sort_.emplace(*kernel.sort_, shape_.rows, data_rows);
+      if (kernel.sort_)
+        sort_.emplace(*kernel.sort_, 1, shape_.rows,
+                      static_cast<int>(std::bit_width(static_cast<uint64_t>(data_rows))));
     }
 
     int64_t workspace_bytes() const override {

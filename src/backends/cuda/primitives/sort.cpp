@@ -5,6 +5,7 @@
 #include "backends/cuda/codegen/scalar_code.h"
 #include "backends/cuda/primitives/parameters.cuh"
 #include "backends/cuda/primitives/primitives.h"
+#include "backends/cuda/primitives/radix_sort.h"
 
 namespace temper::cuda {
 namespace {
@@ -139,6 +140,34 @@ class SelectKernel final : public Kernel {
   Function function_;
 };
 
+constexpr std::string_view kRadixConfig = "radix";
+
+bool can_sort_by_radix(DType dtype) { return dtype_size_bytes(dtype) >= (is_float(dtype) ? 2 : 4); }
+
+class RadixSortKernel final : public Kernel {
+ public:
+  RadixSortKernel(const PrimitiveRequest& request, const Sort& op, const TensorType& input)
+      : type_(input),
+        count_(op.count),
+        function_(request.compile("radix_sort.cuh", sort_definitions(op, input.dtype) +
+                                                        "#include \"backends/cuda/primitives/ordering.cuh\"\n")) {}
+
+  std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
+    const Ints sizes = evaluate(type_.shape, bindings);
+    const int64_t length = row_length(sizes);
+    const RadixSort sort(function_, checked_product(sizes) / length, length, bit_width(type_.dtype));
+    const auto run = [sort, count = count_.evaluate(bindings)](const Arguments& arguments, Stream& stream) {
+      sort.run(arguments.inputs[0], arguments.workspace, stream, arguments.outputs[0], count);
+    };
+    return std::make_unique<SimpleLaunch>(sort.kernel_count(), sort.workspace_bytes(), run);
+  }
+
+ private:
+  TensorType type_;
+  Dim count_;
+  Function function_;
+};
+
 }  // namespace
 
 std::vector<Candidate> sort_candidates(const Sort& op, const TensorType& input, const Bindings& typical,
@@ -153,6 +182,9 @@ std::vector<Candidate> sort_candidates(const Sort& op, const TensorType& input, 
     const bool is_promising = length <= kLongRow || element_count(input.shape).evaluate(typical) >= 32 * length;
     candidates.push_back({std::string(kSelectConfig), (is_promising ? 0.6 : 1.1) * estimate_us});
   }
+  // Merging drops what cannot be among the first, so it is left to do the short lists.
+  if (can_sort_by_radix(input.dtype) && length > 2 * kSortTile && op.count.evaluate(typical) > kSelectThreads)
+    candidates.push_back({std::string(kRadixConfig), (length > kMergeWays * kSortTile ? 0.9 : 1.1) * estimate_us});
   return candidates;
 }
 
@@ -160,6 +192,8 @@ std::unique_ptr<Kernel> compile_primitive(const PrimitiveRequest& request, const
   const TensorType& input = request.problem.inputs.at(0);
   if (request.config == kSelectConfig && can_select(op, input))
     return std::make_unique<SelectKernel>(request, op, input);
+  if (request.config == kRadixConfig && can_sort_by_radix(input.dtype))
+    return std::make_unique<RadixSortKernel>(request, op, input);
   return std::make_unique<SortKernel>(request, op, input);
 }
 

@@ -21,6 +21,7 @@ struct DepthwiseConv {
   static constexpr int kLanes = Epilogue::kWidth;
   static constexpr int kWords = kLanes * sizeof(Element) / 4;
   static constexpr int kVectors = Shape::kGroups / kLanes;
+  static constexpr int kPixelVectors = Shape::kPixelStride / kLanes;
   static constexpr int kPatchWidth = X::patch(kWidth);
   static constexpr int kSharedBytes = 0;
 
@@ -86,12 +87,13 @@ struct DepthwiseConv {
     DEVICE void fetch(Line& line, A images, const Sizes& sizes, int dz, int dy) const {
       const int front = Z::corner(z), top = Y::corner(y), left = X::corner(x);
       const Vector* corner =
-          images + ((((i64)image * sizes.depth + front) * sizes.height + top) * sizes.width + left) * kVectors + vector;
+          images + ((((i64)image * sizes.depth + front) * sizes.height + top) * sizes.width + left) * kPixelVectors +
+          vector;
       const bool is_inside = (u32)(front + dz) < sizes.depth && (u32)(top + dy) < sizes.height;
       FOR_EACH(dx, kPatchWidth) {
         line[dx] = {};
         if (is_inside && (u32)(left + dx) < sizes.width) {
-          line[dx] = corner[(((i64)dz * sizes.height + dy) * sizes.width + dx) * kVectors];
+          line[dx] = corner[(((i64)dz * sizes.height + dy) * sizes.width + dx) * kPixelVectors];
         }
       }
     }

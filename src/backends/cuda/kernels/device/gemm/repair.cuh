@@ -68,7 +68,7 @@ struct DirectConvRepair {
       if (x >= sizes.width || y >= sizes.height || z >= sizes.depth || (own_x | own_y | own_z) < 0) continue;
       const i64 source = (((i64)pixel.image * sizes.depth + z) * sizes.height + y) * sizes.width + x;
       const i64 own = (((i64)filter * TapsZ::kKernel + own_z) * TapsY::kKernel + own_y) * TapsX::kKernel + own_x;
-      const Image* a = images + source * Shape::kGroups * Shape::kChannels;
+      const Image* a = images + source * Shape::kPixelStride;
       const Weight* b = static_cast<const Weight*>(operands.weights) + own * kChannels;
 #pragma unroll 1
       for (int channel = 0; channel < kChannels; ++channel) total = fmaf(widen(a[channel]), widen(b[channel]), total);

@@ -22,7 +22,7 @@ struct Axis {
 /// M counts the output pixels, N the `Columns` of a group, and K its `Channels` under each tap. `RunSizes` holds the
 /// sizes that may only be known at run time.
 template <class RunSizes, int ElementBytes, int Rank, int Groups, int Channels, int Columns, class AxisX = Axis<>,
-          class AxisY = Axis<>, class AxisZ = Axis<>>
+          class AxisY = Axis<>, class AxisZ = Axis<>, int PixelStride = 0>
 struct GemmShape {
   using Sizes = RunSizes;
   using X = AxisX;
@@ -33,6 +33,7 @@ struct GemmShape {
   static constexpr int kGroups = Groups;
   static constexpr int kChannels = Channels;
   static constexpr int kColumns = Columns;
+  static constexpr int kPixelStride = PixelStride;  ///< Of a convolution's input, in elements.
   static constexpr int kTaps = Z::kKernel * Y::kKernel * X::kKernel;
 };
 
