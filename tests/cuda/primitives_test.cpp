@@ -19,9 +19,10 @@ std::vector<Bindings> sizes_of(const std::vector<std::string>& names, const std:
 }
 
 TEST(Scan, WorksAlongAnyAxisOfAnyLength) {
-  expect_correct("x: i64[a,n,b]; return scan(x, combine=sum, axis=1)",
-                 {.sizes = sizes_of({"a", "n", "b"},
-                                    {{3, 5, 2}, {1, 17, 300}, {2, 100, 3}, {1, 2049, 1}, {2, 13001, 1}, {1, 1, 1}})});
+  expect_correct(
+      "x: i64[a,n,b]; return scan(x, combine=sum, axis=1)",
+      {.sizes = sizes_of({"a", "n", "b"},
+                         {{3, 5, 2}, {1, 17, 300}, {2, 100, 3}, {3, 147, 9}, {1, 2049, 1}, {2, 13001, 1}, {1, 1, 1}})});
 }
 
 TEST(Scan, AccumulatesHalvesInSinglePrecision) {

@@ -24,7 +24,7 @@ struct Moments {
   DEVICE f32 squares_about(f32 centre) const { return squares + count * (mean - centre) * (mean - centre); }
 };
 
-/// A thread fetches the operands of `kBatch` pixels before it uses any.
+/// A thread fetches operands `kBatch` pixels before it uses them.
 template <class Index, int kLanes, int kGroupChannels, int kVectors, int kRows, int kBatch>
 struct GroupNorm {
   static constexpr int kThreads = kVectors * kRows;
@@ -58,12 +58,16 @@ struct GroupNorm {
   template <class Operands, bool kIsBackwards = false, class Fetch, class Visit>
   DEVICE void for_each_pixel(Fetch fetch, Visit visit) const {
     const auto pixel = [&](Index i) { return first_pixel + (kIsBackwards ? own_pixels - 1 - i : i) * stride; };
+    Operands ahead[kBatch] = {};
+    FOR_EACH(i, kBatch) {
+      if (i < own_pixels) fetch(pixel(i), ahead[i]);
+    }
 #pragma unroll 1
     for (Index done = 0; done < own_pixels; done += kBatch) {
-      Operands operands[kBatch];
-      FOR_EACH(i, kBatch) fetch(pixel(lesser<Index>(done + i, own_pixels - 1)), operands[i]);
       FOR_EACH(i, kBatch) {
-        if (i == 0 || done + i < own_pixels) visit(pixel(done + i), operands[i], i == 0 && done == 0);
+        const Operands operands = ahead[i];
+        if (done + kBatch + i < own_pixels) fetch(pixel(done + kBatch + i), ahead[i]);
+        if (i == 0 || done + i < own_pixels) visit(pixel(done + i), operands, i == 0 && done == 0);
       }
     }
   }

@@ -74,7 +74,7 @@ class NormSearch {
                           {tiling.block.vectors, tiling.block.rows, tiling.splits, kernels}});
     };
     for (const int splits : {1, 2, 4, 8}) add(splits, 1);
-    for (const int threads : {512, 768, 1024})
+    for (const int threads : {512, 1024})
       if (threads >= tiling.threads()) add(int64_t{gpu_.sm_count} * (threads / tiling.threads()) / slabs, 2);
   }
 
@@ -86,7 +86,10 @@ class NormSearch {
     const double slab_bytes = tiling.channels() * element_bytes_;
     const bool splits_sectors = std::fmod(slab_bytes, kSectorBytes) != 0;
     const double moved = traffic_bytes_ * (1 + (splits_sectors ? kSectorBytes : kSectorBytes / 2) / slab_bytes);
-    const double busiest_share = static_cast<double>(ceil_div(blocks, gpu_.sm_count)) / static_cast<double>(blocks);
+    // Large clusters leave some multiprocessors out.
+    const int processors =
+        tiling.kernels == 1 && tiling.splits > 2 ? std::max(gpu_.sm_count * 9 / 10, 1) : gpu_.sm_count;
+    const double busiest_share = static_cast<double>(ceil_div(blocks, processors)) / static_cast<double>(blocks);
     const double memory_us =
         std::max(traffic_us(gpu_, moved), moved * busiest_share / kProcessorBytesPerCycle / gpu_.cycles_per_us());
     const auto waves = static_cast<double>(ceil_div(blocks, gpu_.sm_count * (kResidentThreads / tiling.threads())));

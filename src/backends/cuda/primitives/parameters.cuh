@@ -7,9 +7,10 @@ namespace temper::cuda {
 
 constexpr int kScanThreads = 256;  // Also the most segments of a line.
 constexpr int kScanItems = 8;
+constexpr int kScanColumns = 16;
 constexpr int kScanTile = kScanThreads * kScanItems;
 
-enum class ScanPhase { kThreadPerLine, kTotals, kResults };
+enum class ScanPhase { kThreadPerLine, kColumns, kTotals, kResults };
 
 struct ScanShape {
   long long lines;

@@ -11,14 +11,41 @@ DEVICE i64 start_of_line(const ScanShape& shape, i64 line) {
   return line / shape.inner * shape.length * shape.inner + line % shape.inner;
 }
 
+/// Combines elements `first` to before `end` of a line into `running`, and stores each result unless `out` is null.
+DEVICE Value scan_stretch(const Element* x, Element* out, const ScanShape& shape, i64 line, i64 first, i64 end,
+                          Value running) {
+  const i64 start = start_of_line(shape, line);
+  for (; first < end; first += kScanItems) {
+    Element items[kScanItems];
+    FOR_EACH(i, kScanItems) items[i] = x[start + lesser(first + i, end - 1) * shape.inner];
+    FOR_EACH(i, kScanItems) {
+      if (first + i >= end) break;
+      running = first + i == 0 ? Value(widen(items[i])) : combine(running, widen(items[i]));
+      if (out != nullptr) assign(out[start + (first + i) * shape.inner], running);
+    }
+  }
+  return running;
+}
+
 DEVICE void scan_alone(const Element* x, Element* out, const ScanShape& shape) {
   const i64 line = i64(blockIdx.x) * kScanThreads + threadIdx.x;
-  if (line >= shape.lines) return;
-  Value running = identity();
-  for (i64 i = 0, at = start_of_line(shape, line); i < shape.length; ++i, at += shape.inner) {
-    running = i == 0 ? widen(x[at]) : combine(running, widen(x[at]));
-    assign(out[at], running);
-  }
+  if (line < shape.lines) scan_stretch(x, out, shape, line, 0, shape.length, identity());
+}
+
+// A block has neighbouring lines, and each thread a stretch of one, whose total it works out first.
+DEVICE void scan_columns(const Element* x, Element* out, const ScanShape& shape) {
+  constexpr int kStretches = kScanThreads / kScanColumns;
+  __shared__ Value totals[kStretches][kScanColumns];
+  const int column = threadIdx.x % kScanColumns;
+  const int stretch = threadIdx.x / kScanColumns;
+  const i64 line = i64(blockIdx.x) * kScanColumns + column;
+  const i64 first = shape.length * stretch / kStretches;
+  const i64 end = line < shape.lines ? shape.length * (stretch + 1) / kStretches : first;
+  totals[stretch][column] = scan_stretch(x, nullptr, shape, line, first, end, identity());
+  __syncthreads();
+  Value before = identity();
+  for (int earlier = 0; earlier < stretch; ++earlier) before = combine(before, totals[earlier][column]);
+  scan_stretch(x, out, shape, line, first, end, before);
 }
 
 // What comes before this thread: `carry` and the values of the threads before it. `carry` takes in the whole block's.
@@ -70,6 +97,8 @@ extern "C" __global__ void __launch_bounds__(kScanThreads)
   grid_dependency_wait();
   if (phase == ScanPhase::kThreadPerLine) {
     scan_alone(x, out, shape);
+  } else if (phase == ScanPhase::kColumns) {
+    scan_columns(x, out, shape);
   } else {
     scan_together(x, out, totals, shape, phase);
   }
