@@ -310,6 +310,18 @@ def test_verify_measures_rounding_against_the_model(device):
 # ---- On a GPU
 
 
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize(("rows", "n", "k"), [(1, 72, 2048), (5, 37, 421), (8, 200, 40)])
+def test_a_few_rows_stream_16_bit_weights(device, precision, rows, n, k):
+    if device == "cpu":
+        pytest.skip("needs a GPU")
+    weights = normal(k, n)
+    layer = Layer("p = MatMul(x, W)", {"W": weights}, weights.T)
+    engine, x = build(layer.model(rows), device, precision=precision), layer.inputs(rows)
+    assert tactics_of(engine) == ["gemv"]
+    assert error_of(engine.run({"x": x})["y"], layer.expected(x)) < TOLERANCES[precision]
+
+
 @pytest.mark.parametrize(("target", "name", "precision"), [("sm_80", "int2", "fp32"), ("sm_90", "fp8", "fp16")])
 def test_the_kernels_compile(cli, tmp_path, target, name, precision):
     if not re.search(r"NVRTC +\d", cli("doctor").stdout):

@@ -21,6 +21,7 @@ Tactics make_tactics(const Gpu& gpu) {
   tactics.push_back(make_hopper_gemm_tactic(gpu));
   tactics.push_back(make_warp_gemm_tactic(gpu));
   tactics.push_back(make_quantized_gemm_tactic(gpu));
+  tactics.push_back(make_gemv_tactic(gpu));
   tactics.push_back(make_stem_conv_tactic(gpu));
   tactics.push_back(make_depthwise_conv_tactic(gpu));
   tactics.push_back(make_flash_attention_tactic(gpu));

@@ -60,6 +60,19 @@ class StripReader {
   int64_t place_;
 };
 
+/// Keeps g++ from merging the constants on either side into more operations.
+HWY_INLINE Words unseen(Words words) {
+#if HWY_ARCH_X86
+  asm("" : "+v"(words.raw));
+#elif HWY_ARCH_ARM_A64
+  asm("" : "+w"(words.raw));
+#endif
+  return words;
+}
+
+/// As a float, which is broadcast from memory. g++ builds an integer vector from a register, again and again.
+HWY_INLINE Words splat_bits(std::uint32_t bits) { return hn::BitCast(kWords, splat(std::bit_cast<float>(bits))); }
+
 // ---- Decoders. Each is made for one group, and gives `code - zero_point` for the codes in a word.
 
 /// A code that is left where it is, under the exponent that makes its lowest bit count 1, is `2^e + code`. With the
@@ -68,6 +81,8 @@ template <int kBits, bool kHasFractionalZero = false>
 struct IntegerDecoder {
   static constexpr int kCodes = 32 / kBits;
   static constexpr int kInHalf = kCodes / 2;
+
+  static constexpr std::uint32_t kTopExponent = 0x7f000000;
 
   Vector zero;
   Vector offsets[kInHalf];
@@ -83,8 +98,8 @@ struct IntegerDecoder {
 
   HWY_INLINE Vector operator()(Words word, int index) const {
     const int place = index % kInHalf;
-    const Words half = hn::Or(index < kInHalf ? word : hn::ShiftRight<16>(word), hn::Set(kWords, 0x7f800000));
-    const Words bits = hn::And(half, hn::Set(kWords, exponent(place) | ((1U << kBits) - 1) << kBits * place));
+    const Words half = unseen(hn::Or(index < kInHalf ? word : hn::ShiftRight<16>(word), splat_bits(kTopExponent)));
+    const Words bits = hn::And(half, splat_bits(exponent(place) | ((1U << kBits) - 1) << kBits * place));
     const Vector value = hn::BitCast(kFloats, bits) - offsets[place];
     return kHasFractionalZero ? value - zero : value;
   }

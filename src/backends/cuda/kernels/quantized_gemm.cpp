@@ -50,12 +50,15 @@ class QuantizedScheme {
         range_(range),
         block_rows_(static_cast<int>(std::min<int64_t>(range, 32))) {}
 
-  /// Warps share activations between several tiles if that leaves a block for each multiprocessor.
+  /// Warps share activations between several tiles if that leaves a block for each multiprocessor. From 16 rows on,
+  /// reading those from L2 is the limit, so two tiles are better even with fewer blocks: 4.3 against 6.2 us on an H200,
+  /// for 32 rows by 2048 by 2048. Splitting K over a cluster, with activations shared by its warps, took 5.6 at best.
   QuantizedTiling usual() const {
     const int most_tiles = block_rows_ > 8 ? 4 : dtype_ == DType::kF32 ? 2 : 1;
     const int64_t all_tiles = layout_.tiles() * std::max<int64_t>(1, range_ / block_rows_ / 2);
-    const auto tiles = static_cast<int>(std::clamp<int64_t>(all_tiles * 4 / 3 / gpu_.sm_count, 1, most_tiles));
-    const int k_warps = all_tiles < int64_t{2} * gpu_.sm_count ? 16 : range_ > block_rows_ ? 4 : 8;
+    const auto tiles =
+        static_cast<int>(std::clamp<int64_t>(all_tiles * 4 / 3 / gpu_.sm_count, block_rows_ > 8 ? 2 : 1, most_tiles));
+    const int k_warps = all_tiles < int64_t{2} * gpu_.sm_count ? 16 : range_ > block_rows_ || tiles == 4 ? 4 : 8;
     return fitted({static_cast<int>(std::bit_floor<unsigned>(tiles)), 1, k_warps, 8});
   }
 
