@@ -70,6 +70,8 @@ class TEMPER_API Network {
 
   /// Whether there is an operator or a plugin of that name.
   static bool supports(const std::string& op);
+  /// The same without plugins. An operator takes precedence over a plugin of its name.
+  static bool is_operator(const std::string& op);
   /// What adding this layer, with `result_count` results, would throw. Nothing is added.
   std::optional<Error> check(const std::string& op, const std::vector<std::string>& inputs,
                              const Attributes& attributes = {}, int result_count = 1) const;
@@ -88,6 +90,9 @@ class TEMPER_API Network {
 
   std::shared_ptr<NetworkDefinition> definition_;  // Its subgraphs keep it alive too.
 };
+
+/// The layers that are left to compute with these profiles, and so can be given a precision. The others fold away.
+TEMPER_API std::set<std::string> computed_layers(const Network& network, const std::vector<Profile>& profiles);
 
 TEMPER_API Engine build(const Network& network, const BuildOptions& options = {});
 /// `refit` with all the weights of another definition of the network.

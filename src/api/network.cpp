@@ -1,11 +1,15 @@
 #include "temper/network.h"
 
 #include "api/state.h"
+#include "compiler/profiles.h"
 #include "compiler/refit.h"
 #include "import/built_in_plugins.h"
+#include "import/caffe/blobs.h"
 #include "import/network/definition.h"
+#include "import/network/parsed.h"
 #include "import/network/serialize.h"
 #include "import/onnx/onnx.h"
+#include "import/onnx/operators.h"
 #include "plugins/registry.h"
 #include "support/boundary.h"
 
@@ -76,6 +80,10 @@ bool Network::supports(const std::string& op) {
   return guarded([&] { return is_implemented(node_of_operator(op)); });
 }
 
+bool Network::is_operator(const std::string& op) {
+  return guarded([&] { return onnx::find_operator(node_of_operator(op)) != nullptr; });
+}
+
 std::optional<Error> Network::check(const std::string& op, const std::vector<std::string>& inputs,
                                     const Attributes& attributes, int result_count) const {
   try {
@@ -102,8 +110,59 @@ std::vector<std::byte> Network::serialize() const {
   return guarded([&] { return serialize_network(definition().model()); });
 }
 
+ParsedModel::ParsedModel(const Source& source, const std::optional<std::filesystem::path>& weights) {
+  const OpenSource& opened = source.state();
+  guarded([&] {
+    if (opened.defined || opened.is_engine()) fail(Code::kInvalidArgument, "only the file of a model can be parsed");
+    opened.about([&] {
+      state_ = std::make_shared<const State>(opened.bytes.read(0, opened.bytes.size()), opened.path, weights);
+    });
+  });
+}
+
+bool ParsedModel::is_onnx() const { return state_->onnx_model.has_value(); }
+const std::vector<ParsedModel::Layer>& ParsedModel::layers() const { return state_->layers; }
+const TensorMap& ParsedModel::weights() const { return state_->weights; }
+const std::map<std::string, std::string>& ParsedModel::metadata() const { return state_->metadata; }
+
+ParsedModel::Ports ParsedModel::ports(const Part& part) const {
+  return guarded([&] { return state_->ports(part); });
+}
+
+void ParsedModel::add_layer(Network& network, int index, const std::string& name, const Names& inputs,
+                            const Names& results) const {
+  guarded([&] { state_->add_layer(network.definition(), index, name, inputs, results); });
+}
+
+void ParsedModel::add_whole(Network& network, const Part& part, const std::map<std::string, std::string>& inputs,
+                            const Names& results) const {
+  guarded([&] { state_->add_whole(network.definition(), part, inputs, results); });
+}
+
+Tensor read_caffe_blob(const std::filesystem::path& path) {
+  return guarded([&] { return caffe::read_blob_file(path); });
+}
+
 Source::Source(const Network& network)
     : state_(guarded([&] { return std::make_shared<const State>(snapshot_of(network)); })) {}
+
+std::set<std::string> computed_layers(const Network& network, const std::vector<Profile>& profiles) {
+  return guarded([&] {
+    const Graph graph = import_with_profiles(snapshot_of(network).import, {}, profiles).model.graph;
+    std::set<std::string> names;
+    for (std::vector<const Graph*> pending = {&graph}; !pending.empty();) {
+      const Graph& next = *pending.back();
+      pending.pop_back();
+      for (const Node& node : next.nodes) {
+        names.insert(node.layers.begin(), node.layers.end());
+        node.op.read_fields([&](std::string_view /*name*/, FieldRef field) {
+          if (auto* const* inner = std::get_if<GraphRef*>(&field)) pending.push_back(&***inner);
+        });
+      }
+    }
+    return names;
+  });
+}
 
 Engine build(const Network& network, const BuildOptions& options) { return build(Source(network), options); }
 

@@ -17,6 +17,9 @@ struct Format {
   Model (*import)(const ModelSource& source, const ImportOptions& options);
 };
 
+/// Throws if there is none.
+const Format& format_of(const ModelSource& source);
+
 /// Whether this process has read the file for a model, or it starts as a model of any format does.
 bool is_part_of_model(const std::filesystem::path& file);
 

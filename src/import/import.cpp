@@ -25,23 +25,26 @@ constexpr std::array kFormats = {
 };
 
 Model import_source(const ModelSource& source, const ImportOptions& options) {
+  const Format& format = format_of(source);
+  log(LogLevel::kDebug, "reading {} of {}", byte_count_text(std::ssize(source.bytes)), format.name);
+  Model model = format.import(source, options);
+  model.graph = remove_dead_nodes(std::move(model.graph));
+  return model;
+}
+
+}  // namespace
+
+const Format& format_of(const ModelSource& source) {
   reject_lookalikes(source.bytes);
   std::vector<std::string_view> names;
   for (const Format& format : kFormats) {
-    if (format.recognize(source.bytes)) {
-      log(LogLevel::kDebug, "reading {} of {}", byte_count_text(std::ssize(source.bytes)), format.name);
-      Model model = format.import(source, options);
-      model.graph = remove_dead_nodes(std::move(model.graph));
-      return model;
-    }
+    if (format.recognize(source.bytes)) return format;
     names.push_back(format.name);
   }
   if (source.path) reject_by_name(*source.path);
   fail(Code::kInvalidModel, "this is not a model in a format that Temper reads ({}): it starts with {}",
        join(names, ", "), quote(source.bytes.substr(0, 16)));
 }
-
-}  // namespace
 
 Model import_model(const std::filesystem::path& path, const ImportOptions& options) {
   return at_place([&] { return path.string(); },

@@ -183,14 +183,24 @@ onnx::Items NetworkDefinition::infer(const onnx::NodeDef& node) const {
 
 onnx::Names NetworkDefinition::append(onnx::NodeDef node) {
   const onnx::Items results = infer(node);
-  for (const std::string& input : node.inputs) note_read(input);
-  for (int index = 0; index < count_of(results); ++index) define(node.outputs[index], results[index]);
+  for (const std::string& input : onnx::names_read(node)) note_read(input);
+  auto result = results.begin();
+  for (const std::string& output : node.outputs)
+    if (!output.empty()) define(output, *result++);
   return graph_.nodes.emplace_back(std::move(node)).outputs;
 }
 
 onnx::Names NetworkDefinition::add_layer(const Layer& layer) {
   const std::lock_guard lock(shared_->mutex);
   return append(node_of(layer));
+}
+
+void NetworkDefinition::add_node(onnx::NodeDef node, const std::map<onnx::FunctionKey, onnx::FunctionDef>& functions) {
+  const std::lock_guard lock(shared_->mutex);
+  for (const std::string& output : node.outputs)
+    if (!output.empty()) free_name(output, "");
+  shared_->inference.add_functions(functions);
+  append(std::move(node));
 }
 
 void NetworkDefinition::try_layer(const Layer& layer) const {
@@ -203,7 +213,8 @@ void NetworkDefinition::try_layer(const Layer& layer) const {
 onnx::ModelDef NetworkDefinition::model() const {
   const std::lock_guard lock(shared_->mutex);
   if (outer_) fail(Code::kInvalidArgument, "this is a subgraph, which is only a part of its network");
-  onnx::ModelDef result{.graph = graph_, .opsets = shared_->inference.opsets()};
+  onnx::ModelDef result{
+      .graph = graph_, .opsets = shared_->inference.opsets(), .functions = shared_->inference.functions()};
   for (const auto& [name, weight] : weights_) {
     if (!weight.is_wanted) continue;
     if (weight.value.has_changed()) {

@@ -30,6 +30,8 @@ class NetworkDefinition : public std::enable_shared_from_this<NetworkDefinition>
   onnx::Names add_layer(const Layer& layer);
   /// Throws what `add_layer` would.
   void try_layer(const Layer& layer) const;
+  /// One from a model, with the functions that it may call.
+  void add_node(onnx::NodeDef node, const std::map<onnx::FunctionKey, onnx::FunctionDef>& functions);
 
   void mark_output(const std::string& name);
   TensorInfo info(const std::string& name) const;

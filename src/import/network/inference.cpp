@@ -15,6 +15,10 @@ TypeInference::TypeInference(int64_t opset) {
   model_.opsets[""] = opset;
 }
 
+void TypeInference::add_functions(const std::map<onnx::FunctionKey, onnx::FunctionDef>& functions) {
+  for (const auto& [key, function] : functions) model_.functions.try_emplace(key, function);
+}
+
 onnx::Item TypeInference::input(const onnx::PortDef& port) {
   const Shape shape = resolve_input_shapes({{port.name, port.type.shape}}, {}).front();
   return scratch_.input(port.name, {onnx::dtype_of(port.type.element_code), shape});
@@ -29,13 +33,14 @@ onnx::Item TypeInference::weight(const Tensor& value) {
 
 onnx::Items TypeInference::results(const onnx::NodeDef& node,
                                    const std::function<onnx::Item(const std::string&)>& find) {
-  if (!is_implemented(node)) {
+  if (!node.embedded && !is_implemented(node) && onnx::find_function(model_, node) == nullptr) {
     throw Error(Code::kUnsupported, "there is no such operator or plugin")
         .add_place(onnx::describe(node))
         .add_note("a plugin must be loaded before its layer is added");
   }
   onnx::GraphDef alone{.nodes = {node}};
-  for (const std::string& name : node.outputs) alone.outputs.push_back({name});
+  for (const std::string& name : node.outputs)
+    if (!name.empty()) alone.outputs.push_back({name});
   onnx::Items operands;
   const onnx::Schedule schedule = onnx::make_schedule(alone, alone.outputs);
   for (const auto& [name, reader] : schedule.last_reader) {

@@ -18,14 +18,17 @@ class TypeInference {
   explicit TypeInference(int64_t opset);
 
   const onnx::Opsets& opsets() const { return model_.opsets; }
+  const auto& functions() const { return model_.functions; }
+  /// Those of a name that is known already are passed over.
+  void add_functions(const std::map<onnx::FunctionKey, onnx::FunctionDef>& functions);
 
   onnx::Item input(const onnx::PortDef& port);
   onnx::Item weight(const Tensor& value);
-  /// One for each output. `find` gives the tensors that the node and its subgraphs read.
+  /// One for each output that has a name. `find` gives the tensors that the node and its subgraphs read.
   onnx::Items results(const onnx::NodeDef& node, const std::function<onnx::Item(const std::string&)>& find);
 
  private:
-  onnx::ModelDef model_;  // Only its opsets are set.
+  onnx::ModelDef model_;  // It has no graph.
   Builder scratch_;
 };
 

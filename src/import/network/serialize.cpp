@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "import/onnx/detach.h"
+#include "import/onnx/schedule.h"
 #include "import/onnx/schema.pb.h"
 #include "support/dtype.h"
 
@@ -57,12 +58,26 @@ void write_port(const onnx::PortDef& port, schema::Port& message) {
   }
 }
 
+/// Other readers know nothing of the version to which a node is pinned.
+void require_one_opset(const onnx::GraphDef& graph, const onnx::Opsets& opsets) {
+  for (const onnx::NodeDef& node : graph.nodes) {
+    for (const onnx::GraphDef* inner : onnx::subgraphs_of(node)) require_one_opset(*inner, opsets);
+    const auto pinned = node.attributes.find(onnx::kOpsetAttribute);
+    if (!node.domain.empty() || pinned == node.attributes.end()) continue;
+    if (const auto* version = std::get_if<int64_t>(&pinned->second); version != nullptr && *version != opsets.at("")) {
+      fail(Code::kUnsupported, "{} is of opset {} and the network of {}, but an ONNX model has only one",
+           onnx::describe(node), *version, opsets.at(""));
+    }
+  }
+}
+
 class ModelWriter {
  public:
   schema::Model write(const onnx::ModelDef& model) {
     schema::Model message;
     message.set_format_version(format_version_for(model.opsets.at("")));
     write_graph(model.graph, "network", *message.mutable_graph());
+    for (const auto& [key, function] : model.functions) write_function(key, function, *message.add_functions());
     for (const std::string& domain : domains_) {
       schema::Opset& opset = *message.add_opsets();
       opset.set_domain(domain);
@@ -85,7 +100,26 @@ class ModelWriter {
     for (const onnx::PortDef& port : graph.outputs) write_port(port, *message.add_outputs());
   }
 
+  void write_function(const onnx::FunctionKey& key, const onnx::FunctionDef& function, schema::Function& message) {
+    message.set_domain(std::get<0>(key));
+    message.set_name(std::get<1>(key));
+    message.set_overload(std::get<2>(key));
+    for (const onnx::PortDef& port : function.body.inputs) message.add_inputs(port.name);
+    for (const onnx::PortDef& port : function.body.outputs) message.add_outputs(port.name);
+    for (const onnx::NodeDef& node : function.body.nodes) write_node(node, *message.add_nodes());
+    for (const std::string& name : function.attribute_names) message.add_attribute_names(name);
+    for (const auto& [name, value] : function.defaults) write_attribute(name, value, *message.add_defaults());
+    for (const auto& [domain, version] : function.opsets) {
+      schema::Opset& opset = *message.add_opsets();
+      opset.set_domain(domain);
+      opset.set_version(version);
+    }
+  }
+
   void write_node(const onnx::NodeDef& node, schema::Node& message) {
+    if (node.embedded)
+      fail(Code::kUnsupported, "a network with a whole model inside can be neither serialised nor refitted");
+    if (!node.overload.empty()) message.set_overload(node.overload);
     message.set_name(node.name);
     message.set_op(node.op);
     if (!node.domain.empty()) message.set_domain(node.domain);
@@ -119,6 +153,12 @@ class ModelWriter {
     } else if (const auto* words = std::get_if<onnx::Names>(&value)) {
       message.set_kind(kWords);
       for (const std::string& each : *words) message.add_words(each);
+    } else if (const auto* reference = std::get_if<onnx::AttributeReference>(&value)) {
+      message.set_reference(reference->name);
+    } else if (const auto* type = std::get_if<onnx::TypeDef>(&value)) {
+      schema::Port port;
+      write_port({"", *type}, port);
+      *message.mutable_type() = port.type();
     } else {
       message.set_kind(kGraph);
       write_graph(*std::get<std::shared_ptr<const onnx::GraphDef>>(value), name, *message.mutable_graph());
@@ -131,6 +171,7 @@ class ModelWriter {
 }  // namespace
 
 std::vector<std::byte> serialize_network(const onnx::ModelDef& model) {
+  require_one_opset(model.graph, model.opsets);
   int64_t weight_bytes = 0;
   for (const auto& [name, weight] : model.graph.weights)
     weight_bytes += onnx::stored_size_bytes(weight.tensor.dtype(), weight.tensor.shape());

@@ -13,6 +13,7 @@
 
 namespace temper::onnx {
 
+struct EmbeddedModel;
 struct GraphDef;
 using Names = std::vector<std::string>;
 using Reals = std::vector<double>;
@@ -49,7 +50,11 @@ struct NodeDef {
   Names outputs;
   Attributes attributes;
   std::map<std::string, std::string> corrections;  ///< The user's, by field.
+  std::shared_ptr<const EmbeddedModel> embedded;   ///< Only in a `Network`: the node stands for a whole model.
 };
+
+/// On a node that a `Network` took from a model: the version of its domain there. ONNX leaves such names to tools.
+inline constexpr const char* kOpsetAttribute = "__temper_opset";
 
 struct GraphDef {
   std::vector<NodeDef> nodes;

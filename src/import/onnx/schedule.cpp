@@ -5,26 +5,6 @@
 namespace temper::onnx {
 namespace {
 
-/// The node's inputs, and what its subgraphs capture.
-Names names_read(const NodeDef& node) {
-  Names names = node.inputs;
-  for (const GraphDef* graph : subgraphs_of(node)) {
-    std::set<std::string_view> defined;
-    for (const PortDef& input : graph->inputs) defined.insert(input.name);
-    for (const auto& [name, weight] : graph->weights) defined.insert(name);
-    for (const NodeDef& inner : graph->nodes) defined.insert(inner.outputs.begin(), inner.outputs.end());
-    const auto capture = [&](const std::string& name) {
-      if (!defined.contains(name)) names.push_back(name);
-    };
-    for (const NodeDef& inner : graph->nodes) {
-      for (const std::string& name : names_read(inner)) capture(name);
-    }
-    for (const PortDef& output : graph->outputs) capture(output.name);
-  }
-  std::erase(names, "");
-  return names;
-}
-
 // Ordered, like the importer's other tables of names: neighbours in a graph have like names, so in a large one this
 // misses the cache far less than hashing does.
 using Producers = std::map<std::string_view, int>;
@@ -101,6 +81,25 @@ Schedule make_schedule(const GraphDef& graph, const std::vector<PortDef>& output
   }
   for (const PortDef& output : outputs) schedule.outputs.insert(output.name);
   return schedule;
+}
+
+Names names_read(const NodeDef& node) {
+  Names names = node.inputs;
+  for (const GraphDef* graph : subgraphs_of(node)) {
+    std::set<std::string_view> defined;
+    for (const PortDef& input : graph->inputs) defined.insert(input.name);
+    for (const auto& [name, weight] : graph->weights) defined.insert(name);
+    for (const NodeDef& inner : graph->nodes) defined.insert(inner.outputs.begin(), inner.outputs.end());
+    const auto capture = [&](const std::string& name) {
+      if (!defined.contains(name)) names.push_back(name);
+    };
+    for (const NodeDef& inner : graph->nodes) {
+      for (const std::string& name : names_read(inner)) capture(name);
+    }
+    for (const PortDef& output : graph->outputs) capture(output.name);
+  }
+  std::erase(names, "");
+  return names;
 }
 
 std::vector<const GraphDef*> subgraphs_of(const NodeDef& node) {

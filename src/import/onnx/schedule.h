@@ -21,6 +21,8 @@ struct Schedule {
 
 Schedule make_schedule(const GraphDef& graph, const std::vector<PortDef>& outputs);
 
+/// The node's inputs, and what its subgraphs capture.
+Names names_read(const NodeDef& node);
 std::vector<const GraphDef*> subgraphs_of(const NodeDef& node);
 /// `node "stem/conv" (Conv)`
 std::string describe(const NodeDef& node);

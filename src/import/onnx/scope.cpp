@@ -223,13 +223,17 @@ void Scope::import_node(const NodeDef& node) {
 }
 
 Items Scope::apply(const NodeDef& node, Items inputs) {
+  if (node.embedded) return node.embedded->apply(*builder_, inputs, *import_);
   if (const FunctionDef* function = find_function(*import_->model, node)) {
     return call_function(node, *function, std::move(inputs));
   }
   const Operator* found = find_operator(node);
   if (found == nullptr && !is_plugin(node)) throw NeedsUnsupportedNode();
   const Opsets& opsets = opsets_->contains(node.domain) ? *opsets_ : import_->model->opsets;
-  const int64_t opset = opsets.contains(node.domain) ? opsets.at(node.domain) : kNewestOpset;
+  int64_t opset = opsets.contains(node.domain) ? opsets.at(node.domain) : kNewestOpset;
+  if (const auto pinned = node.attributes.find(kOpsetAttribute); pinned != node.attributes.end()) {
+    if (const auto* version = std::get_if<int64_t>(&pinned->second)) opset = *version;
+  }
   Reads reads;
   const Call call(node, inputs, opset, *builder_, *this, reads);
   inputs = with_settled_ranks(*builder_, call);

@@ -19,6 +19,10 @@ struct ModelImport {
   decltype(ImportOptions::note_input) note_input = {};
 };
 
+struct EmbeddedModel {
+  std::function<Items(Builder& b, const Items& inputs, const ModelImport& outer)> apply;
+};
+
 /// Thrown on reading what an unsupported node would have given. The import goes on with the nodes that do not.
 struct NeedsUnsupportedNode : std::exception {};
 
