@@ -13,7 +13,7 @@ include(cmake/Bundle.cmake)
 
 # In the order of their includes: a component sees only those above it.
 foreach(component IN ITEMS support ir analysis plugins passes loop backends plan runtime engine import compiler api serve cli
-                           onnxruntime)
+                           onnxruntime tensorrt)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${component}/CMakeLists.txt)
     add_subdirectory(src/${component})
   endif()

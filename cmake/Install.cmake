@@ -6,7 +6,8 @@ include(CMakePackageConfigHelpers)
 get_property(libraries GLOBAL PROPERTY TEMPER_PUBLIC_LIBRARIES)
 install(TARGETS ${libraries} EXPORT temper LIBRARY DESTINATION lib)
 install(TARGETS temper_command RUNTIME DESTINATION bin)
-install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/ DESTINATION lib USE_SOURCE_PERMISSIONS FILES_MATCHING PATTERN "libtemper-*")
+install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/ DESTINATION lib USE_SOURCE_PERMISSIONS FILES_MATCHING PATTERN "libtemper-*"
+        PATTERN tensorrt EXCLUDE)
 install(DIRECTORY include/temper DESTINATION include)
 install(FILES LICENSE DESTINATION share/doc/temper)
 

@@ -341,7 +341,10 @@ void run_command_line(int argc, const char* const* argv) {
   add_command(app, "verify", "Compare with FP32, and find the layer that goes wrong", declare_verify, verify_command);
   add_refit_command(app);
   add_serve_command(app);
-  app.add_subcommand("doctor", "List the devices and the libraries that would be used")->callback(doctor_command);
+  CLI::App& doctor = *app.add_subcommand("doctor", "List the devices and the libraries that would be used");
+  const CLI::Option* const root =
+      doctor.add_flag("--tensorrt-root", "Print only the folder that stands in for TensorRT's");
+  doctor.callback([root] { root->count() > 0 ? tensorrt_root_command() : doctor_command(); });
   app.add_subcommand("trtexec", "Take the command line of TensorRT's trtexec");  // `main` sees it first.
   add_completion_command(app);
   try {

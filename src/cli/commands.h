@@ -99,6 +99,7 @@ void verify_command(const VerifyArguments& arguments);
 void refit_command(const RefitArguments& arguments);
 void serve_command(const ServeArguments& arguments);
 void doctor_command();
+void tensorrt_root_command();
 
 /// Parses the command line and runs its command.
 void run_command_line(int argc, const char* const* argv);

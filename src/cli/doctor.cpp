@@ -5,6 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "support/fail.h"
 #include "temper/devices.h"
 #include "temper/engine.h"
 
@@ -48,6 +49,12 @@ void add_linked_libraries(std::vector<Row>& rows) {
 }
 
 }  // namespace
+
+void tensorrt_root_command() {
+  const fs::path root = fs::canonical("/proc/self/exe").parent_path().parent_path() / "lib" / "tensorrt";
+  if (!exists(root / "lib" / "libnvinfer.so")) fail(Code::kFile, "this installation has no {}", root.string());
+  print_line("{}", root.string());
+}
 
 void doctor_command() {
   const SystemInfo machine = describe_system();

@@ -53,20 +53,21 @@ void add(const temper_plugin* plugin) {
 }
 
 void load_library(const std::filesystem::path& path) {
-  at_place(
-      [&] { return path.string(); },
-      [&] {
-        // With a folder in front, so that a bare name means the file here and not one on the loader's path.
-        void* const library = dlopen((std::filesystem::path(".") / path).c_str(), RTLD_NOW | RTLD_LOCAL);
-        if (library == nullptr) fail(Code::kFile, "cannot load the plugin library: {}", dlerror());
-        const auto list = reinterpret_cast<decltype(&temper_plugins)>(dlsym(library, "temper_plugins"));
-        if (list == nullptr) {
-          throw Error(Code::kInvalidArgument, "the library has no function temper_plugins")
-              .add_note("TEMPER_PLUGINS(...) defines it; a library that was written for TensorRT has to be ported");
-        }
-        for (const temper_plugin* const* plugin = list(); plugin != nullptr && *plugin != nullptr; ++plugin)
-          add(*plugin);
-      });
+  at_place([&] { return path.string(); },
+           [&] {
+             // With a folder in front, so that a bare name means the file here and not one on the loader's path.
+             void* const library = dlopen((std::filesystem::path(".") / path).c_str(), RTLD_NOW | RTLD_LOCAL);
+             if (library == nullptr) fail(Code::kFile, "cannot load the plugin library: {}", dlerror());
+             const auto list = reinterpret_cast<decltype(&temper_plugins)>(dlsym(library, "temper_plugins"));
+             if (list == nullptr) {
+               throw Error(Code::kInvalidArgument, "the library has no function temper_plugins")
+                   .add_note(
+                       "TEMPER_PLUGINS(...) defines it; one for TensorRT must be compiled again, against "
+                       "the folder that `temper doctor --tensorrt-root` prints");
+             }
+             for (const temper_plugin* const* plugin = list(); plugin != nullptr && *plugin != nullptr; ++plugin)
+               add(*plugin);
+           });
 }
 
 std::vector<std::string> names() {

@@ -22,6 +22,7 @@ USES = {
     "compiler": ["runtime", "import"],
     "api": ["compiler"],
     # Whatever the tools can do, any program can.
+    "tensorrt": ["support"],
     "serve": ["support"],
     "cli": ["serve"],
     "onnxruntime": ["temper"],
@@ -67,7 +68,14 @@ def test_third_party_headers_stay_at_home():
 
 
 def test_public_headers_need_only_each_other_and_the_standard_library():
-    assert [entry for entry in includes("include") if not re.fullmatch(r"temper/\w+\.h|\w+|std\w+\.h", entry[1])] == []
+    assert [
+        entry for entry in includes("include/temper") if not re.fullmatch(r"temper/\w+\.h|\w+|std\w+\.h", entry[1])
+    ] == []
+    assert [
+        entry
+        for entry in includes("include/tensorrt")
+        if not re.fullmatch(r"Nv\w+\.h|\w+|cuda_runtime_api\.h", entry[1])
+    ] == []
 
 
 def test_the_python_extension_uses_only_public_headers():

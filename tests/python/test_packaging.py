@@ -72,7 +72,7 @@ def test_the_command_and_the_module_do_the_main_job(venv, digits, tmp_path):
 def test_binaries_need_only_each_other_and_the_system(package, moved):
     assert (package / "py.typed").exists()
     for root in (package, moved):
-        for binary in [root / "bin/temper", *root.glob("_native*.so"), *root.glob("lib/*.so*")]:
+        for binary in [root / "bin/temper", *root.glob("_*.so"), *root.glob("lib/**/*.so*")]:
             needed = [line.split()[2] for line in run("ldd", binary).splitlines() if " => " in line]
             assert [path for path in needed if not path.startswith((str(root), "/lib", "/usr/lib"))] == [], binary
 

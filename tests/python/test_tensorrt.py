@@ -6,31 +6,12 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from small_models import convolution, expected, identity, noise, relative_error, tensorrt_cache
+from small_models import convolution, expected, noise, relative_error, tensorrt_cache
+from tensorrt_programs import Buffer, Recorder
 from uff_writer import Uff
 
 import temper
 import temper.tensorrt as trt
-
-ON_GPU = temper.build(identity([1]), time_budget=0, timing_cache=False).device != "cpu"
-
-
-class Buffer:
-    def __init__(self, array):
-        self.memory = pytest.importorskip("torch").from_numpy(array).cuda() if ON_GPU else array.copy()
-        self.address = self.memory.data_ptr() if ON_GPU else self.memory.ctypes.data
-
-    def read(self):
-        return self.memory.cpu().numpy() if ON_GPU else self.memory
-
-
-class Recorder(trt.ILogger):
-    def __init__(self):
-        trt.ILogger.__init__(self)
-        self.text = ""
-
-    def log(self, severity, msg):
-        self.text += msg
 
 
 def parse(logger):
@@ -263,10 +244,10 @@ def test_failures_are_logged_and_returned():
 
 
 def test_a_missing_name_points_to_the_native_way():
-    with pytest.raises(AttributeError, match="IOutputAllocator .*temper.build"):
-        _ = trt.IOutputAllocator
-    with pytest.raises(AttributeError, match="IBuilderConfig.DLA_core"):
-        trt.Builder(trt.Logger()).create_builder_config().DLA_core = 0
+    with pytest.raises(AttributeError, match="IAlgorithmSelector .*temper.build"):
+        _ = trt.IAlgorithmSelector
+    with pytest.raises(AttributeError, match="IBuilderConfig.*algorithm_selector"):
+        trt.Builder(trt.Logger()).create_builder_config().algorithm_selector = None
 
 
 def test_it_answers_to_import_tensorrt_when_asked():
@@ -337,3 +318,8 @@ def test_a_uff_detector_has_both_outputs_of_its_plugin(output):
     parser.register_output(output)
     assert parser.parse_buffer(file.finish(file.plugin("NMS_TRT", *inputs, name="NMS", **fields)), network)
     assert list(builder.build_cuda_engine(network))[2:] == ["NMS", "NMS_1"]
+
+
+def test_types_have_tensorrts_numbers_and_their_sizes():
+    types = trt.float32, trt.int64, trt.bfloat16, trt.fp8, trt.int4
+    assert [(int(each), each.itemsize) for each in types] == [(0, 4), (8, 8), (7, 2), (6, 1), (9, 0.5)]

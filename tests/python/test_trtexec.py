@@ -167,7 +167,7 @@ def test_int8_leaves_a_quantised_model_as_it_is(cli):
 def test_plugin_libraries(cli, command):
     assert "built in" in cli("trtexec", "--onnx=model.onnx", "--plugins=/usr/lib/libnvinfer_plugin.so.8", *QUICK).stdout
     not_ours = command.resolve().parents[1] / "lib" / "libtemper.so"
-    assert "has to be ported" in cli("trtexec", "--onnx=model.onnx", f"--staticPlugins={not_ours}", status=1).stderr
+    assert "--tensorrt-root" in cli("trtexec", "--onnx=model.onnx", f"--staticPlugins={not_ours}", status=1).stderr
 
 
 def test_every_flag_of_tensorrt_is_known(cli):

@@ -1,100 +1,37 @@
 """TensorRT's Python API over Temper, in the 8.x and the 10.x style at once: `import temper.tensorrt as trt`.
 
-As there, buffers and streams are integers, and a failure is logged and returned as None or False.
-On a machine without a GPU the buffers are host addresses.
+It binds the same library as `NvInfer.h` declares. As in TensorRT, buffers and streams are integers, and a failure is
+logged and returned as None or False. On a machine without a GPU the buffers are host addresses.
 """
 
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from temper.tensorrt._builder import Builder, IBuilderConfig, IOptimizationProfile
-from temper.tensorrt._calibrators import (
-    IInt8Calibrator,
-    IInt8EntropyCalibrator,
-    IInt8EntropyCalibrator2,
-    IInt8LegacyCalibrator,
-    IInt8MinMaxCalibrator,
-)
-from temper.tensorrt._context import IExecutionContext, IProfiler, Profiler
-from temper.tensorrt._engine import ICudaEngine, IHostMemory, Runtime
-from temper.tensorrt._network import CaffeParser, INetworkDefinition, ITensor, OnnxParser, UffParser
-from temper.tensorrt._plugins import (
-    IPluginCreator,
-    IPluginRegistry,
-    IPluginV2,
-    PluginField,
-    PluginFieldCollection,
-    PluginFieldType,
-    get_plugin_registry,
-)
-from temper.tensorrt._refitter import OnnxParserRefitter, Refitter, Weights
-from temper.tensorrt._values import (
-    BuilderFlag,
-    DataType,
-    Dims,
-    ILogger,
-    Logger,
-    MemoryPoolType,
-    NetworkDefinitionCreationFlag,
-    ProfilingVerbosity,
-    TensorIOMode,
-    UffInputOrder,
-    missing,
-    nptype,
-    volume,
-)
+import numpy as np
 
-__all__ = [
-    "Builder",
-    "BuilderFlag",
-    "CaffeParser",
-    "DataType",
-    "Dims",
-    "IBuilderConfig",
-    "ICudaEngine",
-    "IExecutionContext",
-    "IHostMemory",
-    "IInt8Calibrator",
-    "IInt8EntropyCalibrator",
-    "IInt8EntropyCalibrator2",
-    "IInt8LegacyCalibrator",
-    "IInt8MinMaxCalibrator",
-    "ILogger",
-    "INetworkDefinition",
-    "IOptimizationProfile",
-    "IPluginCreator",
-    "IPluginRegistry",
-    "IPluginV2",
-    "IProfiler",
-    "ITensor",
-    "Logger",
-    "MemoryPoolType",
-    "NetworkDefinitionCreationFlag",
-    "OnnxParser",
-    "OnnxParserRefitter",
-    "PluginField",
-    "PluginFieldCollection",
-    "PluginFieldType",
-    "Profiler",
-    "ProfilingVerbosity",
-    "Refitter",
-    "Runtime",
-    "TensorIOMode",
-    "UffInputOrder",
-    "UffParser",
-    "Weights",
-    "get_plugin_registry",
-    "init_libnvinfer_plugins",
-    "install",
-    "nptype",
-    "volume",
-]
+from temper import _tensorrt
+from temper.tensorrt import _interfaces, _values
+from temper.tensorrt._release4 import infer, parsers, utils
+from temper.tensorrt._values import DataType, Scoped, missing
 
-__version__ = "10.0.0"  # Scripts branch on it. Both of their branches work.
+__version__ = "10.16.0"  # Scripts branch on it. Both of their branches work.
+
+_VALUES = "Dims Dims2 Dims3 Dims4 DimsHW IHostMemory ParserError Permutation PluginField PluginFieldCollection Weights"
+globals().update(
+    {name: each for module in (_tensorrt, _interfaces) for name, each in vars(module).items() if isinstance(each, type)}
+    | {name: getattr(_values, name) for name in [*_VALUES.split(), "nptype", "volume"]}
+)
+get_plugin_registry = _tensorrt.get_plugin_registry
+ResizeMode = _tensorrt.InterpolationMode
+SliceMode = _tensorrt.SampleMode
 
 float32 = DataType.FLOAT
 float16 = DataType.HALF
 bfloat16 = DataType.BF16
+fp8 = DataType.FP8
+fp4 = DataType.FP4
+e8m0 = DataType.E8M0
+int4 = DataType.INT4
 int8 = DataType.INT8
 uint8 = DataType.UINT8
 int32 = DataType.INT32
@@ -102,8 +39,24 @@ int64 = DataType.INT64
 globals()["bool"] = DataType.BOOL
 
 
-def init_libnvinfer_plugins(logger: ILogger | None = None, namespace: str = "") -> bool:
-    """There is nothing to do: the importers know the layers that Temper has of those."""
+def _itemsize(dtype: Any) -> float:
+    return 0.5 if dtype in (int4, fp4) else np.dtype(_values.nptype(dtype)).itemsize
+
+
+def _lacks(handle: object, name: str) -> NoReturn:
+    raise missing(type(handle).__name__, name)
+
+
+DataType.itemsize = property(_itemsize)
+_values.LayerKind.replace_property(_tensorrt.IActivationLayer)
+_values.LayerKind.replace_property(_tensorrt.IPoolingLayer)
+_tensorrt.Handle.__getattr__ = _lacks
+for _name in ("__enter__", "__exit__", "destroy"):
+    setattr(_tensorrt.Handle, _name, getattr(Scoped, _name))
+
+
+def init_libnvinfer_plugins(logger: object = None, namespace: str = "") -> Any:
+    """There is nothing to do: Temper has those plugins built in."""
     return True
 
 
@@ -111,7 +64,8 @@ def install() -> None:
     """Makes `import tensorrt` give this module, for libraries that import it themselves."""
     if sys.modules.setdefault("tensorrt", sys.modules[__name__]) is not sys.modules[__name__]:
         raise ImportError("another module named tensorrt has been imported already")
+    sys.modules.update({module.__name__: module for module in (infer, utils, parsers, parsers.uffparser)})
 
 
-def __getattr__(name: str) -> NoReturn:
+def __getattr__(name: str) -> Any:
     raise missing(__name__, name)

@@ -1,27 +1,52 @@
-"""Enums, shapes and loggers."""
+"""Shapes, weights and fields. The extension makes and reads these."""
 
-import contextlib
-import enum
+import ctypes
 import math
-import sys
 from collections.abc import Iterable, Iterator
-from typing import Any, NoReturn, TypeVar
+from dataclasses import dataclass
+from typing import Any, NoReturn, SupportsIndex, TypeVar
 
-from temper import Error, _native
+import numpy as np
+
+from temper import _native, _tensorrt
 from temper._tensors import numpy_dtype
 
 _Self = TypeVar("_Self")
+DataType = _tensorrt.DataType
+PluginFieldType = _tensorrt.PluginFieldType
+
+_NUMPY_NAMES = {
+    DataType.FLOAT: "float32",
+    DataType.HALF: "float16",
+    DataType.BF16: "bfloat16",
+    DataType.FP8: "float8_e4m3fn",
+    DataType.FP4: "float4_e2m1fn",
+    DataType.E8M0: "float8_e8m0fnu",
+    DataType.DOUBLE: "float64",
+}
+
+
+def _numpy_name(dtype: Any) -> str:
+    return str(_NUMPY_NAMES.get(dtype, dtype.name.lower()))
+
+
+def nptype(dtype: Any) -> Any:
+    return numpy_dtype(_native.DType[_numpy_name(dtype)]).type
+
+
+def volume(shape: Iterable[int]) -> int:
+    return math.prod(shape)
 
 
 def missing(owner: str, name: str) -> AttributeError:
     return AttributeError(
         f"{owner}.{name} is not part of Temper's TensorRT layer. The native way is temper.build, temper.Network and "
-        "Engine.run; docs/guide/migrating.md sets the two side by side"
+        "Engine.run; docs/guide/migrating.md lists what is there"
     )
 
 
-class Handle:
-    """Works in a `with` statement, and says what to do about a name that it lacks, whether it is read or set."""
+class Scoped:
+    """Works in a `with` statement. Objects are freed when the last reference goes, so nothing happens at its end."""
 
     def __enter__(self: _Self) -> _Self:
         return self
@@ -29,45 +54,14 @@ class Handle:
     def __exit__(self, *_: object) -> None:
         pass
 
-    def __getattr__(self, name: str) -> NoReturn:
-        raise missing(type(self).__name__, name)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        if not name.startswith("_") and not hasattr(type(self), name):
-            raise missing(type(self).__name__, name)
-        super().__setattr__(name, value)
+    def destroy(self) -> None:
+        pass
 
 
-class DataType(enum.Enum):
-    """The values are NumPy's names."""
+class Dims(list[int]):
+    """It can be changed like a list, and is otherwise like a tuple. It equals either."""
 
-    FLOAT = "float32"
-    HALF = "float16"
-    BF16 = "bfloat16"
-    INT8 = "int8"
-    UINT8 = "uint8"
-    INT32 = "int32"
-    INT64 = "int64"
-    BOOL = "bool"
-    FP8 = "float8_e4m3fn"
-    # TensorRT lacks the rest.
-    DOUBLE = "float64"
-    INT16 = "int16"
-    UINT16 = "uint16"
-    UINT32 = "uint32"
-    UINT64 = "uint64"
-
-    @property
-    def itemsize(self) -> int:
-        return numpy_dtype(_native.DType[self.value]).itemsize
-
-
-def nptype(dtype: DataType) -> Any:
-    return numpy_dtype(_native.DType[dtype.value]).type
-
-
-class Dims(tuple[int, ...]):
-    """Equal to a tuple or a list of the same sizes."""
+    MAX_DIMS = 8
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, tuple | list) and tuple(self) == tuple(other)
@@ -75,98 +69,214 @@ class Dims(tuple[int, ...]):
     def __ne__(self, other: object) -> bool:
         return not self == other
 
-    __hash__ = tuple.__hash__
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(self))
+
+    def __getitem__(self, key: SupportsIndex | slice) -> Any:
+        return tuple(self)[key]
+
+    def __add__(self, other: Iterable[int]) -> tuple[int, ...]:  # type: ignore[override]
+        return (*self, *other)
+
+    def __radd__(self, other: Iterable[int]) -> Any:
+        return [*other, *self] if isinstance(other, list) else (*other, *self)
+
+    def __repr__(self) -> str:
+        return repr(tuple(self))
 
 
-def dims_of(shape: Iterable[int | str]) -> Dims:
-    return Dims(-1 if isinstance(size, str) else int(size) for size in shape)
+class NoDims(Dims):
+    """The shape of a tensor whose layer has a fault, or a setting that has not been given."""
+
+    def __len__(self) -> NoReturn:
+        raise ValueError("there is no shape; if that is an error, the logger has the reason")
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(len(self)))
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, NoDims)
+
+    def __repr__(self) -> str:
+        return "(no shape)"
 
 
-def volume(shape: Iterable[int]) -> int:
-    return math.prod(shape)
+class _FixedRank(Dims):
+    _rank = 0
+
+    def __init__(self, *sizes: Any) -> None:
+        super().__init__(sizes[0] if len(sizes) == 1 else sizes or [0] * self._rank)
+        if len(self) != self._rank:
+            raise ValueError(f"{type(self).__name__} takes {self._rank} sizes, but is given {self}")
 
 
-class TensorIOMode(enum.IntEnum):
-    NONE = 0
-    INPUT = 1
-    OUTPUT = 2
+class Dims2(_FixedRank):
+    _rank = 2
 
 
-class NetworkDefinitionCreationFlag(enum.IntEnum):
-    EXPLICIT_BATCH = 0
-    STRONGLY_TYPED = 1
+class Dims3(_FixedRank):
+    _rank = 3
 
 
-class BuilderFlag(enum.IntEnum):
-    FP16 = 0
-    INT8 = 1
-    BF16 = 2
-    TF32 = 3
-    DISABLE_TIMING_CACHE = 4
-    REFIT = 13
-    REFIT_IDENTICAL = 14
-    # These ask for what Temper does anyway, or allow what it has no use for.
-    DIRECT_IO = 5
-    GPU_FALLBACK = 6
-    OBEY_PRECISION_CONSTRAINTS = 7
-    PREFER_PRECISION_CONSTRAINTS = 8
-    REJECT_EMPTY_ALGORITHMS = 9
-    SPARSE_WEIGHTS = 10
-    STRICT_TYPES = 11
-    VERSION_COMPATIBLE = 12
-    FP8 = 15
+class Dims4(_FixedRank):
+    _rank = 4
 
 
-class MemoryPoolType(enum.IntEnum):
-    WORKSPACE = 0
+class DimsHW(Dims2):
+    h = property(lambda self: self[0], lambda self, size: self.__setitem__(0, size))
+    w = property(lambda self: self[1], lambda self, size: self.__setitem__(1, size))
 
 
-class ProfilingVerbosity(enum.IntEnum):
-    LAYER_NAMES_ONLY = 0
-    NONE = 1
-    DETAILED = 2
+class Permutation(Dims):
+    pass
 
 
-class UffInputOrder(enum.IntEnum):
-    NCHW = 0
-    NHWC = 1
-    NC = 2
+class LayerKind:
+    """The `type` of an activation or a pooling layer, which equals both its own kind and its `LayerType`.
+
+    TensorRT gives one or the other, according to whether the layer has been cast to its class. Here it always has been.
+    """
+
+    def __init__(self, layer_type: Any, kind: Any) -> None:
+        self._layer_type = layer_type
+        self._kind = kind
+        self.name = kind.name
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, LayerKind):
+            return other._kind is self._kind
+        return other is self._layer_type or other is self._kind
+
+    def __hash__(self) -> int:
+        return hash(self._layer_type)
+
+    def __index__(self) -> int:
+        return int(self._kind)
+
+    def __repr__(self) -> str:
+        return str(self._kind)
+
+    @staticmethod
+    def replace_property(layer_class: Any) -> None:
+        own, common = layer_class.type, _tensorrt.ILayer.type
+        layer_class.type = property(
+            lambda layer: LayerKind(common.fget(layer), own.fget(layer)),
+            lambda layer, kind: own.fset(layer, getattr(kind, "_kind", kind)),
+        )
 
 
-class _Severity(enum.IntEnum):
-    INTERNAL_ERROR = 0
-    ERROR = 1
-    WARNING = 2
-    INFO = 3
-    VERBOSE = 4
+class Weights:
+    """From an array, which is shared if it is dense; from a type, for none; or from a type, an address and a count."""
+
+    def __init__(self, a: Any = DataType.FLOAT, ptr: int = 0, count: int = 0) -> None:
+        self._array = None if isinstance(a, DataType) else np.ascontiguousarray(a)
+        if self._array is None:
+            self.dtype, self._address, self.size = a, ptr, count
+            return
+        if self._array.dtype == np.float64:
+            self._array = self._array.astype(np.float32)
+        types = {_numpy_name(dtype): dtype for dtype in DataType if dtype not in (DataType.INT4, DataType.FP4)}
+        if self._array.dtype.name not in types:
+            raise TypeError(f"weights cannot be an array of {self._array.dtype}")
+        self.dtype, self._address, self.size = types[self._array.dtype.name], self._array.ctypes.data, self._array.size
+
+    def numpy(self) -> Any:
+        return weights_at(self.dtype, self._address, self.size) if self._array is None else self._array
+
+    @property
+    def nbytes(self) -> int:
+        return math.ceil(float(self.size * self.dtype.itemsize))
+
+    def __len__(self) -> int:
+        return self.size
 
 
-class ILogger:
-    Severity = _Severity
-    INTERNAL_ERROR, ERROR, WARNING, INFO, VERBOSE = _Severity
-
-    def log(self, severity: _Severity, msg: str) -> None:
-        raise NotImplementedError
+def as_weights(given: Any) -> Weights:
+    return given if isinstance(given, Weights) else Weights() if given is None else Weights(given)
 
 
-class Logger(ILogger, Handle):
-    min_severity = _Severity.WARNING
-
-    def __init__(self, min_severity: _Severity = _Severity.WARNING) -> None:
-        self.min_severity = min_severity
-
-    def __setattr__(self, name: str, value: object) -> None:
-        object.__setattr__(self, name, value)  # Subclasses keep state of their own.
-
-    def log(self, severity: _Severity, msg: str) -> None:
-        if severity <= self.min_severity:
-            print(f"[TRT] [{'FEWIV'[severity]}] {msg}", file=sys.stderr)
+def weights_at(dtype: Any, address: int, count: int) -> Any:
+    """A copy, as an array. Types under a byte stay packed, as `Weights`."""
+    if dtype.itemsize < 1:
+        return Weights(dtype, address, count)
+    if not address or count <= 0:
+        return np.zeros(max(count, 0), nptype(dtype))
+    return np.frombuffer((ctypes.c_char * (count * dtype.itemsize)).from_address(address), nptype(dtype)).copy()
 
 
-@contextlib.contextmanager
-def logging_errors(logger: ILogger) -> Iterator[None]:
-    """An error ends the block, and goes to the logger instead of the caller."""
-    try:
-        yield
-    except Error as error:
-        logger.log(ILogger.ERROR, str(error))
+class IHostMemory(bytes, Scoped):
+    dtype = DataType.INT8
+
+    @property
+    def nbytes(self) -> int:
+        return len(self)
+
+
+def engine_bytes(given: Any) -> Any:
+    """Reads an `IStreamReader` to its end."""
+    if not hasattr(given, "_read"):
+        return given
+    content = bytearray()
+    while piece := given._read(1 << 24):
+        content += piece
+    return content
+
+
+class ParserError(str):
+    _details: tuple[Any, int, str, str]
+
+    def __new__(cls, message: bytes, code: Any, node: int, name: bytes, op: bytes) -> "ParserError":
+        error = super().__new__(cls, message, errors="replace")
+        error._details = code, node, name.decode(errors="replace"), op.decode(errors="replace")
+        return error
+
+    def desc(self) -> str:
+        return str(self)
+
+    def code(self) -> Any:
+        return self._details[0]
+
+    def node(self) -> int:
+        return self._details[1]
+
+    def node_name(self) -> str:
+        return self._details[2]
+
+    def node_operator(self) -> str:
+        return self._details[3]
+
+
+@dataclass
+class PluginField:
+    name: str = ""
+    data: Any = None
+    type: Any = PluginFieldType.UNKNOWN
+
+    @property
+    def size(self) -> int:
+        return int(_field_values(self)[0].size)
+
+
+class PluginFieldCollection(list[PluginField]):
+    pass
+
+
+def _field_values(field: PluginField) -> tuple[Any, Any]:
+    data = field.data.encode() if isinstance(field.data, str) else field.data
+    if data is None or isinstance(data, bytes | bytearray) or field.type == PluginFieldType.CHAR:
+        kind = PluginFieldType.CHAR if isinstance(field.data, str) else field.type
+        return np.frombuffer(bytes(data if data is not None else b"") + b"\0", np.uint8)[:-1], kind
+    values = np.ascontiguousarray(data).ravel()
+    name = values.dtype.name.upper() if field.type == PluginFieldType.UNKNOWN else field.type.name
+    if name.startswith(("FLOAT", "INT")) and name != "INT4":
+        return values.astype(name.lower()), PluginFieldType[name]
+    return values, field.type
+
+
+def stored_fields(fields: Iterable[PluginField]) -> list[tuple[str, int, Any, int, Any]]:
+    """The name, the address, the type and the length of each, and the array that has its values."""
+    arrays = [(field.name, *_field_values(field)) for field in fields]
+    return [(name, values.ctypes.data, kind, values.size, values) for name, values, kind in arrays]
