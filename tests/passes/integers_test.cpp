@@ -82,13 +82,15 @@ TEST(IntegerGemms, PadWithTheZeroPoint) {
 }
 
 TEST(IntegerGemms, ShiftEachOverhangingWindowByItsOwnAmount) {
-  for (const std::string_view size : {"7,6", "1,3", "h,w"}) {
-    const Graph graph = graph_with_weights(
-        text("x: f32[2,{},32]; w: f32[3,3,2,32]; return conv({}, {}, strides=[2,1], dilations=[1,3], "
-             "pads_before=[1,3], pads_after=[2,1])",
-             size, on_grid("x", "u8[]{97}"), on_grid("w", "i8[]{0}")));
+  for (const std::string_view size : {"7,6", "1,3", "h,v", "h,any"}) {
+    const Graph graph =
+        graph_with_weights(text("symbol h in [1,9]; symbol v in [1,9]; x: f32[2,{},32]; w: f32[3,3,2,32]; return "
+                                "conv({}, {}, strides=[2,1], dilations=[1,3], "
+                                "pads_before=[1,3], pads_after=[2,1])",
+                                size, on_grid("x", "u8[]{97}"), on_grid("w", "i8[]{0}")));
     const Graph lowered = lower_quantization(optimise(graph, {}), ByteKernels::kTensorCores);
-    EXPECT_EQ(outline(lowered), "quantize:u8 conv:i32 cast mul reindex add");
+    EXPECT_EQ(outline(lowered), size == "h,any" ? "quantize:u8 reindex:u8 conv:i32 cast mul add"
+                                                : "quantize:u8 conv:i32 cast mul reindex add");
     expect_same_results(graph, lowered);
   }
 }
@@ -99,6 +101,15 @@ TEST(IntegerGemms, HaveTheEnginesFloatTypeOnlyWhereTheyAreNotLowered) {
   expect_lowered(conv, "quantize:u8 conv:i32 cast mul exp", halves);
   expect_lowered(conv, "quantize:u8 dequantize dequantize cast:f16 cast:f16 conv:f16 cast exp", halves,
                  ByteKernels::kNone);
+}
+
+TEST(IntegerGemms, GetConstantFloatWeightsWhereTensorCoresDoNotTakeTheirBytes) {
+  const auto matmul = [](int channels) {
+    return text("x: f32[n,{0}]; w: f32[5,{0}]; return matmul({1}, {2})", channels, on_grid("x", "u8[]{0}"),
+                on_grid("w", "i8[]{0}"));
+  };
+  expect_lowered(matmul(9), "quantize:u8 dequantize matmul", {}, ByteKernels::kTensorCores);
+  expect_lowered(matmul(10), "quantize:u8 matmul:i32 cast mul add", {}, ByteKernels::kTensorCores);
 }
 
 TEST(IntegerGemms, ChangeTheSignOfBytesThatWereMoved) {

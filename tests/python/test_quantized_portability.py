@@ -114,11 +114,12 @@ WINDOWS = {
 
 @pytest.mark.parametrize("window", WINDOWS)
 @pytest.mark.parametrize("zero_point", [np.uint8(77), np.int8(0)], ids=["asymmetric", "symmetric"])
-def test_a_convolution_of_open_size_pads_with_its_zero_point(device, window, zero_point):
+def test_a_convolution_of_varying_size_pads_with_its_zero_point(device, window, zero_point):
     kernel, sizes, attributes = WINDOWS[window]
     shape = ["batch", 32, *(f"size{axis}" for axis in range(len(kernel)))]
     model = quantized_layer("Conv", shape, noise(48, 32, *kernel), zero_point, **attributes)
-    engine = temper.build(model, device=device, time_budget=0)
+    dims = {name: (1, 8, 64) for name in shape if isinstance(name, str)}
+    engine = temper.build(model, device=device, dims=dims, time_budget=0)
     assert gemm_precisions(engine) == ["int8"]
     for size in sizes:
         inputs = {"x": noise(2, 32, *size)}

@@ -22,7 +22,7 @@ bool has_quantization_to_lower(const Graph& graph);
 /// Those of all kinds of device.
 Rules lowering_rules();
 
-/// The result shares the graph's weights. A GEMM that these kernels do not take stays in the float type that it has.
+/// GEMMs of bytes share the graph's weights. A GEMM that these kernels do not take stays in the float type that it has.
 Graph lower_quantization(Graph graph, ByteKernels kernels, RewriteGate gate = {});
 
 }  // namespace temper

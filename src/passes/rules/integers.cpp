@@ -182,6 +182,20 @@ std::optional<Value> multiply_on_tensor_cores(Builder& b, const Site& site) {
   return fits && provably(divisible(site.input(1).shape().back(), 2)) ? multiply_integers(b, site) : std::nullopt;
 }
 
+// GEMM(dequantize(x), dequantize(w)) -> GEMM(dequantize(x), constant), for those that tensor cores did not take as
+// bytes, such as depthwise ones. The fast float kernels need constant weights.
+std::optional<Value> dequantize_weights_once(Builder& b, const Site& site) {
+  // A float copy of more would undo too much of the memory that quantising saves.
+  constexpr int64_t kMostWeights = 1 << 20;
+  if (!is_gemm(site.op) || !dequantized_grid(before_cast(site.input(0)))) return std::nullopt;
+  const Value w = before_cast(site.input(1));
+  if (w.produced_by<Dequantize>() == nullptr || !are_constants(operands_of(w)) ||
+      w.operand(0).constant()->element_count() > kMostWeights) {
+    return std::nullopt;
+  }
+  return b.add(site.op, {site.input(0), b.cast(Dequantize{}.expand(b, operands_of(w)), site.input(1).dtype())});
+}
+
 }  // namespace
 
 Rules integer_gemm_rules() {
@@ -191,7 +205,7 @@ Rules integer_gemm_rules() {
 
 Rules tensor_core_gemm_rules() {
   return {TEMPER_RULE(widen_quantize), TEMPER_RULE(widen_dequantize), TEMPER_RULE(choose_sign_of_activations),
-          TEMPER_RULE(multiply_on_tensor_cores)};
+          TEMPER_RULE(multiply_on_tensor_cores), TEMPER_RULE(dequantize_weights_once)};
 }
 
 }  // namespace temper

@@ -36,7 +36,7 @@ Rules quantization_rules();
 
 /// Turns GEMMs of dequantised tensors into GEMMs of unsigned by signed integers.
 Rules integer_gemm_rules();
-/// Only those with an even number of channels, but of either sign.
+/// Only those with an even number of channels, but of either sign. The others get constant float weights.
 Rules tensor_core_gemm_rules();
 /// Turns GEMMs of dequantised FP8 tensors into GEMMs of FP8.
 Rules fp8_rules();

@@ -1,6 +1,8 @@
 // A convolution of bytes pads with its input's zero point, and kernels pad with zeros. The difference is a constant for
 // each way in which a window can hang over the border, so it goes into the epilogue and the input need not be copied.
 #include <algorithm>
+#include <limits>
+#include <span>
 
 #include "passes/patterns.h"
 #include "passes/rules/rules.h"
@@ -69,6 +71,16 @@ std::vector<double> sums_in_padding(const Tensor& weights, const std::vector<Ove
   return sums;
 }
 
+/// Finding a row's position takes divisions. By 64-bit sizes that are not constants, those cost more than a copy, and
+/// take the compiler seconds for each kernel.
+bool has_cheap_positions(const Shape& output) {
+  double most_rows = 1;
+  for (const Dim& size : std::span(output).first(output.size() - 1))
+    most_rows *= static_cast<double>(size.bounds().max);
+  return most_rows <= std::numeric_limits<std::int32_t>::max() ||
+         static_sizes(Shape(output.begin() + 1, output.end())).has_value();
+}
+
 /// Null unless the value is `cast(conv(x, constant i8)) * constant`.
 Value scaled_conv(Value value) {
   if (!is_map(value, kMul) || !is_channel_constant(value.operand(1)) || !is_map(value.operand(0), kCast)) return {};
@@ -84,7 +96,7 @@ std::optional<Value> pad_in_epilogue(Builder& b, const Match<Map>& map) {
   const Value scaled = map.input(0);
   const Value sums = scaled_conv(scaled);
   if (!sums || !map.is_used_once(scaled) || !map.is_used_once(scaled.operand(0)) || !map.is_used_once(sums) ||
-      sums.shape() != map.type().shape) {
+      sums.shape() != map.type().shape || !has_cheap_positions(sums.shape())) {
     return std::nullopt;
   }
   const Conv& conv = *sums.produced_by<Conv>();
