@@ -11,11 +11,11 @@ namespace temper {
 /// Operands have one type, which is also the result's unless the comment says otherwise. Integers wrap around.
 /// Floats narrower than f32 are computed in f32, and a back end may keep them that wide between fused operations.
 enum class ScalarOp : std::uint8_t {
-  // One number.
+  // One numeric operand.
   kNeg,
   kAbs,
   kSign,  ///< Keeps NaN.
-  // One float.
+  // One float operand.
   kFloor,
   kCeil,
   kRound,  ///< Ties to even.
@@ -41,14 +41,14 @@ enum class ScalarOp : std::uint8_t {
   kSigmoid,
   kGelu,      ///< x/2 (1 + erf(x / sqrt 2))
   kGeluTanh,  ///< x/2 (1 + tanh(sqrt(2/pi) (x + 0.044715 x^3)))
-  // Two numbers.
+  // Two numeric operands.
   kAdd,
   kSub,
   kMul,
   kDiv,  ///< Integers round towards zero; x / 0 is 0, and the lowest value over -1 is itself.
   kRem,  ///< Has the sign of the dividend, like fmod. For integers x % 0 is 0.
   kPow,  ///< Integers multiply exactly; a negative exponent gives 0 unless the base is 1 or -1.
-  // Two of any type. NaN wins.
+  // Two operands of any type. NaN propagates.
   kMax,
   kMin,
   // Integers bit by bit, or bools.
@@ -75,7 +75,7 @@ enum class ScalarOp : std::uint8_t {
   kCheckIndex,    ///< Three i64: the first must be between the other two, which are included.
   kCheckDivisor,  ///< An i64 that must not be zero.
   // An f16 that must not have become infinite, or only not positively or negatively so, by being rounded to that type.
-  // Fusion adds these to the bodies of steps.
+  // Fusion adds these to the bodies of steps, where the f16 may have been widened to f32.
   kCheckOverflow,
   kCheckPositiveOverflow,
   kCheckNegativeOverflow,

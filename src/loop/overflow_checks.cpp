@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/ops/partial_concat.h"
+#include "loop/deferred_checks.h"
 #include "loop/value_ranges.h"
 #include "loop/views.h"
 #include "support/tensors.h"
@@ -11,7 +12,8 @@
 namespace temper::loop {
 namespace {
 
-/// A factor this large leaves an overflowed value where every exponential and sigmoid is saturated.
+/// After scaling by at least this factor, an overflowed value still saturates every exponential and sigmoid, so the
+/// overflow stays harmless.
 constexpr double kLeastSaturatingFactor = 1.0 / 256;
 
 bool fits_f16(double value) { return std::abs(value) <= highest_value(DType::kF16); }
@@ -153,6 +155,7 @@ std::vector<Sides> find_harmful_overflows(const Graph& graph, const OverflowPoli
       harm[value] = {};
     harm[value] = harm[value] & Sides{std::isinf(ranges[value].high), std::isinf(ranges[value].low)};
   }
+  defer_checks_to_norms(graph, ranges, harm);
   return harm;
 }
 

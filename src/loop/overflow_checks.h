@@ -18,6 +18,9 @@
 
 namespace temper::loop {
 
+/// A check reports only finite values. Where an infinity is to count too, it is first clamped to this.
+inline constexpr double kBeyondF16 = 1 << 17;
+
 /// The two ends of f16's range.
 struct Sides {
   bool above = false;
@@ -31,7 +34,8 @@ struct Sides {
 };
 
 /// For each value of a graph that is ready for fusion, the sides on which its overflow is a fault. There are none
-/// unless Temper made it f16, and none that `find_value_ranges` rules out.
+/// unless Temper made it f16, and none that `find_value_ranges` rules out. A cast to f32 has those of
+/// an operand whose check is deferred to it.
 std::vector<Sides> find_harmful_overflows(const Graph& graph, const OverflowPolicy& policy);
 
 /// The sides on which a value of that type may be finite and beyond the range, when a step loads it.

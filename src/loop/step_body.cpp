@@ -9,6 +9,7 @@
 #include "loop/domain.h"
 #include "loop/lower.h"
 #include "support/interruption.h"
+#include "support/tensors.h"
 
 namespace temper::loop {
 namespace {
@@ -79,7 +80,8 @@ class BodyMaker {
     const std::vector<std::string> layers = is_check(node.op) ? node.layers : std::vector<std::string>();
     const ValueId result = append_node(body_, node.op, std::move(inputs), {type}, layers).outputs[0];
     const auto* map = node.op.as<Map>();
-    if (map == nullptr || map->op != ScalarOp::kCast || map->to != DType::kF16) return result;
+    if (map == nullptr || map->op != ScalarOp::kCast) return result;
+    if (map->to != DType::kF16) return harm_[node.outputs[0]].any() ? with_deferred_check(result, node) : result;
     const ValueId checked = rounded(result, node);
     excess_[checked] = {};
     return checked;
@@ -91,6 +93,22 @@ class BodyMaker {
     if (!check || group_.kind == Group::Kind::kLone) return value;
     excess_.emplace_back();
     return append_node(body_, *check, {value}, {body_.type(value)}, node.layers).outputs[0];
+  }
+
+  /// `value` is the copy of `widening`'s result. Clamping makes an infinity a number, which then fails the check.
+  ValueId with_deferred_check(ValueId value, const Node& widening) {
+    const TensorType type = body_.type(value);
+    const auto append = [&](Op op, std::vector<ValueId> inputs, const TensorType& result) {
+      excess_.push_back(Sides::both());
+      return append_node(body_, std::move(op), std::move(inputs), {result}).outputs[0];
+    };
+    for (const auto& [op, sign] : {std::pair{ScalarOp::kMax, -1}, {ScalarOp::kMin, 1}}) {
+      const Tensor bound = tensor_of_doubles(type.dtype, Ints(type.shape.size(), 1), {sign * kBeyondF16});
+      value = append(Map{op}, {value, append(Constant{bound}, {}, {type.dtype, Shape(type.shape.size(), 1)})}, type);
+    }
+    value = append(Map{ScalarOp::kCheckOverflow}, {value}, type);
+    body_.nodes.back().layers = graph_.producer(widening.inputs[0])->layers;
+    return value;
   }
 
   void credit(const Node& node) {

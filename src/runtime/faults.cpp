@@ -63,10 +63,21 @@ Error overflow_error(const Routine& routine, const Node& step) {
   return error;
 }
 
-Error describe_fault(const Routine& routine, const Node& step, StatusWord word, const Bindings& bindings) {
-  const Graph& body = *step.op.as<Step>()->body;
+/// A check on f32 was deferred from the step that stored its operand, and has the layers of that operand.
+const Node& step_at_fault(const Routine& routine, const Node& reporter, const Node& check) {
+  if (reporter.op.as<Step>()->body->type(check.outputs[0]).dtype != DType::kF32 || check.layers.empty())
+    return reporter;
+  const auto found = std::ranges::find_if(routine.graph->nodes, [&](const Node& node) {
+    return node.op.is<Step>() && std::ranges::count(node.layers, check.layers.back()) > 0;
+  });
+  return found != routine.graph->nodes.end() ? *found : reporter;
+}
+
+Error describe_fault(const Routine& routine, const Node& reporter, StatusWord word, const Bindings& bindings) {
+  const Graph& body = *reporter.op.as<Step>()->body;
   TEMPER_CHECK(word.check >= 0 && word.check < count_of(body.nodes) && is_check(body.nodes[word.check].op));
   const Node& check = body.nodes[word.check];
+  const Node& step = step_at_fault(routine, reporter, check);
   const ScalarOp op = check.op.as<Map>()->op;
   Error error = is_overflow_check(op)         ? overflow_error(routine, step)
                 : op == ScalarOp::kCheckIndex ? index_error(body, check, word.operand, bindings)

@@ -88,5 +88,25 @@ TEST(OverflowChecks, AreLeftOutAfterANormUnlessItsScaleIsLarge) {
   EXPECT_EQ(checks_with_weights(norm(8500), 1), "check_overflow check_overflow");
 }
 
+TEST(OverflowChecks, OfAResidualStreamMoveToTheNextNorm) {
+  const auto first_checked_type = [](std::string_view block) {
+    const Graph graph =
+        parse_graph(text("x: f16[64,64]; w: f16[64,64]; s = add(x, matmul({}, tanh(w))); return add(s, "
+                         "matmul(rms_norm(s, axes=[1]), w))",
+                         block));
+    std::vector<DType> types;
+    for (const Node& node : fuse(graph, {.overflow = OverflowPolicy{}}).nodes) {
+      if (!node.op.is<Step>()) continue;
+      const Graph& body = *node.op.as<Step>()->body;
+      for (const Node& inner : body.nodes)
+        if (is_check(inner.op)) types.push_back(body.type(inner.outputs[0]).dtype);
+    }
+    return types.at(0);
+  };
+  EXPECT_EQ(first_checked_type("rms_norm(x, axes=[1])"), DType::kF32);
+  // Here an infinity in `x` would reach the sum.
+  EXPECT_EQ(first_checked_type("tanh(x)"), DType::kF16);
+}
+
 }  // namespace
 }  // namespace temper

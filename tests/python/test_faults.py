@@ -298,6 +298,30 @@ def test_an_infinity_or_a_nan_that_was_given_is_no_overflow(build, activation):
     assert_array_equal(np.isfinite(y).all(1), np.arange(32) >= 2)
 
 
+def residual_stream(bias):
+    """Three blocks with a norm before each, of which the second adds `bias` to two channels."""
+    block = (
+        "n{0} = LayerNormalization(s{0}, Gain)  p{0} = MatMul(n{0}, A)  q{0} = Add(p{0}, {1})  s{2} = Add(s{0}, q{0})"
+    )
+    blocks = "  ".join(block.format(i, name, i + 1) for i, name in enumerate(["Gain", "Bias", "Gain"]))
+    source = f"g (float[32,64] x) => (y) {{ s0 = MatMul(x, Same)  {blocks}  y = LayerNormalization(s3, Gain) }}"
+    same = np.roll(np.eye(64, dtype=np.float32), 1, 0)
+    return parse(source, A=noise(64, 64), Gain=noise(64), Same=same, Bias=np.float32([bias, -bias] + [0] * 62))
+
+
+@pytest.mark.parametrize("time_budget", [0, 2])
+def test_an_overflow_of_a_residual_stream_names_the_layer_that_wrote_it(build, time_budget):
+    model, x = residual_stream(4e4), noise(32, 64)
+    engine = build(model, precision="fp16", time_budget=time_budget)
+    assert relative_error(engine.run({"x": x})["y"], peer(model, {"x": x})) < 1e-2
+    x[0, 0], x[1, 1] = np.inf, np.nan
+    assert_array_equal(np.isfinite(engine.run({"x": x})["y"]).all(1), np.arange(32) >= 2)
+    for big in (4e4, -4e4):
+        x[5] = big
+        with pytest.raises(temper.Error, match=r"(?s)overflows fp16.*--layer-precision 's2=fp32'"):
+            engine.run({"x": x})
+
+
 def test_the_range_ends_where_rounding_does(build):
     engine = build(parse("g (float[n] x) => (y) { y = Add(x, x) }"), io_type="fp16")
     assert engine.run({"x": np.float16([32752, -32752])})["y"].tolist() == [65504, -65504]

@@ -84,7 +84,8 @@ Types Map::infer(Inference& in) const {
     fail(Code::kInvalidModel, "the operands of {} must have one type, but are {} and {}", facts.name, in.input(first),
          in.inputs().back());
   for (int i = 0; is_check(op) && i < facts.arity; ++i)
-    require_dtype(in.input(i), is_overflow_check(op) ? DType::kF16 : DType::kI64, "the operand of a check");
+    if (!is_overflow_check(op) || in.input(i).dtype != DType::kF32)
+      require_dtype(in.input(i), is_overflow_check(op) ? DType::kF16 : DType::kI64, "the operand of a check");
   if (op == ScalarOp::kBitcast && dtype_size_bytes(dtype) != dtype_size_bytes(to))
     fail(Code::kInvalidModel, "the bits of {} cannot be read as {}, which has another size", dtype, to);
 

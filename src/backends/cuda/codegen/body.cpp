@@ -3,11 +3,27 @@
 #include <algorithm>
 
 #include "backends/cuda/codegen/accuracy.h"
+#include "loop/overflow_checks.h"
 
 namespace temper::cuda {
 namespace {
 
 using Kind = loop::Instruction::Kind;
+
+/// The `x` of `check_overflow(min(max(x, -kBeyondF16), kBeyondF16))`. That check fails if `x` rounds to an infinity or
+/// is one, and otherwise gives `x`, so the clamp need not be computed.
+std::optional<loop::Register> checked_for_infinity(const loop::Program& program, const loop::Instruction& check) {
+  if (check.op != ScalarOp::kCheckOverflow) return std::nullopt;
+  loop::Register value = check.operands[0];
+  for (const auto& [op, sign] : {std::pair{ScalarOp::kMin, 1}, {ScalarOp::kMax, -1}}) {
+    const loop::Instruction& clamp = program.code[value];
+    if (clamp.kind != Kind::kMap || clamp.op != op) return std::nullopt;
+    const loop::Instruction& bound = program.code[clamp.operands[1]];
+    if (bound.kind != Kind::kConstant || bound.float_value != sign * loop::kBeyondF16) return std::nullopt;
+    value = clamp.operands[0];
+  }
+  return value;
+}
 
 }  // namespace
 
@@ -76,6 +92,9 @@ void Body::print_check(loop::Register check) {
                                   : instruction.op == ScalarOp::kCheckPositiveOverflow ? "kPositive"
                                                                                        : "kNegative";
     const bool varies = lanes_->varies(check);
+    if (checked_for_infinity(lanes_->program(), instruction))
+      return out_->line("check_finite<{}>(status, {}, {}r{});", varies ? lanes_->width() : 1, instruction.int_value,
+                        varies ? "" : "&", check);
     return out_->line("check_overflow<Overflow::{}, {}>(status, {}, {}r{});", side, varies ? lanes_->width() : 1,
                       instruction.int_value, varies ? "" : "&", check);
   }
@@ -115,7 +134,8 @@ std::string Body::expression(loop::Register value) const {
     case Kind::kAccumulator:
       return lanes_->varies(value) ? "accumulators[lane]" : "accumulators[0]";
     case Kind::kMap:
-      if (is_check(instruction)) return operands[0];
+      if (is_check(instruction))
+        return (*this)[checked_for_infinity(lanes_->program(), instruction).value_or(instruction.operands[0])];
       if (const std::optional<ByteRounding> byte = as_byte_rounding(lanes_->program(), value)) {
         return text("round_to_byte<{}>({}, {}, {}, {})", instruction.dtype, (*this)[byte->source], byte->zero_point,
                     byte->low, byte->high);

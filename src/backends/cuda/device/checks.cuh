@@ -62,6 +62,15 @@ DEVICE void check_overflow(u64* status, int check, const f32* values) {
   if (__builtin_expect(peak.is_infinite(), 0)) report_if(has_overflow<kSide, kLanes>(values), status, check);
 }
 
+/// Also reports an infinity that was there before rounding.
+template <int kLanes>
+DEVICE void check_finite(u64* status, int check, const f32* values) {
+  constexpr f32 kFirstOverflow = 65520;
+  f32 peak = 0;
+  FOR_EACH(lane, kLanes) peak = fmaxf(peak, fabsf(values[lane]));
+  report_if(peak >= kFirstOverflow, status, check);
+}
+
 /// One check for a whole tile of a GEMM that ends in a ReLU, where no mask can be meant. A branch after each store
 /// costs ResNet-50 3%.
 struct ReluWatch {

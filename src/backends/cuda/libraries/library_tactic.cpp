@@ -8,6 +8,7 @@
 #include "backends/cuda/loop/loop_tactic.h"
 #include "ir/checks.h"
 #include "loop/lower.h"
+#include "loop/overflow_checks.h"
 #include "loop/program_writer.h"
 #include "support/log.h"
 
@@ -20,7 +21,7 @@ constexpr int kSeparateRanks = 3;
 
 std::string config_of(bool is_fused, int rank) { return text("{},{}", is_fused ? "fused" : "separate", rank); }
 
-/// Of the rate of a large f16 GEMM, as measured on an H200.
+/// The problem's expected speed as a fraction of a large f16 GEMM's, as measured on an H200.
 double share_of_peak(const Problem& problem, DType dtype, bool allow_tf32) {
   constexpr double kFmaShare = 0.07;
   const double share = dtype_size_bytes(dtype) <= 2 ? 1 : allow_tf32 && dtype == DType::kF32 ? 0.4 : kFmaShare;
@@ -58,7 +59,7 @@ loop::Program with_gemm_check(const loop::Program& pass, const Problem& problem,
                                 const loop::Instruction& load) -> std::optional<loop::Register> {
     if (load.kind != loop::Instruction::Kind::kLoad || load.buffer != count_of(pass.inputs) - 1) return std::nullopt;
     const auto bound = [&](double sign) {
-      return writer.add({.dtype = DType::kF32, .float_value = 2 * sign * highest_value(DType::kF16)});
+      return writer.add({.dtype = DType::kF32, .float_value = sign * loop::kBeyondF16});
     };
     const ScalarOp op = problem.body->nodes[check].op.as<Map>()->op;
     loop::Register value = writer.add(load);
@@ -131,7 +132,7 @@ class LibraryKernel final : public Kernel {
   std::unique_ptr<Kernel> epilogue;
   Dim gemm_bytes;
   size_t epilogue_input_count = 0;
-  /// For dynamic sizes at which the library has nothing, such as an empty sum.
+  /// The fallback for dynamic sizes that the library cannot run, such as K = 0.
   std::unique_ptr<Kernel> any_shape;
 
  private:
