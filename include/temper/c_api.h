@@ -43,7 +43,7 @@ typedef struct temper_options temper_options;
 typedef struct temper_engine temper_engine;
 typedef struct temper_context temper_context;
 
-/* It owns nothing. A tensor that is filled with zeros is dense and on the host. */
+/* A view that owns no memory. A zero-initialised struct describes a dense host tensor. */
 typedef struct temper_tensor {
   const char* name;
   const char* dtype; /* "f32", "f16", "i64", "bool" and so on. */
@@ -51,7 +51,7 @@ typedef struct temper_tensor {
   const int64_t* shape;
   const int64_t* strides; /* In elements. NULL means dense and row-major. */
   void* data;
-  int32_t is_on_gpu; /* The engine's GPU. */
+  int32_t is_on_gpu; /* Non-zero if `data` is on the engine's GPU. */
 } temper_tensor;
 
 TEMPER_API const char* temper_version(void);
@@ -67,7 +67,7 @@ typedef enum temper_memory_kind { TEMPER_MEMORY_HOST, TEMPER_MEMORY_GPU } temper
 
 /* Both functions are called from any thread. `gpu` is the ordinal of the GPU, whose context is current, or -1. */
 typedef struct temper_allocator {
-  /* NULL means that there is no room. `size` is never zero. */
+  /* Return NULL if memory has run out. `size` is never zero. */
   void* (*allocate)(size_t size, size_t alignment, int32_t gpu, void* user);
   /* No work of Temper's is using the block any more. */
   void (*release)(void* block, size_t size, int32_t gpu, void* user);
@@ -159,7 +159,7 @@ TEMPER_API temper_status temper_context_bind(temper_context* context, const temp
                                              const temper_tensor* outputs, size_t output_count);
 /* Starts a run on a CUDA stream, and does not wait if all tensors are on the GPU. Repeating it allocates nothing. */
 TEMPER_API temper_status temper_context_enqueue(temper_context* context, void* stream);
-/* Waits for such runs. A fault that one met, such as an index out of range, is reported here or by a later run. */
+/* Waits for enqueued runs. A fault that one met, such as an index out of range, is reported here or by a later run. */
 TEMPER_API temper_status temper_context_synchronize(temper_context* context);
 
 /* From now on `allocate` gives the memory for each output that a run is not given, so that outputs need not be bound.

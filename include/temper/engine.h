@@ -88,9 +88,9 @@ class TEMPER_API Context {
 
   /// Starts a new sequence: each of `Engine::states` is zeros again, and empty along the axis on which it grows.
   void reset_states();
-  /// Host copies of what the next run will start from, by the names of the model's inputs. There are none at first.
+  /// Host copies of the states, by the names of the model's inputs. The map is empty before the first run.
   TensorMap read_states();
-  /// Sets them all, from the host.
+  /// Replaces all the states with these host tensors.
   void write_states(const TensorMap& states);
 
   /// Not part of the API.
@@ -119,11 +119,13 @@ class TEMPER_API Engine {
 
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
-  /// The model's inputs that a context feeds by itself, from its last run. They are in neither list above.
+  /// The model's inputs that a context feeds from its previous run, such as KV caches. They are not among `inputs` or
+  /// `outputs`.
   const std::vector<TensorInfo>& states() const;
   /// The source model's metadata.
   const std::map<std::string, std::string>& metadata() const;
-  /// With the range of every input dimension that was given one, in `dims`, under its entry in `dim_names`.
+  /// Each profile's `dims` has the range of every input dimension that was given one, keyed by its entry in
+  /// `dim_names`.
   const std::vector<Profile>& profiles() const;
   Precision precision() const;
   bool is_refittable() const;
@@ -157,8 +159,9 @@ class TEMPER_API Engine {
 TEMPER_API Engine build(const std::filesystem::path& path, const BuildOptions& options = {});
 TEMPER_API Engine build(std::span<const std::byte> bytes, const BuildOptions& options = {});
 
-/// What building with other weights would give, on the same device and with the same tactics: nothing is timed, and
-/// nothing is calibrated. `engine` must have been built `refittable`. It stays as it is, and so do its contexts.
+/// Returns the engine that a build with these weights would give, on the same device and with the same tactics: nothing
+/// is timed, and nothing is calibrated. `engine` must have been built `refittable`. It stays as it is, and so do its
+/// contexts.
 TEMPER_API Engine refit(const Engine& engine, const TensorMap& weights);
 /// The same with all the weights of another file of the model. `weights` is as in `BuildOptions`.
 TEMPER_API Engine refit_from(const Engine& engine, const std::filesystem::path& model,

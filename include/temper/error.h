@@ -19,14 +19,14 @@ enum class ErrorCode {
   kOutOfMemory,
   kDevice,     ///< The GPU, its driver or one of its libraries failed or is absent.
   kFile,       ///< A file could not be read or written.
-  kCancelled,  ///< The caller asked a build to stop.
+  kCancelled,  ///< The caller stopped a build or a run.
   kInternal,   ///< A fault in Temper itself.
 };
 
 /// The code in lower case with underscores, such as "invalid_model".
 TEMPER_API std::string_view error_code_name(ErrorCode code);
 
-/// Reads as `place: place: what was found and needed`, followed by `note:` lines that say what to try.
+/// The message has the form `file: node: what was found and needed`, followed by `note:` lines that say what to try.
 class TEMPER_API Error : public std::exception {
  public:
   Error(ErrorCode code, std::string message);

@@ -18,7 +18,7 @@ enum class OutputKind : std::uint8_t { kEngine, kOther };
 /// Throws `kFile` if the file may not be written. Ask before long work, so that a typo does not waste it.
 TEMPER_API void require_writable(const std::filesystem::path& path, OutputKind kind);
 
-/// After that check, replaces the file all at once with the pieces, one after another.
+/// Checks as `require_writable` does, and then atomically replaces the file with the concatenated pieces.
 TEMPER_API void write_output_file(const std::filesystem::path& path, std::span<const std::string_view> pieces);
 
 /// Counts the file as part of a model for the rest of the process, as is every file that an importer has read.

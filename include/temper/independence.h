@@ -12,18 +12,18 @@
 
 namespace temper {
 
-/// Nothing if it is proved that concatenating the inputs of several runs along their first axes gives their outputs,
-/// concatenated in the same way. Otherwise, what stands in the way of that, for people to read.
+/// Returns nothing if running inputs concatenated along their first axes provably gives the concatenated outputs.
+/// Otherwise returns a message that says what prevents the proof.
 TEMPER_API std::optional<std::string> obstacle_to_batching(const Engine& engine);
 
 struct PaddingObstacle {
   std::string reason;
-  /// The model has what may be a mask. Then padding may be harmless all the same, which only running it can show.
+  /// The model appears to have a mask, so padding may still be harmless. Only running it can show that.
   bool has_mask = false;
 };
 
-/// Nothing if it is proved that, with zeros added at the end of the inputs' dimension `dim`, each output starts along
-/// every axis with what it would have been. `dim` is an entry of `TensorInfo::dim_names`.
+/// Returns nothing if zero-padding the end of the inputs' dimension `dim` provably leaves the unpadded part of every
+/// output unchanged. `dim` is an entry of `TensorInfo::dim_names`.
 TEMPER_API std::optional<PaddingObstacle> obstacle_to_padding(const Engine& engine, const std::string& dim);
 
 }  // namespace temper

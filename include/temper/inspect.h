@@ -15,7 +15,7 @@ struct TrialInfo {
   std::string tactic;
   std::string config;
   double time_us = 0;    ///< Zero if it was not timed.
-  std::string rejected;  ///< Why it declined or was dropped.
+  std::string rejected;  ///< Why the tactic declined, or the builder rejected it.
 };
 
 /// Layers of the model that were fused, and the kernels that compute them.
@@ -34,7 +34,7 @@ struct StepInfo {
   std::int64_t traffic_bytes = 0;
   std::int64_t live_bytes = 0;  ///< Of the activations and workspaces, while it runs.
   int kernel_count = 0;
-  double time_us = 0;  ///< Only from `temper/profiler.h`.
+  double time_us = 0;  ///< Set only by `Profiler::time_steps`.
 };
 
 /// A plan at one set of sizes. Steps inside control flow are listed once.
@@ -53,7 +53,7 @@ struct StoredPlanInfo {
   std::map<std::string, std::int64_t> tuned_for;  ///< The size of each named dimension.
 };
 
-/// Those for other devices too.
+/// Lists every plan in the engine, including those for other devices.
 TEMPER_API std::vector<StoredPlanInfo> stored_plans(const Engine& engine);
 
 /// What an engine and one context take, at the sizes that the plans were tuned for.

@@ -25,7 +25,7 @@ class NetworkDefinition;
 /// A model in memory. Layers are ONNX's operators or plugins, and tensors are known by name.
 ///
 /// Each layer is checked as it is added, and its results have their types and shapes from then on. A call that throws
-/// leaves the network as it was. A copy goes its own way, but shares the weights.
+/// leaves the network as it was. Copies are independent, but share the weights.
 class TEMPER_API Network {
  public:
   using Size = std::variant<std::int64_t, std::string>;  ///< Fixed, or the name of a variable dimension.
@@ -44,7 +44,7 @@ class TEMPER_API Network {
   Network(Network&&) noexcept = default;
   Network& operator=(Network&&) noexcept = default;
 
-  // Each of these returns the name of the new tensor. One is made up if none is given.
+  // Each of these returns the name of the new tensor, which is generated if none is given.
   std::string input(const std::string& name, DType dtype, const std::vector<Size>& shape);
   /// Shares the memory of a dense host tensor, which must not change until the last build. An engine has its own copy.
   /// A view without an owner is copied, since nothing keeps it alive.
@@ -65,7 +65,7 @@ class TEMPER_API Network {
   TensorInfo info(const std::string& tensor) const;
 
   /// An empty branch or body, for an attribute of an `If`, `Loop` or `Scan` of this network. Its layers can read this
-  /// network's tensors, and its weights become this network's. Its inputs and outputs go by position.
+  /// network's tensors, and its weights become this network's. Its inputs and outputs are matched by position.
   Network subgraph();
 
   /// Whether there is an operator or a plugin of that name.

@@ -26,7 +26,8 @@ namespace temper {
 
 struct TensorInfo;
 
-/// How the model's f32 tensors are stored and computed with. TF32 is FP32 with tensor-core products on a GPU.
+/// How the model's f32 tensors are stored and computed with. TF32 stores FP32, but rounds the operands of GEMMs for a
+/// GPU's tensor cores.
 enum class Precision : std::uint8_t { kFP32, kTF32, kFP16, kBF16 };
 constexpr auto value_names(Precision /*any*/) {
   return std::to_array<std::string_view>({"fp32", "tf32", "fp16", "bf16"});
@@ -66,7 +67,7 @@ constexpr auto value_names(IoType /*any*/) { return std::to_array<std::string_vi
 enum class Layout : std::uint8_t { kRowMajor, kChannelsLast };
 constexpr auto value_names(Layout /*any*/) { return std::to_array<std::string_view>({"row-major", "channels-last"}); }
 
-/// The sizes that a dimension may have, both ends included, and the one to be fastest at.
+/// The sizes that a dimension may have, both ends included, and the size to tune for.
 struct Range {
   Range(std::int64_t size = 1) : Range(size, size, size) {}  // NOLINT(google-explicit-constructor): a fixed size.
   Range(std::int64_t least, std::int64_t best, std::int64_t most) : min(least), opt(best), max(most) {}
@@ -144,7 +145,7 @@ using HeightAndWidth = std::array<Range, 2>;
 #define TEMPER_DEVICE_OPTIONS(OPTION)                                                                                  \
   OPTION(std::string, device, "auto", kNone, "Where to run", .form = "auto|cpu|cuda|cuda:N")                           \
   OPTION(int, threads, 0, kPlan, "CPU threads (default: as many as the process may use)")                              \
-  OPTION(bool, strict, false, kNone, "Fail instead of being slower: for want of a plan, a library or the GPU")
+  OPTION(bool, strict, false, kNone, "Fail instead of running slower if a plan, a library or the GPU is missing")
 
 #define TEMPER_LOAD_OPTIONS(OPTION)                                                                                    \
   TEMPER_DEVICE_OPTIONS(OPTION)                                                                                        \
@@ -161,7 +162,7 @@ using HeightAndWidth = std::array<Range, 2>;
          .flag = "--output-tensor", .form = "NAME")                                                                    \
   OPTION(StringMap, fields, {}, kGraph, "Correct a field of a layer; a list has commas; LAYER.plugin=NAME binds it",   \
          .flag = "--set", .form = "LAYER.FIELD=VALUE", .changes = "layers")                                            \
-  OPTION(bool, random_weights, false, kSource, "Make up the weights that are missing, to measure speed",               \
+  OPTION(bool, random_weights, false, kSource, "Use random values for missing weights, to measure speed",               \
          .changes = "weights")                                                                                         \
   OPTION(Precision, precision, Precision::kFP32, kGraph, "How to store and compute f32 tensors")                       \
   OPTION(IoType, io_type, IoType::kModel, kGraph, "The type of the model's f32 inputs and outputs",                    \

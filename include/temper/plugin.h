@@ -29,7 +29,7 @@ namespace temper::plugin {
 struct Size {
   Size(std::int64_t value) : text(std::to_string(value)) {}  // NOLINT(google-explicit-constructor)
   explicit Size(std::string expression) : text(std::move(expression)) {}
-  /// One that only a run can tell.
+  /// A size that depends on the data, and is known only at run time.
   static Size from_data() { return Size("?"); }
 
   std::string text;
@@ -79,7 +79,8 @@ class Call {
  private:
   template <class T>
   static T* given(T* pointer) {
-    if (pointer == nullptr) throw std::runtime_error("the runtime refused a request");  // It keeps its own reason.
+    // The runtime records the cause.
+    if (pointer == nullptr) throw std::runtime_error("the runtime refused a request");
     return pointer;
   }
 

@@ -25,7 +25,7 @@ typedef struct temper_field {
   const void* values;
 } temper_field;
 
-/* Each size is an expression as in docs/graph-text.md, such as "3" or "2*batch". */
+/* Each size is an expression as in docs/internals/graph-text.md, such as "3" or "2*batch". */
 typedef struct temper_type {
   const char* dtype;
   int32_t rank;
@@ -35,7 +35,7 @@ typedef struct temper_type {
 /* The first argument of each function of a plugin. It, and all that it gives, is valid until that function returns. */
 typedef struct temper_call temper_call;
 struct temper_call {
-  const void* user; /* That of the plugin. */
+  const void* user; /* The plugin's own `user` pointer. */
   void (*fail)(temper_call* call, const char* message);
 
   /* For `describe`, which calls the first once for each output or else the second once. A size "?" depends on the data.
@@ -46,7 +46,7 @@ struct temper_call {
   /* For `run_cpu` and `run_cuda`, which must ask for every output once, and fill it. `shape` is only needed if a size
    * depends on the data. The memory is the runtime's. NULL means that the call has failed, and should return. */
   const temper_tensor* (*output)(temper_call* call, int32_t index, const int64_t* shape, int32_t rank);
-  void* (*workspace)(temper_call* call, int64_t size_bytes); /* Asking again ends the life of the previous one. */
+  void* (*workspace)(temper_call* call, int64_t size_bytes); /* Each call invalidates the previous workspace. */
   void* stream;                                              /* The cudaStream_t to enqueue on, without waiting. */
 };
 

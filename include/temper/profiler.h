@@ -1,4 +1,4 @@
-// Timing an engine and its steps. Timed runs fail no run-time check, since their inputs are often made up.
+// Timing an engine and its steps. Timed runs fail no run-time check, since their inputs are often synthetic.
 #pragma once
 
 #include <memory>
@@ -9,11 +9,12 @@
 
 namespace temper {
 
-/// An engine with this key in its metadata was calibrated on made-up inputs. If it is quantised, it can only be timed.
+/// An engine with this key in its metadata was calibrated on synthetic inputs. If it is quantised, it can only be
+/// timed.
 inline constexpr const char* kUncalibratedKey = "temper.uncalibrated";
 
-/// Makes up the inputs that `inputs` lacks: floats are random, and integers are 1, which suits masks and indices.
-/// Each size is that of `inputs`, or else the optimum in `sizes`, or else the one that the engine was tuned for.
+/// Generates the inputs that `inputs` lacks: floats are random, and integers are 1, which suits masks and indices. Each
+/// size is that of `inputs`, or else the optimum in `sizes`, or else the one that the engine was tuned for.
 TEMPER_API void add_missing_inputs(const Engine& engine, const Profile& sizes, TensorMap& inputs);
 
 /// Runs an engine on one set of inputs, in memory of its own. States are zeros. It is for one thread at a time.
@@ -26,9 +27,9 @@ class TEMPER_API Profiler {
   Profiler(const Profiler&) = delete;
   Profiler& operator=(const Profiler&) = delete;
 
-  /// That of `Engine::profiles` which admits the inputs.
+  /// The index in `Engine::profiles` of the profile that fits the inputs.
   int profile() const;
-  /// Times each step by itself. One that runs many times adds up.
+  /// Times each step by itself. A step inside a loop gets the sum of its iterations.
   PlanInfo time_steps();
 
   // Each of these gives `count` times in milliseconds.

@@ -15,14 +15,14 @@ struct VerifyOptions {
   /// What the engine was built from. Without a model, the reference is the engine's own graph and weights in FP32,
   /// which does not show the rounding of the weights, and which a quantised engine does not have.
   std::optional<Source> source;
-  BuildOptions build;  ///< The options of that build.
-  TensorMap expected;  ///< On the host. These outputs are compared with them instead of with the reference.
+  BuildOptions build;  ///< The options that the engine was built with.
+  TensorMap expected;  ///< Host tensors that replace the reference for these outputs.
   /// By default `build.max_error`, or else what rounding to the engine's types is expected to stay within.
   std::optional<double> tolerance;
 };
 
 struct OutputCheck {
-  /// NaNs agree whatever the engine computed, and so do outputs that are all empty. Neither is a pass.
+  /// Outputs that are all NaN, or all empty, would match whatever the engine computed, so they do not count as a pass.
   enum class Verdict : std::uint8_t { kPassed, kFailed, kAllNan, kEmpty };
 
   std::string name;

@@ -70,7 +70,7 @@ std::optional<AxisFlow> axis_flow(const Graph& graph, const Node& node) {
     flow[0][0] = 0;
   } else if (const auto* attention = op.as<Attention>()) {
     const int queries = attention->causal ? kMixed : 1;
-    // Where several heads share keys, the sizes of the head axes differ, which no proof takes for a carried axis.
+    // With grouped-query attention the head axes differ in size, so the proofs do not treat them as carried.
     flow[0] = {0, queries, 2, kMixed};
     flow[1] = {0, kMixed, 2, kMixed};
     flow[2] = {0, kMixed, 2, 3};
@@ -100,7 +100,7 @@ std::optional<std::string> obstacle_to(const std::function<void()>& prove) {
     return std::nullopt;
   } catch (const Obstacle& obstacle) {
     return obstacle.reason;
-  } catch (const Error& error) {  // The arithmetic of sizes has limits.
+  } catch (const Error& error) {  // A size expression grew too large.
     if (error.code() == Code::kInternal) throw;
     return error.what();
   }

@@ -9,14 +9,15 @@
 
 namespace temper {
 
-/// In an `AxisFlow`: an element of the result may depend on any place along this axis of the operand.
+/// In an `AxisFlow`: an element of the result may depend on any position along this axis of the operand.
 inline constexpr int kMixed = -1;
 
-/// For each axis of each operand, the axis of the result that it is carried to, or `kMixed`. Along a carried axis, a
-/// place of the result depends only on the same place of the operand, or on its only one, and not on which place it is.
+/// For each axis of each operand, the axis of the result that it is carried to, or `kMixed`. Along a carried axis, each
+/// position of the result depends only on the same position of the operand (or its only one, if it is broadcast), and
+/// not on the position's index.
 using AxisFlow = std::vector<Axes>;
 
-/// Nothing for sources, reshapes, reindexes, scatters, and the operators that the host runs.
+/// Nothing for sources, reshapes, reindexes, scatters, and the control operators.
 std::optional<AxisFlow> axis_flow(const Graph& graph, const Node& node);
 
 /// Thrown inside a proof, and caught at its top.
@@ -26,11 +27,11 @@ struct Obstacle {
 
 /// Runs `prove`, and puts the node's name in front of an obstacle that it throws.
 void prove_node(const Node& node, const std::function<void()>& prove);
-/// The reason for which `prove` threw, if it did.
+/// Runs `prove`, and returns the reason of the `Obstacle` that it throws, if any.
 std::optional<std::string> obstacle_to(const std::function<void()>& prove);
 
-/// A copy, for reading only, in which no input is empty. That dissolves what importers write for sizes of 0. `replaced`
-/// gives some of the inputs' symbols other values. Unlike `substitute_symbols`, it folds nothing.
+/// A copy, for reading only, in which no input is empty. That removes the special cases that importers emit for sizes
+/// of 0. `replaced` gives some of the inputs' symbols other values. Unlike `substitute_symbols`, it folds nothing.
 Graph assume_not_empty(const Graph& graph, std::map<std::string, Dim> replaced = {});
 
 /// `a / b`, if there is provably no remainder.

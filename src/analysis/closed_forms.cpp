@@ -74,7 +74,8 @@ ClosedForms find_closed_forms(const Graph& graph) {
     if (operands.size() != node.inputs.size()) continue;
     try {
       const std::optional<Dim> form = closed_form(graph, node, operands);
-      // A form does not wrap around. An open bound comes from a size, and no size is that large.
+      // A closed form does not wrap around, so it must fit its type. An unbounded value comes from a size, and no real
+      // size is that large.
       const auto fits = [&](int64_t bound) {
         return bound == Interval::kLowest || bound == Interval::kHighest || bound == static_cast<std::int32_t>(bound);
       };

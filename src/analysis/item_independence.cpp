@@ -53,7 +53,7 @@ class ItemProof {
   const Shape& shape_of(ValueId value) const { return graph_.type(value).shape; }
 
   const Items& items_of(ValueId value) const {
-    if (!facts_[value]) throw Obstacle{"a value depends on the size of the batch, or on an item's place in it"};
+    if (!facts_[value]) throw Obstacle{"a value depends on the size of the batch, or on an item's position in it"};
     return *facts_[value];
   }
 
@@ -177,8 +177,9 @@ class ItemProof {
     return settled(data);
   }
 
-  /// The elements keep their order. Seen as [blocks, batch, run], the value has as many blocks as before, and runs as
-  /// long. Either implies the other, and only one may be plain to see where sizes are equal by a check.
+  /// A reshape keeps the elements' order. Viewed as [blocks, batch, run], the result must have the same number of
+  /// blocks and the same run length. Either implies the other, but only one may be provable when sizes are equal only
+  /// by a run-time check.
   Items reshaped(ValueId input, const Shape& shape) const {
     const Items items = settled(items_of(input));
     const Shape& from = shape_of(input);
@@ -239,7 +240,7 @@ class ItemProof {
       for (size_t i = 0; i < node.inputs.size(); ++i) carry(node.inputs[i], (*flow)[i], shape, result);
       return result;
     }
-    if (op.is<RunCount>()) throw Obstacle{"random numbers depend on an item's place in the batch"};
+    if (op.is<RunCount>()) throw Obstacle{"random numbers depend on an item's position in the batch"};
     const std::optional<Reindex> view = node.inputs.empty() ? std::nullopt : as_reindex(op, shape_of(node.inputs[0]));
     if (!view) throw Obstacle{"nothing is known of how it treats the items of a batch"};
     if (node.inputs.size() > 1) require_shared(node.inputs[1]);
@@ -251,7 +252,7 @@ class ItemProof {
     if (const auto* op = node.op.as<Loop>()) return visit_loop(node, *op);
     const ValueId result = node.outputs.at(0);
     if (forms_[result]) {
-      // A closed form is as good as its use as an index into a shared table.
+      // Judge a closed form as if it indexed a table that all items share.
       if (const std::optional<int> axis = find_batch_axis(shape_of(result)))
         facts_[result] = read(shape_of(result), {*axis}, {}, {}, {forms_[result]});
     } else if (node.op.is<Constant>() || node.op.is<Dims>()) {
@@ -271,8 +272,8 @@ class ItemProof {
   std::vector<ItemFact> facts_;
 };
 
-/// Importers write for every layout that an operand might have, and select by its size. Some of that only now shows
-/// to be dead.
+/// Importers emit code for every layout that an operand might have, and select one by its size. Once inputs are assumed
+/// not to be empty, some of those choices are dead.
 Graph without_dead_choices(Graph graph) {
   const ClosedForms forms = find_closed_forms(graph);
   for (Node& node : graph.nodes) {

@@ -1,4 +1,4 @@
-// The proof for padding: an abstract interpretation that follows the padded places through the graph.
+// The proof for padding: an abstract interpretation that follows the padded positions through the graph.
 #include <algorithm>
 #include <array>
 
@@ -18,10 +18,10 @@ namespace {
 /// `blocks` equal parts, each of which starts with the true elements and ends with padding.
 struct Padding {
   std::vector<Dim> blocks;  ///< For each axis. It is more than 1 where a reshape has merged others in front.
-  bool is_zero = false;     ///< Whether the padded places are known to hold zeros.
+  bool is_zero = false;     ///< Whether the padded positions are known to hold zeros.
 };
 
-[[noreturn]] void throw_reads_padding() { throw Obstacle{"it may read the padded places"}; }
+[[noreturn]] void throw_reads_padding() { throw Obstacle{"it may read the padded positions"}; }
 
 /// Whether the size never shrinks as the symbol grows.
 bool is_monotonic(const Dim& size, std::string_view symbol) {
@@ -51,7 +51,7 @@ class PaddingProof {
     for (const Node& node : graph_.nodes) prove_node(node, [&] { visit(node); });
     for (const Port& output : graph_.outputs)
       if (!is_at_the_end(output.value))
-        throw Obstacle{text("output {} has padded places between the others", quote(output.name))};
+        throw Obstacle{text("output {} has padded positions between the others", quote(output.name))};
   }
 
  private:
@@ -75,7 +75,7 @@ class PaddingProof {
     return constant != nullptr && constant->element_count() == 1 && to_doubles(*constant)[0] == 0;
   }
 
-  /// Zero times an infinity is not zero, so all operands must be.
+  /// Whether padding stays zero. Zero times infinity is NaN, so every operand's padding must be zero.
   bool keeps_zeros(const Node& node) const {
     if (node.op.is<Transpose>()) return facts_[node.inputs[0]].is_zero;
     const auto* map = node.op.as<Map>();
@@ -88,7 +88,8 @@ class PaddingProof {
            });
   }
 
-  /// Whether an operator that works along a growing axis of an operand gives the true places all the same.
+  /// Whether an operator that works along a growing axis of an operand still gives the same values at the unpadded
+  /// positions.
   bool ignores_padding(const Node& node, size_t operand, int axis) const {
     const Op& op = node.op;
     const Padding& padding = facts_[node.inputs[operand]];
@@ -98,7 +99,7 @@ class PaddingProof {
     if (op.is<Recurrence>()) return operand == 0 && axis == 0;
     if (op.is<Concat>()) return operand + 1 == node.inputs.size();
     if (op.is<MatMul>()) return padding.is_zero && shape_of(node.inputs[0]).back() == shape_of(node.inputs[1]).back();
-    // A window reaches past the true places only where the operator pads too.
+    // A window may reach past the unpadded positions only where the operator itself would pad.
     const auto stays_inside = [&](const Window& window) {
       return provably(less_equal(window.pads_after[axis - 1], 0));
     };
@@ -154,7 +155,7 @@ class PaddingProof {
     Padding result = at_the_end(node.outputs[0]);
     for (int axis = 0; axis < count_of(places); ++axis) {
       const Dim& size = shape_of(input)[axis];
-      if (grows(places[axis])) throw Obstacle{"the places that it reads depend on the length"};
+      if (grows(places[axis])) throw Obstacle{"the positions that it reads depend on the length"};
       // What lies beyond the end is the fill in one run, and the padding in the other.
       if (node.inputs.size() > 1 && grows(size) && !provably(less(places[axis], size)) &&
           !(facts_[input].is_zero && is_zero_scalar(node.inputs[1])))
@@ -218,7 +219,7 @@ bool has_mask(const Graph& graph, const std::string& length) {
   const auto is_condition = [&](ValueId value) {
     return graph.type(value).dtype == DType::kBool && growing_count(value) > 0;
   };
-  // What only goes into the indices of a gather masks nothing.
+  // A value that only feeds a gather's indices is not a mask.
   std::vector<bool> is_data(graph.values.size());
   for (const Port& output : graph.outputs) is_data[output.value] = true;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {

@@ -59,10 +59,10 @@ void temper_context_release(temper_context* context) { delete context; }
 temper_status temper_context_run(temper_context* context, const temper_tensor* inputs, size_t input_count,
                                  const temper_tensor** outputs) {
   return status_of([&] {
-    *required(outputs, "the place for the outputs") = nullptr;
+    *required(outputs, "the pointer for the outputs") = nullptr;
     Context& runner = required(context, "the context")->context;
     const TensorMap results = runner.run(views_of(inputs, input_count, location_of(runner)));
-    context->results = {};  // Only now, since an earlier result may have been an input.
+    context->results = {};  // Released only now, since an earlier result may have been an input.
     for (const TensorInfo& output : runner.state().engine().outputs)
       context->results.add(output.name, results.at(output.name));
     *outputs = context->results.get(nullptr);

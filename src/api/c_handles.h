@@ -63,7 +63,7 @@ T* required(T* pointer, std::string_view what) {
 template <class Handle, class Make>
 temper_status create(Handle** result, Make&& make) {
   return status_of([&] {
-    *required(result, "the place for the result") = nullptr;
+    *required(result, "the pointer for the result") = nullptr;
     *result = new Handle(make());
   });
 }

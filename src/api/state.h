@@ -1,4 +1,4 @@
-// What stands behind the handles `Engine`, `Context` and `Source`.
+// The state behind the handles `Engine`, `Context` and `Source`.
 #pragma once
 
 #include <list>

@@ -1,4 +1,4 @@
-// The seam between the runtime and a back end: memory, streams and tactics. Failures throw.
+// The interface between the runtime and a back end: memory, streams and tactics. Failures throw.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ namespace temper {
 /// Freed when the last copy goes. It keeps alive what freeing needs, so it may outlive its device.
 using Memory = std::shared_ptr<void>;
 
-/// A run of launches, with their addresses frozen, that starts as one unit: a CUDA graph.
+/// A sequence of launches, with their addresses fixed, that starts as one unit: a CUDA graph.
 class Recording {
  public:
   virtual ~Recording() = default;
@@ -53,7 +53,8 @@ class Stream {
   virtual void synchronize() = 0;
   /// Host memory that kernels can write to, at the same address. That is slow, but the host reads it without waiting.
   virtual Memory allocate_mapped(int64_t size_bytes) { return allocate_host(size_bytes); }
-  /// Lets other people's code add work, given the native stream, such as a `CUstream`. The CPU has none.
+  /// Lets external code, such as a plugin, enqueue work, given the native stream, such as a `CUstream`. The CPU has
+  /// none.
   virtual void lend(const std::function<void(void* native_stream)>& enqueue) { enqueue(nullptr); }
 
   virtual void run(std::span<const Call> calls) = 0;

@@ -1,5 +1,5 @@
 // How a kernel reports a check that failed: it stores one word, which is zero until then, and goes on.
-// `backends/cuda/device/checks.cuh` packs the same.
+// `backends/cuda/device/checks.cuh` must use the same bit layout.
 #pragma once
 
 #include <algorithm>

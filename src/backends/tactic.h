@@ -22,7 +22,7 @@ struct Arguments {
   std::span<void* const> inputs;
   std::span<void* const> outputs;
   void* workspace = nullptr;
-  /// Where a check that fails writes its `StatusWord`. If it is null, nobody is told.
+  /// Where a check that fails writes its `StatusWord`. If it is null, failures are not reported.
   std::uint64_t* status = nullptr;
 };
 inline constexpr int64_t kOperandAlignment = 16;
@@ -31,7 +31,7 @@ inline constexpr int64_t kOperandAlignment = 16;
 class Launch {
  public:
   virtual ~Launch() = default;
-  /// Scratch memory, which holds anything at the start of each run.
+  /// Scratch memory, whose contents are undefined at the start of each run.
   virtual int64_t workspace_bytes() const { return 0; }
   /// How many device kernels a run starts.
   virtual int kernel_count() const { return 1; }
@@ -45,8 +45,8 @@ class Kernel {
   virtual ~Kernel() = default;
   /// False for a constant of which the kernel keeps its own packed copy. That argument is then null.
   virtual bool reads_input(int /*input*/) const { return true; }
-  /// For such a constant, what writes all its bytes again from that copy, so that the engine need not hold both. It
-  /// is empty if packing lost something, and otherwise outlives the kernel.
+  /// For a constant that the kernel has packed, a function that restores its original bytes from the packed copy, so
+  /// that the engine need not hold both. It is empty if packing lost something, and otherwise outlives the kernel.
   virtual std::function<void(void* to_host)> unpacker(int /*input*/) const { return {}; }
   /// Works for all bindings within the symbols' bounds, and compiles nothing. Not called if every output is empty.
   virtual std::unique_ptr<Launch> bind(const Bindings& bindings) const = 0;
@@ -69,7 +69,7 @@ class SharedWeights {
 };
 
 struct TacticContext {
-  const Bindings& typical;  ///< The sizes to be fastest at; every symbol of the problem has one.
+  const Bindings& typical;  ///< The sizes to tune for; every symbol of the problem has one.
   bool allow_tf32 = false;
   SharedWeights* shared_weights = nullptr;  ///< Null unless the engine has several profiles.
 };
@@ -85,7 +85,7 @@ struct Candidate {
 
 struct Proposal {
   std::vector<Candidate> candidates;
-  std::string declined_because;  ///< If there are none. Left empty when the tactic is for another kind of problem.
+  std::string declined_because;  ///< Why there are no candidates. Empty when the tactic is for another kind of problem.
 
   static Proposal decline(std::string reason) { return {{}, std::move(reason)}; }
 };

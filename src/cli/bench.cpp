@@ -65,7 +65,8 @@ void print_profile(const PlanInfo& plan, const Peaks& peaks) {
   };
   std::map<std::string, Sum> by_tactic;
   Sum all;
-  std::vector<Row> rows = {{"step", "us", "floor", "x floor", "MFLOP", "bytes", "kind", "tactic", "outputs", "layers"}};
+  std::vector<Row> rows = {
+      {"step", "us", "roofline", "x roofline", "MFLOP", "bytes", "kind", "tactic", "outputs", "layers"}};
   for (const StepInfo& step : plan.steps) {
     const double floor_us = peaks.floor_us(step);
     rows.push_back({text("{}", all.steps), text("{:.1f}", step.time_us), text("{:.1f}", floor_us),
@@ -77,7 +78,7 @@ void print_profile(const PlanInfo& plan, const Peaks& peaks) {
   }
   print_table("rrrrrrllll", rows);
 
-  rows = {{}, {"", "steps", "us", "share", "x floor"}};
+  rows = {{}, {"", "steps", "us", "share", "x roofline"}};
   const auto add_row = [&](const std::string& name, const Sum& sum) {
     rows.push_back({name, text("{}", sum.steps), text("{:.1f}", sum.time_us),
                     text("{:.1f}%", 100 * sum.time_us / all.time_us), text("{:.2f}", sum.time_us / sum.floor_us)});
@@ -85,7 +86,7 @@ void print_profile(const PlanInfo& plan, const Peaks& peaks) {
   for (const auto& [name, sum] : by_tactic) add_row(name, sum);
   if (all.steps > 0) add_row("all", all);
   print_table("lrrrr", rows);
-  print_line("\nFloors are for {:.0f} GFLOP/s, {:.0f} GB/s and {:.2f} us a step, as measured on this device.\n",
+  print_line("\nThe roofline is {:.0f} GFLOP/s, {:.0f} GB/s and {:.2f} us a step, as measured on this device.\n",
              peaks.flops_per_us / 1e3, peaks.bytes_per_us / 1e3, peaks.empty_step_us);
 }
 

@@ -124,9 +124,9 @@ void add_load_options(CLI::App& command, LoadOptions& options) {
 /// Adds the options that all commands on a model or an engine have. The command's own come first in its help.
 void add_engine_options(CLI::App& command, EngineArguments& engine) {
   constexpr const char* kModelGroup = "For a model";
-  add_value(command, "file", "MODEL|ENGINE", "The kind is told from the content", [&](const std::string& path) {
-    engine.file = path;
-  })->required();
+  add_value(command, "file", "MODEL|ENGINE", "A model or an engine; the format is detected",
+            [&](const std::string& path) { engine.file = path; })
+      ->required();
   const bool is_build = command.get_name() == "build";
   for (const OptionInfo& option : build_option_list()) {
     if (!is_build && option.name.starts_with("target")) continue;  // The other commands run the engine.
@@ -229,7 +229,7 @@ void declare_run(CLI::App& command, RunArguments& arguments) {
 
 void declare_bench(CLI::App& command, BenchArguments& arguments) {
   add_switch(command, "--json", arguments.json, "Print JSON");
-  add_switch(command, "--profile", arguments.profile, "Also time each step, and compare it with its floor");
+  add_switch(command, "--profile", arguments.profile, "Also time each step, and compare it with the roofline");
   add_value(command, "--trace", "FILE", "Write the steps' times for Perfetto or chrome://tracing",
             [&](const std::string& path) { arguments.trace_file = path; });
   add_value(command, "--warm-up", "SECONDS", "Run this long first (default: 0.2)",

@@ -13,7 +13,7 @@
 
 namespace temper::cli {
 
-/// A command line that cannot be meant: exit status 2.
+/// An invalid command line, which gives exit status 2.
 struct UsageError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };

@@ -150,7 +150,7 @@ TensorMap read_files(const Ports& ports, const InputArguments& arguments) {
   return reader.finish();
 }
 
-/// Nothing for a file that is a sample.
+/// Why a file in a calibration folder is skipped, or nothing if it is a sample.
 std::optional<std::string_view> reason_to_skip(const std::filesystem::directory_entry& entry) {
   const std::set<std::string> known = {".npy", ".npz", ".pb", ".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp"};
   if (entry.path().filename().string().starts_with('.')) return "hidden";

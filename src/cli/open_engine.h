@@ -7,7 +7,7 @@
 
 namespace temper::cli {
 
-/// They refer to `arguments`.
+/// The results refer to `arguments`, which must outlive them.
 BuildOptions build_options(const EngineArguments& arguments);
 
 /// Throws if a command on that model will not be able to write `path`, which is empty if it is not asked for.

@@ -38,7 +38,7 @@ std::string statistics_text(const Tensor& tensor) {
               nans > 0 ? text(", {} NaN", nans) : "");
 }
 
-/// For a single row of scores, the classes are what one looks for.
+/// Lists the top classes of a single row of scores.
 std::string largest_text(const Tensor& scores) {
   std::vector<double> values = to_doubles(scores);
   std::replace_if(values.begin(), values.end(), [](double value) { return std::isnan(value); }, -INFINITY);

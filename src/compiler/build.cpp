@@ -188,7 +188,7 @@ void add_plan(EngineContents& contents, int profile, Device& device, const Build
   if (options.use_timing_cache) planning.timing_cache_content = options.timing_cache_content.get();
   if (options.use_timing_cache && !options.timing_cache_content)
     planning.timing_cache = options.timing_cache ? options.timing_cache : default_timing_cache();
-  // A build that names its timing cache writes nowhere else.
+  // A build with an explicit timing cache writes no other file, so it has no kernel cache.
   std::optional<KernelCache> kernels;
   if (planning.timing_cache && !options.timing_cache) {
     planning.kept_code = &kernels.emplace(planning.timing_cache->parent_path() / "kernels-1",

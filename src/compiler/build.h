@@ -27,10 +27,10 @@ std::function<bool(const StoredPlan&)> is_plan_for(const Device& device, int pro
 void add_plan(EngineContents& contents, int profile, Device& device, const BuildOptions& options,
               const Plan* past = nullptr);
 
-/// All the stages. A source that is an engine starts at the plans.
+/// Runs every stage. If the source is already an engine, it starts at planning.
 LoadedEngine build_engine(const OpenSource& source, const BuildOptions& options);
 LoadedEngine build_engine(const Importer& import, const BuildOptions& options);
-/// Only the import.
+/// Runs only the import.
 ModelInfo describe_model(const OpenSource& source, const BuildOptions& options);
 
 }  // namespace temper

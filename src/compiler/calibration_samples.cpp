@@ -17,7 +17,7 @@
 namespace temper {
 namespace {
 
-/// Such a model gives NaN a meaning, as for a value that is missing.
+/// A model that tests for NaN gives it a meaning, such as a missing value, so its samples may contain NaN.
 bool tests_for_nan(const Graph& graph) {
   return std::any_of(graph.nodes.begin(), graph.nodes.end(), [](const Node& node) {
     return is_map(node.op, ScalarOp::kEqual) && node.inputs[0] == node.inputs[1];
@@ -32,7 +32,7 @@ void require_no_nan(const Tensor& tensor) {
   }
 }
 
-/// The first axis may still be regrouped.
+/// Checks every axis but the first, since samples can be regrouped along that.
 void require_item_shape(const TensorInfo& input, const Ints& shape) {
   for (int axis = 1; axis < count_of(shape); ++axis) {
     if (input.shape[axis] >= 0 && shape[axis] != input.shape[axis])

@@ -11,7 +11,7 @@
 namespace temper {
 namespace {
 
-// JPEG's limit. With it, the places of pixels fit in 32 bits.
+// JPEG's limit, which keeps pixel offsets within 32 bits.
 constexpr int64_t kLongestSide = 65535;
 
 std::string format_key(std::string_view input) { return text("{}.pixel_format", input); }

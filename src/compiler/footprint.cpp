@@ -9,7 +9,8 @@
 namespace temper {
 namespace {
 
-/// Those that the profile bounds. The length of a state follows from that of its mask, if that has a range.
+/// The largest size of each symbol that the profile bounds. The length of a state follows from that of its mask, if
+/// that has a range.
 Bindings largest_sizes(const Graph& graph, const Interface& interface, int profile) {
   const SymbolRanges& ranges = interface.profiles[profile];
   const SymbolNames& per_step_symbols = interface.states.per_step_symbols;

@@ -11,7 +11,7 @@
 namespace temper {
 namespace {
 
-/// Of 16 bits, an input of bytes gets the upper eight.
+/// Converts 16-bit pixels to the input's bit depth. An 8-bit input gets the upper byte.
 Tensor in_depth_of(const Tensor& pixels, DType input) {
   if (pixels.dtype() == DType::kU8 || bit_width(input) > 8) return pixels;
   Tensor bytes = Tensor::empty(DType::kU8, pixels.shape());

@@ -9,7 +9,7 @@
 
 namespace temper {
 
-/// `image_as_input`
+/// Implements `image_as_input`.
 Tensor prepare_image(const Tensor& pixels, const TensorInfo& input, const Preprocessing& preprocessing,
                      const std::optional<std::array<int64_t, 2>>& size);
 /// The image is only resized where the layout has a size other than -1.

@@ -13,7 +13,8 @@
 
 namespace temper {
 
-/// A model that has no bytes, such as a `Network`. Only its maker refers to an importer, so the runtime library links.
+/// A model that has no bytes, such as a `Network`. Only the code that creates one refers to an importer, so the runtime
+/// library links without them.
 struct DefinedModel {
   std::function<Model(const ImportOptions&)> import;
   std::function<DetachedModel()> detach;

@@ -10,7 +10,7 @@
 namespace temper {
 namespace {
 
-/// Raw weights that this process has not read show nothing else of what they are.
+/// A raw weights file has no header, so unless this process has read it, only its extension identifies it.
 bool is_named_like_model(const std::filesystem::path& file) {
   constexpr auto kExtensions = std::to_array<std::string_view>(
       {".onnx", ".onnx_data", ".data", ".weights", ".pb", ".pbtxt", ".uff", ".prototxt", ".caffemodel", ".binaryproto",

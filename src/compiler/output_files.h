@@ -10,7 +10,7 @@
 
 namespace temper {
 
-/// `require_writable`
+/// Implements `require_writable`.
 void check_output_file(const std::filesystem::path& path, OutputKind kind);
 /// `replace_file`, after that check.
 void replace_output_file(const std::filesystem::path& path, Pieces content);

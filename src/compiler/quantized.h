@@ -10,7 +10,7 @@ bool is_quantized(const Graph& graph);
 /// For a build that was asked to quantise to `format`.
 void warn_of_missing_instructions(const Graph& portable, Quantization format, const Device& device);
 
-/// Throws for an engine with `kUncalibratedKey`, whose times are true and whose outputs are not.
+/// Throws for an engine with `kUncalibratedKey`, which can be timed but gives wrong outputs.
 void require_calibrated(const LoadedEngine& engine);
 
 }  // namespace temper

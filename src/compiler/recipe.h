@@ -1,4 +1,4 @@
-// All that makes an engine besides the model, as a refittable engine keeps it.
+// The build settings that a refittable engine stores, so that a refit can repeat its build.
 #pragma once
 
 #include <map>

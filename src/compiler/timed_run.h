@@ -1,4 +1,4 @@
-// What stands behind `temper/profiler.h`.
+// The implementation of `temper/profiler.h`.
 #pragma once
 
 #include <memory>
@@ -12,7 +12,7 @@
 
 namespace temper {
 
-/// `add_missing_inputs`
+/// Implements `add_missing_inputs`.
 void make_up_inputs(const LoadedEngine& engine, const Profile& sizes, TensorMap& inputs);
 
 /// One engine on one set of inputs. The engine must outlive it.
@@ -43,7 +43,7 @@ class TimedRun {
   std::vector<std::optional<Tensor>> resident_outputs_;
 };
 
-/// `measure_peaks`
+/// Implements `measure_peaks`.
 Peaks probe_peaks(const std::string& device, Precision precision, const BuildOptions& options);
 
 }  // namespace temper

@@ -72,7 +72,8 @@ class Reference {
         options_(options),
         is_exact_(default_tolerance(engine, options) == kF32Tolerance) {}
 
-  /// A quantised engine's graph has the error of quantising in it, so that would compare equal however large it is.
+  /// A quantised engine's own graph is no reference, since it already contains the quantisation error that is to be
+  /// measured.
   bool exists() const { return model_ != nullptr || !is_quantized(engine_.outline()); }
   std::string description() const {
     const bool is_model = model_ != nullptr || (is_exact_ && !has_quantized_weights(engine_.outline()));
@@ -98,7 +99,7 @@ class Reference {
   }
 
   MakeRunner runner() const {
-    // The CPU's kernels cannot be their own check.
+    // An FP32 CPU engine would be compared with its own kernels, so use the reference evaluator instead.
     if (is_exact_ && engine_.device().location().is_host()) return reference_runner;
     return runner_on(open_device("cpu", options_.threads));
   }
@@ -186,7 +187,7 @@ Verification verify_run(const LoadedEngine& engine, const TensorMap& inputs, con
   try {
     actual = run();
   } catch (const Error& error) {
-    // A run stops at the first overflow that it meets. Comparing the layers finds all that lack the range.
+    // A run stops at the first overflow that it meets. Comparing the layers finds every one that overflows.
     if (error.code() != Code::kInvalidArgument || !engine.interface().overflow || !reference.exists()) throw;
     result.run_error = error.what();
     find_layer_at_fault(reference.compare(ordered), result);

@@ -1,4 +1,4 @@
-// What stands behind `temper/verify.h`.
+// The implementation of `temper/verify.h`.
 #pragma once
 
 #include <functional>

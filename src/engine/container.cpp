@@ -10,7 +10,7 @@
 namespace temper {
 namespace {
 
-// The first byte is no text, and a transfer that rewrites line ends changes the last.
+// As in PNG, the first byte is not ASCII and the last is a newline, so a text-mode transfer is detected.
 constexpr std::string_view kMagic = "\x89TEMPER\n";
 constexpr std::uint32_t kRequiredFlag = 1;
 constexpr std::uint32_t kMostSections = 65536;

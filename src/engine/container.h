@@ -1,5 +1,5 @@
-// The outer layer of an engine file: a header, a table of sections, and the sections. docs/engine-format.md has the
-// layout. Each byte is covered by a checksum, or is padding that must be zero.
+// The outer layer of an engine file: a header, a table of sections, and the sections. docs/internals/engine-format.md
+// has the layout. Each byte is covered by a checksum, or is padding that must be zero.
 #pragma once
 
 #include <cstdint>

@@ -38,7 +38,7 @@ const Section& find_section(const ContainerReader& reader, const SectionKind& ki
   fail(Code::kDamagedEngine, "the engine is damaged: it has no section {}", quote(kind.name));
 }
 
-/// What would be a fault of a model is here one of the engine.
+/// Runs `decode`, and reports an invalid model as a damaged engine.
 template <class Decode>
 auto decode_section(const ContainerReader& reader, const Section& section, Decode&& decode) {
   const std::string bytes = reader.read(section);

@@ -29,7 +29,7 @@ struct Interface {
   std::vector<SymbolRanges> profiles;  ///< At least one, which may be empty.
   std::map<std::string, std::string> metadata;
   States states;
-  std::optional<OverflowPolicy> overflow;  ///< If the engine's plans are to check for that.
+  std::optional<OverflowPolicy> overflow;  ///< Set if plans check for FP16 overflow.
 };
 
 struct StoredPlan {

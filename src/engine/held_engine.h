@@ -1,5 +1,5 @@
-// The contents of an engine that runs. Its weights lie in one block, which its kernels may leave holes in, so the
-// graphs are only given out as a copy, or with the holes filled.
+// The contents of an engine that runs. Its weights lie in one block, from which those that kernels have packed are
+// released. So the graphs are given out only as a copy, or with those weights restored.
 #pragma once
 
 #include "engine/engine_file.h"

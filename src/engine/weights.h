@@ -20,7 +20,7 @@ class WeightWriter {
   /// The section starts with all of `base`, if there is one. Tensors inside that are not read.
   explicit WeightWriter(const WeightBlock* base = nullptr);
 
-  /// The tensor's offset. A view into an earlier tensor, or an equal one, takes no more room.
+  /// The tensor's offset. A view into an earlier tensor, or an equal one, takes no extra space.
   int64_t store(const Tensor& tensor);
   void read(const TakeBytes& take) const;
   /// The section as a tensor of bytes. Each weight is let go of as soon as it is copied.

@@ -29,7 +29,7 @@ struct ImportOptions {
   bool random_weights = false;
   /// The weights of an ONNX model that `onnx::detach_weights` took them from.
   std::map<std::string, Tensor> detached_weights;
-  /// Is told, for each layer that has only one input which is not a constant, the model's name for that tensor.
+  /// Called for each layer that has exactly one non-constant input, with the model's name for that tensor.
   std::function<void(const std::string& layer, const std::string& tensor)> note_input;
 };
 

@@ -6,7 +6,7 @@
 namespace temper {
 namespace {
 
-/// Positions in loops, and sizes that depend on data, are named so.
+/// The compiler reserves these names for loop indices and for sizes that depend on data.
 bool is_reserved(std::string_view name) { return name.starts_with('@') || name.starts_with('$'); }
 
 /// Converters write these for "any size", without meaning that two such dimensions are equal.

@@ -20,7 +20,7 @@ struct WireField {
 struct WireMessage {
   /// Those before the first fault. One that is cut short is included.
   std::vector<WireField> fields;
-  std::uint64_t missing_bytes = 0;  ///< At least so many are lacking at the end.
+  std::uint64_t missing_bytes = 0;  ///< At least this many bytes are missing at the end.
   bool is_malformed = false;
 
   /// The first such field, or null.

@@ -81,7 +81,7 @@ class Builder {
   Value input(std::string name, TensorType type);
   void output(std::string name, Value value);
   const Graph& graph() const { return graph_; }
-  /// Hands over the graph, dead nodes included. The builder and its values are spent.
+  /// Hands over the graph, dead nodes included. The builder and its values cannot be used afterwards.
   Graph finish();
 
   /// Adds a node as it is: operands must already fit the operator.
@@ -100,13 +100,13 @@ class Builder {
   void discard_constant(Value value) { graph_.nodes[graph_.values[value.id()].producer].op = Constant{}; }
 
   // ---- Symbols
-  /// A symbol that no other has the name of. Only importers make these, since a new builder counts from zero again.
+  /// A symbol with a new, unique name. Only importers make these, since a new builder counts from zero again.
   Dim fresh_symbol(Interval bounds = {0, Interval::kHighest});
   /// The value of an integer tensor of one element: folded if it can be, and else read while the graph runs.
   Dim to_dim(Value x, Interval bounds = {0, Interval::kHighest});
   /// The same for each element of a tensor of fixed size.
   std::vector<Dim> to_dims(Value x, Interval bounds = {0, Interval::kHighest});
-  /// As those of `Inference`.
+  /// These work as the methods of `Inference` do.
   void require_equal(const Dim& a, const Dim& b, std::string_view message);
   void require_at_most(const Dim& a, const Dim& b, std::string_view message);
   void require(ShapeCheck check);
@@ -166,7 +166,7 @@ class Builder {
   Value broadcast(Value x, const Shape& shape);
   /// The shape that two broadcast to, as in NumPy.
   Shape broadcast_shapes(const Shape& a, const Shape& b);
-  /// The caller vouches that the range is inside `x`.
+  /// The caller guarantees that the range is inside `x`.
   Value slice(Value x, int axis, const Dim& start, const Dim& size, const Dim& step = 1);
   Value concat(const Values& parts, int axis);
   /// Negative amounts crop.
@@ -188,10 +188,10 @@ class Builder {
   std::unique_ptr<Builder> subgraph();
   /// `x` as a value of this builder.
   Value local(Value x);
-  /// Both branches come from `subgraph()`, have outputs and no inputs, and are spent. Sizes that differ between the
+  /// Both branches come from `subgraph()`, have outputs and no inputs, and are consumed. Sizes that differ between the
   /// branches, or that a branch defines, become fresh symbols.
   Values add_if(Value condition, Builder& then_branch, Builder& else_branch);
-  /// `body` comes from `subgraph()`, has the inputs and outputs that `Loop` describes, captures aside, and is spent.
+  /// `body` comes from `subgraph()`, has the inputs and outputs that `Loop` describes, captures aside, and is consumed.
   /// A state whose size changes has a fresh symbol for it in the body's input.
   Values add_loop(Value max_trips, Value condition, const Values& states, Builder& body);
 

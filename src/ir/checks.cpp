@@ -16,7 +16,7 @@ std::optional<std::vector<Dim>> known_integers(Value x) {
   return to_shape(values);
 }
 
-/// Those of them that decide whether all are in a range.
+/// The extremes of `known_integers`, which are enough to decide whether all are in a range.
 std::optional<std::vector<Dim>> known_extremes(Value x) {
   if (x.constant() == nullptr) return x.dims();
   const Ints values = to_ints(*x.constant());

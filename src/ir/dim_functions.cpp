@@ -68,7 +68,7 @@ Split take_multiples(const Dim& dim, const Dim& divisor) {
     const std::optional<Term> quotient = divide_exactly(term, leading);
     if (!quotient) continue;
     Dim rest = split.rest - to_dim(*quotient) * divisor;
-    // Against a sum, a step only counts if all of the multiple was there.
+    // If the divisor is a sum, a multiple is taken out only if every one of its terms was present.
     if (rest.terms().size() + divisor.terms().size() > split.rest.terms().size()) continue;
     split = {split.quotient + to_dim(*quotient), std::move(rest)};
   }
@@ -204,7 +204,7 @@ Dim clamp(const Dim& x, const Dim& low, const Dim& high) { return min(max(x, low
 Dim broadcast_dim(const Dim& a, const Dim& b) {
   if (a == b || b == 1) return a;
   if (a == 1) return b;
-  // A size that cannot be 1 decides; a fixed one is the more useful to know.
+  // A size that cannot be 1 is the result of the broadcast. Prefer a constant one, which is more useful.
   if (b.is_constant()) return b;
   if (provably_not(equal(a, 1)) || is_capped_copy(b, a)) return a;
   if (provably_not(equal(b, 1)) || is_capped_copy(a, b)) return b;

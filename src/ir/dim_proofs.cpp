@@ -76,7 +76,8 @@ class SamplePoint {
     return sum;
   }
 
-  /// All are low at the first point and high at the second. At the others, their names decide.
+  /// Every symbol is low at the first sample point and high at the second. At the others, its value is derived from its
+  /// name.
   std::optional<int64_t> symbol_value(const Atom& symbol) const {
     const auto spread = static_cast<int64_t>(hash_text(symbol.name) % 512);
     const bool is_high = point_ < 2 ? point_ == 1 : (spread + point_) % 2 == 0;

@@ -50,7 +50,7 @@ class FieldHasher {
     for (const Term& term : dim.terms()) add(term.coefficient);
     dim.for_each_symbol([&](const Atom& symbol) { add(symbol.name); });
   }
-  // The ends tell weights apart without reading hundreds of megabytes.
+  // Hashing only a tensor's ends tells weights apart without reading hundreds of megabytes.
   void add(const Tensor& tensor) {
     add(tensor.shape());
     const int64_t sample = std::min<int64_t>(tensor.size_bytes(), 512);

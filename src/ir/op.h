@@ -28,8 +28,9 @@ using Types = std::vector<TensorType>;
 /// A condition on symbols that could not be proved, and so is tested when they are bound.
 struct ShapeCheck {
   Dim must_be_zero;
-  std::string message;     ///< Each `{}` stands for the next of `shown`.
-  std::vector<Dim> shown;  ///< Only wording: the check never waits for them, and shows unbound symbols by name.
+  std::string message;  ///< Each `{}` stands for the next of `shown`.
+  /// Used only in the message: the check does not wait for them to be bound, and shows unbound symbols by name.
+  std::vector<Dim> shown;
 
   /// Throws `kInvalidArgument` unless it holds.
   void enforce(const Bindings& bindings) const;

@@ -87,7 +87,8 @@ Graph expand_composites(const Graph& graph, const ExpandTest& should_expand) {
     has_expanded = true;
     std::vector<ShapeCheck> already_checked;
     Inference inference(types_of(inputs), already_checked);
-    // Sizes that are only equal by a check may come out of the expansion under the other name.
+    // Two sizes that are equal only by a run-time check may be swapped by the expansion, so the result is reshaped to
+    // the original type.
     return Values{b.reshape(node.op.expand(b, inputs), node.op.infer(inference)[0].shape)};
   };
   Graph result = rebuild(graph, expand);

@@ -23,7 +23,7 @@ std::string print_graph(const Graph& graph, const PrintOptions& options = {});
 /// Gives the tensor that `store_weight` numbered, with the type and shape that the text declares, or throws.
 using LoadWeight = std::function<Tensor(int64_t number, DType dtype, const Ints& shape)>;
 
-/// Adds exactly the nodes in the text. Any text is safe: a fault throws `kInvalidModel` with its line and column.
+/// Adds exactly the nodes in the text. Malformed text throws `kInvalidModel` with its line and column.
 Graph parse_graph(std::string_view source, const LoadWeight& load_weight = {});
 
 }  // namespace temper

@@ -35,7 +35,7 @@ class Substitution {
   std::map<std::string, Dim> values_;
 };
 
-// The suffix keeps the name apart from all others, since `from` goes when this axis comes.
+// The suffixed name is unique, since the new axes replace `from`.
 Axis derived_axis(const Axis& from, char suffix, const Dim& extent) {
   return {Dim::index(from.variable.as_symbol()->name + suffix, extent), extent};
 }

@@ -13,7 +13,7 @@ bool is_immediate(const Node& node);
 
 /// A cast to a type that takes more memory.
 bool is_widening_cast(const Graph& graph, const Node& node);
-/// Whether it shifts or scales widened bytes by a constant. It is the bytes that should be stored.
+/// Whether it shifts or scales widened bytes by a constant. If so, the bytes should be stored, and not its result.
 bool is_dequantizing(const Graph& graph, const Node& node);
 
 /// For each node, whether it takes an instruction or two, and, together with the cheap nodes before it, reads no more

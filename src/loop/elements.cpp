@@ -74,7 +74,7 @@ Register Elements::apply(const Node& node, std::vector<Register> operands, const
 
 Register Elements::check(const Node& node, std::vector<Register> operands, const Guards& guards) {
   const ScalarOp op = node.op.as<Map>()->op;
-  // Only before it is rounded can an overflow be told from an infinity that was there.
+  // An overflow can be told from an existing infinity only before the value is rounded.
   const bool is_rounded =
       is_overflow_check(op) && writer_.program().code[operands[0]].kind == Instruction::Kind::kNarrow;
   if (is_rounded) operands[0] = writer_.program().code[operands[0]].operands[0];
@@ -119,7 +119,7 @@ Register Elements::load(ValueId value, const Dim& offset, const Guards& guards) 
   }
   if (from_data.empty()) return writer_.load(buffer, known, std::move(plain), extra);
 
-  // A guard cannot depend on data, so the first element is read where one that does fails.
+  // Guards cannot depend on data, so where a data-dependent condition fails, the load reads the first element instead.
   plain.push_back(span - 1);
   const Register index = writer_.map(ScalarOp::kSelect, {all_hold(guards), evaluate(offset), writer_.integer(0)});
   return writer_.load(buffer, 0, std::move(plain), index);

@@ -42,8 +42,8 @@ Value concat_tree(Builder& b, const Concat& concat, Values parts) {
   return parts[0];
 }
 
-/// Back ends round to narrow floats from f32. If that f32 is cut towards zero, with its last bit set where anything was
-/// lost, the two roundings give what a single one would.
+/// Back ends round to narrow floats from f32. Rounding to odd first (truncating, and setting the last bit if anything
+/// was lost) avoids double rounding.
 Value rounded_to_odd_f32(Builder& b, Value x) {
   const Value nearest = b.cast(x, DType::kF32);
   const Value back = b.cast(nearest, DType::kF64);
@@ -117,7 +117,7 @@ Graph prepare(const Graph& graph, const FusionOptions& options) {
   return options.reads_channel_slices ? loop::with_concat_buffers(std::move(prepared)) : prepared;
 }
 
-/// Index expressions grow with those of the sizes, and with each reshuffle.
+/// Index expressions grow with the size expressions, and with each reshape or reindex.
 bool may_grow_too_large(const Graph& body) {
   const auto is_compound = [](const Dim& size) { return !size.is_constant() && size.as_symbol() == nullptr; };
   const auto reshuffles = [](const Node& node) { return node.op.is<Reshape>() || node.op.is<Reindex>(); };

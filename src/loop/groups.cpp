@@ -32,7 +32,7 @@ constexpr int kMostNegligibleCopies = 4;
 constexpr int kMostCheapCopies = 32;
 constexpr int kMostRepeatedOperations = 8;
 constexpr double kShortestGatheredRow = 8;
-// On an H200, 3.7 million strided reads took less time than a step to avoid them.
+// On an H200, 3.7 million strided reads took less time than a transpose step that avoids them.
 constexpr double kFewestStridedReads = 1 << 22;
 
 constexpr int64_t kPartAlignmentBytes = 16;
@@ -234,7 +234,8 @@ class Grouper {
     }
   }
 
-  // Libraries can add a stored tensor to a GEMM, but cannot compute one.
+  // Whether fusing would add work to a GEMM's epilogue. Libraries can add a stored tensor there, but cannot compute
+  // one.
   bool burdens_an_epilogue(const Demand& demand) const {
     return std::any_of(demand.uses.begin(), demand.uses.end(),
                        [&](const Use& use) { return groups_[use.group].kind == Group::Kind::kGemm; });

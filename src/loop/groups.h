@@ -42,7 +42,7 @@ struct Group {
   std::vector<InPlaceRead> operands;
   std::vector<ValueId> outputs;  ///< Ascending.
   Shape output_strides;
-  /// The reduction has so few results that work on each of its elements is better spread out by another step.
+  /// The reduction has too few outputs to fill the device, so elementwise work after it is better done by another step.
   bool is_starved = false;
 };
 

@@ -43,8 +43,8 @@ MatMulProblem describe_matmul(const Step& step, const Node& node) {
   return {std::move(x), std::move(w), describe_epilogue(step, node, batch_axes)};
 }
 
-// Convolution kernels step past the last pixel and multiply without checking, which needs room to spare. A loop
-// computes only the positions that exist.
+// Convolution kernels step past the last pixel and multiply without checking, which needs headroom against integer
+// overflow. A loop computes only the positions that exist.
 bool leaves_room(const Window& window) {
   constexpr int64_t kLongestStep = 1 << 20;
   const auto is_short = [](const Dim& step) {

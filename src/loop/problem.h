@@ -48,9 +48,9 @@ struct Epilogue {
   loop::Program as_separate_pass(DType stored) const;
 };
 
-/// `x` is [batch..., rows, depth] and `w` is [batch..., columns, depth], with the same batch axes, which the epilogue
-/// sees flattened. Each has stride 1 along one of its last two axes. Batch axes that `w` does not have are folded into
-/// the rows where `x` allows it, so a linear layer has none.
+/// `x` is [batch..., M, K] and `w` is [batch..., N, K], with the same batch axes, which the epilogue sees flattened.
+/// Each has stride 1 along one of its last two axes. Batch axes that `w` does not have are folded into the rows where
+/// `x` allows it, so a linear layer has none.
 struct MatMulProblem {
   View x;
   View w;
@@ -130,7 +130,7 @@ struct Problem {
   const Epilogue* epilogue() const;
   /// "loop", "matmul", "conv", "attention", or the name of the primitive.
   std::string_view kind() const;
-  /// Floating-point operations of the GEMMs, and the bytes of all operands, for judging a step against its floor.
+  /// Floating-point operations of the GEMMs, and the bytes of all operands, for comparing a step with its roofline.
   Dim flops() const;
   Dim traffic_bytes() const;
 };

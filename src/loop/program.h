@@ -1,4 +1,4 @@
-// The loop program: the one form in which both back ends get everything that is not a product of matrices.
+// The loop program: the one form in which both back ends get everything that is not a GEMM.
 //
 //   for each point of the parallel axes:
 //     for each reduction, in order: for each point of the reduced axes: ...

@@ -8,7 +8,7 @@
 
 namespace temper::loop {
 
-/// `sum * scale + shift + (residual - residual_zero) * residual_factor`, stored as f32 or on a grid of bytes.
+/// `sum * scale + shift + (residual - residual_zero) * residual_factor`, stored as f32 or quantised to bytes.
 /// Everything is in f32, and each operation is rounded, in this order. The defaults change no value.
 struct ScaledEpilogue {
   /// A dense f32 input with an element for each column, or else a constant.

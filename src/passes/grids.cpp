@@ -12,7 +12,7 @@ std::optional<Grid> grid_of_constants(const Tensor* scale, const Tensor* zero_po
     return std::nullopt;
   }
   const Grid grid{to_doubles(*scale).front(), to_doubles(*zero_point).front(), zero_point->dtype()};
-  // With a scale near the ends of f32, the points of the grid are not all different and finite.
+  // With a scale near the ends of f32, the dequantised values are not all different and finite.
   return grid.scale >= 0x1p-100 && grid.scale <= 0x1p100 ? std::optional(grid) : std::nullopt;
 }
 

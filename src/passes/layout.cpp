@@ -212,7 +212,7 @@ class LayoutChoice {
     return cost;
   }
 
-  /// Of equals the first wins, which is that of an input: transposes drift towards the outputs until they meet.
+  /// Ties go to the first order, which is an input's, so transposes drift towards the outputs until they meet.
   Axes best_order(int group) const {
     constexpr std::size_t kMostCandidates = 8;
     std::vector<Axes> candidates;

@@ -17,7 +17,7 @@
 namespace temper {
 namespace {
 
-/// A reshape stops an order of axes from spreading. Each round carries it past one more.
+/// A reshape stops an axis order from propagating. Each round of the layout pass carries it past one more reshape.
 constexpr int kMostLayoutRounds = 4;
 
 Graph without_checks(const Graph& graph) {
@@ -36,7 +36,8 @@ class Pipeline {
   Graph simplify(Graph graph) {
     graph = rewrite(std::move(graph), basic_ + control_rules() + activation_rules(), gate_);
     graph = transform_subgraphs(std::move(graph), [&](const Graph& subgraph) { return simplify(subgraph); });
-    // Attention takes its scales before they could go into weights, and brings transposes for layout to cancel.
+    // Attention is recognised first: before its scales can be folded into weights, and before the layout pass, which
+    // cancels the transposes that it adds.
     graph = rewrite(std::move(graph), basic_ + attention_rules(), gate_);
     for (int round = 0; round < kMostLayoutRounds; ++round) {
       if (!run(choose_layouts, graph, basic_)) break;

@@ -1,4 +1,4 @@
-// What has been built already, so that a pass can use it again instead of repeating it.
+// A hash table of the nodes that a pass has built so far, for common subexpression elimination.
 //
 // It is three flat arrays. A hash map would allocate for each node and free in no order, which scatters the nodes of
 // every later graph over the heap: at 100,000 nodes the passes then spend most of their time on cache misses.
@@ -31,7 +31,7 @@ class PlacedNodes {
     size_t result_count;
   };
   struct Slot {
-    std::uint32_t key_bits = 0;  // Spares a look at the entry.
+    std::uint32_t key_bits = 0;  // Part of the hash, to avoid reading the entry.
     int entry = -1;
   };
 

@@ -200,7 +200,7 @@ class Sweep {
     return node.outputs.size() != 1 || !bound_symbols(b_.graph(), node).empty();
   }
 
-  /// Gives up one count of each value, and returns the working nodes that died of it, in the graph's order.
+  /// Releases one use of each value, and returns the computing nodes that became dead, in the graph's order.
   std::vector<NodeId> release(const Values& values) {
     std::vector<ValueId> pending;
     for (const Value& value : values) pending.push_back(value.id());
@@ -219,8 +219,8 @@ class Sweep {
     return dead;
   }
 
-  /// A dead node's layers go to the draft with its operator, or else to the last that does work. Returns those that
-  /// found no heir.
+  /// A dead node's layers go to the draft with its operator, or else to the last that does work. Returns the layers
+  /// that no draft took.
   Layers inherit_layers(std::vector<Draft>& drafts, const std::vector<NodeId>& dead, const Layers& own) const {
     Layers unclaimed;
     for (const NodeId id : dead) {
@@ -275,7 +275,7 @@ Graph rewrite(Graph graph, const Rules& rules, RewriteGate& gate) {
   for (const Node& node : graph.nodes) {
     if (const auto* constant = node.op.as<Constant>()) growth_left += constant->value.element_count();
   }
-  // A rewrite can take away a use of a value that an earlier node was then the only one to need, hence several sweeps.
+  // A rewrite can leave a value with a single use, which lets a rule fire at an earlier node. That takes another sweep.
   for (int i = 0; i < kMostSweeps; ++i) {
     Sweep sweep(rules, gate, growth_left);
     graph = sweep.run(std::move(graph));

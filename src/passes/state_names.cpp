@@ -77,7 +77,7 @@ TensorType type_in_model(const Graph& graph, const States& states, int slot) {
 }
 
 int64_t capacity_for(int64_t length) {
-  // Each change costs about as much as ten tokens on a GPU.
+  // A KV cache's capacity grows by at least this much, since each change costs about as much as ten tokens on a GPU.
   constexpr int64_t kLeastStep = 128;
   const auto eighth = static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(length)) / 8);
   return round_up(std::max<int64_t>(length, 1), std::max(kLeastStep, eighth));

@@ -70,7 +70,7 @@ SymbolNames symbols_of_other_inputs(const Graph& graph, const StateNames& names)
   return symbols;
 }
 
-/// Those that are not `known`, and along which no state grows.
+/// The states' sizes that are not `known`, and along which no state grows.
 std::vector<StateSize> unexplained_sizes(const Graph& graph, const StateNames& names, const SymbolNames& known) {
   std::vector<StateSize> sizes;
   std::vector<Dim> growing;
@@ -89,7 +89,7 @@ std::vector<StateSize> unexplained_sizes(const Graph& graph, const StateNames& n
   return sizes;
 }
 
-/// Replaces those that a check decides, such as the size of a head, which the new rows have too.
+/// Replaces the states' sizes that a shape check decides, such as the size of a head, which the new rows have too.
 Graph with_implied_sizes(Graph graph, const StateNames& names) {
   const SymbolNames known = symbols_of_other_inputs(graph, names);
   while (true) {

@@ -159,7 +159,7 @@ class StateWriter {
     Cache& cache = caches_.at(&concat);
     const int axis = concat.op.as<Concat>()->axis;
     const Dim& length = graph_.type(concat.outputs[0]).dim(axis);
-    b_.require_at_most(length, cache.rows.dim(0), "a state is to hold {} rows, but has room for {}");
+    b_.require_at_most(length, cache.rows.dim(0), "a state is to hold {} rows, but its capacity is {}");
     const Value added = b_.transpose(b_.concat({inputs.begin() + 1, inputs.end()}, axis), cache.order);
     Axes from = axis_range(0, added.rank());
     from[0] = kIndexed;

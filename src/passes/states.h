@@ -1,9 +1,9 @@
 // States: outputs that are the inputs of the next run.
 //
-// A cache that a model extends by concatenation is rewritten to grow in place. It is stored with the growing axis first
-// and with spare capacity, and the new rows are scattered into it. Attention reads the whole capacity, under a mask. So
-// only the few steps that make the mask and the rows' numbers depend on the length, and the others stay bound and
-// recorded for as long as the capacity stays the same.
+// A KV cache that a model extends by concatenation is rewritten to grow in place. It is stored with the growing axis
+// first and with spare capacity, and the new rows are scattered into it. Attention reads the whole capacity, under a
+// mask. So only the few steps that make the mask and the rows' numbers depend on the length, and the others stay bound
+// and recorded for as long as the capacity stays the same.
 #pragma once
 
 #include <map>
@@ -16,7 +16,8 @@
 namespace temper {
 
 struct StateSlot {
-  /// A counter is no state of the model. It has no elements, and its first size is how many rows some caches hold.
+  /// A counter is not a state of the model. It is an empty tensor whose first size is the number of rows that its
+  /// caches use.
   enum class Kind : std::uint8_t { kPlain, kCache, kCounter };
   Kind kind = Kind::kPlain;
   DType dtype = DType::kF32;  ///< In the model.
@@ -46,7 +47,7 @@ StateNames find_states(const Graph& graph, const StateNames& patterns);
 /// For a graph that is optimised already.
 Graph with_states(const Graph& graph, const StateNames& names, States& states);
 
-/// The rows of a cache that holds `length` of them. It changes seldom, and wastes little.
+/// The capacity, in rows, of a KV cache that holds `length` rows. It changes seldom, and wastes little.
 int64_t capacity_for(int64_t length);
 
 /// Adds the sizes of the states, for a run in the middle of a sequence that agrees with those that are given.

@@ -89,7 +89,7 @@ std::vector<std::optional<Rows>> find_needed_rows(const Graph& graph) {
 
 Graph skip_unused_rows(Graph graph, RewriteGate& gate) {
   const std::vector<std::optional<Rows>> needed = find_needed_rows(graph);
-  // Fusion does as much for maps alone.
+  // Fusion already skips unused rows of maps, so the pass is only worthwhile if it shrinks a GEMM.
   const auto saves_a_gemm = [&](const Node& node) { return node.op.is<MatMul>() && needed[node.outputs[0]]; };
   if (!gate.allows(kUnusedRowsPass) || std::none_of(graph.nodes.begin(), graph.nodes.end(), saves_a_gemm)) return graph;
   gate.record(kUnusedRowsPass);

@@ -11,8 +11,7 @@
 namespace temper {
 namespace {
 
-// For each thread: what its share of a layer may take and still be in its cache, and the least that is worth waking
-// for.
+// Bytes of a layer for each thread: the most that stay in its cache, and the least for which waking it pays.
 constexpr double kCacheBytes = 1 << 20;
 constexpr double kLeastShareBytes = 128 << 10;
 constexpr double kNever = -std::numeric_limits<double>::infinity();
@@ -105,7 +104,7 @@ class Splitter {
       if (!is_shared && (!is_batch(node.inputs[input]) || (has_weights && input == 1))) return kNever;
       (is_shared ? weights : activations) += bytes_of(node.inputs[input]);
     }
-    // The others fuse, and go with the layer before them.
+    // Other nodes fuse with the layer before them, and gain nothing by themselves.
     if (!has_weights && !node.op.is<MatMul>() && !node.op.is<Pool>()) return 1;
     const bool pays = activations > threads_ * kCacheBytes && activations / items_ >= threads_ * kLeastShareBytes;
     return (pays ? activations : -items_ * threads_ * kLeastShareBytes) - (items_ - 1) * weights;

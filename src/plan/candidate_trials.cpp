@@ -7,7 +7,7 @@
 namespace temper {
 namespace {
 
-// Estimates are rough, but not this rough.
+// A candidate whose estimate is this many times the best is not timed: the cost models are never that wrong.
 constexpr double kHopelessRatio = 10;
 
 }  // namespace
@@ -60,7 +60,7 @@ void CandidateTrials::compile_code_only(int choice) {
   try {
     (*choices_)[choice].tactic->compile(*problem_, entries_[choice].trial.config, *context_, *code_);
   } catch (const Error& error) {
-    if (is_fatal(error)) throw;  // Any other shows again when the entrant's turn comes.
+    if (is_fatal(error)) throw;  // Any other error recurs when this candidate is run.
   }
 }
 
@@ -80,8 +80,9 @@ void CandidateTrials::measure(int choice, TestBench& bench, bool wants_time) {
   entry.kernel.reset();  // Its packed weights may be large.
 }
 
-// The loop tactic is the plainest, but far too slow to run on every large GEMM. Two different tactics that agree are
-// as good, and so is one that is alone and agrees with itself where there is no loop program.
+// Finds the reference output. The loop tactic is the simplest, but is too slow to run on every large GEMM, so two
+// different tactics that agree serve instead. With no loop program either, the output on which most candidates agree is
+// taken.
 const Outcome* CandidateTrials::find_reference(TestBench& bench) {
   if (loop_choice_ && entries_[*loop_choice_].outcome) return &*entries_[*loop_choice_].outcome;
   const Outcome* best = nullptr;

@@ -1,4 +1,4 @@
-// Timing the choices for one problem against each other, believing a time only once the output has been checked.
+// Autotuning one problem: each candidate's output is checked, and only then does its time count.
 #pragma once
 
 #include <functional>
@@ -13,7 +13,7 @@ namespace temper {
 
 class CandidateTrials {
  public:
-  /// Everything passed in outlives this. The shortlist has at most `most` choices, of two tactics if there are two.
+  /// All arguments must outlive this object. The shortlist has at most `most` choices, of two tactics if there are two.
   CandidateTrials(const Problem& problem, const std::vector<Choice>& choices, const TacticContext& context,
                   CodeCache& code, int most);
 

@@ -11,14 +11,14 @@ namespace temper {
 namespace {
 
 /// Whether a tensor or an operand would have more elements than any address space has bytes, were it not for its empty
-/// axes. The tactics that cut a problem into blocks round its sizes up and add them, which needs room in 64 bits.
+/// axes. The tactics that cut a problem into blocks round its sizes up and add them, which could overflow 64 bits.
 bool is_beyond_any_memory(const Problem& problem, const Bindings& typical) {
   std::vector<Shape> shapes;
   for (const Types* types : {&problem.inputs, &problem.outputs})
     for (const TensorType& type : *types) shapes.push_back(type.shape);
   const auto add_operands = [&](const View& x, const View& w) {
     shapes.insert(shapes.end(), {x.shape, w.shape, w.shape});
-    shapes.back().back() = x.shape.back();  // Guessed sizes may disagree, and a tactic takes the depth from either.
+    shapes.back().back() = x.shape.back();  // Guessed sizes may disagree, and a tactic may take K from either.
   };
   if (const auto* matmul = problem.as<MatMulProblem>()) add_operands(matmul->x, matmul->w);
   if (const auto* conv = problem.as<ConvProblem>()) add_operands(conv->x, conv->w);

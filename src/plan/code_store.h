@@ -17,10 +17,10 @@ class CodeStore final : public CodeCache {
   explicit CodeStore(const CodeByKey& known = {}, CodeCache* kept = nullptr);
 
   std::shared_ptr<const std::string> get(std::uint64_t key, const std::function<std::string()>& make) override;
-  /// What `make` gives, or what it gave for that problem in an earlier build. Code is named after its problem, so
-  /// another's would not do.
+  /// Returns the code cached for this problem by an earlier build, or else calls `make`. A kernel is named after its
+  /// problem, so code cached for another problem cannot be used.
   std::string recall(std::uint64_t key, std::string_view problem_name, const std::function<std::string()>& make) const;
-  /// Not while others use the store.
+  /// Must not be called while other threads use the store.
   void forget(std::uint64_t key) { entries_.erase(key); }
 
  private:

@@ -1,5 +1,5 @@
-// For a graph that comes from a file. Whoever makes a slice or a `Reindex` vouches that it stays inside its
-// input, and kernels do not check that.
+// For a graph that comes from a file. Whoever makes a slice or a `Reindex` guarantees that it stays inside its input,
+// and kernels do not check that.
 #pragma once
 
 #include "ir/graph.h"

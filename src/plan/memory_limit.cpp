@@ -14,7 +14,7 @@ namespace {
 // Each one costs a compilation, and a tactic's configurations need much the same memory.
 constexpr int kMostTriesOfATactic = 3;
 
-/// The host holds every weight to begin with, and only lets go of one that the kernel can give back.
+/// On a CPU the original weight is already in memory, and is released only if the kernel can restore it.
 bool replaces_input(const Kernel& kernel, const Problem& problem, int input, Location location) {
   if (kernel.reads_input(input)) return false;
   return !location.is_host() ||
@@ -131,7 +131,7 @@ Footprint MemoryFitter::fit(std::deque<TuningTask>& tasks, const std::function<i
   }
   require_fit(footprint());
 
-  // A workspace away from the peak cost nothing, so what still fits is taken back.
+  // A workspace that is not live at the memory peak costs nothing, so faster tactics that still fit are restored.
   for (auto& [task, faster] : given_up) {
     if (options[task].rank < faster.rank) continue;
     std::swap(options[task], faster);

@@ -44,7 +44,7 @@ struct MemoryLimit {
   int64_t size_bytes = 0;
   /// The sizes at which it must hold. Other symbols have their typical values.
   Bindings largest;
-  /// Of the engine with this plan. It is the runtime's, since that lays the memory out.
+  /// Computes the engine's footprint with this plan. The runtime supplies it, since the runtime lays out the memory.
   std::function<Footprint(const Graph& fused, const Bindings& sizes, const KernelMemoryOf&)> footprint;
 };
 
@@ -53,7 +53,7 @@ class MemoryFitter {
   /// Throws `kOutOfMemory` if no choice of tactics can fit. All arguments outlive the fitter.
   MemoryFitter(const MemoryLimit& limit, const Graph& fused, const TacticContext& context, Location location);
 
-  /// Passes over the tasks' fastest choices until the plan fits, or throws `kOutOfMemory`.
+  /// Gives up the tasks' fastest choices for leaner ones until the plan fits, or throws `kOutOfMemory`.
   Footprint fit(std::deque<TuningTask>& tasks, const std::function<int(const Node& step)>& task_of,
                 const std::function<void()>& poll) const;
 

@@ -19,7 +19,7 @@ struct Trial {
   std::string tactic;
   std::string config;
   double time_us = 0;    ///< 0 if it was not timed.
-  std::string rejected;  ///< Why it declined or was dropped.
+  std::string rejected;  ///< Why the tactic declined, or the builder rejected it.
 };
 
 struct Footprint;

@@ -10,9 +10,9 @@ namespace temper {
 namespace {
 
 constexpr int64_t kLargestGuess = 1 << 22;
-/// Remainders are met by trying this many neighbours of a guess.
+/// A divisibility condition is met by trying this many neighbours of a guess.
 constexpr int64_t kMostNeighbours = 1024;
-/// A tenth of a second or so. Real models take a few thousand.
+/// The search's limit, which takes about 0.1 s. Real models need a few thousand evaluations.
 constexpr int kMostEvaluations = 300'000;
 /// Timing a window at one position would say little about the lengths that it will meet.
 constexpr int64_t kAmplePositions = 16;
@@ -106,7 +106,8 @@ class SizeSearch {
   /// Symbols that have one value, and keep having one.
   using Names = std::vector<std::string>;
 
-  /// Equal sizes of the condition together, so that an image stays square; then each alone; then with all their equals.
+  /// The sets of symbols to try changing, in order: the condition's equal sizes together, so that an image stays
+  /// square; then each alone; then each with every symbol that equals it.
   std::vector<Names> ways_to_move(const Condition& condition) const {
     std::map<int64_t, Names> mentioned;
     std::map<int64_t, Names> all;

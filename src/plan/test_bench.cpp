@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kGuardBytes = 1024;
 constexpr char kGuardValue = 0x5a;
 
-// Primes, so that neither the repeats of an input nor the samples of an output line up with a kernel's tiles.
+// These are primes, so that neither the repeats of an input nor the samples of an output line up with a kernel's tiles.
 constexpr int64_t kPatternElements = 65'521;
 constexpr int64_t kStretchElements = 2'039;
 constexpr int64_t kStretchCount = 13;
@@ -115,7 +115,7 @@ Outcome TestBench::run(const Kernel& kernel) {
   for (int i = 0; i < count_of(arguments_); ++i)
     if (!kernel.reads_input(i)) arguments_[i] = nullptr;
 
-  // All ones is NaN, so what the kernel fails to write cannot pass for the previous kernel's result.
+  // All one bits make a NaN, so an element that the kernel fails to write cannot pass for the previous kernel's result.
   const std::string poison(kStretchCount * kStretchElements * sizeof(double), '\xff');
   for (size_t i = 0; i < outputs_.size(); ++i) {
     set_guards(outputs_[i]);

@@ -1,4 +1,4 @@
-// Trying kernels for one problem on made-up activations and the real weights.
+// Trying kernels for one problem on synthetic activations and the real weights.
 #pragma once
 
 #include <memory>

@@ -157,7 +157,7 @@ class Tuner {
       std::vector<Trial> trials = candidates.run(device_, *stream_, [&] { poll(); });
       // A device that has failed altogether says nothing about the tactics.
       if (std::none_of(trials.begin(), trials.end(), [](const Trial& trial) { return trial.time_us > 0; })) return;
-      // The next build may have more memory.
+      // Trials that ran out of memory are not cached, since the next build may have more.
       if (!candidates.has_lacked_memory()) trials = cache_.add(timing_key(task, device_, context_), std::move(trials));
       task.trials = std::move(trials);
     } catch (const Error& error) {

@@ -23,7 +23,7 @@ struct TuningTask {
 
   Choices choices;
   std::vector<Trial> trials;  ///< One for each choice, if it was timed.
-  int passed_over = 0;        ///< So many of the fastest need too much memory.
+  int passed_over = 0;        ///< This many of the fastest choices need too much memory.
 
   /// The choices that have not failed or been passed over, fastest first.
   std::vector<Choice> ranking() const;

@@ -32,7 +32,7 @@ class Exchange : public temper_call {
   void enter(Body body) {
     try {
       body();
-    } catch (const std::exception& error) {  // A plugin that breaks the rule.
+    } catch (const std::exception& error) {  // The plugin threw across the C interface.
       on_fail(this, error.what());
     }
     if (failure_) std::rethrow_exception(failure_);

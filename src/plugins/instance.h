@@ -20,7 +20,7 @@ struct RunServices {
 
 class Instance {
  public:
-  /// `settings` must be whole.
+  /// `settings` must have a value for every field.
   Instance(const temper_plugin& plugin, const Settings& settings);
 
   const temper_plugin& plugin() const { return *plugin_; }

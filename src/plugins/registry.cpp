@@ -28,7 +28,8 @@ bool is_well_formed(const temper_field& field) {
 
 void check(const temper_plugin* plugin) {
   if (plugin == nullptr) fail(Code::kInvalidArgument, "the plugin is null");
-  // The ABI and the name are where they are in every ABI. Nothing else may be read before this.
+  // Only the version and the name have the same offsets in every ABI, so nothing else may be read until the version is
+  // checked.
   if (plugin->name == nullptr) fail(Code::kInvalidArgument, "a plugin has no name");
   if (plugin->abi != TEMPER_PLUGIN_ABI) {
     throw Error(Code::kUnsupported, text("plugin {} was built for plugin ABI {}, but this release of Temper has ABI {}",

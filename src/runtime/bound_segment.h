@@ -1,4 +1,4 @@
-// A segment made ready for particular sizes: its launches, its layout in the arena, and its recordings.
+// A segment made ready for particular sizes: its launches, its layout in the arena, and its CUDA graphs.
 #pragma once
 
 #include <memory>
@@ -16,7 +16,7 @@ class BoundSegment {
   /// Enforces the segment's checks.
   BoundSegment(const Routine& routine, const Segment& segment, const Bindings& bindings);
 
-  /// Before the first run.
+  /// Must be called before the first run.
   void report_to(const Faults& faults);
 
   bool is_for(const Bindings& bindings) const;
@@ -50,7 +50,8 @@ class BoundSegment {
     std::vector<int> after;
   };
 
-  /// A set of addresses that has been seen. It is recorded when it comes again, since recording costs several runs.
+  /// A set of addresses that has been seen. It is captured as a CUDA graph when it recurs, since capturing costs
+  /// several runs.
   struct GraphCacheEntry {
     std::vector<void*> addresses;
     bool has_tried_recording = false;

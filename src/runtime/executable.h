@@ -1,4 +1,4 @@
-// A plan made ready on a device: kernels compiled and weights in place. Constant, and shared between threads.
+// A plan made ready on a device: kernels compiled and weights in place. It is immutable, and shared between threads.
 #pragma once
 
 #include <memory>

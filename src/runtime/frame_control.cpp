@@ -1,4 +1,5 @@
-// The operators that the host runs. Each waits for the device, since what comes next depends on a value there.
+// The control operators, which run on the host. Each waits for the device, since what comes next depends on a value
+// there.
 #include <algorithm>
 
 #include "runtime/frame.h"

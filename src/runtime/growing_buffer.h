@@ -15,7 +15,7 @@ class GrowingBuffer {
   /// The first `keep_bytes` survive growth. It takes no more in advance than the bounds of `size` allow.
   void* reserve(Device& device, Stream& stream, int64_t size_bytes, int64_t keep_bytes = 0, const Dim* size = nullptr) {
     if (holds(size_bytes)) return data();
-    // What has grown once is likely to again, as a decoder's state does at every token.
+    // A buffer that has grown once is likely to grow again, as a decoder's state does at every token.
     int64_t capacity = std::max<int64_t>(size_bytes, memory_ ? capacity_bytes_ + capacity_bytes_ / 4 : 1);
     if (memory_ && size != nullptr) capacity = std::max(size_bytes, std::min(capacity, size->bounds().max));
     if (memory_) stream.synchronize();
@@ -25,7 +25,7 @@ class GrowingBuffer {
       larger = device.allocate(capacity);
     } catch (const Error& error) {
       if (error.code() != Code::kOutOfMemory || capacity <= std::max<int64_t>(size_bytes, 1)) throw;
-      capacity = size_bytes;  // There is no room to spare.
+      capacity = size_bytes;  // Memory is too short for spare capacity.
       larger = device.allocate(capacity);
     }
     if (keep_bytes > 0) {

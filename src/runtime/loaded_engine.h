@@ -12,7 +12,7 @@
 
 namespace temper {
 
-/// An engine's contents, with an executable for each profile. Constant.
+/// An engine's contents, with an executable for each profile. It is immutable.
 struct LoadedEngine {
   LoadedEngine(HeldEngine held_engine, std::vector<std::shared_ptr<const Executable>> by_profile);
   /// For a device that is not here. It has no executables, and can only be described and saved.

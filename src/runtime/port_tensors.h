@@ -16,7 +16,7 @@ class PortTensors {
   explicit PortTensors(const LoadedEngine& engine);
 
   void set(const TensorMap& given_inputs, const TensorMap& given_outputs);
-  /// After that. Without `memory` the states are zeros, of a size that suits the other inputs.
+  /// Call this after the tensors are set. Without `memory` the states are zeros, of a size that suits the other inputs.
   void complete(StateMemory* memory = nullptr);
   /// Moves the outputs that a run allocated into `results`.
   void collect(TensorMap& results);

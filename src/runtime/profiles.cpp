@@ -16,7 +16,7 @@ struct Misfit {
   Range range;
 };
 
-/// A shape of the wrong rank fits: the session has the better message for that.
+/// A shape of the wrong rank is let through, because the session reports that with a better message.
 std::optional<Misfit> find_misfit(const Graph& graph, const SymbolRanges& profile,
                                   std::span<const Ints* const> shapes) {
   for (size_t index = 0; index < shapes.size() && !profile.empty(); ++index) {

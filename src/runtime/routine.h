@@ -1,7 +1,7 @@
 // A planned graph in the form that a session runs: where each value lives, and the kernels in order.
 //
-// Operators that the host runs cut the steps into segments. All sizes in a segment are known when it starts, so it is
-// laid out, and recorded, as a whole. A graph without such operators is one segment.
+// Control operators, which run on the host, cut the steps into segments. All sizes in a segment are known when it
+// starts, so it is laid out, and recorded, as a whole. A graph without such operators is one segment.
 //
 // A segment also ends between steps that mention a per-step symbol, such as a decoder's length, and steps that do not.
 #pragma once

@@ -1,5 +1,5 @@
-// What stands behind `temper::Context`, which documents the methods: a session for each profile, the states that pass
-// between runs, and the caller's tensors and memory.
+// The implementation of `temper::Context`, which documents the methods: a session for each profile, the states that
+// pass between runs, and the caller's tensors and memory.
 #pragma once
 
 #include <atomic>
@@ -42,7 +42,7 @@ class RunContext {
  private:
   /// Made when it is first needed, since it holds the profile's activations.
   Session& session(int profile);
-  /// `ports` has been set.
+  /// Runs on `ports`, which the caller has already filled in.
   void start(PortTensors& ports, RunSettings settings);
   void wait();
   void raise_earlier_faults();

@@ -154,7 +154,7 @@ class Session::State {
     }
   }
 
-  /// The stream is idle.
+  /// Throws the fault that a kernel reported, if any. The stream must be idle.
   void raise_fault() {
     std::optional<Error> fault = machine.faults.take(machine.bindings);
     if (fault && !ignores_faults_) throw Error(std::move(*fault));
@@ -193,7 +193,7 @@ class Session::State {
     send(at_place([&] { return "input " + quote(graph.inputs[index].name); }, [&] { return tensor.dense(); }));
   }
 
-  // A new output on a GPU is copied from the frame's memory, whose address stays the same for the recording.
+  // A new output on a GPU is copied from the frame's memory, whose address stays the same for the CUDA graph.
   void place_output(int index, std::span<const Tensor> inputs, Outputs outputs, const RunSettings& settings) {
     std::optional<Tensor>& output = outputs[index];
     const bool is_given = output.has_value();
@@ -297,7 +297,7 @@ std::vector<double> Session::time_runs(std::span<const Tensor> inputs, int count
   std::vector<Tensor> resident;
   for (const Tensor& input : inputs) resident.push_back(state_->to_device(input));
   const RunSettings settings{.outputs = RunSettings::Outputs::kOnDevice, .wait = false, .ignores_faults = true};
-  // The first run allocates the outputs, the second sees their addresses, and the third records.
+  // The first run allocates the outputs, the second sees their addresses, and the third captures a CUDA graph.
   constexpr int kSettlingRuns = 3;
   for (int i = 0; i < kSettlingRuns; ++i) run(resident, outputs, settings);
   return state_->machine.stream->time_each_ms(count, [&] { run(resident, outputs, settings); });

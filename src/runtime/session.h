@@ -29,9 +29,9 @@ struct RunSettings {
   enum class Outputs : std::uint8_t { kOnHost, kOnDevice } outputs = Outputs::kOnHost;
   /// If false, and every tensor is on the device, the work may still be running on return.
   bool wait = true;
-  /// So many outputs, at the end of the list, are allocated on the device in any case.
+  /// This many outputs, at the end of the list, are allocated on the device in any case.
   int state_count = 0;
-  /// For timing, where the inputs may be made up and the outputs are not used: no check fails.
+  /// For timing, where the inputs may be synthetic and the outputs are not used: no check fails.
   bool ignores_faults = false;
   /// Asked first for each output that has no buffer, once its shape is known.
   std::function<std::optional<Tensor>(int output)> allocate_output;

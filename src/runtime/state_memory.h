@@ -15,12 +15,13 @@ namespace temper {
 
 class StateMemory {
  public:
-  /// `wait` returns when no run is using the states. All three must outlive this.
+  /// `wait` returns when no run is using the states. The arguments must outlive this object.
   StateMemory(const Graph& graph, const States& states, Device& device, std::function<void()> wait);
 
-  /// Both lists are in the graph's order, and have the caller's tensors. Fills in their ends for the next run.
+  /// Both lists are in the graph's order, and start with the caller's tensors. Fills in the states, which come last,
+  /// for the next run.
   void lend(std::span<Tensor> inputs, std::span<std::optional<Tensor>> outputs);
-  /// Once that run has been started without an error. Otherwise the states are as they were.
+  /// Commits the new states, once the run has started without an error. Until then the old states stay.
   void advance(std::span<std::optional<Tensor>> outputs);
 
   bool has_begun() const { return has_begun_; }
@@ -38,7 +39,7 @@ class StateMemory {
   };
   struct Slot {
     Buffer current;
-    Buffer next;              ///< A cache has none.
+    Buffer next;              ///< Unused for a KV cache, which is updated in place.
     int64_t dirty_bytes = 0;  ///< A cache is zero from here on, since attention multiplies its spare rows by zero.
   };
 

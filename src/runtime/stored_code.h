@@ -1,5 +1,5 @@
 // The machine code of a plan that is being loaded. Code is keyed by its source, so a plan from a release whose kernels
-// differ lacks some. That is never passed over in silence. Thread-safe.
+// differ lacks some. A miss is always reported. Thread-safe.
 #pragma once
 
 #include <atomic>

@@ -83,7 +83,7 @@ std::vector<Range> Batcher::batch_ranges(const ShapeMap& shapes) const {
 
 int64_t Batcher::limit() const { return std::min(largest_of(batch_ranges({})), max_batch_); }
 
-/// A GPU records a graph for each size, so there it is a power of two.
+/// A GPU captures a CUDA graph for each batch size, so there the size is rounded up to a power of two.
 int64_t Batcher::run_size(const ShapeMap& shapes, int64_t count) const {
   const std::vector<Range> ranges = batch_ranges(shapes);
   const int64_t capacity = std::min(largest_of(ranges), max_batch_);
@@ -148,7 +148,7 @@ TensorMap Batcher::join(Parts parts) const {
       copy_into(next, shape, static_cast<const char*>(input.data()), input.shape(), 0, dtype_size_bytes(input.dtype()));
       next += item_bytes * part->count;
     }
-    // The rest repeat the first item. Zeros could be a fault, as a divisor is.
+    // Unused rows repeat the first item, since zeros could fail a run-time check, for example as a divisor.
     for (int64_t i = count; i < size; ++i) std::memcpy(start + i * item_bytes, start, item_bytes);
   }
   return joined;

@@ -12,7 +12,7 @@ namespace temper::serve {
 /// How a named dimension is padded.
 struct PaddedDim {
   std::vector<std::int64_t> sizes;  ///< Ascending.
-  /// The input that hides the padding, if that rests on one. A request is then padded only if `is_mask` accepts it.
+  /// The mask input, if padding is only safe because of one. A request is then padded only if `is_mask` accepts it.
   std::string mask;
 };
 using PaddedDims = std::map<std::string, PaddedDim>;
@@ -29,7 +29,7 @@ struct Part {
 };
 using Parts = std::span<const Part* const>;
 
-/// For an engine whose items are proved to be independent. Constant.
+/// For an engine whose items are proved to be independent. It is immutable.
 class Batcher {
  public:
   Batcher(const Engine& engine, std::int64_t max_batch, PaddedDims padding = {});
@@ -58,7 +58,7 @@ class Batcher {
   PaddedDims padding_;
 };
 
-/// Whether each element is 0 or at least 1, and each item has one that is not 0. Where a mask hides every place, a
+/// Whether each element is 0 or at least 1, and each item has one that is not 0. Where a mask hides every position, a
 /// softmax spreads its weight over all of them, and the padded ones too.
 bool is_mask(const Tensor& tensor);
 

@@ -23,7 +23,7 @@ struct HttpResponse {
   std::map<std::string, std::string> headers;
 };
 
-/// Who makes a response and starts to send it. A caller with nothing else to do saves waking the event loop first.
+/// Who makes a response and starts to send it. An idle caller does it itself, which saves waking the event loop.
 enum class Sender : bool { kEventLoop, kCaller };
 
 /// Answers a request. It is called once, from any thread, and never waits. `make` must be quick.

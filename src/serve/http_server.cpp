@@ -209,7 +209,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   /// On any thread: while a request is being worked on, the loop leaves its socket and its messages alone.
   void send_what_fits(HttpResponse answer) {
     set_response(std::move(answer));
-    error_code ignored;  // If it is more than a full buffer, it comes again.
+    error_code ignored;  // Any error but a full buffer recurs on the event loop.
     http::write(socket_, *serializer_, ignored);
   }
 
@@ -303,7 +303,7 @@ class HttpServer::State {
     accept();
   }
 
-  /// Apart from the constructor, so that the destructor stops the threads that started if one does not.
+  /// This is separate from the constructor, so that if a thread fails to start, the destructor stops the others.
   void start() {
     for (const std::shared_ptr<EventLoop>& loop : loops_) threads_.emplace_back([&loop] { loop->run(); });
   }

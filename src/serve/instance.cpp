@@ -12,7 +12,7 @@
 namespace temper::serve {
 namespace {
 
-/// Callers share contexts, so one would get the states of another.
+/// Refuses an engine with states: clients share contexts, so one would see another's states.
 Engine load_stateless(const std::filesystem::path& path, const LoadOptions& options) {
   Engine engine = Engine::load(path, options);
   if (!engine.states().empty())

@@ -1,4 +1,4 @@
-// Reading a request's JSON in memory that is in step with its size. A tree of a tensor's numbers would be many times
+// Reading a request's JSON with memory proportional to its size. A tree of a tensor's numbers would be many times
 // larger than their text, so the text is read twice: for all but the elements, and then for those, straight into
 // tensors. NaN, Infinity and -Infinity are numbers. Faults throw `kInvalidArgument`.
 #pragma once

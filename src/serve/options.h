@@ -44,7 +44,8 @@ enum class Status : std::uint16_t {
   kTimedOut = 504,
 };
 
-/// A failure that has a status of its own. A `temper::Error` over an argument is a bad request, and any other is ours.
+/// A failure that has a status of its own. A `temper::Error` about an argument gives a 400, and any other is a server
+/// error.
 struct Refusal : std::runtime_error {
   Refusal(Status why, const std::string& message) : std::runtime_error(message), status(why) {}
   Status status;

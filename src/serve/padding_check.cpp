@@ -19,8 +19,9 @@ struct Trial {
   double odd_factor = 1;
 };
 
-/// A padded zero hides in noise around zero, so most trials keep to one side of it: it is then the greatest or the
-/// least element. Each input is also set against the others, since they may meet in a product or a difference.
+/// Padding with zeros is hard to detect in noise around zero, so most trials use values of one sign, which makes zero
+/// the maximum or the minimum. Each input is also scaled against the others, since they may meet in a product or a
+/// difference.
 std::vector<Trial> trials_for(const Engine& engine, const std::string& dim, const std::string& mask) {
   std::vector<Trial> trials;
   bool has_floats = false;
@@ -65,7 +66,7 @@ class PaddingComparison {
             if (auto found = compare(batcher, batcher.prepare(inputs_of(shapes[length], trials[turn], mask))))
               return text("padding {} to {} {}", length_in(shapes[length]), sizes_[bucket], *found);
     }
-    if (2 * compared_ < trials.size()) return "too few made-up inputs could be run both with it and without";
+    if (2 * compared_ < trials.size()) return "too few synthetic inputs could be run both with it and without";
     return std::nullopt;
   }
 
@@ -124,7 +125,7 @@ class PaddingComparison {
     return 1;
   }
 
-  /// A token may be large, and the number of its segment not.
+  /// Finds how large an integer input may be, since token ids go far higher than segment ids.
   double find_highest_integer(const TensorInfo& port, const ShapeMap& shapes) {
     for (const double highest : {100, 7}) {
       TensorMap inputs = inputs_of(shapes, {0, 1}, "");
@@ -186,7 +187,7 @@ std::vector<std::string> possible_masks(const Engine& engine, const std::string&
   return names;
 }
 
-/// The name of the input that the padding rests on, or "".
+/// Returns the name of the mask that makes padding safe, or "".
 std::string compare_padded(const Engine& engine, TimedContext& timed, const ModelOptions& options,
                            const std::string& dim) {
   PaddingComparison comparison(engine, timed, options, dim);
@@ -221,7 +222,8 @@ PaddedDims check_padding(std::string_view model, const Engine& engine, TimedCont
         error.add_place(text("{}: --pad {}", model, quote(dim))).add_note("serve this model without --pad");
       throw;
     }
-    log(LogLevel::kInfo, "{}: padding {} rests on a mask, and changed no answer on made-up inputs", model, quote(dim));
+    log(LogLevel::kInfo, "{}: padding {} relies on a mask, and changed no answer on synthetic inputs", model,
+        quote(dim));
   }
   return padding;
 }

@@ -18,7 +18,7 @@ constexpr size_t kQuickJsonBytes = 16 << 10;
 constexpr std::int64_t kQuickJsonElements = 2 << 10;
 constexpr size_t kQuickBinaryBytes = 256 << 10;
 constexpr int kMostMessageThreads = 8;
-// Only an inference request has more to say.
+// Only an inference request may have a larger body.
 constexpr size_t kMaxOtherBodyBytes = 64 << 10;
 
 /// Turns what `make` throws into a response.
@@ -47,7 +47,7 @@ std::string_view header_of(const HttpRequest& request, std::string_view name) {
   return found == request.headers.end() ? std::string_view() : found->second;
 }
 
-/// Takes as long wherever the first difference is.
+/// Compares in constant time, wherever the first difference is.
 bool is_same_secret(std::string_view given, std::string_view secret) {
   size_t difference = given.size() ^ secret.size();
   for (size_t i = 0; i < given.size(); ++i)

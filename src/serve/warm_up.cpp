@@ -56,15 +56,15 @@ bool tolerating_faults(TimedContext& timed, const ModelOptions& options, const s
     return true;
   } catch (const Error& error) {
     if (error.code() != Code::kInvalidArgument && error.code() != Code::kCancelled) throw;
-    log(LogLevel::kDebug, "a made-up input is not valid: {}", error.what());
+    log(LogLevel::kDebug, "a synthetic input is not valid: {}", error.what());
     return false;
   }
 }
 
 void warm_up(const Engine& engine, TimedContext& timed, const ModelOptions& options, int64_t batch_limit) {
   std::vector<DimSizes> cases = {batch_limit > 0 ? with_batch(engine, 1) : DimSizes()};
-  // Binding costs a CPU next to nothing, and large runs a great deal. The largest come first, so that memory grows
-  // once.
+  // Only a GPU warms up every batch size: on a CPU, binding is nearly free and large runs are slow. The largest come
+  // first, so that memory grows once.
   for (int64_t count = batch_limit; engine.device() != "cpu" && count > 0;
        count = static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(count - 1)))) {
     if (options.buckets.empty()) cases.push_back(with_batch(engine, count));
@@ -80,7 +80,7 @@ void warm_up(const Engine& engine, TimedContext& timed, const ModelOptions& opti
       inputs[port.name] = random_tensor(port.dtype, shapes->at(port.name), inputs.size(), 0, 1);
     tolerating_faults(timed, options, [&] {
       timed.context.run(inputs);
-      timed.context.run(inputs);  // The second run records.
+      timed.context.run(inputs);  // The second run captures a CUDA graph.
     });
   }
 }

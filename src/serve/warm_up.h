@@ -1,4 +1,4 @@
-// Running an engine on made-up inputs before it serves.
+// Running an engine on synthetic inputs before it serves.
 #pragma once
 
 #include <cstdint>
@@ -29,7 +29,7 @@ DimSizes with_batch(const Engine& engine, std::int64_t count);
 /// Shapes that the engine accepts. Sizes that are not given are those that it was tuned for, or else guesses.
 std::optional<ShapeMap> made_up_shapes(const Engine& engine, Context& context, const DimSizes& sizes);
 
-/// Whether `run` went through. Made-up inputs may be at fault, as an index out of range is, or may never end a loop.
+/// Whether `run` succeeded. Synthetic inputs may be at fault, as an index out of range is, or may never end a loop.
 bool tolerating_faults(TimedContext& timed, const ModelOptions& options, const std::function<void()>& run);
 
 /// Runs the sizes that are likely to come, so that no request pays for binding them. `batch_limit` may be 0.

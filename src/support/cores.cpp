@@ -36,7 +36,7 @@ std::optional<int> quota_of_group(const fs::path& group) {
 int physical_cores_in_affinity_mask() {
   cpu_set_t mask;
   if (sched_getaffinity(0, sizeof mask, &mask) != 0) return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
-  // Hardware threads of one core share its arithmetic units, which a GEMM keeps busy from one thread.
+  // Hyper-threads of one core share its arithmetic units, which a GEMM keeps busy from one thread.
   std::set<std::string> cores;
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
     if (!CPU_ISSET(cpu, &mask)) continue;

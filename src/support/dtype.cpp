@@ -231,7 +231,8 @@ void store_double(DType dtype, void* data, std::int64_t index, double value) {
 }
 
 void store_int(DType dtype, void* data, std::int64_t index, std::int64_t value) {
-  if (dtype == DType::kF32) return write(data, index, static_cast<float>(value));  // Through double would round twice.
+  // Going through double would round twice.
+  if (dtype == DType::kF32) return write(data, index, static_cast<float>(value));
   if (!is_integer(dtype)) return store_double(dtype, data, index, static_cast<double>(value));
   write_bits(bit_width(dtype), data, index, static_cast<std::uint64_t>(value));
 }

@@ -172,7 +172,7 @@ void replace_file(const fs::path& path, const ByteStream& content) {
     write_all(Descriptor(open_file(path, O_WRONLY, "write")).get(), content);
     return;
   }
-  const fs::path target = fs::exists(old) ? fs::canonical(path) : path;  // So must a symbolic link.
+  const fs::path target = fs::exists(old) ? fs::canonical(path) : path;  // A symbolic link must stay one too.
   TemporaryFile file(target.has_parent_path() ? target.parent_path() : ".");
   if (fs::exists(old)) ::fchmod(file.descriptor(), static_cast<mode_t>(old.permissions()));
   write_all(file.descriptor(), content);

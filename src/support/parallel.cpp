@@ -31,7 +31,7 @@ class JobQueue {
     }
   }
 
-  /// Returns once no job is running, since any may still have an errand.
+  /// Returns only once no job is running, since any job may still call `on_calling_thread`.
   void watch(const std::function<void(int)>& poll) {
     std::unique_lock lock(mutex_);
     while (done_ < (failure_ ? next_ : count_)) {

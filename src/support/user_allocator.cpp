@@ -39,7 +39,7 @@ std::shared_ptr<void> allocate_from_user(Location location, std::int64_t size_by
   const int gpu = location.is_host() ? -1 : location.index;
   void* const data = allocator->allocate(size, kUserAlignment, gpu, allocator->user);
   if (data == nullptr)
-    fail(Code::kOutOfMemory, "the program's allocator has no room for {} bytes ({}) on {}", size_bytes,
+    fail(Code::kOutOfMemory, "the program's allocator could not provide {} bytes ({}) on {}", size_bytes,
          byte_count_text(size_bytes), location.is_host() ? "the host" : text("cuda:{}", gpu));
   std::shared_ptr<void> block(data, [=](void* given) { allocator->release(given, size, gpu, allocator->user); });
   if (reinterpret_cast<std::uintptr_t>(data) % kUserAlignment != 0)

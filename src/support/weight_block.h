@@ -34,7 +34,7 @@ class WeightBlock {
 
   void restore(const Tensor& weight);
   void restore_all();
-  /// Restores it for good.
+  /// Restores a released weight, and prevents it from being released again.
   void keep(const Tensor& weight);
   /// Declines a weight that is small, or of which any part is kept.
   void release(const Tensor& weight, Unpack unpack);

@@ -172,7 +172,7 @@ TEST_F(CApi, MemoryComesFromTheAllocatorAndGoesBackToIt) {
   const temper_tensor* outputs = nullptr;
   pool.is_full = true;
   EXPECT_EQ(temper_context_run(context_, &input_, 1, &outputs), TEMPER_OUT_OF_MEMORY);
-  EXPECT_THAT(temper_last_error(), HasSubstr("the program's allocator has no room"));
+  EXPECT_THAT(temper_last_error(), HasSubstr("the program's allocator could not provide"));
   pool = {.misalignment = 1};
   EXPECT_EQ(temper_context_run(context_, &input_, 1, &outputs), TEMPER_INVALID_ARGUMENT);
   EXPECT_THAT(temper_last_error(), HasSubstr("not aligned to 256 bytes"));

@@ -56,8 +56,8 @@ struct Partition {
   }
 };
 
-/// Tasks for `count` like items that together take about `cycles`: enough to even out the threads' loads, but none so
-/// small that handing it over costs more than doing it.
+/// Tasks for `count` similar items that together take about `cycles`: enough to even out the threads' loads, but none
+/// so small that handing it over costs more than doing it.
 Partition split_into_tasks(const Host& host, int64_t count, double cycles);
 
 }  // namespace temper::cpu

@@ -19,7 +19,7 @@ bool has_int8_dot(InstructionSet set);
 std::string_view instruction_set_name(InstructionSet set);
 std::string processor_name();
 int64_t level2_cache_bytes();
-/// How much of the third-level cache a step can count on, beside the weights that pass through and other programs.
+/// How much of L3 a step can count on, beside the weights that pass through and other programs.
 int64_t level3_share_bytes(const std::filesystem::path& root = "/");
 /// Takes the memory out of all caches, on processors that let a program do so.
 void evict(std::span<const std::byte> memory);

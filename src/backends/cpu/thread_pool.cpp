@@ -23,7 +23,8 @@
 namespace temper::cpu {
 namespace {
 
-// Longer than the gaps between the steps of a run, and than most gaps between runs in a loop.
+// Workers spin for this long before they sleep. It is longer than the gaps between the steps of a run, and than most
+// gaps between runs in a loop.
 constexpr std::chrono::microseconds kSpinTime(300);
 
 std::atomic<int> forks = 0;
@@ -186,7 +187,7 @@ class ThreadPool::Crew {
   std::atomic<bool> has_failed_ = false;
   std::exception_ptr error_;
 
-  // One cache line, so that a hand-off moves just one.
+  // These members share one cache line, so handing a job to a worker moves only that line.
   alignas(128) std::atomic<uint32_t> announcements_ = 0;
   std::atomic<uint32_t> door_ = 0;  // The two flags, and how many workers are inside the job.
   std::atomic<int> sleepers_ = 0;
@@ -194,7 +195,7 @@ class ThreadPool::Crew {
   Job job_;
 };
 
-// A crew that was lost in a fork is left alone, here and below: its threads do not exist, so they cannot be joined.
+// A `Crew` inherited through a fork is leaked, here and below: its threads do not exist, so they cannot be joined.
 ThreadPool::~ThreadPool() {
   const Crew* crew = crew_;
   if (crew != nullptr && !crew->was_lost_in_fork()) delete crew;

@@ -36,7 +36,7 @@ int count_cuda_devices();
 
 struct CudaReport {
   std::vector<cuda::GpuInfo> gpus;  ///< By ordinal.
-  std::string failure;              ///< Why there are none.
+  std::string failure;              ///< Why no GPU was found, if there is none.
   std::vector<cuda::Library> libraries;
 };
 

@@ -46,8 +46,8 @@ class Module {
     // Clusters of 16 blocks. Where this fails, so does a launch that needs them.
     if (gpu_->info().architecture >= 90) {
       driver.cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
-      // A multiprocessor must drain to change its split between shared memory and L1, which undoes an early start.
-      // One split for all kernels takes 9% off MobileNetV2 and 11% off BERT at batch 1 on an H200.
+      // A multiprocessor must drain to change its split between shared memory and L1, which defeats programmatic
+      // dependent launch. One split for all kernels takes 9% off MobileNetV2 and 11% off BERT at batch 1 on an H200.
       driver.cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
                                 CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
     }

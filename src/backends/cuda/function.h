@@ -37,7 +37,7 @@ struct LaunchShape {
   Extent3 grid;  ///< In blocks. If it is empty, nothing is launched.
   Extent3 block;
   Extent3 cluster;
-  int shared_bytes = 0;  ///< Dynamic. Anything up to the GPU's limit works without more ado.
+  int shared_bytes = 0;  ///< Dynamic. Anything up to the GPU's limit works without opting in.
 };
 
 /// The values of a kernel's parameters, in order. It allocates nothing.

@@ -38,10 +38,10 @@ class Event {
 
   CUevent native() const { return event_.get(); }
   void record(CUstream stream);
-  /// One that was never recorded has happened.
+  /// An event that was never recorded counts as complete.
   bool has_happened() const;
   void wait() const;
-  /// Both must have happened.
+  /// Both events must be complete.
   double milliseconds_since(const Event& start) const;
 
  private:

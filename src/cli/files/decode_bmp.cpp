@@ -34,7 +34,7 @@ StoredImage decode_bmp(std::string_view bytes) {
   setMsgSeverity(L_SEVERITY_NONE);
   const std::string plain = without_usual_masks(std::string(bytes));
   const Pix stored(pixReadMemBmp(reinterpret_cast<const l_uint8*>(plain.data()), plain.size()));
-  // It would take 16 bits of colour for a level of grey.
+  // Leptonica would read 16-bit colour as a grey level.
   const Pix rgb(stored && pixGetDepth(stored.get()) != 16 ? pixConvertTo32(stored.get()) : nullptr);
   if (!rgb)
     fail(Code::kInvalidArgument,

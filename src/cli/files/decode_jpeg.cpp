@@ -4,9 +4,9 @@
 #include <cstdio>
 #include <vector>
 
-// It needs <cstdio> before it.
+// jpeglib.h needs <cstdio> before it.
 #include <jpeglib.h>
-// Its numbers depend on the version, which that defines.
+// jerror.h's codes depend on the version that jpeglib.h defines.
 #include <jerror.h>
 
 #include "cli/files/decoders.h"
@@ -18,7 +18,8 @@ namespace {
 
 constexpr int kExifMarker = JPEG_APP0 + 1;
 
-/// Warnings about padding and odd headers, which cameras write. The others mean that pixels were made up.
+/// Warnings about padding and odd headers, which cameras write. Any other warning means that the decoder invented
+/// pixels.
 constexpr std::array kHarmlessWarnings = {JWRN_EXTRANEOUS_DATA, JWRN_JFIF_MAJOR, JWRN_ADOBE_XFORM, JWRN_NOT_SEQUENTIAL};
 
 /// Each ink is stored inverted, as Adobe's programs write it.
@@ -67,7 +68,7 @@ class JpegDecoder {
   }
 
  private:
-  /// XMP has the same marker.
+  /// The EXIF orientation. XMP data uses the same JPEG marker, and is skipped.
   int orientation() const {
     for (jpeg_saved_marker_ptr marker = state_.marker_list; marker != nullptr; marker = marker->next) {
       const std::string_view block(reinterpret_cast<const char*>(marker->data), marker->data_length);
@@ -82,7 +83,7 @@ class JpegDecoder {
     std::longjmp(self.landing_, 1);
   }
 
-  /// `calls` must hold nothing that needs destroying.
+  /// `calls` must create no object with a destructor, since `longjmp` would skip it.
   template <class Calls>
   void attempt(Calls&& calls) {
     if (setjmp(landing_) != 0) fail(Code::kInvalidArgument, "cannot read the JPEG image: {}", message_.data());

@@ -63,7 +63,7 @@ class PngDecoder {
     png_longjmp(png, 1);
   }
 
-  /// `calls` must hold nothing that needs destroying.
+  /// `calls` must create no object with a destructor, since `longjmp` would skip it.
   template <class Calls>
   void attempt(Calls&& calls) {
     if (setjmp(png_jmpbuf(png_)) != 0) fail(Code::kInvalidArgument, "the PNG image is damaged: {}", message_);

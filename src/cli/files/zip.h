@@ -13,7 +13,7 @@ struct ZipMember {
 };
 
 bool is_zip(std::string_view bytes);
-/// Any bytes are safe.
+/// Malformed input throws.
 std::vector<ZipMember> unzip(std::string_view archive);
 
 }  // namespace temper::cli

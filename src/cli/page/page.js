@@ -35,7 +35,7 @@ function drawSummary() {
   const facts = {
     device: `${engine.device_name}, ${engine.precision}`,
     "a run": timeText(engine.median_ms * 1000),
-    "sum of floors": timeText(sum(steps, (step) => step.floor_us)),
+    "roofline": timeText(sum(steps, (step) => step.floor_us)),
     steps: `${steps.length}, in ${engine.kernels} kernels`,
     weights: bytesText(engine.weight_bytes),
     activations: bytesText(engine.activation_bytes),
@@ -143,7 +143,7 @@ function showStep(step) {
     html("h2", {}, `Step ${step.index}: ${step.kind}`),
     table([
       row(["time", `${timeText(step.time_us)}, ${share(step.time_us)} of all steps`]),
-      row(["floor", `${timeText(step.floor_us)}; it takes ${(step.time_us / step.floor_us).toFixed(2)}× that`]),
+      row(["roofline", `${timeText(step.floor_us)}; it takes ${(step.time_us / step.floor_us).toFixed(2)}× that`]),
       row(["work", `${scaled(step.flops, 1000, ["FLOP", "kFLOP", "MFLOP", "GFLOP"])}, ${bytesText(step.bytes)}`]),
       row(["tactic", `${step.tactic} ${step.config}`]),
       row(["precision", step.precision]),
@@ -166,7 +166,7 @@ function showOverview() {
   byId("details").replaceChildren(
     html("h2", {}, "Click a step for its layers and tactics"),
     table([...engine.inputs.map(port("input")), ...engine.outputs.map(port("output"))]),
-    html("h3", {}, "Furthest above their floors"),
+    html("h3", {}, "Furthest from the roofline"),
     table(slowest.map((step) => row([link(step), step.layers[0] ?? step.kind, `${timeText(step.time_us)} against ${timeText(step.floor_us)}`]))),
   );
 }
@@ -195,7 +195,7 @@ function search() {
 }
 
 drawSummary();
-byId("time-caption").textContent = `Time of each step, with a line at its floor (full height: ${timeText(longestUs)})`;
+byId("time-caption").textContent = `Time of each step, with a line at its roofline time (full height: ${timeText(longestUs)})`;
 drawChart(byId("times"), "time", (step) => step.time_us / longestUs, (step) => step.floor_us / longestUs);
 byId("memory-caption").textContent = `Activations live at each step (full height: ${bytesText(engine.peak_live_bytes)})`;
 drawChart(byId("memory"), "live", (step) => step.live_bytes / (engine.peak_live_bytes || 1));

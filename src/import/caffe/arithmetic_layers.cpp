@@ -117,7 +117,7 @@ Values bias(const CaffeLayer& layer) {
   return {layer.input(0) + aligned(layer, second_operand(layer, BlobRole::kOffset))};
 }
 
-/// SENet's.
+/// SENet's Axpy layer.
 Values axpy(const Layer& layer) {
   const Value x = layer.input(1, 4);
   return {layer.b.reshape(layer.input(0), {x.dim(0), x.dim(1), 1, 1}) * x + layer.input(2, 4)};

@@ -1,4 +1,5 @@
-// Caffe: the network comes from a .prototxt, and only the blobs from a .caffemodel, since forks number fields apart.
+// Caffe: the network comes from a .prototxt, and only the blobs from a .caffemodel, since forks give fields different
+// numbers.
 #pragma once
 
 #include "import/format.h"

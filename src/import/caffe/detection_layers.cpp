@@ -117,7 +117,7 @@ Values fused_proposal(const Layer& layer) {
   return outputs;
 }
 
-/// NVIDIA's own layer is that plugin under other names.
+/// NVIDIA's RPROI layer is the RPROI_TRT plugin with other field names.
 Values rproi(const Layer& layer) {
   Fields renamed;
   for (const auto& [ours, plugins] : {std::pair("pooled_h", "poolingH"),

@@ -10,7 +10,7 @@ namespace temper::caffe {
 struct CaffeLayer : Layer {
   const Blobs& blobs;
 
-  /// Each stored blob is also a field, so that one which is left unread comes to light.
+  /// Each stored blob is also a field, so that an unread blob is reported.
   static std::string blob_field(int index) { return text("blob{}", index); }
   Value blob(int index, const Shape& shape, BlobRole role) const {
     fields.dismiss({blob_field(index).c_str()});

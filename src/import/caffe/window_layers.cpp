@@ -68,7 +68,7 @@ Values convolve(const CaffeLayer& layer, Direction direction, int64_t default_gr
   return results;
 }
 
-/// That fork's layer has a group for each channel, without saying so.
+/// ConvolutionDepthwise has one group per channel, even without a `group` field.
 Values convolve_depthwise(const CaffeLayer& layer) {
   return convolve(layer, Direction::kForward, layer.input(0).dim(layer.axis("axis", 1)).constant().value_or(1));
 }
@@ -152,7 +152,7 @@ Values local_response(const CaffeLayer& layer) {
   return {b.to_channels_first(x * b.pow(1 + alpha * power, -beta))};
 }
 
-/// DeepLab's.
+/// DeepLab's Interp layer.
 Values interpolate(const CaffeLayer& layer) {
   const Fields& fields = layer.fields;
   const Dim before = fields.integer("pad_beg", 0);

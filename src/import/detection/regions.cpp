@@ -35,7 +35,7 @@ Value tabulate_runs(Value x, int axis) {
 }
 
 struct Bins {
-  Value runs;      ///< [regions, bins, taps]: places in the tables of `tabulate_runs`.
+  Value runs;      ///< [regions, bins, taps]: indices into the tables of `tabulate_runs`.
   Value is_empty;  ///< [regions, bins, 1]
 };
 

@@ -7,7 +7,7 @@
 namespace temper {
 namespace {
 
-/// The score of what is no candidate.
+/// The score given to boxes that are not candidates.
 constexpr double kNoScore = -std::numeric_limits<double>::infinity();
 
 Dim limited(const Dim& size, int64_t limit) { return limit < 0 ? size : min(size, limit); }

@@ -6,7 +6,8 @@
 
 namespace temper {
 
-/// The same number of places for each image, best first. What a place holds means nothing unless it `is_found`.
+/// A fixed number of detection slots (`places`) for each image, best first. A slot's contents are undefined unless it
+/// `is_found`.
 struct Detections {
   Value boxes;          ///< [images, places, 4]
   Value scores;         ///< [images, places], as are the rest
@@ -14,7 +15,7 @@ struct Detections {
   Value is_found;       ///< bool
   Value rows_of_boxes;  ///< Which of the given boxes each was. Only `select_per_class` says.
 
-  /// With exactly `places` places, and zeros in those that are not found, except for `missing_class`.
+  /// With exactly `places` slots, and zeros in those that are not found, except for `missing_class`.
   Detections padded(const Dim& places, double missing_class) const;
   /// i32 [images]
   Value counts() const;

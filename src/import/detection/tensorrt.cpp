@@ -73,7 +73,7 @@ std::vector<BoxSize> grid_anchor_sizes(const Fields& fields, int64_t level, int6
 /// The plugin has no input to take a batch from, so its outputs have a batch of 1: NMS only reads the first image's.
 Values grid_anchors(const Layer& layer, int sizes_per_level) {
   Builder& b = layer.b;
-  layer.all_inputs();  // Graph editors leave it those of the nodes that it replaced.
+  layer.all_inputs();  // Graph editors leave it unused inputs from the nodes that it replaced.
   const Ints shapes = layer.fields.integers("featureMapShapes");
   const int64_t levels = layer.fields.count("numLayers", std::ssize(shapes) / sizes_per_level);
   if (levels != std::ssize(shapes) / sizes_per_level) {
@@ -180,7 +180,7 @@ Value efficient_nms_boxes(const Layer& layer) {
 }
 
 Values efficient_nms(const Layer& layer) {
-  constexpr int64_t kCandidates = 5000;  // TensorRT's, which decides results.
+  constexpr int64_t kCandidates = 5000;  // TensorRT's limit, which affects the results.
   Builder& b = layer.b;
   const Fields& fields = layer.fields;
   const DType dtype = layer.input(0).dtype();

@@ -6,7 +6,7 @@
 
 namespace temper {
 
-/// Each box is a candidate for its best class alone. There are at most `options.max_detections` places.
+/// Each box is a candidate for its best class alone. There are at most `options.max_detections` slots.
 Detections select_from_head(Value head, const Detection& options);
 
 }  // namespace temper

@@ -42,7 +42,7 @@ struct FrameLayout {
 /// How a model's input holds images: with or without a batch, with one channel or three, and those first or last.
 struct ImageAxes {
   int channel = -1;  ///< None for a grey image without one.
-  int height = 0;    ///< The width's is the next.
+  int height = 0;    ///< The width is the next axis.
   int64_t channels = 1;
 
   /// Nothing if that is not the shape of images. A size that is not fixed is negative.

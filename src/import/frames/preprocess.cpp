@@ -9,12 +9,13 @@
 namespace temper {
 namespace {
 
-/// `a / b` with ties to even, as Python's `round` has them. The two terms count the odd and the even integers reached.
+/// `a / b` with ties to even, as Python's `round` has them. The two terms count the odd and the even integers from 1 up
+/// to the result.
 Dim rounded_quotient(const Dim& a, const Dim& b) {
   return floor_div(2 * a + 3 * b - 1, 4 * b) + floor_div(2 * a + b, 4 * b);
 }
 
-/// A side is scaled as the other one would be to fill its target, unless that overfills its own.
+/// Letterboxes one axis. It takes the scale at which the other side fills its target, limited to its own target.
 Placement letterboxed(const Dim& side, const Dim& target, const Dim& other_side, const Dim& other_target) {
   const Dim size = clamp(rounded_quotient(side * other_target, other_side), 1, target);
   return {side, floor_div(target - size, 2), size};
@@ -26,7 +27,8 @@ Value luma(Value rgb) {
   return colours[0] * 0.299 + colours[1] * 0.587 + colours[2] * 0.114;
 }
 
-/// Models are trained on resized images that are bytes again. Halves go up, even if they were computed a little low.
+/// Models are trained on images that were rounded to bytes after resizing. Ties round up, with a margin for rounding
+/// error.
 Value whole_levels(Value pixels) { return pixels.builder().floor(pixels + (0.5 + 0x1p-10)); }
 
 Value per_channel(Builder& b, std::vector<double> values, double otherwise, int64_t channels, std::string_view option) {

@@ -25,7 +25,8 @@ Shape along(int axis, const Dim& size) {
 LinearAxis exact_linear_axis(Value images, int axis, const Dim& size) {
   Builder& b = images.builder();
   const Dim source = images.dim(axis);
-  // The new pixel's centre, counted from the centre of source pixel -1, which has `unit` to a pixel.
+  // The new pixel's centre, measured from the centre of source pixel -1, in units of which `unit` make one source
+  // pixel.
   const Dim unit = 2 * size;
   const Dim centre = (2 * Reindex::position(axis) + 1) * source + size;
   const Dim second = floor_div(centre, unit);

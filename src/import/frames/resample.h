@@ -1,5 +1,5 @@
 // Resizing images f32[n, height, width, channels] whose sizes may be symbols. Pixels are squares, and both images cover
-// the same area. Places are worked out in integers, so they are exact and become part of a kernel's addresses.
+// the same area. Coordinates are computed in integers, so they are exact and become part of a kernel's addresses.
 #pragma once
 
 #include "ir/builder.h"

@@ -22,7 +22,7 @@ inline constexpr std::string_view kWaiver = "ignore";
 
 /// A value converts to the type that it is read as, if it loses nothing: text formats and `--set` only have words.
 /// Reading throws `kInvalidModel` if it does not, or if a field without a default is absent. The names that were asked
-/// for are remembered, which is how a misspelt field comes to light.
+/// for are remembered, which is how a misspelt field is found.
 class Fields {
  public:
   void set(const std::string& name, FieldValue value) { values_[name] = std::move(value); }

@@ -15,7 +15,8 @@ Ranking rank_along(Value x, int axis, const Dim& count, bool descending) {
   return {b.take_along(x, positions, axis), positions};
 }
 
-/// The places of `Sampling`, before the last half is taken off. They are in f32 because the frameworks' are.
+/// The source coordinates of `Sampling`, before the final 1/2 is subtracted. They are in f32 because the frameworks'
+/// are.
 Value scaled_places(Builder& b, const Dim& from, const Dim& to, Sampling sampling) {
   const auto real = [&](const Dim& size) { return b.cast(b.dim(size), DType::kF32); };
   const Value positions = b.cast(b.arange(to), DType::kF32);

@@ -49,7 +49,7 @@ enum class Sampling : std::uint8_t {
   kCorners,    ///< `i * (in - 1) / (out - 1)`
   kHalfPixel,  ///< `(i + 1/2) * in / out - 1/2`
 };
-/// Rounds that place down for `kScaled`, and otherwise to the nearest, with halves going up.
+/// Rounds the source coordinate down for `kScaled`, and otherwise to the nearest, with halves going up.
 Value resize_nearest(Value x, int axis, const Dim& size, Sampling sampling);
 Value resize_sampled_linear(Value x, int axis, const Dim& size, Sampling sampling);
 

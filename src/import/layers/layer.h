@@ -14,7 +14,7 @@ namespace temper {
 struct Layer {
   Builder& b;
   const std::string& name;
-  Values inputs;  ///< Read them with `input` or `all_inputs`, which keep the record.
+  Values inputs;  ///< Read them with `input` or `all_inputs`, which record what was read.
   const Fields& fields;
   int output_count = 0;  ///< How many the model names, or 0 if its format does not say.
   std::shared_ptr<std::set<int>> inputs_read = std::make_shared<std::set<int>>();

@@ -65,7 +65,7 @@ void fail_unknown_layers(const std::vector<UnknownLayer>& layers) {
   for (const UnknownLayer& layer : layers) names_by_type[layer.type].push_back(quote(layer.name));
   Words kinds;
   for (const auto& [type, names] : names_by_type) kinds.push_back(text("{} ({})", quote(type), some_names(names)));
-  // Such a layer is no type of its own, but a gap that the application filled.
+  // Such a layer has no type of its own: the application supplied its plugin, so the user must bind one.
   const bool needs_binding = names_by_type.contains("IPlugin");
   Error error(needs_binding ? Code::kMissingPlugin : Code::kUnsupported,
               text("there are layers of types that neither Temper nor a plugin provides: {}", join(kinds, ", ")));

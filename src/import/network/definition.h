@@ -1,4 +1,4 @@
-// What stands behind a `Network`: an ONNX graph as plain values, with the type of each of its tensors.
+// The implementation of `Network`: an ONNX graph as plain values, with the type of each of its tensors.
 #pragma once
 
 #include <mutex>
@@ -75,7 +75,7 @@ class NetworkDefinition : public std::enable_shared_from_this<NetworkDefinition>
   std::map<std::string, onnx::Item> items_;
   // Only in the main graph.
   std::map<std::string, Weight> weights_;
-  std::set<std::string> subgraph_names_;  // A name that is made up avoids these, so that it is never shadowed.
+  std::set<std::string> subgraph_names_;  // A generated name avoids these, so that it is never shadowed.
 };
 
 }  // namespace temper

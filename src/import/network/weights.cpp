@@ -8,7 +8,8 @@
 namespace temper {
 namespace {
 
-// A fingerprint covers so many evenly spaced pieces. A weight that is no larger than those together is copied instead.
+// A fingerprint covers this many evenly spaced pieces. A weight that is no larger than those together is copied
+// instead.
 constexpr int64_t kSampledPieces = 64;
 constexpr int64_t kPieceBytes = 64;
 

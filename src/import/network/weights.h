@@ -10,7 +10,7 @@ namespace temper {
 /// A weight whose memory may still be the caller's.
 class NetworkWeight {
  public:
-  /// Whether the caller vouches for the memory of a view that has no owner.
+  /// Whether the caller keeps alive the memory of a view that has no owner.
   enum class BareView : bool { kCopy, kBorrow };
 
   /// Copies only what is small, or is not dense, aligned and in canonical form.

@@ -1,4 +1,4 @@
-// Exporters compute sizes in floats, as in `floor(float(h) * 2)` or `ceil(float(w) / 32)`. Followed in exact
+// Exporters compute sizes in floats, as in `floor(float(h) * 2)` or `ceil(float(w) / 32)`. Evaluated as exact
 // fractions, these become `Dim`s, and the engine need not stop to read a size.
 #include <bit>
 #include <cmath>

@@ -62,7 +62,7 @@ Item local(Builder& b, const Item& item);
 
 /// Whether joining the items would lose ranks that are fixed in both.
 bool ranks_differ(const Item& first, const Item& second);
-/// Adds an `If`. The branches come from `b.subgraph()`, and are spent.
+/// Adds an `If`. The branches come from `b.subgraph()`, and are consumed.
 Items join_branches(Builder& b, Value condition, Builder& then_branch, const Items& if_true, Builder& else_branch,
                     const Items& if_false);
 

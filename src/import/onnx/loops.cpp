@@ -31,7 +31,7 @@ Item restore_stack(const Layout& layout, Values::const_iterator& next) {
   Item stack(*next++);
   stack.has_strings = layout.has_strings;
   if (!layout.has_open_rank()) return stack;
-  // Without a trip the rank reads as 0.
+  // With no iterations, the rank reads as 0.
   stack.rank = OpenRank{max((next++)->dim(1), *layout.ranks.begin()) + 1};
   for (const int rank : layout.ranks) stack.rank->choices.insert(rank + 1);
   return stack;
@@ -144,7 +144,7 @@ Trip build_loop(Builder& b, const LoopLimits& limits, Items states, const TripBu
     if (auto trip = unroll(b, static_cast<int64_t>(count), states, build_trip)) return *trip;
   }
   StateTypes types(std::move(states));
-  while (true) {  // Types can only be loosened so often.
+  while (true) {  // This ends, since types can be loosened only finitely often.
     if (auto trip = try_loop(b, limits, types, build_trip)) return *trip;
   }
 }

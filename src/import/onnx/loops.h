@@ -1,4 +1,4 @@
-// Building a loop from a function that builds one trip.
+// Building a loop from a function that builds one iteration (a `Trip`).
 #pragma once
 
 #include <functional>

@@ -1,4 +1,5 @@
-// The table of ONNX operators. Each family is one file in `operators/`, and `docs/operators.md` is printed from here.
+// The table of ONNX operators. Each family is one file in `operators/`, and `docs/reference/operators.md` is printed
+// from here.
 #pragma once
 
 #include "import/onnx/call.h"

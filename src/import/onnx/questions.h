@@ -16,7 +16,7 @@ namespace temper::onnx {
 struct Question : std::exception {
   explicit Question(Value scalar, bool lenient = false) : condition(scalar), is_lenient(lenient) {}
   Value condition;
-  /// If "yes" leads to an invalid model, "no" serves for every run.
+  /// If true, and assuming the condition makes the model invalid, it is assumed false in every run.
   bool is_lenient;
 };
 
@@ -26,7 +26,7 @@ struct SizeNeeded : std::exception {
   Dim size;
 };
 
-/// What a scope takes for granted.
+/// The conditions that a scope assumes, from the branches that it is inside.
 class Answers {
  public:
   std::optional<bool> find(const NodeDef& node, Value condition) const;

@@ -15,7 +15,7 @@ namespace {
 // Functions that call themselves, or each call the next twice, must end in an error rather than exhaust the machine.
 constexpr int kDeepestNesting = 64;
 constexpr int64_t kMostNodes = 4'000'000;
-// So must ranks that combine in ever more ways. Each question makes two builders and two scopes.
+// Exponentially many combinations of ranks must end in an error too. Each question makes two builders and two scopes.
 constexpr int64_t kNodesPerQuestion = 1000;
 
 void require_node_count(int64_t count) {

@@ -44,7 +44,7 @@ class Scope {
   /// These import from a position in the schedule, and return the position after what they took.
   int step(int position);
   int fork(int position, const Question& question);
-  /// For when the other answer leads to `fault`.
+  /// Continues with one answer, when the other makes the import fail with `fault`.
   int commit(int position, const Question& question, bool answer, const Error& fault);
 
   void import_node(const NodeDef& node);

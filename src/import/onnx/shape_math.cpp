@@ -116,7 +116,8 @@ Dim at_least_zero(const Builder& b, const Dim& size) {
 }
 
 Value with_simple_sizes(Builder& b, Value x, std::map<std::string, Dim>& symbols) {
-  // The anchors of a feature pyramid with five levels take 10.
+  // A size that mentions more symbols than this gets its own. A feature pyramid's anchors, with five levels, mention
+  // 10.
   constexpr int kMostSymbols = 32;
   Shape shape = x.shape();
   for (Dim& size : shape) {

@@ -8,7 +8,7 @@
 
 namespace temper::onnx {
 
-/// Further than any size, yet far from overflowing: offsets and steps are clamped to this.
+/// Larger than any size, yet far from overflowing: offsets and steps are clamped to this.
 inline constexpr Interval kAnyOffset = {-(int64_t{1} << 40), int64_t{1} << 40};
 inline constexpr Interval kAnySize = {0, Interval::kHighest};
 
@@ -22,7 +22,7 @@ Shape joined(Shape front, const Shape& back);
 Value flatten(Value x);
 /// A tensor of one element, with rank 0.
 Value as_scalar(Value x);
-/// `x[..., index, ...]`, for an index that the caller vouches for.
+/// `x[..., index, ...]`, for an index that the caller guarantees is in range.
 Value pick(Value x, int axis, const Dim& index);
 Value reversed(Value x, int axis);
 Value as_i64(Value x);

@@ -147,7 +147,7 @@ Values dequantize(const Layer& layer) {
   return {layer.b.cast(dequantized(layer), dtype_field(layer.fields, "dtype", DType::kF32))};
 }
 
-/// Rounds to a grid between the bounds, moved so that it has a point at zero.
+/// Rounds to evenly spaced levels between the bounds, which are nudged so that zero is a level.
 Values fake_quantize(const Layer& layer) {
   Builder& b = layer.b;
   const auto bound = [&](int index, const char* field, double fallback) {

@@ -119,7 +119,7 @@ class GraphReader {
     }
   }
 
-  /// Of the inputs that only give an order, those matter that put a node on one side of a `Switch`.
+  /// Control dependencies matter only if they put a node on one side of a `Switch`.
   void connect_branches(SourceLayer& layer, const Message& node, const LayerNames& names) const {
     for (const std::string_view input : node.strings({"input", 3})) {
       const std::optional<LayerOutput> earlier = input.starts_with('^') ? names.find(input.substr(1)) : std::nullopt;

@@ -105,7 +105,7 @@ class GraphReader {
 
   void add_node(const Message& node) {
     SourceLayer layer{.name = std::string(node.string({"id", 1})), .type = std::string(node.string({"operation", 3}))};
-    // The converter marks so whatever it does not know: a plugin, or an operator of TensorFlow.
+    // The converter puts `_` before any operation that it does not know: a plugin, or an operator of TensorFlow.
     const bool is_foreign = layer.type.starts_with('_');
     if (is_foreign) layer.type.erase(0, 1);
     layer.convert = is_foreign ? tensorflow::find_operator(layer.type) : find_in(operators(), layer.type);
@@ -213,7 +213,8 @@ class GraphReader {
 }  // namespace
 
 bool recognize(std::string_view bytes) {
-  // Versions 1 and 1. An ONNX file also starts with a number in field 1, but has a string in field 2.
+  // A binary file starts with its two version fields, both 1. An ONNX file also starts with a number in field 1, but
+  // has a string in field 2.
   return is_text(bytes) || bytes.starts_with("\x08\x01\x10\x01");
 }
 

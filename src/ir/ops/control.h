@@ -1,4 +1,4 @@
-// Operators that the host runs: control flow, and sizes that depend on data.
+// Control operators, which run on the host between kernels: control flow, and sizes that depend on data.
 //
 // A subgraph gets every tensor as an input, but sees the symbols of the graphs around it. A dimension that is a bare
 // symbol, in a subgraph's input or in a result here, takes its value from the actual tensor. That is how a new symbol

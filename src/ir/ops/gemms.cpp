@@ -179,7 +179,7 @@ Types ConvTranspose::infer(Inference& in) const {
 Value ConvTranspose::expand(Builder& b, const Values& inputs) const {
   const Shape x = inputs[0].shape();
   const Shape kernel = kernel_of(inputs[1].type());
-  // A tap that falls between two input positions is sent past the start, where it reads zero.
+  // A tap that falls between two input positions is given a negative index, so that it reads zero.
   const auto source = [&](int axis, const Dim& position, const Dim& tap) {
     const Dim spread = position + window.pads_before[axis] - tap * window.dilations[axis];
     const Dim nearest = floor_div(spread, window.strides[axis]);

@@ -1,4 +1,4 @@
-// An operator that a plugin computes. The host runs it, as it does control flow.
+// An operator that a plugin computes. It is called from the host, as control operators are.
 #pragma once
 
 #include "ir/op.h"

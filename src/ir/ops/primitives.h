@@ -75,8 +75,8 @@ struct Concat {
   Types infer(Inference& in) const;
 };
 
-/// `out[i...] = x[index(i...)]`. With a second input, a scalar, positions outside `x` read that instead. Without
-/// one, whoever made the node vouches that there are none.
+/// `out[i...] = x[index(i...)]`. With a second input, a scalar, positions outside `x` read that instead. Without one,
+/// whoever made the node guarantees that there are none.
 struct Reindex {
   static constexpr std::string_view kName = "reindex";
   Shape shape;
@@ -121,7 +121,7 @@ ScalarOp scalar_op(Combine combine);
 Tensor identity_of(Combine combine, DType dtype);
 
 /// Inputs: data, updates, then integer indices that broadcast to the updates. The result is the data with each update,
-/// in row-major order, combined into the place that `Gather` would read. Updates that are out of range are dropped.
+/// in row-major order, combined into the element that `Gather` would read. Updates that are out of range are dropped.
 struct Scatter {
   static constexpr std::string_view kName = "scatter";
   Axes from;

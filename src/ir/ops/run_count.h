@@ -1,4 +1,4 @@
-// The one operator whose result does not follow from its inputs. The host runs it.
+// The one operator whose result does not follow from its inputs. It runs on the host.
 #pragma once
 
 #include "ir/op.h"

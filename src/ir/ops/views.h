@@ -23,7 +23,7 @@ struct Broadcast {
   Types infer(Inference& in) const;
 };
 
-/// `out[i...] = x[starts + steps * i...]`. Whoever makes the node vouches that this stays inside `x`.
+/// `out[i...] = x[starts + steps * i...]`. Whoever makes the node guarantees that this stays inside `x`.
 struct Slice {
   static constexpr std::string_view kName = "slice";
   Shape shape;

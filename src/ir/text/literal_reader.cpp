@@ -107,7 +107,8 @@ int64_t LiteralReader::bound() {
   return spelling == "-inf" ? Interval::kLowest : parse_number<int64_t>(spelling, "bound");
 }
 
-// Nothing gives a position a value when a graph runs, so everything that collects a graph's symbols passes over them.
+// A position such as `@0` is never bound at run time, and code that collects a graph's symbols skips it. So only the
+// index of a `Reindex` may name one.
 std::string LiteralReader::symbol_name() {
   std::string name = tokens_.take_name();
   if (name.starts_with('@') && !is_in_index_)

@@ -117,7 +117,8 @@ class Printer {
     return line + " from " + bracketed(layers);
   }
 
-  /// Those that differ from their defaults. A map is told by its name, and a cast always says its type.
+  /// Prints the fields that differ from their defaults. A map's operation is its name, and a cast always prints its
+  /// type.
   void add_fields(const Op& op, std::vector<std::string>& arguments) {
     if (const auto* map = op.as<Map>()) {
       if (map->op == ScalarOp::kCast || map->op == ScalarOp::kBitcast) arguments.push_back(text("to={}", map->to));

@@ -39,7 +39,8 @@ std::vector<bool> values_never_negative(const Graph& graph) {
   return known;
 }
 
-/// TensorRT's grid is symmetric. An input that cannot be negative gets one that is twice as fine.
+/// TensorRT's ranges are symmetric. An input that cannot be negative uses all 256 levels, so its scale is twice as
+/// fine.
 InputQuantization saturating_at(double peak, bool may_be_negative, int64_t channels) {
   return {.means = std::vector<float>(channels, 0),
           .scale = peak / (may_be_negative ? 127 : 255),

@@ -1,5 +1,5 @@
-// What a build learns from samples, by the names of layers, so that a later build needs none. docs/precision.md has
-// the text that it is kept as.
+// What a build learns from samples, by the names of layers, so that a later build needs none.
+// docs/internals/engine-format.md has its file format.
 #pragma once
 
 #include <cstdint>
@@ -29,7 +29,7 @@ struct Calibration {
     kMeasured,  ///< In this build.
     kCache,     ///< It is measured again if it is of other weights or samples.
     kTensorRT,  ///< It has only `peaks`.
-    kEngine,    ///< It holds whatever the weights are.
+    kEngine,    ///< Stored in an engine; valid for any weights.
   };
   Origin origin = Origin::kNone;
   std::uint64_t weights_hash = 0;
@@ -43,7 +43,7 @@ struct Calibration {
 };
 
 std::string print_calibration(const Calibration& calibration);
-/// Any text is safe. A fault throws `kInvalidArgument`, and a later version `kUnsupported`.
+/// Malformed text throws `kInvalidArgument`, and a later version `kUnsupported`.
 Calibration parse_calibration(std::string_view text);
 
 /// The peaks in one of TensorRT's calibration caches, by tensor. Nothing if the text is not one.

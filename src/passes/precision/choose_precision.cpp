@@ -32,7 +32,8 @@ std::vector<bool> either(std::vector<bool> a, const std::vector<bool>& b) {
   return a;
 }
 
-/// A later build knows the marks by their layers only, so this one goes by those too.
+/// Extends the marks to whole layers. A calibration cache stores only layer names, and a build from it must match this
+/// one.
 std::vector<bool> by_whole_layers(const Graph& graph, const std::vector<bool>& is_marked) {
   std::vector<bool> result = nodes_of_layers(graph, marked_layers(graph, is_marked));
   for (NodeId id = 0; id < count_of(is_marked); ++id)

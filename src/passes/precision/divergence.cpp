@@ -40,7 +40,7 @@ Values summarise(Builder& b, Value x) {
   const Dim count = element_count(x.shape());
   const Value flat = b.cast(b.reshape(x, {count}), DType::kF32);
   const Value is_finite = b.less(b.abs(flat), std::numeric_limits<double>::infinity());
-  // An odd step visits every channel, where their number is a power of two.
+  // An odd stride samples every channel if their number is a power of two.
   const Dim step = floor_div(count, 2 * kSampleSize) * 2 + 1;
   return {finite_peak(b, x), b.sum(b.cast(~is_finite, DType::kF32), {0}),
           b.slice(flat, 0, 0, ceil_div(count, step), step)};

@@ -11,7 +11,7 @@
 namespace temper {
 namespace {
 
-/// Each costs a plan and a run of every sample.
+/// The most groups of layers to measure. Each costs a plan and a run of every sample.
 constexpr int kMostRuns = 32;
 
 /// For each node, the number of its run. A run starts at a GEMM, so that an epilogue stays with its GEMM.

@@ -21,7 +21,7 @@ bool is_any_map(const Op& op, std::initializer_list<ScalarOp> ops) {
 
 bool is_normalisation(const Op& op) { return op.is<Softmax>() || op.is<LayerNorm>() || op.is<RmsNorm>(); }
 
-/// The operators for whose speed a narrow type is chosen. What is kept f32 by rule ends at these.
+/// The operators that gain from a 16-bit type. A region that the rules keep in f32 ends at these.
 bool is_heavy(const Graph& graph, const Node& node) {
   // An outer product is how exporters multiply positions by frequencies.
   if (node.op.is<MatMul>()) return graph.type(node.inputs[0]).shape.back() != 1;
@@ -262,7 +262,8 @@ class TypeChoice {
            (is_map(node.op, kMul) && node.inputs[0] == node.inputs[1]);
   }
 
-  /// The kernels of these have no epilogue in which an overflow could be noticed; the cast after them has.
+  /// These operators' kernels have no epilogue to check for overflow, so they compute in f32 and the following cast is
+  /// checked.
   bool accumulates_in_memory(const Node& node) const {
     const auto grows = [](const auto* op) {
       return op != nullptr && (op->combine == Combine::kSum || op->combine == Combine::kProduct);
@@ -284,7 +285,7 @@ class TypeChoice {
   std::vector<Demand> demands_;
   std::vector<Content> contents_;
   std::map<ValueId, NodeId> epilogue_of_;  // Values that the epilogue of a quantised GEMM can make.
-  std::set<ValueId> unscaled_;             // The sums of products of bytes.
+  std::set<ValueId> unscaled_;             // The raw accumulators of quantised GEMMs.
 };
 
 }  // namespace

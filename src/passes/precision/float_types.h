@@ -40,7 +40,7 @@ struct FloatPolicy {
 /// - the policy spares it.
 Graph narrow_floats(const Graph& graph, const FloatPolicy& policy);
 
-/// For each node, whether it reads or writes a value whose peak leaves too little room in `dtype` for other inputs.
+/// For each node, whether it reads or writes a value whose peak leaves too little headroom in `dtype` for other inputs.
 std::vector<bool> nodes_near_overflow(const Graph& graph, const std::vector<double>& peaks, DType dtype);
 
 /// Throws if a pattern matches no layer of the graph or its subgraphs.

@@ -10,7 +10,8 @@ namespace {
 
 constexpr int kBins = 2048;
 constexpr double kPercentileClips = 1e-5;
-/// Flat parts of images repeat single values, which the divergence would keep apart at the cost of all the large ones.
+/// The most that entropy calibration may clip. Flat parts of images repeat single values, which the KL divergence would
+/// otherwise resolve by clipping all the large ones.
 constexpr double kEntropyClipsAtMost = 1e-4;
 
 int bins_after_clipping(const std::vector<double>& counts, double share) {

@@ -12,14 +12,15 @@
 namespace temper {
 namespace {
 
-/// A first layer or a depthwise one has too few to be faster in integers, and is the most sensitive.
+/// A first or depthwise layer has too few input channels to be faster in INT8, and is the most sensitive to it.
 constexpr int64_t kLeastChannels = 8;
-/// Of each tensor in each sample. Extremes and means are over all elements.
+/// How many elements of each tensor in each sample go into the histogram. Extremes and means are over all elements.
 constexpr int64_t kHistogramElements = 1 << 18;
 constexpr int kSteps = 255;
-/// MiniLM's embeddings keep a cosine of 0.989 at 0.5, 0.999 at 0.75, and 0.995 at 1.
+/// SmoothQuant's alpha. MiniLM's embeddings keep a cosine of 0.989 at 0.5, 0.999 at 0.75, and 0.995 at 1.
 constexpr float kMovedShare = 0.75F;
-/// Fewer say too little about each channel, as when a classifier has seen one row from each of a few images.
+/// Channel equalisation needs this many rows. Fewer say too little about each channel, as when a classifier has seen
+/// one row from each of a few images.
 constexpr int64_t kLeastEvenedRows = 16;
 
 enum ProbeOutput : std::uint8_t { kLows, kHighs, kMeans, kSomeRows };
@@ -100,7 +101,7 @@ class InputStatistics {
       spreads.push_back(std::max(highs_[c] - plan_.centres[c], plan_.centres[c] - lows_[c]));
     }
     const std::vector<float> columns = column_peaks(weights_);
-    // A channel that was quiet in the samples need not be in other inputs.
+    // A channel that was small in the samples may be larger in other inputs, so it gets at least a typical range.
     const auto at_least_typical = [](std::vector<float> values) {
       std::vector<float> sorted = values;
       const auto middle = sorted.begin() + std::ssize(sorted) / 2;

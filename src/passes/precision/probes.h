@@ -1,4 +1,4 @@
-// Looking at the values inside a graph. A probe is a few nodes that sum a value up where it is computed, so that the
+// Looking at the values inside a graph. A probe is a few nodes that summarise a value where it is computed, so that the
 // activations never have to be held all at once.
 #pragma once
 
@@ -10,7 +10,7 @@
 
 namespace temper {
 
-/// Adds the nodes that sum up `value`, which is `id` in the probed graph, and returns their results.
+/// Adds the nodes that summarise `value`, which is `id` in the probed graph, and returns their results.
 using Probe = std::function<Values(Builder& b, ValueId id, Value value)>;
 
 struct ProbedGraph {

@@ -9,8 +9,8 @@
 
 namespace temper {
 
-/// How one GEMM reads its input: as `(x - centres) * factors` on a grid of 256 integers. FP8 takes its range
-/// from that grid too.
+/// How one GEMM reads its input: as `(x - centres) * factors`, quantised to 256 levels. FP8 derives its range from the
+/// same scale.
 struct InputQuantization {
   /// By channel, and only for a matmul. They even out the few huge channels that transformers have, at the cost of the
   /// weights' columns, which are divided by the factors.

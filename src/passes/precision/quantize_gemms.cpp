@@ -11,8 +11,8 @@ namespace temper {
 namespace {
 
 constexpr DType kFp8 = DType::kF8E4M3FN;
-/// How many times further than INT8 it is that FP8 saturates. Its precision is relative, so the room costs nothing
-/// down to a 1,800th of the calibrated range.
+/// FP8 saturates at this multiple of INT8's range. Its precision is relative, so the headroom costs nothing down to a
+/// 1,800th of the calibrated range.
 constexpr double kFp8Headroom = 16;
 
 struct QuantizedWeights {

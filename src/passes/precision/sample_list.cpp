@@ -12,7 +12,7 @@
 namespace temper {
 namespace {
 
-/// /tmp is often memory itself.
+/// The default is /var/tmp, since /tmp is often in RAM.
 std::string folder_for_samples() {
   const char* const chosen = std::getenv("TMPDIR");
   if (chosen != nullptr && *chosen != '\0') return chosen;

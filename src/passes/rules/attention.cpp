@@ -19,7 +19,7 @@ const Axes& swap_heads() {
 
 constexpr int kLongestChain = 10;
 
-/// A factor that is further from 1 may be what keeps the products in range, so it stays where the model has it.
+/// A factor that is further from 1 may be what keeps the scores in range, so it stays where the model has it.
 bool can_move_scale(double factor) { return factor >= 0x1p-10 && factor <= 0x1p10; }
 
 bool has_attention_type(Value value) {
@@ -55,7 +55,7 @@ struct Masking {
 struct Scores {
   Value product;
   double scale = 1;
-  std::vector<Masking> masks;   ///< From the softmax back to the product.
+  std::vector<Masking> masks;   ///< From the softmax back to the GEMM.
   bool is_cast_to_f16 = false;  ///< Later on, which may turn a mask's numbers into infinities.
 };
 

@@ -70,7 +70,7 @@ std::optional<Value> fold_constants(Builder& b, const Site& site) {
   return b.constant(evaluate_op(site.op, inputs, site.results, none).front());
 }
 
-/// The least of `operand` that broadcasts to the same elements.
+/// The smallest tensor that broadcasts to the same elements as `operand`.
 Value smallest_form(Builder& b, Value operand) {
   const Tensor* tensor = operand.constant();
   if (tensor == nullptr) return without_broadcast(operand);

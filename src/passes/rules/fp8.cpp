@@ -1,4 +1,4 @@
-// From float products of dequantised FP8 tensors to products of FP8, whose sums are then scaled.
+// From float GEMMs of dequantised FP8 tensors to FP8 GEMMs, whose results are then scaled.
 #include <algorithm>
 
 #include "passes/grids.h"
@@ -21,7 +21,7 @@ bool scales_whole_rows(Value scale, Value weights) {
   return count == 1 || (scale.rank() == weights.rank() && scale.dim(0) == count);
 }
 
-// product(dequantize(x, s), dequantize(w, t)) -> product(x, w) * (s * t), in the forms that tensor cores take
+// GEMM(dequantize(x, s), dequantize(w, t)) -> GEMM(x, w) * (s * t), in the forms that tensor cores take
 std::optional<Value> multiply_fp8(Builder& b, const Site& site) {
   const auto* conv = site.op.as<Conv>();
   const bool fits = conv != nullptr ? conv->groups == 1 && conv->window.rank() <= 2

@@ -60,7 +60,7 @@ bool stays_in_range(Value constant, int channel_axis, Value scale) {
   return true;
 }
 
-// GEMM - c -> GEMM + (-c), GEMM / c -> GEMM * (1 / c)
+// gemm - c -> gemm + (-c), gemm / c -> gemm * (1 / c)
 std::optional<Value> invert_channel_constant(Builder& /*b*/, const Match<Map>& map) {
   if (!is_wide_gemm(map, map.input(0)) && !is_biased_gemm(map, map.input(0))) return std::nullopt;
   if (applies_channel_constant(map, kSub)) return map.input(0) + -map.input(1);
@@ -68,16 +68,16 @@ std::optional<Value> invert_channel_constant(Builder& /*b*/, const Match<Map>& m
   return std::nullopt;
 }
 
-// (GEMM + a) + c -> GEMM + (a + c)
+// (gemm + a) + c -> gemm + (a + c)
 std::optional<Value> merge_biases(Builder& /*b*/, const Match<Map>& map) {
   if (!is_biased_gemm(map, map.input(0)) || !applies_channel_constant(map, kAdd)) return std::nullopt;
-  // Adding a large number and taking it off again is a way to round.
+  // Models round by adding a large number and subtracting it again, so large biases must not be merged.
   constexpr double kLargestMergedBias = 0x1p12;
   if (!has_magnitudes_within(map.input(0).operand(1), 0, kLargestMergedBias)) return std::nullopt;
   return map.input(0).operand(0) + (map.input(0).operand(1) + map.input(1));
 }
 
-// (GEMM(x, w) + a) * c -> GEMM(x, w * c) + a * c
+// (gemm(x, w) + a) * c -> gemm(x, w * c) + a * c
 std::optional<Value> fold_scale_into_weights(Builder& b, const Match<Map>& map) {
   const bool has_bias = is_biased_gemm(map, map.input(0));
   const Value gemm = has_bias ? map.input(0).operand(0) : map.input(0);

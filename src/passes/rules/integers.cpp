@@ -131,7 +131,7 @@ std::pair<Op, Value> with_explicit_padding(Builder& b, Conv conv, Value x, doubl
   return {conv, b.pad(x, before, after, zero_point)};
 }
 
-// GEMM(dequantize(x), dequantize(w)) -> GEMM(x, w) * scale + shift
+// gemm(dequantize(x), dequantize(w)) -> gemm(x, w) * scale + shift
 //
 // The sum of (x - p) (w - q) is sum(x w) - q sum(x) - p sum(w - q), and the last part is a constant.
 std::optional<Value> multiply_integers(Builder& b, const Site& site) {
@@ -182,7 +182,7 @@ std::optional<Value> multiply_on_tensor_cores(Builder& b, const Site& site) {
   return fits && provably(divisible(site.input(1).shape().back(), 2)) ? multiply_integers(b, site) : std::nullopt;
 }
 
-// GEMM(dequantize(x), dequantize(w)) -> GEMM(dequantize(x), constant), for those that tensor cores did not take as
+// gemm(dequantize(x), dequantize(w)) -> gemm(dequantize(x), constant), for those that tensor cores did not take as
 // bytes, such as depthwise ones. The fast float kernels need constant weights.
 std::optional<Value> dequantize_weights_once(Builder& b, const Site& site) {
   // A float copy of more would undo too much of the memory that quantising saves.

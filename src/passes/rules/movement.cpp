@@ -121,7 +121,7 @@ std::optional<Value> gather_as_slice(Builder& b, const Match<Gather>& gather) {
   return b.reshape(slice, gather.op.shape);
 }
 
-// map(reshape(x), c) -> reshape(map(x, c)), which brings a bias or an activation back to the product before it
+// map(reshape(x), c) -> reshape(map(x, c)), which brings a bias or an activation back to the GEMM before it
 std::optional<Value> map_before_reshape(Builder& b, const Match<Map>& map) {
   const Value reshaped = map.input(0);
   if (reshaped.produced_by<Reshape>() == nullptr || !map.is_used_once(reshaped) ||

@@ -22,14 +22,14 @@ std::optional<Value> fold_quantized_bias(Builder& b, const Match<Dequantize>& de
   return dequantize.op.expand(b, dequantize.inputs);
 }
 
-// quantize(dequantize(x)) -> x, on the same grid
+// quantize(dequantize(x)) -> x, with the same scale and zero point
 std::optional<Value> cancel_requantization(Builder& /*b*/, const Match<Quantize>& quantize) {
   const std::optional<Grid> grid = grid_of(quantize.inputs);
   if (!grid || dequantized_grid(quantize.input(0)) != grid) return std::nullopt;
   return quantize.input(0).operand(0);
 }
 
-// GEMM(dequantize(x), dequantize(w as u8)) -> the same with w as i8. Every device multiplies signed weights, so plans
+// gemm(dequantize(x), dequantize(w as u8)) -> the same with w as i8. Every device multiplies signed weights, so plans
 // can then share them with the portable graph.
 std::optional<Value> make_weights_signed(Builder& b, const Site& site) {
   if (!is_gemm(site.op) || site.input(0).produced_by<Dequantize>() == nullptr) return std::nullopt;

@@ -109,7 +109,7 @@ class AttentionLaunch final : public HostLaunch {
     return op_.causal ? std::max<int64_t>(0, query + 1 + keys_ - queries_) : keys_;
   }
 
-  /// Turns a query's products into weights, and gives the factor that they still lack.
+  /// Turns a query's scores into unnormalised softmax weights, and returns the factor that normalises them.
   float weigh(const Addresses& head, int64_t query, float* scores, int64_t count) const {
     if (keep_) {
       const std::uint8_t* keep = head.keep + query * keep_->strides[2];

@@ -1,5 +1,5 @@
-// The left operand of a convolution as a matrix that is never stored: a table says where each tap of each output pixel
-// reads, and points at zeros for the padding.
+// Indirect convolution. The im2col matrix is never stored: a table says where each tap of each output pixel reads, and
+// points at zeros for the padding.
 #pragma once
 
 #include "backends/cpu/gemm/conv_geometry.h"
@@ -23,7 +23,7 @@ class ConvRows {
  public:
   ConvRows(const ConvGeometry& conv, int64_t most_rows, int threads, WorkspaceLayout& workspace);
 
-  /// For the first group; the others skip to their channels. Valid until the thread's next call.
+  /// Returns the rows of the first group; other groups add their channel offset. Valid until the thread's next call.
   Rows find(const float* x, int64_t first_row, int64_t rows, void* workspace, int thread) const;
 
  private:

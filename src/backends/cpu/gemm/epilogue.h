@@ -14,7 +14,7 @@
 
 namespace temper::cpu {
 
-/// A place in the GEMM.
+/// The position of a block in the GEMM's output.
 struct Corner {
   int64_t batch = 0;
   int64_t row = 0;
@@ -33,7 +33,7 @@ class BoundEpilogue {
   /// scratch memory. The block's rows are `row_step` apart in the GEMM.
   Destination open(const Arguments& arguments, int thread, Corner corner, int64_t scratch_row = 0,
                    int64_t row_step = 1) const;
-  /// Does what is left, once the sums are there.
+  /// Applies the rest of the epilogue, once the kernel has stored the block's sums.
   void close(const Arguments& arguments, int thread, Corner corner, const Destination& sums, TileSize size,
              int64_t row_step = 1) const;
 

@@ -8,8 +8,9 @@
 namespace temper::cpu {
 namespace {
 
-/// Other steps give each thread the same pixels too, so with rows of its own it finds its input in its own cache. In
-/// return each thread reads all the weights, which costs several times less a byte than taking data from another core.
+/// Whether to divide the GEMM among threads by rows (M) instead of columns (N). Neighbouring steps divide pixels the
+/// same way, so each thread finds its input in its own cache. In return every thread reads all the weights, which costs
+/// several times less per byte than reading from another core's cache.
 bool should_own_rows(const Host& host, const GemmShape& shape) {
   constexpr int64_t kLeastRowsEach = 24;
   const auto depth = static_cast<double>(shape.total_depth());
@@ -27,7 +28,7 @@ double estimate_cycles(const Host& host, const GemmShape& shape, const GemmTasks
   const auto rows = static_cast<double>(tasks.rows.largest());
   const auto columns = static_cast<double>(
       std::min(round_up(shape.columns, kernels.lanes), tasks.panels.largest() * kernels.panel_columns));
-  // Storing a sum costs about as much as eight steps along the depth. Most of the time for loads is hidden.
+  // Storing a sum costs about as much as eight steps along K. Most of the time for loads is hidden.
   const double arithmetic = rows * std::max(columns, kNarrowestVectors * static_cast<double>(kernels.lanes)) *
                             (depth + 8) / multiply_adds_per_cycle(host);
   const double loads = (rows + columns) * depth * sizeof(float) / kSharedCacheBytesPerCycle;
@@ -57,8 +58,8 @@ GemmTasks plan_tasks(const Host& host, const GemmShape& shape, int64_t depth_lim
   const GemmKernels& kernels = gemm_kernels(host.instructions);
   const int64_t cache_elements = host.level2_bytes / int64_t{sizeof(float)};
   const int64_t depth = std::clamp<int64_t>(shape.total_depth(), 1, depth_limit);
-  // Weights that stay in the cache can be read again for every few rows, which writes the output in order. Others are
-  // read as seldom as the room for rows allows.
+  // Weights that stay in the cache can be read again for every few rows, which writes the output in order. Larger
+  // weights are read as seldom as the cache space for rows allows.
   const bool weights_stay = shape.columns * shape.total_depth() <= cache_elements / 4;
   const int64_t row_limit = weights_stay ? std::clamp<int64_t>(cache_elements / 8 / (depth + shape.columns), 96, 384)
                                          : std::clamp<int64_t>(cache_elements / 3 / depth, 48, 288);

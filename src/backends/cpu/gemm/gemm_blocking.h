@@ -17,7 +17,7 @@ struct GemmShape {
   int64_t total_depth() const { return depth.count * depth.length; }
 };
 
-/// Some whole runs of a row, or a part of one.
+/// A block of K: several whole runs of a row, or part of one run.
 struct DepthBlock {
   int64_t first_run = 0;
   int64_t runs = 1;
@@ -32,7 +32,7 @@ std::vector<DepthBlock> cut_depth(const Runs& depth, int64_t limit);
 struct GemmTasks {
   Partition rows;
   Partition panels;
-  bool weights_stay = false;      ///< In the second-level cache, from task to task.
+  bool weights_stay = false;      ///< In L2, from task to task.
   bool threads_own_rows = false;  ///< Otherwise they own columns.
   double cycles = 0;              ///< A guess at the time from start to end.
 };

@@ -1,4 +1,4 @@
-// Matmuls and convolutions as products of rows, read in place, with packed weights.
+// Matmuls and convolutions as GEMMs, whose activations are read in place and whose weights are packed.
 //
 // Narrow floats are widened to f32. So are 8-bit integers, unless they can be taken four at a time: sums of
 // 256 products of them are below 2^24 and so are exact, and are then added up as i32. Constant weights stay narrow in
@@ -86,7 +86,7 @@ class GemmLaunch final : public PackedLaunch {
 
   int64_t task_count() const { return shape_.matrices * tasks_.rows.parts * tasks_.panels.parts; }
 
-  // A thread does neighbouring tasks.
+  // Tasks are numbered so that a thread's consecutive tasks are adjacent in memory.
   Task task_at(int64_t index) const {
     const Partition& rows = tasks_.rows;
     const Partition& panels = tasks_.panels;
@@ -232,8 +232,8 @@ class GemmLaunch final : public PackedLaunch {
   std::optional<Widening> widening_;
 };
 
-/// The first keeps a panel and a block of rows in the second-level cache, and is the best on most processors. The
-/// others keep the panel in the first-level cache, or store the sums less often.
+/// The K block sizes to try. The first keeps a panel and a block of rows in L2, and is the best on most processors. The
+/// others keep the panel in L1, or store the sums less often.
 Ints depth_limits(int64_t depth, int64_t most) {
   if (most < kLongestDepth) return {most};
   Ints limits = {384};
@@ -302,7 +302,7 @@ class GemmTactic final : public HostTactic {
   }
 
   std::optional<Problem> find_quads(const Problem& problem) const {
-    // Wherever there is any kernel for quads, there is this one.
+    // Every processor that has any INT8 kernel has the paired-bytes one.
     return paired_bytes_kernel(host_.instructions) != nullptr ? in_quads(problem) : std::nullopt;
   }
 };

@@ -62,9 +62,11 @@ struct Packing {
   /// How many elements it has.
   std::function<int64_t(const BoundView& w)> measure;
   std::function<void(const BoundView& w, const float* from, float* to)> pack;
-  /// Only if the kernel can widen weights as it goes: the same form, with the elements in the type of `w`.
+  /// Set only if the kernel can widen weights as it goes. It packs the same layout, with the elements in the type of
+  /// `w`.
   std::function<void(const BoundView& w, const void* from, void* to)> pack_narrow;
-  /// Only if no bit is lost. The elements have the type of `w`. It may not refer to the device.
+  /// The inverse of packing, set only if packing is lossless. The elements have the type of `w`. It must not refer to
+  /// the device.
   std::function<void(const BoundView& w, const void* packed, void* to)> unpack;
 };
 

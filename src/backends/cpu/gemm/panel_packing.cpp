@@ -63,7 +63,7 @@ void WeightMatrices::for_each_panel(const Host& host, const Visit& visit) const 
 
 template <class Visit>
 void WeightMatrices::for_each_element(const Panels& layout, int64_t index, int64_t panel, const Visit& visit) const {
-  constexpr int64_t kBlockDepth = 64;  // So much of a panel stays in the first-level cache.
+  constexpr int64_t kBlockDepth = 64;  // This many rows of a panel stay in L1.
   const int64_t width = layout.width(panel);
   const int64_t step = depth_stride_;
   for (int64_t first = 0; first < depth_; first += kBlockDepth) {

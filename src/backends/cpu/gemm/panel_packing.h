@@ -28,7 +28,7 @@ class WeightMatrices {
   /// Calls `visit(layout, matrix, panel)` on the host's threads.
   template <class Visit>
   void for_each_panel(const Host& host, const Visit& visit) const;
-  /// Calls `visit(place in the packed form, place in the view)`.
+  /// Calls `visit(offset in the packed weights, offset in the view)`.
   template <class Visit>
   void for_each_element(const Panels& layout, int64_t index, int64_t panel, const Visit& visit) const;
 
@@ -41,7 +41,7 @@ class WeightMatrices {
   int64_t depth_stride_ = 1;
 };
 
-/// One matrix after another.
+/// Packs each matrix as panels, one matrix after another.
 Packing panel_packing(const Host& host, std::optional<int64_t> groups);
 
 }  // namespace temper::cpu

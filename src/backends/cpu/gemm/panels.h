@@ -1,4 +1,4 @@
-// Weights as panels: a matrix is cut into groups of columns, and each group is stored as [depth, columns].
+// Weights as panels: a matrix is cut into groups of columns, and each group is stored as [K, columns].
 #pragma once
 
 #include <algorithm>
@@ -32,7 +32,8 @@ class Panels {
                   packed + offset(panel));
   }
 
-  /// The GEMM with all panels, over the first `gemm.depth` of their depth. `next` is what will be needed then.
+  /// Multiplies by every panel, over the first `gemm.depth` elements of K. `next` is the memory to prefetch for the
+  /// following call.
   void multiply(PanelGemm gemm, const float* packed, std::span<const float> next = {}) const {
     const Destination to = gemm.to;
     for (int64_t panel = 0; panel < count(); ++panel) {

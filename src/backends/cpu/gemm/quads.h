@@ -1,4 +1,5 @@
-// Products of u8 and i8 for kernels that take four bytes along the depth where they would take one f32.
+// INT8 GEMMs on the f32 machinery. A quad is four consecutive bytes along K, which a VNNI-style kernel reads in place
+// of one f32.
 #pragma once
 
 #include <optional>

@@ -96,7 +96,7 @@ class QuantizedLaunch : public HostLaunch {
   Partition rows_;
 
  private:
-  /// A block's sums stay in the second-level cache.
+  /// A block's sums stay in L2.
   Partition cut_columns() const {
     constexpr int64_t kMostSums = 1 << 14;
     const int64_t panels = ceil_div(matmul_.n, panel_columns_);
@@ -159,7 +159,7 @@ class WidenedLaunch final : public QuantizedLaunch {
   }
 
  private:
-  // Widening costs as much as three rows do. That many rows of that depth stay in the second-level cache.
+  // Widening costs as much as three rows do. That many rows of that depth stay in L2.
   static constexpr int64_t kMostRows = 144;
   static constexpr int64_t kDepth = 384;
 

@@ -24,7 +24,7 @@ namespace {
 
 constexpr int kLargestSide = 8;
 constexpr int64_t kMostStoredBytes = 5 << 20;
-// A line of positions of this depth takes a quarter of the second-level cache.
+// The K block for weights that are transformed during a run. One line of positions then takes a quarter of L2.
 constexpr int64_t kFreshDepth = 128;
 
 struct Variant {
@@ -188,7 +188,8 @@ class WinogradLaunch final : public PackedLaunch {
     }
   }
 
-  /// Every input of a tile is in the products of each output channel, so one channel tells.
+  /// Whether a tile's results are finite and not huge. Every input of the tile contributes to every output channel, so
+  /// checking one channel is enough.
   bool has_ordinary_products(const float* products) const {
     constexpr float kLargestOrdinary = 0x1p50F;
     bool is_ordinary = true;

@@ -1,4 +1,4 @@
-// Moving the elements of a tile between buffers and slabs.
+// Loading and storing tiles: moving their elements between tensors and scratch memory (`Slab`).
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,8 @@
 
 namespace temper::cpu {
 
-/// An integer for each element of a tile.
+/// An address or a guard over a tile: an integer for each element, which is linear in the row and column plus an
+/// optional irregular part.
 struct Walk {
   int64_t first = 0;
   int64_t per_row = 0;

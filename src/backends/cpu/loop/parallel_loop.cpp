@@ -22,7 +22,7 @@ ParallelLoop::ParallelLoop(const Host& host, const loop::Program& program, Works
   scratch_ = workspace.add(scratch_bytes, task_count_ == 1 ? 1 : host.threads());
 }
 
-// A task takes its share of every stretch, since those shares lie side by side in memory.
+// Each task takes its share of every part that `cut_at_guards` made, since those shares are adjacent in memory.
 void ParallelLoop::run(const Arguments& arguments) const {
   host_.pool.run(task_count_, [&](int64_t task, int thread) {
     for (const TileProgram& stretch : stretches_) {

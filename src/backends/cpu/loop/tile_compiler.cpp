@@ -122,7 +122,7 @@ class TileCompiler {
       irregular.push_back(product);
     }
     require_no_overflow(address.offset, address.strides, tiling().extents);
-    // Adding the small ones first keeps the sums small for longer.
+    // Adding the terms that vary along the fewest sides first keeps the intermediate values small for longer.
     std::stable_sort(irregular.begin(), irregular.end(), [&](TileValueId a, TileValueId b) {
       return std::pair(spread_of(a).columns, spread_of(a).rows) < std::pair(spread_of(b).columns, spread_of(b).rows);
     });

@@ -32,7 +32,7 @@ std::vector<Lifetime> find_lifetimes(const TileProgram& program) {
     }
     if (op.kind == TileOp::Kind::kBeginPass) pass_begin = i;
     if (op.kind != TileOp::Kind::kEndPass) continue;
-    // What comes from outside a pass is read again in its next round.
+    // A value defined before a reduction loop is read in every iteration, so it stays live until the loop ends.
     for (Lifetime& lifetime : lifetimes) {
       if (lifetime.first < pass_begin && lifetime.last > pass_begin) lifetime.last = i;
     }

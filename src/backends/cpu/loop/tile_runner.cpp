@@ -239,7 +239,7 @@ class TileRunner {
     for (size_t i = 0; i < op.operands.size(); ++i) call.in[i] = oriented(op, slabs_[op.operands[i]]);
     const std::optional<int64_t> operand = find_failure(op.check, call);
     if (!operand || arguments_.status == nullptr) return;
-    // The first stays, since later checks of the step may fail only because of it.
+    // Keep the first fault, since later checks of the step may fail only because of it.
     uint64_t none = 0;
     std::atomic_ref(*arguments_.status).compare_exchange_strong(none, StatusWord{op.check_number, *operand}.pack());
   }

@@ -8,7 +8,7 @@ namespace {
 
 using Kind = loop::Instruction::Kind;
 
-// 4 KiB of f32, so that the handful of values that are live at once stay in the first-level cache.
+// 4 KiB of f32, so that the handful of values that are live at once stay in L1.
 constexpr int64_t kTileElements = 1024;
 // A reduced axis up to this long is kept whole, which saves computing its values again for each reduction.
 constexpr int64_t kLongestWholeAxis = 8192;
@@ -34,7 +34,7 @@ std::vector<Access> describe_accesses(const loop::Program& program) {
     return access;
   };
   std::vector<Access> accesses;
-  std::vector<Access> values;  // Of each register, where only being still or not matters.
+  std::vector<Access> values;  // For each register. Only `kStill` or not matters here.
   for (const loop::Instruction& instruction : program.code) {
     Access access = access_of(instruction.index);
     for (int axis = 0; axis < count_of(axes); ++axis) {

@@ -1,5 +1,5 @@
-// The loop programs that pooling comes to: the sum, the maximum or the minimum of a window of f32 pixels, or
-// the maximum of u8 ones, whose channels are adjacent. Here the running result stays in registers, which a tile program
+// A fast path for the loop programs of pooling: the sum, the maximum or the minimum of a window of f32 pixels, or the
+// maximum of u8 ones, whose channels are adjacent. Here the running result stays in registers, which a tile program
 // cannot arrange.
 #pragma once
 

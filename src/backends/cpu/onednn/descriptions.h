@@ -12,7 +12,7 @@ std::optional<dnnl::memory::data_type> data_type_of(DType dtype);
 
 struct Description {
   dnnl::primitive_desc primitive;
-  dnnl::memory::desc given_weights;  ///< The primitive wants another layout if they are constant.
+  dnnl::memory::desc given_weights;  ///< As stored; the primitive reorders constant ones.
 };
 
 /// The result is dense and of type `result`, as is the bias.

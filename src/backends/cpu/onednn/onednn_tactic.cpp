@@ -211,7 +211,7 @@ std::string find_obstacle(const Problem& problem) {
   // It makes signed activations unsigned, and corrects for that in f32.
   constexpr int64_t kExactSignedDepth = (1 << 24) / (255 * 128);
   const Dim depth = conv != nullptr ? element_count({w.shape.begin() + 1, w.shape.end()}) : w.shape.back();
-  if (x.dtype == DType::kI8 && depth.value() > kExactSignedDepth) return "sums this long would not be exact";
+  if (x.dtype == DType::kI8 && depth.value() > kExactSignedDepth) return "at so long a K, its sums would not be exact";
   if (conv == nullptr) {
     const auto is_plain = [](const View& view) {
       const BoundView bound(view, {});

@@ -37,7 +37,7 @@ void Session::parallel_for(int count, const std::function<void(int, int)>& body)
     const InsideTask inside;
     body(static_cast<int>(task), count);
   };
-  // With no check, since an interruption must not unwind through the library.
+  // Runs without a cancellation check, since an exception must not unwind through oneDNN.
   const auto run_all = [&] { pool_.run(count, run_task); };
   Interruptible::run(std::cref(run_all));
 }

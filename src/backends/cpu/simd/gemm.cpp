@@ -1,5 +1,5 @@
-// The GEMM of rows with a panel of weights: a tile of sums stays in registers, while each step along the depth loads
-// one row of the panel and broadcasts one element of each row.
+// The GEMM of rows with a panel of weights: a tile of sums stays in registers, while each step along K loads one row of
+// the panel and broadcasts one element of each row.
 #include <algorithm>
 
 #include "backends/cpu/simd/kernels.h"
@@ -15,7 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace temper::cpu::HWY_NAMESPACE {
 namespace {
 
-/// In quads, the bits of each lane are four bytes, and those of a sum are an i32.
+/// The operands' type. For quads (see quads.h), each operand lane holds four bytes, and each sum is an i32.
 enum class Form : std::uint8_t { kFloats, kQuads, kBoundedQuads };
 
 constexpr bool kHasQuads = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;
@@ -24,7 +24,7 @@ constexpr int kPanelVectors = HWY_REGISTERS >= 32 ? 4 : 2;
 template <Form kForm>
 constexpr int kTileRows = kForm == Form::kBoundedQuads && HWY_REGISTERS < 32 ? 5 : 6;
 
-/// Walks over the memory to fetch, a little for each step along the depth.
+/// Prefetches a range of memory, a little at each step along K.
 struct Fetcher {
   const char* next;
   int64_t step_bytes;
@@ -111,7 +111,7 @@ HWY_NOINLINE void fetch_destination(const Destination& to, int64_t rows, int64_t
 
 template <Form kForm, int kRows, int kVectors>
 HWY_INLINE void multiply_tile(const PanelGemm& gemm, int64_t first_row, Fetcher& fetcher) {
-  // Two tiles ahead, since one with little depth takes less time than a trip to memory.
+  // Prefetch two tiles ahead, since a tile with a short K takes less time than a memory access.
   if (gemm.fetches_destination) fetch_destination(gemm.to.at(first_row + 2 * kRows, 0), kRows, gemm.columns);
 
   Vector sums[kVectors][kRows];
@@ -168,7 +168,7 @@ HWY_INLINE TilesFunction tiles_function(int64_t rows, int64_t vectors) {
   return multiply_tiles<kForm, kRows, kVectors>;
 }
 
-// All tiles have nearly the same height, since a low one cannot keep the arithmetic units busy.
+// All tiles have nearly the same height, since a short one cannot keep the arithmetic units busy.
 template <Form kForm>
 void multiply(const PanelGemm& gemm) {
   const int64_t rows = gemm.rows.count;

@@ -85,7 +85,7 @@ const GemmKernels& gemm_kernels(InstructionSet set);
 
 /// As `multiply_quads` without VNNI, for any panel of up to `kPairedDepth` elements over all taps. Null except on x86.
 PanelFunction paired_bytes_kernel(InstructionSet set);
-/// With AVX2, the widened weights then take 24 KiB of the first-level cache.
+/// With AVX2, the widened weights then take 24 KiB of L1.
 inline constexpr int64_t kPairedDepth = 192;
 
 /// A block of sums, with the operands of its `loop::ScaledEpilogue`.

@@ -167,7 +167,7 @@ MapFunction float_map(ScalarOp op) {
   }
 }
 
-/// What the epilogues of quantised products and masks are made of.
+/// The operations that masks and the epilogues of quantised GEMMs use.
 template <class T>
 struct Integers {
   using V = VectorOf<T>;

@@ -35,7 +35,7 @@ HWY_INLINE void store(Vector x, float* to, int64_t count) {
   hn::StoreN(x, kFloats, to, count);
 }
 
-// NaN stays. On x86, the maximum and the minimum give their second operand if either is NaN.
+// NaN is preserved. On x86, the maximum and the minimum give their second operand if either is NaN.
 HWY_INLINE Vector at_least(Vector x, Vector low) {
   return HWY_ARCH_X86 ? hn::Max(low, x) : hn::IfThenElse(hn::Lt(x, low), low, x);
 }

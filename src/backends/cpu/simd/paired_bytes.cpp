@@ -1,5 +1,5 @@
-// Products of u8 and any i8 on x86 without VNNI. Its instruction for bytes could saturate, so they are widened to 16
-// bits, and Winograd's inner product halves the multiplications. For four bytes `a` of a row and `b` of a column,
+// GEMMs of u8 and any i8 on x86 without VNNI. Its instruction for bytes could saturate, so they are widened to 16 bits,
+// and Winograd's inner product halves the multiplications. For four bytes `a` of a row and `b` of a column,
 //
 //   a.b = (a0 + b1) (a1 + b0) + (a2 + b3) (a3 + b2) - (a0 a1 + a2 a3) - (b0 b1 + b2 b3)
 //
@@ -71,7 +71,7 @@ struct WideRow {
   int32_t even[kPairedDepth + kLanes];
   int32_t odd[kPairedDepth + kLanes];
 
-  /// Returns the row's own terms.
+  /// Widens a row, and returns its correction term, the sum of a0 a1 + a2 a3.
   HWY_INLINE Words fill(const Rows& rows, int64_t row, int64_t depth) {
     constexpr hn::RebindToUnsigned<decltype(kHalves)> kUnsigned;
     constexpr hn::Repartition<uint8_t, Floats> kBytes;

@@ -1,5 +1,5 @@
 // A `ScaledEpilogue` in one pass over a block of sums. The file is compiled without fused multiply-adds, since a result
-// that differs in its last bit can fall on another step of the grid.
+// that differs in its last bit can round to another quantised value.
 #include "backends/cpu/simd/kernels.h"
 #include "backends/cpu/simd/targets.h"
 

@@ -28,7 +28,7 @@ float exponentiate(float* scores, int64_t count, float scale, const float* mask)
 
   Vector sum = hn::Zero(kFloats);
   for (int64_t i = 0; i < count; i += kLanes) {
-    // Weights below e^-70 change nothing, and would make the product that follows work on slow subnormal numbers.
+    // Weights below e^-70 change nothing, and would make the following GEMM work on slow subnormal numbers.
     const Vector weight = exp_or_zero(load(scores + i) - largest, -70);
     store(weight, scores + i);
     sum += weight;

@@ -19,7 +19,7 @@ struct Transforms {
   static constexpr int kSide = kOutputs + 2;
   static constexpr int kPairs = Points::kPairs;
 
-  /// Of every other input with the coefficients of a polynomial whose leading one is 1.
+  /// The dot product of every second input with the coefficients of a monic polynomial.
   static HWY_INLINE Vector dot(const Vector* in, const typename Points::Coefficients& coefficients, int degree) {
     Vector sum = in[2 * degree];
     TEMPER_UNROLL for (int i = 0; i < degree; ++i) sum = hn::MulAdd(in[2 * i], splat(coefficients[i]), sum);

@@ -10,7 +10,8 @@ namespace {
 
 using Kind = loop::Instruction::Kind;
 
-// Whether the smallest change in an operand can change the result by a whole step.
+// Whether the operation is discontinuous, as a floor or a comparison is, so that an operand's last bit can change the
+// result by a whole unit.
 bool is_step(const loop::Instruction& instruction) {
   using enum ScalarOp;
   if (instruction.kind != Kind::kMap) return false;

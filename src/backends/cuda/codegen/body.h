@@ -28,12 +28,12 @@ Registers stored_registers(const std::vector<loop::Store>& stores);
 
 class Body {
  public:
-  /// All three outlive it.
+  /// All three arguments must outlive this object.
   Body(const Lanes& lanes, const IndexPrinter& index, Writer& out);
 
   /// What `roots` need that is not in scope, in order. The operands of reductions are not entered.
   Registers missing(const Registers& roots) const;
-  /// Prints those. An accumulator is read from the array `accumulators`.
+  /// Prints the instructions that `missing` gives. An accumulator is read from the array `accumulators`.
   void compute(const Registers& roots);
   void store(const loop::Store& store);
   /// Leaves this check, which is of a stored value, to the caller.

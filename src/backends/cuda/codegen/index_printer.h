@@ -24,7 +24,7 @@ class IndexPrinter {
   void define(const Dim& symbol, std::string name, int64_t scale = 1);
 
   std::string operator()(const Dim& dim) const;
-  /// The same, in parentheses if an operator could tear it apart.
+  /// The same, in parentheses if operator precedence needs them.
   std::string operand(const Dim& dim) const;
   /// The condition that each is at least 0.
   std::string all_hold(const std::vector<Dim>& guards) const;

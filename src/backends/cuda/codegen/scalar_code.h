@@ -25,8 +25,8 @@ std::string identity_literal(Combine combine, DType dtype);
 enum class Accuracy : std::uint8_t {
   kByte,     ///< As `kQuick`, for the sigmoid of a SiLU that only ends up in bytes: its absolute error is what counts.
   kQuick,    ///< The result only ends up rounded to 16 bits, so the GPU's approximations will do.
-  kFull,     ///< To the last bit or two, but a product may be fused with a sum.
-  kUnfused,  ///< It feeds a step, such as a floor or a comparison, where the last bit can decide.
+  kFull,     ///< To the last bit or two, and FMA contraction is allowed.
+  kUnfused,  ///< It feeds a floor, a comparison or the like, so FMA contraction is off.
 };
 
 /// `operands` are C expressions that bind as tightly as a name. All but the condition of a select have type `from`.

@@ -1,4 +1,4 @@
-// The tactics whose kernels are written by hand. docs/gpu-kernels.md describes them.
+// The tactics whose kernels are written by hand. docs/internals/gpu-kernels.md describes them.
 #pragma once
 
 #include <optional>

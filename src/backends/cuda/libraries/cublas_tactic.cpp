@@ -127,7 +127,7 @@ struct Matrix {
     const bool is_depth_first = strides[depth] == 1 || (sizes[depth] == 1 && strides[depth - 1] != 1);
     const size_t inner = is_depth_first ? depth : depth - 1;
     const size_t outer = is_depth_first ? depth - 1 : depth;
-    if (sizes[depth] == 0) fail(Code::kUnsupported, "the sum is empty");
+    if (sizes[depth] == 0) fail(Code::kUnsupported, "K is zero");
     return {view.dtype,
             sizes[inner],
             sizes[outer],
@@ -196,7 +196,7 @@ class CublasLaunch final : public Launch {
   void run(const Arguments& arguments, Stream& stream) override {
     if (epilogue_.bias) set(api().set_matmul, operation_, cublas::kBiasPointer, arguments.inputs[*epilogue_.bias]);
     void* const d = arguments.outputs[0];
-    std::array<double, 2> scales{};  // Room for either in any type.
+    std::array<double, 2> scales{};  // Space for alpha and beta in any type.
     store_int(scale_type_, scales.data(), 0, 1);
     store_int(scale_type_, &scales[1], 0, epilogue_.residual ? 1 : 0);
     check(api().matmul(handle_, operation_.get(), scales.data(),
@@ -221,7 +221,7 @@ class CublasLaunch final : public Launch {
     if (epilogue_.activation != Activation::kNone)
       flags |= epilogue_.activation == Activation::kRelu ? cublas::kRelu : cublas::kGeluTanh;
     set(api().set_matmul, operation_, cublas::kEpilogue, flags == 0 ? cublas::kNoEpilogue : flags);
-    // The library chooses by the bias's alignment, before there is an address.
+    // cuBLASLt's heuristics depend on the bias's alignment, but run before its address is known.
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     if (epilogue_.bias)
       set(api().set_matmul, operation_, cublas::kBiasPointer, reinterpret_cast<void*>(kOperandAlignment));

@@ -118,7 +118,7 @@ Handle& Handle::of(const Gpu& gpu) {
   return handle;
 }
 
-// The stream is taken off again, since it may be gone by the time the handle is next used.
+// The handle's stream is reset afterwards, since it may be gone by the time the handle is next used.
 void Handle::execute(const Descriptor& plan, const Descriptor& pack, CUstream stream) {
   const std::lock_guard lock(mutex);
   check(api().set_stream(raw, stream));

@@ -129,7 +129,8 @@ class ConvGraph {
   int stages_left_ = 0;
 };
 
-/// Results must repeat, f32 must stay f32 unless asked, and binding a shape must compile nothing.
+/// Results must be deterministic, f32 must not use TF32 unless that is allowed, and binding a shape must compile
+/// nothing.
 bool is_acceptable(const Descriptor& config, bool must_keep_f32) {
   const Descriptor engine = config.get_parts(kConfigEngine, Kind::kEngine, 1).at(0);
   for (const int note : engine.get_notes(kEngineNumericalNotes, Type::kNumericalNote))

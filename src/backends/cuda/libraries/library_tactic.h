@@ -1,4 +1,5 @@
-// What the library tactics share: ranked candidates, an epilogue as a second pass, and a way out for awkward shapes.
+// What the library tactics share: ranked candidates, an epilogue as a second pass, and a fallback for shapes that the
+// library refuses.
 #pragma once
 
 #include <atomic>

@@ -37,7 +37,8 @@ class Enumerator {
   }
 
  private:
-  // A vector of the narrowest type that is contiguous along the axis; half that, for more threads; and single lanes.
+  // The widths to try: a full vector of the narrowest type that is contiguous along the axis; half that, for more
+  // threads; and 1.
   std::set<int> widths(Along along) const {
     int64_t narrowest_bytes = kVectorBytes;
     for (const Workload::Transfer& transfer : work_.transfers()) {

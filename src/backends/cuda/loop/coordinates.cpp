@@ -5,7 +5,8 @@
 namespace temper::cuda {
 namespace {
 
-// Instructions times lanes times trips. More takes NVRTC long and overflows the instruction cache.
+// The unrolling limit, in instructions times lanes times iterations. More takes NVRTC long and overflows the
+// instruction cache.
 constexpr int64_t kMostUnrolledOperations = 2048;
 
 }  // namespace

@@ -19,7 +19,7 @@ class Coordinates {
   /// Declares `member`, `point`, `is_live` and the parallel axes. A thread past the last point stands at that point,
   /// so that it can load and take part in its block's exchanges, but it is not live.
   void print_point();
-  /// A loop over this thread's share of the reduced axes. If the schedule keeps values, `trip` counts its turns.
+  /// A loop over this thread's share of the reduced axes. If the schedule unrolls it, `trip` counts the iterations.
   void print_steps(const std::function<void()>& print_body);
   int kept_trips() const { return bounded_trips(schedule_, lanes_).value(); }
 

@@ -10,11 +10,11 @@ using Kind = loop::Instruction::Kind;
 
 // Measured on an H200, with bench/cuda_steps.
 constexpr double kLoopLaunchUs = 0.65;  // A nearly empty kernel that overlaps the one before.
-constexpr double kLatencyUs = 0.25;     // A load that misses the first cache.
+constexpr double kLatencyUs = 0.25;     // A load that misses L1.
 constexpr double kBlockUs = 0.0006;     // The GPU starts one block at a time; one with shared memory takes twice this.
-constexpr double kCachedSpeedUp = 1.8;  // Of data that is in the second cache, over memory.
-constexpr double kLineBytes = 128;      // The first cache serves one of these a cycle.
-constexpr double kSectorBytes = 32;     // It is filled in these.
+constexpr double kCachedSpeedUp = 1.8;  // L2's bandwidth over DRAM's.
+constexpr double kLineBytes = 128;      // L1 serves one cache line per cycle.
+constexpr double kSectorBytes = 32;     // L1 is filled in sectors.
 constexpr double kFirstCacheBytes = 64 << 10;
 
 double operations_of(const loop::Instruction& instruction) {
@@ -137,15 +137,15 @@ double Workload::cache_cycles(const Transfer& transfer, const Schedule& schedule
     footprint.walk_axes(schedule.group_size, reduced_extents_, transfer.reduced_strides, bytes);
   }
   const double instructions = kind == Access::Kind::kScattered ? width : 1;
-  if (transfer.store != nullptr) return 2 * instructions * footprint.lines();  // The first cache does not gather them.
+  if (transfer.store != nullptr) return 2 * instructions * footprint.lines();  // L1 does not combine stores.
   if (transfer.distinct_bytes <= kFirstCacheBytes) return std::max(instructions, footprint.lines()) / 2;
   return instructions * footprint.lines() * (footprint.wastes_sectors() ? 2 : 1);
 }
 
 struct Workload::Share {
   double blocks;
-  double trips;      // Of a thread, round each loop.
-  double partials;   // That a thread gathers, over all kernels.
+  double trips;      // Iterations of each loop, per thread.
+  double partials;   // Partial results that a thread reads, over all kernels.
   double reads;      // Of each inner operand.
   double exchanges;  // Between the threads of a thread group.
   double barriers;
@@ -174,7 +174,7 @@ Workload::Share Workload::share_under(const Schedule& schedule) const {
   return share;
 }
 
-// The time that the SMs need to issue all the instructions, four a cycle, or their first caches to serve them.
+// The time that the SMs need to issue all the instructions, four a cycle, or their L1 caches to serve them.
 double Workload::issue_us(const Share& share, const Schedule& schedule, const Lanes& lanes, const GpuInfo& gpu) const {
   double cache = 8 * share.partials;
   for (const Transfer& transfer : transfers_) {
@@ -212,7 +212,7 @@ double Workload::estimate_us(const Schedule& schedule, const Lanes& lanes, const
   const double kernels = schedule.splits > 1 ? rounds_ + 1 : 1;
   const double starting_us =
       share.blocks * (schedule.splits > 1 ? loops_ : 1) * kBlockUs * (share.barriers > 0 ? 2 : 1);
-  // These overlap, though never perfectly.
+  // The limits overlap, though never perfectly, so they are combined as a 3-norm.
   double cubes = 0;
   for (const double limit_us : {starting_us, issue_us(share, schedule, lanes, gpu), latency_us(share, schedule, gpu),
                                 memory_us(share, schedule, gpu)}) {

@@ -8,7 +8,8 @@
 namespace temper::cuda {
 namespace {
 
-/// The size after five strided layers has about this many, and after a centre crop hundreds.
+/// Longer size expressions are evaluated on the host. The size after five strided layers has about this many parts, and
+/// after a centre crop hundreds.
 constexpr int kMostPartsInKernel = 24;
 
 int count_parts(const Dim& dim) {

@@ -12,7 +12,7 @@ namespace {
 
 using Kind = loop::Instruction::Kind;
 
-// Each costs up to four registers for the length of the kernel.
+// Each constant that is loaded early costs up to four registers for the whole kernel.
 constexpr int kMostEarlyConstants = 8;
 constexpr int64_t kPartialBytes = 8;
 
@@ -123,8 +123,8 @@ class StagePrinter {
     return roots;
   }
 
-  // Constants are read while the kernel before is still running. A kernel that keeps its values also issues all its
-  // other loads at once, so that it waits for memory only once.
+  // Constants are read while the kernel before is still running. An unrolled kernel also issues all its other loads at
+  // once, so that it waits for memory only once.
   void print_early_loads() {
     Registers roots = roots_from(0);
     for (const loop::Store& store : shared_.outer_stores) roots.push_back(store.value);

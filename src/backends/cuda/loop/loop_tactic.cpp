@@ -84,7 +84,8 @@ std::size_t candidates_worth_timing(const Problem& problem, double best_estimate
   return 6;
 }
 
-// The estimates are fitted to memory-bound steps. A product runs as a loop untuned only where that is clearly better.
+// The estimates are fitted to memory-bound steps. Without tuning, a GEMM runs as a loop only where that is clearly
+// better.
 double with_handicap(const Problem& problem, double estimate_us) {
   return problem.as<LoopProblem>() != nullptr ? estimate_us : 1 + 1.5 * estimate_us;
 }
@@ -105,7 +106,7 @@ class LoopTactic final : public Tactic {
     const std::vector<RankedSchedule> ranked = rank_schedules(problem, sizes.added_to(context.typical), gpu_.info());
     const std::size_t most = candidates_worth_timing(problem, ranked[0].estimate_us);
     Proposal proposal;
-    // The size of a block matters least, so only the best way of working is tried with several.
+    // Block size matters least, so only the best-ranked kind of schedule is tried with several block sizes.
     std::set<Way> ways;
     for (const auto& [schedule, estimate_us] : ranked) {
       if (proposal.candidates.size() == most || estimate_us > 2 * ranked[0].estimate_us) break;

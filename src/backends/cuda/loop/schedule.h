@@ -41,7 +41,7 @@ struct Schedule {
 
 Dim point_count(const std::vector<loop::Axis>& axes);
 
-/// How often each thread goes round a loop over the reduced axes at most, if that has a bound that could be unrolled.
+/// The most iterations that a thread makes over the reduced axes, if that is few enough to unroll.
 std::optional<int> bounded_trips(const Schedule& schedule, const Lanes& lanes);
 
 /// With `transpose_axis`, how many threads go along the last parallel axis first.

@@ -20,7 +20,7 @@ struct TransposedConstants {
   loop::Program program;
 };
 
-/// Turns each constant of the problem's program that gains by it, which may be none.
+/// Transposes each constant of the problem's program that gains by it, which may be none.
 TransposedConstants transpose_constants(const Problem& problem);
 
 }  // namespace temper::cuda

@@ -1,4 +1,4 @@
-// A stable sort in linear time, for long rows, and for grouping a scatter's updates by their places.
+// A stable sort in linear time, for long rows, and for grouping a scatter's updates by destination.
 #pragma once
 
 #include "backends/cuda/primitives/primitives.h"

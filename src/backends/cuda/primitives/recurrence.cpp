@@ -33,7 +33,7 @@ struct RecurrenceTiling {
   int64_t rows = 4;
   int64_t warps = 4;
   int64_t blocks_per_processor = 4;
-  int64_t cluster = 0;  ///< Unless it is persistent.
+  int64_t cluster = 0;  ///< Blocks per cluster; 0 unless the kernel is persistent.
 };
 
 RecurrenceTiling choose_tiling(const PrimitiveRequest& request) {

@@ -101,7 +101,7 @@ class ScatterKernel final : public Kernel {
   }
 
  private:
-  // The workspace holds the places, then the marks, then what the sort needs.
+  // The workspace holds the destination offsets, then the marks, then what the sort needs.
   class Bound final : public Launch {
    public:
     Bound(const ScatterKernel& kernel, const Bindings& bindings) : function_(kernel.function_) {

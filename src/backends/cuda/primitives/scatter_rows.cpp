@@ -8,7 +8,7 @@
 namespace temper::cuda {
 namespace {
 
-// Each block looks at the places of all later rows.
+// Each block reads the destinations of all later rows, so the work is quadratic.
 constexpr int64_t kMostRows = 4096;
 
 Dim row_size(const TensorType& type) { return element_count(Shape(type.shape.begin() + 1, type.shape.end())); }

@@ -45,7 +45,7 @@ void CudaStream::redirect(std::optional<std::uintptr_t> native_stream) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   CUstream next = native_stream ? reinterpret_cast<CUstream>(*native_stream) : own_.get();
   if (!is_redirected()) done_.record(current_);
-  // Even an equal handle may be a new stream. One that is being captured cannot wait for work outside its graph.
+  // Even an equal handle may be a new stream. A stream that is being captured cannot wait for work outside its graph.
   if (is_capturing(*gpu_, next)) {
     done_.wait();
   } else if (!done_.has_happened()) {
@@ -89,7 +89,7 @@ void CudaStream::copy(void* to, const void* from, int64_t size_bytes) {
 }
 
 void CudaStream::copy_rows(void* to, const void* from, int64_t rows, int64_t row_bytes, int64_t pitch_bytes) {
-  // The driver takes no longer pitch.
+  // The driver's 2-D copy does not accept a larger pitch.
   if (pitch_bytes > INT32_MAX) return Stream::copy_rows(to, from, rows, row_bytes, pitch_bytes);
   CUDA_MEMCPY2D plane{};
   plane.srcMemoryType = plane.dstMemoryType = CU_MEMORYTYPE_DEVICE;

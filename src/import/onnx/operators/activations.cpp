@@ -136,7 +136,7 @@ Operators activation_operators() {
       {"SwiGLU", gated_unit<swish_of>},
   };
   for (const Activation& function : kActivations) {
-    if (function.name != "Clip") operators.emplace_back(function.name, activation);  // Its limits may be inputs.
+    if (function.name != "Clip") operators.emplace_back(function.name, activation);  // Clip's bounds may be inputs.
   }
   return operators;
 }

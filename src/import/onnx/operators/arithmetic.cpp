@@ -69,7 +69,7 @@ Value modulo(Builder& b, const Call& node) {
   const Value has_wrong_sign = (b.less(rest, 0) & b.less(0, y)) | (b.less(0, rest) & b.less(y, 0));
   const Value result = b.select(has_wrong_sign, rest + y, rest);
   if (!is_float(x.dtype())) return result;
-  return b.select(b.less(y, 0), -b.abs(result), b.abs(result));  // So has a zero.
+  return b.select(b.less(y, 0), -b.abs(result), b.abs(result));  // A zero takes the divisor's sign too.
 }
 
 Value bit_shift(Builder& b, const Call& node) {

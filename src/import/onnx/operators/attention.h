@@ -11,7 +11,7 @@ Value split_heads(Builder& b, Value x, const Dim& heads);
 Value merge_heads(Builder& b, Value x);
 /// To and from [batch, heads, length, size].
 Value swap_heads(Builder& b, Value x);
-/// `x` after a cache, which may be null and has its heads first.
+/// Appends `x` to a KV cache, which may be null and has its heads first.
 Value after_cache(Builder& b, Value cache, Value x);
 
 /// 0 where `is_visible` holds and `hidden` elsewhere.
@@ -39,7 +39,8 @@ struct Attending {
 /// `cap * tanh(x / cap)`, if the cap is positive.
 Value soft_cap(Builder& b, Value x, double cap);
 
-/// Turns pairs of the first features of `x` by angles whose `cosines` and `sines` are [batch, length, pairs].
+/// Rotary embedding: rotates pairs of the first features of `x` by angles whose `cosines` and `sines` are [batch,
+/// length, pairs].
 Value rotate(Builder& b, Value x, Value cosines, Value sines, bool is_interleaved);
 
 }  // namespace temper::onnx

@@ -87,7 +87,7 @@ struct Stepping {
   Dim count;
   int64_t step = 1;
 
-  /// How far apart its solutions for one place are.
+  /// The spacing of this term's solutions for one image position.
   int64_t period(const Stepping& other) const { return other.step / std::gcd(step, other.step); }
   Dim most_solutions(const Stepping& other) const { return ceil_div(count, period(other)); }
 };

@@ -5,7 +5,7 @@
 
 namespace temper::onnx {
 
-/// An element near a place, and its share. Both broadcast to the result.
+/// An element near a sampling coordinate, and its interpolation weight. Both broadcast to the result.
 struct Tap {
   Value index;
   Value weight;  ///< Null for 1.
@@ -15,7 +15,7 @@ using Taps = std::vector<Tap>;
 
 Taps linear_taps(Builder& b, Value place);
 Taps cubic_taps(Builder& b, Value place, double a);
-/// Keys' kernel.
+/// Keys' cubic convolution kernel.
 Value cubic_weight(Builder& b, Value distance, double a);
 /// Gives no weight to those outside [0, size).
 Taps only_inside(Builder& b, Taps taps, const Dim& size);

@@ -1,4 +1,4 @@
-// Products that other operators are built from.
+// Matrix multiplications that other operators are built from.
 #pragma once
 
 #include "import/onnx/call.h"

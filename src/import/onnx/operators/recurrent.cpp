@@ -84,7 +84,7 @@ Values quantized_lstm_step(Builder& b, const Cell& cell, Value x, const Values& 
   return lstm_step(b, cell, x, {rounded_to_bytes(b, states[0]), states[1]});
 }
 
-/// Those of all directions. Each takes as many of the alphas and betas as it has parameters.
+/// The activations of all directions. Each takes as many of the alphas and betas as it has parameters.
 std::vector<Activation> read_activations(const Call& node, const Names& defaults, int directions) {
   const Names names = node.words("activations").empty() ? defaults : node.words("activations");
   std::array parameters = {node.reals("activation_alpha"), node.reals("activation_beta")};
@@ -106,7 +106,7 @@ Value backwards(Builder& b, Value x, Value lengths) {
   return b.add(Gather{x.shape(), {kIndexed, 1, 2}}, {x, b.select(b.less(time, lengths), lengths - 1 - time, time)});
 }
 
-/// All outputs, then the last states. Past a row's length the states stand still and the output is zero.
+/// All outputs, then the last states. Past a row's length the states stay unchanged and the output is zero.
 Values run_steps(Builder& outer, const CellKind& kind, const Cell& cell, Value projected, Value lengths,
                  const Items& first) {
   const LoopLimits limits{.max_trips = outer.dim(projected.dim(0)), .unroll_up_to = kLongestUnrolled};
@@ -130,7 +130,7 @@ Values run_steps(Builder& outer, const CellKind& kind, const Cell& cell, Value p
 
 /// The primitive that computes this direction, if there is one and it is the better choice.
 std::optional<Recurrence> as_recurrence(const Call& node, const CellKind& kind, const Cell& cell, Value x) {
-  // Past this many multiplications in a step, a loop around a tuned GEMM gains more than its trips cost.
+  // Past this many multiplications in a step, a loop around a tuned GEMM gains more than returning to the host costs.
   constexpr double kLargestStep = 0x1p31;
   const auto hidden = static_cast<double>(cell.hidden.constant().value_or(0));
   if (!kind.primitive || hidden == 0 || x.dtype() == DType::kF64 || node.has("clip") || node.flag("input_forget") ||

@@ -80,12 +80,13 @@ Items squeeze(Builder& b, const Call& node) {
   Shape sizes = x.shape();
   std::erase(sizes, 1);
   if (sizes.empty()) return {as_scalar(x)};
-  // A model that breaks when a size happens to be 1, as a batch often is, was meant to keep that axis.
+  // If squeezing a dynamic axis that happens to be 1, such as the batch, would make the model invalid, the axis is
+  // kept.
   Shape shape;
   for (const Dim& size : sizes_between(sizes, 0, count_of(sizes) - 1)) {
     if (!node.ask(Question(b.equal(b.dim(size), 1), /*lenient=*/true))) shape.push_back(size);
   }
-  // The last axis needs no question: where it is 1, the tensor already has the form of an open rank.
+  // The last axis needs no `Question`: where it is 1, the tensor already has the form of an open rank.
   Item result(b.reshape(x, joined(shape, {sizes.back()})));
   const int rank = result.tensor.rank();
   if (!provably_not(equal(sizes.back(), 1)))

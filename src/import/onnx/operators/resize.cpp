@@ -1,4 +1,4 @@
-// Resize and Upsample, one axis after the other. Places are computed in f32, as other runtimes do, so that nearest
+// Resize and Upsample, one axis after the other. Coordinates are computed in f32, as other runtimes do, so that nearest
 // neighbours agree at ties.
 #include "import/linear_resize.h"
 #include "import/onnx/operators.h"

@@ -1,4 +1,4 @@
-// Operators that read an image at places that are data.
+// Operators that sample an image at coordinates that are computed at run time.
 #include "import/onnx/operators/sampling.h"
 
 #include "import/detection/regions.h"
@@ -26,7 +26,7 @@ Taps grid_taps(Builder& b, const GridRule& rule, Value coordinate, const Dim& si
   const Value last = size_as(b, size - 1, coordinate.dtype());
   const Value low = b.scalar(-margin, last.dtype());
   Value place = margin == 0 ? (coordinate + 1) / 2 * last : ((coordinate + 1) * (last + 1) - 1) / 2;
-  // A cubic applies the padding to each tap, and the others to the place itself.
+  // Cubic sampling applies the padding mode to each tap, and other modes apply it to the coordinate itself.
   if (padding != kZeros && mode != kCubic) {
     place = b.clamp(padding == kBorder ? place : reflect(b, place, low, last + margin), 0, last);
   }

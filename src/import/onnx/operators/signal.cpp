@@ -1,5 +1,5 @@
-// Fourier transforms, and the windows and filters that go with them. A short transform is a product with a matrix of
-// sines and cosines, and a long one is an FFT made of short ones.
+// Fourier transforms, and the windows and filters that go with them. A short transform is a GEMM with a matrix of sines
+// and cosines, and a long one is an FFT made of short ones.
 #include <cmath>
 #include <numbers>
 
@@ -10,7 +10,7 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 constexpr int64_t kLongestMatrix = 1024;
-/// Of an FFT whose length is only known to be a multiple of it.
+/// The radix of an FFT whose length is dynamic.
 constexpr int64_t kRadix = 64;
 
 struct Transform {
@@ -86,7 +86,8 @@ Value by_convolution(Builder& b, Value x, const Transform& transform, const Dim&
                  parts);
 }
 
-/// As `by_matrix`. A long transform is split as by Cooley and Tukey: down the columns, a turn of each, along the rows.
+/// As `by_matrix`. A long transform is split as by Cooley and Tukey: DFTs down the columns, twiddle factors, and DFTs
+/// along the rows.
 Value transform_rows(Builder& b, Value x, const Transform& transform, const Dim& count, int parts) {
   const auto rows = split_length(transform.length);
   if (!rows) {

@@ -63,7 +63,8 @@ Value format_floats(Builder& b, Value x) {
   constexpr int kDigits = 8;
   const Value is_finite = b.less(b.abs(x), kInfinity);
   const Value size = b.select(is_finite, b.abs(x), 0);
-  // The margin puts a power of ten on the right side. What it moves wrongly rounds up to that power.
+  // The margin stops an exact power of ten from getting too low an exponent. A value that it raises wrongly rounds up
+  // to that power anyway.
   const Value estimate = b.select(b.equal(size, 0), 0, b.floor(b.log(size) / std::numbers::ln10 + 1e-12));
   const Value rounded = as_i64(b.round(times_power_of_ten(b, size, kDigits - 1 - estimate)));
   const Value has_carried = b.less_equal(1e8, rounded);

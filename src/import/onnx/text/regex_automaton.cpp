@@ -1,4 +1,4 @@
-// From a pattern's tree to a deterministic automaton: Thompson's construction, and then that of subsets.
+// From a pattern's tree to a deterministic automaton: Thompson's construction, and then the subset construction.
 #include <algorithm>
 #include <map>
 #include <set>
@@ -12,7 +12,7 @@ namespace {
 using Kind = Regex::Kind;
 using States = std::set<int>;
 
-// Both constructions can grow exponentially. This is a few seconds.
+// Both constructions can grow exponentially. This limit takes a few seconds to reach.
 constexpr int64_t kMostSteps = 20'000'000;
 constexpr int kMostStates = 100'000;
 
@@ -62,7 +62,7 @@ class Compiler {
  private:
   static constexpr int kAccepting = 0;
 
-  /// It leads on freely, or by a character or an anchor.
+  /// An NFA state, with epsilon transitions, or one transition on a character or an anchor.
   struct State {
     const Regex* condition = nullptr;
     std::vector<int> next;
@@ -108,7 +108,7 @@ class Compiler {
     return first;
   }
 
-  /// With all that they lead to without a character.
+  /// The epsilon closure of `states`.
   States closure(States states, Side left, Side right) {
     std::vector<int> pending(states.begin(), states.end());
     while (!pending.empty()) {

@@ -247,7 +247,7 @@ class Parser {
         all.parts.push_back(atom(depth));
       }
       if (const auto counts = all.parts.empty() ? std::nullopt : repeat_counts()) {
-        take("?");  // Which match is preferred makes no difference to whether there is one.
+        take("?");  // Laziness does not change whether there is a match.
         Regex repeat{.kind = Kind::kRepeat, .least = counts->first, .most = counts->second};
         repeat.parts.push_back(std::move(all.parts.back()));
         all.parts.back() = std::move(repeat);
