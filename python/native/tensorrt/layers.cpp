@@ -13,6 +13,7 @@
       },                                                                    \
       nb::for_setter(nb::arg().none()))
 
+// NOLINTBEGIN(bugprone-unused-raii): making an `nb::class_` is what binds the class.
 namespace temper::python {
 namespace {
 
@@ -255,3 +256,4 @@ void bind_layers(nb::module_& m) {
 }
 
 }  // namespace temper::python
+// NOLINTEND(bugprone-unused-raii)

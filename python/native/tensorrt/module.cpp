@@ -74,7 +74,7 @@ NB_MODULE(_tensorrt, m) {
   TEMPER_ENUM(UnaryOperation);
   TEMPER_ENUM(WeightsRole);
 
-  nb::class_<INoCopy>(m, "Handle");
+  const nb::class_<INoCopy> handle(m, "Handle");
   bind_layers(m);
   bind_network(m);
   bind_runtime(m);
