@@ -74,7 +74,10 @@ class Module(torch.nn.Module):
         found = self._find_inputs(given)
         tensors = [self._as_input(name, found[name], dtype) for name, dtype in self._ports]
         device = next((x.device for x in found.values() if isinstance(x, torch.Tensor) and x.dim()), self.device)
-        outputs = {name: x.to(device) for name, x in zip(self._output_names, self._runner(tensors), strict=True)}
+        results = self._runner(tensors)
+        if device.type == "cpu":
+            self.context.synchronize()  # The copies would wait anyway, and this raises the run's own faults.
+        outputs = {name: x.to(device) for name, x in zip(self._output_names, results, strict=True)}
         for output, name in self._signature["updates"].items():
             found[name].copy_(outputs[output])
         result = _signature.assemble(self._signature["result"], outputs)
