@@ -148,7 +148,7 @@ def make_images(batch: int, side: int) -> Tensor:
 @torch.no_grad()
 def make_detector(side: int) -> Detector:
     """With random weights and biases, scaled as training with batch norms would, so that every layer matters."""
-    model = Detector(side).eval()
+    model: Detector = Detector(side).eval()
 
     def normalise(layer: nn.Module, _inputs: tuple[Tensor], y: Tensor) -> Tensor:
         assert isinstance(layer, nn.Conv2d) and layer.bias is not None
