@@ -4,6 +4,14 @@
 include(CMakePackageConfigHelpers)
 
 get_property(libraries GLOBAL PROPERTY TEMPER_PUBLIC_LIBRARIES)
+# All that an installation needs, without the tests and the Python extension.
+add_custom_target(installed DEPENDS ${libraries} temper_command)
+foreach(part IN ITEMS temper_onnxruntime tensorrt_root)
+  if(TARGET ${part})
+    add_dependencies(installed ${part})
+  endif()
+endforeach()
+
 install(TARGETS ${libraries} EXPORT temper LIBRARY DESTINATION lib)
 install(TARGETS temper_command RUNTIME DESTINATION bin)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/ DESTINATION lib USE_SOURCE_PERMISSIONS FILES_MATCHING PATTERN "libtemper-*"
