@@ -162,7 +162,7 @@ using HeightAndWidth = std::array<Range, 2>;
          .flag = "--output-tensor", .form = "NAME")                                                                    \
   OPTION(StringMap, fields, {}, kGraph, "Correct a field of a layer; a list has commas; LAYER.plugin=NAME binds it",   \
          .flag = "--set", .form = "LAYER.FIELD=VALUE", .changes = "layers")                                            \
-  OPTION(bool, random_weights, false, kSource, "Use random values for missing weights, to measure speed",               \
+  OPTION(bool, random_weights, false, kSource, "Use random values for missing weights, to measure speed",              \
          .changes = "weights")                                                                                         \
   OPTION(Precision, precision, Precision::kFP32, kGraph, "How to store and compute f32 tensors")                       \
   OPTION(IoType, io_type, IoType::kModel, kGraph, "The type of the model's f32 inputs and outputs",                    \
@@ -198,10 +198,10 @@ using HeightAndWidth = std::array<Range, 2>;
   OPTION(std::optional<double>, max_error, {}, kSource,                                                                \
          "Widen layers until each output's relative error on the calibration data is at most this", .form = "ERROR",   \
          .changes = "precision")                                                                                       \
-  OPTION(WeightQuantization, quantize_weights, WeightQuantization::kNone, kGraph, \
-         "Round the weights of matmuls and embeddings; needs no calibration", .changes = "quantisation") \
-  OPTION(bool, quantize_activations, false, kGraph, \
-         "Let a CPU round to bytes the activations that such integer weights multiply", .changes = "quantisation") \
+  OPTION(WeightQuantization, quantize_weights, WeightQuantization::kNone, kGraph,                                      \
+         "Round the weights of matmuls and embeddings; needs no calibration", .changes = "quantisation")               \
+  OPTION(bool, quantize_activations, false, kGraph,                                                                    \
+         "Let a CPU round to bytes the activations that such integer weights multiply", .changes = "quantisation")     \
   /* Plans */                                                                                                          \
   OPTION(std::optional<std::int64_t>, memory_limit_bytes, {}, kPlan,                                                   \
          "Make the engine and one context fit this much of the device's memory, such as 4GiB", .form = "SIZE")         \
