@@ -27,7 +27,12 @@ def case_of(name: str) -> Case:
 
 
 def compiled(model: Any, args: argparse.Namespace) -> Any:
-    options = {"fallback": False, "time_budget": args.time_budget, "cache": args.folder / "cache"}
+    options = {
+        "fallback": False,
+        "freeze_weights": True,
+        "time_budget": args.time_budget,
+        "cache": args.folder / "cache",
+    }
     return torch.compile(model, backend="temper", dynamic=False, options=options)
 
 

@@ -1,6 +1,8 @@
 """`torch.compile(backend="temper")`. Eager PyTorch is the oracle."""
 
 import copy
+import ctypes
+import functools
 import gc
 import logging
 import subprocess
@@ -33,6 +35,11 @@ def compiled(tmp_path):
         return torch.compile(model, backend="temper", dynamic=dynamic, options=options)
 
     return compiled
+
+
+@pytest.fixture
+def frozen(compiled):
+    return functools.partial(compiled, freeze_weights=True)
 
 
 @pytest.fixture
@@ -154,6 +161,15 @@ def test_an_unknown_option_is_an_error(compiled, image):
         compiled(torch.sin, precison="fp16")(image)
 
 
+def test_a_write_that_bypasses_pytorch_is_seen(compiled, caplog):
+    layer, x = nn.Linear(4, 3), torch.randn(2, 4)
+    address, fast = layer.weight.data_ptr(), compiled(layer)
+    assert_close(fast(x), layer(x))
+    ctypes.memset(address, 0, layer.weight.nbytes)
+    assert_close(fast(x), layer.bias.expand(2, 3))
+    assert count(caplog, "built") == 1
+
+
 def test_threads_share_a_compiled_model(compiled, model, image):
     fast = torch.no_grad(compiled(model))
     images = [image + shift for shift in range(16)]
@@ -193,8 +209,8 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_changed_weights_are_never_stale(compiled, model, image, caplog, change):
-    fast = compiled(model)
+def test_changed_weights_are_never_stale(frozen, model, image, caplog, change):
+    fast = frozen(model)
     for _ in range(6):
         assert_close(fast(image), model(image), 1e-4)
         CHANGES[change](model)
@@ -202,10 +218,10 @@ def test_changed_weights_are_never_stale(compiled, model, image, caplog, change)
     assert count(caplog, "built") <= 3
 
 
-def test_weights_that_numpy_can_write_are_never_stale(compiled):
+def test_weights_that_numpy_can_write_are_never_stale(frozen):
     model, x, early = nn.Linear(2, 2), torch.ones(2), np.ones(2, np.float32)
     model.bias.data = torch.from_numpy(early)
-    fast = compiled(model)
+    fast = frozen(model)
     fast(x)
     late = model.weight.detach().numpy()
     for array in (early, late, late):
@@ -213,17 +229,17 @@ def test_weights_that_numpy_can_write_are_never_stale(compiled):
         assert_close(fast(x), model(x))
 
 
-def test_a_change_is_seen_by_every_graph_that_reads_the_weight(compiled, model, image):
-    first, second = compiled(lambda x: model(x)), compiled(lambda x: -model(x))
+def test_a_change_is_seen_by_every_graph_that_reads_the_weight(frozen, model, image):
+    first, second = frozen(lambda x: model(x)), frozen(lambda x: -model(x))
     for _ in range(2):
         assert_close((first(image), second(image)), (model(image), -model(image)))
         model[3].weight.data.neg_()
 
 
-def test_instances_of_a_class_keep_an_engine_each(compiled, model, image, caplog):
+def test_instances_of_a_class_keep_an_engine_each(frozen, model, image, caplog):
     other = copy.deepcopy(model)
     other[3].weight.neg_()
-    fast = compiled(lambda instance, x: instance(x))
+    fast = frozen(lambda instance, x: instance(x))
     for instance in (model, other) * 3:
         assert_close(fast(instance, image), instance(image))
     assert count(caplog, "built") == 2
@@ -232,11 +248,11 @@ def test_instances_of_a_class_keep_an_engine_each(compiled, model, image, caplog
 # ---- The cache
 
 
-def test_the_cache_serves_equal_weights_and_options_only(compiled, model, image, caplog, tmp_path):
+def test_the_cache_serves_equal_weights_and_options_only(frozen, model, image, caplog, tmp_path):
     def builds(tolerance=1e-5, **options):
         torch.compiler.reset()
         caplog.clear()
-        assert_close(compiled(copy.deepcopy(model), **options)(image), model(image), tolerance)
+        assert_close(frozen(copy.deepcopy(model), **options)(image), model(image), tolerance)
         return count(caplog, "built")
 
     assert (builds(), builds(), builds(1e-2, precision="fp16")) == (1, 0, 1)

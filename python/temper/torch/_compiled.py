@@ -1,7 +1,8 @@
 """What `torch.compile` calls: engines for one piece of a graph, one for each set of weights that it is given.
 
-Dynamo passes a module's weights as arguments, and reuses a graph for other instances of the module's class. They are
-built into an engine all the same, since folding and packing them is much of its speed.
+Dynamo passes a module's weights as arguments, and reuses a graph for other instances of the module's class. Folding and
+packing them is much of an engine's speed, but no watch sees a write by a replayed CUDA graph or through a pointer. So
+they are built in only with `freeze_weights`, and are otherwise inputs.
 """
 
 import collections
@@ -118,7 +119,7 @@ class CompiledPiece:
 
         if old is not None:
             log.info("the weights have changed, so the engine is replaced")
-        if variable := len(self._interface.weights) - len(digests):
+        if self._settings.freezes_weights and (variable := len(self._interface.weights) - len(digests)):
             log.info("%d weights keep changing or are not in PyTorch's own memory, so each call reads them", variable)
         engine = self._engine(digests, arguments)
         if engine is None:
@@ -148,7 +149,7 @@ class CompiledPiece:
         return {index: known[index] for index in watched if self._is_steady(index)}
 
     def _is_steady(self, weight: int) -> bool:
-        return self._short_lives[weight] < _MOST_SHORT_LIVES
+        return self._settings.freezes_weights and self._short_lives[weight] < _MOST_SHORT_LIVES
 
     def retire(self, owner: int) -> None:
         """Frees the engine of a module that is gone."""

@@ -32,18 +32,20 @@ class Settings:
     build_options: dict[str, Any]
     cache: Cache
     may_fall_back: bool
+    freezes_weights: bool
 
     @classmethod
     def of(cls, options: Mapping[str, Any] | None) -> "Settings":
         given = dict(options or {})
         cache, may_fall_back = given.pop("cache", True), given.pop("fallback", True)
+        freezes_weights = given.pop("freeze_weights", False)
         if unknown := given.keys() - set(_BUILD_OPTIONS):
-            known = ", ".join((*_BUILD_OPTIONS, "cache", "fallback"))
+            known = ", ".join((*_BUILD_OPTIONS, "cache", "fallback", "freeze_weights"))
             raise Error(f'the back end "temper" has no option {min(unknown)!r}; it has {known}')
         if not isinstance(cache, bool | str | os.PathLike):
             raise Error(f"cache is {cache!r}, but must be a folder, True or False")
         folder = default_folder() if cache is True else Path(cache).expanduser() if cache else None
-        return cls(given, Cache(folder), bool(may_fall_back))
+        return cls(given, Cache(folder), bool(may_fall_back), bool(freezes_weights))
 
     def for_device(self, device: torch.device) -> dict[str, Any]:
         """The arguments of `build`. What is not given follows PyTorch's own settings."""
