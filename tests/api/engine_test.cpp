@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <set>
 #include <thread>
 
 #include "api/build.h"
@@ -92,13 +93,19 @@ TEST(Engine, IgnoringPlansLoadsNoneOfThem) {
 }
 
 TEST(Engine, ABuildCanBeCancelledAtEachReportOfProgress) {
-  int reports = 0;
+  // A slow stage repeats its report, so reports are told apart by what they say, and not counted.
+  std::set<std::pair<std::string, int>> reports;
   BuildOptions options = untuned();
-  options.progress = [&](std::string_view, int, int) { return ++reports > 0; };
+  options.progress = [&](std::string_view stage, int done, int) {
+    reports.emplace(stage, done);
+    return true;
+  };
   build("examples/digits/digits.onnx", options);
-  ASSERT_GE(reports, 3);
-  for (int stop = 0; stop < reports; ++stop) {
-    options.progress = [stop, seen = 0](std::string_view, int, int) mutable { return seen++ < stop; };
+  ASSERT_GE(reports.size(), 3);
+  for (const auto& last : reports) {
+    options.progress = [&](std::string_view stage, int done, int) {
+      return stage != last.first || done != last.second;
+    };
     EXPECT_THAT([&] { build("examples/digits/digits.onnx", options); }, fails_with(Code::kCancelled, "cancelled"));
   }
 }
