@@ -19,3 +19,9 @@ ZOO_CASES = [
     "segformer-b1",
     "efficientnet-b8",
 ]
+
+# Those that a CPU runs in a few seconds at most, at the batch that it is usually given.
+CPU_ZOO_CASES = [
+    f"{network}-b1"
+    for network in ("swin", "segformer", "resnext", "video_r3d", "efficientnet", "whisper_encoder", "convnext", "unet")
+]

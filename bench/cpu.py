@@ -1,8 +1,11 @@
 #!/usr/bin/env python3
-"""Time Temper on the CPU beside ONNX Runtime and OpenVINO, in FP32: `cpu.py [CASE ...]`.
+"""Time Temper on the CPU beside ONNX Runtime and OpenVINO: `cpu.py [CASE ... | --zoo]`.
 
 Outputs are checked against ONNX Runtime's first. The runtimes then take turns in one process, since a machine's speed
 drifts. Loading and peak memory are measured in a new process for each.
+
+With a narrow `--precision`, OpenVINO runs as it does by default, which is in BF16 where the processor has it. ONNX
+Runtime stays in FP32. `--scaling` times Temper alone, tuned anew for each number of threads up to `--threads`.
 """
 
 import argparse
@@ -15,14 +18,16 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from cases import CASES, NETWORKS
+from cases import CASES, CPU_ZOO_CASES, NETWORKS
 from export import export_missing
 
 TOLERANCE = 1e-4
+TOLERANCES = {"fp32": TOLERANCE, "fp16": 1e-2, "bf16": 5e-2}
 # Long enough for a runtime's threads to stop spinning before the next one is timed.
 PAUSE_S = 0.25
 
@@ -43,20 +48,23 @@ def load_onnxruntime(module: Any, path: Path, threads: int) -> Run:
     return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
 
 
-def load_openvino(module: Any, path: Path, threads: int) -> Run:
-    # Without the precision hint, it computes in BF16 where the processor can.
-    config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+def load_openvino(module: Any, path: Path, threads: int, precision: str = "fp32") -> Run:
+    config = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    if precision == "fp32":
+        config["INFERENCE_PRECISION_HINT"] = "f32"
     request = module.Core().compile_model(path, "CPU", config).create_infer_request()
     return lambda inputs: {name: x for port, x in request.infer(inputs).items() for name in port.get_names()}
 
 
-LOADERS = {"temper": load_temper, "onnxruntime": load_onnxruntime, "openvino": load_openvino}
+def loaders(precision: str) -> dict[str, Callable[[Any, Path, int], Run]]:
+    openvino = partial(load_openvino, precision=precision)
+    return {"temper": load_temper, "onnxruntime": load_onnxruntime, "openvino": openvino}
 
 
 @dataclass
 class Result:
     case: str
-    error: float = 0
+    errors: dict[str, float] = field(default_factory=dict)
     median_ms: dict[str, float] = field(default_factory=dict)
     start_ms: dict[str, float] = field(default_factory=dict)
     peak_mib: dict[str, float] = field(default_factory=dict)
@@ -92,11 +100,11 @@ def time_round_ms(run: Run, inputs: Arrays, args: argparse.Namespace) -> float:
     return 1000 * statistics.median(times)
 
 
-def start_once(name: str, path: Path, threads: int, inputs: Arrays) -> tuple[float, float]:
+def start_once(name: str, path: Path, inputs: Arrays, args: argparse.Namespace) -> tuple[float, float]:
     """The time to load and run once, without the import, and the peak resident size of the whole process."""
     module = importlib.import_module(name)
     started = time.perf_counter()
-    run = LOADERS[name](module, path, threads)
+    run = loaders(args.precision)[name](module, path, args.threads)
     run(inputs)
     elapsed_ms = 1000 * (time.perf_counter() - started)
     peak_kib = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
@@ -107,30 +115,64 @@ def measure_starts(result: Result, paths: dict[str, Path], inputs: Arrays, args:
     for _ in range(args.starts):
         for name, path in paths.items():
             with multiprocessing.get_context("spawn").Pool(1) as process:
-                elapsed_ms, result.peak_mib[name] = process.apply(start_once, (name, path, args.threads, inputs))
+                elapsed_ms, result.peak_mib[name] = process.apply(start_once, (name, path, inputs, args))
             result.start_ms[name] = min(elapsed_ms, result.start_ms.get(name, elapsed_ms))
 
 
+def build(case: str, threads: int, folder: Path, args: argparse.Namespace) -> Path:
+    """A tuned engine, unless the folder has it already."""
+    path = folder / f"{case}-{args.precision}-{threads}.temper"
+    if not path.exists():
+        importlib.import_module("temper").build(
+            args.models / f"{case}.onnx",
+            device="cpu",
+            threads=threads,
+            precision=args.precision,
+            time_budget=args.time_budget,
+            timing_cache=False,
+        ).save(path)
+    return path
+
+
+def inputs_for(engine: Path) -> Arrays:
+    return random_inputs(importlib.import_module("temper").load(engine, device="cpu"))
+
+
+def check(case: str, runs: dict[str, Run], inputs: Arrays, expected: Arrays, precision: str) -> dict[str, float]:
+    errors = {name: relative_error(run(inputs), expected) for name, run in runs.items()}
+    if not all(error <= TOLERANCES[precision] for error in errors.values()):
+        sys.exit(f"{case}: outputs differ from ONNX Runtime's by more than {TOLERANCES[precision]}: {errors}")
+    return errors
+
+
+def take_turns_ms(runs: dict[str, Run], inputs: Arrays, args: argparse.Namespace) -> dict[str, float]:
+    rounds = [{name: time_round_ms(run, inputs, args) for name, run in runs.items()} for _ in range(args.rounds)]
+    return {name: statistics.median(times[name] for times in rounds) for name in runs}
+
+
 def measure(case: str, folder: Path, args: argparse.Namespace) -> Result:
-    model = args.models / f"{case}.onnx"
-    paths = dict.fromkeys(LOADERS, model) | {"temper": folder / "engine.temper"}
-    temper = importlib.import_module("temper")
-    engine = temper.build(model, device="cpu", threads=args.threads, time_budget=args.time_budget, timing_cache=False)
-    engine.save(paths["temper"])
-    inputs = random_inputs(engine)
+    load = loaders(args.precision)
+    paths = dict.fromkeys(load, args.models / f"{case}.onnx") | {"temper": build(case, args.threads, folder, args)}
+    inputs = inputs_for(paths["temper"])
 
     result = Result(case)
     measure_starts(result, paths, inputs, args)
-    runs = {name: load(importlib.import_module(name), paths[name], args.threads) for name, load in LOADERS.items()}
-    expected = runs["onnxruntime"](inputs)
-    errors = {name: relative_error(run(inputs), expected) for name, run in runs.items()}
-    if not all(error <= TOLERANCE for error in errors.values()):
-        sys.exit(f"{case}: outputs differ from ONNX Runtime's by more than {TOLERANCE}: {errors}")
-    result.error = errors["temper"]
-
-    rounds = [{name: time_round_ms(run, inputs, args) for name, run in runs.items()} for _ in range(args.rounds)]
-    result.median_ms = {name: statistics.median(times[name] for times in rounds) for name in runs}
+    runs = {name: load[name](importlib.import_module(name), path, args.threads) for name, path in paths.items()}
+    result.errors = check(case, runs, inputs, runs["onnxruntime"](inputs), args.precision)
+    result.median_ms = take_turns_ms(runs, inputs, args)
     return result
+
+
+def print_scaling(case: str, folder: Path, args: argparse.Namespace) -> None:
+    counts = sorted({min(2**power, args.threads) for power in range(args.threads.bit_length() + 1)})
+    paths = {count: build(case, count, folder, args) for count in counts}
+    runs = {str(count): load_temper(importlib.import_module("temper"), path, count) for count, path in paths.items()}
+    inputs = inputs_for(paths[1])
+    peer = load_onnxruntime(importlib.import_module("onnxruntime"), args.models / f"{case}.onnx", args.threads)
+    check(case, runs, inputs, peer(inputs), args.precision)
+    times = take_turns_ms(runs, inputs, args)
+    for count, ms in times.items():
+        print(f"{case}, {count} threads: {ms:.2f} ms, {times['1'] / ms:.2f} times as fast as one", flush=True)
 
 
 def row(result: Result) -> str:
@@ -140,18 +182,22 @@ def row(result: Result) -> str:
     cells = [
         each(result.median_ms, 2),
         f"{result.speedup():.2f}",
-        f"{result.error:.0e}",
+        f"{result.errors['temper']:.1e} / {result.errors['openvino']:.1e}",
         each(result.start_ms, 0),
         each(result.peak_mib, 0),
     ]
     return f"| {result.case} | {' | '.join(cells)} |"
 
 
-def main() -> None:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument(
         "cases", nargs="*", default=[f"{network}-b1" for network in NETWORKS], metavar="CASE", help=", ".join(CASES)
     )
+    parser.add_argument("--zoo", action="store_true", help=f"take these cases instead: {' '.join(CPU_ZOO_CASES)}")
+    parser.add_argument("--precision", default="fp32", choices=TOLERANCES)
+    parser.add_argument("--scaling", action="store_true", help="compare 1, 2, 4, ... threads instead of runtimes")
+    parser.add_argument("--engines", type=Path, help="keep tuned engines here, and use those that are there")
     parser.add_argument("--models", type=Path, default=Path("build/models"), help="missing cases are exported here")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=7)
@@ -160,20 +206,34 @@ def main() -> None:
     parser.add_argument("--starts", type=int, default=3, help="how often to load each runtime in a new process")
     parser.add_argument("--time-budget", type=float, help="for tuning, in seconds")
     parser.add_argument("--json", type=Path, help="also write the results here")
-    args = parser.parse_args()
-    export_missing([case for case in args.cases if not (args.models / f"{case}.onnx").exists()], args.models)
+    return parser.parse_args()
 
-    print(f"{' / '.join(LOADERS)}, {args.threads} threads\n")
-    print("| case | run, ms | better peer over Temper | error | load and first run, ms | peak memory, MiB |")
+
+def compare(cases: list[str], folder: Path, args: argparse.Namespace) -> None:
+    print(f"{' / '.join(loaders(args.precision))}, {args.precision}, {args.threads} threads\n")
+    print("| case | run, ms | speed-up | Temper's / OpenVINO's error | load and first run, ms | peak memory, MiB |")
     print("|---|---|---|---|---|---|")
     results = []
-    for case in args.cases:
-        with tempfile.TemporaryDirectory() as folder:
-            results.append(measure(case, Path(folder), args))
+    for case in cases:
+        results.append(measure(case, folder, args))
         print(row(results[-1]), flush=True)
     print(f"\ngeometric mean: {statistics.geometric_mean(result.speedup() for result in results):.2f}")
     if args.json:
         args.json.write_text(json.dumps([asdict(result) for result in results], indent=1))
+
+
+def main() -> None:
+    args = parse_arguments()
+    cases = CPU_ZOO_CASES if args.zoo else args.cases
+    export_missing([case for case in cases if not (args.models / f"{case}.onnx").exists()], args.models)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = args.engines or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        if args.scaling:
+            for case in cases:
+                print_scaling(case, folder, args)
+        else:
+            compare(cases, folder, args)
 
 
 if __name__ == "__main__":
