@@ -4,11 +4,14 @@
 
 #include "api/c_handles.h"
 #include "plugins/registry.h"
+#include "support/os/threads.h"
 #include "support/user_allocator.h"
 #include "temper/log.h"
 
 namespace temper::c_api {
 namespace {
+
+const os::ThreadSlot last_errors([](void* error) { delete static_cast<Error*>(error); });
 
 static_assert(static_cast<int>(Code::kInternal) == TEMPER_INTERNAL_ERROR);
 static_assert(static_cast<int>(LogLevel::kError) == TEMPER_LOG_ERROR);
@@ -50,6 +53,13 @@ AllocatedBlocks& allocated_blocks() {
 }
 
 }  // namespace
+
+void set_last_error(const Error* error) noexcept {
+  const std::unique_ptr<Error> earlier(static_cast<Error*>(last_errors.get()));
+  Error* const copy = error != nullptr ? new (std::nothrow) Error(*error) : nullptr;
+  if (!last_errors.set(copy)) delete copy;
+}
+
 }  // namespace temper::c_api
 
 using namespace temper;
@@ -57,7 +67,10 @@ using namespace temper::c_api;
 
 const char* temper_version() { return version().data(); }
 
-const char* temper_last_error() { return last_error ? last_error->what() : ""; }
+const char* temper_last_error() {
+  const auto* error = static_cast<const Error*>(last_errors.get());
+  return error != nullptr ? error->what() : "";
+}
 
 temper_status temper_set_logger(temper_log_level least, void (*callback)(temper_log_level, const char*, void*),
                                 void* user) {

@@ -37,7 +37,8 @@ class TensorList {
   std::vector<Tensor> tensors_;
 };
 
-inline thread_local std::optional<Error> last_error;
+/// For `temper_last_error` on this thread. Null clears it.
+void set_last_error(const Error* error) noexcept;
 
 template <class Body>
 temper_status status_of(Body&& body) noexcept {
@@ -45,10 +46,10 @@ temper_status status_of(Body&& body) noexcept {
     guarded(body);
     return TEMPER_OK;
   } catch (const Error& error) {
-    last_error = error;
+    set_last_error(&error);
     return static_cast<temper_status>(error.code());
   } catch (...) {  // Not even the message could be made.
-    last_error.reset();
+    set_last_error(nullptr);
     return TEMPER_OUT_OF_MEMORY;
   }
 }

@@ -22,7 +22,7 @@ target_link_options(temper_file_formats INTERFACE LINKER:--gc-sections)
 
 temper_component(cli RECURSE DEPENDS temper_serve)
 target_link_libraries(temper_cli PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json indicators::indicators
-                                         temper_file_formats ${CMAKE_DL_LIBS})
+                                         temper_file_formats)
 # The page of `inspect --html` is put together from its three sources.
 foreach(part IN ITEMS html css js)
   file(READ page/page.${part} page_${part})

@@ -8,21 +8,23 @@
 #include "support/boundary.h"
 #include "support/log.h"
 #include "support/option_names.h"
+#include "support/os/paths.h"
+#include "support/os/signals.h"
 
 namespace temper::cli {
 namespace {
 
 /// Shows progress, and heeds Ctrl-C.
 Engine build_interactively(const Source& source, const EngineArguments& arguments) {
-  const DeferredInterrupt interrupt;
+  const os::DeferredInterrupt interrupt;
   ProgressBar bar(arguments.show_progress);
   BuildOptions options = build_options(arguments);
   options.progress = [&](std::string_view stage, int done, int total) {
     bar.show(stage, done, total);
-    return !DeferredInterrupt::happened();
+    return !os::DeferredInterrupt::happened();
   };
   Engine engine = build(source, options);
-  if (DeferredInterrupt::happened()) fail(Code::kCancelled, "the build was cancelled");
+  if (os::DeferredInterrupt::happened()) fail(Code::kCancelled, "the build was cancelled");
   return engine;
 }
 
@@ -68,10 +70,9 @@ void build_command(const BuildArguments& arguments) {
 
   const Engine engine = build_interactively(source, arguments.engine);
   engine.save(arguments.output);
-  std::error_code has_no_size;  // Such as a pipe.
-  const auto size_bytes = static_cast<int64_t>(std::filesystem::file_size(arguments.output, has_no_size));
+  const auto size_bytes = static_cast<int64_t>(os::status_of(arguments.output).size_bytes);  // A pipe has none.
   log(LogLevel::kInfo, "wrote {} ({}{}) for {} in {:.1f} s", printable(arguments.output),
-      has_no_size ? "" : byte_count_text(size_bytes) + ", ", precision_name(engine.precision()),
+      size_bytes == 0 ? "" : byte_count_text(size_bytes) + ", ", precision_name(engine.precision()),
       arguments.engine.build.target.empty() ? device_name(engine) : engine.device(), watch.seconds());
 }
 

@@ -329,10 +329,11 @@ void add_serve_command(CLI::App& app) {
 
 }  // namespace
 
-void run_command_line(int argc, const char* const* argv) {
+void run_command_line(const std::vector<std::string>& arguments) {
   CLI::App app("Temper compiles a trained network into an engine, and runs it on a GPU or a CPU.", "temper");
   app.set_version_flag("--version", text("temper {}", version()));
   app.require_subcommand(0, 1);
+  app.allow_windows_style_options(false);  // A path may begin with a slash there too.
   app.get_formatter()->column_width(40);
   add_command(app, "build", "Build an engine, or add a plan for this machine to one", declare_build, build_command);
   add_command(app, "run", "Run on inputs from files", declare_run, run_command);
@@ -347,8 +348,11 @@ void run_command_line(int argc, const char* const* argv) {
   doctor.callback([root] { root->count() > 0 ? tensorrt_root_command() : doctor_command(); });
   app.add_subcommand("trtexec", "Take the command line of TensorRT's trtexec");  // `main` sees it first.
   add_completion_command(app);
+  std::vector<const char*> words;
+  words.reserve(arguments.size());
+  for (const std::string& argument : arguments) words.push_back(argument.c_str());
   try {
-    app.parse(argc, argv);
+    app.parse(static_cast<int>(words.size()), words.data());
   } catch (const CLI::Success& request) {
     app.exit(request);
     return;

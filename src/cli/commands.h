@@ -102,6 +102,6 @@ void doctor_command();
 void tensorrt_root_command();
 
 /// Parses the command line and runs its command.
-void run_command_line(int argc, const char* const* argv);
+void run_command_line(const std::vector<std::string>& arguments);
 
 }  // namespace temper::cli

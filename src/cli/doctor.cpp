@@ -1,11 +1,13 @@
-#include <link.h>
-
 #include <array>
 #include <filesystem>
 
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "support/fail.h"
+#include "support/os/library.h"
+#include "support/os/paths.h"
+#include "support/os/process.h"
+#include "support/os/system.h"
 #include "temper/devices.h"
 #include "temper/engine.h"
 
@@ -25,23 +27,13 @@ constexpr std::array<LinkedLibrary, 5> kLinkedLibraries = {{{"oneDNN", "dnnl.so"
                                                             {"libwebp", "webp.so"},
                                                             {"libstdc++", "stdc++.so"}}};
 
-std::vector<fs::path> loaded_files() {
-  std::vector<fs::path> files;
-  dl_iterate_phdr(
-      [](dl_phdr_info* object, size_t, void* list) {
-        static_cast<std::vector<fs::path>*>(list)->emplace_back(object->dlpi_name);
-        return 0;
-      },
-      &files);
-  return files;
-}
-
 /// The version of each is the end of its real file name.
 void add_linked_libraries(std::vector<Row>& rows) {
-  for (const fs::path& file : loaded_files()) {
+  for (const fs::path& file : os::loaded_libraries()) {
     for (const LinkedLibrary& library : kLinkedLibraries) {
       if (file.filename().string().find(library.in_file_name) == std::string::npos) continue;
-      const std::string real = fs::weakly_canonical(file).string();
+      std::error_code ignored;
+      const std::string real = os::real_path(file, ignored).string();
       const size_t version = real.rfind(".so.");
       rows.push_back({std::string(library.name), version == std::string::npos ? "" : real.substr(version + 4), real});
     }
@@ -51,8 +43,8 @@ void add_linked_libraries(std::vector<Row>& rows) {
 }  // namespace
 
 void tensorrt_root_command() {
-  const fs::path root = fs::canonical("/proc/self/exe").parent_path().parent_path() / "lib" / "tensorrt";
-  if (!exists(root / "lib" / "libnvinfer.so")) fail(Code::kFile, "this installation has no {}", root.string());
+  const fs::path root = os::path_of_program().parent_path().parent_path() / "lib" / "tensorrt";
+  if (!os::exists(root / "lib" / "libnvinfer.so")) fail(Code::kFile, "this installation has no {}", root.string());
   print_line("{}", root.string());
 }
 
@@ -75,7 +67,9 @@ void doctor_command() {
   print_table("lll", rows);
 
   const std::optional<fs::path>& cache = machine.timing_cache;
-  print_line("\nTiming cache\n  {}", cache ? cache->string() : "none, since neither XDG_CACHE_HOME nor HOME is set");
+  print_line("\nTiming cache\n  {}", cache ? cache->string()
+                                           : text("none, since neither XDG_CACHE_HOME nor {} is set",
+                                                  os::kIsWindows ? "LOCALAPPDATA" : "HOME"));
 }
 
 }  // namespace temper::cli

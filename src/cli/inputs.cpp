@@ -11,6 +11,7 @@
 #include "support/files.h"
 #include "support/interruption.h"
 #include "support/log.h"
+#include "support/os/paths.h"
 #include "support/ports.h"
 #include "support/tensors.h"
 #include "temper/files.h"
@@ -54,8 +55,7 @@ InputFile split_argument(const Ports& ports, const std::string& argument) {
        equals = argument.rfind('=', equals - 1))
     if (const TensorInfo* input = find_input(ports, argument.substr(0, equals)))
       return {input, argument.substr(equals + 1)};
-  std::error_code ignored;
-  if (argument.find('=') != std::string::npos && !std::filesystem::exists(argument, ignored))
+  if (argument.find('=') != std::string::npos && !os::exists(argument))
     fail_unknown_input(ports, argument.substr(0, argument.rfind('=')));
   return {nullptr, argument};
 }
@@ -151,11 +151,11 @@ TensorMap read_files(const Ports& ports, const InputArguments& arguments) {
 }
 
 /// Why a file in a calibration folder is skipped, or nothing if it is a sample.
-std::optional<std::string_view> reason_to_skip(const std::filesystem::directory_entry& entry) {
+std::optional<std::string_view> reason_to_skip(const std::filesystem::path& entry) {
   const std::set<std::string> known = {".npy", ".npz", ".pb", ".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp"};
-  if (entry.path().filename().string().starts_with('.')) return "hidden";
-  if (std::error_code ignored; entry.is_directory(ignored)) return "a folder";
-  std::string extension = entry.path().extension();
+  if (entry.filename().string().starts_with('.')) return "hidden";
+  if (os::is_folder(entry)) return "a folder";
+  std::string extension = entry.extension().string();
   for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   if (!known.contains(extension)) return "another kind of file";
   return std::nullopt;
@@ -163,15 +163,17 @@ std::optional<std::string_view> reason_to_skip(const std::filesystem::directory_
 
 std::vector<std::filesystem::path> sample_files(const std::filesystem::path& path) {
   constexpr size_t kMostNamed = 10;
-  if (!std::filesystem::is_directory(path)) return {path};
-  const std::set<std::filesystem::directory_entry> entries(std::filesystem::directory_iterator(path), {});
+  if (!os::is_folder(path)) return {path};
+  std::error_code error;
+  const std::vector<std::filesystem::path> entries = os::list_folder(path, error);
+  if (error) fail(Code::kFile, "{}: cannot read the folder: {}", printable(path.string()), error.message());
   std::vector<std::filesystem::path> files;
   std::vector<std::string> skipped;
   for (const auto& entry : entries) {
     if (const std::optional<std::string_view> reason = reason_to_skip(entry)) {
-      skipped.push_back(text("{} ({})", quote(entry.path().filename().string()), *reason));
+      skipped.push_back(text("{} ({})", quote(entry.filename().string()), *reason));
     } else {
-      files.push_back(entry.path());
+      files.push_back(entry);
     }
   }
   if (const size_t count = skipped.size(); count > 0) {

@@ -1,12 +1,11 @@
 #include "cli/progress_bar.h"
 
-#include <unistd.h>
-
 #include <cstdint>
 #include <indicators/progress_bar.hpp>
 #include <iostream>
 
 #include "support/log.h"
+#include "support/os/terminal.h"
 
 namespace temper::cli {
 namespace {
@@ -21,11 +20,11 @@ struct ProgressBar::Display {
 };
 
 ProgressBar::ProgressBar(bool is_wanted) {
-  if (!is_wanted || isatty(STDERR_FILENO) == 0 || !log_is_enabled(LogLevel::kInfo)) return;
+  if (!is_wanted || !os::obeys_escape_sequences(stderr) || !log_is_enabled(LogLevel::kInfo)) return;
   display_ = std::make_unique<Display>();
   set_log_handler([](LogLevel level, std::string_view message) {
     erase_line();
-    std::cerr << text("temper: {}{}\n", level == LogLevel::kWarning ? "warning: " : "", message);
+    os::print(stderr, text("temper: {}{}\n", level == LogLevel::kWarning ? "warning: " : "", message));
   });
 }
 

@@ -9,6 +9,7 @@
 #include "cli/terminal.h"
 #include "support/boundary.h"
 #include "support/log.h"
+#include "support/os/paths.h"
 #include "support/tensors.h"
 
 namespace temper::cli {
@@ -79,7 +80,8 @@ std::string file_name_for(const std::string& output, std::set<std::string>& take
 }
 
 void write_outputs(const TensorMap& outputs, const std::filesystem::path& folder) {
-  about_file(folder, [&] { std::filesystem::create_directories(folder); });
+  if (const std::error_code error = os::create_folders(folder))
+    fail(Code::kFile, "{}: cannot create the folder: {}", printable(folder.string()), error.message());
   std::set<std::string> taken;
   for (const auto& [name, tensor] : outputs) taken.insert(name);
   for (const auto& [name, tensor] : outputs) {

@@ -1,19 +1,17 @@
-#include <fcntl.h>
-#include <malloc.h>
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <csignal>
-#include <fstream>
 #include <set>
+#include <sstream>
 #include <thread>
 
 #include "cli/commands.h"
 #include "serve/http_server.h"
 #include "support/boundary.h"
 #include "support/cores.h"
+#include "support/files.h"
 #include "support/log.h"
+#include "support/os/memory.h"
+#include "support/os/process.h"
+#include "support/os/signals.h"
 
 namespace temper::cli {
 namespace {
@@ -21,16 +19,19 @@ namespace {
 /// A file's own name may hold `=`, so an argument that names a file is that file.
 std::pair<std::string, std::filesystem::path> name_and_path(const std::string& argument) {
   const size_t equals = argument.find('=');
-  std::error_code ignored;
-  if (equals == std::string::npos || std::filesystem::exists(argument, ignored))
+  if (equals == std::string::npos || os::exists(argument))
     return {std::filesystem::path(argument).stem().string(), argument};
   return {argument.substr(0, equals), argument.substr(equals + 1)};
 }
 
 std::string read_token(const std::string& path) {
-  std::ifstream file(path);
+  std::istringstream file;
+  try {
+    file.str(read_file(path));
+  } catch (const Error& error) {
+    fail(Code::kFile, "{}: the token file cannot be read: {}", printable(path), error.what());
+  }
   std::string token;
-  if (!file) fail(Code::kFile, "{}: the token file cannot be read", printable(path));
   file >> token;
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   if (token.starts_with(kByteOrderMark)) token.erase(0, kByteOrderMark.size());
@@ -82,29 +83,14 @@ void reload_all(serve::ModelSet& models) {
   }
 }
 
-/// Each connection takes a descriptor, and the usual soft limit is 1,024.
-void raise_descriptor_limit() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-  // Once there are threads, each doubling of the kernel's table of descriptors stalls `accept` for an RCU grace period.
-  constexpr rlim_t kReservedDescriptors = 1 << 16;
-  close(fcntl(STDERR_FILENO, F_DUPFD, static_cast<int>(std::min(limit.rlim_cur, kReservedDescriptors) - 1)));
-}
-
 }  // namespace
 
 void serve_command(const ServeArguments& arguments) {
   const serve::ServerOptions options = server_options(arguments);
   // By default there are eight arenas for each processor, and each grows as reloads move the workers through them.
-  mallopt(M_ARENA_MAX, available_cores());
-  // Blocked before any thread starts, so that all inherit that and only `sigwait` sees them.
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&signals, signal);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  raise_descriptor_limit();
+  os::limit_heap_arenas(available_cores());
+  os::hold_server_signals();
+  os::raise_open_file_limit();
 
   serve::ModelSet models(options);
   serve::Routes routes(options, models);
@@ -113,9 +99,8 @@ void serve_command(const ServeArguments& arguments) {
       options.host.find(':') == std::string::npos ? options.host : "[" + options.host + "]", server.port());
   load_all(options, models);
 
-  for (int signal = 0; sigwait(&signals, &signal) == 0 && signal == SIGHUP;) reload_all(models);
+  while (os::wait_for_server_signal() == os::ServerSignal::kReload) reload_all(models);
   log(LogLevel::kInfo, "finishing the requests in hand");
-  pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);  // A second signal ends the process at once.
 }
 
 }  // namespace temper::cli

@@ -1,34 +1,14 @@
 #include "cli/terminal.h"
 
-#include <sys/time.h>
-
 #include <algorithm>
-#include <atomic>
-#include <csignal>
 
 #include "cli/commands.h"
 #include "support/boundary.h"
 #include "support/log.h"
+#include "support/os/signals.h"
 #include "support/values.h"
 
 namespace temper::cli {
-namespace {
-
-std::atomic<bool> interrupted = false;
-
-void end_as_interrupted() {
-  std::signal(SIGINT, SIG_DFL);
-  std::raise(SIGINT);
-}
-
-void note_interrupt(int /*signal*/) {
-  if (interrupted.exchange(true)) return;
-  std::signal(SIGALRM, [](int) { end_as_interrupted(); });
-  const itimerval grace = {.it_value = {.tv_usec = 500'000}};
-  setitimer(ITIMER_REAL, &grace, nullptr);
-}
-
-}  // namespace
 
 int exit_status_of(const std::function<void()>& command) {
   constexpr int kFailure = 1;
@@ -51,7 +31,7 @@ int exit_status_of(const std::function<void()>& command) {
     }
   } catch (const Error& error) {
     write_log(LogLevel::kError, error.what());
-    if (error.code() == Code::kCancelled) end_as_interrupted();
+    if (error.code() == Code::kCancelled) os::end_as_interrupted();
     return kFailure;
   }
 }
@@ -70,13 +50,5 @@ void print_table(std::string_view alignment, const std::vector<Row>& rows) {
     print_line("{}", line.substr(0, line.find_last_not_of(' ') + 1));
   }
 }
-
-DeferredInterrupt::DeferredInterrupt() : previous_(std::signal(SIGINT, SIG_IGN)) {
-  if (previous_ != SIG_IGN) std::signal(SIGINT, note_interrupt);  // A background job is meant to ignore it.
-}
-
-DeferredInterrupt::~DeferredInterrupt() { std::signal(SIGINT, previous_); }
-
-bool DeferredInterrupt::happened() { return interrupted; }
 
 }  // namespace temper::cli

@@ -12,8 +12,8 @@ namespace temper {
 CalibrationCache::CalibrationCache(std::optional<std::filesystem::path> path) : path_(std::move(path)) {
   if (!path_) return;
   about_file(*path_, [&] {
-    if (!exists(*path_)) {
-      if (path_->has_parent_path() && !is_directory(path_->parent_path()))
+    if (!os::exists(*path_)) {
+      if (path_->has_parent_path() && !os::is_folder(path_->parent_path()))
         fail(Code::kFile, "the folder of the calibration cache does not exist");
       return;
     }

@@ -7,7 +7,7 @@ namespace {
 
 ByteSource open_bytes(const std::filesystem::path& path) {
   return about_file(path, [&] {
-    if (std::error_code error; is_directory(path, error)) reject_by_name(path);
+    if (os::is_folder(path)) reject_by_name(path);
     return ByteSource(path);
   });
 }

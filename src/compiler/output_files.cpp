@@ -26,11 +26,13 @@ bool is_named_like_model(const std::filesystem::path& file) {
 
 void check_output_file(const std::filesystem::path& path, OutputKind kind) {
   about_file(path, [&] {
-    if (path.has_parent_path() && !is_directory(path.parent_path())) fail(Code::kFile, "its folder does not exist");
-    if (std::error_code ignored; !is_regular_file(path, ignored) || is_empty(path)) return;
+    if (path.has_parent_path() && !os::is_folder(path.parent_path())) fail(Code::kFile, "its folder does not exist");
+    if (os::status_of(path).size_bytes == 0) return;  // It is absent, empty or not a regular file.
+    std::error_code ignored;
     if (starts_like_engine(ByteSource(path))) {
       if (kind != OutputKind::kEngine) refuse_to_replace("an engine");
-    } else if (is_named_like_model(path) || is_named_like_model(canonical(path)) || is_part_of_model(path)) {
+    } else if (is_named_like_model(path) || is_named_like_model(os::real_path(path, ignored)) ||
+               is_part_of_model(path)) {
       refuse_to_replace("a model or its weights");
     }
   });

@@ -20,14 +20,13 @@ std::string kernel_checksum(std::string_view name, std::string_view code) {
 }
 
 std::optional<std::string> read_kernel(const std::filesystem::path& path) {
-  std::error_code error;
-  if (!std::filesystem::is_regular_file(path, error)) return std::nullopt;
+  if (!os::is_regular_file(path)) return std::nullopt;
   const std::string bytes = read_file(path);
   const size_t end = bytes.find('\n');
   if (end == std::string::npos) return std::nullopt;
   std::string code = bytes.substr(end + 1);
   if (bytes.substr(0, end) != kernel_checksum(path.filename().string(), code)) return std::nullopt;
-  std::filesystem::last_write_time(path, std::filesystem::file_time_type::clock::now(), error);
+  os::touch(path);
   return code;
 }
 
@@ -57,8 +56,7 @@ std::shared_ptr<const std::string> KernelCache::get(std::uint64_t key, const std
   if (!code) {
     code = make();
     ignoring_file_errors([&] {
-      std::error_code ignored;  // Writing reports it.
-      std::filesystem::create_directories(folder_, ignored);
+      os::create_folders(folder_);  // Writing reports a failure.
       const std::string header = kernel_checksum(name, *code) + '\n';
       const std::array<std::string_view, 2> pieces = {header, *code};
       replace_file(folder_ / name, pieces);
@@ -69,18 +67,18 @@ std::shared_ptr<const std::string> KernelCache::get(std::uint64_t key, const std
 }
 
 void KernelCache::trim() const {
-  std::vector<std::tuple<std::filesystem::file_time_type, std::uintmax_t, std::filesystem::path>> files;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder_, error), end; entry != end; entry.increment(error)) {
-    if (entry->path().extension() != kExtension) continue;
-    const std::uintmax_t size_bytes = entry->file_size(error);
-    if (!error) files.emplace_back(entry->last_write_time(error), size_bytes, entry->path());
+  std::vector<std::tuple<std::chrono::nanoseconds, std::uintmax_t, std::filesystem::path>> files;
+  std::error_code ignored;
+  for (const std::filesystem::path& path : os::list_folder(folder_, ignored)) {
+    if (path.extension() != kExtension) continue;
+    const os::FileStatus status = os::status_of(path);
+    if (status.kind == os::FileKind::kRegular) files.emplace_back(status.modified, status.size_bytes, path);
   }
   std::sort(files.rbegin(), files.rend());
   std::uintmax_t total_bytes = 0;
   for (const auto& [time, size_bytes, path] : files) {
     total_bytes += size_bytes;
-    if (total_bytes > capacity_bytes_) std::filesystem::remove(path, error);
+    if (total_bytes > capacity_bytes_) os::remove_file(path);
   }
 }
 

@@ -1,12 +1,6 @@
 #include "import/files.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <cerrno>
 #include <mutex>
 #include <set>
 #include <system_error>
@@ -19,10 +13,6 @@ namespace {
 
 // A build can be stopped between two parts of a file.
 constexpr std::int64_t kPartBytes = 16 << 20;
-
-[[noreturn]] void fail_with_errno(std::string_view action) {
-  fail(Code::kFile, "cannot {} the file: {}", action, std::generic_category().message(errno));
-}
 
 /// By path, since a deleted file's inode is soon another's.
 struct NotedFiles {
@@ -39,7 +29,7 @@ NotedFiles& noted_files() {
 
 void note_model_file(const std::filesystem::path& path) {
   std::error_code error;
-  std::filesystem::path real = canonical(path, error);
+  std::filesystem::path real = os::real_path(path, error);
   if (error) return;
   const std::lock_guard lock(noted_files().mutex);
   noted_files().paths.insert(std::move(real));
@@ -48,52 +38,41 @@ void note_model_file(const std::filesystem::path& path) {
 bool is_noted_model_file(const std::filesystem::path& path) {
   NotedFiles& noted = noted_files();
   const std::lock_guard lock(noted.mutex);
-  std::error_code ignored;
-  std::erase_if(noted.paths, [&](const auto& each) { return !exists(each, ignored); });
+  std::erase_if(noted.paths, [&](const auto& each) { return !os::exists(each); });
   return std::any_of(noted.paths.begin(), noted.paths.end(),
-                     [&](const auto& each) { return equivalent(each, path, ignored); });
+                     [&](const auto& each) { return os::is_same_file(each, path); });
 }
 
 InputFile::InputFile(const std::filesystem::path& path) {
-  struct stat status{};
-  if (::stat(path.c_str(), &status) != 0) fail_with_errno("open");
-  is_pipe_ = S_ISFIFO(status.st_mode);
-  if (!is_pipe_ && !S_ISREG(status.st_mode)) {
-    fail(Code::kFile, "this is a {}, not a file", S_ISDIR(status.st_mode) ? "folder" : "device");
+  const os::FileKind kind = os::status_of(path).kind;  // Merely opening a device may do something.
+  if (kind == os::FileKind::kFolder || kind == os::FileKind::kDevice) {
+    fail(Code::kFile, "this is a {}, not a file", kind == os::FileKind::kFolder ? "folder" : "device");
   }
-  size_bytes_ = is_pipe_ ? 0 : status.st_size;
-  descriptor_ = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor_ < 0) fail_with_errno("open");
+  file_ = os::File::open_to_read(path);
+  const os::FileStatus status = file_.status();
+  is_pipe_ = status.kind == os::FileKind::kPipe;
+  size_bytes_ = static_cast<std::int64_t>(status.size_bytes);
   note_model_file(path);
 }
-
-InputFile::~InputFile() { ::close(descriptor_); }
 
 void InputFile::read(std::int64_t offset, std::int64_t size_bytes, void* destination) const {
   for (std::int64_t done = 0; done < size_bytes;) {
     poll_interruption();
-    const std::int64_t part_bytes = std::min(size_bytes - done, kPartBytes);
-    const ssize_t count = ::pread(descriptor_, static_cast<char*>(destination) + done, part_bytes, offset + done);
-    if (count < 0 && errno != EINTR) fail_with_errno("read");
+    const std::span<char> part(static_cast<char*>(destination) + done, std::min(size_bytes - done, kPartBytes));
+    const auto count = static_cast<std::int64_t>(file_.read_at(offset + done, part));
     if (count == 0)
       fail(Code::kFile, "the file ends after {} bytes, but {} are needed", offset + done, offset + size_bytes);
-    if (count > 0) done += count;
+    done += count;
   }
 }
 
 std::string InputFile::read_all() const {
+  if (is_pipe_) return file_.read_to_end();
   std::string bytes;
   bytes.reserve(size_bytes_);
   for (std::int64_t done = 0; done < size_bytes_; done = std::ssize(bytes)) {
     bytes.resize(std::min(size_bytes_, done + kPartBytes));
     read(done, std::ssize(bytes) - done, &bytes[done]);
-  }
-  std::array<char, 16384> block{};
-  while (is_pipe_) {
-    const ssize_t count = ::read(descriptor_, block.data(), block.size());
-    if (count < 0 && errno != EINTR) fail_with_errno("read");
-    if (count == 0) break;
-    if (count > 0) bytes.append(block.data(), count);
   }
   return bytes;
 }

@@ -5,14 +5,13 @@
 #include <filesystem>
 #include <string>
 
+#include "support/os/file.h"
+
 namespace temper {
 
 class InputFile {
  public:
   explicit InputFile(const std::filesystem::path& path);
-  ~InputFile();
-  InputFile(const InputFile&) = delete;
-  InputFile& operator=(const InputFile&) = delete;
 
   /// Zero for a pipe.
   std::int64_t size_bytes() const { return size_bytes_; }
@@ -21,7 +20,7 @@ class InputFile {
   std::string read_all() const;
 
  private:
-  int descriptor_ = -1;
+  os::File file_;
   std::int64_t size_bytes_ = 0;
   bool is_pipe_ = false;
 };

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <fstream>
 
 #include "import/caffe/caffe.h"
 #include "import/files.h"
@@ -11,6 +10,7 @@
 #include "import/onnx/onnx.h"
 #include "import/tensorflow/tensorflow.h"
 #include "import/uff/uff.h"
+#include "support/files.h"
 #include "support/log.h"
 
 namespace temper {
@@ -57,8 +57,8 @@ Model import_model_bytes(std::string_view bytes, const ImportOptions& options) {
 
 bool is_part_of_model(const std::filesystem::path& file) {
   if (is_noted_model_file(file)) return true;
-  std::string start(std::size_t{1} << 20U, '\0');
-  start.resize(std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start)).gcount());
+  const ByteSource source(file);
+  const std::string start = source.read(0, std::min(source.size(), std::uint64_t{1} << 20U));
   return std::any_of(kFormats.begin(), kFormats.end(), [&](const Format& format) { return format.recognize(start); });
 }
 

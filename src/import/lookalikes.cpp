@@ -5,6 +5,7 @@
 #include "import/format.h"
 #include "import/wire.h"
 #include "support/fail.h"
+#include "support/os/paths.h"
 
 namespace temper {
 namespace {
@@ -94,7 +95,7 @@ void reject_lookalikes(std::string_view bytes) {
 
 void reject_by_name(const std::filesystem::path& path) {
   if (path.extension() == ".tlt" || path.extension() == ".etlt") reject(kEncrypted, kFromToolkit);
-  if (std::error_code error; exists(path / "saved_model.pb", error)) reject("a TensorFlow SavedModel", kFromSavedModel);
+  if (os::exists(path / "saved_model.pb")) reject("a TensorFlow SavedModel", kFromSavedModel);
 }
 
 }  // namespace temper

@@ -1,19 +1,15 @@
 #include "plan/timing_cache.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
-#include <cstring>
-#include <fstream>
 #include <sstream>
 
 #include "plan/planner.h"
+#include "support/fail.h"
+#include "support/files.h"
 #include "support/hash.h"
 #include "support/log.h"
+#include "support/os/process.h"
 
 namespace temper {
 namespace {
@@ -50,18 +46,21 @@ std::optional<std::pair<std::uint64_t, std::vector<Trial>>> parse_line(std::stri
   return std::pair(key, std::move(trials));
 }
 
-bool write_all(int file, std::string_view bytes) {
-  return write(file, bytes.data(), bytes.size()) == std::ssize(bytes);
-}
-
 }  // namespace
 
 TimingCache::TimingCache(std::optional<std::filesystem::path> path, std::string* content)
     : path_(content != nullptr ? "in memory" : std::move(path)), content_(content) {
   if (content_ != nullptr) {
     read(std::istringstream(*content_));
-  } else if (path_) {
-    read(std::ifstream(*path_, std::ios::binary));
+  } else if (path_ && (os::is_regular_file(*path_) || os::status_of(*path_).kind == os::FileKind::kPipe)) {
+    try {
+      const ByteSource file(*path_);
+      const std::string start = file.read(0, std::min<std::uint64_t>(file.size(), kHeader.size()));
+      read(std::istringstream(start == kHeader ? file.read(0, file.size()) : start));
+    } catch (const Error& error) {
+      if (error.code() != Code::kFile) throw;
+      give_up(error.what());
+    }
   }
 }
 
@@ -107,15 +106,14 @@ const std::vector<Trial>& TimingCache::add(std::uint64_t key, std::vector<Trial>
 
 void TimingCache::append(const std::string& line) {
   if (content_ != nullptr) return void(*content_ += text("{}\n{}", content_->empty() ? kHeader : "", line));
-  std::error_code ignored;  // Opening reports it.
-  std::filesystem::create_directories(path_->parent_path(), ignored);
-  const int file = open(path_->c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-  if (file < 0) return give_up(std::strerror(errno));
-  flock(file, LOCK_EX);
-  // The line break comes first, so that a line which a killed build left unfinished does not spoil this one.
-  const bool is_written = write_all(file, text("{}\n{}", lseek(file, 0, SEEK_END) == 0 ? kHeader : "", line));
-  close(file);
-  if (!is_written) give_up("it could not be written");
+  os::create_folders(path_->parent_path());  // Opening reports a failure.
+  try {
+    const os::File file = os::File::open_to_append(*path_);
+    // The line break comes first, so that a line which a killed build left unfinished does not spoil this one.
+    file.write(text("{}\n{}", file.status().size_bytes == 0 ? kHeader : "", line));
+  } catch (const Error& error) {
+    give_up(error.what());
+  }
 }
 
 void TimingCache::give_up(std::string_view reason) {
@@ -124,9 +122,8 @@ void TimingCache::give_up(std::string_view reason) {
 }
 
 std::optional<std::filesystem::path> default_timing_cache() {
-  const std::filesystem::path file = "temper/timings-1.txt";
-  if (const char* folder = std::getenv("XDG_CACHE_HOME"); folder != nullptr && folder[0] == '/') return folder / file;
-  if (const char* home = std::getenv("HOME"); home != nullptr && home[0] == '/') return home / (".cache" / file);
+  if (const std::optional<std::filesystem::path> folder = os::cache_folder())
+    return *folder / "temper" / "timings-1.txt";
   return std::nullopt;
 }
 

@@ -1,1 +1,1 @@
-temper_component(plugins DEPENDS temper_ir ${CMAKE_DL_LIBS})
+temper_component(plugins DEPENDS temper_ir)

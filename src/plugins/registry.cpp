@@ -1,12 +1,11 @@
 #include "plugins/registry.h"
 
-#include <dlfcn.h>
-
 #include <map>
 #include <mutex>
 #include <span>
 
 #include "support/fail.h"
+#include "support/os/library.h"
 
 namespace temper::plugins {
 namespace {
@@ -56,10 +55,10 @@ void add(const temper_plugin* plugin) {
 void load_library(const std::filesystem::path& path) {
   at_place([&] { return path.string(); },
            [&] {
-             // With a folder in front, so that a bare name means the file here and not one on the loader's path.
-             void* const library = dlopen((std::filesystem::path(".") / path).c_str(), RTLD_NOW | RTLD_LOCAL);
-             if (library == nullptr) fail(Code::kFile, "cannot load the plugin library: {}", dlerror());
-             const auto list = reinterpret_cast<decltype(&temper_plugins)>(dlsym(library, "temper_plugins"));
+             std::string failure;
+             void* const library = os::load_library(path, os::Binding::kNow, failure);
+             if (library == nullptr) fail(Code::kFile, "cannot load the plugin library: {}", failure);
+             const auto list = reinterpret_cast<decltype(&temper_plugins)>(os::find_symbol(library, "temper_plugins"));
              if (list == nullptr) {
                throw Error(Code::kInvalidArgument, "the library has no function temper_plugins")
                    .add_note(

@@ -1,7 +1,5 @@
 #include "runtime/executable.h"
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -12,6 +10,7 @@
 #include "runtime/stored_code.h"
 #include "support/log.h"
 #include "support/memory_account.h"
+#include "support/os/memory.h"
 #include "support/parallel.h"
 #include "support/weight_block.h"
 
@@ -176,7 +175,7 @@ Executable::Executable(std::shared_ptr<const Plan> plan, std::shared_ptr<Device>
   }
   allocated_bytes_ = account.held_bytes();
   // Importing and planning leave many freed blocks in the heap, which would stay resident.
-  malloc_trim(0);
+  os::trim_heap();
 }
 
 Executable::~Executable() = default;

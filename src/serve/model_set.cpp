@@ -1,8 +1,7 @@
 #include "serve/model_set.h"
 
-#include <malloc.h>
-
 #include "support/log.h"
+#include "support/os/memory.h"
 
 namespace temper::serve {
 
@@ -30,7 +29,7 @@ void ModelSet::replace(Model& target, std::unique_ptr<Instance> instance) {
   target.owned = std::move(instance);
   // The next instance has new threads, which allocate from other arenas of the C library. Those of the last one would
   // keep its memory.
-  malloc_trim(0);
+  os::trim_heap();
 }
 
 Engine ModelSet::load(const std::string& name) {

@@ -1,7 +1,7 @@
 #include "serve/routes.h"
 
-#include <strings.h>
-
+#include <algorithm>
+#include <cctype>
 #include <charconv>
 
 #include "serve/documents.h"
@@ -58,8 +58,10 @@ bool is_same_secret(std::string_view given, std::string_view secret) {
 bool is_authorised(const HttpRequest& request, std::string_view token) {
   if (token.empty() || request.path == "/v2/health/live" || request.path == "/v2/health/ready") return true;
   const std::string_view header = header_of(request, "authorization");
-  constexpr std::string_view kScheme = "Bearer ";
-  return header.size() >= kScheme.size() && strncasecmp(header.data(), kScheme.data(), kScheme.size()) == 0 &&
+  constexpr std::string_view kScheme = "bearer ";
+  const auto is_same_letter = [](char lower, unsigned char given) { return lower == std::tolower(given); };
+  return header.size() >= kScheme.size() &&
+         std::equal(kScheme.begin(), kScheme.end(), header.begin(), is_same_letter) &&
          is_same_secret(header.substr(kScheme.size()), token);
 }
 

@@ -1,7 +1,10 @@
 #include "support/boundary.h"
 
+#include <algorithm>
 #include <new>
 #include <stdexcept>
+
+#include "support/os/system.h"
 
 namespace temper {
 
@@ -23,7 +26,8 @@ void rethrow_as_error() {
 
 std::string printable(std::string_view name) {
   std::string quoted = quote(name);
-  return !name.empty() && quoted.size() == name.size() + 2 ? std::string(name) : quoted;
+  const auto separators = os::kIsWindows ? std::count(name.begin(), name.end(), '\\') : 0;
+  return !name.empty() && quoted.size() == name.size() + separators + 2 ? std::string(name) : quoted;
 }
 
 }  // namespace temper

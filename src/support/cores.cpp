@@ -1,76 +1,15 @@
 #include "support/cores.h"
 
-#include <sched.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <fstream>
-#include <set>
-#include <sstream>
 
-#include "support/integers.h"
-#include "support/text.h"
+#include "support/os/processor.h"
 
 namespace temper {
-namespace {
 
-namespace fs = std::filesystem;
-
-std::string first_line(const fs::path& file) {
-  std::string line;
-  std::getline(std::ifstream(file), line);
-  return line;
-}
-
-// Version 2 has "quota period" in one file, with "max" for no limit. Version 1 has two files, with -1.
-std::optional<int> quota_of_group(const fs::path& group) {
-  std::string limits = first_line(group / "cpu.max");
-  if (limits.empty()) limits = first_line(group / "cpu.cfs_quota_us") + " " + first_line(group / "cpu.cfs_period_us");
-  int64_t quota = 0;
-  int64_t period = 0;
-  std::istringstream(limits) >> quota >> period;
-  if (quota <= 0 || period <= 0) return std::nullopt;
-  return static_cast<int>(std::min<int64_t>(ceil_div(quota, period), CPU_SETSIZE));
-}
-
-int physical_cores_in_affinity_mask() {
-  cpu_set_t mask;
-  if (sched_getaffinity(0, sizeof mask, &mask) != 0) return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
-  // Hyper-threads of one core share its arithmetic units, which a GEMM keeps busy from one thread.
-  std::set<std::string> cores;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &mask)) continue;
-    const std::string siblings = first_line(text("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu));
-    cores.insert(siblings.empty() ? std::to_string(cpu) : siblings);
-  }
-  return count_of(cores);
-}
-
-}  // namespace
-
-std::optional<int> cpu_quota(const fs::path& root) {
-  std::optional<int> least;
-  std::ifstream memberships(root / "proc/self/cgroup");
-  // Each line is "id:controllers:path". Version 2 names no controllers.
-  for (std::string line; std::getline(memberships, line);) {
-    const size_t first = line.find(':');
-    const size_t second = line.find(':', first + 1);
-    if (second == std::string::npos) continue;
-    const std::string controllers = line.substr(first + 1, second - first - 1);
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
-    // Every ancestor's limit applies too, and in a container only the topmost may be visible.
-    for (fs::path group = fs::path(line.substr(second + 1)).relative_path();; group = group.parent_path()) {
-      const std::optional<int> quota = quota_of_group(root / "sys/fs/cgroup" / controllers / group);
-      if (quota && (!least || *quota < *least)) least = quota;
-      if (group.empty()) break;
-    }
-  }
-  return least;
-}
-
+// Hyper-threads of one core share its arithmetic units, which a GEMM keeps busy from one thread.
 int available_cores() {
-  const int cores = physical_cores_in_affinity_mask();
-  return std::max(1, std::min(cores, cpu_quota().value_or(cores)));
+  const int cores = os::physical_cores();
+  return std::max(1, std::min(cores, os::cpu_quota().value_or(cores)));
 }
 
 }  // namespace temper

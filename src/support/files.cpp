@@ -1,14 +1,6 @@
 #include "support/files.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <atomic>
-#include <cerrno>
-#include <cstring>
 #include <system_error>
 
 #include "support/fail.h"
@@ -19,113 +11,35 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr mode_t kFileMode = 0666;
-
 // Most of a large read goes into faulting in the pages that it fills, which threads can do side by side.
 constexpr std::uint64_t kPieceBytes = 16 << 20;
 constexpr int kMostReaders = 8;
 
-[[noreturn]] void fail_with_errno(std::string_view action) {
-  fail(Code::kFile, "cannot {} the file: {}", action, std::generic_category().message(errno));
+void write_all(const os::File& file, const ByteStream& content) {
+  content([&](std::string_view piece) { file.write(piece); });
 }
 
-/// The result of a system call that is made again if a signal interrupts it.
-template <class SystemCall>
-ssize_t checked_call(std::string_view action, SystemCall&& call) {
-  while (true) {
-    const ssize_t result = call();
-    if (result >= 0) return result;
-    if (errno != EINTR) fail_with_errno(action);
-  }
-}
+}  // namespace
 
-int open_file(const fs::path& path, int flags, std::string_view action) {
-  return static_cast<int>(checked_call(action, [&] { return ::open(path.c_str(), flags | O_CLOEXEC, kFileMode); }));
-}
-
-std::string read_to_end(int file) {
-  std::string bytes;
-  std::array<char, 16384> block{};
-  while (const ssize_t count = checked_call("read", [&] { return ::read(file, block.data(), block.size()); }))
-    bytes.append(block.data(), count);
-  return bytes;
-}
-
-void read_at(int file, std::uint64_t offset, std::span<char> to) {
+void read_exactly(const os::File& file, std::uint64_t offset, std::span<char> to) {
   while (!to.empty()) {
-    const ssize_t got =
-        checked_call("read", [&] { return ::pread(file, to.data(), to.size(), static_cast<off_t>(offset)); });
+    const std::size_t got = file.read_at(offset, to);
     if (got == 0) fail(Code::kFile, "the file shrank while it was being read");
     to = to.subspan(got);
     offset += got;
   }
 }
 
-void write_all(int file, const ByteStream& content) {
-  content([&](std::string_view piece) {
-    while (!piece.empty())
-      piece.remove_prefix(checked_call("write", [&] { return ::write(file, piece.data(), piece.size()); }));
-  });
-}
-
-/// A file in the making. Where the file system allows, it has no name until it is complete, so that even a killed
-/// process leaves nothing behind.
-class TemporaryFile {
- public:
-  explicit TemporaryFile(const fs::path& folder) {
-    static std::atomic<int> count = 0;
-    std::error_code ignored;
-    do {
-      name_ = folder / text(".temper-{}-{}.tmp", ::getpid(), count++);
-    } while (fs::exists(name_, ignored));
-    if (fs::exists("/proc/self/fd", ignored))
-      file_.reset(::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, kFileMode));
-    if (file_.get() >= 0) return;
-    file_.reset(open_file(name_, O_CREAT | O_EXCL | O_WRONLY, "create"));
-    is_named_ = true;
-  }
-  ~TemporaryFile() {
-    if (is_named_) ::unlink(name_.c_str());
-  }
-
-  int descriptor() const { return file_.get(); }
-
-  void rename_to(const fs::path& path) {
-    checked_call("write", [&] { return ::fsync(file_.get()); });
-    if (!is_named_) {
-      const std::string self = text("/proc/self/fd/{}", file_.get());
-      checked_call("create",
-                   [&] { return ::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, name_.c_str(), AT_SYMLINK_FOLLOW); });
-      is_named_ = true;
-    }
-    checked_call("replace", [&] { return ::rename(name_.c_str(), path.c_str()); });
-    is_named_ = false;
-  }
-
- private:
-  Descriptor file_;
-  fs::path name_;
-  bool is_named_ = false;
-};
-
-}  // namespace
-
-void Descriptor::reset(int number) {
-  if (number_ >= 0) ::close(number_);
-  number_ = number;
-}
-
-ByteSource::ByteSource(const fs::path& path) : file_(open_file(path, O_RDONLY, "open")) {
-  struct stat status = {};
-  checked_call("read", [&] { return ::fstat(file_.get(), &status); });
-  size_ = status.st_size;
-  if (S_ISREG(status.st_mode)) return;
-  if (S_ISDIR(status.st_mode)) fail(Code::kFile, "this is a folder, not a file");
-  if (!S_ISFIFO(status.st_mode)) fail(Code::kFile, "this is a device, not a file");
-  piped_ = read_to_end(file_.get());
+ByteSource::ByteSource(const fs::path& path) : file_(os::File::open_to_read(path)) {
+  const os::FileStatus status = file_.status();
+  size_ = status.size_bytes;
+  if (status.kind == os::FileKind::kRegular) return;
+  if (status.kind == os::FileKind::kFolder) fail(Code::kFile, "this is a folder, not a file");
+  if (status.kind != os::FileKind::kPipe) fail(Code::kFile, "this is a device, not a file");
+  piped_ = file_.read_to_end();
   memory_ = piped_;
   size_ = piped_.size();
-  file_.reset(-1);
+  file_ = {};
 }
 
 ByteSource::ByteSource(std::span<const std::byte> bytes)
@@ -136,7 +50,7 @@ void ByteSource::read(std::uint64_t offset, void* to, std::uint64_t count) const
   const auto read_piece = [&](std::uint64_t first, std::uint64_t size) {
     char* const bytes = static_cast<char*>(to) + first;
     if (is_regular_file()) {
-      read_at(file_.get(), offset + first, {bytes, size});
+      read_exactly(file_, offset + first, {bytes, size});
     } else {
       memory_.copy(bytes, size, offset + first);
     }
@@ -166,17 +80,15 @@ void replace_file(const fs::path& path, Pieces content) {
 }
 
 void replace_file(const fs::path& path, const ByteStream& content) {
+  const os::FileKind old = os::status_of(path).kind;
+  if (old != os::FileKind::kAbsent && old != os::FileKind::kRegular)  // A pipe or /dev/null must stay what it is.
+    return write_all(os::File::open_to_write(path), content);
   std::error_code error;
-  const fs::file_status old = fs::status(path, error);
-  if (fs::exists(old) && !fs::is_regular_file(old)) {  // A pipe or /dev/null must stay what it is.
-    write_all(Descriptor(open_file(path, O_WRONLY, "write")).get(), content);
-    return;
-  }
-  const fs::path target = fs::exists(old) ? fs::canonical(path) : path;  // A symbolic link must stay one too.
-  TemporaryFile file(target.has_parent_path() ? target.parent_path() : ".");
-  if (fs::exists(old)) ::fchmod(file.descriptor(), static_cast<mode_t>(old.permissions()));
-  write_all(file.descriptor(), content);
-  file.rename_to(target);
+  const fs::path target = old == os::FileKind::kAbsent ? path : os::real_path(path, error);  // So must a symbolic link.
+  if (error) fail(Code::kFile, "cannot replace the file: {}", error.message());
+  os::Replacement replacement(target);
+  write_all(replacement.file(), content);
+  replacement.commit();
 }
 
 }  // namespace temper

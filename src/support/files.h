@@ -8,26 +8,15 @@
 #include <string_view>
 
 #include "support/byte_stream.h"
+#include "support/os/file.h"
 
 namespace temper {
 
 /// Bytes that lie one after another in a file, but not in memory.
 using Pieces = std::span<const std::string_view>;
 
-/// An open file descriptor, or -1.
-class Descriptor {
- public:
-  explicit Descriptor(int number = -1) : number_(number) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() { reset(-1); }
-
-  int get() const { return number_; }
-  void reset(int number);
-
- private:
-  int number_;
-};
+/// Fills `to` from a range that the file is known to have.
+void read_exactly(const os::File& file, std::uint64_t offset, std::span<char> to);
 
 /// Bytes that can be read at any offset: a file, or memory that outlives this object.
 class ByteSource {
@@ -37,13 +26,13 @@ class ByteSource {
   explicit ByteSource(std::span<const std::byte> bytes);
 
   std::uint64_t size() const { return size_; }
-  bool is_regular_file() const { return file_.get() >= 0; }
+  bool is_regular_file() const { return file_.is_open(); }
   /// The range must be within `size()`. A large one is read on several threads.
   void read(std::uint64_t offset, void* to, std::uint64_t count) const;
   std::string read(std::uint64_t offset, std::uint64_t count) const;
 
  private:
-  Descriptor file_;
+  os::File file_;
   std::string piped_;
   std::string_view memory_;
   std::uint64_t size_ = 0;

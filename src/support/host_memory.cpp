@@ -1,13 +1,11 @@
 #include "support/host_memory.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <new>
 
 #include "support/integers.h"
 #include "support/interruption.h"
 #include "support/memory_account.h"
+#include "support/os/memory.h"
 #include "support/user_allocator.h"
 
 namespace temper {
@@ -20,9 +18,8 @@ constexpr std::align_val_t kAlignment{256};
 constexpr int64_t kMappedFromBytes = int64_t{1} << 20;
 
 [[noreturn]] void throw_out_of_memory(int64_t size_bytes) {
-  const int64_t free_bytes = sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
   fail(Code::kOutOfMemory, "out of host memory: {} bytes ({}) are needed, and {} is free", size_bytes,
-       byte_count_text(size_bytes), byte_count_text(free_bytes));
+       byte_count_text(size_bytes), byte_count_text(os::free_memory_bytes()));
 }
 
 }  // namespace
@@ -39,10 +36,9 @@ std::shared_ptr<void> allocate_host(int64_t size_bytes) {
     if (data == nullptr) throw_out_of_memory(size_bytes);
     return {data, [charge](void* block) { operator delete(block, kAlignment); }};
   }
-  void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (data == MAP_FAILED) throw_out_of_memory(size_bytes);
-  madvise(data, size, MADV_HUGEPAGE);  // Only a hint: fewer page faults and TLB misses.
-  return {data, [size, charge](void* block) { munmap(block, size); }};
+  void* data = os::map_pages(size);
+  if (data == nullptr) throw_out_of_memory(size_bytes);
+  return {data, [size, charge](void* block) { os::unmap_pages(block, size); }};
 }
 
 }  // namespace temper

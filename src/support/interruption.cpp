@@ -1,19 +1,13 @@
 #include "support/interruption.h"
 
-#include <ctime>
 #include <utility>
+
+#include "support/os/clock.h"
 
 namespace temper {
 namespace {
 
 constexpr std::chrono::milliseconds kInterval{100};
-
-// This clock ticks only every few milliseconds, and so takes a fifth of the time to read.
-std::chrono::nanoseconds coarse_time() {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
-}
 
 thread_local Interruptible* current = nullptr;
 
@@ -58,13 +52,13 @@ void Interruptible::call_check() {
     reason_ = std::current_exception();
   }
   if (reason_) throw Unwinding{};
-  next_check_ = coarse_time() + kInterval;
+  next_check_ = os::coarse_time() + kInterval;
 }
 
 void poll_interruption() {
   Interruptible* const state = current;
   if (state == nullptr || !state->check_) return;
-  const std::chrono::nanoseconds now = coarse_time();
+  const std::chrono::nanoseconds now = os::coarse_time();
   if (!state->next_check_) state->next_check_ = now + kInterval;
   if (now >= *state->next_check_) state->call_check();
 }

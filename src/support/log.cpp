@@ -4,6 +4,8 @@
 #include <cstdio>
 #include <mutex>
 
+#include "support/os/terminal.h"
+
 namespace temper {
 namespace {
 
@@ -39,7 +41,7 @@ void write_log(LogLevel level, std::string_view message) {
   if (const LogHandler handler = state().handler) {
     handler(level, message);
   } else {
-    std::fputs(text("temper: {}{}\n", prefix(level), message).c_str(), stderr);
+    os::print(stderr, text("temper: {}{}\n", prefix(level), message));
   }
 }
 

@@ -1,23 +1,13 @@
 #include "support/weight_block.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "support/host_memory.h"
 #include "support/integers.h"
+#include "support/os/memory.h"
 
 namespace temper {
 namespace {
-
-/// Gives advice about the whole pages of a range. It is only advice, so a refusal costs memory and nothing else.
-void advise(char* begin, char* end, int advice) {
-  const int64_t page = sysconf(_SC_PAGESIZE);
-  begin += -reinterpret_cast<std::uintptr_t>(begin) % page;
-  end -= reinterpret_cast<std::uintptr_t>(end) % page;
-  if (begin < end) madvise(begin, end - begin, advice);
-}
 
 /// The first of some disjoint stretches that ends after `offset`.
 template <class Stretches, class EndOf>
@@ -74,11 +64,10 @@ void WeightBlock::release(const Tensor& weight, Unpack unpack) {
   const int64_t end = *begin + weight.size_bytes();
   const auto kept = first_ending_after(kept_ends_, *begin, std::identity());
   if (kept != kept_ends_.end() && kept->first < end) return;
-  // The system would fill the holes again, to make huge pages of what is left.
-  if (holes_.empty()) advise(at(0), at(size_bytes()), MADV_NOHUGEPAGE);
+  if (holes_.empty()) os::avoid_huge_pages(at(0), at(size_bytes()));
   restore(*begin, end);
   holes_[*begin] = {end, std::move(unpack)};
-  advise(at(*begin), at(end), MADV_DONTNEED);
+  os::discard_pages(at(*begin), at(end));
 }
 
 void WeightBlock::read(const TakeBytes& take) const {

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "support/cores.h"
+#include "support/os/processor.h"
 
 namespace temper::cpu {
 namespace {
@@ -26,7 +27,7 @@ auto read_among(const SystemFiles& files, Read read) {
   return found;
 }
 
-std::optional<int> quota_with(const SystemFiles& files) { return read_among(files, cpu_quota); }
+std::optional<int> quota_with(const SystemFiles& files) { return read_among(files, os::cpu_quota); }
 
 TEST(CpuQuota, IsTheLeastOfAllAncestorsRoundedUp) {
   EXPECT_EQ(quota_with({{"proc/self/cgroup", "0::/a/b\n"},

@@ -67,6 +67,25 @@ def test_third_party_headers_stay_at_home():
     assert strays == []
 
 
+def test_only_support_os_calls_the_system():
+    system = re.compile(
+        r"(sys|linux|arpa|netinet)/.*|(unistd|fcntl|dlfcn|link|pthread|sched|malloc|signal|strings|dirent|poll|io|windows)\.h"
+        r"|csignal|fstream"
+    )
+    # Neither these operations of std::filesystem nor streams on files reach every path on Windows.
+    calls = re.compile(
+        r"\b_WIN32\b|\b__linux__\b|\b__MINGW|\b(secure_)?getenv\(|\bfopen\(|\"/(proc|sys)/|\b(fs|filesystem)::"
+        r"(exists|is_directory|is_regular_file|file_size|\w*canonical|equivalent|create_director|remove|rename|\w*directory_it)"
+    )
+    # The stand-in for TensorRT and the provider for ONNX Runtime are built only for Linux.
+    exempt = ("src/support/os/", "src/tensorrt/", "src/onnxruntime/")
+    strays = [(path, header) for path, header in includes("src") if system.fullmatch(header)]
+    for path in ROOT.glob("src/**/*.[ch]*"):
+        if path.suffix in (".h", ".cpp"):
+            strays += [(str(path.relative_to(ROOT)), call[0]) for call in calls.finditer(path.read_text())]
+    assert [stray for stray in strays if not stray[0].startswith(exempt)] == []
+
+
 def test_public_headers_need_only_each_other_and_the_standard_library():
     assert [
         entry for entry in includes("include/temper") if not re.fullmatch(r"temper/\w+\.h|\w+|std\w+\.h", entry[1])

@@ -1,9 +1,8 @@
 #include "backends/cpu/machine.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <fstream>
+
+#include "support/os/processor.h"
 
 namespace temper::cpu {
 
@@ -32,27 +31,21 @@ std::string_view instruction_set_name(InstructionSet set) {
 }
 
 std::string processor_name() {
-  std::ifstream file("/proc/cpuinfo");
-  for (std::string line; std::getline(file, line) && !line.empty();) {
-    const size_t colon = line.find(": ");
-    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
-  }
-  return "CPU";
+  const std::string name = os::processor_name();
+  return name.empty() ? "CPU" : name;
 }
 
 int64_t level2_cache_bytes() {
   constexpr int64_t kSmallest = 256 << 10;
   constexpr int64_t kLargest = 2 << 20;  // A larger one is shared between cores.
-  return std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), kSmallest, kLargest);
+  return std::clamp<int64_t>(os::level2_cache_bytes(), kSmallest, kLargest);
 }
 
 int64_t level3_share_bytes(const std::filesystem::path& root) {
   // With a cache of 8 MiB, counting on a quarter and not on all of it makes MobileNetV2 4% faster.
   constexpr int64_t kSmallest = 1 << 20;
   constexpr int64_t kLargest = 8 << 20;
-  // `sysconf` would add up the caches of all core complexes.
-  int64_t size_kib = 0;
-  std::ifstream(root / "sys/devices/system/cpu/cpu0/cache/index3/size") >> size_kib;
+  const int64_t size_kib = os::level3_cache_bytes(root) / 1024;
   return size_kib <= 0 ? kLargest : std::clamp(size_kib / 4, kSmallest >> 10, kLargest >> 10) << 10;
 }
 

@@ -1,14 +1,8 @@
 #include "backends/cpu/thread_pool.h"
 
 #include <hwy/cache_control.h>
-#include <linux/futex.h>
-#include <pthread.h>
-#include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <chrono>
-#include <climits>
 #include <exception>
 #include <memory>
 #include <system_error>
@@ -19,6 +13,7 @@
 #include "support/fail.h"
 #include "support/interruption.h"
 #include "support/log.h"
+#include "support/os/threads.h"
 
 namespace temper::cpu {
 namespace {
@@ -26,13 +21,6 @@ namespace {
 // Workers spin for this long before they sleep. It is longer than the gaps between the steps of a run, and than most
 // gaps between runs in a loop.
 constexpr std::chrono::microseconds kSpinTime(300);
-
-std::atomic<int> forks = 0;
-
-int fork_count() {
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++forks; });
-  return forks.load(std::memory_order_relaxed);
-}
 
 /// Whether the condition came true within the spin time.
 template <class Condition>
@@ -44,16 +32,8 @@ bool spin_until(const Condition& condition) {
       hwy::Pause();
     }
     if (std::chrono::steady_clock::now() > deadline) return false;
-    if (round >= 8) sched_yield();  // The thread that we wait for may want this core.
+    if (round >= 8) os::yield_core();  // The thread that we wait for may want this core.
   }
-}
-
-void sleep_while_equal(std::atomic<uint32_t>& word, uint32_t value, const timespec* longest = nullptr) {
-  syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, longest, nullptr, 0);
-}
-
-void wake_all(std::atomic<uint32_t>& word) {
-  syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0);
 }
 
 }  // namespace
@@ -71,7 +51,7 @@ class ThreadPool::Crew {
     for (std::thread& worker : workers_) worker.join();
   }
 
-  bool was_lost_in_fork() const { return forks_at_birth_ != fork_count(); }
+  bool was_lost_in_fork() const { return generation_ != os::thread_generation(); }
 
   /// False, with nothing done, if another caller has the workers.
   bool try_run(const Job& job) {
@@ -119,15 +99,15 @@ class ThreadPool::Crew {
 
   void announce() {
     ++announcements_;
-    if (sleepers_ != 0) wake_all(announcements_);
+    if (sleepers_ != 0) os::wake_all(announcements_);
   }
 
   void close() {
     door_ &= ~kOpen;
     if (spin_until([&] { return door_.load(std::memory_order_acquire) == 0; })) return;
-    constexpr timespec kBetweenPolls{0, 50'000'000};
+    constexpr std::chrono::milliseconds kBetweenPolls(50);
     for (uint32_t door = door_ |= kCallerSleeps; door != kCallerSleeps; door = door_) {
-      sleep_while_equal(door_, door, &kBetweenPolls);
+      os::sleep_while_equal(door_, door, kBetweenPolls);
       keeping_error(poll_interruption);
     }
   }
@@ -140,17 +120,17 @@ class ThreadPool::Crew {
   }
 
   void serve(int thread) {
-    pthread_setname_np(pthread_self(), "temper");
+    os::name_this_thread("temper");
     for (uint32_t seen = 0; !is_stopping_;) {
       if (!spin_until([&] { return announcements_.load(std::memory_order_relaxed) != seen; })) {
         ++sleepers_;
-        while (announcements_ == seen) sleep_while_equal(announcements_, seen);
+        while (announcements_ == seen) os::sleep_while_equal(announcements_, seen);
         --sleepers_;
       }
       seen = announcements_;
       if (!enter()) continue;
       keeping_error([&] { Interruptible::run([&] { work(thread); }, [this] { stop_if_failed(); }); });
-      if (--door_ == kCallerSleeps) wake_all(door_);
+      if (--door_ == kCallerSleeps) os::wake_all(door_);
     }
   }
 
@@ -181,7 +161,7 @@ class ThreadPool::Crew {
 
   std::vector<Share> shares_;
   std::vector<std::thread> workers_;
-  const int forks_at_birth_ = fork_count();
+  const int generation_ = os::thread_generation();
   bool has_started_ = false;
   std::atomic<bool> is_taken_ = false;
   std::atomic<bool> has_failed_ = false;

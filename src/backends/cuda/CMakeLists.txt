@@ -1,4 +1,4 @@
-temper_component(cuda RECURSE DEPENDS temper_cpu temper_loop Threads::Threads ${CMAKE_DL_LIBS})
+temper_component(cuda RECURSE DEPENDS temper_cpu temper_loop Threads::Threads)
 
 # Only headers: the driver and the libraries are opened at run time.
 find_path(CUDA_INCLUDE_DIR cuda.h PATH_SUFFIXES ../targets/x86_64-linux/include ../targets/sbsa-linux/include

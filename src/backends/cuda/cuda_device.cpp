@@ -5,6 +5,7 @@
 #include "backends/cuda/driver/nvrtc.h"
 #include "backends/cuda/stream/cuda_stream.h"
 #include "backends/cuda/tactics.h"
+#include "support/os/paths.h"
 
 namespace temper {
 namespace {
@@ -74,12 +75,11 @@ std::shared_ptr<Device> open_cuda_target(int architecture, int cuda_version) {
 }
 
 bool has_nvidia_hardware() {
-  std::error_code ignored;
   // The device files of a discrete card's driver, and of a Jetson's, show a GPU even if its driver does not work.
-  if (std::filesystem::exists("/dev/nvidiactl", ignored) || std::filesystem::exists("/dev/nvgpu", ignored)) return true;
+  if (os::exists("/dev/nvidiactl") || os::exists("/dev/nvgpu")) return true;
   if (!cuda::open_library(cuda::LibraryId::kDriver).is_open()) return false;
   // WSL2 has this file for a GPU of any make, and the driver's library only for NVIDIA's.
-  if (std::filesystem::exists("/dev/dxg", ignored)) return true;
+  if (os::exists("/dev/dxg")) return true;
   return count_cuda_devices() > 0;
 }
 

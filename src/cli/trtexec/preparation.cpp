@@ -8,6 +8,7 @@
 #include "cli/trtexec/ports.h"
 #include "support/boundary.h"
 #include "support/log.h"
+#include "support/os/paths.h"
 #include "support/ports.h"
 #include "support/tensors.h"
 #include "support/values.h"
@@ -143,8 +144,7 @@ void read_int8(const Flags& flags, EngineArguments& engine) {
   if (model_of(engine).is_quantized) return note_on_flag("int8", "the model is quantised already, and stays as it is");
   engine.build.quantize = Quantization::kInt8;
   if (flags.has("calib")) {
-    std::error_code error;
-    if (std::filesystem::file_size(flags.value("calib"), error) > 0 && !error) {
+    if (os::status_of(flags.value("calib")).size_bytes > 0) {
       engine.build.calibration_cache = flags.value("calib");
       return;
     }

@@ -11,19 +11,19 @@
 #include "cli/trtexec/preparation.h"
 #include "cli/trtexec/reports.h"
 #include "support/log.h"
+#include "support/os/clock.h"
 #include "support/values.h"
 
 namespace temper::cli {
 namespace {
 
 void write_log_line(LogLevel level, std::string_view message) {
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
+  const std::tm local = os::local_time();
   std::array<char, 32> stamp{};
-  std::strftime(stamp.data(), stamp.size(), "%m/%d/%Y-%H:%M:%S", localtime_r(&now, &local));
+  std::strftime(stamp.data(), stamp.size(), "%m/%d/%Y-%H:%M:%S", &local);
   std::FILE* const file = level >= LogLevel::kWarning ? stderr : stdout;
   for (const std::string& line : split(message, '\n'))
-    std::fputs(text("[{}] [{}] {}\n", stamp.data(), "VIWE"[static_cast<int>(level)], line).c_str(), file);
+    os::print(file, text("[{}] [{}] {}\n", stamp.data(), "VIWE"[static_cast<int>(level)], line));
   std::fflush(file);
 }
 

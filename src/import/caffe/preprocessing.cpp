@@ -2,6 +2,7 @@
 
 #include "import/caffe/blobs.h"
 #include "import/layers/formulas.h"
+#include "support/os/paths.h"
 
 namespace temper::caffe {
 namespace {
@@ -12,9 +13,8 @@ namespace fs = std::filesystem;
 std::optional<fs::path> find_beside(const std::optional<fs::path>& model, const fs::path& written) {
   if (!model) return std::nullopt;
   for (const fs::path& relative : {written.lexically_normal(), written.filename()}) {
-    if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") continue;
-    std::error_code ignored;
-    if (fs::path path = model->parent_path() / relative; fs::is_regular_file(path, ignored)) return path;
+    if (relative.empty() || relative.has_root_path() || *relative.begin() == "..") continue;
+    if (fs::path path = model->parent_path() / relative; os::is_regular_file(path)) return path;
   }
   return std::nullopt;
 }

@@ -46,12 +46,12 @@ int64_t entry_number(const std::map<std::string, std::string>& entries, const st
 }
 
 bool climbs_out(const fs::path& relative) {
-  return relative.empty() || relative.is_absolute() || *relative.lexically_normal().begin() == "..";
+  return relative.empty() || relative.has_root_path() || *relative.lexically_normal().begin() == "..";
 }
 
 fs::path real_path(const fs::path& path) {
   std::error_code fault;
-  fs::path result = fs::canonical(path, fault);
+  fs::path result = os::real_path(path, fault);
   if (fault) fail(Code::kFile, "cannot open {}: {}", quote(path.string()), fault.message());
   return result;
 }
@@ -151,8 +151,7 @@ Tensor tensor_from_sparse(const Tensor& values, const Tensor& indices, const Int
 }
 
 fs::path ExternalData::locate(const std::string& location) const {
-  std::error_code ignored;
-  if (weights_ && !fs::is_directory(*weights_, ignored)) return *weights_;
+  if (weights_ && !os::is_folder(*weights_)) return *weights_;
   if (!weights_ && !model_) {
     throw Error(Code::kInvalidArgument, "a model given as bytes has no folder to find it in")
         .add_note("give the model's path, or name the file or its folder as the weights");
@@ -168,7 +167,7 @@ fs::path ExternalData::locate(const std::string& location) const {
     throw Error(Code::kInvalidModel, text("it is a link to {}, outside the model's folder", quote(file.string())))
         .add_note("if that is intended, name the file as the weights");
   }
-  if (!fs::is_regular_file(file, ignored)) fail(Code::kFile, "it is not a regular file");
+  if (!os::is_regular_file(file)) fail(Code::kFile, "it is not a regular file");
   return file;
 }
 

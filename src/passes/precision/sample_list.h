@@ -2,11 +2,11 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdio>
 #include <memory>
 #include <vector>
 
 #include "ir/reference/evaluate.h"
+#include "support/os/file.h"
 
 namespace temper {
 
@@ -40,7 +40,7 @@ class SampleList {
 
   std::int64_t free_memory_bytes_ = kUsualMemoryBytes;
   std::vector<Entry> entries_;
-  std::shared_ptr<std::FILE> file_;
+  std::shared_ptr<const os::File> file_;
 };
 
 }  // namespace temper

@@ -1,8 +1,5 @@
 #include "backends/cuda/driver/library.h"
 
-#include <dlfcn.h>
-#include <link.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -13,6 +10,9 @@
 
 #include "backends/cuda/driver/search_path.h"
 #include "support/fail.h"
+#include "support/os/library.h"
+#include "support/os/paths.h"
+#include "support/os/system.h"
 
 namespace temper::cuda {
 namespace {
@@ -21,11 +21,25 @@ namespace fs = std::filesystem;
 
 struct LibraryKind {
   std::string name;
-  std::vector<std::string> sonames;  // Best first.
-  std::string wheel_folder;          // Below `nvidia/`, in the wheels that do not share `nvidia/cu13`.
+  std::vector<int> majors;        // Best first.
+  std::vector<int> older_majors;  // Only to be named in the message.
+  std::string wheel_folder;       // Below `nvidia/`, in the wheels that do not share `nvidia/cu13`.
   std::string advice;
-  std::vector<std::string> older_sonames;  // Only to be named in the message.
+  std::vector<std::string> files;
+  std::vector<std::string> older_files;
+  int cuda_major = 0;
 };
+
+std::string library_file_name(LibraryId id, int major) {
+  if (id == LibraryId::kDriver) return os::kIsWindows ? "nvcuda.dll" : "libcuda.so.1";
+  if (id == LibraryId::kNvrtc) {
+    const int minor = major == 11 ? 2 : 0;
+    if (os::kIsWindows) return text("nvrtc64_{}{}_0.dll", major, minor);
+    return text("libnvrtc.so.{}{}", major, minor == 0 ? "" : ".2");
+  }
+  const std::string_view stem = id == LibraryId::kCudnn ? "cudnn" : "cublasLt";
+  return os::kIsWindows ? text("{}64_{}.dll", stem, major) : text("lib{}.so.{}", stem, major);
+}
 
 int driver_version(const Library& driver) {
   int version = 0;
@@ -38,56 +52,57 @@ bool driver_is_cuda_12() { return driver_version(open_library(LibraryId::kDriver
 
 std::atomic<bool> is_held_to_cuda_12 = false;
 
-LibraryKind kind_of(LibraryId id) {
-  if (id == LibraryId::kDriver) return {"the NVIDIA driver", {"libcuda.so.1"}, "", "install driver 525 or later"};
-  const bool is_12 = is_held_to_cuda_12 || driver_is_cuda_12();
-  const auto sonames = [&](const std::string& stem) {
-    return is_12 ? std::vector{stem + ".12"} : std::vector{stem + ".13", stem + ".12"};
-  };
+LibraryKind versions_of(LibraryId id, int cuda_major) {
+  const std::vector<int> majors = cuda_major == 12 ? std::vector{12} : std::vector{13, 12};
   const std::string install = "install the CUDA toolkit, or the Python package ";
-  const std::string suffix = is_12 ? "-cu12" : "";
-  if (id == LibraryId::kNvrtc) {
-    return {
-        "NVRTC", sonames("libnvrtc.so"), "cuda_nvrtc", install + "nvidia-cuda-nvrtc" + suffix, {"libnvrtc.so.11.2"}};
-  }
-  if (id == LibraryId::kCublasLt) {
-    return {"cuBLASLt",
-            sonames("libcublasLt.so"),
-            "cublas",
-            install + "nvidia-cublas" + suffix,
-            {"libcublasLt.so.11", "libcublasLt.so.10"}};
-  }
-  return {"cuDNN",
-          {"libcudnn.so.9"},
-          "cudnn",
-          text("install the Python package nvidia-cudnn-cu{}", is_12 ? 12 : 13),
-          {"libcudnn.so.8", "libcudnn.so.7", "libcudnn.so.6"}};
+  const std::string suffix = cuda_major == 12 ? "-cu12" : "";
+  if (id == LibraryId::kDriver) return {"the NVIDIA driver", {1}, {}, "", "install driver 525 or later"};
+  if (id == LibraryId::kNvrtc) return {"NVRTC", majors, {11}, "cuda_nvrtc", install + "nvidia-cuda-nvrtc" + suffix};
+  if (id == LibraryId::kCublasLt) return {"cuBLASLt", majors, {11, 10}, "cublas", install + "nvidia-cublas" + suffix};
+  return {"cuDNN", {9}, {8, 7, 6}, "cudnn", text("install the Python package nvidia-cudnn-cu{}", cuda_major)};
+}
+
+LibraryKind kind_of(LibraryId id) {
+  const int cuda_major = id != LibraryId::kDriver && (is_held_to_cuda_12 || driver_is_cuda_12()) ? 12 : 13;
+  LibraryKind kind = versions_of(id, cuda_major);
+  kind.cuda_major = cuda_major;
+  for (const int major : kind.majors) kind.files.push_back(library_file_name(id, major));
+  for (const int major : kind.older_majors) kind.older_files.push_back(library_file_name(id, major));
+  return kind;
 }
 
 // Tries the places in order. `broken` gets the loader's complaint about a copy that exists but does not load.
 void* find_and_open(const LibraryKind& kind, std::string& broken) {
-  for (const int only_if_loaded : {RTLD_NOLOAD, 0}) {
-    for (const std::string& soname : kind.sonames) {
-      if (void* handle = dlopen(soname.c_str(), RTLD_LAZY | RTLD_LOCAL | only_if_loaded)) return handle;
+  for (const auto find : {os::find_loaded_library, os::find_library}) {
+    for (const std::string& file : kind.files) {
+      if (void* handle = find(file)) return handle;
     }
   }
   if (kind.wheel_folder.empty()) return nullptr;
-  const std::vector<fs::path> folders = library_folders(kind.wheel_folder);
-  for (const std::string& soname : kind.sonames) {
+  const std::vector<fs::path> folders = library_folders(kind.wheel_folder, kind.cuda_major);
+  for (const std::string& file : kind.files) {
     for (const fs::path& folder : folders) {
-      std::error_code ignored;
-      if (!fs::exists(folder / soname, ignored)) continue;
-      if (void* handle = dlopen((folder / soname).c_str(), RTLD_LAZY | RTLD_LOCAL)) return handle;
-      broken = dlerror();  // NOLINT(concurrency-mt-unsafe): glibc keeps it by thread.
+      if (!os::exists(folder / file)) continue;
+      if (void* handle = os::load_library(folder / file, os::Binding::kLazy, broken)) return handle;
     }
   }
   return nullptr;
 }
 
-std::string path_of(void* handle) {
-  link_map* map = nullptr;
-  if (dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0) return "an unknown path";
-  return fs::path(map->l_name).lexically_normal().string();
+// These libraries open their parts by name alone, which in a wheel fails unless those are loaded already.
+void load_parts(LibraryId id, const Library& library) {
+  std::vector<std::string> files;
+  if (id == LibraryId::kNvrtc) {
+    std::string digits = library.version;
+    std::erase(digits, '.');
+    files = {os::kIsWindows ? "nvrtc-builtins64_" + digits + ".dll" : "libnvrtc-builtins.so." + library.version};
+  } else if (id == LibraryId::kCudnn && os::kIsWindows) {  // On Linux it has a run path.
+    for (const char* part : {"graph", "heuristic", "engines_precompiled", "engines_runtime_compiled"})
+      files.push_back(text("cudnn_{}64_9.dll", part));
+  }
+  std::string ignored;
+  for (const std::string& file : files)
+    os::load_library(fs::path(library.path).replace_filename(file), os::Binding::kLazy, ignored);
 }
 
 std::string version_of(LibraryId id, const Library& library) {
@@ -110,25 +125,18 @@ std::string version_of(LibraryId id, const Library& library) {
 
 // A file's name is no proof of its version, since people make links to get past a loader's complaint.
 bool is_supported(const LibraryKind& kind, const std::string& version) {
-  const std::string suffix = ".so." + version.substr(0, version.find('.'));
-  return std::any_of(kind.sonames.begin(), kind.sonames.end(),
-                     [&](const std::string& name) { return name.ends_with(suffix); });
-}
-
-std::string supported_versions(const LibraryKind& kind) {
-  std::vector<std::string> majors;
-  for (const std::string& soname : kind.sonames) majors.push_back(soname.substr(soname.rfind('.') + 1));
-  return join(majors, " or ");
+  return std::any_of(kind.majors.begin(), kind.majors.end(),
+                     [&](int major) { return version.starts_with(text("{}.", major)); });
 }
 
 // It is not loaded, since that would run its code.
 std::optional<fs::path> find_older_copy(const LibraryKind& kind) {
-  if (kind.older_sonames.empty()) return std::nullopt;
-  std::vector<fs::path> folders = loader_folders();
-  for (fs::path& folder : library_folders(kind.wheel_folder)) folders.push_back(std::move(folder));
-  for (const std::string& soname : kind.older_sonames)
+  if (kind.older_files.empty()) return std::nullopt;
+  std::vector<fs::path> folders = os::loader_folders();
+  for (fs::path& folder : library_folders(kind.wheel_folder, kind.cuda_major)) folders.push_back(std::move(folder));
+  for (const std::string& file : kind.older_files)
     for (const fs::path& folder : folders)
-      if (std::error_code ignored; fs::exists(folder / soname, ignored)) return folder / soname;
+      if (os::exists(folder / file)) return folder / file;
   return std::nullopt;
 }
 
@@ -145,26 +153,24 @@ Library open_afresh(LibraryId id) {
   library.handle = find_and_open(kind, broken);
   if (!library.is_open()) {
     library.failure =
-        text("{} ({}) {}; {}", kind.name, join(kind.sonames, " or "), why_absent(kind, broken), kind.advice);
+        text("{} ({}) {}; {}", kind.name, join(kind.files, " or "), why_absent(kind, broken), kind.advice);
     return library;
   }
-  library.path = path_of(library.handle);
+  library.path = os::path_of_library(library.handle).string();
   library.version = version_of(id, library);
   if (id != LibraryId::kDriver && !is_supported(kind, library.version)) {
     library.failure = text("{} at {} is version {}, but version {} is needed; {}", kind.name, library.path,
-                           library.version, supported_versions(kind), kind.advice);
+                           library.version, join(kind.majors, " or "), kind.advice);
     library.handle = nullptr;
-  } else if (id == LibraryId::kNvrtc) {
-    // NVRTC opens this by name alone, which fails in a wheel unless it is loaded already.
-    const fs::path builtins = fs::path(library.path).replace_filename("libnvrtc-builtins.so." + library.version);
-    dlopen(builtins.c_str(), RTLD_LAZY | RTLD_LOCAL);
+  } else {
+    load_parts(id, library);
   }
   return library;
 }
 
 }  // namespace
 
-void* Library::find(const char* symbol) const { return is_open() ? dlsym(handle, symbol) : nullptr; }
+void* Library::find(const char* symbol) const { return is_open() ? os::find_symbol(handle, symbol) : nullptr; }
 
 void* Library::require(const char* symbol) const {
   if (!is_open()) fail(Code::kDevice, "{}", failure);

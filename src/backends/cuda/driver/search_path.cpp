@@ -1,10 +1,11 @@
 #include "backends/cuda/driver/search_path.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
-#include <cstdlib>
-#include <memory>
+
+#include "support/os/library.h"
+#include "support/os/paths.h"
+#include "support/os/process.h"
+#include "support/os/system.h"
 
 namespace temper::cuda {
 namespace {
@@ -14,12 +15,7 @@ using Paths = std::vector<fs::path>;
 
 // The folder of the file that this code is in, and the three above it. A wheel is at most that deep in site-packages.
 Paths folders_around_temper() {
-  Dl_info info{};
-  std::error_code error;
-  fs::path file;
-  if (dladdr(reinterpret_cast<void*>(&library_folders), &info) != 0) file = info.dli_fname;
-  if (!file.is_absolute()) file = fs::read_symlink("/proc/self/exe", error);
-  file = file.lexically_normal();
+  fs::path file = os::path_of_temper();
   Paths folders;
   while (folders.size() < 4 && file.has_relative_path()) folders.push_back(file = file.parent_path());
   return folders;
@@ -28,53 +24,74 @@ Paths folders_around_temper() {
 Paths installation_prefixes() {
   Paths prefixes;
   for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"}) {
-    const char* value = secure_getenv(variable);
-    if (value != nullptr && fs::path(value).is_absolute()) prefixes.emplace_back(value);
+    if (std::optional<fs::path> prefix = os::path_in_environment(variable)) prefixes.push_back(std::move(*prefix));
   }
-  std::error_code error;
-  const fs::path program = fs::read_symlink("/proc/self/exe", error);
-  if (!error) prefixes.push_back(program.parent_path().parent_path());
-  prefixes.emplace_back("/usr/local/cuda");
+  if (const fs::path program = os::path_of_program(); !program.empty()) {
+    prefixes.push_back(program.parent_path().parent_path());
+  }
+  if (!os::kIsWindows) prefixes.emplace_back("/usr/local/cuda");
   return prefixes;
 }
 
-Paths site_packages_of(const fs::path& prefix) {
-  Paths folders;
-  std::error_code error;
-  for (fs::directory_iterator entry(prefix / "lib", error), end; !error && entry != end; entry.increment(error)) {
-    if (entry->path().filename().string().starts_with("python3")) folders.push_back(entry->path() / "site-packages");
-  }
-  std::sort(folders.rbegin(), folders.rend());
-  return folders;
+// What is in `folder` with a name that starts so, from the highest version down.
+Paths versions_in(const fs::path& folder, std::string_view start) {
+  std::error_code ignored;
+  Paths paths = os::list_folder(folder, ignored);
+  std::erase_if(paths, [&](const fs::path& path) { return !path.filename().string().starts_with(start); });
+  std::reverse(paths.begin(), paths.end());
+  std::stable_sort(paths.begin(), paths.end(),
+                   [](const fs::path& a, const fs::path& b) { return a.native().size() > b.native().size(); });
+  return paths;
 }
 
-}  // namespace
-
-Paths loader_folders() {
-  const std::unique_ptr<void, int (*)(void*)> program(dlopen(nullptr, RTLD_LAZY), dlclose);
-  Dl_serinfo sizes{};
-  if (!program || dlinfo(program.get(), RTLD_DI_SERINFOSIZE, &sizes) != 0) return {};
-  std::vector<Dl_serinfo> buffer(sizes.dls_size / sizeof(Dl_serinfo) + 1, sizes);
-  if (dlinfo(program.get(), RTLD_DI_SERINFO, buffer.data()) != 0) return {};
-  Paths folders;
-  const Dl_serpath* entries = buffer[0].dls_serpath;
-  for (unsigned i = 0; i < sizes.dls_cnt; ++i) folders.emplace_back(entries[i].dls_name);
-  return folders;
-}
-
-Paths library_folders(std::string_view wheel_folder) {
+Paths linux_folders(std::string_view wheel_folder) {
   Paths folders;
   Paths sites = folders_around_temper();
   for (const fs::path& prefix : installation_prefixes()) {
     folders.push_back(prefix / "lib64");
     folders.push_back(prefix / "lib");
-    for (fs::path& site : site_packages_of(prefix)) sites.push_back(std::move(site));
+    for (const fs::path& python : versions_in(prefix / "lib", "python3")) sites.push_back(python / "site-packages");
   }
   for (const fs::path& site : sites) {
     folders.push_back(site / "nvidia" / "cu13" / "lib");
     folders.push_back(site / "nvidia" / wheel_folder / "lib");
   }
   return folders;
+}
+
+// The folders around Temper are not searched, since they may well include C:\, in which any user can make folders.
+Paths windows_folders(std::string_view wheel_folder, int cuda_major) {
+  Paths folders = {os::path_of_temper().parent_path()};
+  const auto add_binaries = [&](const fs::path& folder) {
+    folders.push_back(folder / "x64");  // Since CUDA 13.
+    folders.push_back(folder);
+  };
+  Paths prefixes = installation_prefixes();
+  std::erase_if(prefixes, [](const fs::path& prefix) { return !prefix.has_relative_path(); });
+  for (const fs::path& prefix : prefixes) {
+    add_binaries(prefix / "bin");
+    add_binaries(prefix / "Library" / "bin");  // conda's.
+  }
+  if (const std::optional<fs::path> programs = os::path_in_environment("ProgramFiles")) {
+    for (const fs::path& toolkit : versions_in(*programs / "NVIDIA GPU Computing Toolkit" / "CUDA", "v"))
+      add_binaries(toolkit / "bin");
+    for (const fs::path& cudnn : versions_in(*programs / "NVIDIA" / "CUDNN", "v"))
+      for (int major = cuda_major; major >= 12; --major)
+        for (const fs::path& folder : versions_in(cudnn / "bin", std::to_string(major))) add_binaries(folder);
+  }
+  for (const fs::path& prefix : prefixes) {
+    const fs::path site = prefix / "Lib" / "site-packages";
+    folders.push_back(site / "nvidia" / "cu13" / "bin" / "x86_64");
+    folders.push_back(site / "nvidia" / wheel_folder / "bin");
+    folders.push_back(site / "torch" / "lib");
+  }
+  return folders;
+}
+
+}  // namespace
+
+Paths library_folders(std::string_view wheel_folder, int cuda_major) {
+  return os::kIsWindows ? windows_folders(wheel_folder, cuda_major) : linux_folders(wheel_folder);
 }
 
 }  // namespace temper::cuda

@@ -9,9 +9,7 @@ namespace temper::cuda {
 
 /// The library folders of toolkits and environments, and then those of the `nvidia-*` wheels that are installed beside
 /// Temper or in those environments. `wheel_folder` is such as "cublas". Not all of them exist.
-std::vector<std::filesystem::path> library_folders(std::string_view wheel_folder);
-
-/// Where the system's loader looks.
-std::vector<std::filesystem::path> loader_folders();
+/// `cuda_major` is the newest CUDA that is of use.
+std::vector<std::filesystem::path> library_folders(std::string_view wheel_folder, int cuda_major);
 
 }  // namespace temper::cuda

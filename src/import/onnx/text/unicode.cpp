@@ -1,22 +1,17 @@
 #include "import/onnx/text/unicode.h"
 
-#include <clocale>
-#include <cwctype>
+#include <numeric>
 
-#include "support/fail.h"
+#include "support/os/letters.h"
 
 namespace temper::onnx {
 namespace {
 
 Ints read_table(Case wanted) {
-  constexpr wint_t kEndOfCasedScripts = 0x1f000;
+  constexpr int kEndOfCasedScripts = 0x1f000;
   Ints table(kEndOfCasedScripts);
-  locale_t locale = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  if (locale == nullptr) fail(Code::kUnsupported, "changing case needs the locale C.UTF-8, which this system lacks");
-  for (wint_t code = 0; code < kEndOfCasedScripts; ++code) {
-    table[code] = wanted == Case::kLower ? towlower_l(code, locale) : towupper_l(code, locale);
-  }
-  freelocale(locale);
+  std::iota(table.begin(), table.end(), 0);
+  (wanted == Case::kLower ? os::to_lower_case : os::to_upper_case)(table);
   return table;
 }
 
