@@ -70,7 +70,7 @@ typedef struct temper_plugin {
 } temper_plugin;
 
 /* What a plugin library defines: its plugins, and then NULL. */
-TEMPER_API const temper_plugin* const* temper_plugins(void);
+TEMPER_PLUGIN_API const temper_plugin* const* temper_plugins(void);
 
 /* These hold for the whole process. A plugin takes the place of an earlier one of the same name and version. */
 TEMPER_API temper_status temper_register_plugin(const temper_plugin* plugin);
