@@ -53,6 +53,9 @@ class Stream {
   virtual void synchronize() = 0;
   /// Host memory that kernels can write to, at the same address. That is slow, but the host reads it without waiting.
   virtual Memory allocate_mapped(int64_t size_bytes) { return allocate_host(size_bytes); }
+  /// Where the kernels that are sent next can use this host memory without a copy, or null. A GPU can only if its
+  /// memory is the host's.
+  virtual void* address_in_place(void* /*host*/, int64_t /*size_bytes*/) { return nullptr; }
   /// Lets external code, such as a plugin, enqueue work, given the native stream, such as a `CUstream`. The CPU has
   /// none.
   virtual void lend(const std::function<void(void* native_stream)>& enqueue) { enqueue(nullptr); }
