@@ -178,6 +178,27 @@ TEMPER_API temper_status temper_context_set_activation_memory(temper_context* co
 /* Starts a new sequence: each state is zeros again, and empty along the axis on which it grows. */
 TEMPER_API temper_status temper_context_reset_states(temper_context* context);
 
+/* The paged KV cache of a network with temper::PagedAttention. `Context` in engine.h describes these. */
+typedef struct temper_sequence_chunk {
+  int64_t sequence;
+  int64_t tokens;
+} temper_sequence_chunk;
+typedef struct temper_kv_cache_usage {
+  int64_t block_tokens;
+  int64_t block_bytes;
+  int64_t blocks;
+  int64_t free_blocks;
+} temper_kv_cache_usage;
+TEMPER_API temper_status temper_context_reserve_kv_cache(temper_context* context, int64_t tokens);
+TEMPER_API temper_status temper_context_kv_cache_usage(const temper_context* context, temper_kv_cache_usage* usage);
+TEMPER_API temper_status temper_context_open_sequence(temper_context* context, int64_t* sequence);
+TEMPER_API temper_status temper_context_free_sequence(temper_context* context, int64_t sequence);
+TEMPER_API temper_status temper_context_sequence_length(const temper_context* context, int64_t sequence,
+                                                        int64_t* length);
+TEMPER_API temper_status temper_context_truncate_sequence(temper_context* context, int64_t sequence, int64_t length);
+TEMPER_API temper_status temper_context_set_sequences(temper_context* context, const temper_sequence_chunk* batch,
+                                                      size_t count);
+
 /* From any thread: makes the run in progress, if there is one, end soon with TEMPER_CANCELLED. */
 TEMPER_API temper_status temper_context_cancel(temper_context* context);
 

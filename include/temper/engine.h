@@ -38,6 +38,20 @@ struct TensorInfo {
 /// empty outputs too, and on the thread of the run.
 using OutputAllocator = std::function<Tensor(const TensorInfo& output, std::int64_t size_bytes)>;
 
+/// The next tokens of a sequence in a paged KV cache.
+struct SequenceChunk {
+  std::int64_t sequence = 0;
+  std::int64_t tokens = 0;
+};
+
+/// A sequence of `n` tokens holds `n / block_tokens` blocks, rounded up.
+struct KvCacheUsage {
+  std::int64_t block_tokens = 0;
+  std::int64_t block_bytes = 0;  ///< Of all layers together.
+  std::int64_t blocks = 0;
+  std::int64_t free_blocks = 0;
+};
+
 /// The memory and the stream for one run at a time. Use one for each thread or stream. It stays usable after an error.
 ///
 /// Inputs on the host may have any strides, and on the GPU gaps between rows. Outputs must be dense in their `layout`.
@@ -92,6 +106,23 @@ class TEMPER_API Context {
   TensorMap read_states();
   /// Replaces all the states with these host tensors.
   void write_states(const TensorMap& states);
+
+  // A network with the operator temper::PagedAttention has a paged KV cache, which holds many sequences at once. The
+  // three methods above are about the context's own, which is sequence 0. For other engines, those below throw.
+
+  /// Fixes the cache's size, in whole blocks. A run that needs more then throws `kOutOfMemory`. Without this call the
+  /// cache grows as it must. On a CPU, only blocks that have been used take memory.
+  void reserve_kv_cache(std::int64_t tokens);
+  KvCacheUsage kv_cache_usage() const;
+  /// An empty sequence. Its number is never given out again.
+  std::int64_t open_sequence();
+  void free_sequence(std::int64_t sequence);
+  std::int64_t sequence_length(std::int64_t sequence) const;
+  /// Keeps the first `length` tokens.
+  void truncate_sequence(std::int64_t sequence, std::int64_t length);
+  /// Says whose tokens later runs have, in the order in which they are packed. An empty list means that all continue
+  /// the context's own sequence. A run that throws leaves every sequence as it was.
+  void set_sequences(std::span<const SequenceChunk> batch);
 
   /// Not part of the API.
   State& state() const;

@@ -300,6 +300,12 @@ void bind_reports(nb::module_& module) {
       .def_ro("timing_cache", &SystemInfo::timing_cache);
 }
 
+void set_context_sequences(Context& context, const std::vector<std::pair<std::int64_t, std::int64_t>>& batch) {
+  std::vector<SequenceChunk> chunks;
+  for (const auto& [sequence, tokens] : batch) chunks.push_back({sequence, tokens});
+  context.set_sequences(chunks);
+}
+
 void bind_engine(nb::module_& module) {
   nb::class_<TensorInfo>(module, "TensorInfo")
       .def_ro("name", &TensorInfo::name)
@@ -307,6 +313,11 @@ void bind_engine(nb::module_& module) {
       .def_ro("shape", &TensorInfo::shape)
       .def_ro("dim_names", &TensorInfo::dim_names)
       .def_ro("layout", &TensorInfo::layout);
+  nb::class_<KvCacheUsage>(module, "KvCacheUsage")
+      .def_ro("block_tokens", &KvCacheUsage::block_tokens)
+      .def_ro("block_bytes", &KvCacheUsage::block_bytes)
+      .def_ro("blocks", &KvCacheUsage::blocks)
+      .def_ro("free_blocks", &KvCacheUsage::free_blocks);
   nb::class_<Context>(module, "Context")
       .def("run", run_context, "inputs"_a, "outputs"_a, "stream"_a.none(), "allocate"_a = nb::none())
       .def("bind", &Context::bind)
@@ -318,6 +329,13 @@ void bind_engine(nb::module_& module) {
       .def("reset_states", &Context::reset_states)
       .def("read_states", &Context::read_states, WithoutGil())
       .def("write_states", &Context::write_states, WithoutGil())
+      .def("reserve_kv_cache", &Context::reserve_kv_cache, WithoutGil())
+      .def("kv_cache_usage", &Context::kv_cache_usage)
+      .def("open_sequence", &Context::open_sequence)
+      .def("free_sequence", &Context::free_sequence)
+      .def("sequence_length", &Context::sequence_length)
+      .def("truncate_sequence", &Context::truncate_sequence)
+      .def("set_sequences", set_context_sequences)
       .def("activation_memory_bytes", &Context::activation_memory_bytes, WithoutGil())
       .def("set_activation_memory", &Context::set_activation_memory, "memory"_a.none(), WithoutGil())
       .def("output_shapes", &Context::output_shapes, WithoutGil());

@@ -6,7 +6,7 @@ from types import ModuleType
 from temper import _native, onnxruntime, plugin
 from temper._build import build, describe_system, load, set_log_level
 from temper._camera import Detection, Preprocessing
-from temper._engine import Context, Engine
+from temper._engine import Context, Engine, KvCacheUsage
 from temper._error import Error
 from temper._network import Network
 from temper._options import Profile
@@ -23,6 +23,7 @@ __all__ = [
     "DeviceTensor",
     "Engine",
     "Error",
+    "KvCacheUsage",
     "Network",
     "Preprocessing",
     "Profile",

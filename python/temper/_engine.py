@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,22 @@ def _native_type(shape: int | Sequence[int], dtype: DTypeLike) -> tuple[_native.
     return _tensors.native_dtype(np.dtype(dtype)), list(shape) if isinstance(shape, Iterable) else [shape]
 
 
+def _batch_of(sequences: Mapping[int, int]) -> list[tuple[int, int]]:
+    if not isinstance(sequences, Mapping) or not sequences:
+        raise Error("sequences are given as a dict from each, in the order of packing, to the number of its tokens")
+    return list(sequences.items())
+
+
+@dataclass(frozen=True)
+class KvCacheUsage:
+    """A sequence of `n` tokens holds `n / block_tokens` blocks, rounded up. `block_bytes` counts all layers."""
+
+    block_tokens: int
+    block_bytes: int
+    blocks: int
+    free_blocks: int
+
+
 class Context:
     """The memory and the stream for one run at a time. Threads that share one take turns."""
 
@@ -66,6 +83,7 @@ class Context:
         self._input_dtypes = {info.name: info.dtype for info in engine.inputs}
         self._state_dtypes = {info.name: info.dtype for info in engine.states}
         self._output_names = [info.name for info in engine.outputs]
+        self._has_batch = False
         self._lock = threading.Lock()
 
     def run(
@@ -75,6 +93,7 @@ class Context:
         stream: Any = None,
         *,
         allocate: Callable[[TensorInfo], Any] | None = None,
+        sequences: Mapping[int, int] | None = None,
     ) -> dict[str, Any]:
         """Runs as `Engine.run` does, writing into the arrays of `out` and allocating the other outputs.
 
@@ -84,6 +103,9 @@ class Context:
 
         `allocate` gives the memory for each other output, once its shape is known: any dense array that is large
         enough, on the host or on the GPU. The result is a view of that.
+
+        With a paged KV cache, `sequences` says how many of the tokens continue each, in the order in which they are
+        packed. Without it, all continue the context's own. A run that raises leaves every sequence as it was.
         """
         out = {} if out is None else out
         if not isinstance(inputs, Mapping) or not isinstance(out, Mapping):
@@ -101,12 +123,18 @@ class Context:
             return _convert("output", array, lambda _, value: _tensors.output_tensor(value, handle))[output.name]
 
         with self._lock:
+            self._select(sequences)
             if stream is not None and buffers.keys() == set(self._output_names):
                 self._native.bind(given, buffers)
                 self._native.enqueue(handle or 0)
                 return {name: out[name] for name in self._output_names}
             results = self._native.run(given, buffers, handle, None if allocate is None else memory_for)
         return {name: out[name] if name in out else _tensors.result(results[name]) for name in self._output_names}
+
+    def _select(self, sequences: Mapping[int, int] | None) -> None:
+        if sequences is not None or self._has_batch:
+            self._native.set_sequences([] if sequences is None else _batch_of(sequences))
+            self._has_batch = sequences is not None
 
     def synchronize(self) -> None:
         """Waits for the runs that returned without waiting."""
@@ -137,15 +165,49 @@ class Context:
         with self._lock:
             self._native.write_states(given)
 
+    def reserve_kv_cache(self, tokens: int) -> None:
+        """Fixes the size of the paged KV cache. A run that needs more then raises, with the code "out_of_memory".
+
+        Without this the cache grows as it must. On a CPU, only blocks that have been used take memory.
+        """
+        with self._lock:
+            self._native.reserve_kv_cache(tokens)
+
+    @property
+    def kv_cache(self) -> KvCacheUsage:
+        with self._lock:
+            usage = self._native.kv_cache_usage()
+        return KvCacheUsage(usage.block_tokens, usage.block_bytes, usage.blocks, usage.free_blocks)
+
+    def open_sequence(self) -> int:
+        """An empty sequence in the paged KV cache. Its number is never given out again; the context's own is 0."""
+        with self._lock:
+            return self._native.open_sequence()
+
+    def free_sequence(self, sequence: int) -> None:
+        with self._lock:
+            self._native.free_sequence(sequence)
+
+    def sequence_length(self, sequence: int) -> int:
+        with self._lock:
+            return self._native.sequence_length(sequence)
+
+    def truncate_sequence(self, sequence: int, length: int) -> None:
+        """Keeps the first `length` tokens."""
+        with self._lock:
+            self._native.truncate_sequence(sequence, length)
+
     def output_shapes(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
         """The outputs' shapes for inputs of these shapes, with -1 where a size depends on the data."""
         with self._lock:
+            self._select(None)
             results = self._native.output_shapes({name: list(shape) for name, shape in shapes.items()})
         return {name: tuple(results[name]) for name in self._output_names}
 
     def activation_memory_bytes(self, shapes: Mapping[str, Sequence[int]]) -> int:
         """What `set_activation_memory` needs for inputs of these shapes."""
         with self._lock:
+            self._select(None)
             return self._native.activation_memory_bytes({name: list(shape) for name, shape in shapes.items()})
 
     def set_activation_memory(self, memory: Any) -> None:

@@ -94,6 +94,48 @@ temper_status temper_context_reset_states(temper_context* context) {
   return status_of([&] { required(context, "the context")->context.reset_states(); });
 }
 
+temper_status temper_context_reserve_kv_cache(temper_context* context, int64_t tokens) {
+  return status_of([&] { required(context, "the context")->context.reserve_kv_cache(tokens); });
+}
+
+temper_status temper_context_kv_cache_usage(const temper_context* context, temper_kv_cache_usage* usage) {
+  return status_of([&] {
+    const KvCacheUsage found = required(context, "the context")->context.kv_cache_usage();
+    *required(usage, "the place for the usage") = {found.block_tokens, found.block_bytes, found.blocks,
+                                                   found.free_blocks};
+  });
+}
+
+temper_status temper_context_open_sequence(temper_context* context, int64_t* sequence) {
+  return status_of([&] {
+    required(sequence, "the place for the sequence");
+    *sequence = required(context, "the context")->context.open_sequence();
+  });
+}
+
+temper_status temper_context_free_sequence(temper_context* context, int64_t sequence) {
+  return status_of([&] { required(context, "the context")->context.free_sequence(sequence); });
+}
+
+temper_status temper_context_sequence_length(const temper_context* context, int64_t sequence, int64_t* length) {
+  return status_of([&] {
+    *required(length, "the place for the length") = required(context, "the context")->context.sequence_length(sequence);
+  });
+}
+
+temper_status temper_context_truncate_sequence(temper_context* context, int64_t sequence, int64_t length) {
+  return status_of([&] { required(context, "the context")->context.truncate_sequence(sequence, length); });
+}
+
+temper_status temper_context_set_sequences(temper_context* context, const temper_sequence_chunk* batch, size_t count) {
+  return status_of([&] {
+    std::vector<SequenceChunk> chunks;
+    for (size_t index = 0; index < count; ++index)
+      chunks.push_back({required(batch, "the batch")[index].sequence, batch[index].tokens});
+    required(context, "the context")->context.set_sequences(chunks);
+  });
+}
+
 temper_status temper_context_set_output_allocator(temper_context* context,
                                                   void (*allocate)(temper_tensor*, size_t, void*), void* user) {
   return status_of([&] {

@@ -65,4 +65,30 @@ void Context::write_states(const TensorMap& states) {
   guarded([&] { state().write_states(states); });
 }
 
+void Context::reserve_kv_cache(std::int64_t tokens) {
+  guarded([&] { state().kv_cache().reserve(tokens); });
+}
+
+KvCacheUsage Context::kv_cache_usage() const { return state().kv_cache().usage(); }
+
+std::int64_t Context::open_sequence() {
+  return guarded([&] { return state().kv_cache().sequences().open(); });
+}
+
+void Context::free_sequence(std::int64_t sequence) {
+  guarded([&] { state().kv_cache().sequences().free(sequence); });
+}
+
+std::int64_t Context::sequence_length(std::int64_t sequence) const {
+  return state().kv_cache().sequences().at(sequence).length;
+}
+
+void Context::truncate_sequence(std::int64_t sequence, std::int64_t length) {
+  guarded([&] { state().kv_cache().sequences().truncate(sequence, length); });
+}
+
+void Context::set_sequences(std::span<const SequenceChunk> batch) {
+  guarded([&] { state().kv_cache().set_batch(batch); });
+}
+
 }  // namespace temper

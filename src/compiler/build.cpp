@@ -15,6 +15,7 @@
 #include "compiler/refit.h"
 #include "engine/kernel_cache.h"
 #include "ir/ops.h"
+#include "passes/paged_caches.h"
 #include "passes/pipeline.h"
 #include "passes/ports.h"
 #include "passes/precision/calibration.h"
@@ -158,6 +159,7 @@ EngineContents compile_model(const Importer& import, const BuildOptions& options
   cache.keep(calibration);
   States states;
   if (!state_names.empty()) portable = with_states(portable, state_names, states);
+  portable = with_paged_caches(std::move(portable), states, {options.disabled_rules, std::nullopt});
   Interface interface{.precision = options.precision,
                       .input_layouts = layouts_of(portable.inputs, passes.channels_last_ports),
                       .output_layouts = layouts_of(portable.outputs, passes.channels_last_ports),

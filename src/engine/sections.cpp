@@ -4,6 +4,7 @@
 #include <array>
 
 #include "engine/encoding.h"
+#include "ir/ops/paged_attention.h"
 #include "support/dtype.h"
 #include "support/option_names.h"
 
@@ -11,7 +12,8 @@ namespace temper {
 namespace {
 
 // In the order of the enum. Files hold the names, so the enum is free to change.
-constexpr std::array<std::string_view, 3> kStateKindNames = {"plain", "cache", "counter"};
+constexpr std::array<std::string_view, 6> kStateKindNames = {"plain",       "cache",    "counter",
+                                                             "block_table", "key_pool", "value_pool"};
 
 template <class Enum>
 Enum decode_enum(Decoder& in, std::span<const std::string_view> names) {
@@ -96,9 +98,15 @@ bool is_consistent(const Graph& graph, const States& states, int slot) {
   if (taken.dtype != given.dtype || taken.rank() != given.rank() ||
       !std::is_permutation(axes.begin(), axes.end(), form.order.begin(), form.order.end()))
     return false;
+  if (form.is_pool() != (slot > states.unpaged_count())) return false;
   if (form.kind == StateSlot::Kind::kPlain) return true;
   if (taken.rank() == 0 || taken.dim(0).as_symbol() == nullptr) return false;
   if (form.kind == StateSlot::Kind::kCounter) return taken.dtype == DType::kU8 && taken.rank() == 2;
+  if (form.kind == StateSlot::Kind::kBlockTable)
+    return taken.dtype == DType::kI32 && taken.rank() == 2 && slot + 1 < states.count();
+  if (form.is_pool())
+    return taken == given && taken.dtype == form.dtype && taken.rank() == 4 &&
+           taken.dim(1) == PagedAttention::kBlockTokens && static_sizes({taken.dim(2), taken.dim(3)});
   return taken == given && form.counter >= 0 && form.counter < slot &&
          states.slots[form.counter].kind == StateSlot::Kind::kCounter;
 }

@@ -188,7 +188,9 @@ class Grouper {
     const Node& node = graph_.nodes[id];
     group.nodes.push_back(id);
     for (const ValueId output : node.outputs) {
-      if (demands_[output].in_memory || !demands_[output].uses.empty()) add_output(group, output);
+      // A kernel writes all the results of its operator.
+      const bool is_one_of_several = group.kind == Group::Kind::kLone && node.outputs.size() > 1;
+      if (demands_[output].in_memory || !demands_[output].uses.empty() || is_one_of_several) add_output(group, output);
     }
 
     if (id == group.leader && group.kind != Group::Kind::kLoop) {

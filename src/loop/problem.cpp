@@ -5,6 +5,7 @@
 #include "loop/axes.h"
 #include "loop/domain.h"
 #include "loop/lower.h"
+#include "loop/paged_attention.h"
 #include "loop/program_writer.h"
 #include "loop/quantized_matmul.h"
 #include "loop/simple_epilogue.h"
@@ -178,6 +179,17 @@ Dim Problem::traffic_bytes() const {
     total += as<MatMulProblem>() != nullptr ? size_bytes(body->type(input.value)) : bytes_read_of(*body, input.value);
   for (const TensorType& type : outputs) total += size_bytes(type);
   return total;
+}
+
+std::optional<PagedAttentionProblem> as_paged_attention(const Problem& problem) {
+  const auto* primitive = problem.as<PrimitiveProblem>();
+  if (primitive == nullptr || !primitive->op.is<PagedAttention>()) return std::nullopt;
+  const Node& node = *loop::find_anchor(*problem.body);
+  PagedAttentionProblem paged{*node.op.as<PagedAttention>()};
+  for (int operand = 0; operand < count_of(node.inputs); ++operand)
+    paged.operands.push_back(operand_view(*problem.body, node, operand));
+  TEMPER_CHECK(std::ranges::equal(problem.body->outputs, node.outputs, {}, &Port::value));
+  return paged;
 }
 
 Problem describe_step(const Graph& graph, const Node& node) {

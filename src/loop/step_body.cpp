@@ -31,8 +31,8 @@ class BodyMaker {
     }
     for (const NodeId id : group_.nodes) {
       const Node& node = graph_.nodes[id];
-      computed_.emplace(node.outputs[0],
-                        copy(node, id == group_.leader && !operands.empty() ? operands : inputs_of(node)));
+      const ValueId first = copy(node, id == group_.leader && !operands.empty() ? operands : inputs_of(node));
+      for (int at = 0; at < count_of(node.outputs); ++at) computed_.emplace(node.outputs[at], first + at);
     }
     for (const ValueId output : group_.outputs) {
       const ValueId stored = rounded(computed_.at(output), *graph_.producer(output));
@@ -70,15 +70,19 @@ class BodyMaker {
     return append_input(body_, text("in{}", body_.inputs.size()), graph_.type(value));
   }
 
+  /// Gives the first result. Any others follow it.
   ValueId copy(const Node& node, std::vector<ValueId> inputs) {
     if (!node.op.is<Constant>()) credit(node);
-    const TensorType& type = graph_.type(node.outputs[0]);
     std::vector<Sides> operands;
     operands.reserve(inputs.size());
     for (const ValueId input : inputs) operands.push_back(excess_[input]);
-    excess_.push_back(excess_of_computed(node.op, type.dtype, operands));
+    Types types;
+    for (const ValueId output : node.outputs) {
+      types.push_back(graph_.type(output));
+      excess_.push_back(excess_of_computed(node.op, types.back().dtype, operands));
+    }
     const std::vector<std::string> layers = is_check(node.op) ? node.layers : std::vector<std::string>();
-    const ValueId result = append_node(body_, node.op, std::move(inputs), {type}, layers).outputs[0];
+    const ValueId result = append_node(body_, node.op, std::move(inputs), types, layers).outputs[0];
     const auto* map = node.op.as<Map>();
     if (map == nullptr || map->op != ScalarOp::kCast) return result;
     if (map->to != DType::kF16) return harm_[node.outputs[0]].any() ? with_deferred_check(result, node) : result;

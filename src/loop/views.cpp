@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/dim_limits.h"
+#include "ir/ops/paged_attention.h"
 #include "loop/position.h"
 
 namespace temper::loop {
@@ -112,6 +113,8 @@ bool try_fold_into_rows(View& x, View& w, int axis) {
 Layout operand_layout(const Op& op, int operand) {
   if (op.is<MatMul>()) return Layout::kMatrix;
   if (op.is<Attention>()) return operand < 3 ? Layout::kRows : Layout::kMask;
+  if (op.is<PagedAttention>())
+    return operand >= PagedAttention::kKeyPool && operand <= PagedAttention::kTable ? Layout::kDense : Layout::kRows;
   return operand == 0 && (op.is<Conv>() || op.is<ConvTranspose>()) ? Layout::kChannelSlice : Layout::kDense;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/ops/paged_attention.h"
 #include "ir/ops/quantized_weights.h"
 #include "ir/rebuild.h"
 #include "passes/grids.h"
@@ -29,7 +30,8 @@ struct Sibling {
 using Family = std::vector<Sibling>;
 
 bool takes_slices_for_free(const Op& op) {
-  return op.is<Reshape>() || op.is<Transpose>() || op.is<Slice>() || op.is<Attention>() || op.is<MatMul>();
+  return op.is<Reshape>() || op.is<Transpose>() || op.is<Slice>() || op.is<Attention>() || op.is<SequenceAttention>() ||
+         op.is<MatMul>();
 }
 
 /// A scale or zero point with an element for each row of the weights, unless it varies along another axis.

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ir/ops/paged_attention.h"
 #include "passes/states.h"
 
 namespace temper {
@@ -34,6 +35,18 @@ void require_fit(const Graph& graph, const Port& output, const Port& input) {
       !std::equal(given.shape.begin(), given.shape.end(), taken.shape.begin(), taken.shape.end(), can_be_equal))
     fail(Code::kInvalidArgument, "output {} is {}, so it cannot become input {}, which is {}", quote(output.name),
          given, quote(input.name), taken);
+}
+
+/// For one sequence that has `length` tokens before the run.
+void add_paged_sizes(const Graph& graph, const States& states, int64_t length, Bindings& sizes) {
+  const int table = states.unpaged_count();
+  const Dim tokens = graph.type(states.output(graph, table).value).dim(0).substitute(sizes);
+  const int64_t blocks = capacity_for(checked_add(length, std::max<int64_t>(tokens.constant().value_or(1), 0))) /
+                         PagedAttention::kBlockTokens;
+  Bindings paged;
+  bind_symbols(graph.type(states.input(graph, table).value).shape, {1, PagedAttention::kFirstBlock + blocks}, paged);
+  bind_symbols({graph.type(states.input(graph, table + 1).value).dim(0)}, {blocks}, paged);
+  sizes.merge(paged);
 }
 
 }  // namespace
@@ -69,9 +82,14 @@ StateNames find_states(const Graph& graph, const StateNames& patterns) {
   return names;
 }
 
+int States::unpaged_count() const {
+  return static_cast<int>(std::ranges::find(slots, StateSlot::Kind::kBlockTable, &StateSlot::kind) - slots.begin());
+}
+
 TensorType type_in_model(const Graph& graph, const States& states, int slot) {
   const StateSlot& form = states.slots[slot];
   Shape shape = graph.type(states.input(graph, slot).value).shape;
+  if (form.is_pool()) return {form.dtype, {Dim::symbol("length"), shape[2], shape[3]}};
   if (form.kind == StateSlot::Kind::kCache) shape[0] = graph.type(states.input(graph, form.counter).value).dim(0);
   return {form.dtype, permute(shape, inverse_order(form.order))};
 }
@@ -94,7 +112,7 @@ void add_state_sizes(const Graph& graph, const States& states, Bindings& sizes) 
   for (const std::string& name : totals)
     if (sizes.contains(name)) total = sizes.at(name);
 
-  for (int slot = 0; slot < states.count(); ++slot) {
+  for (int slot = 0; slot < states.unpaged_count(); ++slot) {
     const Shape& taken = graph.type(states.input(graph, slot).value).shape;
     const Shape& given = graph.type(states.output(graph, slot).value).shape;
     for (size_t axis = 0; axis < taken.size(); ++axis) {
@@ -113,6 +131,7 @@ void add_state_sizes(const Graph& graph, const States& states, Bindings& sizes) 
     }
   }
   for (const std::string& name : totals) sizes.emplace(name, total.value_or(kUsualLength));
+  if (states.unpaged_count() < states.count()) add_paged_sizes(graph, states, kUsualLength, sizes);
 }
 
 }  // namespace temper

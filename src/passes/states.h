@@ -17,12 +17,16 @@ namespace temper {
 
 struct StateSlot {
   /// A counter is not a state of the model. It is an empty tensor whose first size is the number of rows that its
-  /// caches use.
-  enum class Kind : std::uint8_t { kPlain, kCache, kCounter };
+  /// caches use. The block table and the pools are those of `paged_caches.h`, and come last.
+  enum class Kind : std::uint8_t { kPlain, kCache, kCounter, kBlockTable, kKeyPool, kValuePool };
   Kind kind = Kind::kPlain;
   DType dtype = DType::kF32;  ///< In the model.
   Axes order;                 ///< Axis `i` of the graph's ports is axis `order[i]` of the model's.
   int counter = 0;            ///< Of a cache: an earlier slot.
+
+  bool is_pool() const { return kind == Kind::kKeyPool || kind == Kind::kValuePool; }
+  /// Whether it is among `Engine::states`.
+  bool is_public() const { return kind != Kind::kCounter && kind != Kind::kBlockTable; }
 };
 
 /// The last inputs of a graph, and its last outputs in the same order.
@@ -31,6 +35,8 @@ struct States {
   SymbolNames per_step_symbols;  ///< The sizes that grow from run to run.
 
   int count() const { return count_of(slots); }
+  /// How many come before the block table, if there is one.
+  int unpaged_count() const;
   const Port& input(const Graph& graph, int slot) const { return *(graph.inputs.end() - count() + slot); }
   const Port& output(const Graph& graph, int slot) const { return *(graph.outputs.end() - count() + slot); }
 };

@@ -6,6 +6,7 @@
 
 #include "analysis/axis_flow.h"
 #include "ir/builder.h"
+#include "ir/ops/paged_attention.h"
 #include "plan/typical_sizes.h"
 
 namespace temper {
@@ -20,7 +21,7 @@ constexpr double kNever = -std::numeric_limits<double>::infinity();
 std::optional<Op> for_one_item(const Graph& graph, const Node& node) {
   const Op& op = node.op;
   // A gather's shape names the whole batch. Attention is no layer of an image network.
-  if (op.is<Gather>() || op.is<Attention>()) return std::nullopt;
+  if (op.is<Gather>() || op.is<Attention>() || op.is<PagedAttention>()) return std::nullopt;
   if (const std::optional<AxisFlow> flow = axis_flow(graph, node))
     return (*flow)[0][0] == 0 ? std::optional(op) : std::nullopt;
   // A view of a constant may put it in one item's place alone.

@@ -4,6 +4,7 @@
 #include "ir/rebuild.h"
 #include "loop/domain.h"
 #include "loop/fusion.h"
+#include "passes/paged_caches.h"
 #include "passes/precision/lower_quantization.h"
 #include "plan/choices.h"
 #include "support/hash.h"
@@ -76,11 +77,12 @@ std::optional<Plan> PastChoices::carry_over(const Graph& portable,
   const bool is_for_gpu = plan_->device_fingerprint.starts_with("cuda");
   const FusionOptions options{was_kept, overflow, has_transposed_conv_, has_channel_slices_,
                               has_transposed_conv_ && is_for_gpu};
+  const Graph lowered = lower_paged_attention(portable, is_for_gpu ? Location{Location::Kind::kCuda} : Location());
   // The plan's device need not be here to say which kernels it has, but only the right ones give the plan's steps.
   for (const ByteKernels kernels : kAllByteKernels) {
     bool is_whole = true;
     Plan plan = *plan_;
-    plan.graph = with_choices(fuse(lower_quantization(portable, kernels), options), is_whole);
+    plan.graph = with_choices(fuse(lower_quantization(lowered, kernels), options), is_whole);
     if (is_whole) return plan;
     if (!has_quantization_to_lower(portable)) break;
   }

@@ -48,7 +48,7 @@ Footprint without_weights(const Routine& main, const States& states, const Bindi
   for (int slot = 0; slot < states.count(); ++slot) {
     const int64_t taken = size_of_port(states.input(*main.graph, slot));
     const int64_t given = size_of_port(states.output(*main.graph, slot));
-    const bool is_cache = states.slots[slot].kind == StateSlot::Kind::kCache;
+    const bool is_cache = states.slots[slot].kind == StateSlot::Kind::kCache || states.slots[slot].is_pool();
     // Where a run cannot write a cache in place, the session has a copy of it.
     const bool has_copy = is_cache && *(main.updated_inputs.end() - states.count() + slot) < 0;
     result.session_bytes -= has_copy ? taken : taken + given;

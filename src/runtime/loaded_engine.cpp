@@ -59,7 +59,7 @@ LoadedEngine::LoadedEngine(HeldEngine held_engine, std::vector<std::shared_ptr<c
       outputs(describe(outline(), outline().outputs, interface().output_layouts)) {
   const States& carried = interface().states;
   for (int slot = 0; slot < carried.count(); ++slot)
-    if (carried.slots[slot].kind != StateSlot::Kind::kCounter)
+    if (carried.slots[slot].is_public())
       states.push_back(
           describe(carried.input(outline(), slot).name, type_in_model(outline(), carried, slot), Layout::kRowMajor));
   inputs.resize(inputs.size() - carried.count());

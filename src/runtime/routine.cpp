@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 
+#include "ir/ops/paged_attention.h"
 #include "ir/ops/partial_concat.h"
 #include "ir/ops/plugin_call.h"
 #include "ir/ops/run_count.h"
@@ -35,6 +36,16 @@ int64_t largest_arena_bytes(const Routine& routine) {
     largest = std::max(largest, lay_out_arena(buffers).size_bytes);
   }
   return largest;
+}
+
+/// The outputs of a step that its kernel can write over an input, each with that input.
+std::vector<std::pair<int, int>> in_place_operands(const Node& node) {
+  const auto* step = node.op.as<Step>();
+  if (step == nullptr || step->body->nodes.empty()) return {};
+  const Op& last = step->body->nodes.back().op;
+  if (last.is<PagedAttention>()) return {{1, PagedAttention::kKeyPool}, {2, PagedAttention::kValuePool}};
+  if (last.is<Scatter>() && step->body->nodes.size() == 1) return {{0, 0}};
+  return {};
 }
 
 class RoutineBuilder {
@@ -201,10 +212,11 @@ class RoutineBuilder {
     for (const Node& node : graph_.nodes) {
       if (node.op.is<Reshape>()) continue;
       for (const ValueId input : node.inputs) ++readers[routine_->storage_of(input)];
-      if (const auto* step = node.op.as<Step>();
-          step != nullptr && step->body->nodes.size() == 1 && step->body->nodes[0].op.is<Scatter>() &&
-          !node.inputs.empty() && storage(node.outputs[0]).size_bytes == storage(node.inputs[0]).size_bytes)
-        scattered_from[routine_->storage_of(node.outputs[0])] = routine_->storage_of(node.inputs[0]);
+      for (const auto& [output, input] : in_place_operands(node)) {
+        if (output < count_of(node.outputs) && input < count_of(node.inputs) &&
+            storage(node.outputs[output]).size_bytes == storage(node.inputs[input]).size_bytes)
+          scattered_from[routine_->storage_of(node.outputs[output])] = routine_->storage_of(node.inputs[input]);
+      }
     }
     for (const Port& output : graph_.outputs) {
       const auto data = scattered_from.find(routine_->storage_of(output.value));

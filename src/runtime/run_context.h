@@ -38,6 +38,7 @@ class RunContext {
   void reset_states() { states_.reset(); }
   TensorMap read_states();
   void write_states(const TensorMap& states);
+  KvCache& kv_cache() { return states_.kv_cache(); }
 
  private:
   /// Made when it is first needed, since it holds the profile's activations.

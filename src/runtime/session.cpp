@@ -204,12 +204,16 @@ class Session::State {
       output = Tensor::empty(type.dtype, evaluate(type.shape, machine.bindings));
     }
     bool is_in_place = output && is_sized_by_inputs_[index] && is_usable_in_place(*output);
-    // Callers feed a state back by giving one buffer as both an input and an output.
-    for (int i = 0; is_in_place && i < count_of(inputs); ++i) {
+    // Callers feed a state back by giving one buffer as both an input and an output. A context's own states can meet
+    // nothing but their own inputs, and a decoder has too many to try every pair.
+    const bool is_state = index >= count_of(outputs) - settings.state_count;
+    const int own_input = index + count_of(inputs) - count_of(outputs);
+    const int end = is_state ? own_input + 1 : count_of(inputs);
+    for (int i = is_state ? own_input : 0; is_in_place && i < end; ++i) {
       const bool is_updated = i == executable->main().updated_inputs[index] && output->is_same_view(inputs[i]);
       is_in_place = is_updated || !overlap(*output, inputs[i]);
     }
-    for (int earlier = 0; is_given && earlier < index; ++earlier)
+    for (int earlier = 0; is_given && !is_state && earlier < index; ++earlier)
       is_in_place = is_in_place && !(outputs[earlier] && overlap(*output, *outputs[earlier]));
     is_written_in_place_[index] = is_in_place;
     frame_.set_output(index, is_in_place ? output->data() : nullptr);

@@ -15,13 +15,32 @@ int64_t row_bytes(const Tensor& cache) { return cache.size_bytes() / cache.shape
 }  // namespace
 
 StateMemory::StateMemory(const Graph& graph, const States& states, Device& device, std::function<void()> wait)
-    : graph_(graph), states_(states), device_(device), wait_(std::move(wait)), slots_(states.slots.size()) {}
+    : graph_(graph), states_(states), device_(device), wait_(std::move(wait)), slots_(states.unpaged_count()) {
+  if (count() < states.count()) kv_cache_.emplace(graph, states, device, [this]() -> Stream& { return idle_stream(); });
+}
+
+KvCache& StateMemory::kv_cache() {
+  if (!kv_cache_)
+    fail(Code::kInvalidArgument,
+         "the engine has no paged KV cache\nnote: a network gets one from the operator temper::PagedAttention");
+  return *kv_cache_;
+}
+
+void StateMemory::reset() {
+  has_begun_ = false;
+  if (kv_cache_) kv_cache_->sequences().truncate(SequenceTable::kOwn, 0);
+}
 
 // ---- Work on the device, which is rare: it waits for the runs before it, and is done before the next.
 
-Stream& StateMemory::stream() {
+Stream& StateMemory::idle_stream() {
   if (!stream_) stream_ = device_.create_stream();
-  if (!has_work_) wait_();
+  wait_();
+  return *stream_;
+}
+
+Stream& StateMemory::stream() {
+  if (!has_work_) idle_stream();
   has_work_ = true;
   return *stream_;
 }
@@ -98,22 +117,23 @@ Ints StateMemory::first_shape(int slot) {
 }
 
 void StateMemory::add_shapes(std::vector<Ints>& input_shapes) {
-  if (slots_.empty()) return;
+  if (states_.count() == 0) return;
   sizes_.clear();
   for (int input = 0; input < count_of(input_shapes); ++input) bind_input(input, input_shapes[input]);
   const int first = count_of(input_shapes);
-  for (int slot = 0; slot < states_.count(); ++slot) {
+  for (int slot = 0; slot < count(); ++slot) {
     Ints shape = has_begun_ ? slots_[slot].current.view.shape() : first_shape(slot);
     if (is(slot, SlotKind::kCache)) shape[0] = capacity_for(given(states_.slots[slot].counter).dim(0).evaluate(sizes_));
     if (is(slot, SlotKind::kCounter)) bind_input(first + slot, shape);
     input_shapes.push_back(std::move(shape));
   }
+  if (kv_cache_) kv_cache_->add_shapes(sizes_, input_shapes);
 }
 
 // ---- Runs
 
 void StateMemory::begin() {
-  for (int slot = 0; slot < states_.count(); ++slot) {
+  for (int slot = 0; slot < count(); ++slot) {
     Buffer& buffer = slots_[slot].current;
     const void* const before = buffer.memory.get();
     reshape(buffer, taken(slot).dtype, first_shape(slot));
@@ -140,13 +160,13 @@ void StateMemory::lend(std::span<Tensor> inputs, std::span<std::optional<Tensor>
   if (!has_begun_) sizes_.clear();
   for (int input = 0; input < first; ++input) bind_input(input, inputs[input].shape());
   if (!has_begun_) begin();
-  for (int slot = 0; slot < states_.count(); ++slot) {
+  for (int slot = 0; slot < count(); ++slot) {
     if (is(slot, SlotKind::kCache)) reserve_rows(slot);
     inputs[first + slot] = slots_[slot].current.view;
     bind_input(first + slot, inputs[first + slot].shape());
   }
   outputs = outputs.last(states_.count());
-  for (int slot = 0; slot < states_.count(); ++slot) {
+  for (int slot = 0; slot < count(); ++slot) {
     if (is(slot, SlotKind::kCache)) {
       outputs[slot] = slots_[slot].current.view;
     } else if (evaluate_into(given(slot).shape, shape_)) {
@@ -157,11 +177,12 @@ void StateMemory::lend(std::span<Tensor> inputs, std::span<std::optional<Tensor>
     }
   }
   settle();
+  if (kv_cache_) kv_cache_->lend(sizes_, inputs, outputs);
 }
 
 void StateMemory::advance(std::span<std::optional<Tensor>> outputs) {
   outputs = outputs.last(states_.count());
-  for (int slot = 0; slot < states_.count(); ++slot) {
+  for (int slot = 0; slot < count(); ++slot) {
     if (is(slot, SlotKind::kCache)) continue;
     const Tensor& result = outputs[slot].value();
     if (result.owner())  // The run has allocated it.
@@ -169,14 +190,15 @@ void StateMemory::advance(std::span<std::optional<Tensor>> outputs) {
                            Tensor::view(result.dtype(), result.shape(), result.data(), result.location())};
     std::swap(slots_[slot].current, slots_[slot].next);
   }
-  has_begun_ = true;
+  if (kv_cache_) kv_cache_->advance();
+  has_begun_ = has_begun_ || !kv_cache_ || !kv_cache_->has_batch();
 }
 
 // ---- Reading and writing
 
 TensorMap StateMemory::read() {
   TensorMap values;
-  for (int slot = 0; has_begun_ && slot < states_.count(); ++slot) {
+  for (int slot = 0; has_begun_ && slot < count(); ++slot) {
     if (is(slot, SlotKind::kCounter)) continue;
     const Tensor& view = slots_[slot].current.view;
     Ints shape = view.shape();
@@ -187,6 +209,7 @@ TensorMap StateMemory::read() {
     values[states_.input(graph_, slot).name] = convert(copy.permuted(inverse_order(form.order)).dense(), form.dtype);
   }
   settle();
+  if (has_begun_ && kv_cache_) kv_cache_->read(values);
   return values;
 }
 
@@ -206,8 +229,8 @@ void StateMemory::write_slot(int slot, const Tensor& value) {
 void StateMemory::write(const TensorMap& given_values) {
   std::map<int, int64_t> lengths;  // By counter.
   for (int slot = 0; slot < states_.count(); ++slot) {
-    if (is(slot, SlotKind::kCounter)) continue;
     const StateSlot& form = states_.slots[slot];
+    if (!form.is_public()) continue;
     const std::string& name = states_.input(graph_, slot).name;
     const auto found = given_values.find(name);
     if (found == given_values.end()) fail(Code::kInvalidArgument, "the state {} is missing", quote(name));
@@ -223,11 +246,12 @@ void StateMemory::write(const TensorMap& given_values) {
     if (const int64_t other = lengths.emplace(form.counter, length).first->second; length != other)
       fail(Code::kInvalidArgument, "the state {} has length {}, but others have {}", quote(name), length, other);
   }
+  if (kv_cache_) kv_cache_->write(given_values);
   has_begun_ = false;
-  for (int slot = 0; slot < states_.count(); ++slot)
+  for (int slot = 0; slot < count(); ++slot)
     if (!is(slot, SlotKind::kCounter)) write_slot(slot, given_values.at(states_.input(graph_, slot).name));
   settle();
-  has_begun_ = !slots_.empty();
+  has_begun_ = states_.count() > 0;
 }
 
 }  // namespace temper

@@ -9,6 +9,7 @@
 
 #include "backends/device.h"
 #include "passes/states.h"
+#include "runtime/kv_cache.h"
 #include "temper/engine.h"
 
 namespace temper {
@@ -24,8 +25,11 @@ class StateMemory {
   /// Commits the new states, once the run has started without an error. Until then the old states stay.
   void advance(std::span<std::optional<Tensor>> outputs);
 
-  bool has_begun() const { return has_begun_; }
-  void reset() { has_begun_ = false; }
+  /// Whether the next run goes on from the context's own states.
+  bool has_begun() const { return has_begun_ && !(kv_cache_ && kv_cache_->has_batch()); }
+  void reset();
+  /// Throws unless the engine has a paged one.
+  KvCache& kv_cache();
   TensorMap read();
   void write(const TensorMap& given);
   /// The shapes of the graph's inputs at the next run, given those of the caller's.
@@ -43,6 +47,7 @@ class StateMemory {
     int64_t dirty_bytes = 0;  ///< A cache is zero from here on, since attention multiplies its spare rows by zero.
   };
 
+  int count() const { return count_of(slots_); }
   const TensorType& taken(int slot) const { return graph_.type(states_.input(graph_, slot).value); }
   const TensorType& given(int slot) const { return graph_.type(states_.output(graph_, slot).value); }
   bool is(int slot, StateSlot::Kind kind) const { return states_.slots[slot].kind == kind; }
@@ -56,6 +61,7 @@ class StateMemory {
   void reshape(Buffer& buffer, DType dtype, const Ints& shape, int64_t keep_bytes = 0);
   void zero(const Buffer& buffer, int64_t begin_bytes, int64_t end_bytes);
   void write_slot(int slot, const Tensor& value);
+  Stream& idle_stream();
   Stream& stream();
   void settle();
 
@@ -66,7 +72,8 @@ class StateMemory {
   std::unique_ptr<Stream> stream_;
   bool has_work_ = false;
   bool has_begun_ = false;
-  std::vector<Slot> slots_;
+  std::vector<Slot> slots_;  // All but those of `kv_cache_`.
+  std::optional<KvCache> kv_cache_;
   Bindings sizes_;
   Ints shape_;  // Kept so that a run need not allocate.
 };

@@ -46,7 +46,7 @@ std::string plugin_section() {
 
 int main() {
   const std::string page = text(kIntroduction, onnx::kNewestOpset) + domain_section("") +
-                           domain_section("ai.onnx.preview") + domain_section("com.microsoft") + domain_section("trt") +
-                           plugin_section();
+                           domain_section("ai.onnx.preview") + domain_section("com.microsoft") +
+                           domain_section("temper") + domain_section("trt") + plugin_section();
   return std::fputs(page.c_str(), stdout) < 0 ? 1 : 0;
 }

@@ -3,7 +3,7 @@ option(TEMPER_WITH_ONEDNN "Offer oneDNN's kernels too, if its thread-pool build 
 find_path(HWY_INCLUDE_DIR hwy/highway.h REQUIRED)
 
 temper_component(cpu DEPENDS temper_loop Threads::Threads)
-file(GLOB sources CONFIGURE_DEPENDS loop/*.cpp primitives/*.cpp gemm/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS loop/*.cpp primitives/*.cpp gemm/*.cpp paged/*.cpp)
 file(GLOB vector_sources CONFIGURE_DEPENDS simd/*.cpp)
 target_sources(temper_cpu PRIVATE ${sources} ${vector_sources})
 target_include_directories(temper_cpu SYSTEM PRIVATE ${HWY_INCLUDE_DIR})
@@ -16,6 +16,7 @@ target_compile_options(temper_cpu PRIVATE -fno-strict-aliasing)
 temper_hot_sources(${vector_sources} loop/access.cpp loop/checks.cpp loop/tile_runner.cpp primitives/sort.cpp
                    gemm/conv_rows.cpp gemm/gemm_tactic.cpp gemm/panel_packing.cpp gemm/quads.cpp
                    gemm/strips.cpp gemm/winograd_packing.cpp gemm/winograd_tactic.cpp)
+temper_hot_sources(paged/paged_operands.cpp paged/query_tile.cpp)
 # Interleaves independent chains of operations, which g++ does not do on x86 unless asked.
 set_property(SOURCE simd/maps.cpp APPEND PROPERTY COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 set_property(SOURCE simd/rescale.cpp APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)

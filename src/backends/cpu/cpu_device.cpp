@@ -4,6 +4,7 @@
 #include <array>
 
 #include "backends/cpu/cpu_stream.h"
+#include "backends/cpu/paged/paged_attention_tactic.h"
 #include "backends/cpu/tactics.h"
 #include "support/cores.h"
 #include "support/host_memory.h"
@@ -14,7 +15,7 @@ namespace {
 
 constexpr std::array kTacticMakers{
     make_loop_tactic,      make_primitive_tactic, make_gemm_tactic,           make_winograd_tactic,
-    make_depthwise_tactic, make_attention_tactic, make_quantized_gemm_tactic,
+    make_depthwise_tactic, make_attention_tactic, make_quantized_gemm_tactic, make_paged_attention_tactic,
 #ifdef TEMPER_HAS_ONEDNN
     make_onednn_tactic,
 #endif

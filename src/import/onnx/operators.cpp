@@ -45,6 +45,7 @@ const std::vector<Family>& families() {
       {"com.microsoft", "Fused layers", fused_operators()},
       {"com.microsoft", "Fused attention", fused_attention_operators()},
       {"com.microsoft", "Quantised layers", fused_quantized_operators()},
+      {"temper", "Decoders", paged_attention_operators()},
       {"trt", "Quantisation", trt_quantization_operators()},
   };
   return all;

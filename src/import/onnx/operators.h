@@ -62,6 +62,7 @@ Operators loss_operators();
 Operators matrix_operators();
 Operators normalization_operators();
 Operators packing_operators();
+Operators paged_attention_operators();
 Operators pooling_operators();
 Operators preview_operators();
 Operators quantization_operators();

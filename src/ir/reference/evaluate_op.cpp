@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ir/builder.h"
+#include "ir/ops/paged_attention.h"
 #include "ir/ops/run_count.h"
 #include "ir/reference/evaluate.h"
 #include "ir/reference/operators.h"
@@ -28,7 +29,9 @@ Tensors evaluate_expansion(const Op& op, const Tensors& inputs, const Bindings& 
   Builder b(Folding::kOff);  // Folding would call back into the evaluator.
   Values operands;
   for (const Tensor& input : inputs) operands.push_back(b.input("", type_of(input)));
-  b.output("", op.expand(b, operands));
+  const auto* paged = op.as<PagedAttention>();
+  for (const Value result : paged != nullptr ? paged->decompose(b, operands) : Values{op.expand(b, operands)})
+    b.output("", result);
   return evaluate_graph(b.finish(), inputs, bindings);
 }
 
@@ -102,7 +105,7 @@ Tensors evaluate_op(const Op& op, const Tensors& inputs, const Types& results, B
                       Sort, Suppress, Recurrence, MatMul, Conv, ConvTranspose, Pool>(op, inputs, results, bindings)) {
     return {std::move(*out)};
   }
-  if (op.is_composite()) return evaluate_expansion(op, inputs, bindings);
+  if (op.is_composite() || op.is<PagedAttention>()) return evaluate_expansion(op, inputs, bindings);
   if (const auto* read = op.as<ReadDim>()) {
     read_dim(*read, scalar_of(inputs[0]), bindings);
     return inputs;

@@ -1,5 +1,6 @@
 #include "backends/cpu/primitives/primitives.h"
 #include "backends/cpu/tactics.h"
+#include "loop/paged_attention.h"
 
 namespace temper::cpu {
 namespace {
@@ -31,7 +32,7 @@ class PrimitiveTactic final : public HostTactic {
   std::string_view name() const override { return "primitive"; }
 
   Proposal propose(const Problem& problem, const TacticContext& context) const override {
-    if (problem.as<PrimitiveProblem>() == nullptr) return {};
+    if (problem.as<PrimitiveProblem>() == nullptr || as_paged_attention(problem)) return {};
     constexpr double kBytesPerUs = 2000;
     return {{{"", static_cast<double>(problem.traffic_bytes().evaluate(context.typical)) / kBytesPerUs}}};
   }
