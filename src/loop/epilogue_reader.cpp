@@ -56,6 +56,20 @@ std::optional<EpilogueReader::Clamp> EpilogueReader::as_clamp(Register value) co
   return std::nullopt;
 }
 
+std::optional<EpilogueReader::Activated> EpilogueReader::as_smooth_activation(Register value) const {
+  using Activation = SimpleEpilogue::Activation;
+  const Instruction* product = as_map(value, ScalarOp::kMul);
+  for (int side = 0; product != nullptr && side < 2; ++side) {
+    const Instruction* sigmoid = as_map(product->operands[1 - side], ScalarOp::kSigmoid);
+    if (sigmoid != nullptr && sigmoid->operands[0] == product->operands[side])
+      return Activated{product->operands[side], Activation::kSilu};
+  }
+  if (const auto* map = as_map(value, ScalarOp::kGelu)) return Activated{map->operands[0], Activation::kGelu};
+  if (const auto* map = as_map(value, ScalarOp::kGeluTanh)) return Activated{map->operands[0], Activation::kGeluTanh};
+  if (const auto* map = as_map(value, ScalarOp::kSigmoid)) return Activated{map->operands[0], Activation::kSigmoid};
+  return std::nullopt;
+}
+
 std::optional<int> EpilogueReader::as_input(Register value, DType dtype, const Dim& index, const Dim& count) const {
   const Instruction& load = program_.code[value];
   if (load.kind != Kind::kLoad || !load.guards.empty() || !load.operands.empty()) return std::nullopt;

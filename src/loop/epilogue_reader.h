@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "loop/problem.h"
 #include "loop/program.h"
 
 namespace temper::loop {
@@ -19,6 +20,10 @@ class EpilogueReader {
     double low;
     double high;
   };
+  struct Activated {
+    Register operand;
+    SimpleEpilogue::Activation activation;
+  };
 
   explicit EpilogueReader(const Program& program) : program_(program) {}
 
@@ -29,6 +34,8 @@ class EpilogueReader {
   /// The constant is a float and no NaN. It is the second operand of a subtraction or a division.
   std::optional<WithConstant> with_constant(Register value, ScalarOp op) const;
   std::optional<Clamp> as_clamp(Register value) const;
+  /// Any activation but a ReLU or a clamp.
+  std::optional<Activated> as_smooth_activation(Register value) const;
 
   /// The input, if the value is read from a dense one with an element for each column.
   std::optional<int> as_column_input(Register value, DType dtype) const;

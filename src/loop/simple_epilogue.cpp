@@ -22,15 +22,6 @@ class SimpleRecogniser : EpilogueReader {
   }
 
  private:
-  std::optional<Register> before_silu(Register value) const {
-    const Instruction* product = as_map(value, ScalarOp::kMul);
-    for (int side = 0; product != nullptr && side < 2; ++side) {
-      const Instruction* sigmoid = as_map(product->operands[1 - side], ScalarOp::kSigmoid);
-      if (sigmoid != nullptr && sigmoid->operands[0] == product->operands[side]) return product->operands[side];
-    }
-    return std::nullopt;
-  }
-
   Register before_activation(Register value) {
     const auto found = [&](Activation activation, Register operand) {
       simple_.activation = activation;
@@ -41,13 +32,10 @@ class SimpleRecogniser : EpilogueReader {
       simple_.clamp_high = clamp->high;
       return found(Activation::kClamp, clamp->operand);
     }
-    if (const auto operand = before_silu(value)) return found(Activation::kSilu, *operand);
     if (const auto max = with_constant(value, ScalarOp::kMax); max && max->constant == 0) {
       return found(Activation::kRelu, max->operand);
     }
-    if (const auto* map = as_map(value, ScalarOp::kGelu)) return found(Activation::kGelu, map->operands[0]);
-    if (const auto* map = as_map(value, ScalarOp::kGeluTanh)) return found(Activation::kGeluTanh, map->operands[0]);
-    if (const auto* map = as_map(value, ScalarOp::kSigmoid)) return found(Activation::kSigmoid, map->operands[0]);
+    if (const auto smooth = as_smooth_activation(value)) return found(smooth->activation, smooth->operand);
     return value;
   }
 

@@ -59,6 +59,12 @@ TEST_P(Gemm, RescalesIntegerSumsExactly) {
            "cast(min(max(add(round(add(f, y)), 3), -128), 127), to=i8)",
            "cast(min(max(round(add(y, mul(sub(cast(r, to=f32), 7), 0.3))), 5), 200), to=u8)",
            "cast(min(max(round(div(max(y, 0), 0.7)), 0), 255), to=u8)",
+           "cast(min(max(add(round(div(min(max(y, -1), 6), 0.03)), 11), 0), 255), to=u8)",
+           "cast(min(max(round(max(y, 300)), 0), 255), to=u8)",
+           "cast(min(max(round(mul(sub(max(y, 0), 2), s)), 0), 255), to=u8)",
+           "min(add(max(y, 0), f), 20)",
+           "cast(add(y, f), to=f16)",
+           "cast(y, to=bf16)",
        }) {
     check_tactic("gemm",
                  text("x: u8[2,m,8]; w: i8[83,8]; s: f32[1,1,83]; b: f32[1,1,83]; r: u8[2,m,83]; f: f32[2,m,83];"

@@ -53,6 +53,42 @@ TEST_P(Int8Gemms, DoNotSaturateOnEitherSideOfTheBound) {
   }
 }
 
+TEST_P(Int8Gemms, WinogradIsExact) {
+  struct Case {
+    Ints x;
+    int64_t outputs;
+    std::string_view pads;
+  };
+  for (const auto& [x, outputs, pads] :
+       std::vector<Case>{{{2, 9, 11, 36}, 70, "pads_before=[1,1], pads_after=[1,1]"},
+                         {{1, 5, 130, 4}, 5, "pads_before=[0,2], pads_after=[3,-1]"}}) {
+    const std::string weights = literal(random_tensor(DType::kI8, {outputs, 3, 3, x.back()}, 2, -128, 128));
+    check_tactic("integer_winograd", text("x: u8{}; return conv(x, {}, {})", bracketed(x), weights, pads),
+                 {.inputs = {{random_tensor(DType::kU8, x, 1, 0, 255)}}, .tolerance = 0});
+  }
+  check_tactic("integer_winograd",
+               "x: u8[n,h,12,8]; w: i8[19,3,3,8]; s: f32[1,1,1,19]; r: u8[n,h,12,19];"
+               "y = mul(cast(conv(x, w, pads_before=[1,1], pads_after=[1,1]), to=f32), s);"
+               "return cast(min(max(round(add(y, cast(r, to=f32))), 0), 255), to=u8)",
+               {.sizes = {{{"n", 3}, {"h", 7}}, {{"n", 1}, {"h", 1}}}, .weights = {"w"}, .tolerance = 0});
+}
+
+TEST_P(Int8Gemms, WinogradIsExactForTheLargestSumsThatItTakes) {
+  constexpr int64_t kChannels = 1824;
+  const std::string weights = literal(random_tensor(DType::kI8, {1, 3, 3, kChannels}, 2, -128, -128));
+  check_tactic("integer_winograd", text("x: u8[1,3,50,{}]; return conv(x, {})", kChannels, weights),
+               {.inputs = {{random_tensor(DType::kU8, {1, 3, 50, kChannels}, 1, 255, 255)}}, .tolerance = 0});
+}
+
+TEST_P(Int8Gemms, DepthwiseLayersAreExact) {
+  const std::string layer = text("x: u8[2,9,11,21]; p = conv(x, {}, groups=21, strides=[2,1], pads_before=[1,1]);",
+                                 literal(random_tensor(DType::kI8, {21, 3, 3, 1}, 2, -128, 128)));
+  for (const char* result : {"p", "cast(min(max(round(add(mul(cast(p, to=f32), 0.003), 90)), 0), 255), to=u8)"}) {
+    check_tactic("depthwise", text("{} return {}", layer, result),
+                 {.inputs = {{random_tensor(DType::kU8, {2, 9, 11, 21}, 1, 0, 255)}}, .tolerance = 0});
+  }
+}
+
 // The tactic never calls these on a processor with VNNI.
 TEST_P(Int8Gemms, TheKernelsForProcessorsWithoutVnniCoverEveryShapeOfTile) {
   constexpr int64_t kQuads = 11;

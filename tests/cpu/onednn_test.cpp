@@ -61,6 +61,17 @@ TEST_F(Onednn, Convolves) {
       "pads_after=[0,1])");
 }
 
+TEST_F(Onednn, TakesAnyNumberOfRowsOrImages) {
+  std::vector<Bindings> rows;
+  for (const int64_t m : {24, 1, 7, 23, 100, 127, 600}) rows.push_back({{"m", m}});
+  for (const char* result : {"y", "gelu(add(y, r))", "exp(y)"}) {
+    check(text("x: f32[m,50]; w: f32[70,50]; b: f32[1,70]; r: f32[m,70]; y = add(matmul(x, w), b); return {}", result),
+          {.sizes = rows, .weights = {"w"}});
+  }
+  check("x: f32[n,7,6,20]; w: f32[24,3,3,20]; return max(conv(x, w, pads_before=[1,1]), 0)",
+        {.sizes = {{{"n", 4}}, {{"n", 1}}, {{"n", 3}}, {{"n", 11}}}, .weights = {"w"}});
+}
+
 TEST(UntunedPlans, DoNotNameOnednnWhereItHasOnlyItsReferenceCode) {
   testing::expect_matches_reference(open_cpu_device(1), "x: f32[1,1,1,1]; w: f32[16777217,1,1,1]; return conv(x, w)",
                                     {.weights = {"w"}});

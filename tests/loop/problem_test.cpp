@@ -105,17 +105,29 @@ std::optional<loop::ScaledEpilogue> scaled_epilogue_of(std::string_view result) 
 TEST(ScaledEpilogue, KnowsAResidualAndAGrid) {
   const loop::ScaledEpilogue found =
       scaled_epilogue_of("cast(min(max(add(round(add(mul(sub(z, 7), 0.5), y)), 3), 3), 255), to=u8)").value();
-  EXPECT_TRUE(found.has_integer_sums && found.scale.input && found.shift.input && found.residual);
-  EXPECT_EQ(found.residual_zero, 7);
-  EXPECT_EQ(found.residual_factor, 0.5);
+  ASSERT_EQ(found.stages.size(), 1);
+  const loop::ScaledEpilogue::Stage& stage = found.stages.front();
+  EXPECT_TRUE(found.has_integer_sums && stage.scale.input && stage.shift.input && stage.residual);
+  EXPECT_EQ(stage.residual_zero, 7);
+  EXPECT_EQ(stage.residual_factor, 0.5);
   EXPECT_EQ(found.grid.value().zero, 3);
-  EXPECT_EQ(scaled_epilogue_of("mul(p, 2)").value().scale.constant, 2);
+  EXPECT_EQ(scaled_epilogue_of("mul(p, 2)").value().stages.front().scale.constant, 2);
+}
+
+TEST(ScaledEpilogue, StartsAStageAfterAnActivationOrWhereTheOrderDiffers) {
+  for (const auto& [result, stages] : {std::pair{"cast(min(max(y, 0), 6), to=f16)", 1},
+                                       {"mul(add(p, b), a)", 2},
+                                       {"add(mul(y, sigmoid(y)), z)", 2},
+                                       {"mul(sub(gelu(y), b), a)", 3}}) {
+    EXPECT_EQ(scaled_epilogue_of(result).value().stages.size(), stages) << result;
+  }
 }
 
 TEST(ScaledEpilogue, DeclinesNearMisses) {
   for (const char* result :
-       {"add(y, b)", "add(y, sub(7, z))", "mul(add(p, b), a)", "cast(y, to=f16)", "cast(min(max(y, 0), 255), to=u8)",
-        "cast(min(max(round(y), 0), 255), to=i8)", "cast(min(max(round(div(2, y)), 0), 255), to=u8)"}) {
+       {"add(y, sub(7, z))", "sub(b, y)", "mul(y, sigmoid(p))", "cast(min(max(y, 0), 255), to=u8)",
+        "cast(min(max(round(y), 0), 255), to=i8)", "cast(min(max(round(div(2, y)), 0), 255), to=u8)",
+        "cast(min(max(round(div(y, -2)), 0), 255), to=u8)", "cast(min(max(add(round(y), 0.5), 0), 255), to=u8)"}) {
     EXPECT_FALSE(scaled_epilogue_of(result)) << result;
   }
 }

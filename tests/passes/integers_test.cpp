@@ -81,6 +81,18 @@ TEST(IntegerGemms, PadWithTheZeroPoint) {
   expect_lowered(conv("u8[]{128}"), "quantize:i8 conv:i32 cast mul add", {}, ByteKernels::kTensorCores);
 }
 
+TEST(IntegerGemms, IncludeDepthwiseLayersOnACpu) {
+  const auto depthwise = [](std::string_view weight_zero_point) {
+    return text(
+        "x: f32[n,5,2]; return conv({}, dequantize(i8[2,2,1]{{1,-128,3,127}}, f32[2,1,1]{{0.5,0.25}}, i8[]{{{}}}), "
+        "groups=2)",
+        on_grid("x", "u8[]{7}"), weight_zero_point);
+  };
+  expect_lowered(depthwise("0"), "quantize:u8 conv:i32 cast mul add");
+  expect_lowered(depthwise("3"), "quantize:u8 dequantize conv");
+  expect_lowered(depthwise("0"), "quantize:u8 dequantize conv", {}, ByteKernels::kTensorCores);
+}
+
 TEST(IntegerGemms, ShiftEachOverhangingWindowByItsOwnAmount) {
   for (const std::string_view size : {"7,6", "1,3", "h,v", "h,any"}) {
     const Graph graph =

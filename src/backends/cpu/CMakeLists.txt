@@ -14,7 +14,8 @@ endif()
 # Slabs are read as several types of one size.
 target_compile_options(temper_cpu PRIVATE -fno-strict-aliasing)
 temper_hot_sources(${vector_sources} loop/access.cpp loop/checks.cpp loop/tile_runner.cpp primitives/sort.cpp
-                   gemm/conv_rows.cpp gemm/gemm_tactic.cpp gemm/panel_packing.cpp gemm/quads.cpp
+                   gemm/conv_rows.cpp gemm/gemm_tactic.cpp gemm/integer_winograd_tactic.cpp
+                   gemm/bands.cpp gemm/rescaling.cpp gemm/panel_packing.cpp gemm/quads.cpp
                    gemm/strips.cpp gemm/winograd_packing.cpp gemm/winograd_tactic.cpp)
 temper_hot_sources(paged/paged_operands.cpp paged/query_tile.cpp)
 # Interleaves independent chains of operations, which g++ does not do on x86 unless asked.

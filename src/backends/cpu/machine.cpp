@@ -25,6 +25,13 @@ bool has_int8_dot([[maybe_unused]] InstructionSet set) {
   return false;
 }
 
+bool has_bf16_dot([[maybe_unused]] InstructionSet set) {
+#ifdef __x86_64__
+  if (set == InstructionSet::kAvx512) return __builtin_cpu_supports("avx512bf16");
+#endif
+  return false;
+}
+
 std::string_view instruction_set_name(InstructionSet set) {
   if (set == InstructionSet::kAvx512) return "AVX-512";
   return set == InstructionSet::kAvx2 ? "AVX2" : "baseline";

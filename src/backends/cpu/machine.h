@@ -16,6 +16,8 @@ enum class InstructionSet : std::uint8_t { kBaseline, kAvx2, kAvx512 };
 InstructionSet best_instruction_set();
 /// Whether that set comes with VNNI here, which multiplies bytes and adds them up without saturating.
 bool has_int8_dot(InstructionSet set);
+/// Whether it comes with AVX-512 BF16, which multiplies pairs of bf16 and adds them to an f32.
+bool has_bf16_dot(InstructionSet set);
 std::string_view instruction_set_name(InstructionSet set);
 std::string processor_name();
 int64_t level2_cache_bytes();

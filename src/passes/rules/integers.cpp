@@ -131,6 +131,13 @@ std::pair<Op, Value> with_explicit_padding(Builder& b, Conv conv, Value x, doubl
   return {conv, b.pad(x, before, after, zero_point)};
 }
 
+/// Whether a convolution with one input channel in each group is one that the CPU's depthwise kernel does exactly.
+bool is_byte_depthwise(const Conv& conv, const Ints& weights) {
+  constexpr int64_t kMostTaps = 256;
+  return conv.window.rank() <= 2 && weights.front() == conv.groups &&
+         checked_product(weights) / conv.groups <= kMostTaps;
+}
+
 // gemm(dequantize(x), dequantize(w)) -> gemm(x, w) * scale + shift
 //
 // The sum of (x - p) (w - q) is sum(x w) - q sum(x) - p sum(w - q), and the last part is a constant.
@@ -147,7 +154,8 @@ std::optional<Value> multiply_integers(Builder& b, const Site& site) {
       std::all_of(weights->zero_points.begin(), weights->zero_points.end(), [](double q) { return q == 0; });
   const int64_t largest_term = int64_t{255} * (is_symmetric ? 128 : 255);
   if (depth > std::numeric_limits<std::int32_t>::max() / largest_term ||
-      (conv != nullptr && conv->groups != 1 && (!is_symmetric || shape.back() == 1))) {
+      (conv != nullptr && conv->groups != 1 &&
+       !(is_symmetric && (shape.back() != 1 || is_byte_depthwise(*conv, shape))))) {
     return std::nullopt;
   }
 
@@ -182,8 +190,8 @@ std::optional<Value> multiply_on_tensor_cores(Builder& b, const Site& site) {
   return fits && provably(divisible(site.input(1).shape().back(), 2)) ? multiply_integers(b, site) : std::nullopt;
 }
 
-// gemm(dequantize(x), dequantize(w)) -> gemm(dequantize(x), constant), for those that tensor cores did not take as
-// bytes, such as depthwise ones. The fast float kernels need constant weights.
+// gemm(dequantize(x), dequantize(w)) -> gemm(dequantize(x), constant), for those that were not taken as
+// bytes, such as depthwise ones on a GPU. The fast float kernels need constant weights.
 std::optional<Value> dequantize_weights_once(Builder& b, const Site& site) {
   // A float copy of more would undo too much of the memory that quantising saves.
   constexpr int64_t kMostWeights = 1 << 20;
@@ -200,7 +208,7 @@ std::optional<Value> dequantize_weights_once(Builder& b, const Site& site) {
 
 Rules integer_gemm_rules() {
   return {TEMPER_RULE(widen_quantize), TEMPER_RULE(widen_dequantize), TEMPER_RULE(make_activations_unsigned),
-          TEMPER_RULE(multiply_integers)};
+          TEMPER_RULE(multiply_integers), TEMPER_RULE(dequantize_weights_once)};
 }
 
 Rules tensor_core_gemm_rules() {

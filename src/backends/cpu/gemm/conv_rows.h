@@ -23,6 +23,7 @@ class ConvRows {
  public:
   ConvRows(const ConvGeometry& conv, int64_t most_rows, int threads, WorkspaceLayout& workspace);
 
+  const ConvGeometry& geometry() const { return conv_; }
   /// Returns the rows of the first group; other groups add their channel offset. Valid until the thread's next call.
   Rows find(const float* x, int64_t first_row, int64_t rows, void* workspace, int thread) const;
 

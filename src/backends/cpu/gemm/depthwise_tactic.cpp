@@ -11,14 +11,16 @@ namespace {
 class DepthwiseLaunch final : public PackedLaunch {
  public:
   explicit DepthwiseLaunch(const Setting& setting)
-      : PackedLaunch(setting),
+      : PackedLaunch(setting, band_size_for(ConvGeometry(*setting.problem.as<ConvProblem>(), setting.bindings), 1)),
         kernel_(depthwise_kernel(host_.instructions)),
         conv_(*setting.problem.as<ConvProblem>(), setting.bindings),
         piece_pixels_(std::min(conv_.width().output, round_up(ceil_div(kPieceElements, conv_.input_channels), 8))),
         pieces_(ceil_div(conv_.width().output, piece_pixels_)),
         tasks_(split_into_tasks(host_, conv_.images * conv_.height().output * pieces_,
                                 static_cast<double>(conv_.output_pixels() * conv_.input_channels * conv_.taps()) / 16)),
-        epilogue_(host_, setting.problem, setting.bindings, {piece_pixels_, conv_.input_channels}, workspace_) {}
+        epilogue_(host_, setting.problem, setting.bindings, {piece_pixels_, conv_.input_channels}, workspace_,
+                  is_integer(GemmOperands::of(setting.problem).x.dtype) ? Rescaling::Sums::kAsFloats
+                                                                        : Rescaling::Sums::kInDestination) {}
 
  private:
   // Output lines are cut into pieces that an epilogue finds in the cache.
@@ -36,6 +38,7 @@ class DepthwiseLaunch final : public PackedLaunch {
     int64_t end_tap = first_tap;
     while (end_tap < height.kernel && height.contains(height.source(y, end_tap))) ++end_tap;
 
+    x = readable(x, band_for(conv_, line, line), arguments.workspace, thread);
     const Corner corner{0, line * width.output + first_pixel, 0};
     DepthwiseLine work{
         .input = x + (line / height.output * height.input + height.source(y, first_tap)) * width.input * channels,
@@ -88,9 +91,13 @@ class DepthwiseTactic final : public HostTactic {
       return {};
     if (conv->window.rank() < 1 || conv->window.rank() > 2)
       return Proposal::decline("it needs one or two spatial axes");
-    if (!is_float(conv->x.dtype) || !fits_f32(conv->x.dtype))
-      return Proposal::decline(text("{} is no float that fits f32", conv->x.dtype));
+    if (!fits_f32(conv->x.dtype) || !fits_f32(conv->w.dtype))
+      return Proposal::decline(text("{} does not fit f32", conv->x.dtype));
     const ConvGeometry geometry(*conv, context.typical);
+    // Bytes are summed as f32.
+    constexpr int64_t kMostExactTaps = (1 << 24) / (255 * 255);
+    if (is_integer(conv->x.dtype) && (!static_sizes(conv->w.shape) || geometry.taps() > kMostExactTaps))
+      return Proposal::decline("with so many taps, its sums would not be exact");
     const int64_t vectors = ceil_div(geometry.input_channels, gemm_kernels(host_.instructions).lanes);
     const double cycles =
         static_cast<double>(geometry.output_pixels() * vectors) * static_cast<double>(geometry.taps() + 2);

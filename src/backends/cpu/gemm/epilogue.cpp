@@ -3,16 +3,15 @@
 namespace temper::cpu {
 
 BoundEpilogue::BoundEpilogue(const Host& host, const Problem& problem, const Bindings& bindings, TileSize largest,
-                             WorkspaceLayout& workspace) {
+                             WorkspaceLayout& workspace, Rescaling::Sums sums) {
   using enum SimpleEpilogue::Activation;
   const Epilogue& epilogue = *problem.epilogue();
   if (!epilogue.simple || problem.outputs[0].dtype != DType::kF32) {
     prototype_.row_stride = largest.columns;
     sums_ = workspace.add<float>(checked_mul(largest.rows, largest.columns), host.threads());
-    if (std::optional<loop::ScaledEpilogue> form = loop::recognise_scaled_epilogue(epilogue.program)) {
-      rescaling_.emplace(host, epilogue.program, std::move(*form), bindings);
-      return;
-    }
+    rescaling_ = Rescaling::find(host, problem, bindings, largest.columns, sums);
+    if (rescaling_) return;
+    if (sums == Rescaling::Sums::kAsFloats) to_integers_ = find_cast(host.instructions, DType::kF32, DType::kI32);
     program_ = TileProgram::compile(epilogue.program, bindings,
                                     epilogue_tiling(epilogue.program, bindings, largest.columns), host.instructions);
     program_scratch_ = workspace.add(program_->scratch_bytes(), host.threads());
@@ -22,30 +21,12 @@ BoundEpilogue::BoundEpilogue(const Host& host, const Problem& problem, const Bin
   rows_ = epilogue.program.parallel[1].extent.evaluate(bindings);
   columns_ = epilogue.program.parallel[2].extent.evaluate(bindings);
   prototype_.row_stride = simple_->output_row_stride.evaluate(bindings);
-  const auto find = [&](ScalarOp op) { return find_map(host.instructions, op, DType::kF32); };
-  switch (simple_->activation) {
-    case kRelu:
-      prototype_.has_low = true;
-      break;
-    case kClamp:
-      prototype_.has_low = prototype_.has_high = true;
-      prototype_.low = static_cast<float>(simple_->clamp_low);
-      prototype_.high = static_cast<float>(simple_->clamp_high);
-      break;
-    case kGelu:
-      activation_ = find(ScalarOp::kGelu);
-      break;
-    case kGeluTanh:
-      activation_ = find(ScalarOp::kGeluTanh);
-      break;
-    case kSilu:
-      activation_ = map_kernels(host.instructions).silu;
-      break;
-    case kSigmoid:
-      activation_ = find(ScalarOp::kSigmoid);
-      break;
-    default:
-      break;
+  activation_ = find_activation(host.instructions, simple_->activation);
+  prototype_.has_high = simple_->activation == kClamp;
+  prototype_.has_low = prototype_.has_high || simple_->activation == kRelu;
+  if (prototype_.has_high) {
+    prototype_.low = static_cast<float>(simple_->clamp_low);
+    prototype_.high = static_cast<float>(simple_->clamp_high);
   }
 }
 
@@ -54,6 +35,7 @@ Destination BoundEpilogue::open(const Arguments& arguments, int thread, Corner c
   Destination to = prototype_;
   if (!is_direct()) {
     to.data = sums_.in<float>(arguments.workspace, thread);
+    if (rescaling_) rescaling_->start_in(to, arguments, corner.column);
     return to.at(scratch_row, 0);
   }
   to.data = static_cast<float*>(arguments.outputs[0]);
@@ -71,6 +53,7 @@ void BoundEpilogue::close(const Arguments& arguments, int thread, Corner corner,
   const Slab values = Slab::of(sums.data, sums.row_stride);
   if (activation_ != nullptr) activation_({values, {values}, size.rows, size.columns});
   if (is_direct()) return;
+  if (to_integers_ != nullptr) to_integers_({values, {values}, size.rows, size.columns});
   const int64_t adjacent_rows = row_step == 1 ? size.rows : 1;
   for (int64_t row = 0; row < size.rows; row += adjacent_rows) {
     const OutputBlock block{corner.batch,  corner.row + row * row_step,

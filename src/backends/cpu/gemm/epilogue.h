@@ -23,9 +23,9 @@ struct Corner {
 
 class BoundEpilogue {
  public:
-  /// No block is larger than `largest`.
+  /// No block is larger than `largest`. A kernel that sums integers as floats says so in `sums`.
   BoundEpilogue(const Host& host, const Problem& problem, const Bindings& bindings, TileSize largest,
-                WorkspaceLayout& workspace);
+                WorkspaceLayout& workspace, Rescaling::Sums sums = Rescaling::Sums::kInDestination);
 
   bool is_direct() const { return simple_ != nullptr; }
 
@@ -45,6 +45,7 @@ class BoundEpilogue {
   MapFunction activation_ = nullptr;
 
   std::optional<Rescaling> rescaling_;
+  MapFunction to_integers_ = nullptr;
   std::optional<TileProgram> program_;
   Region sums_;
   Region program_scratch_;

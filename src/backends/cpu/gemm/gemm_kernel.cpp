@@ -42,15 +42,17 @@ GemmOperands GemmOperands::of(const Problem& problem) {
   return {conv->x, conv->w, conv->epilogue};
 }
 
-PackedLaunch::PackedLaunch(const Setting& setting)
+PackedLaunch::PackedLaunch(const Setting& setting, BandSize band_size)
     : host_(setting.host),
       streams_(outgrows_caches(setting.host, setting.problem, setting.bindings)),
-      x_(host_, BoundView(GemmOperands::of(setting.problem).x, setting.bindings), FloatOperand::Need::kAdjacentLastAxis,
-         workspace_),
-      weights_(setting.weights, setting.bindings, workspace_) {}
+      given_x_(GemmOperands::of(setting.problem).x, setting.bindings),
+      bands_(Bands::find(host_, given_x_, band_size, workspace_)),
+      weights_(setting.weights, setting.bindings, workspace_) {
+  if (!bands_) x_.emplace(host_, given_x_, FloatOperand::Need::kAdjacentLastAxis, workspace_);
+}
 
 void PackedLaunch::run(const Arguments& arguments, Stream& /*stream*/) {
-  compute(x_.prepare(arguments), weights_.prepare(arguments), arguments);
+  compute(bands_ ? bands_->open(arguments) : x_->prepare(arguments), weights_.prepare(arguments), arguments);
 }
 
 std::unique_ptr<Kernel> make_packed_kernel(const Host& host, const Problem& problem, const TacticContext& context,

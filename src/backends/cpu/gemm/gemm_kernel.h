@@ -5,6 +5,7 @@
 #include <memory>
 #include <string_view>
 
+#include "backends/cpu/gemm/bands.h"
 #include "backends/cpu/gemm/epilogue.h"
 #include "backends/cpu/gemm/operands.h"
 
@@ -29,21 +30,28 @@ class PackedLaunch : public HostLaunch {
     const Bindings& bindings;
   };
 
-  explicit PackedLaunch(const Setting& setting);
+  /// A launch that gives a size for bands reads its activations only through `readable`.
+  explicit PackedLaunch(const Setting& setting, BandSize band_size = {});
 
   void run(const Arguments& arguments, Stream& stream) final;
   std::span<const std::byte> packed_weights() const final { return weights_.constant_bytes(); }
 
  protected:
   virtual void compute(const float* x, const float* weights, const Arguments& arguments) const = 0;
-  const BoundView& x_view() const { return x_.view(); }
+  const BoundView& x_view() const { return x_ ? x_->view() : given_x_; }
+  /// `x`, good for that band of its elements until the thread's next call.
+  const float* readable(const float* x, Band band, void* workspace, int thread) const {
+    return bands_ ? bands_->widen(x, band, workspace, thread) : x;
+  }
 
   const Host& host_;
   /// Whether the activations are too large for the caches, so that fetching them ahead pays.
   bool streams_;
 
  private:
-  FloatOperand x_;
+  BoundView given_x_;
+  std::optional<Bands> bands_;
+  std::optional<FloatOperand> x_;  // Without bands.
   WeightSource::Bound weights_;
 };
 

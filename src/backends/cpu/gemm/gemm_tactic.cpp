@@ -1,8 +1,8 @@
 // Matmuls and convolutions as GEMMs, whose activations are read in place and whose weights are packed.
 //
-// Narrow floats are widened to f32. So are 8-bit integers, unless they can be taken four at a time: sums of
-// 256 products of them are below 2^24 and so are exact, and are then added up as i32. Constant weights stay narrow in
-// memory, and are widened a slice at a time.
+// Narrow floats are widened to f32, except that the `bf16_gemm` tactic takes bf16 two at a time. So are 8-bit integers,
+// unless they can be taken four at a time: sums of 256 products of them are below 2^24 and so are exact, and are then
+// added up as i32. Constant weights stay narrow in memory, and are widened a slice at a time.
 #include <algorithm>
 
 #include "backends/cpu/gemm/gemm_blocking.h"
@@ -36,10 +36,26 @@ std::optional<int64_t> groups_of(const Problem& problem) {
   return conv == nullptr ? std::nullopt : std::optional(conv->groups);
 }
 
+/// Threads that own columns would each widen all the rows.
+BandSize band_size_of(const PackedLaunch::Setting& setting, int64_t depth_limit) {
+  const View& x = GemmOperands::of(setting.problem).x;
+  if (x.dtype == DType::kF32) return {};
+  const GemmShape shape = shape_of(setting.problem, setting.bindings);
+  const GemmTasks tasks = plan_tasks(setting.host, shape, depth_limit);
+  if (!tasks.threads_own_rows && tasks.panels.parts > 1) return {};
+  if (const auto* conv = setting.problem.as<ConvProblem>()) {
+    const ConvGeometry geometry(*conv, setting.bindings);
+    return band_size_for(geometry, ceil_div(tasks.rows.largest() - 1, geometry.width().output) + 1);
+  }
+  const BoundView rows(x, setting.bindings);
+  const bool are_dense = rows.stride_from_end(1) == 1 && rows.stride_from_end(2) == shape.depth.length;
+  return {are_dense ? tasks.rows.largest() * shape.depth.length : 0};
+}
+
 class GemmLaunch final : public PackedLaunch {
  public:
   GemmLaunch(const Setting& setting, int64_t depth_limit, PanelFunction multiply)
-      : PackedLaunch(setting),
+      : PackedLaunch(setting, band_size_of(setting, depth_limit)),
         kernels_(gemm_kernels(host_.instructions)),
         multiply_(multiply),
         shape_(shape_of(setting.problem, setting.bindings)),
@@ -141,11 +157,16 @@ class GemmLaunch final : public PackedLaunch {
   Rows rows_of(const float* x, const Task& task, Rows last, void* workspace, int thread) const {
     if (!conv_rows_) {
       const int64_t stride = x_view().stride_from_end(2);
-      return {task.rows, x + x_view().matrix_offset(task.matrix) + task.first_row * stride, stride};
+      const int64_t first = x_view().matrix_offset(task.matrix) + task.first_row * stride;
+      return {task.rows, readable(x, {first, first + task.rows * stride}, workspace, thread) + first, stride};
     }
-    Rows rows = last.table != nullptr && task.matrix > 0
-                    ? last
-                    : conv_rows_->find(x, task.first_row, task.rows, workspace, thread);
+    Rows rows = last;
+    if (last.table == nullptr || task.matrix == 0) {
+      const ConvGeometry& conv = conv_rows_->geometry();
+      const int64_t width = conv.width().output;
+      const Band band = band_for(conv, task.first_row / width, (task.first_row + task.rows - 1) / width);
+      rows = conv_rows_->find(readable(x, band, workspace, thread), task.first_row, task.rows, workspace, thread);
+    }
     rows.skip = task.matrix * shape_.depth.length;
     return rows;
   }
@@ -244,14 +265,20 @@ Ints depth_limits(int64_t depth, int64_t most) {
 
 class GemmTactic final : public HostTactic {
  public:
-  using HostTactic::HostTactic;
+  enum class Bf16 : bool { kWidened, kInPairs };
 
-  std::string_view name() const override { return "gemm"; }
+  GemmTactic(const Host& host, Bf16 bf16) : HostTactic(host), takes_pairs_(bf16 == Bf16::kInPairs) {}
+
+  std::string_view name() const override { return takes_pairs_ ? "bf16_gemm" : "gemm"; }
 
   Proposal propose(const Problem& given, const TacticContext& context) const override {
     const auto* conv = given.as<ConvProblem>();
     if (conv == nullptr && given.as<MatMulProblem>() == nullptr) return {};
     const std::optional<Problem> quads = find_quads(given);
+    if (takes_pairs_ && !quads) {
+      if (GemmOperands::of(given).x.dtype != DType::kBF16) return {};
+      return Proposal::decline(has_pair_kernel() ? "K is not in adjacent pairs" : "this processor lacks AVX-512 BF16");
+    }
     const Problem& problem = quads ? *quads : given;
     const auto [x, w, epilogue] = GemmOperands::of(problem);
     if (!fits_f32(x.dtype) || !fits_f32(w.dtype)) return Proposal::decline(text("{} does not fit f32", x.dtype));
@@ -263,8 +290,10 @@ class GemmTactic final : public HostTactic {
     const double memory_cycles = weight_bytes / kMemoryBytesPerCycle / host_.threads();
     const double packing_cycles = is_fixed_constant(problem, w) ? 0 : memory_cycles;
     Proposal proposal;
-    for (const int64_t limit : depth_limits(shape.total_depth(), form_for(problem, quads.has_value()).most_depth)) {
-      const double cycles = std::max(plan_tasks(host_, shape, limit).cycles, memory_cycles) + packing_cycles;
+    const Form form = form_for(problem, quads.has_value());
+    for (const int64_t limit : depth_limits(shape.total_depth(), form.most_depth)) {
+      const double cycles =
+          std::max(form.step_cost * plan_tasks(host_, shape, limit).cycles, memory_cycles) + packing_cycles;
       proposal.candidates.push_back(
           {text("depth={}", limit), cycles / kCyclesPerUs * (proposal.candidates.empty() ? 1 : 1.05)});
     }
@@ -275,6 +304,7 @@ class GemmTactic final : public HostTactic {
                                   CodeCache& /*code*/) const override {
     std::shared_ptr<const Problem> quads;  // The kernel keeps it alive.
     if (std::optional<Problem> found = find_quads(given)) quads = std::make_shared<const Problem>(std::move(*found));
+    if (takes_pairs_ && !quads) fail(Code::kUnsupported, "{} does not take this {}", name(), given.kind());
     const Problem& problem = quads ? *quads : given;
     const Form form = form_for(problem, quads != nullptr);
     const int64_t depth_limit = std::min(config_value(config, "depth", 1, kLongestDepth), form.most_depth);
@@ -288,27 +318,47 @@ class GemmTactic final : public HostTactic {
   struct Form {
     PanelFunction multiply;
     int64_t most_depth;
+    double step_cost = 1;  ///< The time of a step along K, against one in f32.
   };
 
   Form form_for(const Problem& problem, bool has_quads) const {
     const GemmKernels& kernels = gemm_kernels(host_.instructions);
+    if (takes_pairs_) {
+      constexpr int64_t kOneDepth = 384;  // The emulation cannot win, so it is not worth tuning.
+      return has_bf16_dot(host_.instructions) ? Form{kernels.multiply_bf16_pairs, kLongestDepth}
+                                              : Form{kernels.multiply_bf16_pairs, kOneDepth, 6};
+    }
     if (!has_quads)
       return {kernels.multiply, is_integer(GemmOperands::of(problem).w.dtype) ? kExactIntegerDepth : kLongestDepth};
     if (has_int8_dot(host_.instructions)) return {kernels.multiply_quads, kLongestDepth};
     if (kernels.multiply_bounded_quads != nullptr &&
         has_bounded_pairs(*problem.constants[GemmOperands::of(problem).w.input]))
-      return {kernels.multiply_bounded_quads, kLongestDepth};
-    return {paired_bytes_kernel(host_.instructions), kPairedDepth};
+      return {kernels.multiply_bounded_quads, kLongestDepth, 2};
+    return {paired_bytes_kernel(host_.instructions), kPairedDepth, 2.5};
   }
 
+  bool has_pair_kernel() const {
+    return host_.instructions != InstructionSet::kAvx512 || has_bf16_dot(host_.instructions);
+  }
+
+  /// Or pairs.
   std::optional<Problem> find_quads(const Problem& problem) const {
+    if (takes_pairs_) return has_pair_kernel() ? in_bf16_pairs(problem) : std::nullopt;
     // Every processor that has any INT8 kernel has the paired-bytes one.
     return paired_bytes_kernel(host_.instructions) != nullptr ? in_quads(problem) : std::nullopt;
   }
+
+  bool takes_pairs_;
 };
 
 }  // namespace
 
-std::unique_ptr<Tactic> make_gemm_tactic(const Host& host) { return std::make_unique<GemmTactic>(host); }
+std::unique_ptr<Tactic> make_gemm_tactic(const Host& host) {
+  return std::make_unique<GemmTactic>(host, GemmTactic::Bf16::kWidened);
+}
+
+std::unique_ptr<Tactic> make_bf16_gemm_tactic(const Host& host) {
+  return std::make_unique<GemmTactic>(host, GemmTactic::Bf16::kInPairs);
+}
 
 }  // namespace temper::cpu

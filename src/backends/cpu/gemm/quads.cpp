@@ -10,10 +10,11 @@
 namespace temper::cpu {
 namespace {
 
-constexpr int64_t kQuad = 4;
+constexpr int64_t kLaneBytes = sizeof(float);
 
 bool regroup(View& view) {
-  const auto divide = [](Dim& dim) { return provably(divisible(std::exchange(dim, floor_div(dim, kQuad)), kQuad)); };
+  const int64_t group = kLaneBytes / dtype_size_bytes(view.dtype);
+  const auto divide = [&](Dim& dim) { return provably(divisible(std::exchange(dim, floor_div(dim, group)), group)); };
   bool is_whole = view.strides.back() == 1 && divide(view.shape.back()) && divide(view.offset);
   for (size_t axis = 0; axis + 1 < view.shape.size(); ++axis)
     is_whole &= divide(view.strides[axis]) || view.shape[axis] == 1;
@@ -21,23 +22,32 @@ bool regroup(View& view) {
   return is_whole;
 }
 
+std::optional<Problem> in_lanes(Problem problem) {
+  auto* matmul = std::get_if<MatMulProblem>(&problem.form);
+  auto* conv = std::get_if<ConvProblem>(&problem.form);
+  View& w = matmul != nullptr ? matmul->w : conv->w;
+  if (!regroup(matmul != nullptr ? matmul->x : conv->x) || !regroup(w)) return std::nullopt;
+  if (is_fixed_constant(problem, w)) {
+    const Tensor given = *problem.constants[w.input];
+    if (given.size_bytes() % kLaneBytes != 0 || reinterpret_cast<std::uintptr_t>(given.data()) % kLaneBytes != 0)
+      return std::nullopt;
+    problem.constants[w.input] =
+        Tensor::view(DType::kF32, {given.size_bytes() / kLaneBytes}, given.data(), {}, {}, given.owner());
+  }
+  return problem;
+}
+
 }  // namespace
 
 std::optional<Problem> in_quads(const Problem& problem) {
   const auto [x, w, epilogue] = GemmOperands::of(problem);
   if (x.dtype != DType::kU8 || w.dtype != DType::kI8 || !is_fixed_constant(problem, w)) return std::nullopt;
-  const Tensor& bytes = *problem.constants[w.input];
-  if (bytes.size_bytes() % kQuad != 0 || reinterpret_cast<std::uintptr_t>(bytes.data()) % kQuad != 0)
-    return std::nullopt;
+  return in_lanes(problem);
+}
 
-  Problem quads = problem;
-  auto* matmul = std::get_if<MatMulProblem>(&quads.form);
-  auto* conv = std::get_if<ConvProblem>(&quads.form);
-  if (!regroup(matmul != nullptr ? matmul->x : conv->x) || !regroup(matmul != nullptr ? matmul->w : conv->w))
-    return std::nullopt;
-  quads.constants[w.input] =
-      Tensor::view(DType::kF32, {bytes.size_bytes() / kQuad}, bytes.data(), {}, {}, bytes.owner());
-  return quads;
+std::optional<Problem> in_bf16_pairs(const Problem& problem) {
+  const auto [x, w, epilogue] = GemmOperands::of(problem);
+  return x.dtype == DType::kBF16 && w.dtype == DType::kBF16 ? in_lanes(problem) : std::nullopt;
 }
 
 bool has_bounded_pairs(const Tensor& weights) {

@@ -1,6 +1,10 @@
 #include "backends/cpu/loop/checks.h"
 
+#include <atomic>
 #include <cmath>
+#include <optional>
+
+#include "backends/status_word.h"
 
 namespace temper::cpu {
 namespace {
@@ -28,8 +32,7 @@ std::optional<int64_t> find_bad_integer(ScalarOp check, const MapCall& call, int
   return std::nullopt;
 }
 
-}  // namespace
-
+/// The operand to report.
 std::optional<int64_t> find_failure(ScalarOp check, const MapCall& call) {
   const bool is_of_floats = is_overflow_check(check);
   for (int64_t row = 0; row < call.rows; ++row) {
@@ -40,6 +43,16 @@ std::optional<int64_t> find_failure(ScalarOp check, const MapCall& call) {
     }
   }
   return std::nullopt;
+}
+
+}  // namespace
+
+void run_check(ScalarOp check, int number, const MapCall& call, std::uint64_t* status) {
+  const std::optional<int64_t> operand = find_failure(check, call);
+  if (!operand || status == nullptr) return;
+  // Keep the first fault, since later checks of the step may fail only because of it.
+  std::uint64_t none = 0;
+  std::atomic_ref(*status).compare_exchange_strong(none, StatusWord{number, *operand}.pack());
 }
 
 }  // namespace temper::cpu

@@ -1,13 +1,14 @@
 // The checks of loop programs, on tiles.
 #pragma once
 
-#include <optional>
+#include <cstdint>
 
 #include "backends/cpu/loop/slab.h"
 
 namespace temper::cpu {
 
-/// The operand to report, if an element of the tile fails the check. `call.out` is not used.
-std::optional<int64_t> find_failure(ScalarOp check, const MapCall& call);
+/// If an element of the tile fails the check, writes that to `status`, unless it is null or holds an earlier fault.
+/// `call.out` is not used.
+void run_check(ScalarOp check, int number, const MapCall& call, std::uint64_t* status);
 
 }  // namespace temper::cpu

@@ -1,12 +1,10 @@
 // Running a tile program.
 #include <algorithm>
-#include <atomic>
 #include <cstring>
 
 #include "backends/cpu/loop/access.h"
 #include "backends/cpu/loop/checks.h"
 #include "backends/cpu/loop/tile_program.h"
-#include "backends/status_word.h"
 #include "support/interruption.h"
 
 namespace temper::cpu {
@@ -237,11 +235,7 @@ class TileRunner {
     const TileSize size = size_of(op);
     MapCall call{.rows = size.rows, .columns = size.columns};
     for (size_t i = 0; i < op.operands.size(); ++i) call.in[i] = oriented(op, slabs_[op.operands[i]]);
-    const std::optional<int64_t> operand = find_failure(op.check, call);
-    if (!operand || arguments_.status == nullptr) return;
-    // Keep the first fault, since later checks of the step may fail only because of it.
-    uint64_t none = 0;
-    std::atomic_ref(*arguments_.status).compare_exchange_strong(none, StatusWord{op.check_number, *operand}.pack());
+    run_check(op.check, op.check_number, call, arguments_.status);
   }
 
   void map(const TileOp& op) {

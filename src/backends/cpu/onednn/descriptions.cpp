@@ -47,36 +47,47 @@ dnnl::primitive_attr attributes() {
   return attributes;
 }
 
-Description describe_matmul(const Problem& problem, const MatMulProblem& matmul, DType result, bool has_bias) {
+Ints with_items(Shape shape, int64_t items) {
+  shape.front() = items;
+  return evaluate(shape, {});
+}
+
+Description describe_matmul(const Problem& problem, const MatMulProblem& matmul, const Request& request) {
+  const DType result = request.result;
+  View x = matmul.x;
+  x.shape.front() = request.items;
+  x.offset = 0;
   const int rank = count_of(matmul.x.shape);
   const Layout w = layout_of_matrices(matmul.w).with_last_axis_at(rank - 2);
-  Ints result_shape = evaluate(matmul.x.shape, {});
+  Ints result_shape = evaluate(x.shape, {});
   Ints bias_shape(rank, 1);
   result_shape.back() = bias_shape.back() = w.shape.back();
-  return {dnnl::matmul::primitive_desc(engine(), layout_of_matrices(matmul.x).desc(),
-                                       is_fixed_constant(problem, matmul.w) ? w.in_any_format() : w.desc(),
-                                       has_bias ? Layout{result, bias_shape}.desc() : Desc(),
-                                       Layout{result, result_shape}.desc(), attributes()),
+  return {dnnl::matmul::primitive_desc(
+              engine(), layout_of_matrices(x).desc(),
+              is_fixed_constant(problem, matmul.w) ? request.packed_weights.value_or(w.in_any_format()) : w.desc(),
+              request.has_bias ? Layout{result, bias_shape}.desc() : Desc(), Layout{result, result_shape}.desc(),
+              attributes()),
           w.desc()};
 }
 
-Description describe_conv(const ConvProblem& conv, DType result, bool has_bias) {
+Description describe_conv(const ConvProblem& conv, const Request& request) {
+  const DType result = request.result;
   Ints weight_shape = evaluate(conv.w.shape, {});
-  const Desc bias = has_bias ? Layout{result, {weight_shape[0]}}.desc() : Desc();
+  const Desc bias = request.has_bias ? Layout{result, {weight_shape[0]}}.desc() : Desc();
   if (conv.groups > 1) {
     weight_shape[0] /= conv.groups;
     weight_shape.insert(weight_shape.begin(), conv.groups);
   }
   const Layout w = Layout{conv.w.dtype, weight_shape}.with_last_axis_at(conv.groups > 1 ? 2 : 1);
-  const Desc x = Layout{conv.x.dtype, evaluate(conv.x.shape, {})}.with_last_axis_at(1).desc();
-  const Desc out = Layout{result, evaluate(conv.output, {})}.with_last_axis_at(1).desc();
+  const Desc x = Layout{conv.x.dtype, with_items(conv.x.shape, request.items)}.with_last_axis_at(1).desc();
+  const Desc out = Layout{result, with_items(conv.output, request.items)}.with_last_axis_at(1).desc();
   Ints gaps = conv.window.dilations;
   for (int64_t& gap : gaps) --gap;
   const auto make = [&]<class Primitive>(dnnl::algorithm algorithm) {
-    return Description{typename Primitive::primitive_desc(engine(), dnnl::prop_kind::forward_inference, algorithm, x,
-                                                          w.in_any_format(), bias, out, conv.window.strides, gaps,
-                                                          evaluate(conv.window.pads_before, {}),
-                                                          evaluate(conv.window.pads_after, {}), attributes()),
+    return Description{typename Primitive::primitive_desc(
+                           engine(), dnnl::prop_kind::forward_inference, algorithm, x,
+                           request.packed_weights.value_or(w.in_any_format()), bias, out, conv.window.strides, gaps,
+                           evaluate(conv.window.pads_before, {}), evaluate(conv.window.pads_after, {}), attributes()),
                        w.desc()};
   };
   return conv.is_transposed ? make.operator()<dnnl::deconvolution_forward>(dnnl::algorithm::deconvolution_direct)
@@ -105,9 +116,9 @@ std::optional<dnnl::memory::data_type> data_type_of(DType dtype) {
   }
 }
 
-Description describe(const Problem& problem, DType result, bool has_bias) {
-  if (const auto* conv = problem.as<ConvProblem>()) return describe_conv(*conv, result, has_bias);
-  return describe_matmul(problem, *problem.as<MatMulProblem>(), result, has_bias);
+Description describe(const Problem& problem, const Request& request) {
+  if (const auto* conv = problem.as<ConvProblem>()) return describe_conv(*conv, request);
+  return describe_matmul(problem, *problem.as<MatMulProblem>(), request);
 }
 
 }  // namespace temper::cpu::onednn

@@ -1,4 +1,4 @@
-// A matmul or a convolution of fixed sizes, in oneDNN's terms.
+// A matmul or a convolution in oneDNN's terms.
 #pragma once
 
 #include <optional>
@@ -15,7 +15,13 @@ struct Description {
   dnnl::memory::desc given_weights;  ///< As stored; the primitive reorders constant ones.
 };
 
-/// The result is dense and of type `result`, as is the bias.
-Description describe(const Problem& problem, DType result, bool has_bias);
+struct Request {
+  DType result;  ///< It is dense. A bias has this type too.
+  bool has_bias = false;
+  int64_t items = 0;                                 ///< The size of the activations' first axis. All others are fixed.
+  std::optional<dnnl::memory::desc> packed_weights;  ///< The layout of constant weights, if that is settled.
+};
+
+Description describe(const Problem& problem, const Request& request);
 
 }  // namespace temper::cpu::onednn

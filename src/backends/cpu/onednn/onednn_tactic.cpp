@@ -7,6 +7,7 @@
 #include "backends/cpu/gemm/conv_geometry.h"
 #include "backends/cpu/gemm/gemm_kernel.h"
 #include "backends/cpu/onednn/descriptions.h"
+#include "backends/cpu/onednn/ladder.h"
 #include "backends/cpu/tactics.h"
 #include "support/host_memory.h"
 
@@ -30,29 +31,78 @@ double handicap_for(const Problem& problem) {
 
 dnnl::memory placeholder(const dnnl::memory::desc& desc) { return {desc, engine(), DNNL_MEMORY_NONE}; }
 
+/// The part of a step that oneDNN does.
+struct Form {
+  bool is_complete;
+  DType result;
+  std::optional<int> bias;
+  dnnl::memory::desc given_weights;
+  /// The item counts that oneDNN has good code for, on one layout of the weights, and that code.
+  Ints ladder;
+  std::vector<dnnl::primitive_desc> rungs;
+};
+
 struct Compiled {
   const Host& host;
-  GemmOperands gemm;
-  std::optional<int> bias;
+  const Problem& problem;
+  Form form;
   std::optional<loop::Program> separate_pass;
-  dnnl::primitive_desc description;
-  dnnl::primitive primitive;
+  std::vector<dnnl::primitive> primitives;  // By rung.
   Memory packed_weights;
+};
+
+int64_t size_of(const dnnl::memory::desc& desc) { return static_cast<int64_t>(desc.get_size()); }
+
+/// A primitive's arguments, whose addresses change from call to call.
+struct BoundCalls {
+  Calls calls;
+  std::vector<dnnl_exec_arg_t> arguments;
+  dnnl::memory source;
+  dnnl::memory weights;
+  dnnl::memory result;
+  dnnl::memory scratchpad;
+  dnnl::memory bias;
+
+  BoundCalls(const Form& form, Calls given) : calls(given) {
+    const auto add = [&](int role, const dnnl::memory::desc& desc) {
+      dnnl::memory memory = placeholder(desc);
+      arguments.push_back({role, memory.get()});
+      return memory;
+    };
+    const dnnl::primitive_desc& description = form.rungs[calls.rung];
+    source = add(DNNL_ARG_SRC, description.src_desc(0));
+    weights = add(DNNL_ARG_WEIGHTS, description.weights_desc(0));
+    result = add(DNNL_ARG_DST, description.dst_desc(0));
+    scratchpad = add(DNNL_ARG_SCRATCHPAD, description.scratchpad_desc());
+    if (form.bias) bias = add(DNNL_ARG_BIAS, description.weights_desc(1));
+  }
 };
 
 class OnednnLaunch final : public HostLaunch {
  public:
   OnednnLaunch(const Compiled& compiled, const Bindings& bindings)
-      : compiled_(compiled), session_(compiled.host.pool), x_(compiled.gemm.x, {}), w_(compiled.gemm.w, {}) {
-    const dnnl::primitive_desc& description = compiled.description;
-    source_ = add(DNNL_ARG_SRC, description.src_desc(0));
-    weights_ = add(DNNL_ARG_WEIGHTS, description.weights_desc(0));
-    result_ = add(DNNL_ARG_DST, description.dst_desc(0));
-    scratchpad_ = add(DNNL_ARG_SCRATCHPAD, description.scratchpad_desc());
-    if (compiled.bias) bias_ = add(DNNL_ARG_BIAS, description.weights_desc(1));
-    scratch_ = workspace_.add(size_of(description.scratchpad_desc()));
-    if (!compiled.separate_pass) return;
-    sums_ = workspace_.add(size_of(description.dst_desc(0)));
+      : compiled_(compiled),
+        form_(compiled.form),
+        session_(compiled.host.pool),
+        x_(GemmOperands::of(compiled.problem).x, bindings),
+        w_(GemmOperands::of(compiled.problem).w, {}),
+        item_result_bytes_(size_of(form_.rungs.front().dst_desc(0)) / form_.ladder.front()),
+        columns_(compiled.problem.epilogue()->program.parallel[2].extent.evaluate(bindings)) {
+    int64_t scratch_bytes = 0;
+    for (const Calls& calls : cover(x_.shape.front(), form_.ladder)) {
+      calls_.emplace_back(form_, calls);
+      scratch_bytes = std::max(scratch_bytes, size_of(form_.rungs[calls.rung].scratchpad_desc()));
+    }
+    scratch_ = workspace_.add(scratch_bytes);
+    if (form_.is_complete) return;
+    const int64_t sum_bytes = checked_mul(x_.shape.front(), item_result_bytes_);
+    sums_ = workspace_.add(sum_bytes);
+    rescaling_ = Rescaling::find(compiled.host, compiled.problem, bindings, columns_, Rescaling::Sums::kRaw);
+    if (rescaling_) {
+      constexpr int64_t kBlockElements = 4096;
+      row_blocks_ = Partition::at_most(sum_bytes / int64_t{sizeof(float)} / columns_, kBlockElements / columns_);
+      return;
+    }
     epilogue_.emplace(compiled.host, loop::specialise(*compiled.separate_pass, bindings), workspace_);
     epilogue_inputs_.resize(compiled.separate_pass->inputs.size());
   }
@@ -60,73 +110,92 @@ class OnednnLaunch final : public HostLaunch {
   std::span<const std::byte> packed_weights() const override {
     if (!compiled_.packed_weights) return {};
     return {static_cast<const std::byte*>(compiled_.packed_weights.get()),
-            compiled_.description.weights_desc(0).get_size()};
+            form_.rungs.front().weights_desc(0).get_size()};
   }
 
   void run(const Arguments& arguments, Stream& /*stream*/) override {
-    void* const result = epilogue_ ? sums_.in(arguments.workspace) : arguments.outputs[0];
+    void* const result = form_.is_complete ? arguments.outputs[0] : sums_.in(arguments.workspace);
     with_onednn(compiled_.host.pool, [&] {
-      source_.set_data_handle(x_.address(arguments));
-      weights_.set_data_handle(compiled_.packed_weights ? compiled_.packed_weights.get() : w_.address(arguments));
-      result_.set_data_handle(result);
-      scratchpad_.set_data_handle(scratch_.in(arguments.workspace));
-      if (compiled_.bias) bias_.set_data_handle(arguments.inputs[*compiled_.bias]);
-      session_.run(compiled_.primitive, arguments_);
+      for (const BoundCalls& calls : calls_) multiply(calls, arguments, static_cast<std::byte*>(result));
     });
+    if (rescaling_) rescale(static_cast<const float*>(result), arguments);
     if (!epilogue_) return;
     *std::copy(arguments.inputs.begin(), arguments.inputs.end(), epilogue_inputs_.begin()) = result;
     epilogue_->run({epilogue_inputs_, arguments.outputs, arguments.workspace, arguments.status});
   }
 
  private:
-  static int64_t size_of(const dnnl::memory::desc& desc) { return static_cast<int64_t>(desc.get_size()); }
+  void multiply(const BoundCalls& bound, const Arguments& arguments, std::byte* result) {
+    bound.weights.set_data_handle(compiled_.packed_weights ? compiled_.packed_weights.get() : w_.address(arguments));
+    bound.scratchpad.set_data_handle(scratch_.in(arguments.workspace));
+    if (form_.bias) bound.bias.set_data_handle(arguments.inputs[*form_.bias]);
+    for (int64_t call = 0; call < bound.calls.count; ++call) {
+      const int64_t item = bound.calls.first_item + call * form_.ladder[bound.calls.rung];
+      bound.source.set_data_handle(static_cast<std::byte*>(x_.address(arguments)) +
+                                   item * x_.strides.front() * dtype_size_bytes(x_.dtype));
+      bound.result.set_data_handle(result + item * item_result_bytes_);
+      session_.run(compiled_.primitives[bound.calls.rung], bound.arguments);
+    }
+  }
 
-  dnnl::memory add(int role, const dnnl::memory::desc& desc) {
-    dnnl::memory memory = placeholder(desc);
-    arguments_.push_back({role, memory.get()});
-    return memory;
+  void rescale(const float* sums, const Arguments& arguments) const {
+    compiled_.host.pool.run(row_blocks_.parts, [&](int64_t block, int /*thread*/) {
+      const int64_t row = row_blocks_.begin(block);
+      rescaling_->run({0, row, row_blocks_.size(block), 0, columns_, Slab::of(sums + row * columns_, columns_)},
+                      arguments);
+    });
   }
 
   const Compiled& compiled_;
+  const Form& form_;
   Session session_;
   BoundView x_;
   BoundView w_;
-  dnnl::memory source_;
-  dnnl::memory weights_;
-  dnnl::memory result_;
-  dnnl::memory scratchpad_;
-  dnnl::memory bias_;
-  std::vector<dnnl_exec_arg_t> arguments_;
+  int64_t item_result_bytes_;
+  int64_t columns_;
+  std::vector<BoundCalls> calls_;
   Region scratch_;
   Region sums_;
+  std::optional<Rescaling> rescaling_;
+  Partition row_blocks_;
   std::optional<ParallelLoop> epilogue_;
   std::vector<void*> epilogue_inputs_;
 };
 
-/// The part of a step that oneDNN does.
-struct Form {
-  bool is_complete;
-  DType result;
-  std::optional<int> bias;
-  Description description;
-};
-
 /// Throws `kUnsupported` if oneDNN has no good code for it. That is found without generating any.
-Form choose_form(const Problem& problem) {
+Description describe_fast(const Problem& problem, const Request& request) {
+  Description description = with_our_errors([&] { return describe(problem, request); });
+  // Its reference code is very slow, and only its batch-reduce kernels keep sums of integers out of f32.
+  const std::string_view implementation = description.primitive.impl_info_str();
+  if (implementation.find("ref") != std::string_view::npos ||
+      (is_integer(GemmOperands::of(problem).x.dtype) && implementation.find("brg") == std::string_view::npos)) {
+    fail(Code::kUnsupported, "oneDNN offers only {}", implementation);
+  }
+  return description;
+}
+
+/// Throws as `describe_fast` does for the ladder's first rung, and for that of one item. It can do without the others.
+Form choose_form(const Problem& problem, const Ints& ladder) {
   const auto [x, w, epilogue] = GemmOperands::of(problem);
   // oneDNN adds a bias to integers in f32.
   const bool is_complete = is_only_bias(epilogue) && !(is_integer(x.dtype) && epilogue.simple->bias);
   const DType sums = is_integer(x.dtype) ? DType::kI32 : DType::kF32;
-  const DType result = is_complete ? problem.outputs[0].dtype : sums;
-  const std::optional<int> bias = is_complete ? epilogue.simple->bias : std::nullopt;
-  Description description = describe(problem, result, bias.has_value());
-  // Its reference code is very slow, and only its batch-reduce kernels keep sums of integers out of f32.
-  const std::string_view implementation = description.primitive.impl_info_str();
-  if (implementation.find("ref") != std::string_view::npos ||
-      (is_integer(x.dtype) && implementation.find("brg") == std::string_view::npos)) {
-    fail(Code::kUnsupported, "oneDNN offers only {}", implementation);
+  Form form{is_complete, is_complete ? problem.outputs[0].dtype : sums,
+            is_complete ? epilogue.simple->bias : std::nullopt};
+  Request request{form.result, form.bias.has_value()};
+  for (const int64_t items : ladder) {
+    request.items = items;
+    try {
+      const Description description = describe_fast(problem, request);
+      request.packed_weights = description.primitive.weights_desc(0);
+      form.given_weights = description.given_weights;
+      form.ladder.push_back(items);
+      form.rungs.push_back(description.primitive);
+    } catch (const Error& error) {
+      if (error.code() != Code::kUnsupported || form.rungs.empty() || items == 1) throw;
+    }
   }
-  return {is_complete, result, bias, std::move(description)};
+  return form;
 }
 
 void reorder(ThreadPool& pool, const dnnl::memory& from, const dnnl::memory& to) {
@@ -135,19 +204,17 @@ void reorder(ThreadPool& pool, const dnnl::memory& from, const dnnl::memory& to)
 
 class OnednnKernel final : public Kernel {
  public:
-  OnednnKernel(const Host& host, const Problem& problem) : compiled_{host, GemmOperands::of(problem)} {
-    const auto [x, w, epilogue] = compiled_.gemm;
-    const Form form = choose_form(problem);
-    const Description& description = form.description;
-    compiled_.bias = form.bias;
+  OnednnKernel(const Host& host, const Problem& problem, const Bindings& typical)
+      : compiled_{host, problem, choose_form(problem, ladder_for(problem, typical))} {
+    const auto [x, w, epilogue] = GemmOperands::of(problem);
+    const Form& form = compiled_.form;
     if (!form.is_complete) compiled_.separate_pass = epilogue.as_separate_pass(form.result);
-    compiled_.description = description.primitive;
-    compiled_.primitive = dnnl::primitive(description.primitive);
-    if (is_fixed_constant(problem, w)) pack(*problem.constants[w.input], description.given_weights);
+    for (const dnnl::primitive_desc& rung : form.rungs) compiled_.primitives.emplace_back(rung);
+    if (is_fixed_constant(problem, w)) pack(*problem.constants[w.input], BoundView(w, {}), form.given_weights);
   }
 
   bool reads_input(int input) const override {
-    const auto [x, w, epilogue] = compiled_.gemm;
+    const auto [x, w, epilogue] = GemmOperands::of(compiled_.problem);
     return !(input == w.input && compiled_.packed_weights && is_only_use(w, x, epilogue));
   }
 
@@ -158,16 +225,16 @@ class OnednnKernel final : public Kernel {
   }
 
  private:
-  void pack(const Tensor& constant, const dnnl::memory::desc& given) {
-    const dnnl::memory::desc wanted = compiled_.description.weights_desc(0);
+  void pack(const Tensor& constant, const BoundView& w, const dnnl::memory::desc& given) {
+    const dnnl::memory::desc wanted = compiled_.form.rungs.front().weights_desc(0);
     compiled_.packed_weights = allocate_host(static_cast<int64_t>(wanted.get_size()));
-    const int64_t offset_bytes = compiled_.gemm.w.offset.value() * dtype_size_bytes(constant.dtype());
+    const int64_t offset_bytes = w.offset * dtype_size_bytes(constant.dtype());
     reorder(compiled_.host.pool, {given, engine(), static_cast<std::byte*>(constant.data()) + offset_bytes},
             {wanted, engine(), compiled_.packed_weights.get()});
 
     const bool is_reversible = static_cast<bool>(
         dnnl::reorder::primitive_desc(engine(), wanted, engine(), given, dnnl::primitive_attr(), /*allow_empty=*/true));
-    if (!is_reversible || !visits_each_once(BoundView(compiled_.gemm.w, {}), constant.element_count())) return;
+    if (!is_reversible || !visits_each_once(w, constant.element_count())) return;
     unpack_ = [given, wanted, packed = compiled_.packed_weights](void* to) {
       ThreadPool alone(1);
       with_onednn(alone, [&] { reorder(alone, {wanted, engine(), packed.get()}, {given, engine(), to}); });
@@ -201,11 +268,21 @@ bool is_fixed_and_not_empty(const View& view) {
          element_count(view.shape) != 0;
 }
 
+/// Or else only the number of items is open, and they all have the same constant weights.
+bool has_fixed_sizes(const Problem& problem) {
+  const auto [given, w, epilogue] = GemmOperands::of(problem);
+  View x = given;
+  const auto* conv = problem.as<ConvProblem>();
+  if (!x.shape.front().is_constant() && is_fixed_constant(problem, w) && (conv != nullptr || x.shape.size() == 2))
+    x.shape.front() = 2;
+  return is_fixed_and_not_empty(x) && is_fixed_and_not_empty(w) &&
+         (conv == nullptr || static_sizes({conv->output.begin() + 1, conv->output.end()}));
+}
+
 /// Empty if there is none.
-std::string find_obstacle(const Problem& problem) {
+std::string find_obstacle(const Problem& problem, const Bindings& typical) {
   const auto [x, w, epilogue] = GemmOperands::of(problem);
-  if (!is_fixed_and_not_empty(x) || !is_fixed_and_not_empty(w))
-    return "it would have to generate code for each new size";
+  if (!has_fixed_sizes(problem)) return "it would have to generate code for each new size";
   if (!speed_of(x.dtype, w.dtype)) return text("this processor has no instructions for {} times {}", x.dtype, w.dtype);
   const auto* conv = problem.as<ConvProblem>();
   // It makes signed activations unsigned, and corrects for that in f32.
@@ -214,10 +291,9 @@ std::string find_obstacle(const Problem& problem) {
   if (x.dtype == DType::kI8 && depth.value() > kExactSignedDepth) return "at so long a K, its sums would not be exact";
   if (conv == nullptr) {
     const auto is_plain = [](const View& view) {
-      const BoundView bound(view, {});
-      for (int axis = 0; axis < bound.rank(); ++axis) {
-        if (bound.shape[axis] > 1 && bound.strides[axis] < (axis < bound.rank() - 2 ? 0 : 1)) return false;
-      }
+      const int rank = count_of(view.shape);
+      for (int axis = 0; axis < rank; ++axis)
+        if (view.shape[axis] != 1 && view.strides[axis].value() < (axis < rank - 2 ? 0 : 1)) return false;
       return true;
     };
     return is_plain(x) && is_plain(w) ? "" : "a matrix is reversed or broadcast";
@@ -227,7 +303,7 @@ std::string find_obstacle(const Problem& problem) {
     return "it needs one to three spatial axes";
   if (!static_sizes(conv->window.pads_before) || !static_sizes(conv->window.pads_after))
     return "the padding is not fixed";
-  for (const ConvAxis& axis : ConvGeometry(*conv, {}).axes) {
+  for (const ConvAxis& axis : ConvGeometry(*conv, typical).axes) {
     const int64_t reach = (axis.kernel - 1) * axis.dilation;
     const int64_t least_after = conv->is_transposed ? 1 - axis.stride : 0;
     if (axis.pad_before < 0 || axis.pad_after < least_after || std::max(axis.pad_before, axis.pad_after) > reach) {
@@ -245,10 +321,13 @@ class OnednnTactic final : public HostTactic {
 
   Proposal propose(const Problem& problem, const TacticContext& context) const override {
     if (problem.as<ConvProblem>() == nullptr && problem.as<MatMulProblem>() == nullptr) return {};
-    if (std::string obstacle = find_obstacle(problem); !obstacle.empty()) return Proposal::decline(std::move(obstacle));
+    if (std::string obstacle = find_obstacle(problem, context.typical); !obstacle.empty())
+      return Proposal::decline(std::move(obstacle));
     // An untuned plan takes a proposal without compiling it.
     try {
-      with_onednn(host_.pool, [&] { choose_form(problem); });
+      Ints required = ladder_for(problem, context.typical);
+      if (required.size() > 2) required.resize(2);
+      with_onednn(host_.pool, [&] { choose_form(problem, required); });
     } catch (const Error& error) {
       if (error.code() != Code::kUnsupported) throw;
       return Proposal::decline(error.what());
@@ -264,11 +343,11 @@ class OnednnTactic final : public HostTactic {
     return {{{"", estimate_us * (x.dtype == DType::kF32 ? handicap : 1), handicap}}};
   }
 
-  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view /*config*/, const TacticContext& /*context*/,
+  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view /*config*/, const TacticContext& context,
                                   CodeCache& /*code*/) const override {
-    if (const std::string obstacle = find_obstacle(problem); !obstacle.empty())
+    if (const std::string obstacle = find_obstacle(problem, context.typical); !obstacle.empty())
       fail(Code::kUnsupported, "oneDNN: {}", obstacle);
-    return with_onednn(host_.pool, [&] { return std::make_unique<OnednnKernel>(host_, problem); });
+    return with_onednn(host_.pool, [&] { return std::make_unique<OnednnKernel>(host_, problem, context.typical); });
   }
 };
 

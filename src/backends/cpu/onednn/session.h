@@ -31,15 +31,21 @@ class Session final : private dnnl::threadpool_interop::threadpool_iface {
   dnnl::stream stream_;
 };
 
-/// Runs `body`, in which oneDNN plans for the pool's threads, and turns its exceptions into ours.
+/// Runs `body`, and turns oneDNN's exceptions into ours.
 template <class Body>
-decltype(auto) with_onednn(const ThreadPool& pool, const Body& body) {
+decltype(auto) with_our_errors(const Body& body) {
   try {
-    dnnl_threadpool_interop_set_max_concurrency(pool.size());
     return body();
   } catch (const dnnl::error& error) {
     fail(error.status == dnnl_out_of_memory ? Code::kOutOfMemory : Code::kUnsupported, "oneDNN: {}", error.what());
   }
+}
+
+/// The same, with oneDNN planning for the pool's threads.
+template <class Body>
+decltype(auto) with_onednn(const ThreadPool& pool, const Body& body) {
+  dnnl_threadpool_interop_set_max_concurrency(pool.size());
+  return with_our_errors(body);
 }
 
 }  // namespace temper::cpu::onednn

@@ -15,9 +15,11 @@ HWY_BEFORE_NAMESPACE();
 namespace temper::cpu::HWY_NAMESPACE {
 namespace {
 
-/// The operands' type. For quads (see quads.h), each operand lane holds four bytes, and each sum is an i32.
-enum class Form : std::uint8_t { kFloats, kQuads, kBoundedQuads };
+/// What a lane of an operand holds: see `GemmKernels` and quads.h.
+enum class Form : std::uint8_t { kFloats, kQuads, kBoundedQuads, kI16Pairs, kBF16Pairs };
 
+template <Form kForm>
+constexpr bool kHasIntegerSums = kForm != Form::kFloats && kForm != Form::kBF16Pairs;
 constexpr bool kHasQuads = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;
 constexpr int kPanelVectors = HWY_REGISTERS >= 32 ? 4 : 2;
 // Bounded quads take two more registers.
@@ -38,9 +40,32 @@ struct Fetcher {
 // Advancing once in this many steps is enough for two tiles to fetch a whole panel.
 constexpr int kStepsPerFetch = kPanelVectors * kLanes >= 64 ? 1 : 4;
 
+HWY_INLINE void add_i16_pairs(Vector& sum, Vector a, Vector b) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  Vector pairs;
+  asm volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sum.raw), "=&v"(pairs.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  constexpr hn::RebindToSigned<Floats> kSums;
+  constexpr hn::Repartition<int16_t, Floats> kHalves;
+  sum = hn::BitCast(kFloats, hn::BitCast(kSums, sum) +
+                                 hn::WidenMulPairwiseAdd(kSums, hn::BitCast(kHalves, a), hn::BitCast(kHalves, b)));
+#endif
+}
+
+HWY_INLINE void add_bf16_pairs(Vector& sum, Vector a, Vector b) {
+#if HWY_TARGET == HWY_AVX3
+  asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  constexpr hn::Repartition<hwy::bfloat16_t, Floats> kHalves;
+  sum += hn::WidenMulPairwiseAdd(kFloats, hn::BitCast(kHalves, a), hn::BitCast(kHalves, b));
+#endif
+}
+
 /// `sum += a * b` in the sum's own register. Left to itself, g++ moves sums between registers until it runs out.
 template <Form kForm>
 HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
+  if constexpr (kForm == Form::kI16Pairs) return add_i16_pairs(sum, a, b);
+  if constexpr (kForm == Form::kBF16Pairs) return add_bf16_pairs(sum, a, b);
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
   if constexpr (kForm == Form::kFloats) {
     asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
@@ -134,7 +159,7 @@ HWY_INLINE void multiply_tile(const PanelGemm& gemm, int64_t first_row, Fetcher&
   TEMPER_UNROLL for (int v = 0; v < kVectors; ++v) {
     const int64_t count = gemm.columns - v * kLanes;
     const auto finish_column = [&](int64_t lanes) HWY_ATTR __attribute__((always_inline)) {
-      if constexpr (kForm != Form::kFloats)
+      if constexpr (kHasIntegerSums<kForm>)
         return store_integers(sums[v], gemm.accumulates, to.data + v * kLanes, to.row_stride, lanes);
       if (gemm.accumulates) add_rows(sums[v], kRows, to.data + v * kLanes, to.row_stride, lanes);
       finish(sums[v], kRows, to, v * kLanes, lanes);
@@ -238,6 +263,8 @@ constexpr GemmKernels kGemmKernels{.lanes = kLanes,
                                    .multiply = multiply<Form::kFloats>,
                                    .multiply_quads = quad_kernel<Form::kQuads>(),
                                    .multiply_bounded_quads = quad_kernel<Form::kBoundedQuads>(),
+                                   .multiply_i16_pairs = multiply<Form::kI16Pairs>,
+                                   .multiply_bf16_pairs = multiply<Form::kBF16Pairs>,
                                    .pack = pack};
 
 }  // namespace

@@ -4,12 +4,10 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <span>
 
 #include "backends/cpu/loop/slab.h"
 #include "backends/cpu/machine.h"
-#include "loop/scaled_epilogue.h"
 
 namespace temper::cpu {
 
@@ -77,6 +75,11 @@ struct GemmKernels {
   PanelFunction multiply_quads;
   /// The same without VNNI, for a panel that `has_bounded_pairs`. Null below AVX2.
   PanelFunction multiply_bounded_quads;
+  /// Each element stands for two i16, and the sums are i32, with nothing added to them.
+  PanelFunction multiply_i16_pairs;
+  /// Each element stands for two bf16. With AVX-512 it needs `has_bf16_dot`, and takes subnormal numbers for zero.
+  /// Other instruction sets emulate it, more slowly than they multiply f32.
+  PanelFunction multiply_bf16_pairs;
   /// Makes a panel of `from[column * column_stride + k * depth_stride]`. One of the strides is 1.
   void (*pack)(const float* from, int64_t column_stride, int64_t depth_stride, int64_t columns, int64_t depth,
                float* panel);
@@ -87,23 +90,6 @@ const GemmKernels& gemm_kernels(InstructionSet set);
 PanelFunction paired_bytes_kernel(InstructionSet set);
 /// With AVX2, the widened weights then take 24 KiB of L1.
 inline constexpr int64_t kPairedDepth = 192;
-
-/// A block of sums, with the operands of its `loop::ScaledEpilogue`.
-struct ScaledBlock {
-  int64_t rows = 0;
-  int64_t columns = 0;
-  Slab sums;
-  bool has_integer_sums = false;
-  const float* scale = nullptr;
-  const float* shift = nullptr;
-  Slab residual;
-  float residual_zero = 0;
-  float residual_factor = 1;
-  loop::ScaledEpilogue::Grid grid;  ///< For an output of bytes.
-  Slab output;
-};
-using RescaleFunction = void (*)(ScaledBlock block);
-RescaleFunction rescale_kernel(InstructionSet set, std::optional<DType> residual, DType output);
 
 /// The transforms of Winograd's F(m x m, 3 x 3), whose tiles have (m + 2)^2 positions.
 struct WinogradKernels {

@@ -6,7 +6,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/maps.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/simd/math-inl.h"
+#include "backends/cpu/simd/narrow-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace temper::cpu::HWY_NAMESPACE {
@@ -269,26 +269,7 @@ HWY_INLINE VectorOf<uint8_t> to_byte(Vector x) {
   return hn::TruncateTo(kLanesOf<uint8_t>, hn::BitCast(kLanesOf<uint32_t>, to_i32(x)));
 }
 
-HWY_INLINE Vector from_bf16(VectorOf<uint16_t> bits) {
-  return hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::PromoteTo(kLanesOf<uint32_t>, bits)));
-}
-
-HWY_INLINE VectorOf<uint16_t> to_bf16(Vector x) {
-  const auto words = kLanesOf<uint32_t>;
-  const auto bits =
-      hn::BitCast(words, hn::IfThenElse(hn::IsNaN(x), hn::BitCast(kFloats, hn::Set(words, 0x7FC00000)), x));
-  const auto to_even = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
-  return hn::TruncateTo(kLanesOf<uint16_t>, hn::ShiftRight<16>(bits + hn::Set(words, 0x7FFF) + to_even));
-}
-
-// Highway's emulation of f16, for targets without instructions for it, has no infinities or NaN.
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64
-HWY_INLINE Vector from_f16(VectorOf<uint16_t> bits) {
-  return hn::PromoteTo(kFloats, hn::BitCast(kLanesOf<hwy::float16_t>, bits));
-}
-HWY_INLINE VectorOf<uint16_t> to_f16(Vector x) {
-  return hn::BitCast(kLanesOf<uint16_t>, hn::DemoteTo(kLanesOf<hwy::float16_t>, x));
-}
+#if TEMPER_CONVERTS_F16
 constexpr MapFunction kFromF16 = unary<from_f16, float, uint16_t>;
 constexpr MapFunction kToF16 = unary<to_f16, uint16_t>;
 #else
