@@ -1,25 +1,35 @@
 # Installs the licences of the libraries that are compiled into our binaries or lie beside them, each in a folder of
 # share/doc/temper/third-party. A build on the system's libraries bundles none, and leaves this to its packager.
 
-if(NOT TARGET temper-cxx)
-  return()
-endif()
-
 set(notices share/doc/temper/third-party)
-foreach(package IN ITEMS bzip2 cli11 dlpack fmt indicators leptonica libabseil libboost-headers libhwy libjpeg-turbo
-                         libpng libprotobuf libwebp-base libzip libzlib nlohmann_json onednn onnxruntime-cpp openssl
-                         xxhash)
-  file(GLOB records ${TEMPER_NATIVE_PREFIX}/conda-meta/${package}-[0-9]*.json)
-  if(NOT records)
-    continue()
-  endif()
-  # The texts are not in the environment, but in the package as it was unpacked.
-  list(GET records 0 record)
-  file(READ ${record} description)
-  string(JSON unpacked ERROR_VARIABLE is_unknown GET "${description}" extracted_package_dir)
-  if(EXISTS ${unpacked}/info/licenses)
-    install(DIRECTORY ${unpacked}/info/licenses/ DESTINATION ${notices}/${package})
-  else()
-    install(CODE "message(WARNING \"The licence of ${package} is left out, since conda's cache of it is gone\")")
-  endif()
-endforeach()
+
+# install_notices(CONDA_PREFIX package...)
+function(install_notices prefix)
+  foreach(package IN LISTS ARGN)
+    file(GLOB records ${prefix}/conda-meta/${package}-[0-9]*.json)
+    if(NOT records)
+      continue()
+    endif()
+    # The texts are not in the environment, but in the package as it was unpacked.
+    list(GET records 0 record)
+    file(READ ${record} description)
+    string(JSON unpacked ERROR_VARIABLE is_unknown GET "${description}" extracted_package_dir)
+    if(EXISTS ${unpacked}/info/licenses)
+      install(DIRECTORY ${unpacked}/info/licenses/ DESTINATION ${notices}/${package})
+    else()
+      install(CODE "message(WARNING \"The licence of ${package} is left out, since conda's cache of it is gone\")")
+    endif()
+  endforeach()
+endfunction()
+
+set(header_libraries cli11 fmt indicators libboost-headers libhwy nlohmann_json xxhash)
+set(image_libraries libjpeg-turbo libpng libwebp-base libzlib)
+if(WIN32)
+  install_notices(${TEMPER_NATIVE_PREFIX} ${header_libraries})
+  install_notices(${TEMPER_WINDOWS_CONDA} ${image_libraries} vc14_runtime)
+  install(DIRECTORY ${TEMPER_WINDOWS_COMPILED}/licences/ DESTINATION ${notices})
+  install(FILES /usr/share/doc/mingw-w64-common/copyright DESTINATION ${notices}/mingw-w64)
+elseif(TARGET temper-cxx)
+  install_notices(${TEMPER_NATIVE_PREFIX} ${header_libraries} ${image_libraries} bzip2 dlpack leptonica libzip onednn
+                  onnxruntime-cpp openssl)
+endif()

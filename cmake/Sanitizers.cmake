@@ -3,14 +3,6 @@
 
 set(TEMPER_SANITIZE "" CACHE STRING "`address`, which includes undefined behaviour, or `thread`")
 
-# temper_hide_sanitizer(file...)
-# For sources that include Protocol Buffers, whose headers would expect a library that was built with the sanitizer too.
-function(temper_hide_sanitizer)
-  if(TEMPER_SANITIZE)
-    set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS -U__SANITIZE_ADDRESS__ -U__SANITIZE_THREAD__)
-  endif()
-endfunction()
-
 if(NOT TEMPER_SANITIZE)
   return()
 elseif(TEMPER_SANITIZE STREQUAL "address")

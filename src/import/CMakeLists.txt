@@ -1,9 +1,4 @@
-include(${PROJECT_SOURCE_DIR}/cmake/Protobuf.cmake)
-
 temper_component(import RECURSE DEPENDS temper_ir temper_plugins)
-file(GLOB_RECURSE schemas CONFIGURE_DEPENDS *.proto)
-temper_schemas(temper_import ${schemas})
-temper_hide_sanitizer(network/serialize.cpp onnx/detach.cpp onnx/parse.cpp)
 # The runtime library has its own import.cpp, and needs the element types of storage.cpp.
 # It takes the formulas of layers/ without the plugins, which would bring the importers along.
 temper_separate_sources(import.cpp onnx/storage.cpp layers/plugins.cpp layers/layer_graph.cpp)

@@ -1,19 +1,9 @@
 #include "import/wire.h"
 
-#include <optional>
-
 #include "support/fail.h"
 
-// The static Protocol Buffers library comes from a newer g++, whose objects refer to this symbol of a newer libstdc++
-// only to make sure that the standard streams exist. Every user of `parse_message` links this file.
-namespace std {
-__attribute__((weak)) void ios_base_library_init() {}  // NOLINT(cert-dcl58-cpp)
-}  // namespace std
-
 namespace temper {
-namespace {
 
-/// Removes a varint from the front. Nothing if it is too long or cut short.
 std::optional<std::uint64_t> take_varint(std::string_view& rest) {
   std::uint64_t value = 0;
   for (int shift = 0; shift < 64 && !rest.empty(); shift += 7) {
@@ -25,29 +15,25 @@ std::optional<std::uint64_t> take_varint(std::string_view& rest) {
   return std::nullopt;
 }
 
-/// Moves one field from `rest` to `message`. False if there is no valid start of one.
-bool take_field(std::string_view& rest, WireMessage& message) {
+std::optional<WireField> take_field(std::string_view& rest, std::uint64_t& missing_bytes) {
   const auto key = take_varint(rest);
-  if (!key || *key < 8) return false;
+  if (!key || *key < 8) return std::nullopt;
   WireField field{.number = *key >> 3, .type = static_cast<WireType>(*key & 7)};
   std::uint64_t size_bytes = 0;
   if (field.type == WireType::kVarint || field.type == WireType::kBytes) {
     const auto value = take_varint(rest);
-    if (!value) return false;
+    if (!value) return std::nullopt;
     (field.type == WireType::kVarint ? field.value : size_bytes) = *value;
   } else if (field.type == WireType::kFixed64 || field.type == WireType::kFixed32) {
     size_bytes = field.type == WireType::kFixed64 ? 8 : 4;
   } else {
-    return false;
+    return std::nullopt;
   }
   field.bytes = rest.substr(0, size_bytes);
   rest.remove_prefix(field.bytes.size());
-  message.missing_bytes = size_bytes - field.bytes.size();
-  message.fields.push_back(field);
-  return true;
+  missing_bytes = size_bytes - field.bytes.size();
+  return field;
 }
-
-}  // namespace
 
 const WireField* WireMessage::find(std::uint64_t number, WireType type) const {
   for (const WireField& field : fields) {
@@ -61,7 +47,10 @@ WireMessage scan_message(std::string_view bytes) {
   constexpr std::size_t kMostFields = 1 << 20;
   WireMessage message;
   while (!bytes.empty() && message.fields.size() < kMostFields) {
-    if (take_field(bytes, message)) continue;
+    if (const std::optional<WireField> field = take_field(bytes, message.missing_bytes)) {
+      message.fields.push_back(*field);
+      continue;
+    }
     message.missing_bytes = bytes.empty() ? 1 : 0;
     message.is_malformed = !bytes.empty();
     break;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -27,17 +28,15 @@ struct WireMessage {
   const WireField* find(std::uint64_t number, WireType type) const;
 };
 
+/// Removes a varint from the front. Nothing if it is too long or cut short.
+std::optional<std::uint64_t> take_varint(std::string_view& rest);
+
+/// Removes a field from the front. Nothing if there is no valid start of one.
+std::optional<WireField> take_field(std::string_view& rest, std::uint64_t& missing_bytes);
+
 WireMessage scan_message(std::string_view bytes);
 
 /// Says why `bytes`, which were taken for `what` (such as "ONNX model"), did not parse.
 [[noreturn]] void fail_to_parse(std::string_view bytes, std::string_view what);
-
-/// Parses into a generated message, or throws.
-template <class Message>
-void parse_message(Message& message, std::string_view bytes, std::string_view what) {
-  if (bytes.size() > INT32_MAX || !message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
-    fail_to_parse(bytes, what);
-  }
-}
 
 }  // namespace temper

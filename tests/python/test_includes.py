@@ -31,7 +31,6 @@ USES = {
 HOMES = {
     r"cuda\.h|nvrtc\.h|cublas.*|cudnn.*": "src/backends/cuda/",
     r"(oneapi/)?dnnl.*|hwy/.*": "src/backends/cpu/",
-    r"google/protobuf/.*|.*\.pb\.h": "src/import/",
     r"onnxruntime_\w+\.h": "src/onnxruntime/",
 }
 

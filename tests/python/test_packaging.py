@@ -81,7 +81,7 @@ def test_bundled_libraries_come_with_their_licences(package, moved):
     for root in (package, moved):
         notices = root / "share/doc/temper/third-party"
         assert "Apache License" in (notices / "onednn/LICENSE").read_text()
-        assert "Redistribution and use" in (notices / "libprotobuf/LICENSE").read_text()
+        assert "Redistribution and use" in (notices / "xxhash/LICENSE").read_text()
     assert "Redistribution and use" in (package / "share/doc/temper/third-party/nanobind/LICENSE").read_text()
 
 

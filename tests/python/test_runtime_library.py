@@ -16,7 +16,7 @@ def library(command):
 
 
 def test_it_holds_no_importer(library):
-    marks = [b"protobuf", b"BatchNormalization", b"6temper5caffe", b"6temper10tensorflow", b"6temper3uff"]
+    marks = [b"6temper4onnx6schema", b"BatchNormalization", b"6temper5caffe", b"6temper10tensorflow", b"6temper3uff"]
     assert [mark for mark in marks if mark in library.with_name("libtemper.so").read_bytes()] == marks
     assert [mark for mark in marks if mark in library.read_bytes()] == []
 

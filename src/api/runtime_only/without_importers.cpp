@@ -1,4 +1,4 @@
-// Stands in for import/import.cpp in the runtime library, so that the linker takes no importer and no protobuf.
+// Stands in for import/import.cpp in the runtime library, so that the linker takes no importer.
 #include "import/detached_model.h"
 #include "import/format.h"
 #include "import/tensor_proto.h"
