@@ -10,14 +10,19 @@ include(cmake/Dependencies.cmake)
 include(cmake/Sanitizers.cmake)
 include(cmake/Components.cmake)
 include(cmake/Bundle.cmake)
+if(WIN32)
+  include(cmake/windows/Windows.cmake)
+endif()
 
 # In the order of their includes: a component sees only those above it.
-foreach(component IN ITEMS support ir analysis plugins passes loop backends plan runtime engine import compiler api serve cli
-                           onnxruntime tensorrt)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${component}/CMakeLists.txt)
-    add_subdirectory(src/${component})
-  endif()
+foreach(component IN ITEMS support ir analysis plugins passes loop backends plan runtime engine import compiler api serve cli)
+  add_subdirectory(src/${component})
 endforeach()
+# They call the C++ API, which a DLL does not export.
+if(NOT WIN32)
+  add_subdirectory(src/onnxruntime)
+  add_subdirectory(src/tensorrt)
+endif()
 
 if(TEMPER_BUILD_PYTHON)
   add_subdirectory(python)

@@ -14,14 +14,22 @@ endforeach()
 
 install(TARGETS ${libraries} EXPORT temper LIBRARY DESTINATION lib)
 install(TARGETS temper_command RUNTIME DESTINATION bin)
-install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/ DESTINATION lib USE_SOURCE_PERMISSIONS FILES_MATCHING PATTERN "libtemper-*"
-        PATTERN tensorrt EXCLUDE)
-install(DIRECTORY include/temper DESTINATION include)
+if(WIN32)
+  install(DIRECTORY include/temper DESTINATION include FILES_MATCHING REGEX "/(c_api|export|plugin|plugin_abi)\\.h$")
+else()
+  install(DIRECTORY ${PROJECT_BINARY_DIR}/lib/ DESTINATION lib USE_SOURCE_PERMISSIONS FILES_MATCHING PATTERN "libtemper-*"
+          PATTERN tensorrt EXCLUDE)
+  install(DIRECTORY include/temper DESTINATION include)
+endif()
 install(FILES LICENSE DESTINATION share/doc/temper)
 
 install(EXPORT temper NAMESPACE temper:: FILE temperConfig.cmake DESTINATION lib/cmake/temper)
 write_basic_package_version_file(temperConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/temperConfigVersion.cmake DESTINATION lib/cmake/temper)
+
+if(WIN32)
+  return()
+endif()
 
 list(GET libraries 0 fullest)
 get_target_property(stem ${fullest} OUTPUT_NAME)

@@ -16,10 +16,14 @@ function(public_library target name stem)
   target_link_libraries(${target} PRIVATE temper_api)
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
   target_compile_features(${target} PUBLIC cxx_std_20)
-  # Never unloaded, since its threads and its exit handlers may outlive a `dlclose`.
-  target_link_options(${target} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,defs
-                      LINKER:-z,nodelete)
-  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  if(WIN32)
+    temper_export_c_api(${target})
+  else()
+    # Never unloaded, since its threads and its exit handlers may outlive a `dlclose`.
+    target_link_options(${target} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,defs
+                        LINKER:-z,nodelete)
+    set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  endif()
   temper_bundle(${target})
   set_property(GLOBAL APPEND PROPERTY TEMPER_PUBLIC_LIBRARIES ${target})
 endfunction()

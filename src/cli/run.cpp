@@ -1,7 +1,8 @@
 #include <algorithm>
+#include <cctype>
 #include <cmath>
+#include <map>
 #include <numeric>
-#include <set>
 
 #include "cli/files/npy.h"
 #include "cli/inputs.h"
@@ -10,6 +11,7 @@
 #include "support/boundary.h"
 #include "support/log.h"
 #include "support/os/paths.h"
+#include "support/os/system.h"
 #include "support/tensors.h"
 
 namespace temper::cli {
@@ -66,26 +68,46 @@ void print_summary(const std::string& name, const Tensor& tensor) {
     print_line("  largest  {}", largest_text(tensor));
 }
 
-/// A name from a model must not lead out of the folder, nor onto the file of another output.
-std::string file_name_for(const std::string& output, std::set<std::string>& taken) {
+/// What a file system takes the name for.
+std::string identity_of_file(std::string name) {
+  if (os::kIsWindows)
+    for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return name;
+}
+
+/// With any extension, these name devices on Windows.
+bool is_name_of_device(const std::string& name) {
+  const std::string word = identity_of_file(name.substr(0, name.find('.')));
+  const bool is_port =
+      word.size() == 4 && (word.starts_with("com") || word.starts_with("lpt")) && std::isdigit(word[3]);
+  return os::kIsWindows && (is_port || word == "con" || word == "prn" || word == "aux" || word == "nul");
+}
+
+/// A name from a model must not lead out of the folder, nor onto the file of another output. `owners` has the output
+/// that each file belongs to.
+std::string file_name_for(const std::string& output, std::map<std::string, std::string>& owners) {
   constexpr size_t kLongestStem = 200;
+  constexpr std::string_view kReserved = os::kIsWindows ? R"(/\:*?"<>|)" : "/";
   std::string stem = output.substr(0, kLongestStem);
-  std::replace_if(stem.begin(), stem.end(), [](unsigned char c) { return c == '/' || c < ' ' || c == 0x7f; }, '_');
+  const auto is_unfit = [&](char c) { return kReserved.find(c) != kReserved.npos || (c >= 0 && c < ' ') || c == 0x7f; };
+  std::replace_if(stem.begin(), stem.end(), is_unfit, '_');
   // Beyond ASCII there are more control characters, and a cut may leave half a character.
   if (quote(stem).find("\\x") != std::string::npos)
     std::replace_if(stem.begin(), stem.end(), [](unsigned char c) { return c > 0x7f; }, '_');
+  if (is_name_of_device(stem)) stem = '_' + stem;
   std::string name = stem;
-  for (int copy = 2; name != output && !taken.insert(name).second; ++copy) name = text("{}-{}", stem, copy);
+  for (int copy = 2; owners.try_emplace(identity_of_file(name), output).first->second != output; ++copy)
+    name = text("{}-{}", stem, copy);
   return name + ".npy";
 }
 
 void write_outputs(const TensorMap& outputs, const std::filesystem::path& folder) {
   if (const std::error_code error = os::create_folders(folder))
     fail(Code::kFile, "{}: cannot create the folder: {}", printable(folder.string()), error.message());
-  std::set<std::string> taken;
-  for (const auto& [name, tensor] : outputs) taken.insert(name);
+  std::map<std::string, std::string> owners;
+  for (const auto& [name, tensor] : outputs) owners.try_emplace(identity_of_file(name), name);
   for (const auto& [name, tensor] : outputs) {
-    const std::string file_name = file_name_for(name, taken);
+    const std::string file_name = file_name_for(name, owners);
     write_npy(folder / file_name, tensor);
     if (file_name != name + ".npy") log(LogLevel::kInfo, "output {} is in {}", quote(name), printable(file_name));
   }

@@ -20,6 +20,7 @@
 #include "support/cores.h"
 #include "support/fail.h"
 #include "support/log.h"
+#include "support/os/system.h"
 
 namespace temper::serve {
 namespace {
@@ -323,7 +324,8 @@ class HttpServer::State {
     error_code error;
     for (const auto& entry : tcp::resolver(loops_[0]->io).resolve(options.host, std::to_string(options.port), error)) {
       try {
-        acceptor_ = Acceptor(loops_[0]->io, entry.endpoint());
+        // On Windows, reusing an address would let a second server listen on the same port.
+        acceptor_ = Acceptor(loops_[0]->io, entry.endpoint(), /*reuse_addr=*/!os::kIsWindows);
         port = acceptor_.local_endpoint().port();
         return;
       } catch (const boost::system::system_error& failure) {
