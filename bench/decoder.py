@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time greedy decoding with GPT-2, as examples/generate does it: from Python, with tokens and logits on the host.
+"""Time greedy decoding with GPT-2 exported as ONNX: from Python, with tokens and logits on the host.
 
 Temper first has to agree with `transformers` in FP32. On a CPU, ONNX Runtime takes turns with it.
 """
@@ -14,12 +14,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from export_decoder import export
+from onnx_decoder import build, greedy_tokens, step_inputs
 
 import temper
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "examples" / "generate"))
-from export_decoder import export
-from generate import build, greedy_tokens, step_inputs
 
 PROMPT = [464, 717, 1517, 284, 760, 546, 552, 34393]
 TOKENS = 64

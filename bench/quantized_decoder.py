@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Compare SmolLM2-135M-Instruct in 4 bits on a CPU: Temper, ONNX Runtime at accuracy level 4, and llama.cpp in Q4_0.
 
-Temper and ONNX Runtime get the export of examples/generate, and each rounds it with its own quantiser, in groups of 32.
+Temper and ONNX Runtime get the file of export_decoder.py, and each rounds it with its own quantiser, in groups of 32.
 They run from Python, in processes of their own. llama.cpp needs `llama-bench` on the path and the package `gguf`.
 Perplexity is on passages of Python's own documentation.
 """
@@ -20,11 +20,9 @@ from pydoc_data.topics import topics
 from typing import Any
 
 import numpy as np
+from onnx_decoder import build, step_inputs
 
 import temper
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "examples" / "generate"))
-from generate import build, step_inputs
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONFIG: dict[str, Any] = {

@@ -41,7 +41,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """The package for PyTorch imports it, so it is only loaded when it is asked for."""
-    if name != "torch":
+    """These have dependencies of their own, so they are only loaded when they are asked for."""
+    if name not in ("llm", "torch"):
         raise AttributeError(f"module 'temper' has no attribute {name!r}")
-    return importlib.import_module("temper.torch")
+    return importlib.import_module(f"temper.{name}")

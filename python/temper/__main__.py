@@ -1,5 +1,6 @@
-"""The `temper` command, which is the program that the package holds."""
+"""The `temper` command, which is the program that the package holds, but for the parts that need Python."""
 
+import importlib
 import os
 import signal
 import sys
@@ -19,6 +20,8 @@ def _position_of_exported_program(arguments: list[str]) -> int | None:
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["llm"]:
+        sys.exit(importlib.import_module("temper.llm._command").run(sys.argv[2:]))
     program = Path(__file__).parent / "bin" / "temper"
     if position := _position_of_exported_program(sys.argv[1:]):
         try:

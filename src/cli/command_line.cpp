@@ -327,6 +327,16 @@ void add_serve_command(CLI::App& app) {
   command.callback([arguments] { serve_command(*arguments); });
 }
 
+/// The Python package's `temper` command answers to it, and never gets here.
+void add_llm_command(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("llm", "Build, chat with or serve a language model (in the Python package)");
+  command.prefix_command()->set_help_flag();
+  command.callback([] {
+    fail(Code::kUnsupported,
+         "`temper llm` is part of the Python package: run pip install 'temper-rt[llm]', and then python -m temper llm");
+  });
+}
+
 }  // namespace
 
 void run_command_line(const std::vector<std::string>& arguments) {
@@ -342,6 +352,7 @@ void run_command_line(const std::vector<std::string>& arguments) {
   add_command(app, "verify", "Compare with FP32, and find the layer that goes wrong", declare_verify, verify_command);
   add_refit_command(app);
   add_serve_command(app);
+  add_llm_command(app);
   CLI::App& doctor = *app.add_subcommand("doctor", "List the devices and the libraries that would be used");
   const CLI::Option* const root =
       doctor.add_flag("--tensorrt-root", "Print only the folder that stands in for TensorRT's");

@@ -1,5 +1,6 @@
 """Small stand-ins for the reader's own files, which samples in the docs name. One is made if a page mentions it."""
 
+import importlib.util
 import re
 import shutil
 
@@ -102,7 +103,15 @@ def holding(make):
     return lambda path: path.write_bytes(content if isinstance(content := make(), bytes) else content.encode())
 
 
+def language_model(path):
+    if importlib.util.find_spec("transformers"):
+        import llm_models
+
+        llm_models.save(llm_models.random_model("llama", num_hidden_layers=1), path)
+
+
 STAND_INS = {
+    "my-model/": language_model,
     "model.onnx": holding(convolution),
     "sample.npz": lambda path: np.savez(path, x=noise(1, 3, 6, 7)),
     "samples/": folder_of("a.npy", lambda path: np.save(path, noise(1, 3, 6, 7))),

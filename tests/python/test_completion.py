@@ -19,6 +19,7 @@ ASK = {
     ("line", "offers"),
     [
         ("temper r", {"refit", "run"}),
+        ("temper l", {"llm"}),
         ("temper build m.onnx --calibration-", {"--calibration-cache", "--calibration-method"}),
         ("temper run m.onnx --precision fp", {"fp32", "fp16"}),
         ("temper serve --device c", {"cpu", "cuda"}),

@@ -4,7 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-FRAMEWORKS = ["auditwheel", "playwright", "ray", "sklearn", "tensorflow", "torch", "tritonclient"]
+FRAMEWORKS = ["auditwheel", "openai", "playwright", "ray", "sklearn", "starlette", "tensorflow", "tokenizers", "torch"]
+FRAMEWORKS += ["transformers", "tritonclient", "uvicorn"]
 
 
 def test_every_test_module_loads_or_skips():

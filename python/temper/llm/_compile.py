@@ -1,0 +1,113 @@
+"""From a checkpoint to an engine. This and the modules that it imports are all that need PyTorch."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from temper._build import build
+from temper._engine import Engine
+from temper._error import Error
+from temper._options import Profile
+from temper.llm import _checkpoint, _probes
+from temper.llm._description import MOST_SEQUENCES, Description
+from temper.llm._experts import round_experts
+from temper.llm._packed import Step, UnservableError
+from temper.llm._progress import Progress
+from temper.llm._source import Source
+
+_DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+# (min, opt, max) of the tokens in a step. A GPU has profiles for one sequence, for a batch, and for prompts. A CPU's
+# kernels adapt to the rows by themselves, and with one profile a token is rounded alike in any batch.
+_CPU_STEPS = [(1, 8, MOST_SEQUENCES)]
+_GPU_STEPS = [(1, 1, 1), (1, 32, 64), (1, 512, 2048)]
+
+
+@contextlib.contextmanager
+def _tracing() -> Iterator[None]:
+    """A model that does something else with the stand-in for its mask, or branches on data, fails in its own code."""
+    try:
+        with torch.no_grad(), warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)
+            yield
+    except (Error, MemoryError):
+        raise
+    except Exception as error:
+        reason = f"{type(error).__name__}: {error}".strip().splitlines()[0]
+        raise UnservableError(f"it does not run on packed sequences with a paged KV cache ({reason})") from error
+
+
+def _export(step: Step) -> torch.export.ExportedProgram:
+    tokens, rows, ranks, edits = torch.export.dims("tokens", "rows", "ranks", "edits")
+    inputs = {
+        "tokens": (torch.zeros(7, dtype=torch.int64), tokens),
+        "positions": (torch.zeros(7, dtype=torch.int64), tokens),
+        "rows": (torch.arange(3), rows),
+        "settings": (torch.zeros(3, 4), rows),
+        "keys": (torch.zeros(3, dtype=torch.int64), rows),
+        "ranks": (torch.zeros(5), ranks),
+        "edits": (torch.zeros(11, 4), edits),
+    }
+    shapes = {name: {0: size} for name, (_, size) in inputs.items()}
+    examples = tuple(x for x, _ in inputs.values())
+    return torch.export.export(step, examples, dynamic_shapes=shapes, strict=False)
+
+
+def _profiles(steps: list[tuple[int, int, int]], vocabulary_size: int) -> list[Profile]:
+    def profile(tokens: tuple[int, int, int]) -> Profile:
+        rows = (1, tokens[1] if tokens[2] < MOST_SEQUENCES else 1, min(tokens[2], MOST_SEQUENCES))
+        ranks, edits = (1, min(64, vocabulary_size), vocabulary_size), (0, 0, 2 * rows[2] * max(vocabulary_size, 128))
+        return Profile(dims={"tokens": tokens, "rows": rows, "ranks": ranks, "edits": edits})
+
+    return list(map(profile, steps))
+
+
+def _length_of(config: Any, wanted: int | None) -> int:
+    most: int | None = getattr(config.get_text_config(), "max_position_embeddings", None)
+    if wanted is None:
+        return most if most and most > 0 else 4096
+    if most and wanted > most > 0:
+        raise Error(f"max_length is {wanted}, but the model has only {most} positions")
+    return wanted
+
+
+def compile_model(
+    source: Source,
+    precisions: tuple[str, ...],
+    is_for_gpu: bool,
+    max_length: int | None,
+    progress: Any,
+    options: dict[str, Any],
+) -> Engine:
+    """`precisions` are those that suit the device, best first. One that the checkpoint has is preferred."""
+    show = Progress(progress)
+    config = _checkpoint.read_config(source)
+    precision = next((each for each in precisions if _DTYPES[each] == config.dtype), precisions[0])
+    max_length = _length_of(config, max_length)
+    tokenizer = _checkpoint.read_tokenizer(source)
+    with show.downloads():
+        model = _checkpoint.read_model(source, _DTYPES[precision])
+
+    with contextlib.closing(show):
+        show("tracing the model")
+        with _tracing():
+            windows, vocabulary_size = _probes.adapt(model, max_length)
+            if form := options["quantize_weights"]:
+                round_experts(model, form)
+            program = _export(Step(model, windows))
+        _probes.check_use_of_indices(program)
+        steps = _GPU_STEPS if is_for_gpu else _CPU_STEPS
+        generation = _checkpoint.generation_fields(model)
+        description = Description(source.name, max_length, vocabulary_size, steps[-1][2], **generation, **tokenizer)
+
+        show("importing the graph")
+        own: dict[str, Any] = {
+            "precision": precision,
+            "layer_precisions": {**(options.get("layer_precisions") or {}), "sampler/*": "fp32"},
+            "profiles": _profiles(steps, vocabulary_size),
+            "metadata": {**(options.get("metadata") or {}), **description.as_metadata()},
+        }
+        return build(program, **options | own, progress=show)
