@@ -196,6 +196,12 @@ def test_an_ordinary_engine_is_not_a_language_model(digits, tmp_path):
         temper.llm.load(tmp_path / "digits.temper")
 
 
+@pytest.mark.parametrize("name", ["model.safetensors", "tokenizer.json"])
+def test_saving_never_replaces_a_file_of_the_model(load, request, name):
+    with pytest.raises(temper.Error, match="not written over"):
+        load().save(llm_models.llama(request)[1] / name)
+
+
 def test_the_cache_goes_by_content_and_options(request, tmp_path, device):
     folder = shutil.copytree(llm_models.llama(request)[1], tmp_path / "tiny", copy_function=shutil.copyfile)
 

@@ -21,8 +21,8 @@ TEXT = "naïve  café: 日本語と🙂🙂 \ufffd end"
 
 def sentence_piece():
     """Spaces belong to the next piece, the first one is dropped, and unknown characters become byte tokens."""
-    pieces = ["<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *"▁abcdefnsv</>", "▁c", "▁e"]
-    model = tokenizers.models.Unigram([(piece, -1.0) for piece in pieces], 0, byte_fallback=True)
+    pieces = ["<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *"▁abcdefnsv</>", "▁c", "▁e", "<unk>"]
+    model = tokenizers.models.Unigram([(piece, -1.0) for piece in pieces], len(pieces) - 1, byte_fallback=True)
     core, decoders = tokenizers.Tokenizer(model), tokenizers.decoders
     core.normalizer, core.pre_tokenizer = (
         tokenizers.normalizers.NFKC(),

@@ -6,6 +6,7 @@ import inspect
 import logging
 import math
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -109,6 +110,8 @@ def build(
     placement = {"device": device, "threads": threads}
     engine: Engine | None = engines.read_engine(key, **placement)
     if engine is None:
+        if progress is True:  # Importing PyTorch is slow already.
+            print(f"temper: building {source.name} for {hardware}", file=sys.stderr, flush=True)
         compiler = import_part("_compile")
         engine = compiler.compile_model(
             source, precisions, hardware != "cpu", max_length, progress, options | placement

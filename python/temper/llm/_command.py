@@ -1,6 +1,7 @@
 """The command line of `temper llm`."""
 
 import argparse
+import contextlib
 import logging
 import math
 import os
@@ -109,7 +110,8 @@ def _given(arguments: argparse.Namespace, names: Sequence[str]) -> dict[str, Any
 def _open(name: str, arguments: argparse.Namespace) -> LanguageModel:
     building, running = _given(arguments, _OF_BUILDING), _given(arguments, _OF_RUNNING)
     if not os.path.isfile(name):  # noqa: PTH113  It does not raise for a name that is too long.
-        return build(name, **building, **running, progress=not arguments.quiet)
+        with contextlib.redirect_stdout(sys.stderr):  # Whatever the libraries print is no part of an answer.
+            return build(name, **building, **running, progress=not arguments.quiet)
     if building:
         raise _UsageError(f"--{next(iter(building)).replace('_', '-')} is for a model, but {name} is already built")
     return load(name, **running, ignore_plans=arguments.ignore_plans)

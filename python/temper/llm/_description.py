@@ -13,6 +13,9 @@ _FORMAT = 1
 MOST_SEQUENCES = 256
 """In one step of any engine."""
 
+CHECKPOINT_SUFFIXES = (".json", ".safetensors", ".bin", ".txt", ".model", ".jinja", ".tiktoken")
+"""Of the files in a model's folder that an engine may be built from."""
+
 
 @dataclass(frozen=True)
 class Description:

@@ -5,11 +5,12 @@ import math
 import numbers
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from temper._engine import Engine
 from temper._error import Error
-from temper.llm._description import Description
+from temper.llm._description import CHECKPOINT_SUFFIXES, Description
 from temper.llm._extra import import_part
 from temper.llm._generation import Generation
 from temper.llm._sampling import Chooser, Sampling, SettingError, require_number
@@ -124,6 +125,9 @@ class LanguageModel:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one engine file, with the tokeniser inside. After any failure the file is as it was."""
+        file = Path(path)  # The engine itself knows weights by their content.
+        if file.suffix in CHECKPOINT_SUFFIXES and file.exists() and file.with_name("config.json").exists():
+            raise Error(f"{file}: this file is part of a model, so it is not written over", "file")
         self.engine.save(path)
 
     def __repr__(self) -> str:

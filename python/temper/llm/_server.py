@@ -242,6 +242,14 @@ def _protocol(timeout: float) -> type[asyncio.Protocol]:
     return Protocol
 
 
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: object) -> None:
+        """As in `temper serve`, the first signal leads to a clean exit, and a second ends the process at once."""
+        self.should_exit = True
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+
+
 def listen(host: str, port: int) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
@@ -283,6 +291,4 @@ def serve(model: LanguageModel, listener: socket.socket, options: Options, on_re
         server_header=False,
         timeout_keep_alive=_IDLE_SECONDS,
     )
-    for number in (signal.SIGINT, signal.SIGTERM):  # Once it has shut down, uvicorn raises the signal again.
-        signal.signal(number, lambda *_: None)
-    uvicorn.Server(config).run([listener])
+    _Server(config).run([listener])

@@ -11,8 +11,8 @@ import huggingface_hub
 
 from temper._cache import Cache
 from temper._error import Error
+from temper.llm._description import CHECKPOINT_SUFFIXES
 
-_SUFFIXES = (".json", ".safetensors", ".bin", ".txt", ".model", ".jinja", ".tiktoken")
 _SMALL_BYTES = 16 << 20
 _SETTLED_NS = 3 * 10**9  # Within a tick of a file system's clock, a second change would leave the same times.
 
@@ -32,7 +32,7 @@ class Source:
         folder = Path(self.location)
         try:
             files = [*folder.iterdir(), *folder.glob("*chat_templates/*")]
-            files = sorted(file for file in files if file.suffix in _SUFFIXES and file.is_file())
+            files = sorted(file for file in files if file.suffix in CHECKPOINT_SUFFIXES and file.is_file())
             with ThreadPoolExecutor(8) as pool:
                 return list(pool.map(lambda file: (file.name, _digest_of(file, cache)), files))
         except OSError as error:

@@ -89,12 +89,14 @@ class _LiteralTokenizer:
             self._renamed.token_to_id(entry["content"]): entry["id"] for entry in fields["added_tokens"]
         }
         self._renamed_controls = {self._renamed.token_to_id(name) for name in names.values()}
+        self._unknown = fields["model"].get("unk_id", original.token_to_id(fields["model"].get("unk_token") or ""))
 
     def encode(self, rendered: str) -> list[int]:
         """`rendered` is from messages that went through `hide`."""
         tokens = []
         for token in _encode(self._renamed, self._rename(rendered)):
-            if token in self._controls and token not in self._renamed_controls:  # It is an ordinary piece too.
+            # The vocabulary may have a control token as an ordinary piece too.
+            if token in self._controls and token not in self._renamed_controls and token != self._unknown:
                 tokens += [
                     piece.id for letter in self._controls[token] for piece in self._original.model.tokenize(letter)
                 ]
@@ -109,13 +111,7 @@ class Tokenizer:
         self._tokenizer = _parse(tokenizer)
         self._template = ChatTemplate(chat_template, special_tokens) if chat_template else None
         added = self._tokenizer.get_added_tokens_decoder()
-        unknown = special_tokens.get("unk_token")
-        is_only_unknown = list(special_tokens.values()).count(unknown) == 1
-        self._special = {
-            token: each.content
-            for token, each in added.items()
-            if each.special and not (each.content == unknown and is_only_unknown)
-        }
+        self._special = {token: each.content for token, each in added.items() if each.special}
         # Some models do not mark their turns' tokens as special.
         self._controls = self._special | {
             token: each.content
