@@ -1,13 +1,19 @@
 #!/usr/bin/env python3
-"""Compare SmolLM2-135M-Instruct in 4 bits on a CPU: Temper, ONNX Runtime at accuracy level 4, and llama.cpp in Q4_0.
+"""Compare SmolLM2-135M-Instruct on a CPU, in 4 bits and in FP32: Temper, ONNX Runtime, and llama.cpp in Q4_0.
 
-Temper and ONNX Runtime get the file of export_decoder.py, and each rounds it with its own quantiser, in groups of 32.
-They run from Python, in processes of their own. llama.cpp needs `llama-bench` on the path and the package `gguf`.
+The engines named paged come from `temper.llm`. Those named exported come from the ONNX file that ONNX Runtime gets too,
+and each runtime rounds that with its own quantiser, in groups of 32; ONNX Runtime is at accuracy level 4. All take
+turns, each in a process of its own. llama.cpp needs `llama-bench` on the path and the package `gguf`.
 Perplexity is on passages of Python's own documentation.
 """
 
 import argparse
+import contextlib
+import functools
+import importlib
+import itertools
 import json
+import multiprocessing
 import re
 import shutil
 import statistics
@@ -15,9 +21,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from pydoc_data.topics import topics
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx_decoder import build, step_inputs
@@ -34,12 +41,26 @@ CONFIG: dict[str, Any] = {
     "num_key_value_heads": 3,
     "tie_word_embeddings": True,
 }
-PROMPT_TOKENS, NEW_TOKENS, PASSAGE_TOKENS = 128, 64, 256
+PROMPT = range(1000, 1128)
+NEW_TOKENS, PASSAGE_TOKENS = 64, 256
+PAUSE_S = 0.1
 PASSAGES = ("execmodel", "objects", "import", "exceptions")
-ENGINES: dict[str, dict[str, Any]] = {
-    "bytes.temper": {"quantize_weights": "int4", "quantize_activations": True},
-    "floats.temper": {"quantize_weights": "int4"},
+WEIGHTS: dict[str, dict[str, Any]] = {
+    "bytes": {"quantize_weights": "int4", "quantize_activations": True},
+    "floats": {"quantize_weights": "int4"},
+    "fp32": {},
 }
+FILES = [
+    *(f"{form}-{weights}.temper" for form in ("paged", "exported") for weights in WEIGHTS),
+    *("symmetric.onnx", "zero-points.onnx", "fp32.onnx", "q4_0.gguf"),
+]
+
+
+class Round(NamedTuple):
+    prefill_tokens_per_s: float
+    decode_tokens_per_s: float
+    tokens: list[int]
+
 
 Step = Callable[[Sequence[int], int], Any]
 """Gives the logits after the last tokens of a sequence of some length, which starts anew if those are all."""
@@ -139,31 +160,78 @@ def perplexity(step: Step, passages: list[list[int]]) -> float:
     return float(np.exp(np.mean(losses)))
 
 
-def measure(path: Path, threads: int, rounds: int, passages: list[list[int]]) -> None:
-    step = open_step(path, threads)
-    prefill, decode = [], []
-    for _ in range(rounds + 1):
-        start = time.perf_counter()
-        step(range(1000, 1000 + PROMPT_TOKENS), PROMPT_TOKENS)
-        middle, token = time.perf_counter(), 1000
-        for total in range(1, NEW_TOKENS + 1):
-            token = int(step([token], total).argmax())
-        prefill.append(PROMPT_TOKENS / (middle - start))
-        decode.append(NEW_TOKENS / (time.perf_counter() - middle))
-    peak_kib = int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0])
-    quality = f", perplexity {perplexity(step, passages):.2f}" if passages else ""
-    print(f"{rates(path, prefill[1:], decode[1:])}, at most {peak_kib / 1024:.0f} MiB{quality}")
+def step_round(step: Step) -> Round:
+    start = time.perf_counter()
+    step(PROMPT, len(PROMPT))
+    middle, tokens = time.perf_counter(), [PROMPT[0]]
+    while len(tokens) <= NEW_TOKENS:
+        tokens.append(int(step(tokens[-1:], len(tokens)).argmax()))
+    return Round(len(PROMPT) / (middle - start), NEW_TOKENS / (time.perf_counter() - middle), tokens[1:])
 
 
-def rates(path: Path, prefill: list[float], decode: list[float]) -> str:
-    return f"{path.name}: prefill {statistics.median(prefill):.0f} and decode {statistics.median(decode):.1f} tokens/s"
+def generation_round(model: Any) -> Round:
+    """It includes choosing the tokens, and turning them into text."""
+    start = time.perf_counter()
+    list(model.generate(PROMPT, max_tokens=1, temperature=0, stop_tokens=[]))
+    middle = time.perf_counter()
+    answer = model.generate(PROMPT[:1], max_tokens=NEW_TOKENS, temperature=0, stop_tokens=[])
+    list(answer)
+    return Round(len(PROMPT) / (middle - start), NEW_TOKENS / (time.perf_counter() - middle), answer.tokens)
 
 
-def measure_llama_cpp(path: Path, threads: int, rounds: int) -> None:
-    settings = {"-m": path, "-t": threads, "-r": rounds, "-p": PROMPT_TOKENS, "-n": NEW_TOKENS, "-o": "json"}
+def llama_cpp_round(path: Path, threads: int) -> Round:
+    settings = {"-m": path, "-t": threads, "-r": 1, "-p": len(PROMPT), "-n": NEW_TOKENS, "-o": "json"}
     line = ["llama-bench", *(str(word) for pair in settings.items() for word in pair)]
     prefill, decode = json.loads(subprocess.run(line, check=True, capture_output=True).stdout)
-    print(rates(path, prefill["samples_ts"], decode["samples_ts"]))
+    return Round(prefill["avg_ts"], decode["avg_ts"], [])
+
+
+@functools.cache
+def opened(path: Path, threads: int) -> Any:
+    if path.name.startswith("paged"):
+        return importlib.import_module("temper.llm").load(path, device="cpu", threads=threads)
+    return open_step(path, threads)
+
+
+def run_round(path: Path, threads: int) -> Round:
+    if path.suffix == ".gguf":
+        return llama_cpp_round(path, threads)
+    return (generation_round if path.name.startswith("paged") else step_round)(opened(path, threads))
+
+
+def memory_and_quality(path: Path, threads: int, passages: list[list[int]]) -> str:
+    if path.suffix == ".gguf":
+        return ""
+    peak_kib = int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0])
+    has_logits = passages and not path.name.startswith("paged")
+    quality = f", perplexity {perplexity(opened(path, threads), passages):.2f}" if has_logits else ""
+    return f", at most {peak_kib / 1024:.0f} MiB{quality}"
+
+
+def write_engine(path: Path, threads: int) -> None:
+    form, _, weights = path.stem.partition("-")
+    options = {"device": "cpu", "threads": threads, **WEIGHTS[weights]}
+    if form == "paged":
+        importlib.import_module("temper.llm").build(NAME, cache=False, progress=False, **options).save(path)
+    else:
+        build(path.with_name("fp32.onnx"), 2048, **options).save(path)
+
+
+def race(paths: list[Path], threads: int, rounds: int, passages: list[list[int]]) -> None:
+    with contextlib.ExitStack() as stack:
+        spawn = multiprocessing.get_context("spawn")
+        workers = {path: stack.enter_context(ProcessPoolExecutor(1, spawn)) for path in paths}
+        results: dict[Path, list[Round]] = {path: [] for path in paths}
+        for _, (path, worker) in itertools.product(range(1 + rounds), workers.items()):
+            time.sleep(PAUSE_S)
+            results[path].append(worker.submit(run_round, path, threads).result())
+        if len({tuple(results[path][0].tokens) for path in paths if "fp32" in path.name}) > 1:
+            sys.exit("in FP32, the runtimes give different tokens")
+        for path, (_, *timed) in results.items():
+            prefill = statistics.median(each.prefill_tokens_per_s for each in timed)
+            decode = statistics.median(each.decode_tokens_per_s for each in timed)
+            rest = workers[path].submit(memory_and_quality, path, threads, passages).result()
+            print(f"{path.name}: prefill {prefill:.0f} and decode {decode:.1f} tokens/s{rest}")
 
 
 def main() -> None:
@@ -173,22 +241,19 @@ def main() -> None:
     parser.add_argument("--random-weights", action="store_true", help="for a machine that cannot reach the hub")
     parser.add_argument("--no-perplexity", action="store_true")
     parser.add_argument("--models", type=Path, default=Path("build/models/smollm2"), help="they are written here")
-    parser.add_argument("--only", help="measure this one of those files, in this process")
+    parser.add_argument("--only", nargs="+", choices=FILES, metavar="FILE", help=f"some of {', '.join(FILES)}")
+    parser.add_argument("--keep-engines", action="store_true", help="do not build again those of an earlier run")
     args = parser.parse_args()
 
     passages = args.models / "passages.json"
-    if args.only:
-        chosen = [] if args.no_perplexity else json.loads(passages.read_text())
-        measure(args.models / args.only, args.threads, args.rounds, chosen)
-        return
     if not passages.exists():
         write_models(args.models, args.random_weights)
-    for name, options in ENGINES.items():
-        build(args.models / "fp32.onnx", 2048, device="cpu", threads=args.threads, **options).save(args.models / name)
-    for name in *ENGINES, "symmetric.onnx", "zero-points.onnx":
-        subprocess.run([sys.executable, *sys.argv, "--only", name], check=True)
-    if (args.models / "q4_0.gguf").exists():
-        measure_llama_cpp(args.models / "q4_0.gguf", args.threads, args.rounds)
+    paths = [args.models / name for name in args.only or FILES if not (args.random_weights and "paged" in name)]
+    for path in paths:
+        if path.suffix == ".temper" and not (args.keep_engines and path.exists()):
+            write_engine(path, args.threads)
+    chosen = [] if args.no_perplexity else json.loads(passages.read_text())
+    race([path for path in paths if path.exists()], args.threads, args.rounds, chosen)
 
 
 if __name__ == "__main__":
