@@ -219,6 +219,17 @@ def test_bad_layers_are_refused(layer, message):
         layer.network()
 
 
+def test_a_branch_cannot_have_a_cache():
+    network = temper.Network()
+    operands, condition = PLAIN.inputs(network), network.input("condition", np.bool_, [])
+    with pytest.raises(temper.Error, match="cannot be inside a branch or a loop"):
+        attending, skipping = network.subgraph(), network.subgraph()
+        attending.mark_output(PLAIN.add(attending, *operands))
+        skipping.mark_output(skipping.add("Neg", operands[0]))
+        network.mark_output(network.add("If", condition, then_branch=attending, else_branch=skipping))
+        build(network)
+
+
 def test_the_contexts_own_sequence_is_a_state_like_any_other(engine, device):
     loaded = temper.load(engine.serialize(), device=device)
     assert [(state.name, state.shape) for state in loaded.states] == [
