@@ -35,8 +35,11 @@ Destination BoundEpilogue::open(const Arguments& arguments, int thread, Corner c
   Destination to = prototype_;
   if (!is_direct()) {
     to.data = sums_.in<float>(arguments.workspace, thread);
-    if (rescaling_) rescaling_->start_in(to, arguments, corner.column);
-    return to.at(scratch_row, 0);
+    to = to.at(scratch_row, 0);
+    if (rescaling_)
+      rescaling_->start_in(to, arguments,
+                           {.batch = corner.batch, .first_row = corner.row, .first_column = corner.column});
+    return to;
   }
   to.data = static_cast<float*>(arguments.outputs[0]);
   if (simple_->bias) to.bias = static_cast<const float*>(arguments.inputs[*simple_->bias]);

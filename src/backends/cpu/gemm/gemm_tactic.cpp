@@ -52,6 +52,14 @@ BandSize band_size_of(const PackedLaunch::Setting& setting, int64_t depth_limit)
   return {are_dense ? tasks.rows.largest() * shape.depth.length : 0};
 }
 
+Rescaling::Sums sums_of([[maybe_unused]] const GemmKernels& kernels, [[maybe_unused]] PanelFunction multiply) {
+#ifdef __x86_64__
+  if (multiply == kernels.multiply_quads || multiply == kernels.multiply_bounded_quads)
+    return Rescaling::Sums::kScalable;
+#endif
+  return Rescaling::Sums::kInDestination;
+}
+
 class GemmLaunch final : public PackedLaunch {
  public:
   GemmLaunch(const Setting& setting, int64_t depth_limit, PanelFunction multiply)
@@ -66,7 +74,7 @@ class GemmLaunch final : public PackedLaunch {
         depth_blocks_(cut_depth(shape_.depth, depth_limit)),
         tasks_(plan_tasks(host_, shape_, depth_limit)),
         largest_{tasks_.rows.largest(), tasks_.panels.largest() * kernels_.panel_columns},
-        epilogue_(host_, setting.problem, setting.bindings, largest_, workspace_) {
+        epilogue_(host_, setting.problem, setting.bindings, largest_, workspace_, sums_of(kernels_, multiply)) {
     if (const auto* conv = setting.problem.as<ConvProblem>()) {
       conv_rows_.emplace(ConvGeometry(*conv, setting.bindings), largest_.rows, host_.threads(), workspace_);
     }

@@ -97,11 +97,13 @@ std::optional<Rescaling> Rescaling::find(const Host& host, const Problem& proble
 
   Binder binder(host.instructions, problem, made.columns_, most_block_columns);
   bool has_integers = form->has_integer_sums && sums != Sums::kAsFloats;
-  if (Binder::Stage& first = form->stages.front();
-      sums != Sums::kRaw && !has_integers && Binder::only_shifts_and_clamps(first)) {
-    made.in_registers_ = binder.bind(first, has_integers, DType::kF32);
+  Binder::Stage& first = form->stages.front();
+  made.scales_in_registers_ = has_integers && sums == Sums::kScalable && !first.residual;
+  if (made.scales_in_registers_ || (sums != Sums::kRaw && !has_integers && Binder::only_shifts_and_clamps(first))) {
+    made.in_registers_ = binder.bind(first, std::exchange(has_integers, false), DType::kF32);
     first = {.activation = first.activation};
   }
+  if (made.scales_in_registers_ && form->stages.size() == 1 && output == DType::kF32) form->stages.clear();
   for (const Binder::Stage& stage : form->stages) {
     const bool is_last = &stage == &form->stages.back();
     if (is_last) made.last_pass_in_f32_ = binder.kernel_for(stage, has_integers, DType::kF32);
@@ -124,9 +126,13 @@ const float* Rescaling::ByColumn::at(const Arguments& arguments, int64_t column)
   return (input ? static_cast<const float*>(arguments.inputs[*input]) : values.data()) + (is_uniform ? 0 : column);
 }
 
-void Rescaling::start_in(Destination& to, const Arguments& arguments, int64_t first_column) const {
+void Rescaling::start_in(Destination& to, const Arguments& arguments, const OutputBlock& block) const {
   if (!in_registers_) return;
-  to.bias = in_registers_->shift.at(arguments, first_column);
+  if (passes_.empty())
+    to = {within(arguments.outputs[0], block, output_row_stride_, output_element_bytes_).row<float>(0),
+          output_row_stride_};
+  if (scales_in_registers_) to.scale = in_registers_->scale.at(arguments, block.first_column);
+  to.bias = in_registers_->shift.at(arguments, block.first_column);
   to.low = in_registers_->constants.low;
   to.high = in_registers_->constants.high;
   to.has_low = to.low != -INFINITY;
@@ -151,6 +157,7 @@ ScaledBlock Rescaling::operands_of(const Pass& pass, const OutputBlock& block, c
 }
 
 void Rescaling::run(const OutputBlock& block, const Arguments& arguments) const {
+  if (passes_.empty()) return;
   const MapCall in_place{block.values, {block.values}, block.rows, block.columns};
   for (const Pass& pass : std::span(passes_).first(passes_.size() - 1)) {
     if (pass.kernel != nullptr) pass.kernel(operands_of(pass, block, arguments));

@@ -22,14 +22,16 @@ class Rescaling {
     kRaw,            ///< In the type of the accumulator.
     kInDestination,  ///< The same, but floats go through the `Destination` that `start_in` has set up.
     kAsFloats,       ///< As the last, and in f32 even for a GEMM of integers.
+    kScalable,       ///< As `kInDestination`, from a kernel of integers that takes a `Destination::scale`.
   };
 
   /// Nothing unless the problem's epilogue is a `loop::ScaledEpilogue` that there are kernels for.
   static std::optional<Rescaling> find(const Host& host, const Problem& problem, const Bindings& bindings,
                                        int64_t most_block_columns, Sums sums);
 
-  /// Gives the kernel the part of the epilogue that it can do in registers, for columns from `first_column` on.
-  void start_in(Destination& to, const Arguments& arguments, int64_t first_column) const;
+  /// Gives the kernel the part of the epilogue that it can do in registers. If that is all, `to` becomes the output.
+  /// Only the position of `block` is used.
+  void start_in(Destination& to, const Arguments& arguments, const OutputBlock& block) const;
   /// Overwrites the block's values.
   void run(const OutputBlock& block, const Arguments& arguments) const;
 
@@ -62,6 +64,7 @@ class Rescaling {
   int64_t output_row_stride_ = 0;
   int64_t output_element_bytes_ = 0;
   std::optional<Pass> in_registers_;
+  bool scales_in_registers_ = false;
   std::vector<Pass> passes_;  // The last one writes the output.
   std::optional<loop::ScaledEpilogue::OverflowCheck> check_;
   RescaleFunction last_pass_in_f32_ = nullptr;  // For telling an overflow from an infinity or a NaN.

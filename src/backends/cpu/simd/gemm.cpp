@@ -93,12 +93,19 @@ HWY_INLINE Vector splat_bits(const float* from) {
 }
 
 template <int kRows>
-HWY_INLINE void store_integers(Vector (&sums)[kRows], bool accumulates, float* to, int64_t stride, int64_t count) {
+HWY_INLINE void add_integers(Vector (&sums)[kRows], const float* from, int64_t stride, int64_t count) {
   constexpr hn::RebindToSigned<Floats> kIntegers;
-  TEMPER_UNROLL for (int row = 0; row < kRows; ++row, to = opaque(to + stride)) {
-    if (accumulates)
-      sums[row] = hn::BitCast(kFloats, hn::BitCast(kIntegers, sums[row]) + hn::BitCast(kIntegers, load(to, count)));
-    store(sums[row], to, count);
+  TEMPER_UNROLL for (int row = 0; row < kRows; ++row, from = opaque(from + stride)) sums[row] =
+      hn::BitCast(kFloats, hn::BitCast(kIntegers, sums[row]) + hn::BitCast(kIntegers, load(from, count)));
+}
+
+template <int kRows>
+HWY_INLINE void scale_integers(Vector (&sums)[kRows], Vector scale) {
+  TEMPER_UNROLL for (Vector& sum : sums) {
+    sum = hn::ConvertTo(kFloats, hn::BitCast(hn::RebindToSigned<Floats>(), sum)) * scale;
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+    asm("" : "+v"(sum.raw));  // Fusing this with the bias could round to another quantised value.
+#endif
   }
 }
 
@@ -159,9 +166,12 @@ HWY_INLINE void multiply_tile(const PanelGemm& gemm, int64_t first_row, Fetcher&
   TEMPER_UNROLL for (int v = 0; v < kVectors; ++v) {
     const int64_t count = gemm.columns - v * kLanes;
     const auto finish_column = [&](int64_t lanes) HWY_ATTR __attribute__((always_inline)) {
-      if constexpr (kHasIntegerSums<kForm>)
-        return store_integers(sums[v], gemm.accumulates, to.data + v * kLanes, to.row_stride, lanes);
-      if (gemm.accumulates) add_rows(sums[v], kRows, to.data + v * kLanes, to.row_stride, lanes);
+      if constexpr (kHasIntegerSums<kForm>) {
+        if (gemm.accumulates) add_integers(sums[v], to.data + v * kLanes, to.row_stride, lanes);
+        if (to.scale != nullptr) scale_integers(sums[v], load(to.scale + v * kLanes, lanes));
+      } else if (gemm.accumulates) {
+        add_rows(sums[v], kRows, to.data + v * kLanes, to.row_stride, lanes);
+      }
       finish(sums[v], kRows, to, v * kLanes, lanes);
     };
     if (v + 1 < kVectors || count == kLanes) {

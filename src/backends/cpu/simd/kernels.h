@@ -31,11 +31,14 @@ struct Destination {
   float high = 0;
   bool has_low = false;
   bool has_high = false;
+  /// Only for x86's kernels of quads. It makes their sums f32 and multiplies them by column, before the rest.
+  const float* scale = nullptr;
 
   Destination at(int64_t row, int64_t column) const {
     Destination moved = *this;
     moved.data += row * row_stride + column;
     if (bias != nullptr) moved.bias += column;
+    if (scale != nullptr) moved.scale += column;
     if (residual != nullptr) moved.residual += row * residual_stride + column;
     return moved;
   }
@@ -71,7 +74,7 @@ struct GemmKernels {
   int64_t panel_columns;
   PanelFunction multiply;
   /// Only if `has_int8_dot`. Each element stands for four bytes, unsigned in the rows and signed in the panel, and
-  /// the sums are i32, with nothing added to them.
+  /// the sums are i32, unless the destination has a scale.
   PanelFunction multiply_quads;
   /// The same without VNNI, for a panel that `has_bounded_pairs`. Null below AVX2.
   PanelFunction multiply_bounded_quads;

@@ -2,6 +2,8 @@
 // quantised value.
 #include "backends/cpu/simd/rescale.h"
 
+#include <utility>
+
 #include "backends/cpu/simd/targets.h"
 
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/rescale.cpp"
@@ -69,7 +71,12 @@ bool rescale(const ScaledBlock& shared) {
   constexpr bool kHasArithmetic = !std::is_same_v<Residual, NoArithmetic>;
   constexpr bool kStoresBytes = std::is_same_v<Output, uint8_t>;
   constexpr float kFirstOverflow = 65520;
-  const ScaledBlock block = shared;      // A copy stays in registers, since no store can change it.
+  ScaledBlock block = shared;  // A copy stays in registers, since no store can change it.
+  const auto is_dense = [&](const Slab& slab, int64_t element_bytes) {
+    return slab.row_stride_bytes == block.columns * element_bytes;
+  };
+  if (!kHasArithmetic && is_dense(block.values, sizeof(float)) && is_dense(block.output, sizeof(Output)))
+    block.columns *= std::exchange(block.rows, 1);
   auto peak_bits = hn::Zero(kIntegers);  // Magnitudes order as their bits do, with NaN on top.
   for (int64_t row = 0; row < block.rows; ++row) {
     const float* values = block.values.row<float>(row);
