@@ -1,11 +1,15 @@
 #include "engine/container.h"
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstring>
+#include <mutex>
+#include <utility>
 
 #include "support/fail.h"
 #include "support/hash.h"
+#include "support/parallel.h"
 
 namespace temper {
 namespace {
@@ -64,6 +68,33 @@ Header read_header(const ByteSource& source) {
       header.section_count * sizeof(TableEntry) > source.size() - sizeof(Header))
     fail(Code::kDamagedEngine, "the engine is damaged: it cannot hold {} sections", header.section_count);
   return header;
+}
+
+/// Reads on several threads, and hands over the pieces in order, one at a time and mostly while they are in the cache.
+void read_in_pieces(const ByteSource& source, std::uint64_t offset, std::span<char> to, const TakeBytes& take) {
+  constexpr size_t kPieceBytes = 4 << 20;
+  constexpr int kMostReaders = 8;
+  const auto piece_at = [&](size_t index) {
+    return to.subspan(index * kPieceBytes, std::min(kPieceBytes, to.size() - index * kPieceBytes));
+  };
+  std::vector<bool> is_read((to.size() + kPieceBytes - 1) / kPieceBytes);
+  std::mutex mutex;
+  size_t next = 0;
+  bool is_taking = false;
+  const int threads = is_read.size() > 1 ? std::min(available_cores(), kMostReaders) : 1;
+  run_jobs(static_cast<int>(is_read.size()), threads, [&](int index) {
+    source.read(offset + index * kPieceBytes, piece_at(index).data(), piece_at(index).size());
+    std::unique_lock lock(mutex);
+    is_read[index] = true;
+    if (std::exchange(is_taking, true)) return;
+    for (; next < is_read.size() && is_read[next]; ++next) {
+      const std::span<char> piece = piece_at(next);
+      lock.unlock();
+      take({piece.data(), piece.size()});
+      lock.lock();
+    }
+    is_taking = false;
+  });
 }
 
 }  // namespace
@@ -142,8 +173,10 @@ ContainerReader::ContainerReader(const ByteSource& source) : source_(source) {
 }
 
 void ContainerReader::read(const Section& section, void* to) const {
-  source_.read(section.offset, to, section.size_bytes);
-  if (hash_bytes(to, section.size_bytes) != section.checksum)
+  const std::uint64_t checksum = hash_stream([&](const TakeBytes& take) {
+    read_in_pieces(source_, section.offset, {static_cast<char*>(to), section.size_bytes}, take);
+  });
+  if (checksum != section.checksum)
     fail(Code::kDamagedEngine, "the engine is damaged: section {} does not match its checksum", quote(section.name));
 }
 

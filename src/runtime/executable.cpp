@@ -1,6 +1,7 @@
 #include "runtime/executable.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "ir/ops/plugin_call.h"
@@ -12,7 +13,7 @@
 #include "support/memory_account.h"
 #include "support/os/memory.h"
 #include "support/parallel.h"
-#include "support/weight_block.h"
+#include "support/weight_loans.h"
 
 namespace temper {
 namespace {
@@ -121,6 +122,32 @@ void for_each_constant(const Routine& routine, const CompiledStep& step, const V
       visit(input, *constant);
 }
 
+/// The addresses of the constants that one operand of one node reads, and nothing else even in part.
+std::set<const void*> find_unshared_constants(const Routine& main) {
+  std::vector<std::pair<const char*, const char*>> uses;
+  for_each_routine(main, [&](const Routine& routine) {
+    const auto use = [&](ValueId value) {
+      const Tensor* constant = routine.storages[routine.storage_of(value)].constant;
+      if (constant == nullptr || constant->size_bytes() == 0) return;
+      const auto* begin = static_cast<const char*>(constant->data());
+      uses.emplace_back(begin, begin + constant->size_bytes());
+    };
+    for (const Segment& segment : routine.segments) {
+      for (const CompiledStep& step : segment.steps) std::ranges::for_each(step.node->inputs, use);
+      if (segment.then) std::ranges::for_each(segment.then->node->inputs, use);
+    }
+  });
+  std::ranges::sort(uses);
+  std::set<const void*> unshared;
+  const char* reach = nullptr;
+  for (size_t i = 0; i < uses.size(); ++i) {
+    const auto [begin, end] = uses[i];
+    if (begin >= reach && (i + 1 == uses.size() || uses[i + 1].first >= end)) unshared.insert(begin);
+    reach = std::max(reach, end);
+  }
+  return unshared;
+}
+
 void release_packed_weights(const Routine& routine, const CompiledStep& step, WeightBlock& block) {
   for_each_constant(routine, step, [&](int input, const Tensor& constant) {
     if (step.kernel->reads_input(input)) {
@@ -149,13 +176,24 @@ Executable::Executable(std::shared_ptr<const Plan> plan, std::shared_ptr<Device>
   const TacticContext context{plan_->typical, plan_->allow_tf32, engine.shared_weights};
   const bool is_host = device_->location().is_host();
   WeightBlock* const block = is_host ? engine.weights : nullptr;
+  // The plans of other profiles would read the same weights.
+  const bool may_lend = block != nullptr && engine.shared_weights == nullptr;
+  const std::set<const void*> lendable = may_lend ? find_unshared_constants(*main_) : std::set<const void*>();
   const MemoryAccount account(device_->location().kind);
   // A CPU kernel packs its weights on the device's own threads.
   run_jobs(count_of(steps), is_host ? 1 : available_cores(), [&](int i) {
     const MemoryAccount::Scope scope(&account);
     CompiledStep& step = *steps[i].first;
     const Routine& routine = *steps[i].second;
-    if (block != nullptr) for_each_constant(routine, step, [&](int, const Tensor& each) { block->restore(each); });
+    std::optional<WeightLoans> loans;
+    if (block != nullptr) {
+      std::vector<Tensor> offered;
+      for_each_constant(routine, step, [&](int /*input*/, const Tensor& each) {
+        block->restore(each);
+        if (lendable.contains(each.data())) offered.push_back(each);
+      });
+      loans.emplace(*block, std::move(offered));
+    }
     at_place([&] { return place_of(*step.node); },
              [&] { compile_step(step, *routine.graph, *device_, context, code, if_missing); });
     if (block != nullptr) release_packed_weights(routine, step, *block);

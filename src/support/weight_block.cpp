@@ -1,13 +1,18 @@
 #include "support/weight_block.h"
 
 #include <algorithm>
+#include <cstring>
+#include <utility>
 
 #include "support/host_memory.h"
 #include "support/integers.h"
 #include "support/os/memory.h"
+#include "support/weight_loans.h"
 
 namespace temper {
 namespace {
+
+thread_local WeightLoans* current_loans = nullptr;
 
 /// The first of some disjoint stretches that ends after `offset`.
 template <class Stretches, class EndOf>
@@ -22,7 +27,7 @@ WeightBlock::WeightBlock(Tensor bytes) : bytes_(std::move(bytes)) {}
 
 int64_t WeightBlock::held_bytes() const {
   int64_t held = size_bytes();
-  for (const auto& [begin, hole] : holes_) held -= hole.end - begin;
+  for (const auto& [begin, hole] : holes_) held -= hole.is_lent ? 0 : hole.end - begin;
   return held;
 }
 
@@ -35,7 +40,16 @@ std::optional<int64_t> WeightBlock::offset_of(const Tensor& weight) const {
 
 void WeightBlock::restore(int64_t begin, int64_t end) {
   auto hole = first_ending_after(holes_, begin, [](const Hole& each) { return each.end; });
-  for (; hole != holes_.end() && hole->first < end; hole = holes_.erase(hole)) hole->second.unpack(at(hole->first));
+  for (; hole != holes_.end() && hole->first < end; hole = holes_.erase(hole)) {
+    const auto& [start, found] = *hole;
+    if (!found.is_lent) {
+      found.unpack(at(start));
+      continue;
+    }
+    const std::shared_ptr<void> unpacked = allocate_host(found.end - start);
+    found.unpack(unpacked.get());
+    std::memcpy(at(start), unpacked.get(), found.end - start);
+  }
 }
 
 void WeightBlock::restore(const Tensor& weight) {
@@ -58,16 +72,31 @@ void WeightBlock::keep(const Tensor& weight) {
   kept_ends_[begin] = end;
 }
 
-void WeightBlock::release(const Tensor& weight, Unpack unpack) {
+std::optional<int64_t> WeightBlock::offset_to_give_up(const Tensor& weight) const {
   const std::optional<int64_t> begin = offset_of(weight);
-  if (!begin || !unpack || weight.size_bytes() < kLeastReleasedBytes) return;
-  const int64_t end = *begin + weight.size_bytes();
+  if (!begin || weight.size_bytes() < kLeastReleasedBytes) return std::nullopt;
   const auto kept = first_ending_after(kept_ends_, *begin, std::identity());
-  if (kept != kept_ends_.end() && kept->first < end) return;
-  if (holes_.empty()) os::avoid_huge_pages(at(0), at(size_bytes()));
+  const auto hole = holes_.find(*begin);
+  const bool is_kept = kept != kept_ends_.end() && kept->first < *begin + weight.size_bytes();
+  return is_kept || (hole != holes_.end() && hole->second.is_lent) ? std::nullopt : begin;
+}
+
+void WeightBlock::release(const Tensor& weight, Unpack unpack) {
+  const std::optional<int64_t> begin = offset_to_give_up(weight);
+  if (!begin || !unpack) return;
+  const int64_t end = *begin + weight.size_bytes();
+  if (!std::exchange(avoids_huge_pages_, true)) os::avoid_huge_pages(at(0), at(size_bytes()));
   restore(*begin, end);
   holes_[*begin] = {end, std::move(unpack)};
   os::discard_pages(at(*begin), at(end));
+}
+
+bool WeightBlock::lend(const Tensor& weight, Unpack unpack) {
+  const std::optional<int64_t> begin = offset_to_give_up(weight);
+  if (!begin) return false;
+  restore(weight);
+  holes_[*begin] = {*begin + weight.size_bytes(), std::move(unpack), /*is_lent=*/true};
+  return true;
 }
 
 void WeightBlock::read(const TakeBytes& take) const {
@@ -82,6 +111,22 @@ void WeightBlock::read(const TakeBytes& take) const {
     done = hole.end;
   }
   take({at(done), at(size_bytes())});
+}
+
+WeightLoans::WeightLoans(WeightBlock& block, std::vector<Tensor> weights)
+    : block_(block), weights_(std::move(weights)), outer_(std::exchange(current_loans, this)) {}
+
+WeightLoans::~WeightLoans() { current_loans = outer_; }
+
+bool WeightLoans::offers(const Tensor& weight) {
+  const auto is_same = [&](const Tensor& offered) {
+    return offered.data() == weight.data() && offered.size_bytes() == weight.size_bytes();
+  };
+  return current_loans != nullptr && std::ranges::any_of(current_loans->weights_, is_same);
+}
+
+bool WeightLoans::borrow(const Tensor& weight, WeightBlock::Unpack unpack) {
+  return offers(weight) && current_loans->block_.lend(weight, std::move(unpack));
 }
 
 }  // namespace temper

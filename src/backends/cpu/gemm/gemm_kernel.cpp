@@ -57,7 +57,8 @@ void PackedLaunch::run(const Arguments& arguments, Stream& /*stream*/) {
 
 std::unique_ptr<Kernel> make_packed_kernel(const Host& host, const Problem& problem, const TacticContext& context,
                                            Packing packing, MakeLaunch make_launch) {
-  WeightSource weights(host, problem, GemmOperands::of(problem).w, std::move(packing), context.shared_weights);
+  const auto [x, w, epilogue] = GemmOperands::of(problem);
+  WeightSource weights(host, problem, w, is_only_use(w, x, epilogue), std::move(packing), context.shared_weights);
   return std::make_unique<PackedKernel>(host, problem, std::move(weights), std::move(make_launch));
 }
 

@@ -6,6 +6,7 @@
 
 #include "backends/cpu/simd/kernels.h"
 #include "support/host_memory.h"
+#include "support/weight_loans.h"
 
 namespace temper::cpu {
 namespace {
@@ -100,7 +101,7 @@ const float* FloatOperand::prepare(const Arguments& arguments) const {
   return static_cast<const float*>(copied);
 }
 
-WeightSource::WeightSource(const Host& host, const Problem& problem, const View& w, Packing packing,
+WeightSource::WeightSource(const Host& host, const Problem& problem, const View& w, bool is_only_use, Packing packing,
                            SharedWeights* shared)
     : host_(host), view_(w), packing_(std::move(packing)) {
   if (!is_fixed_constant(problem, w)) return;
@@ -113,6 +114,7 @@ WeightSource::WeightSource(const Host& host, const Problem& problem, const View&
   WorkspaceLayout layout;
   const FloatOperand operand(host, view, FloatOperand::Need::kAnyStrides, layout);
   constant_bytes_ = checked_mul(packing_.measure(operand.view()), dtype_size_bytes(dtype_));
+  if (is_only_use && pack_in_place(input)) return;
   const auto pack = [&] {
     std::vector<void*> inputs(problem.inputs.size());
     inputs[w.input] = input.data();
@@ -129,6 +131,17 @@ WeightSource::WeightSource(const Host& host, const Problem& problem, const View&
                                 : shared->get(text("{} of {} {}{} {} {}", packing_.name, input.data(), view.dtype,
                                                    bracketed(view.shape), bracketed(view.strides), view.offset),
                                               pack);
+}
+
+bool WeightSource::pack_in_place(const Tensor& input) {
+  const bool fits =
+      constant_bytes_ == input.size_bytes() && reinterpret_cast<std::uintptr_t>(input.data()) % kCacheLineBytes == 0;
+  if (!has_whole_input_ || !fits || !packing_.prepare_in_place || !WeightLoans::offers(input)) return false;
+  const std::function<void()> pack = packing_.prepare_in_place(BoundView(view_, {}), input.data());
+  constant_ = Memory(input.owner(), input.data());
+  if (!pack || !WeightLoans::borrow(input, unpacker())) return false;
+  pack();
+  return true;
 }
 
 std::function<void(void* to)> WeightSource::unpacker() const {

@@ -68,12 +68,17 @@ struct Packing {
   /// The inverse of packing, set only if packing is lossless. The elements have the type of `w`. It must not refer to
   /// the device.
   std::function<void(const BoundView& w, const void* packed, void* to)> unpack;
+  /// Optional. Returns an action that packs `data` where it lies and cannot fail, or nothing if `w` does not allow
+  /// that.
+  std::function<std::function<void()>(const BoundView& w, void* data)> prepare_in_place;
 };
 
 /// Packed weights. They are made once for a constant, and otherwise in each run.
 class WeightSource {
  public:
-  WeightSource(const Host& host, const Problem& problem, const View& w, Packing packing, SharedWeights* shared);
+  /// `is_only_use` says that the step reads the input of `w` in no other way.
+  WeightSource(const Host& host, const Problem& problem, const View& w, bool is_only_use, Packing packing,
+               SharedWeights* shared);
 
   bool is_constant() const { return constant_ != nullptr; }
   /// Of the packed elements.
@@ -94,6 +99,9 @@ class WeightSource {
   };
 
  private:
+  /// Returns whether it could.
+  bool pack_in_place(const Tensor& input);
+
   const Host& host_;
   const View& view_;
   Packing packing_;

@@ -1,5 +1,10 @@
 #include "backends/cpu/gemm/panel_packing.h"
 
+#include <cstring>
+
+#include "support/host_memory.h"
+#include "support/interruption.h"
+
 namespace temper::cpu {
 namespace {
 
@@ -77,20 +82,53 @@ void WeightMatrices::for_each_element(const Panels& layout, int64_t index, int64
   }
 }
 
+void WeightMatrices::pack_panel(DType dtype, const Panels& layout, int64_t index, int64_t panel, const void* from,
+                                void* to) const {
+  if (dtype == DType::kF32) {
+    return layout.pack(panel, static_cast<const float*>(from) + offset_of(index), column_stride_, depth_stride_,
+                       static_cast<float*>(to) + index * layout.elements());
+  }
+  with_elements(dtype, from, to, [&](const auto* plain, auto* packed) {
+    if (layout.width(panel) != layout.columns(panel))
+      std::fill_n(packed + index * layout.elements() + layout.offset(panel), layout.width(panel) * depth_, 0);
+    for_each_element(layout, index, panel, [=](int64_t place, int64_t source) { packed[place] = plain[source]; });
+  });
+}
+
 void WeightMatrices::pack(const Host& host, const float* from, float* to) const {
   for_each_panel(host, [&](const Panels& layout, int64_t index, int64_t panel) {
-    layout.pack(panel, from + offset_of(index), column_stride_, depth_stride_, to + index * layout.elements());
+    pack_panel(DType::kF32, layout, index, panel, from, to);
   });
 }
 
 void WeightMatrices::pack_narrow(const Host& host, const void* from, void* to) const {
-  with_elements(view_.dtype, from, to, [&](const auto* plain, auto* packed) {
-    for_each_panel(host, [&](const Panels& layout, int64_t index, int64_t panel) {
-      if (layout.width(panel) != layout.columns(panel))
-        std::fill_n(packed + index * layout.elements() + layout.offset(panel), layout.width(panel) * depth_, 0);
-      for_each_element(layout, index, panel, [=](int64_t place, int64_t source) { packed[place] = plain[source]; });
-    });
+  for_each_panel(host, [&](const Panels& layout, int64_t index, int64_t panel) {
+    pack_panel(view_.dtype, layout, index, panel, from, to);
   });
+}
+
+// A panel without padding takes the place of its own columns, so each is packed from a copy of only those.
+std::function<void()> WeightMatrices::prepare_in_place(const Host& host, void* data) const {
+  const Panels layout = panels(gemm_kernels(host.instructions));
+  const bool is_in_order = depth_stride_ == 1 && column_stride_ == depth_ && (count_ == 1 || groups_);
+  if (!is_in_order || layout.elements() != columns_ * depth_) return {};
+  const int64_t column_bytes = depth_ * dtype_size_bytes(view_.dtype);
+  const int64_t copy_bytes = layout.width(0) * column_bytes;
+  const Partition tasks{count_ * layout.count(), std::min<int64_t>(count_ * layout.count(), host.threads())};
+  const auto pack_share = [=, *this, copies = allocate_host(tasks.parts * copy_bytes)](int64_t task, int /*thread*/) {
+    std::byte* const copy = static_cast<std::byte*>(copies.get()) + task * copy_bytes;
+    for (int64_t i = tasks.begin(task); i < tasks.end(task); ++i) {
+      const int64_t index = i / layout.count();
+      const int64_t panel = i % layout.count();
+      const int64_t start_bytes = (index * columns_ + layout.first_column(panel)) * column_bytes;
+      std::memcpy(copy, static_cast<std::byte*>(data) + start_bytes, layout.columns(panel) * column_bytes);
+      pack_panel(view_.dtype, layout, index, panel, copy - start_bytes, data);
+    }
+  };
+  return [&host, tasks, pack_share] {
+    const auto run_all = [&] { host.pool.run(tasks.parts, pack_share); };
+    Interruptible::run(std::cref(run_all));  // Without a check for cancellation.
+  };
 }
 
 void WeightMatrices::unpack(const GemmKernels& kernels, const void* packed, void* to) const {
@@ -116,7 +154,10 @@ Packing panel_packing(const Host& host, std::optional<int64_t> groups) {
           .pack_narrow = [&host, groups](const BoundView& w, const void* from,
                                          void* to) { WeightMatrices(w, groups).pack_narrow(host, from, to); },
           .unpack = [&kernels, groups](const BoundView& w, const void* packed,
-                                       void* to) { WeightMatrices(w, groups).unpack(kernels, packed, to); }};
+                                       void* to) { WeightMatrices(w, groups).unpack(kernels, packed, to); },
+          .prepare_in_place = [&host, groups](
+                                  const BoundView& w,
+                                  void* data) { return WeightMatrices(w, groups).prepare_in_place(host, data); }};
 }
 
 }  // namespace temper::cpu

@@ -19,9 +19,11 @@ class WeightMatrices {
   int64_t index_for(int64_t matrix) const;
 
   void pack(const Host& host, const float* from, float* to) const;
-  // In these two, the elements have the type of the view on both sides.
+  // In these three, the elements have the type of the view on both sides.
   void pack_narrow(const Host& host, const void* from, void* to) const;
   void unpack(const GemmKernels& kernels, const void* packed, void* to) const;
+  /// As `Packing::prepare_in_place`.
+  std::function<void()> prepare_in_place(const Host& host, void* data) const;
 
  private:
   int64_t offset_of(int64_t index) const;
@@ -32,7 +34,9 @@ class WeightMatrices {
   template <class Visit>
   void for_each_element(const Panels& layout, int64_t index, int64_t panel, const Visit& visit) const;
 
-  const BoundView& view_;
+  void pack_panel(DType dtype, const Panels& layout, int64_t index, int64_t panel, const void* from, void* to) const;
+
+  BoundView view_;
   std::optional<int64_t> groups_;
   int64_t count_ = 1;
   int64_t columns_ = 0;
