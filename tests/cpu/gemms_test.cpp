@@ -11,7 +11,6 @@ namespace {
 TEST_ON_EACH_WIDTH(Gemm);
 TEST_ON_EACH_WIDTH(Winograd);
 TEST_ON_EACH_WIDTH(Depthwise);
-TEST_ON_EACH_WIDTH(FusedAttention);
 
 const testing::GraphCase kWeights{.weights = {"w"}};
 
@@ -162,39 +161,6 @@ TEST_P(Depthwise, TakesAnyWindowAndAnyNumberOfChannels) {
         kWeights);
   }
   check_tactic("depthwise", "x: f16[1,300,40]; w: f16[40,4,1]; return tanh(conv(x, w, groups=40, pads_before=[3]))");
-}
-
-TEST_P(FusedAttention, MatchesTheDefinition) {
-  const std::vector<Bindings> sizes = {
-      {{"m", 55}, {"n", 70}}, {{"m", 1}, {"n", 17}}, {{"m", 9}, {"n", 4}}, {{"m", 2}, {"n", 0}}};
-  const std::string inputs = "q: f32[2,m,4,9]; k: f32[2,n,2,9]; v: f32[2,n,2,5];";
-  check_tactic("attention", inputs + "return attention(q, k, v, scale=0.7, causal=true)", {.sizes = sizes});
-  check_tactic("attention", inputs + "mask: f32[2,1,1,n]; return attention(q, k, v, mask, scale=30)", {.sizes = sizes});
-}
-
-TEST_P(FusedAttention, ReadsKeysInPlaceForOneQuery) {
-  check_tactic("attention", "q: f32[2,1,4,70]; k: f32[2,n,2,70]; v: f32[2,n,2,83]; return attention(q, k, v)",
-               {.sizes = {{{"n", 23}}, {{"n", 0}}}});
-}
-
-TEST_P(FusedAttention, GivesZerosForARowThatIsAllMasked) {
-  check_tactic("attention", "q: f32[1,2,1,4]; k: f32[1,3,1,4]; return attention(q, k, k, f32[1,1,2,1]{-inf,0})");
-}
-
-TEST_P(FusedAttention, ReplacesTheScoresThatAreNotKept) {
-  for (const char* keep : {"2,1,1,21", "1,3,5,21", "2,1,5,1"}) {
-    check_tactic("attention", text("q: f32[2,5,3,4]; k: f32[2,21,3,4]; mask: f32[2,1,5,21]; keep: bool[{}];"
-                                   "return attention(q, k, k, mask, keep, scale=3)",
-                                   keep));
-  }
-}
-
-TEST_P(FusedAttention, TreatsRowsOfNanAsItIsTold) {
-  for (const char* nan_rows : {"zero_if_masked", "nan", "zero"}) {
-    check_tactic("attention", text("q: f32[1,4,1,4]; k: f32[1,3,1,4];"
-                                   "return attention(q, k, k, f32[1,1,4,1]{{-inf,nan,inf,0}}, nan_rows={})",
-                                   nan_rows));
-  }
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "backends/cpu/loop/slab.h"
+#include "backends/cpu/simd/activations.h"
 #include "cpu/on_each_width.h"
 #include "support/dtype.h"
 
@@ -56,6 +57,23 @@ TEST_P(VectorMath, GeluKeepsItsRelativeAccuracyInTheTail) {
     return x / (1 + std::exp(-std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
   };
   expect_close(GetParam(), ScalarOp::kGeluTanh, gelu_tanh, 3e-5, 1e-37);
+}
+
+TEST_P(VectorMath, ActivatesRowsOfAnyLengthInPlace) {
+  constexpr int kRows = 3;
+  constexpr int kStride = 100;
+  for (const int columns : {1, 13, 77, kStride}) {
+    std::vector<float> values(size_t{kRows} * kStride);
+    const auto given = [](int i) { return static_cast<float>(i % 41 - 20) * (i % 7 == 0 ? 4.F : 0.25F); };
+    for (int i = 0; i < kRows * kStride; ++i) values[i] = given(i);
+    const Slab rows = Slab::of(values.data(), kStride);
+    activation_kernels(GetParam()).silu({rows, {rows}, kRows, columns});
+    for (int i = 0; i < kRows * kStride; ++i) {
+      const double x = given(i);
+      const double expected = i % kStride < columns ? x / (1 + std::exp(-x)) : x;
+      ASSERT_NEAR(values[i], expected, 5e-7 * std::abs(expected)) << x;
+    }
+  }
 }
 
 TEST_P(VectorMath, CastsAsTheScalarConversionsDo) {

@@ -3,7 +3,7 @@ option(TEMPER_WITH_ONEDNN "Offer oneDNN's kernels too, if its thread-pool build 
 find_path(HWY_INCLUDE_DIR hwy/highway.h REQUIRED)
 
 temper_component(cpu DEPENDS temper_loop Threads::Threads)
-file(GLOB sources CONFIGURE_DEPENDS loop/*.cpp primitives/*.cpp gemm/*.cpp paged/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS loop/*.cpp primitives/*.cpp gemm/*.cpp attention/*.cpp paged/*.cpp)
 file(GLOB vector_sources CONFIGURE_DEPENDS simd/*.cpp)
 target_sources(temper_cpu PRIVATE ${sources} ${vector_sources})
 target_include_directories(temper_cpu SYSTEM PRIVATE ${HWY_INCLUDE_DIR})
@@ -20,6 +20,8 @@ temper_hot_sources(${vector_sources} loop/access.cpp loop/checks.cpp loop/tile_r
 temper_hot_sources(paged/paged_operands.cpp paged/query_tile.cpp)
 # Interleaves independent chains of operations, which g++ does not do on x86 unless asked.
 set_property(SOURCE simd/maps.cpp APPEND PROPERTY COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+# Keeps chains that the source interleaves that way.
+set_property(SOURCE simd/activations.cpp simd/softmax.cpp APPEND PROPERTY COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>)
 set_property(SOURCE simd/rescale.cpp APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 
 if(TEMPER_WITH_ONEDNN)

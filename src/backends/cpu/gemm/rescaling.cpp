@@ -1,5 +1,7 @@
 #include "backends/cpu/gemm/rescaling.h"
 
+#include "backends/cpu/simd/activations.h"
+
 #include <algorithm>
 #include <cmath>
 #include <functional>
@@ -13,7 +15,7 @@ MapFunction find_activation(InstructionSet set, SimpleEpilogue::Activation activ
   if (activation == kGelu) return find_map(set, ScalarOp::kGelu, DType::kF32);
   if (activation == kGeluTanh) return find_map(set, ScalarOp::kGeluTanh, DType::kF32);
   if (activation == kSigmoid) return find_map(set, ScalarOp::kSigmoid, DType::kF32);
-  return activation == kSilu ? map_kernels(set).silu : nullptr;
+  return activation == kSilu ? activation_kernels(set).silu : nullptr;
 }
 
 /// Turns stages into passes.

@@ -16,7 +16,6 @@ struct MapKernels {
   MapFunction (*map)(ScalarOp op, DType dtype);
   MapFunction (*fold)(ScalarOp op);  ///< Of f32.
   MapFunction (*cast)(DType from, DType to);
-  MapFunction silu;
 };
 const MapKernels& map_kernels(InstructionSet set);
 

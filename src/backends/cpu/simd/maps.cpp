@@ -1,5 +1,6 @@
 // The common scalar operations, a vector at a time.
 #include "backends/cpu/loop/scalar_math.h"
+#include "backends/cpu/simd/activations.h"
 #include "backends/cpu/simd/kernels.h"
 #include "backends/cpu/simd/targets.h"
 
@@ -11,6 +12,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace temper::cpu::HWY_NAMESPACE {
 namespace {
+
+constexpr InstructionSet kInstructions = HWY_TARGET == HWY_AVX3   ? InstructionSet::kAvx512
+                                         : HWY_TARGET == HWY_AVX2 ? InstructionSet::kAvx2
+                                                                  : InstructionSet::kBaseline;
 
 using Mask = hn::Mask<Floats>;
 template <class T>
@@ -137,11 +142,11 @@ MapFunction float_map(ScalarOp op) {
     case kErf:
       return unary<erf>;
     case kSigmoid:
-      return unary<sigmoid>;
+      return activation_kernels(kInstructions).sigmoid;
     case kGelu:
-      return unary<gelu>;
+      return activation_kernels(kInstructions).gelu;
     case kGeluTanh:
-      return unary<gelu_tanh>;
+      return activation_kernels(kInstructions).gelu_tanh;
     case kAdd:
       return binary<add>;
     case kSub:
@@ -325,7 +330,7 @@ MapFunction find_cast(DType from, DType to) {
   return from == DType::kF32 ? cast_from_f32(to) : nullptr;
 }
 
-constexpr MapKernels kMapKernels{find_map, find_fold, find_cast, unary<silu>};
+constexpr MapKernels kMapKernels{find_map, find_fold, find_cast};
 
 }  // namespace
 }  // namespace temper::cpu::HWY_NAMESPACE

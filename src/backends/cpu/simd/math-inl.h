@@ -146,12 +146,17 @@ HWY_INLINE Vector tanh(Vector x) {
   return hn::CopySign(hn::IfThenElse(hn::Lt(size, splat(0.6F)), near, far), x);
 }
 
+/// `normal_tail(x) / (t e^(-x^2 / 2))`, for `t = 1 / (1 + 0.3 x)`.
+template <class V>
+HWY_INLINE V mills_polynomial(const V& t) {
+  return polynomial(t, 0.119632016F, 0.120712005F, 0.100176765F, 0.127689081F, -0.0520289468F, 0.204551298F,
+                    -0.156155278F, 0.0354229783F);
+}
+
 /// The standard normal distribution's mass above `x >= 0`, given `x^2 / 2` too.
 HWY_INLINE Vector normal_tail(Vector x, Vector half_square) {
   const Vector t = reciprocal(hn::MulAdd(at_most(x, splat(15)), splat(0.3F), splat(1)));
-  return exp_of_negative(hn::Neg(half_square)) * t *
-         polynomial(t, 0.119632016F, 0.120712005F, 0.100176765F, 0.127689081F, -0.0520289468F, 0.204551298F,
-                    -0.156155278F, 0.0354229783F);
+  return exp_of_negative(hn::Neg(half_square)) * t * mills_polynomial(t);
 }
 
 HWY_INLINE Vector erf(Vector x) {
@@ -167,10 +172,12 @@ HWY_INLINE Vector gelu(Vector x) {
   return x * hn::IfThenElse(hn::Lt(x, splat(0)), tail, splat(1) - tail);
 }
 
+inline constexpr float kGeluTanhFactor = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+inline constexpr float kGeluTanhCubic = 0.044715F;
+
 // (1 + tanh u) / 2 = sigmoid(2 u), which does not cancel for negative u.
 HWY_INLINE Vector gelu_tanh(Vector x) {
-  constexpr float kFactor = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return x * sigmoid(x * polynomial(x * x, kFactor, kFactor * 0.044715F));
+  return x * sigmoid(x * polynomial(x * x, kGeluTanhFactor, kGeluTanhFactor * kGeluTanhCubic));
 }
 
 }  // namespace temper::cpu::HWY_NAMESPACE

@@ -1,0 +1,17 @@
+// The two ways of computing attention. Both compute in f32, and their memory is at most linear in the lengths.
+#pragma once
+
+#include <memory>
+
+#include "backends/cpu/attention/attention_operands.h"
+
+namespace temper::cpu {
+
+/// For many queries, and at least one key.
+std::unique_ptr<Launch> make_flash_attention(const Host& host, AttentionOperands operands);
+
+/// For a decoder's few queries, which would leave most lanes of the other idle.
+std::unique_ptr<Launch> make_rowwise_attention(const Host& host, AttentionOperands operands);
+inline constexpr int64_t kMostRowwiseQueries = 4;
+
+}  // namespace temper::cpu
