@@ -93,7 +93,7 @@ class ThreadPool::Crew {
       shares_[i].next.store((job.task_count * i + size() - 1) / size(), std::memory_order_relaxed);
       shares_[i].end = (job.task_count * (i + 1) + size() - 1) / size();
     }
-    door_.store(kOpen, std::memory_order_release);
+    door_.fetch_or(kOpen, std::memory_order_release);
     announce();
   }
 
@@ -110,13 +110,19 @@ class ThreadPool::Crew {
       os::sleep_while_equal(door_, door, kBetweenPolls);
       keeping_error(poll_interruption);
     }
+    door_ &= ~kCallerSleeps;
   }
 
+  // All workers arrive at once, so a compare-and-swap would fail and be repeated about as often as there are workers.
   bool enter() {
-    for (uint32_t door = door_.load(std::memory_order_relaxed); (door & kOpen) != 0;) {
-      if (door_.compare_exchange_weak(door, door + 1, std::memory_order_acquire)) return true;
-    }
+    if ((door_.load(std::memory_order_relaxed) & kOpen) == 0) return false;
+    if ((door_.fetch_add(1, std::memory_order_acquire) & kOpen) != 0) return true;
+    leave();
     return false;
+  }
+
+  void leave() {
+    if (--door_ == kCallerSleeps) os::wake_all(door_);
   }
 
   void serve(int thread) {
@@ -130,7 +136,7 @@ class ThreadPool::Crew {
       seen = announcements_;
       if (!enter()) continue;
       keeping_error([&] { Interruptible::run([&] { work(thread); }, [this] { stop_if_failed(); }); });
-      if (--door_ == kCallerSleeps) os::wake_all(door_);
+      leave();
     }
   }
 
@@ -167,9 +173,12 @@ class ThreadPool::Crew {
   std::atomic<bool> has_failed_ = false;
   std::exception_ptr error_;
 
-  // These members share one cache line, so handing a job to a worker moves only that line.
+  // The two flags, and how many workers are inside the job. Every worker changes it twice, and each change would take
+  // the line from all those that spin if it shared theirs.
+  alignas(128) std::atomic<uint32_t> door_ = 0;
+
+  // These members share one cache line, which is written once for each job.
   alignas(128) std::atomic<uint32_t> announcements_ = 0;
-  std::atomic<uint32_t> door_ = 0;  // The two flags, and how many workers are inside the job.
   std::atomic<int> sleepers_ = 0;
   std::atomic<bool> is_stopping_ = false;
   Job job_;
