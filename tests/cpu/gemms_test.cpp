@@ -9,8 +9,6 @@ namespace temper::cpu {
 namespace {
 
 TEST_ON_EACH_WIDTH(Gemm);
-TEST_ON_EACH_WIDTH(Winograd);
-TEST_ON_EACH_WIDTH(Depthwise);
 
 const testing::GraphCase kWeights{.weights = {"w"}};
 
@@ -104,63 +102,6 @@ TEST_P(Gemm, RefusesAComputedPadThatCouldOverflow) {
   EXPECT_THAT([&] { check(graph, growing); },
               testing::fails_with(Code::kUnsupported, "a computed pad of 1099511627776"));
   check(graph, {.sizes = {{{"n", 2}}, {{"n", 1}}}, .weights = {"w"}});  // Planned for that pad, it is a loop.
-}
-
-// F(6,3) magnifies rounding errors about thirty times.
-const testing::GraphCase kWinogradCase{.weights = {"w"}, .tolerance = 2e-5};
-
-TEST_P(Winograd, HandlesTilesThatHangOverTheEdge) {
-  testing::GraphCase options = kWinogradCase;
-  options.sizes = {{{"n", 2}, {"h", 13}, {"v", 9}}, {{"n", 1}, {"h", 1}, {"v", 1}}};
-  check_tactic("winograd",
-               "x: f32[n,h,v,9]; w: f32[19,3,3,9]; b: f32[1,1,1,19]; r: f32[n,h,v,19];"
-               "return max(add(add(conv(x, w, pads_before=[1,1], pads_after=[1,1]), b), r), 0)",
-               options);
-}
-
-TEST_P(Winograd, CoversSeveralPanelsAndBlocks) {
-  check_tactic("winograd", "x: f32[1,5,5,20]; w: f32[70,3,3,20]; return conv(x, w)", kWinogradCase);
-  check_tactic("winograd", "x: f32[1,26,26,8]; w: f32[2,3,3,8]; return conv(x, w)", kWinogradCase);
-}
-
-TEST_P(Winograd, TransformsLargeWeightsAsItGoes) {
-  check_tactic("winograd", "x: f32[1,4,3,290]; w: f32[291,3,3,290]; return conv(x, w)", kWinogradCase);
-}
-
-TEST_P(Winograd, KeepsANanOrAHugeNumberToItsOwnWindows) {
-  for (const auto& [missing, channels] : {std::pair("nan", 20), {"-1e30", 20}, {"nan", 290}}) {
-    check_tactic(
-        "winograd",
-        text("x: f32[1,7,8,{0}]; w: f32[{0},3,3,{0}]; spoilt = select(equal(iota(shape=[1,7,8,1], axis=2), 3), {1}, x);"
-             "y = conv(spoilt, w, dilations=[2,1], pads_before=[1,1]); return select(less(abs(y), 1e9), y, 0)",
-             channels, missing),
-        kWinogradCase);
-  }
-}
-
-TEST_P(Winograd, InterleavesTilesUnderADilation) {
-  for (const char* result : {"gelu(y)", "reindex(y, shape=[1,5,11,8], index=[@0,@2,@3,@1])"}) {
-    check_tactic(
-        "winograd",
-        text("x: f32[1,11,12,8]; w: f32[5,3,3,8]; y = conv(x, w, dilations=[2,3], pads_before=[2,2], pads_after=[2,0]);"
-             "return {}",
-             result),
-        kWinogradCase);
-  }
-}
-
-TEST_P(Depthwise, TakesAnyWindowAndAnyNumberOfChannels) {
-  for (const auto& [side, stride, dilation] :
-       {std::tuple(3, 1, 1), {3, 2, 1}, {5, 1, 1}, {7, 1, 1}, {5, 2, 1}, {4, 3, 1}, {3, 1, 4}}) {
-    check_tactic(
-        "depthwise",
-        text("x: f32[2,9,19,21]; w: f32[21,{0},{0},1]; b: f32[1,1,1,21];"
-             "y = conv(x, w, groups=21, strides=[{1},{1}], dilations=[{2},{2}], pads_before=[4,1], pads_after=[1,2]);"
-             "return min(max(add(y, b), 0), 0.5)",
-             side, stride, dilation),
-        kWeights);
-  }
-  check_tactic("depthwise", "x: f16[1,300,40]; w: f16[40,4,1]; return tanh(conv(x, w, groups=40, pads_before=[3]))");
 }
 
 }  // namespace

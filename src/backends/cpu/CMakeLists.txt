@@ -16,7 +16,8 @@ target_compile_options(temper_cpu PRIVATE -fno-strict-aliasing)
 temper_hot_sources(${vector_sources} loop/access.cpp loop/checks.cpp loop/tile_runner.cpp primitives/sort.cpp
                    gemm/conv_rows.cpp gemm/gemm_tactic.cpp gemm/integer_winograd_tactic.cpp
                    gemm/bands.cpp gemm/rescaling.cpp gemm/panel_packing.cpp gemm/quads.cpp
-                   gemm/strips.cpp gemm/winograd_packing.cpp gemm/winograd_tactic.cpp)
+                   gemm/strips.cpp gemm/tap_packing.cpp gemm/tiled_depthwise_tactic.cpp
+                   gemm/winograd_launch.cpp gemm/winograd_tiles.cpp)
 temper_hot_sources(paged/paged_operands.cpp paged/query_tile.cpp)
 # Interleaves independent chains of operations, which g++ does not do on x86 unless asked.
 set_property(SOURCE simd/maps.cpp APPEND PROPERTY COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")

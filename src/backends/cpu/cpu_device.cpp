@@ -14,9 +14,19 @@ namespace cpu {
 namespace {
 
 constexpr std::array kTacticMakers{
-    make_loop_tactic,      make_primitive_tactic,        make_gemm_tactic,           make_winograd_tactic,
-    make_depthwise_tactic, make_attention_tactic,        make_quantized_gemm_tactic, make_paged_attention_tactic,
-    make_bf16_gemm_tactic, make_integer_winograd_tactic,
+    make_loop_tactic,
+    make_primitive_tactic,
+    make_gemm_tactic,
+    make_winograd_tactic,
+    make_depthwise_tactic,
+    make_tiled_depthwise_tactic,
+    make_transposed_conv_tactic,
+    make_dot_tactic,
+    make_attention_tactic,
+    make_quantized_gemm_tactic,
+    make_paged_attention_tactic,
+    make_bf16_gemm_tactic,
+    make_integer_winograd_tactic,
 #ifdef TEMPER_HAS_ONEDNN
     make_onednn_tactic,
 #endif

@@ -1,4 +1,7 @@
 // Depthwise convolution: the sums of a few adjacent pixels stay in registers, for one vector of channels at a time.
+//
+// Small groups are as many depthwise convolutions as a group has channels. After each, the sums move on by one lane
+// within their group, so that in the end each has met every input of the group, and is back in its own lane.
 #include <algorithm>
 
 #include "backends/cpu/simd/kernels.h"
@@ -39,35 +42,51 @@ HWY_INLINE void fetch(const float* from) {
   TEMPER_UNROLL for (int i = 0; i < kElements; i += kLineElements) __builtin_prefetch(from + i, 0, 2);
 }
 
+using Rotation = decltype(hn::IndicesFromVec(kFloats, hn::Zero(hn::RebindToSigned<Floats>())));
+
+HWY_INLINE Rotation rotation_within(int64_t group_size) {
+  const hn::RebindToSigned<Floats> ints;
+  const auto within = hn::Set(ints, static_cast<int32_t>(group_size - 1));
+  return hn::IndicesFromVec(kFloats, hn::Or(hn::AndNot(within, hn::Iota(ints, 0)), hn::And(within, hn::Iota(ints, 1))));
+}
+
+HWY_INLINE void rotate(Vector (&sums)[kPixels], Rotation rotation) {
+  TEMPER_UNROLL for (Vector& sum : sums) sum = hn::TableLookupLanes(sum, rotation);
+}
+
 /// For any window, and for the last few channels.
 HWY_NOINLINE void convolve_any(const DepthwiseLine& line, int64_t pixel, int64_t channel) {
   const int64_t tap_stride = round_up(line.channels, kLanes);
   const int64_t count = line.channels - channel;
   Vector sums[kPixels];
   TEMPER_UNROLL for (Vector& sum : sums) sum = hn::Zero(kFloats);
-  const float* weights = line.weights + channel;
-  for (int64_t y = 0; y < line.input_lines; ++y) {
-    for (int64_t tap = 0; tap < line.kernel_width; ++tap, weights += tap_stride) {
-      const Vector weight = load(weights);
-      int64_t x = line.first_x + pixel * line.stride + tap * line.dilation;
-      const float* input = line.input + y * line.input_line_stride + x * line.channels + channel;
-      TEMPER_UNROLL for (Vector& sum : sums) {
-        if (static_cast<uint64_t>(x) < static_cast<uint64_t>(line.input_width))
-          sum = hn::MulAdd(load(input, count), weight, sum);
-        x = opaque(x + line.stride);
-        input = opaque(input + line.stride * line.channels);
+  for (int64_t set = 0; set < line.group_size; ++set) {
+    const float* weights = line.weights + set * line.rotation_stride + channel;
+    for (int64_t y = 0; y < line.input_lines; ++y) {
+      for (int64_t tap = 0; tap < line.kernel_width; ++tap, weights += tap_stride) {
+        const Vector weight = load(weights);
+        int64_t x = line.first_x + pixel * line.stride + tap * line.dilation;
+        const float* input = line.input + y * line.input_line_stride + x * line.channels + channel;
+        TEMPER_UNROLL for (Vector& sum : sums) {
+          if (static_cast<uint64_t>(x) < static_cast<uint64_t>(line.input_width))
+            sum = hn::MulAdd(load(input, count), weight, sum);
+          x = opaque(x + line.stride);
+          input = opaque(input + line.stride * line.channels);
+        }
       }
     }
+    if (line.group_size > 1) rotate(sums, rotation_within(line.group_size));
   }
   finish(sums, line.pixels - pixel, line.to.at(pixel, 0), channel, count);
 }
 
-template <int kWidth, int kStride>
+template <int kWidth, int kStride, bool kHasGroups>
 HWY_INLINE void convolve_whole_vectors(const DepthwiseLine& line, int64_t pixel, uint32_t inside, int64_t pixels) {
   const Destination to = line.to.at(pixel, 0);
   const int64_t channels = line.channels;
   const int64_t tap_stride = round_up(channels, kLanes);
   const float* corner = line.input + (line.first_x + pixel * kStride) * channels;
+  const Rotation rotation = rotation_within(line.group_size);
   for (int64_t channel = 0; channel + kLanes <= channels; channel += kLanes) {
     if (line.next_input != nullptr) {
       const int64_t done = pixel * channels + channel * kPixels;
@@ -76,18 +95,22 @@ HWY_INLINE void convolve_whole_vectors(const DepthwiseLine& line, int64_t pixel,
     }
     Vector sums[kPixels];
     TEMPER_UNROLL for (Vector& sum : sums) sum = hn::Zero(kFloats);
-    const float* weights = line.weights + channel;
-    const float* input = corner + channel;
 #pragma GCC unroll 1
-    for (int64_t y = line.input_lines; y > 0; --y, input += line.input_line_stride) {
-      add_line<kWidth, kStride>(input, weights, channels, tap_stride,
-                                __builtin_constant_p(inside) ? inside : opaque(inside), sums);
+    for (int64_t set = 0; set < (kHasGroups ? line.group_size : 1); ++set) {
+      const float* weights = line.weights + set * line.rotation_stride + channel;
+      const float* input = corner + channel;
+#pragma GCC unroll 1
+      for (int64_t y = line.input_lines; y > 0; --y, input += line.input_line_stride) {
+        add_line<kWidth, kStride>(input, weights, channels, tap_stride,
+                                  __builtin_constant_p(inside) ? inside : opaque(inside), sums);
+      }
+      if constexpr (kHasGroups) rotate(sums, rotation);
     }
     finish(sums, pixels, to, channel, kLanes);
   }
 }
 
-template <int kWidth, int kStride>
+template <int kWidth, int kStride, bool kHasGroups = false>
 HWY_NOINLINE void convolve(const DepthwiseLine& line) {
   constexpr int64_t kSteps = (kPixels - 1) * kStride + kWidth;
   constexpr uint32_t kAll = (1U << kSteps) - 1;
@@ -96,9 +119,9 @@ HWY_NOINLINE void convolve(const DepthwiseLine& line) {
     const uint32_t inside = kAll << std::clamp<int64_t>(-x, 0, kSteps) &
                             kAll >> std::clamp<int64_t>(x + kSteps - line.input_width, 0, kSteps);
     if (inside == kAll && pixel + kPixels <= line.pixels) {
-      convolve_whole_vectors<kWidth, kStride>(line, pixel, kAll, kPixels);
+      convolve_whole_vectors<kWidth, kStride, kHasGroups>(line, pixel, kAll, kPixels);
     } else {
-      convolve_whole_vectors<kWidth, kStride>(line, pixel, inside, line.pixels - pixel);
+      convolve_whole_vectors<kWidth, kStride, kHasGroups>(line, pixel, inside, line.pixels - pixel);
     }
     if (line.channels % kLanes != 0) convolve_any(line, pixel, line.channels / kLanes * kLanes);
   }
@@ -108,11 +131,16 @@ void depthwise(const DepthwiseLine& line) {
   const auto is = [&](int width, int stride) {
     return line.kernel_width == width && line.stride == stride && line.dilation == 1;
   };
-  if (is(3, 1)) return convolve<3, 1>(line);
-  if (is(3, 2)) return convolve<3, 2>(line);
-  if (is(5, 1)) return convolve<5, 1>(line);
-  if (is(5, 2)) return convolve<5, 2>(line);
-  if (is(7, 1)) return convolve<7, 1>(line);
+  if (line.group_size > 1) {
+    if (is(3, 1)) return convolve<3, 1, true>(line);
+    if (is(3, 2)) return convolve<3, 2, true>(line);
+  } else {
+    if (is(3, 1)) return convolve<3, 1>(line);
+    if (is(3, 2)) return convolve<3, 2>(line);
+    if (is(5, 1)) return convolve<5, 1>(line);
+    if (is(5, 2)) return convolve<5, 2>(line);
+    if (is(7, 1)) return convolve<7, 1>(line);
+  }
   for (int64_t pixel = 0; pixel < line.pixels; pixel += kPixels) {
     for (int64_t channel = 0; channel < line.channels; channel += kLanes) convolve_any(line, pixel, channel);
   }

@@ -93,21 +93,23 @@ PanelFunction paired_bytes_kernel(InstructionSet set);
 /// With AVX2, the widened weights then take 24 KiB of L1.
 inline constexpr int64_t kPairedDepth = 192;
 
-/// The transforms of Winograd's F(m x m, 3 x 3), whose tiles have (m + 2)^2 positions.
+/// The transforms of Winograd's F(m x m, 3 x 3), whose tiles have (m + 2)^2 positions, or of F(m, 3), whose tiles are
+/// one line of them.
 struct WinogradKernels {
-  /// From 9 taps of `count` elements each, a multiple of the lanes.
+  /// From 9 or 3 taps of `count` elements each, a multiple of the lanes.
   void (*transform_weights)(const float* taps, int64_t tap_stride, int64_t count, float* to, int64_t position_stride);
   /// The same for one line of positions.
   void (*transform_weight_line)(const float* taps, int64_t tap_stride, int64_t count, int line, float* to,
                                 int64_t position_stride);
-  /// `pixels` has an address for each position.
-  void (*transform_input)(const float* const* pixels, int64_t channels, float* to, int64_t position_stride);
+  /// `pixels` has an address for each position, and those of the next tile are probably `next_tile` further on.
+  void (*transform_input)(const float* const* pixels, int64_t channels, int64_t next_tile, float* to,
+                          int64_t position_stride);
   /// Gives the first pixels of the first lines of a tile: line `i` is the rows of `lines[i]`.
   void (*transform_output)(const float* from, int64_t position_stride, int64_t channels,
                            std::span<const Destination> lines, int64_t pixels);
 };
-/// `m` is 2, 4 or 6.
-const WinogradKernels& winograd_kernels(InstructionSet set, int m);
+/// `rank` is 1 or 2, and `m` is 2, 4 or 6.
+const WinogradKernels& winograd_kernels(InstructionSet set, int rank, int m);
 
 /// Adjacent pixels of one output line of a depthwise convolution. Channels are last, and pixels are dense.
 struct DepthwiseLine {
@@ -126,6 +128,10 @@ struct DepthwiseLine {
   /// Unless null, as much as the pixels read and write is fetched from here on, for the next line.
   const float* next_input = nullptr;
   const float* next_output = nullptr;
+  /// Groups of several channels, as many in as out, which divide the lanes. They have as many sets of weights, each
+  /// `rotation_stride` after the last. Set `r` takes the input channel `i` of a group to its output `(i + r) % size`.
+  int64_t group_size = 1;
+  int64_t rotation_stride = 0;
 };
 using DepthwiseFunction = void (*)(const DepthwiseLine& line);
 DepthwiseFunction depthwise_kernel(InstructionSet set);

@@ -133,11 +133,12 @@ struct Transforms {
     }
   }
 
-  static void input(const float* const* pixels, int64_t channels, float* to, int64_t position_stride) {
+  static void input(const float* const* pixels, int64_t channels, int64_t next_tile, float* to,
+                    int64_t position_stride) {
     int64_t channel = 0;
     for (; channel + kLanes <= channels; channel += kLanes)
-      input_vector(pixels, channel, kLanes, kOutputs * channels, to, position_stride);
-    if (channel < channels) input_vector(pixels, channel, channels - channel, kOutputs * channels, to, position_stride);
+      input_vector(pixels, channel, kLanes, next_tile, to, position_stride);
+    if (channel < channels) input_vector(pixels, channel, channels - channel, next_tile, to, position_stride);
   }
 
   static void output(const float* from, int64_t position_stride, int64_t channels, std::span<const Destination> lines,
@@ -166,7 +167,43 @@ struct Transforms {
     }
   }
 
-  static constexpr WinogradKernels kKernels{weights, weight_line, input, output};
+  static void weights_1d(const float* taps, int64_t tap_stride, int64_t count, float* to, int64_t position_stride) {
+    transform_line(taps, count, to, position_stride,
+                   [&](const float* first, int x) HWY_ATTR { return load(first + x * tap_stride); });
+  }
+
+  static void weight_line_1d(const float* taps, int64_t tap_stride, int64_t count, int /*y*/, float* to,
+                             int64_t position_stride) {
+    weights_1d(taps, tap_stride, count, to, position_stride);
+  }
+
+  static void input_1d(const float* const* pixels, int64_t channels, int64_t /*next_tile*/, float* to,
+                       int64_t position_stride) {
+    for (int64_t channel = 0; channel < channels; channel += kLanes) {
+      Vector in[kSide];
+      TEMPER_UNROLL for (int x = 0; x < kSide; ++x) in[x] = load(pixels[x] + channel, channels - channel);
+      Vector line[kSide];
+      input_line(in, line);
+      float* next = to + channel;
+      store_line(line, next, position_stride);
+    }
+  }
+
+  static void output_1d(const float* from, int64_t position_stride, int64_t channels,
+                        std::span<const Destination> lines, int64_t pixels) {
+    for (int64_t channel = 0; channel < channels; channel += kLanes) {
+      Vector in[kSide];
+      const float* next = from + channel;
+      TEMPER_UNROLL for (int x = 0; x < kSide; ++x, next = opaque(next + position_stride)) in[x] = load(next);
+      Vector line[kOutputs];
+      output_line(in, line);
+      finish(line, pixels, lines[0], channel, channels - channel);
+    }
+  }
+
+  /// By rank.
+  static constexpr std::array kKernels{WinogradKernels{weights_1d, weight_line_1d, input_1d, output_1d},
+                                       WinogradKernels{weights, weight_line, input, output}};
 };
 
 constexpr std::array kWinogradKernels{Transforms<2>::kKernels, Transforms<4>::kKernels, Transforms<6>::kKernels};
@@ -178,8 +215,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace temper::cpu {
 
-const WinogradKernels& winograd_kernels(InstructionSet set, int m) {
-  return TEMPER_FOR_INSTRUCTION_SET(set, kWinogradKernels).at(m / 2 - 1);
+const WinogradKernels& winograd_kernels(InstructionSet set, int rank, int m) {
+  return TEMPER_FOR_INSTRUCTION_SET(set, kWinogradKernels).at(m / 2 - 1).at(rank - 1);
 }
 
 }  // namespace temper::cpu
