@@ -78,5 +78,16 @@ TEST_P(NarrowFloats, AreMultipliedInPairsOfBf16) {
                {.inputs = Tensors{small_integers({13, 26}, 1), small_integers({70, 26}, 2)}, .tolerance = 0});
 }
 
+// Every configuration runs, so both the pairs and the widened operands do.
+TEST_P(NarrowFloats, AttendInPairsOfBf16) {
+  for (const char* causal : {"false", "true"}) {
+    check_tactic(
+        "attention",
+        text("q: bf16[1,m,2,10]; k: bf16[1,n,1,10]; v: bf16[1,n,1,7]; return attention(q, k, v, scale=2, causal={})",
+             causal),
+        {.sizes = {{{"m", 71}, {"n", 211}}, {{"m", 5}, {"n", 1}}}, .tolerance = 6e-3});
+  }
+}
+
 }  // namespace
 }  // namespace temper::cpu

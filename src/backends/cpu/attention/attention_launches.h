@@ -1,4 +1,4 @@
-// The two ways of computing attention. Both compute in f32, and their memory is at most linear in the lengths.
+// The two ways of computing attention. Both accumulate in f32, and their memory is at most linear in the lengths.
 #pragma once
 
 #include <memory>
@@ -7,8 +7,11 @@
 
 namespace temper::cpu {
 
+/// What the GEMMs multiply. Pairs need operands of bf16 and an even head size, and round the softmax's weights.
+enum class Factors : bool { kF32, kBF16Pairs };
+
 /// For many queries, and at least one key.
-std::unique_ptr<Launch> make_flash_attention(const Host& host, AttentionOperands operands);
+std::unique_ptr<Launch> make_flash_attention(const Host& host, AttentionOperands operands, Factors factors);
 
 /// For a decoder's few queries, which would leave most lanes of the other idle.
 std::unique_ptr<Launch> make_rowwise_attention(const Host& host, AttentionOperands operands);

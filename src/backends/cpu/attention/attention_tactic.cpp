@@ -1,24 +1,35 @@
 // Attention without storing its scores.
 #include "backends/cpu/attention/attention_launches.h"
 #include "backends/cpu/gemm/gemm_kernel.h"
+#include "backends/cpu/simd/bf16_pairs.h"
 #include "backends/cpu/tactics.h"
 
 namespace temper::cpu {
 namespace {
 
+constexpr std::string_view kPairsConfig = "bf16_pairs";
+
+bool can_use_pairs(const Host& host, const AttentionProblem& problem) {
+  return problem.q.dtype == DType::kBF16 && provably(divisible(problem.q.shape.back(), 2)) &&
+         can_multiply_bf16_pairs(host.instructions);
+}
+
 class AttentionKernel final : public Kernel {
  public:
-  AttentionKernel(const Host& host, const AttentionProblem& problem) : host_(host), problem_(problem) {}
+  AttentionKernel(const Host& host, const AttentionProblem& problem, Factors factors)
+      : host_(host), problem_(problem), factors_(factors) {}
 
   std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
     AttentionOperands operands = AttentionOperands::of(host_, problem_, bindings);
     const bool is_rowwise = operands.queries() <= kMostRowwiseQueries || operands.keys() == 0;
-    return (is_rowwise ? make_rowwise_attention : make_flash_attention)(host_, std::move(operands));
+    return is_rowwise ? make_rowwise_attention(host_, std::move(operands))
+                      : make_flash_attention(host_, std::move(operands), factors_);
   }
 
  private:
   const Host& host_;
   const AttentionProblem& problem_;
+  Factors factors_;
 };
 
 class AttentionTactic final : public HostTactic {
@@ -32,13 +43,21 @@ class AttentionTactic final : public HostTactic {
     if (!takes_attention(problem.outputs[0].dtype)) return Proposal::decline("it needs f32, f16 or bf16");
     const double cycles =
         static_cast<double>(problem.flops().evaluate(context.typical)) / multiply_adds_per_cycle(host_);
-    return {{{"", cycles / kCyclesPerUs / host_.threads()}}};
+    const double estimate_us = cycles / kCyclesPerUs / host_.threads();
+    Proposal proposal{{{"", estimate_us}}};
+    // The GEMMs' time halves, or with the emulation triples, and the softmax's stays.
+    if (can_use_pairs(host_, *problem.as<AttentionProblem>()))
+      proposal.candidates.push_back(
+          {std::string(kPairsConfig), estimate_us * (has_bf16_dot(host_.instructions) ? 0.7 : 3)});
+    return proposal;
   }
 
-  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view /*config*/, const TacticContext& /*context*/,
+  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view config, const TacticContext& /*context*/,
                                   CodeCache& /*code*/) const override {
     TEMPER_CHECK(problem.as<AttentionProblem>() != nullptr && takes_attention(problem.outputs[0].dtype));
-    return std::make_unique<AttentionKernel>(host_, *problem.as<AttentionProblem>());
+    const AttentionProblem& attention = *problem.as<AttentionProblem>();
+    const bool has_pairs = config == kPairsConfig && can_use_pairs(host_, attention);
+    return std::make_unique<AttentionKernel>(host_, attention, has_pairs ? Factors::kBF16Pairs : Factors::kF32);
   }
 };
 

@@ -10,6 +10,7 @@
 
 #include "backends/cpu/attention/attention_launches.h"
 #include "backends/cpu/attention/block_extremes.h"
+#include "backends/cpu/simd/bf16_pairs.h"
 #include "support/interruption.h"
 
 namespace temper::cpu {
@@ -19,7 +20,7 @@ constexpr float kLowMask = -100;
 
 class FlashLaunch final : public HostLaunch {
  public:
-  FlashLaunch(const Host& host, AttentionOperands operands)
+  FlashLaunch(const Host& host, AttentionOperands operands, Factors factors)
       : host_(host), in_(std::move(operands)), key_blocks_(cut_keys()), chunks_(cut_queries()) {
     const int64_t keys = round_up(key_blocks_.largest(), std::max<int64_t>(gemm_.lanes, ScoreBlock::kKeyMultiple));
     const int64_t head_size = round_up(std::max(depth_, value_size_), gemm_.lanes);
@@ -31,6 +32,7 @@ class FlashLaunch final : public HostLaunch {
     values_ = add(keys, value_size_);
     scores_ = add(keys, width_);
     staging_ = add(std::max(keys, width_), std::max(head_size, width_));
+    if (factors == Factors::kBF16Pairs) paired_queries_ = add(chunks_.largest(), depth_ / 2 * width_);
     if (!in_.mask) return;
     mask_.emplace(BoundMask{{host, *in_.mask, width_, key_blocks_, workspace_}, add(keys, width_)});
     if (in_.keep) keep_.emplace(BoundMask{{host, *in_.keep, width_, key_blocks_, workspace_}, add(keys, width_)});
@@ -131,10 +133,21 @@ class FlashLaunch final : public HostLaunch {
     return {columns, to, round_up(rows.count, gemm_.lanes)};
   }
 
+  float* pairs_of(const Task& task, const Panel& panel) const {
+    return task.in(*paired_queries_) + (panel.index - task.first_panel) * depth_ / 2 * width_;
+  }
+
+  /// Each row keeps its place.
+  void narrow_in_place(const Rows& rows) const {
+    const Slab slab = Slab::of(rows.first, rows.stride);
+    in_.narrow(slab, slab, rows.count, rows.stride);
+  }
+
   void open(const Task& task, const Panel& panel) const {
     transpose(in_.q.read(task.arguments, in_.q.matrix_of(task.head), {panel.first_query, panel.queries, 0, depth_},
                          task.in(staging_)),
               depth_, panel.q);
+    if (paired_queries_) pair_rows_(panel.q, depth_, panel.width, pairs_of(task, panel));
     std::fill_n(panel.largest, panel.width, -INFINITY);
     std::fill_n(panel.totals, panel.width, 0.F);
   }
@@ -164,6 +177,10 @@ class FlashLaunch final : public HostLaunch {
           values = transpose(in_.v.read(task.arguments, in_.v.matrix_of(task.head), {first_key, keys, 0, value_size_},
                                         task.in(staging_)),
                              value_size_, task.in(values_));
+          if (paired_queries_) {
+            narrow_in_place({keys, task.in(keys_), depth_});
+            narrow_in_place(*values);
+          }
         }
         attend(task, panel, block, seen, *values);
       }
@@ -183,11 +200,13 @@ class FlashLaunch final : public HostLaunch {
 
   void attend(const Task& task, const Panel& panel, int64_t block, int64_t keys, const Rows& values) const {
     float* const scores = task.in(scores_);
-    gemm_.multiply({.rows = {keys, task.in(keys_), depth_},
-                    .depth = depth_,
-                    .panel = panel.q,
-                    .columns = panel.width,
-                    .to = {scores, panel.width}});
+    const bool has_pairs = paired_queries_.has_value();
+    const PanelFunction multiply = has_pairs ? gemm_.multiply_bf16_pairs : gemm_.multiply;
+    multiply({.rows = {keys, task.in(keys_), depth_},
+              .depth = has_pairs ? depth_ / 2 : depth_,
+              .panel = has_pairs ? pairs_of(task, panel) : panel.q,
+              .columns = panel.width,
+              .to = {scores, panel.width}});
     // While no query has any weight, the sums are not worth keeping, and may not even be written.
     const bool has_sums = std::any_of(panel.totals, panel.totals + panel.queries, [](float x) { return x != 0; });
     softmax_.weigh({.scores = scores,
@@ -201,12 +220,13 @@ class FlashLaunch final : public HostLaunch {
                     .totals = panel.totals,
                     .sums = panel.sums,
                     .sum_rows = has_sums ? value_size_ : 0});
-    gemm_.multiply({.rows = values,
-                    .depth = keys,
-                    .panel = scores,
-                    .columns = panel.width,
-                    .to = {panel.sums, panel.width},
-                    .accumulates = has_sums});
+    if (has_pairs) pair_rows_(scores, keys, panel.width, scores);
+    multiply({.rows = values,
+              .depth = has_pairs ? ceil_div(keys, 2) : keys,
+              .panel = scores,
+              .columns = panel.width,
+              .to = {panel.sums, panel.width},
+              .accumulates = has_sums});
   }
 
   float greatest_mask(const Task& task, const Panel& panel, int64_t block) const {
@@ -241,6 +261,7 @@ class FlashLaunch final : public HostLaunch {
   const Host& host_;
   const GemmKernels& gemm_ = gemm_kernels(host_.instructions);
   const BlockSoftmaxKernels& softmax_ = block_softmax_kernels(host_.instructions);
+  PairRowsFunction pair_rows_ = pair_rows_kernel(host_.instructions);
   AttentionOperands in_;
   int64_t depth_ = in_.q.columns();
   int64_t value_size_ = in_.v.columns();
@@ -252,6 +273,7 @@ class FlashLaunch final : public HostLaunch {
   Region values_;
   Region scores_;
   Region staging_;
+  std::optional<Region> paired_queries_;
   std::optional<BoundMask> mask_;
   std::optional<BoundMask> keep_;
   std::optional<BlockExtremes> key_extremes_;
@@ -260,8 +282,8 @@ class FlashLaunch final : public HostLaunch {
 
 }  // namespace
 
-std::unique_ptr<Launch> make_flash_attention(const Host& host, AttentionOperands operands) {
-  return std::make_unique<FlashLaunch>(host, std::move(operands));
+std::unique_ptr<Launch> make_flash_attention(const Host& host, AttentionOperands operands, Factors factors) {
+  return std::make_unique<FlashLaunch>(host, std::move(operands), factors);
 }
 
 }  // namespace temper::cpu

@@ -9,6 +9,7 @@
 #include "backends/cpu/gemm/gemm_kernel.h"
 #include "backends/cpu/gemm/panel_packing.h"
 #include "backends/cpu/gemm/quads.h"
+#include "backends/cpu/simd/bf16_pairs.h"
 #include "backends/cpu/tactics.h"
 #include "support/interruption.h"
 
@@ -285,7 +286,8 @@ class GemmTactic final : public HostTactic {
     const std::optional<Problem> quads = find_quads(given);
     if (takes_pairs_ && !quads) {
       if (GemmOperands::of(given).x.dtype != DType::kBF16) return {};
-      return Proposal::decline(has_pair_kernel() ? "K is not in adjacent pairs" : "this processor lacks AVX-512 BF16");
+      return Proposal::decline(can_multiply_bf16_pairs(host_.instructions) ? "K is not in adjacent pairs"
+                                                                           : "this processor lacks AVX-512 BF16");
     }
     const Problem& problem = quads ? *quads : given;
     const auto [x, w, epilogue] = GemmOperands::of(problem);
@@ -345,13 +347,9 @@ class GemmTactic final : public HostTactic {
     return {paired_bytes_kernel(host_.instructions), kPairedDepth, 2.5};
   }
 
-  bool has_pair_kernel() const {
-    return host_.instructions != InstructionSet::kAvx512 || has_bf16_dot(host_.instructions);
-  }
-
   /// Or pairs.
   std::optional<Problem> find_quads(const Problem& problem) const {
-    if (takes_pairs_) return has_pair_kernel() ? in_bf16_pairs(problem) : std::nullopt;
+    if (takes_pairs_) return can_multiply_bf16_pairs(host_.instructions) ? in_bf16_pairs(problem) : std::nullopt;
     // Every processor that has any INT8 kernel has the paired-bytes one.
     return paired_bytes_kernel(host_.instructions) != nullptr ? in_quads(problem) : std::nullopt;
   }
