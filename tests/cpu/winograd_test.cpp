@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <array>
+
 #include "cpu/on_each_width.h"
 #include "support/tensors.h"
 
