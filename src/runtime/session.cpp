@@ -174,7 +174,7 @@ class Session::State {
 
   Tensor allocate_on_host(int index, DType dtype, const Ints& shape) {
     const int64_t size_bytes = checked_mul(checked_product(shape), dtype_size_bytes(dtype));
-    if (location_.is_host() || size_bytes < kRecycledFromBytes) return Tensor::empty(dtype, shape);
+    if (size_bytes < kRecycledFromBytes) return Tensor::empty(dtype, shape);
     const Memory memory = host_outputs_[index].allocate(size_bytes);
     return Tensor::view(dtype, shape, memory.get(), {}, {}, memory);
   }
@@ -201,7 +201,7 @@ class Session::State {
       // A shape that breaks a check must be reported as that, and not as a size that cannot be allocated.
       for (const ShapeCheck* check : executable->main().segments[0].checks) check->enforce(machine.bindings);
       const TensorType& type = graph.type(graph.outputs[index].value);
-      output = Tensor::empty(type.dtype, evaluate(type.shape, machine.bindings));
+      output = allocate_on_host(index, type.dtype, evaluate(type.shape, machine.bindings));
     }
     bool is_in_place = output && is_sized_by_inputs_[index] && is_usable_in_place(*output);
     // Callers feed a state back by giving one buffer as both an input and an output. A context's own states can meet
