@@ -156,6 +156,16 @@ TEST(Movement, GathersOneIndexAsASlice) {
   expect_no_rewrite("gather_as_slice", "x: f32[5,4]; return gather(x, i64[]{7}, shape=[4], from=[-1,0])");
 }
 
+TEST(Movement, GathersEvenlySpacedWindowsAsAReindex) {
+  expect_rewrite("gather_as_windows",
+                 "x: f32[n,7]; return gather(x, i64[1,2,3]{1,3,5,2,4,6}, shape=[n,2,3], from=[0,-1])",
+                 "x: f32[n,7]; return reindex(x, shape=[n,2,3], index=[@0,@1+2*@2+1])");
+  for (const char* indices : {"1,3,5,2,4,5", "2,4,6,3,5,7", "-1,1,3,0,2,4"}) {
+    expect_no_rewrite("gather_as_windows",
+                      text("x: f32[7]; return gather(x, i64[2,3]{{{}}}, shape=[2,3], from=[-1])", indices));
+  }
+}
+
 TEST(Movement, AppliesChannelConstantsBeforeAReshape) {
   expect_rewrite("map_before_reshape", "x: f32[6,2]; return add(reshape(exp(x), shape=[2,3,2]), f32[1,1,2]{1,2})",
                  "x: f32[6,2]; return reshape(add(exp(x), f32[1,2]{1,2}), shape=[2,3,2])");

@@ -121,6 +121,45 @@ std::optional<Value> gather_as_slice(Builder& b, const Match<Gather>& gather) {
   return b.reshape(slice, gather.op.shape);
 }
 
+/// The indices as a linear function of the position in a tensor that they broadcast to, if they are constant, lie in
+/// `[0, size)` and are one.
+std::optional<Dim> linear_indices(Value indices, const Dim& size) {
+  const Tensor* constant = indices.constant();
+  if (constant == nullptr || constant->element_count() < 2) return std::nullopt;
+  const Ints values = to_ints(*constant);
+  const auto [least, most] = std::ranges::minmax(values);
+  if (least < 0 || most > INT32_MAX || !provably(less(most, size))) return std::nullopt;
+  Dim formula = values[0];
+  int64_t block = 1;  // The first so many values are known to follow the formula.
+  for (int axis = indices.rank() - 1; axis >= 0; --axis) {
+    const int64_t extent = constant->shape()[axis];
+    if (extent == 1) continue;
+    const int64_t step = values[block] - values[0];
+    for (int64_t i = block; i < block * extent; ++i) {
+      if (values[i] != values[i - block] + step) return std::nullopt;
+    }
+    formula += step * Reindex::position(axis);
+    block *= extent;
+  }
+  return formula;
+}
+
+// gather(x, c) -> reindex(x), if c steps evenly along several axes, as the windows of an exported unfold do
+std::optional<Value> gather_as_windows(Builder& b, const Match<Gather>& gather) {
+  if (gather.inputs.size() != 2 ||
+      std::ranges::count_if(gather.input(1).shape(), [](const Dim& size) { return size != 1; }) < 2)
+    return std::nullopt;
+  const Value x = gather.input(0);
+  Reindex windows{gather.op.shape};
+  for (const int from : gather.op.from) {
+    const std::optional<Dim> index =
+        from == kIndexed ? linear_indices(gather.input(1), x.dim(count_of(windows.index))) : Reindex::position(from);
+    if (!index) return std::nullopt;
+    windows.index.push_back(*index);
+  }
+  return b.add(windows, {x});
+}
+
 // map(reshape(x), c) -> reshape(map(x, c)), which brings a bias or an activation back to the GEMM before it
 std::optional<Value> map_before_reshape(Builder& b, const Match<Map>& map) {
   const Value reshaped = map.input(0);
@@ -148,9 +187,10 @@ std::optional<Value> map_before_reshape(Builder& b, const Match<Map>& map) {
 }  // namespace
 
 Rules movement_rules() {
-  return {TEMPER_RULE(merge_reshapes), TEMPER_RULE(merge_broadcasts),       TEMPER_RULE(reshape_before_broadcast),
-          TEMPER_RULE(merge_slices),   TEMPER_RULE(slice_before_broadcast), TEMPER_RULE(slice_one_part),
-          TEMPER_RULE(merge_concats),  TEMPER_RULE(gather_as_slice),        TEMPER_RULE(map_before_reshape)};
+  return {TEMPER_RULE(merge_reshapes),    TEMPER_RULE(merge_broadcasts),       TEMPER_RULE(reshape_before_broadcast),
+          TEMPER_RULE(merge_slices),      TEMPER_RULE(slice_before_broadcast), TEMPER_RULE(slice_one_part),
+          TEMPER_RULE(merge_concats),     TEMPER_RULE(gather_as_slice),        TEMPER_RULE(gather_as_windows),
+          TEMPER_RULE(map_before_reshape)};
 }
 
 }  // namespace temper
