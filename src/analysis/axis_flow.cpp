@@ -4,6 +4,7 @@
 #include <span>
 
 #include "ir/ops.h"
+#include "ir/ops/dft.h"
 #include "ir/ops/quantized_weights.h"
 #include "ir/ops/recurrence.h"
 
@@ -21,7 +22,7 @@ std::optional<Axes> working_axes(const Op& op, int rank) {
   if (const auto* norm = op.as<RmsNorm>()) return norm->axes;
   if (op.is<Sort>() || op.is<DequantizeWeights>()) return Axes{rank - 1};
   if (op.is<Pool>()) return axis_range(1, rank - 1);
-  if (op.is<Suppress>()) return Axes{1, 2};
+  if (op.is<Suppress>() || op.is<Dft>()) return Axes{1, 2};
   return std::nullopt;
 }
 

@@ -1,5 +1,6 @@
 // The list of operators, and the one place where each is wrapped as an `Op`.
 #include "ir/builder.h"
+#include "ir/ops/dft.h"
 #include "ir/ops/paged_attention.h"
 #include "ir/ops/partial_concat.h"
 #include "ir/ops/plugin_call.h"
@@ -59,7 +60,7 @@ std::shared_ptr<Op::Holder> Op::hold(T op) {
   X(Suppress) X(Recurrence) \
   X(Transpose) X(Broadcast) X(Slice) \
   X(MatMul) X(Conv) X(ConvTranspose) X(Pool) X(Softmax) X(LayerNorm) X(RmsNorm) X(Attention) X(Quantize) X(Dequantize) \
-  X(DequantizeWeights) X(QuantizedMatMul) X(SequenceAttention) X(PagedAttention) \
+  X(DequantizeWeights) X(QuantizedMatMul) X(SequenceAttention) X(PagedAttention) X(Dft) \
   X(ReadDim) X(If) X(Loop) X(PluginCall) X(RunCount) \
   X(Step) X(PartialConcat)
 // clang-format on

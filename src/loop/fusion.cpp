@@ -4,6 +4,7 @@
 #include <set>
 
 #include "ir/dim_limits.h"
+#include "ir/ops/dft.h"
 #include "ir/rebuild.h"
 #include "ir/transposed_conv.h"
 #include "loop/concat_buffers.h"
@@ -60,6 +61,8 @@ std::optional<Values> in_fusable_form(Builder& b, const Node& node, const Values
     const Value weights = b.add(Reshape{{inputs[1].shape().front(), inputs[1].shape().back()}}, {inputs[1]});
     return Values{b.add(MatMul{}, {inputs[0], weights})};
   }
+  if (node.op.is<Dft>() && is_narrow_float(inputs[0].dtype()))
+    return Values{b.cast(b.add(node.op, {b.at_least_f32(inputs[0])}), inputs[0].dtype())};
   if (const auto* concat = node.op.as<Concat>(); concat != nullptr && count_of(inputs) > kMostParts) {
     return Values{concat_tree(b, *concat, inputs)};
   }
@@ -107,7 +110,7 @@ Graph prepare(const Graph& graph, const FusionOptions& options) {
   const auto should_expand = [&](const Op& op, const Types& inputs) {
     if (const auto* attention = op.as<Attention>())
       return !options.keeps_attention || !options.keeps_attention(*attention, inputs);
-    return !loop::is_gemm(op);
+    return op.is<Dft>() ? !options.is_for_cpu : !loop::is_gemm(op);
   };
   const Graph joined = rebuild(graph, loop::join_with_quantized_weights, Folding::kOff);
   Graph prepared = expand_composites(rebuild(joined, with_separated_pool, Folding::kOff), should_expand);
@@ -140,10 +143,10 @@ bool can_lower(const Graph& graph, const loop::Group& group, const std::vector<l
 /// A group whose index expressions grow too large loses its reshapes, which bring the divisions and cost nothing
 /// between steps. If that is not enough, each of its nodes becomes a step.
 std::vector<loop::Group> groups_that_lower(const Graph& graph, const std::vector<loop::Sides>& harm,
-                                           bool reads_channel_slices) {
+                                           const FusionOptions& options) {
   std::set<NodeId> unfused;
   while (true) {
-    std::vector<loop::Group> groups = loop::find_groups(graph, unfused, reads_channel_slices);
+    std::vector<loop::Group> groups = loop::find_groups(graph, unfused, options);
     const size_t before = unfused.size();
     for (const loop::Group& group : groups) {
       if (can_lower(graph, group, harm)) continue;
@@ -172,7 +175,7 @@ class Assembler {
     }
     const std::vector<loop::Sides> harm = options_.overflow ? loop::find_harmful_overflows(graph_, *options_.overflow)
                                                             : std::vector<loop::Sides>(graph_.values.size());
-    for (const loop::Group& group : groups_that_lower(graph_, harm, options_.reads_channel_slices)) {
+    for (const loop::Group& group : groups_that_lower(graph_, harm, options_)) {
       if (group.kind == loop::Group::Kind::kHost) {
         add_host_node(graph_.nodes[group.leader]);
       } else if (group.kind == loop::Group::Kind::kPlacedConcat) {

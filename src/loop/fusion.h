@@ -21,6 +21,8 @@ struct FusionOptions {
   bool reads_channel_slices = false;
   /// See `upsampled_conv.h`.
   bool folds_upsampling = false;
+  /// A CPU has a kernel for `Dft`, and gains from storing any transpose that would be read more than once.
+  bool is_for_cpu = false;
 };
 
 /// The result holds only these nodes, in subgraphs of `If` and `Loop` too:

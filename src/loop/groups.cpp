@@ -34,6 +34,7 @@ constexpr int kMostRepeatedOperations = 8;
 constexpr double kShortestGatheredRow = 8;
 // On an H200, 3.7 million strided reads took less time than a transpose step that avoids them.
 constexpr double kFewestStridedReads = 1 << 22;
+constexpr double kFewestStridedReadsOnCpu = 1 << 14;
 
 constexpr int64_t kPartAlignmentBytes = 16;
 // One loop tests every part at every element, so copies win when the parts are many and large.
@@ -99,10 +100,10 @@ std::vector<bool> find_values_from_constants(const Graph& graph) {
 
 class Grouper {
  public:
-  Grouper(const Graph& graph, Anchors anchors, const std::set<NodeId>& unfused, bool reads_channel_slices)
+  Grouper(const Graph& graph, Anchors anchors, const std::set<NodeId>& unfused, const FusionOptions& options)
       : graph_(graph),
         unfused_(unfused),
-        reads_channel_slices_(reads_channel_slices),
+        options_(options),
         is_from_constants_(find_values_from_constants(graph)),
         groups_(std::move(anchors.groups)),
         members_(std::move(anchors.members)),
@@ -196,7 +197,7 @@ class Grouper {
     if (id == group.leader && group.kind != Group::Kind::kLoop) {
       for (int operand = 0; operand < count_of(node.inputs); ++operand) {
         Layout layout = unfused_.contains(id) ? Layout::kDense : operand_layout(node.op, operand);
-        if (layout == Layout::kChannelSlice && !(reads_channel_slices_ && suits_channel_slice(graph_, node)))
+        if (layout == Layout::kChannelSlice && !(options_.reads_channel_slices && suits_channel_slice(graph_, node)))
           layout = Layout::kDense;
         group.operands.push_back(read_in_place(graph_, node.inputs[operand], layout));
         need_in_memory(group.operands.back().base, group.turn);
@@ -297,15 +298,19 @@ class Grouper {
   }
 
   // Through a transpose, each element of such a row costs a memory transaction of its own. Storing the transpose first
-  // takes about as long as reading a quarter of the elements that way.
-  bool breaks_up_gathered_rows(const Node& node, const std::vector<Use>& uses, double count) const {
+  // takes about as long as reading a quarter of the elements that way. On a CPU, the rows of overlapping windows gain
+  // too.
+  bool breaks_up_rows(const Node& node, const std::vector<Use>& uses, double count) const {
     const auto* transpose = node.op.as<Transpose>();
     if (transpose == nullptr || transpose->order.empty() || transpose->order.back() == count_of(transpose->order) - 1)
       return false;
     double gathered = 0;
-    for (const Use& use : uses) gathered += use.gathers_rows ? use.evaluations : 0;
+    for (const Use& use : uses) {
+      const bool is_repeated = use.reshuffles > 0 && use.evaluations > kHarmlessRepetition * count;
+      gathered += use.gathers_rows || (options_.is_for_cpu && is_repeated) ? use.evaluations : 0;
+    }
     return typical_count({graph_.type(node.outputs[0]).shape.back()}) >= kShortestGatheredRow &&
-           gathered > std::max(count / 4, kFewestStridedReads);
+           gathered > std::max(count / 4, options_.is_for_cpu ? kFewestStridedReadsOnCpu : kFewestStridedReads);
   }
 
   bool try_inline(NodeId id, const std::vector<Use>& uses) {
@@ -319,7 +324,7 @@ class Grouper {
       repeated_operations = std::max(repeated_operations, use.repeated_operations);
     }
     const double count = typical_count(graph_.type(node.outputs[0]).shape);
-    if (breaks_up_gathered_rows(node, uses, count)) return false;
+    if (breaks_up_rows(node, uses, count)) return false;
     const bool is_repeated = !is_immediate(node) && !is_movement(node) && evaluations > kHarmlessRepetition * count;
     if (is_repeated) {
       const bool is_negligible =
@@ -456,7 +461,7 @@ class Grouper {
 
   const Graph& graph_;
   const std::set<NodeId>& unfused_;
-  bool reads_channel_slices_;
+  const FusionOptions& options_;
   std::vector<bool> is_from_constants_;  // By value.
   std::vector<Group> groups_;
   std::vector<Membership> members_;
@@ -472,8 +477,8 @@ class Grouper {
 
 }  // namespace
 
-std::vector<Group> find_groups(const Graph& graph, const std::set<NodeId>& unfused, bool reads_channel_slices) {
-  return Grouper(graph, grow_anchors(graph, unfused), unfused, reads_channel_slices).run();
+std::vector<Group> find_groups(const Graph& graph, const std::set<NodeId>& unfused, const FusionOptions& options) {
+  return Grouper(graph, grow_anchors(graph, unfused), unfused, options).run();
 }
 
 }  // namespace temper::loop

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "loop/fusion.h"
 #include "loop/views.h"
 
 namespace temper::loop {
@@ -67,6 +68,6 @@ Anchors grow_anchors(const Graph& graph, const std::set<NodeId>& unfused);
 
 /// The groups in the order in which they run. A value that is needed in memory and is no group's output is an input,
 /// a constant, or a reshape of a value that is in memory.
-std::vector<Group> find_groups(const Graph& graph, const std::set<NodeId>& unfused, bool reads_channel_slices);
+std::vector<Group> find_groups(const Graph& graph, const std::set<NodeId>& unfused, const FusionOptions& options);
 
 }  // namespace temper::loop

@@ -10,7 +10,7 @@ namespace temper::loop {
 /// The first node that is a GEMM, a reduction, an attention or a primitive with a step to itself. May be null.
 const Node* find_anchor(const Graph& body);
 
-/// A `Scatter`, `Scan`, `Sort`, `Suppress` or `Recurrence`.
+/// A `Scatter`, `Scan`, `Sort`, `Suppress`, `Recurrence` or `Dft`.
 bool is_lone_primitive(const Op& op);
 
 /// A bitcast from or to a type that registers hold widened. Its bits only exist in memory, so it has a step to itself.

@@ -7,6 +7,7 @@
 #include "passes/paged_caches.h"
 #include "passes/precision/lower_quantization.h"
 #include "plan/choices.h"
+#include "plan/device_graph.h"
 #include "support/hash.h"
 
 namespace temper {
@@ -75,9 +76,10 @@ std::optional<Plan> PastChoices::carry_over(const Graph& portable,
     return by_core_.contains(core_key(op, inputs));
   };
   const bool is_for_gpu = plan_->device_fingerprint.starts_with("cuda");
-  const FusionOptions options{was_kept, overflow, has_transposed_conv_, has_channel_slices_,
-                              has_transposed_conv_ && is_for_gpu};
-  const Graph lowered = lower_paged_attention(portable, is_for_gpu ? Location{Location::Kind::kCuda} : Location());
+  const FusionOptions options{
+      was_kept, overflow, has_transposed_conv_, has_channel_slices_, has_transposed_conv_ && is_for_gpu, !is_for_gpu};
+  const Graph lowered = lower_paged_attention(is_for_gpu ? expand_dfts(portable) : portable,
+                                              is_for_gpu ? Location{Location::Kind::kCuda} : Location());
   // The plan's device need not be here to say which kernels it has, but only the right ones give the plan's steps.
   for (const ByteKernels kernels : kAllByteKernels) {
     bool is_whole = true;

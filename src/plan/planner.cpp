@@ -24,10 +24,10 @@ class Planner {
     plan_.device_fingerprint = device_.fingerprint();
     plan_.allow_tf32 = options_.allow_tf32;
     report("fusing", 0, 1);
-    Graph fused =
-        fuse(graph, {[&](const Attention& op, const Types& inputs) { return device_.has_attention_kernel(op, inputs); },
-                     options_.overflow, device_.has_transposed_conv_kernel(), device_.reads_channel_slices(),
-                     device_.has_transposed_conv_kernel() && !device_.location().is_host()});
+    Graph fused = fuse(
+        graph, {[&](const Attention& op, const Types& inputs) { return device_.has_attention_kernel(op, inputs); },
+                options_.overflow, device_.has_transposed_conv_kernel(), device_.reads_channel_slices(),
+                device_.has_transposed_conv_kernel() && !device_.location().is_host(), device_.location().is_host()});
     plan_.typical = complete_typical_sizes(fused, options_.typical);
 
     std::optional<MemoryFitter> fitter;

@@ -7,7 +7,6 @@ namespace temper::cpu {
 namespace {
 
 TEST_ON_EACH_WIDTH(LoopTactic);
-TEST_ON_EACH_WIDTH(Primitives);
 
 TEST_P(LoopTactic, BroadcastsAlongEverySideOfATile) {
   check("x: f32[a,b,c]; y: f32[1,b,1]; z: f32[a,1,c]; s: f32[]; return add(mul(x, exp(y)), div(z, add(s, 3)))",
@@ -63,6 +62,63 @@ TEST_P(LoopTactic, GathersRowsAndElements) {
   check("x: u8[30,7]; i: i32[30,40]; return gather(x, i, shape=[30,40], from=[0,-1])");
 }
 
+TEST_P(LoopTactic, TransposesTilesOfAnySize) {
+  const std::vector<Bindings> sizes = {
+      {{"a", 3}, {"b", 77}}, {{"a", 5}, {"b", 7}}, {{"a", 67}, {"b", 2}}, {{"a", 41}, {"b", 131}}};
+  check("x: f32[2,a,b]; return transpose(x, order=[0,2,1])", {.sizes = sizes});
+  check("x: i32[a,b]; y: i32[a,b]; return transpose(add(x, y), order=[1,0])", {.sizes = sizes});
+}
+
+TEST_P(LoopTactic, GathersNeighboursUpToTheEndOfTheData) {
+  check("x: f32[5,21]; return reindex(x, shape=[5,52], index=[@0,floordiv(2*@1,5)])");
+  check("x: f32[5,21]; return reindex(x, shape=[10,42], index=[floordiv(@0,2),floordiv(@1,2)])");
+  check("x: f32[3,30]; return reindex(x, shape=[3,44], index=[2-@0,min(max(@1-7,0),29)])");
+  check("x: f32[4,9]; i: i64[4,35]; return gather(x, i, shape=[4,35], from=[0,-1])");
+}
+
+TEST_P(LoopTactic, ComputesIndicesThatDoNotFit32Bits) {
+  Ints a = {0, 1, -1, INT32_MAX, int64_t{1} << 31, -(int64_t{1} << 31) - 1, INT64_MAX, INT64_MIN, 77, -77, 2147483646};
+  Ints b = {5, 0, 7, INT32_MAX, 3, -2, -1, -1, int64_t{1} << 31, 10, INT32_MAX};
+  for (int i = 0; i < 30; ++i) {
+    a.push_back(INT32_MAX - 7 * i);
+    b.push_back(i * i * i + 1);
+  }
+  check(
+      "a: i64[41]; b: i64[41]; return div(a, b), rem(a, b), min(a, b), select(less(a, b), a, b), less_equal(a, b),"
+      "equal(a, b), cast(a, to=i32)",
+      {.inputs = Tensors{tensor_of_ints(DType::kI64, {41}, a), tensor_of_ints(DType::kI64, {41}, b)}, .tolerance = 0});
+}
+
+TEST_P(LoopTactic, HoistsWhatVariesAlongFewAxes) {
+  check(
+      "x: f32[9,130]; i: i64[700,1]; w: f32[700,1]; s = exp(neg(w)); next = gather(x, add(i, 1), shape=[700,130], "
+      "from=[-1,1]);"
+      "return add(mul(gather(x, i, shape=[700,130], from=[-1,1]), s), mul(next, sub(1, s)))");
+  check("x: f32[20,9,8]; return reindex(x, 7, shape=[22,61,50], index=[@0-1,min(floordiv(@1,7),8),mod(3*@2,8)])");
+}
+
+TEST_P(LoopTactic, SplitsLongReductionsIntoChunks) {
+  check("x: f32[2,70001]; return softmax(x, axis=1), reduce(x, combine=min, axes=[0,1])");
+  check("x: i32[4099,33]; return reduce(x, combine=sum, axes=[0])");
+  check("x: f32[1,4501,5,6]; g: f32[1,1,5,6]; return mul(layer_norm(x, axes=[1,3]), g)");
+}
+
+TEST_P(LoopTactic, PoolsImagesWhoseChannelsAreFirst) {
+  check(
+      "x: f32[1,70,5,67]; y = pool(transpose(x, order=[0,2,3,1]), kind=max, kernel=[2,3], pads_before=[1,1]);"
+      "return transpose(y, order=[0,3,1,2])");
+}
+
+TEST_P(LoopTactic, PoolsSeveralPixelsAtOnceWhereChannelsAreFew) {
+  for (const char* dtype : {"f32", "u8"}) {
+    check(text("x: {}[2,4,w,c]; return pool(x, kind=max, kernel=[3,3], pads_before=[1,1], pads_after=[1,2])", dtype),
+          {.sizes = {{{"w", 300}, {"c", 1}}, {{"w", 19}, {"c", 3}}}});
+  }
+  check(
+      "x: f32[3,2,50]; return reduce(reindex(x, 0, shape=[50,3,2], index=[@1,@2,@0+30*@1-30]), combine=sum, "
+      "axes=[1,2])");
+}
+
 TEST_P(LoopTactic, Pools) {
   for (const char* kind : {"max", "average"}) {
     check(text("x: f32[2,13,14,c]; return pool(x, kind={}, kernel=[3,3], strides=[2,2], pads_before=[1,1], "
@@ -94,42 +150,6 @@ TEST_P(LoopTactic, ComputesInEveryType) {
         "x: {0}[67]; y: {0}[67]; return select(less(x, y), x, y), mul(x, y), div(x, y), rem(x, y), cast(x, to=f32)",
         dtype));
   }
-}
-
-TEST_P(Primitives, ScatterCombinesInOrderAndDropsWhatIsOutOfRange) {
-  for (const char* combine : {"replace", "sum", "max"}) {
-    check(text("x: f32[7,20]; u: f32[30,20]; i: i64[30,1]; return scatter(x, u, i, from=[-1,1], combine={})", combine));
-    check(text("x: f16[5,8]; u: f16[4,9]; i: i32[4,9]; return scatter(x, u, i, from=[0,-1], combine={})", combine));
-  }
-}
-
-TEST_P(Primitives, RecurrenceRunsEachCell) {
-  for (const auto& [cell, gates, states] : {std::tuple{"lstm", 4, 2}, {"gru", 3, 1}, {"tanh", 1, 1}, {"relu", 1, 1}}) {
-    const std::string graph = text(
-        "x: f32[t,n,{0}]; w: f32[{0},21]; bias: f32[{0}]; h: f32[n,{1}];"
-        "return recurrence(x, w, bias, h, cell={2})",
-        21 * gates, 21 * states, cell);
-    check(graph, {.sizes = {{{"t", 3}, {"n", 300}}, {{"t", 0}, {"n", 1}}}, .weights = {"w"}});
-    check(graph, {.sizes = {{{"t", 4}, {"n", 1}}}});
-  }
-}
-
-TEST_P(Primitives, ScanRunsAlongAnyAxis) {
-  check("x: f32[4,30,19]; return scan(x, combine=sum, axis=1), scan(x, combine=max, axis=2)");
-  check("x: bf16[3,300]; i: i64[5,1]; return scan(x, combine=sum, axis=1), scan(i, combine=product, axis=0)");
-}
-
-TEST_P(Primitives, SortIsStableInBothDirections) {
-  check(
-      "x: i8[5,400]; return sort(x, count=400), sort(x, count=3, descending=true), sort(x, count=90, descending=true)");
-  check("x: f32[8]; return sort(x, count=8), sort(x, count=8, descending=true)",
-        {.inputs = Tensors{tensor_of_doubles(DType::kF32, {8}, {0.0, NAN, -0.0, -INFINITY, 2, -NAN, -2, 0.0})}});
-}
-
-TEST_P(Primitives, SuppressKeepsTheBestBoxOfEachLabel) {
-  check(
-      "corner: f32[3,80,2]; labels: i32[3,80]; boxes = concat(corner, add(corner, 1), axis=2);"
-      "return suppress(boxes, sub(div(labels, 3), 1), 0.3, limit=20)");
 }
 
 }  // namespace

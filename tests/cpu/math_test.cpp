@@ -41,6 +41,8 @@ TEST_P(VectorMath, IsRightOverTheWholeDomain) {
   expect_close(GetParam(), ScalarOp::kLog, [](double x) { return std::log(x); }, 4e-7);
   expect_close(GetParam(), ScalarOp::kExpm1, [](double x) { return std::expm1(x); }, 5e-7);
   expect_close(GetParam(), ScalarOp::kLog1p, [](double x) { return std::log1p(x); }, 5e-7);
+  expect_close(GetParam(), ScalarOp::kSin, [](double x) { return std::sin(x); }, 3e-7);
+  expect_close(GetParam(), ScalarOp::kCos, [](double x) { return std::cos(x); }, 3e-7);
   expect_close(GetParam(), ScalarOp::kTanh, [](double x) { return std::tanh(x); }, 4e-7);
   expect_close(GetParam(), ScalarOp::kErf, [](double x) { return std::erf(x); }, 4e-7);
   expect_close(GetParam(), ScalarOp::kSigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }, 4e-7);

@@ -115,7 +115,7 @@ def expect_spectrum(actual, expected):
 
 # The matrices of the longest of these would take hundreds of gigabytes.
 @pytest.mark.parametrize(
-    ("length", "lengths"), [(100003, [100003]), (2062, [2062]), ("n", [1, 30, 1025, 2048, 100003])]
+    ("length", "lengths"), [(100003, [100003]), (2062, [2062]), (400, [400]), ("n", [1, 30, 1025, 2048, 44100, 100003])]
 )
 def test_dft_of_a_length_that_is_prime_or_not_fixed(device, length, lengths):
     reals, pairs = ([normal(2, n, parts) for n in lengths] for parts in (1, 2))

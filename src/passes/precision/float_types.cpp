@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "ir/ops/dft.h"
 #include "ir/ops/paged_attention.h"
 #include "ir/rebuild.h"
 #include "passes/grids.h"
@@ -26,13 +27,13 @@ bool is_normalisation(const Op& op) { return op.is<Softmax>() || op.is<LayerNorm
 bool is_heavy(const Graph& graph, const Node& node) {
   // An outer product is how exporters multiply positions by frequencies.
   if (node.op.is<MatMul>()) return graph.type(node.inputs[0]).shape.back() != 1;
-  return is_gemm(node.op) || node.op.is<Attention>() || node.op.is<SequenceAttention>();
+  return is_gemm(node.op) || node.op.is<Attention>() || node.op.is<SequenceAttention>() || node.op.is<Dft>();
 }
 
 bool takes_any_float(const Op& op) {
   return (op.is<Map>() && !is_any_map(op, {kCast, kBitcast})) || only_moves(op) || is_gemm(op) ||
          is_normalisation(op) || op.is<Attention>() || op.is<SequenceAttention>() || op.is<Pool>() || op.is<Reduce>() ||
-         op.is<Scan>() || op.is<Scatter>() || op.is<Sort>();
+         op.is<Scan>() || op.is<Scatter>() || op.is<Sort>() || op.is<Dft>();
 }
 
 /// A mask is not counted, since attention takes it in either type.

@@ -1,6 +1,7 @@
 // Plain typed loops for every operation and type that has no vector form.
 #include "backends/cpu/loop/scalar_math.h"
 #include "backends/cpu/loop/slab.h"
+#include "backends/cpu/simd/index_maps.h"
 #include "backends/cpu/simd/kernels.h"
 #include "support/dtype.h"
 
@@ -203,10 +204,10 @@ MapFunction cast_from(DType to) {
 
 MapFunction find_map(InstructionSet set, ScalarOp op, DType dtype) {
   if (const MapFunction vectorised = map_kernels(set).map(op, dtype)) return vectorised;
+  if (const MapFunction vectorised = index_kernels(set).map(op, dtype)) return vectorised;
   if (op == ScalarOp::kSelect) {
     return with_element_size(dtype_size_bytes(dtype), []<class T>(T) -> MapFunction { return select<T>; });
   }
-  if (op == ScalarOp::kNot && dtype == DType::kBool) return unary<uint8_t, [](uint8_t x) { return x == 0; }>;
   const MapFunction function = with_element_type(dtype, [&]<class T>(T) { return typed_map<T>(op); });
   if (function == nullptr) fail(Code::kInternal, "{} is not defined for {}", info(op).name, dtype);
   return function;
@@ -214,29 +215,30 @@ MapFunction find_map(InstructionSet set, ScalarOp op, DType dtype) {
 
 MapFunction find_cast(InstructionSet set, DType from, DType to) {
   if (const MapFunction vectorised = map_kernels(set).cast(from, to)) return vectorised;
+  if (const MapFunction vectorised = index_kernels(set).cast(from, to)) return vectorised;
   if (is_stored_only(from) || is_stored_only(to)) return cast_element_by_element;
   return with_element_type(from, [&]<class From>(From) { return cast_from<From>(to); });
 }
 
 MapFunction find_fold(InstructionSet set, ScalarOp op, DType dtype) {
   if (dtype == DType::kF32) return map_kernels(set).fold(op);
-  return with_element_type(dtype, [&]<class T>(T) -> MapFunction {
-    if (op == ScalarOp::kAdd) return fold<T, scalar::add<T>>;
-    if (op == ScalarOp::kMul) return fold<T, scalar::multiply<T>>;
-    return op == ScalarOp::kMax ? fold<T, scalar::maximum<T>> : fold<T, scalar::minimum<T>>;
+  return with_element_type(dtype, [&]<class T>(T) {
+    return with_combination<T>(op, []<auto function>() -> MapFunction { return fold<T, function>; });
   });
 }
 
 MapFunction find_index_map(Atom::Kind kind) {
+  // The results are exact, so they do not depend on the instructions.
+  const InstructionSet set = best_instruction_set();
   switch (kind) {
     case Atom::Kind::kFloorDiv:
-      return binary<int64_t, [](int64_t a, int64_t b) { return floor_div(a, b); }>;
+      return index_kernels(set).floor_div;
     case Atom::Kind::kMod:
-      return binary<int64_t, [](int64_t a, int64_t b) { return floor_mod(a, b); }>;
+      return index_kernels(set).floor_mod;
     case Atom::Kind::kMin:
-      return binary<int64_t, scalar::minimum<int64_t>>;
+      return find_map(set, ScalarOp::kMin, DType::kI64);
     case Atom::Kind::kMax:
-      return binary<int64_t, scalar::maximum<int64_t>>;
+      return find_map(set, ScalarOp::kMax, DType::kI64);
     default:
       return binary<int64_t, [](int64_t a, int64_t b) { return a == 1 ? b : a; }>;
   }

@@ -14,9 +14,22 @@ class ParallelLoop {
   void run(const Arguments& arguments) const;
 
  private:
+  struct Stage {
+    std::vector<TileProgram> stretches;
+    int64_t task_count = 1;
+  };
+
+  Stage compile(const loop::Program& program) const;
+  /// The operands, and after them the tables.
+  std::span<void* const> with_tables(std::span<void* const> operands, const Region& list, void* workspace) const;
+
   const Host& host_;
-  std::vector<TileProgram> stretches_;
-  int64_t task_count_ = 1;
+  std::vector<Stage> stages_;
+  size_t input_count_;
+  size_t output_count_;
+  std::vector<Region> tables_;
+  Region inputs_;
+  Region outputs_;
   Region scratch_;
 };
 

@@ -171,4 +171,14 @@ To cast(From x) {
 }
 
 }  // namespace scalar
+
+/// Calls `visit<function>()` with the function for a sum, a product, a maximum or a minimum.
+template <class T, class Visit>
+auto with_combination(ScalarOp op, const Visit& visit) {
+  if (op == ScalarOp::kAdd) return visit.template operator()<scalar::add<T>>();
+  if (op == ScalarOp::kMul) return visit.template operator()<scalar::multiply<T>>();
+  if (op == ScalarOp::kMax) return visit.template operator()<scalar::maximum<T>>();
+  return visit.template operator()<scalar::minimum<T>>();
+}
+
 }  // namespace temper::cpu

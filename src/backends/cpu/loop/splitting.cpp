@@ -61,11 +61,31 @@ std::vector<Dim*> all_addresses(loop::Program& program) {
   return addresses;
 }
 
+/// Whether the axis only repeats each element of some loads a few times, as nearest upsampling does. Vectors had better
+/// run along all of it, and shuffle what they load.
+bool only_repeats(const loop::Axis& axis, int64_t divisor, const std::vector<Dim*>& addresses) {
+  constexpr int64_t kShortestVector = 8;
+  const auto is_contiguous = [&](const Dim* address) {
+    const std::optional<Linear> linear = linear_in(*address, axis.variable);
+    return linear && linear->coefficient == 1;
+  };
+  const auto is_repeated = [&](const Dim* address) {
+    const Dim rest = *address - floor_div(axis.variable, divisor);
+    return !loop::varies_along(rest, {axis});
+  };
+  return divisor < kShortestVector && axis.extent.value() >= 4 * kShortestVector && is_contiguous(addresses.back()) &&
+         std::ranges::all_of(
+             addresses,
+             [&](const Dim* address) {
+               return linear_in(*address, axis.variable).has_value() || is_repeated(address);
+             });
+}
+
 bool try_split(std::vector<loop::Axis>& axes, int position, const std::vector<Dim*>& addresses) {
   const loop::Axis axis = axes[position];
   std::optional<int64_t> divisor;
   for (const Dim* address : addresses) divisor = divisor ? divisor : find_divisor(*address, axis);
-  if (!divisor) return false;
+  if (!divisor || only_repeats(axis, *divisor, addresses)) return false;
 
   const std::string& name = axis.variable.as_symbol()->name;
   const int64_t outer_extent = axis.extent.value() / *divisor;

@@ -4,6 +4,7 @@
 #include "backends/cpu/loop/access.h"
 #include "backends/cpu/loop/tile_memory.h"
 #include "backends/cpu/loop/tile_program.h"
+#include "backends/cpu/simd/row_folds.h"
 
 namespace temper::cpu {
 namespace {
@@ -16,23 +17,12 @@ class TileCompiler {
   TileCompiler(const loop::Program& program, const Bindings& bindings, Tiling tiling, InstructionSet set)
       : program_(program), bindings_(bindings), set_(set), registers_(program.code.size(), kNoValue) {
     result_.tiling = std::move(tiling);
+    result_.movement = &movement_kernels(set);
     for (const loop::Axis& axis : all_axes(program)) variables_.push_back(axis.variable);
   }
 
-  // Reductions that do not need each other share a pass; a reduction's level is the number of the pass that gives it.
   TileProgram compile() && {
-    std::vector<int> levels;
-    std::vector<std::vector<loop::Register>> passes;
-    for (const Instruction& instruction : program_.code) {
-      int level = 0;
-      for (const loop::Register operand : instruction.operands) level = std::max(level, levels[operand]);
-      if (instruction.kind == Instruction::Kind::kReduce) {
-        passes.resize(std::max(count_of(passes), ++level));
-        passes[level - 1].push_back(count_of(levels));
-      }
-      levels.push_back(level);
-    }
-    for (const std::vector<loop::Register>& reductions : passes) reduce(reductions);
+    for (const std::vector<loop::Register>& reductions : reduction_passes(program_)) reduce(reductions);
     store_all(false);
     store_all(true);
     assign_scratch_memory(result_);
@@ -152,6 +142,8 @@ class TileCompiler {
     const DType stored = program_.inputs[instruction.buffer].dtype;
     TileOp op{
         .kind = OpKind::kLoad, .buffer = instruction.buffer, .address = address, .guards = guards_of(instruction)};
+    if (address.extra != kNoValue)
+      op.buffer_count = program_.inputs[instruction.buffer].span_elements.substitute(bindings_).constant().value_or(0);
     return convert(emit(std::move(op), stored), stored, instruction.dtype);
   }
 
@@ -264,11 +256,14 @@ class TileCompiler {
           registers_[index] = folded;
           continue;
         }
-        result_.ops.push_back({.kind = OpKind::kAccumulate,
-                               .spread = {whole_tile().rows, parallel_sides().columns},
-                               .result = registers_[index],
-                               .operands = {registers_[index], folded},
-                               .function = find_map(set_, scalar_op(reduction.combine), reduction.dtype)});
+        const ScalarOp combine = scalar_op(reduction.combine);
+        const bool folds_rows = whole_tile().rows && !parallel_sides().rows && reduction.dtype == DType::kF32;
+        result_.ops.push_back(
+            {.kind = OpKind::kAccumulate,
+             .spread = {whole_tile().rows, parallel_sides().columns},
+             .result = registers_[index],
+             .operands = {registers_[index], folded},
+             .function = folds_rows ? row_fold_kernel(set_, combine) : find_map(set_, combine, reduction.dtype)});
       }
     });
   }

@@ -12,6 +12,7 @@
 
 #include "backends/cpu/loop/slab.h"
 #include "backends/cpu/loop/tiling.h"
+#include "backends/cpu/simd/movement.h"
 #include "backends/tactic.h"
 
 namespace temper::cpu {
@@ -65,6 +66,7 @@ struct TileOp {
   DType from = DType::kF32;
   DType to = DType::kF32;
   int buffer = 0;
+  int64_t buffer_count = 0;  ///< For a gather: the elements that the buffer is known to have.
   std::optional<Address> address;
   std::vector<Address> guards;
   std::uint64_t constant_bits = 0;
@@ -88,6 +90,7 @@ struct TileProgram {
   std::vector<TileValue> values;
   std::vector<TileOp> ops;
   int64_t values_bytes = 0;
+  const MovementKernels* movement = nullptr;
 
   static TileProgram compile(const loop::Program& program, const Bindings& bindings, Tiling tiling, InstructionSet set);
 

@@ -18,6 +18,10 @@ constexpr uint64_t kTilesBetweenPolls = 256;
 
 Slab uniform(const uint64_t& bits) { return {Slab::of(&bits, 0).data, 0, true}; }
 
+bool transposes(const Walk& walk, TileSize size) {
+  return walk.is_linear() && walk.per_row == 1 && walk.per_column != 1 && size.rows > 1;
+}
+
 /// The scratch memory holds the values' elements, a slab for each value, a position on each axis, and then guards.
 class TileRunner {
  public:
@@ -194,7 +198,15 @@ class TileRunner {
     const Slab to = oriented(op, own_slab(op.result));
     const TileSize size = size_of(op);
     for (int64_t row = 0; row < size.rows; ++row) {
-      for (int64_t i = 0; i < size.columns; ++i) to.row<int64_t>(row)[i] = from.at(row, i);
+      auto* out = to.row<uint64_t>(row);
+      if (from.is_linear_in_rows()) {
+        uint64_t next = from.at(row, 0);
+        for (int64_t i = 0; i < size.columns; ++i, next += from.per_column) out[i] = next;
+      } else {
+        uint64_t next = from.first + row * from.per_row;
+        const auto* extra = from.extra.row<uint64_t>(row);
+        for (int64_t i = 0; i < size.columns; ++i, next += from.per_column) out[i] = next + extra[i];
+      }
     }
   }
 
@@ -210,8 +222,20 @@ class TileRunner {
     const int64_t bytes = element_bytes(op.result);
     if (open_guards.empty() && from.is_linear() && (from.per_column == 1 || op.spread == Spread{})) {
       borrow(op, buffer, from.first, is_turned(op) ? bytes : from.per_row * bytes);
+      return;
+    }
+    const TileSize size = size_of(op);
+    const Slab to = oriented(op, own_slab(op.result));
+    const bool has_kernels = open_guards.empty() && bytes == 4;
+    if (has_kernels && transposes(from, size)) {
+      program_.movement->transpose(static_cast<float*>(buffer) + from.first, from.per_column, size.columns, size.rows,
+                                   to.data, size.columns);
+    } else if (has_kernels && !from.is_linear_in_rows() && from.per_column == 0) {
+      program_.movement->gather({buffer, op.buffer_count, from.first, from.per_row, from.extra.row<int64_t>(0),
+                                 from.extra.row_stride_bytes / int64_t{sizeof(int64_t)}, to.data, size.columns,
+                                 size.rows, size.columns});
     } else {
-      load_tile(buffer, from, open_guards, bytes, size_of(op), oriented(op, own_slab(op.result)));
+      load_tile(buffer, from, open_guards, bytes, size, to);
     }
   }
 
@@ -227,8 +251,14 @@ class TileRunner {
 
   void store(const TileOp& op) {
     const TileValueId value = op.operands[0];
-    store_tile(oriented(op, slabs_[value]), element_bytes(value), size_of(op), arguments_.outputs[op.buffer],
-               walk(op, *op.address));
+    const Slab from = oriented(op, slabs_[value]);
+    const Walk to = walk(op, *op.address);
+    const TileSize size = size_of(op);
+    void* buffer = arguments_.outputs[op.buffer];
+    if (element_bytes(value) != 4 || from.is_splat || !transposes(to, size))
+      return store_tile(from, element_bytes(value), size, buffer, to);
+    program_.movement->transpose(from.data, from.row_stride_bytes / 4, size.rows, size.columns,
+                                 static_cast<float*>(buffer) + to.first, to.per_column);
   }
 
   void check(const TileOp& op) {

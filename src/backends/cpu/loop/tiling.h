@@ -31,6 +31,9 @@ struct Tiling {
 
 std::vector<loop::Axis> all_axes(const loop::Program& program);
 
+/// Reductions that do not need each other share a pass over the reduced axes.
+std::vector<std::vector<loop::Register>> reduction_passes(const loop::Program& program);
+
 /// For a program without free symbols.
 Tiling choose_tiling(const loop::Program& program);
 

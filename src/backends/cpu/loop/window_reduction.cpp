@@ -5,6 +5,8 @@
 #include "backends/cpu/loop/access.h"
 #include "backends/cpu/loop/tiling.h"
 #include "backends/cpu/simd/kernels.h"
+#include "backends/cpu/simd/movement.h"
+#include "loop/program_writer.h"
 #include "support/tensors.h"
 
 namespace temper::cpu {
@@ -14,6 +16,7 @@ using Instruction = loop::Instruction;
 using Kind = Instruction::Kind;
 
 constexpr int64_t kLeastChannels = 8;
+constexpr int64_t kShortestFlatLine = 48;
 constexpr int64_t kMostTaps = 256;
 
 /// `store(reduce(load) / divisor)`, in which what the load's guards exclude counts as the reduction's identity.
@@ -70,6 +73,8 @@ struct Windows {
   int pixel_axis = 0;
   int64_t lines = 1;
   int64_t taps = 1;
+  bool is_flat = false;            ///< Channels are few but pixels are dense, so vectors span several pixels.
+  bool is_transposed = false;      ///< In the output, pixels are adjacent and channels are not.
   std::vector<Address> addresses;  ///< The store's, the load's, and then the guards.
 
   int channel_axis() const { return pixel_axis + 1; }
@@ -96,7 +101,24 @@ std::optional<Windows::Address> linear_address(Dim rest, const std::vector<loop:
 
 std::optional<Windows> find_windows(const loop::Program& program, const Instruction& load) {
   std::vector<loop::Axis> axes = all_axes(program);
-  if (program.parallel.size() == 1) axes.insert(axes.begin(), {0, 1});
+  // The channels are what the load reads side by side. If the store does not, the pixels are what it does.
+  const auto move_last = [&](const Dim& index, int end) {
+    const auto found = std::find_if(axes.begin(), axes.begin() + end, [&](const loop::Axis& axis) {
+      const std::optional<Linear> linear = linear_in(index, axis.variable);
+      return linear && linear->coefficient == 1;
+    });
+    if (found != axes.begin() + end) std::rotate(found, found + 1, axes.begin() + end);
+  };
+  move_last(load.index, count_of(program.parallel));
+  move_last(program.stores[0].index, count_of(program.parallel) - 1);
+  // If guards vary along that axis, it is that of the pixels of an image with one channel.
+  const auto parallel_end = axes.begin() + count_of(program.parallel);
+  const auto varies = [&](const Dim& guard) { return loop::varies_along(guard, {parallel_end[-1]}); };
+  if (std::ranges::any_of(load.guards, varies)) {
+    axes.insert(parallel_end, {0, 1});
+  } else if (program.parallel.size() == 1) {
+    axes.insert(axes.begin(), {0, 1});
+  }
   Windows windows{.pixel_axis = count_of(axes) - count_of(program.reduced) - 2};
   for (int axis = 0; axis < count_of(axes); ++axis) {
     const int64_t extent = windows.extents.emplace_back(axes[axis].extent.value());
@@ -104,13 +126,24 @@ std::optional<Windows> find_windows(const loop::Program& program, const Instruct
     if (axis < windows.pixel_axis) windows.lines *= extent;
     if (axis > windows.channel_axis()) windows.taps = checked_mul(windows.taps, extent);
   }
-  if (windows.taps > kMostTaps || windows.extents[windows.channel_axis()] < kLeastChannels) return std::nullopt;
+  if (windows.taps > kMostTaps) return std::nullopt;
+  const int64_t channels = windows.extents[windows.channel_axis()];
+  windows.is_flat = channels < kLeastChannels;
+  if (windows.is_flat && windows.extents[windows.pixel_axis] * channels < kShortestFlatLine) return std::nullopt;
 
   std::vector<Dim> dims = {program.stores[0].index, load.index};
   dims.insert(dims.end(), load.guards.begin(), load.guards.end());
   for (int i = 0; i < count_of(dims); ++i) {
     const std::optional<Windows::Address> address = linear_address(dims[i], axes);
-    if (!address || address->strides[windows.channel_axis()] != (i < 2 ? 1 : 0)) return std::nullopt;
+    if (!address) return std::nullopt;
+    if (windows.is_flat && i < 2 && address->strides[windows.pixel_axis] != channels) return std::nullopt;
+    if (i == 0)
+      windows.is_transposed = !windows.is_flat && load.dtype == DType::kF32 &&
+                              address->strides[windows.pixel_axis] == 1 &&
+                              address->strides[windows.channel_axis()] != 1;
+    if (channels > 1 && address->strides[windows.channel_axis()] != (i < 2 ? 1 : 0) &&
+        !(i == 0 && windows.is_transposed))
+      return std::nullopt;
     require_no_overflow(address->offset, address->strides, windows.extents);
     windows.addresses.push_back(*address);
   }
@@ -131,7 +164,8 @@ class WindowLaunch final : public HostLaunch {
                    .channels = windows_.extents[windows_.channel_axis()],
                    .factor = pattern.factor,
                    .divisor = pattern.divisor},
-        pieces_(Partition::at_most(windows_.extents[windows_.pixel_axis], kPiecePixels)),
+        pieces_(Partition::at_most(windows_.extents[windows_.pixel_axis],
+                                   windows_.is_transposed ? kTransposedPixels : kPiecePixels)),
         walks_(workspace_.add<Walk>(2 * count_of(windows_.addresses), host.threads())) {
     for (int64_t tap = 0; tap < windows_.taps; ++tap) {
       for (const Windows::Address& address : windows_.addresses) {
@@ -153,6 +187,8 @@ class WindowLaunch final : public HostLaunch {
 
  private:
   static constexpr int64_t kPiecePixels = 256;
+  static constexpr int64_t kTransposedPixels = 64;
+  static constexpr int64_t kTransposedChannels = 64;
 
   void run_piece(int64_t line, int64_t piece, const Arguments& arguments, Walk* scratch) const {
     const size_t count = windows_.addresses.size();
@@ -175,7 +211,44 @@ class WindowLaunch final : public HostLaunch {
     work.input = arguments.inputs[input_];
     work.output = static_cast<std::byte*>(arguments.outputs[output_]) + at_line[0].first * element_bytes_;
     work.taps = std::span(taps).first(windows_.taps);
-    kernel_(work);
+    if (windows_.is_flat) return run_flat(work, std::span(taps).first(windows_.taps));
+    if (!windows_.is_transposed) return kernel_(work);
+
+    std::array<float, kTransposedPixels * kTransposedChannels> block;
+    auto* output = static_cast<float*>(std::exchange(work.output, block.data()));
+    const int64_t plane = windows_.addresses[0].strides[windows_.channel_axis()];
+    for (int64_t channel = 0; channel < prototype_.channels; channel += kTransposedChannels) {
+      work.input = static_cast<const float*>(arguments.inputs[input_]) + channel;
+      work.output_stride = work.channels = std::min(kTransposedChannels, prototype_.channels - channel);
+      kernel_(work);
+      movement_kernels(host_.instructions)
+          .transpose(block.data(), work.channels, work.pixels, work.channels, output + channel * plane, plane);
+    }
+  }
+
+  /// The pixels that all taps reach are taken as one with many channels. Those at either end go one by one.
+  void run_flat(WindowLine work, std::span<WindowTap> taps) const {
+    const auto unused = std::ranges::remove_if(taps, [](const WindowTap& tap) { return tap.end_pixel == 0; });
+    work.taps = taps = taps.first(taps.size() - unused.size());
+    const int64_t pixels = work.pixels;
+    int64_t begin = 0;
+    int64_t end = pixels;
+    for (const WindowTap& tap : taps) {
+      begin = std::max(begin, tap.first_pixel);
+      end = std::min(end, tap.end_pixel);
+    }
+    if (begin >= end) return kernel_(work);
+    const auto run_next = [&](int64_t count, int64_t merged) {
+      work.pixels = count / merged;
+      work.channels = prototype_.channels * merged;
+      kernel_(work);
+      work.output = static_cast<std::byte*>(work.output) + count * prototype_.channels * element_bytes_;
+      for (WindowTap& tap : taps)
+        tap = {tap.offset + count * prototype_.channels, tap.first_pixel - count, tap.end_pixel - count};
+    };
+    run_next(begin, 1);
+    run_next(end - begin, end - begin);
+    run_next(pixels - end, 1);
   }
 
   const Host& host_;

@@ -1,6 +1,6 @@
 // A fast path for the loop programs of pooling: the sum, the maximum or the minimum of a window of f32 pixels, or the
-// maximum of u8 ones, whose channels are adjacent. Here the running result stays in registers, which a tile program
-// cannot arrange.
+// maximum of u8 ones, whose channels or pixels are adjacent. Here the running result stays in registers, which a tile
+// program cannot arrange.
 #pragma once
 
 #include <memory>

@@ -16,6 +16,7 @@ class PrimitiveKernel final : public Kernel {
     if (const auto* scatter = op.as<Scatter>()) return bind_scatter(host_, *scatter, inputs);
     if (const auto* scan = op.as<Scan>()) return bind_scan(host_, *scan, inputs[0]);
     if (const auto* sort = op.as<Sort>()) return bind_sort(host_, *sort, inputs[0], bindings);
+    if (const auto* dft = op.as<Dft>()) return bind_dft(host_, *dft, inputs[0], bindings);
     TEMPER_CHECK(op.is<Suppress>());
     return bind_suppress(host_, *op.as<Suppress>(), inputs[0], bindings);
   }

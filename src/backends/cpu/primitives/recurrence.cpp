@@ -1,129 +1,125 @@
-// A recurrence, step by step: threads share the panels of the weights, so that each keeps its own in its cache.
+// A recurrence, step by step. If the weights fit one core's cache, threads share the batch and never wait for each
+// other. Otherwise they share the hidden units, so that each keeps its own weights in its cache, and meet once a step.
 #include "backends/cpu/gemm/gemm_kernel.h"
-#include "backends/cpu/gemm/panels.h"
 #include "backends/cpu/primitives/primitives.h"
+#include "backends/cpu/simd/movement.h"
+#include "backends/cpu/simd/recurrent_step.h"
 #include "support/interruption.h"
 
 namespace temper::cpu {
 namespace {
 
-void pack_recurrent_weights(const Panels& panels, const void* weights, int64_t hidden, float* packed) {
-  for (int64_t i = 0; i < panels.count(); ++i) panels.pack(i, static_cast<const float*>(weights), hidden, 1, packed);
-}
+/// The weights, with all gates of a block of units side by side.
+struct RecurrentBlocks {
+  InstructionSet instructions;
+  RecurrentKernel kernel;
+  int64_t gates;
+  int64_t hidden;
+
+  RecurrentBlocks(const Host& host, const Recurrence& op, int64_t hidden_size)
+      : instructions(host.instructions),
+        kernel(recurrent_kernel(host.instructions, op.cell)),
+        gates(op.gate_count()),
+        hidden(hidden_size) {}
+
+  int64_t count() const { return ceil_div(hidden, kernel.block_units); }
+  int64_t elements() const { return hidden * gates * kernel.block_units; }
+
+  void pack(const void* weights, float* packed) const {
+    const int64_t units = kernel.block_units;
+    std::fill_n(packed + (count() - 1) * elements(), elements(), 0.F);
+    for (int64_t block = 0; block < count(); ++block) {
+      for (int64_t gate = 0; gate < gates; ++gate) {
+        const float* rows = static_cast<const float*>(weights) + (gate * hidden + block * units) * hidden;
+        movement_kernels(instructions)
+            .transpose(rows, hidden, std::min(units, hidden - block * units), hidden,
+                       packed + block * elements() + gate * units, gates * units);
+      }
+    }
+  }
+};
 
 class RecurrenceLaunch final : public HostLaunch {
  public:
   /// `packed` is null unless the weights are constant.
   RecurrenceLaunch(const Host& host, const Recurrence& op, const Ints& x_shape, const float* packed)
       : host_(host),
-        cell_(op.cell),
         steps_(x_shape[0]),
         batch_(x_shape[1]),
         width_(x_shape[2]),
-        hidden_(width_ / op.gate_count()),
-        state_size_(hidden_ * op.state_count()),
-        panels_(gemm_kernels(host.instructions), width_, hidden_),
-        packed_(packed),
-        gates_(workspace_.add<float>(batch_ * width_)) {
-    constexpr double kCyclesPerGate = 3;
-    const auto gates = static_cast<double>(batch_ * width_);
-    panel_tasks_ =
-        split_into_tasks(host, panels_.count(), gates * static_cast<double>(hidden_) / multiply_adds_per_cycle(host));
-    row_tasks_ = split_into_tasks(host, batch_, gates * kCyclesPerGate);
-    if (packed == nullptr) repacked_ = workspace_.add<float>(panels_.elements());
+        blocks_(host, op, width_ / op.gate_count()),
+        state_size_(blocks_.hidden * op.state_count()),
+        packed_(packed) {
+    const int64_t weight_count = blocks_.count() * blocks_.elements();
+    // Fewer than two rows cannot keep the arithmetic units busy, and the cell is worth about 40 terms.
+    const double step_cycles = static_cast<double>(std::max<int64_t>(batch_, 2) * width_) *
+                               static_cast<double>(blocks_.hidden + 40) / multiply_adds_per_cycle(host);
+    const auto share = [&](int64_t count, double cycles) {
+      return Partition{count, std::min<int64_t>(split_into_tasks(host, count, cycles).parts, host.threads())};
+    };
+    block_tasks_ = share(blocks_.count(), step_cycles);
+    row_tasks_ = share(batch_, step_cycles * static_cast<double>(steps_));
+    const bool fits = weight_count * int64_t{sizeof(float)} <= host.level2_bytes;
+    shares_rows_ = row_tasks_.parts >= block_tasks_.parts && (fits || batch_ >= 16 * row_tasks_.parts);
+    if (packed == nullptr) repacked_ = workspace_.add<float>(weight_count);
   }
 
   void run(const Arguments& arguments, Stream& /*stream*/) override {
     const float* weights = packed_;
     if (weights == nullptr) {
       weights = repacked_.in<float>(arguments.workspace);
-      pack_recurrent_weights(panels_, arguments.inputs[1], hidden_, repacked_.in<float>(arguments.workspace));
+      blocks_.pack(arguments.inputs[1], repacked_.in<float>(arguments.workspace));
     }
-    const Destination gates{gates_.in<float>(arguments.workspace), width_,
-                            static_cast<const float*>(arguments.inputs[2])};
-    const auto* x = static_cast<const float*>(arguments.inputs[0]);
-    const auto* last = static_cast<const float*>(arguments.inputs[3]);
-    auto* next = static_cast<float*>(arguments.outputs[0]);
-    for (int64_t step = 0; step < steps_; ++step) {
-      poll_interruption();
-      project(last, weights, gates);
-      host_.pool.run(row_tasks_.parts, [&](int64_t task, int /*thread*/) {
-        const int64_t row = row_tasks_.begin(task);
-        advance(x + row * width_, gates.data + row * width_, last + row * state_size_, next + row * state_size_,
-                row_tasks_.size(task));
+    if (shares_rows_) {
+      return host_.pool.run(row_tasks_.parts, [&](int64_t task, int /*thread*/) {
+        for (int64_t step = 0; step < steps_; ++step) {
+          poll_interruption();
+          advance(operands(arguments, step, row_tasks_.begin(task), row_tasks_.size(task)), weights, step, 0,
+                  blocks_.count());
+        }
       });
-      x += batch_ * width_;
-      last = next;
-      next += batch_ * state_size_;
+    }
+    for (int64_t step = 0; step < steps_; ++step) {
+      host_.pool.run(block_tasks_.parts, [&](int64_t task, int /*thread*/) {
+        advance(operands(arguments, step, 0, batch_), weights, step, block_tasks_.begin(task), block_tasks_.size(task));
+      });
     }
   }
 
  private:
-  void project(const float* states, const float* weights, const Destination& gates) const {
-    const GemmKernels& kernels = gemm_kernels(host_.instructions);
-    host_.pool.run(panel_tasks_.parts, [&](int64_t task, int /*thread*/) {
-      for (int64_t panel = panel_tasks_.begin(task); panel < panel_tasks_.end(task); ++panel) {
-        kernels.multiply({.rows = {batch_, states, state_size_},
-                          .depth = hidden_,
-                          .panel = weights + panels_.offset(panel),
-                          .columns = panels_.columns(panel),
-                          .to = gates.at(0, panels_.first_column(panel))});
-      }
-    });
+  RecurrentStep operands(const Arguments& arguments, int64_t step, int64_t first_row, int64_t rows) const {
+    float* next = static_cast<float*>(arguments.outputs[0]) + (step * batch_ + first_row) * state_size_;
+    return {.rows = rows,
+            .hidden = blocks_.hidden,
+            .bias = static_cast<const float*>(arguments.inputs[2]),
+            .x = static_cast<const float*>(arguments.inputs[0]) + (step * batch_ + first_row) * width_,
+            .last = step == 0 ? static_cast<const float*>(arguments.inputs[3]) + first_row * state_size_
+                              : next - batch_ * state_size_,
+            .next = next};
   }
 
-  /// The cell, for that many rows. It works in `gates`, which holds the projection.
-  void advance(const float* x, const float* gates, const float* last, const float* next, int64_t rows) const {
-    using enum ScalarOp;
-    const auto map = [&](ScalarOp op, const Slab& out, const Slab& a, const Slab& b = {}, int count = 1) {
-      find_map(host_.instructions, op, DType::kF32)({out, {a, b}, rows, count * hidden_});
-    };
-    const auto input = [&](int gate) { return Slab::of(x + gate * hidden_, width_); };
-    const auto gate = [&](int index) { return Slab::of(gates + index * hidden_, width_); };
-    const Slab h = Slab::of(next, state_size_);
-    if (cell_ == RecurrentCell::kLstm) {
-      const Slab c = Slab::of(next + hidden_, state_size_);
-      map(kAdd, gate(0), gate(0), input(0), 4);
-      map(kSigmoid, gate(0), gate(0), {}, 3);
-      map(kTanh, gate(3), gate(3));
-      map(kMul, gate(3), gate(3), gate(0));
-      map(kMul, c, gate(2), Slab::of(last + hidden_, state_size_));
-      map(kAdd, c, c, gate(3));
-      map(kTanh, h, c);
-      map(kMul, h, h, gate(1));
-    } else if (cell_ == RecurrentCell::kGru) {
-      map(kAdd, gate(0), gate(0), input(0), 2);
-      map(kSigmoid, gate(0), gate(0), {}, 2);
-      map(kMul, gate(2), gate(2), gate(1));
-      map(kAdd, gate(2), gate(2), input(2));
-      map(kTanh, gate(2), gate(2));
-      map(kMul, h, gate(0), Slab::of(last, state_size_));
-      map(kSub, gate(0), splat(kOne), gate(0));
-      map(kMul, gate(2), gate(2), gate(0));
-      map(kAdd, h, h, gate(2));
-    } else {
-      map(kAdd, h, gate(0), input(0));
-      map(cell_ == RecurrentCell::kTanh ? kTanh : kMax, h, h, splat(kZero));
+  /// Every other step takes the blocks backwards, and so starts with those that are still in the cache.
+  void advance(RecurrentStep work, const float* weights, int64_t step, int64_t first_block, int64_t count) const {
+    const auto block_at = [&](int64_t i) { return first_block + (step % 2 == 0 ? i : count - 1 - i); };
+    for (int64_t i = 0; i < count; ++i) {
+      work.first_unit = block_at(i) * blocks_.kernel.block_units;
+      work.weights = weights + block_at(i) * blocks_.elements();
+      work.next_weights = weights + block_at(std::min(i + 1, count - 1)) * blocks_.elements();
+      blocks_.kernel.step(work);
     }
   }
 
-  static constexpr float kZero = 0;
-  static constexpr float kOne = 1;
-  static Slab splat(const float& value) { return {Slab::of(&value, 0).data, 0, true}; }
-
   const Host& host_;
-  RecurrentCell cell_;
   int64_t steps_;
   int64_t batch_;
   int64_t width_;
-  int64_t hidden_;
+  RecurrentBlocks blocks_;
   int64_t state_size_;
-  Panels panels_;
   const float* packed_;
-  Region gates_;
   Region repacked_;
-  Partition panel_tasks_;
+  Partition block_tasks_;
   Partition row_tasks_;
+  bool shares_rows_ = false;
 };
 
 class RecurrenceKernel final : public Kernel {
@@ -132,9 +128,9 @@ class RecurrenceKernel final : public Kernel {
       : host_(host), op_(op), x_shape_(problem.inputs.at(0).shape) {
     const std::optional<Tensor>& weights = problem.constants.at(1);
     if (!weights) return;
-    const Panels panels(gemm_kernels(host.instructions), weights->shape()[0], weights->shape()[1]);
-    packed_ = Tensor::empty(DType::kF32, {panels.elements()});
-    pack_recurrent_weights(panels, weights->data(), weights->shape()[1], static_cast<float*>(packed_->data()));
+    const RecurrentBlocks blocks(host, op, weights->shape()[1]);
+    packed_ = Tensor::empty(DType::kF32, {blocks.count() * blocks.elements()});
+    blocks.pack(weights->data(), static_cast<float*>(packed_->data()));
   }
 
   bool reads_input(int input) const override { return input != 1 || !packed_; }

@@ -7,6 +7,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/maps.cpp"
 #include <hwy/foreach_target.h>
 
+#include "backends/cpu/simd/maps-inl.h"
 #include "backends/cpu/simd/narrow-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -18,77 +19,10 @@ constexpr InstructionSet kInstructions = HWY_TARGET == HWY_AVX3   ? InstructionS
                                                                   : InstructionSet::kBaseline;
 
 using Mask = hn::Mask<Floats>;
-template <class T>
-constexpr hn::Rebind<T, Floats> kLanesOf;
-template <class T>
-using VectorOf = hn::Vec<hn::Rebind<T, Floats>>;
-
-/// Reads along a row. A splat is spread over a vector first, which is then read again and again.
-template <class T>
-class Reader {
- public:
-  HWY_INLINE Reader(const Slab& slab, int64_t row, T* spread) : next_(slab.row<T>(row)) {
-    if (!slab.is_splat) return;
-    hn::StoreU(hn::Set(kLanesOf<T>, *next_), kLanesOf<T>, spread);
-    next_ = spread;
-    step_ = 0;
-  }
-  HWY_INLINE VectorOf<T> next() { return hn::LoadU(kLanesOf<T>, std::exchange(next_, next_ + step_)); }
-  HWY_INLINE VectorOf<T> last(int64_t count) const { return hn::LoadN(kLanesOf<T>, next_, count); }
-
- private:
-  const T* next_;
-  int64_t step_ = kLanes;
-};
-
-template <class Out, auto function, class... In>
-HWY_INLINE void map_row(Out* out, int64_t columns, Reader<In>... in) {
-  // Two vectors at once, since a long chain of dependent operations leaves the arithmetic units idle.
-  for (; columns >= 2 * kLanes; columns -= 2 * kLanes, out += 2 * kLanes) {
-    const auto first = function(in.next()...);
-    const auto second = function(in.next()...);
-    hn::StoreU(first, kLanesOf<Out>, out);
-    hn::StoreU(second, kLanesOf<Out>, out + kLanes);
-  }
-  if (columns >= kLanes) {
-    hn::StoreU(function(in.next()...), kLanesOf<Out>, out);
-    columns -= kLanes;
-    out += kLanes;
-  }
-  if (columns > 0) hn::StoreN(function(in.last(columns)...), kLanesOf<Out>, out, columns);
-}
-
-template <auto function, class Out = float, class In = float>
-void unary(const MapCall& shared) {
-  const MapCall call = shared;  // A copy stays in registers, since no store can change it.
-  HWY_ALIGN In spread[kLanes];
-  for (int64_t row = 0; row < call.rows; ++row) {
-    map_row<Out, function>(call.out.row<Out>(row), call.columns, Reader<In>(call.in[0], row, spread));
-  }
-}
-
-template <auto function, class Out = float, class In = float>
-void binary(const MapCall& shared) {
-  const MapCall call = shared;
-  HWY_ALIGN In spread[2][kLanes];
-  for (int64_t row = 0; row < call.rows; ++row) {
-    map_row<Out, function>(call.out.row<Out>(row), call.columns, Reader<In>(call.in[0], row, spread[0]),
-                           Reader<In>(call.in[1], row, spread[1]));
-  }
-}
 
 HWY_INLINE Vector choose(VectorOf<uint8_t> condition, Vector yes, Vector no) {
   const auto is_false = hn::Eq(hn::PromoteTo(kLanesOf<int32_t>, condition), hn::Zero(kLanesOf<int32_t>));
   return hn::IfThenElse(hn::RebindMask(kFloats, is_false), no, yes);
-}
-
-void select(const MapCall& call) {
-  HWY_ALIGN float spread[2][kLanes];
-  HWY_ALIGN uint8_t spread_condition[kLanes];
-  for (int64_t row = 0; row < call.rows; ++row) {
-    map_row<float, choose>(call.out.row<float>(row), call.columns, Reader<uint8_t>(call.in[0], row, spread_condition),
-                           Reader<float>(call.in[1], row, spread[0]), Reader<float>(call.in[2], row, spread[1]));
-  }
 }
 
 HWY_INLINE VectorOf<uint8_t> to_bools(Mask mask) {
@@ -105,8 +39,48 @@ HWY_INLINE Vector round(Vector x) { return hn::Round(x); }
 HWY_INLINE Vector sqrt(Vector x) { return hn::Sqrt(x); }
 HWY_INLINE Vector rsqrt(Vector x) { return splat(1) / hn::Sqrt(x); }
 
+/// `x - n pi / 2`, in f64 since it cancels near the zeros. The first part of pi / 2 multiplies exactly.
+HWY_INLINE Vector less_quarter_turns(Vector x, Vector n) {
+  const hn::Repartition<double, Floats> doubles;
+  const hn::Half<Floats> half;
+  const auto reduce = [&](auto wide_x, auto wide_n) HWY_ATTR {
+    const auto rough = hn::NegMulAdd(wide_n, hn::Set(doubles, 0x1.921fb544p0), wide_x);
+    return hn::DemoteTo(half, hn::NegMulAdd(wide_n, hn::Set(doubles, 0x1.0b4611a626331p-34), rough));
+  };
+  return hn::Combine(kFloats, reduce(hn::PromoteUpperTo(doubles, x), hn::PromoteUpperTo(doubles, n)),
+                     reduce(hn::PromoteLowerTo(doubles, x), hn::PromoteLowerTo(doubles, n)));
+}
+
+/// The sine of `x` and that many quarter turns. These two series are Taylor's.
+template <int kQuarters>
+HWY_INLINE Vector shifted_sine(Vector x) {
+  const hn::RebindToSigned<Floats> ints;
+  const Vector rounder = splat(0x1.8p23F);
+  const Vector rounded = hn::MulAdd(x, splat(2 * std::numbers::inv_pi_v<float>), rounder);
+  const auto quadrant = hn::BitCast(ints, rounded) + hn::Set(ints, kQuarters);
+  const Vector r = less_quarter_turns(x, rounded - rounder);
+  const Vector sine = r * polynomial(r * r, 1.F, -1.F / 6, 1.F / 120, -1.F / 5040, 1.F / 362880);
+  const Vector cosine = polynomial(r * r, 1.F, -0.5F, 1.F / 24, -1.F / 720, 1.F / 40320, -1.F / 3628800);
+  const Vector size = hn::IfThenElse(hn::RebindMask(kFloats, hn::TestBit(quadrant, hn::Set(ints, 1))), cosine, sine);
+  Vector result = hn::Xor(size, hn::And(hn::BitCast(kFloats, hn::ShiftLeft<30>(quadrant)), hn::SignBit(kFloats)));
+  if (kQuarters == 0) result = hn::IfThenElse(hn::Eq(x, splat(0)), x, result);
+
+  constexpr float kLargest = 1 << 19;
+  if (HWY_LIKELY(hn::AllTrue(kFloats, hn::Lt(hn::Abs(x), splat(kLargest))))) return result;
+  float angles[kLanes];
+  float results[kLanes];
+  store(x, angles);
+  store(result, results);
+  for (int i = 0; i < kLanes; ++i) {
+    if (!(std::abs(angles[i]) < kLargest)) results[i] = kQuarters == 0 ? std::sin(angles[i]) : std::cos(angles[i]);
+  }
+  return load(results);
+}
+
+HWY_INLINE Vector sin(Vector x) { return shifted_sine<0>(x); }
+HWY_INLINE Vector cos(Vector x) { return shifted_sine<1>(x); }
+
 HWY_INLINE Vector subtract(Vector a, Vector b) { return a - b; }
-HWY_INLINE Vector multiply(Vector a, Vector b) { return a * b; }
 HWY_INLINE Vector divide(Vector a, Vector b) { return a / b; }
 HWY_INLINE VectorOf<uint8_t> equal(Vector a, Vector b) { return to_bools(hn::Eq(a, b)); }
 HWY_INLINE VectorOf<uint8_t> less(Vector a, Vector b) { return to_bools(hn::Lt(a, b)); }
@@ -137,6 +111,10 @@ MapFunction float_map(ScalarOp op) {
       return unary<expm1>;
     case kLog1p:
       return unary<log1p>;
+    case kSin:
+      return unary<sin>;
+    case kCos:
+      return unary<cos>;
     case kTanh:
       return unary<tanh>;
     case kErf:
@@ -166,13 +144,13 @@ MapFunction float_map(ScalarOp op) {
     case kLessEqual:
       return binary<less_equal, uint8_t>;
     case kSelect:
-      return select;
+      return ternary<choose, float>;
     default:
       return nullptr;
   }
 }
 
-/// The operations that masks and the epilogues of quantised GEMMs use.
+/// The operations that indices, masks and the epilogues of quantised GEMMs use.
 template <class T>
 struct Integers {
   using V = VectorOf<T>;
@@ -210,6 +188,7 @@ struct Integers {
 MapFunction find_map(ScalarOp op, DType dtype) {
   if (dtype == DType::kF32) return float_map(op);
   if (dtype == DType::kI32) return Integers<int32_t>::find(op);
+  if (dtype == DType::kI64) return Integers<int64_t>::find(op);
   return dtype == DType::kU8 || dtype == DType::kBool ? Integers<uint8_t>::find(op) : nullptr;
 }
 
@@ -223,8 +202,9 @@ HWY_INLINE Vector fold_lanes(Vector x) {
   }
 }
 
-template <auto combine>
-HWY_INLINE void fold(const MapCall& call, Vector identity) {
+template <auto combine, float kIdentity>
+void fold_columns(const MapCall& call) {
+  const Vector identity = splat(kIdentity);
   HWY_ALIGN float spread[kLanes];
   for (int64_t row = 0; row < call.rows; ++row) {
     Reader<float> in(call.in[0], row, spread);
@@ -241,15 +221,10 @@ HWY_INLINE void fold(const MapCall& call, Vector identity) {
   }
 }
 
-void fold_sum(const MapCall& call) { fold<add>(call, splat(0)); }
-void fold_product(const MapCall& call) { fold<multiply>(call, splat(1)); }
-void fold_maximum(const MapCall& call) { fold<maximum>(call, splat(-kInfinity)); }
-void fold_minimum(const MapCall& call) { fold<minimum>(call, splat(kInfinity)); }
-
 MapFunction find_fold(ScalarOp op) {
-  if (op == ScalarOp::kAdd) return fold_sum;
-  if (op == ScalarOp::kMul) return fold_product;
-  return op == ScalarOp::kMax ? fold_maximum : fold_minimum;
+  if (op == ScalarOp::kAdd) return fold_columns<add, 0.F>;
+  if (op == ScalarOp::kMul) return fold_columns<multiply, 1.F>;
+  return op == ScalarOp::kMax ? fold_columns<maximum, -kInfinity> : fold_columns<minimum, kInfinity>;
 }
 
 template <class T>
