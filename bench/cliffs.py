@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnxruntime
 from gpu import TOLERANCES
-from random_layers import Layer, draw_layer
+from random_layers import KINDS, Layer, draw_layer
 
 import temper
 
@@ -29,13 +29,12 @@ class Timing:
 def measure(layer: Layer, precision: str, args: argparse.Namespace, is_checked: bool = True) -> Timing:
     rng = np.random.default_rng(0)
     model = layer.model(rng).SerializeToString()
-    is_image = len(layer.inputs[0]) > 3
     engine = temper.build(
         model,
         device=args.device,
         precision=precision,
         io_type="fp16" if precision == "fp16" else "fp32",
-        io_layout="channels-last" if is_image else "row-major",
+        io_layout=args.layout if len(layer.inputs[0]) > 3 else "row-major",
         time_budget=args.time_budget,
     )
     dtype = np.float16 if precision == "fp16" else np.float32
@@ -55,7 +54,7 @@ class Peaks:
     def __init__(self, precision: str, args: argparse.Namespace) -> None:
         side = 1024 if args.device == "cpu" else 4096
         gemm = measure(Layer("MatMul", [[side, side]], [[side, side]]), precision, args, is_checked=False)
-        copy = measure(Layer("Neg", [[side, side]]), precision, args, is_checked=False)
+        copy = measure(Layer("Neg", [[max(side, 2048)] * 2]), precision, args, is_checked=False)
         self.flops_per_us = 2 * side**3 / gemm.time_us
         self.bytes_per_us = copy.size_bytes / copy.time_us
         self.empty_us = measure(Layer("Neg", [[1]]), precision, args, is_checked=False).time_us
@@ -65,17 +64,23 @@ class Peaks:
 
 
 def main() -> None:
+    kinds = [draw.__name__ for draw in KINDS]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seeds", default="0:100", metavar="FIRST:END")
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--precision", default="fp16", choices=TOLERANCES)
+    parser.add_argument("--precision", choices=TOLERANCES, help="default: fp32 on a CPU, and otherwise fp16")
+    parser.add_argument("--layout", default="channels-last", choices=["channels-last", "row-major"], help="of images")
+    parser.add_argument("--kinds", nargs="+", default=kinds, choices=kinds, help="skip the seeds of other kinds")
     parser.add_argument("--time-budget", type=float, default=3, metavar="SECONDS", help="for tuning each layer")
     parser.add_argument("--show", type=int, default=20, metavar="N", help="how many of the worst to list")
     args = parser.parse_args()
+    args.precision = args.precision or ("fp32" if args.device == "cpu" else "fp16")
 
     peaks = Peaks(args.precision, args)
     rows, failures = [], 0
     for seed in range(*map(int, args.seeds.split(":"))):
+        if kinds[seed % len(kinds)] not in args.kinds:
+            continue
         layer = draw_layer(seed)
         try:
             timing = measure(layer, args.precision, args)
