@@ -19,6 +19,24 @@ TEST_P(FusedAttention, ReadsKeysInPlaceForOneQuery) {
                {.sizes = {{{"n", 23}}, {{"n", 0}}}});
 }
 
+TEST_P(FusedAttention, SplitsManyKeysForOneQuery) {
+  for (const char* type : {"f32", "f16"}) {
+    check_tactic("attention",
+                 text("q: {0}[2,1,6,9]; k: {0}[2,n,2,9]; v: {0}[2,n,2,35]; mask: f32[2,1,1,n]; keep: bool[1,6,1,n];"
+                      "return attention(q, k, v, mask, keep, scale=3), attention(q, k, v, scale=9, causal=true)",
+                      type),
+                 {.sizes = {{{"n", 129}}, {{"n", 300}}}});
+  }
+  for (const char* nan_rows : {"zero_if_masked", "nan", "zero"}) {
+    check_tactic(
+        "attention",
+        text("q: f32[1,1,5,4]; k: f32[1,300,5,4]; is_early = less(iota(shape=[1,1,1,300], axis=3), 200);"
+             "mask = select(is_early, f32[1,5,1,1]{{-inf,nan,0,-inf,-3e38}}, f32[1,5,1,1]{{-inf,0,inf,0,-3e38}});"
+             "return attention(q, k, k, mask, nan_rows={})",
+             nan_rows));
+  }
+}
+
 TEST_P(FusedAttention, GivesZerosForARowThatIsAllMasked) {
   check_tactic("attention", "q: f32[1,2,1,4]; k: f32[1,3,1,4]; return attention(q, k, k, f32[1,1,2,1]{-inf,0})");
 }

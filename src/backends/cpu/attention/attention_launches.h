@@ -1,4 +1,4 @@
-// The two ways of computing attention. Both accumulate in f32, and their memory is at most linear in the lengths.
+// The ways of computing attention. All accumulate in f32, and their memory is at most linear in the lengths.
 #pragma once
 
 #include <memory>
@@ -13,8 +13,12 @@ enum class Factors : bool { kF32, kBF16Pairs };
 /// For many queries, and at least one key.
 std::unique_ptr<Launch> make_flash_attention(const Host& host, AttentionOperands operands, Factors factors);
 
-/// For a decoder's few queries, which would leave most lanes of the other idle.
+/// For a decoder's few queries, which would leave most lanes of that idle.
 std::unique_ptr<Launch> make_rowwise_attention(const Host& host, AttentionOperands operands);
 inline constexpr int64_t kMostRowwiseQueries = 4;
+
+/// For one query, and more keys than one span.
+std::unique_ptr<Launch> make_split_kv_attention(const Host& host, AttentionOperands operands);
+inline constexpr int64_t kSplitKvSpan = 128;
 
 }  // namespace temper::cpu

@@ -21,6 +21,8 @@ class AttentionKernel final : public Kernel {
 
   std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
     AttentionOperands operands = AttentionOperands::of(host_, problem_, bindings);
+    if (operands.queries() == 1 && operands.keys() > kSplitKvSpan)
+      return make_split_kv_attention(host_, std::move(operands));
     const bool is_rowwise = operands.queries() <= kMostRowwiseQueries || operands.keys() == 0;
     return is_rowwise ? make_rowwise_attention(host_, std::move(operands))
                       : make_flash_attention(host_, std::move(operands), factors_);

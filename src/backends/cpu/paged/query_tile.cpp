@@ -38,6 +38,7 @@ void TileAttention::score_block(const QueryTile& tile, int64_t block, const std:
        .a = scratch.queries + first * group_ * size,
        .a_stride = size,
        .b = operands_.as_floats(operands_.keys(tile.blocks[block], tile.kv_head), size * kBlockKeys, scratch.panel),
+       .b_stride = kBlockKeys,
        .c = scratch.weights + first * group_ * kWeightStride + keys.first % kSpanKeys,
        .c_stride = kWeightStride,
        .next_b = reinterpret_cast<const float*>(next)});
@@ -62,6 +63,7 @@ void TileAttention::mix_block(const QueryTile& tile, int64_t block, const std::b
                        .a = scratch.weights + first * group_ * kWeightStride + seen.first % kSpanKeys,
                        .a_stride = kWeightStride,
                        .b = values + (seen.first - keys.first) * size,
+                       .b_stride = size,
                        .c = sums + first * group_ * size,
                        .c_stride = size,
                        .adds = true,

@@ -7,7 +7,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/paged_attention.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/simd/destination-inl.h"
+#include "backends/cpu/simd/interleaved-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace temper::cpu::HWY_NAMESPACE {
@@ -30,7 +30,7 @@ HWY_INLINE void multiply_block_tile(const BlockGemm& gemm, int64_t row, int64_t 
     }
   }
   const int64_t a_stride = gemm.a_stride;
-  const int64_t b_stride = gemm.columns;
+  const int64_t b_stride = gemm.b_stride;
   for (const float* const end = a + gemm.depth; a != end; ++a, b += b_stride, next_b += b_stride) {
     TEMPER_UNROLL for (int at = 0; at < kVectors * kLanes; at += kLineElements) __builtin_prefetch(next_b + at);
     // Whichever operand has fewer vectors stays in registers.
@@ -84,24 +84,38 @@ HWY_INLINE Vector softmax_shift(Vector largest) {
 }
 
 PartialSoftmax weigh_products(float* products, int64_t first, int64_t end, float scale, float soft_cap) {
-  const int64_t start = first / kLanes * kLanes;
-  Vector largest = splat(-kInfinity);
-  for (int64_t at = start; at < end; at += kLanes) {
-    Vector x = load(products + at) * splat(scale);
-    if (soft_cap != 0) x = tanh(x / splat(soft_cap)) * splat(soft_cap);
-    if (at < first) x = hn::IfThenElse(hn::FirstN(kFloats, first - at), splat(-kInfinity), x);
-    if (at + kLanes > end) x = hn::IfThenElse(hn::FirstN(kFloats, end - at), x, splat(-kInfinity));
-    store(x, products + at);
-    largest = hn::Max(largest, x);
+  constexpr int64_t kStep = kInterleaved * kLanes;
+  const int64_t start = first / kStep * kStep;
+  const Vector hidden = splat(-kInfinity);
+  Interleaved peaks{hidden, hidden, hidden, hidden};
+  for (int64_t step = start; step < end; step += kStep) {
+    const bool is_whole = step >= first && step + kStep <= end;
+    TEMPER_UNROLL for (int i = 0; i < kInterleaved; ++i) {
+      const int64_t at = step + i * kLanes;
+      Vector x = load(products + at) * splat(scale);
+      if (HWY_UNLIKELY(soft_cap != 0)) x = tanh(x / splat(soft_cap)) * splat(soft_cap);
+      if (HWY_UNLIKELY(!is_whole)) {
+        const auto lanes_before = [at](int64_t key) TEMPER_INLINE_LAMBDA {
+          return hn::FirstN(kFloats, std::clamp<int64_t>(key - at, 0, kLanes));
+        };
+        x = hn::IfThenElse(hn::AndNot(lanes_before(first), lanes_before(end)), x, hidden);
+      }
+      store(x, products + at);
+      peaks.parts[i] = hn::Max(peaks[i], x);
+    }
   }
-  largest = hn::MaxOfLanes(kFloats, largest);
+  const Vector largest = hn::MaxOfLanes(kFloats, hn::Max(hn::Max(peaks[0], peaks[1]), hn::Max(peaks[2], peaks[3])));
 
   const Vector shift = softmax_shift(largest);
   Vector total = hn::Zero(kFloats);
-  for (int64_t at = start; at < end; at += kLanes) {
-    const Vector weight = exp_or_zero(load(products + at) - shift, kLeastExponent);
-    store(weight, products + at);
-    total += weight;
+  for (float* scores = products + start; scores < products + end; scores += kStep) {
+    const auto x = Interleaved::of([&](int i) TEMPER_INLINE_LAMBDA { return load(scores + i * kLanes) - shift; });
+    const Power power = exp2_of_product(x, std::numbers::log2e_v<float>);
+    const auto weights = Interleaved::of([&](int i) TEMPER_INLINE_LAMBDA {
+      return hn::IfThenZeroElse(hn::Lt(x[i], splat(kLeastExponent)), power.near[i] * power.whole[i]);
+    });
+    TEMPER_UNROLL for (int i = 0; i < kInterleaved; ++i) store(weights[i], scores + i * kLanes);
+    total += (weights[0] + weights[1]) + (weights[2] + weights[3]);
   }
   return {hn::GetLane(largest), hn::ReduceSum(kFloats, total)};
 }

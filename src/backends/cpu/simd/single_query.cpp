@@ -34,10 +34,21 @@ HWY_INLINE void score_some(const float* query, const Rows& keys, int64_t first, 
   TEMPER_UNROLL for (int i = 0; i < kKeys; ++i) scores[first + i] = hn::ReduceSum(kFloats, sums[i]);
 }
 
-void score(const float* query, const Rows& keys, int64_t size, float* scores) {
+template <int kKeys>
+HWY_INLINE void score_for_all(const Rows& queries, const Rows& keys, int64_t first, int64_t size,
+                              const Destination& to) {
+  for (int64_t i = 0; i < queries.count; ++i)
+    score_some<kKeys>(queries.first + i * queries.stride, keys, first, size, to.data + i * to.row_stride);
+}
+
+void score_group(const Rows& queries, const Rows& keys, int64_t size, const Destination& scores) {
   int64_t key = 0;
-  for (; key + kChains <= keys.count; key += kChains) score_some<kChains>(query, keys, key, size, scores);
-  for (; key < keys.count; ++key) score_some<1>(query, keys, key, size, scores);
+  for (; key + kChains <= keys.count; key += kChains) score_for_all<kChains>(queries, keys, key, size, scores);
+  for (; key < keys.count; ++key) score_for_all<1>(queries, keys, key, size, scores);
+}
+
+void score(const float* query, const Rows& keys, int64_t size, float* scores) {
+  score_group({1, query}, keys, size, {scores});
 }
 
 /// Each vector has `count` elements, or is whole.
@@ -61,7 +72,7 @@ void mix(const float* weights, const Rows& values, int64_t size, float* to) {
   for (; at < size; at += kLanes) mix_some<1>(weights, values, at, size - at, to);
 }
 
-constexpr SingleQueryKernels kSingleQueryKernels{score, mix};
+constexpr SingleQueryKernels kSingleQueryKernels{score, score_group, mix};
 
 }  // namespace
 }  // namespace temper::cpu::HWY_NAMESPACE

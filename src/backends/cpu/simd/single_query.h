@@ -10,6 +10,8 @@ namespace temper::cpu {
 struct SingleQueryKernels {
   /// `scores[i] = query . keys[i]`
   void (*score)(const float* query, const Rows& keys, int64_t size, float* scores);
+  /// The same for each of the queries that share the keys, with a row of `scores` for each.
+  void (*score_group)(const Rows& queries, const Rows& keys, int64_t size, const Destination& scores);
   /// `to = sum of weights[i] * values[i]`
   void (*mix)(const float* weights, const Rows& values, int64_t size, float* to);
 };
