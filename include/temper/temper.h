@@ -14,5 +14,6 @@
 #include "temper/options.h"
 #include "temper/profiler.h"
 #include "temper/source.h"
+#include "temper/states.h"
 #include "temper/tensor.h"
 #include "temper/verify.h"

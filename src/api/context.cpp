@@ -1,5 +1,6 @@
 #include "api/state.h"
 #include "support/boundary.h"
+#include "temper/states.h"
 
 namespace temper {
 
@@ -63,6 +64,14 @@ TensorMap Context::read_states() {
 
 void Context::write_states(const TensorMap& states) {
   guarded([&] { state().write_states(states); });
+}
+
+void swap_states(Context& a, Context& b) {
+  guarded([&] { a.state().swap_states(b.state()); });
+}
+
+std::int64_t state_memory_bytes(Context& context, const ShapeMap& inputs) {
+  return guarded([&] { return context.state().state_memory_bytes(inputs); });
 }
 
 void Context::reserve_kv_cache(std::int64_t tokens) {

@@ -20,6 +20,7 @@
 #include "passes/ports.h"
 #include "passes/precision/calibration.h"
 #include "passes/precision/overflow_policy.h"
+#include "passes/shared_buffers.h"
 #include "plan/batch_split.h"
 #include "plan/device_graph.h"
 #include "plan/guarded_views.h"
@@ -154,10 +155,11 @@ EngineContents compile_model(const Importer& import, const BuildOptions& options
   PassOptions passes = pass_options(model.graph, frames, options);
   passes.calibration = &calibration;
   const StateNames state_names = find_states(model.graph, options.states);
+  States states;
+  if (!state_names.empty()) model.graph = with_shared_buffers(model.graph, state_names, states.per_step_symbols);
   std::optional<OverflowPolicy> overflow = overflow_policy(model.graph, passes);
   Graph portable = optimise(std::move(model.graph), passes);
   cache.keep(calibration);
-  States states;
   if (!state_names.empty()) portable = with_states(portable, state_names, states);
   portable = with_paged_caches(std::move(portable), states, {options.disabled_rules, std::nullopt});
   Interface interface{.precision = options.precision,

@@ -29,8 +29,9 @@ class Loader {
       fail(Code::kUnsupported, "the engine has no plan for {}{}", quote(device_->fingerprint()),
            others.empty() ? "" : ", only for " + join(others, " and "));
     }
-    const Surroundings engine{&held_.weights(), profile_count() > 1 ? &pool_ : nullptr,
-                              held_.interface().states.per_step_symbols};
+    const States& states = held_.interface().states;
+    const Surroundings engine{&held_.weights(), profile_count() > 1 ? &pool_ : nullptr, states.per_step_symbols,
+                              undo_logs(found->plan->graph, states)};
     executables_.push_back(std::make_shared<const Executable>(found->plan, device_, if_missing, engine));
   }
 

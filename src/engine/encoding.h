@@ -47,6 +47,7 @@ class Decoder {
   }
   std::uint64_t count() { return number<std::uint64_t>(); }
   std::string string() { return std::string(take(count())); }
+  bool is_at_end() const { return rest_.empty(); }
 
  private:
   std::string_view take(std::uint64_t size) {

@@ -12,8 +12,8 @@ namespace temper {
 namespace {
 
 // In the order of the enum. Files hold the names, so the enum is free to change.
-constexpr std::array<std::string_view, 6> kStateKindNames = {"plain",       "cache",    "counter",
-                                                             "block_table", "key_pool", "value_pool"};
+constexpr std::array<std::string_view, 9> kStateKindNames = {
+    "plain", "cache", "counter", "in_place", "undo_places", "undo_rows", "block_table", "key_pool", "value_pool"};
 
 template <class Enum>
 Enum decode_enum(Decoder& in, std::span<const std::string_view> names) {
@@ -100,6 +100,12 @@ bool is_consistent(const Graph& graph, const States& states, int slot) {
     return false;
   if (form.is_pool() != (slot > states.unpaged_count())) return false;
   if (form.kind == StateSlot::Kind::kPlain) return true;
+  if (form.kind == StateSlot::Kind::kInPlace) return taken == given;
+  if (form.is_undo_log() && taken.shape != Shape(2)) return false;
+  if (form.kind == StateSlot::Kind::kUndoPlaces) return taken.dtype == DType::kI64;
+  if (form.kind == StateSlot::Kind::kUndoRows)
+    return form.counter >= 0 && form.counter < slot && states.slots[slot - 1].is_updated_in_place() &&
+           states.slots[form.counter].kind == StateSlot::Kind::kUndoPlaces;
   if (taken.rank() == 0 || taken.dim(0).as_symbol() == nullptr) return false;
   if (form.kind == StateSlot::Kind::kCounter) return taken.dtype == DType::kU8 && taken.rank() == 2;
   if (form.kind == StateSlot::Kind::kBlockTable)
@@ -148,6 +154,7 @@ std::string encode_states(const States& states) {
   }
   out.count(states.per_step_symbols.size());
   for (const std::string& name : states.per_step_symbols) out.string(name);
+  if (states.continue_input) out.count(*states.continue_input);
   return out.finish();
 }
 
@@ -169,6 +176,13 @@ States decode_states(std::string_view bytes, const Graph& portable) {
     fail(Code::kDamagedEngine, "the graph has too few inputs or outputs for {} states", states.count());
   for (int slot = 0; slot < states.count(); ++slot)
     if (!is_consistent(portable, states, slot)) fail(Code::kDamagedEngine, "state {} does not fit the graph", slot);
+  if (!in.is_at_end()) {
+    const std::uint64_t input = in.count();
+    if (input >= portable.inputs.size() - states.slots.size() ||
+        portable.type(portable.inputs[input].value).dtype != DType::kBool)
+      fail(Code::kDamagedEngine, "input {} cannot say whether a sequence goes on", input);
+    states.continue_input = static_cast<int>(input);
+  }
   return states;
 }
 

@@ -94,6 +94,15 @@ TensorType type_in_model(const Graph& graph, const States& states, int slot) {
   return {form.dtype, permute(shape, inverse_order(form.order))};
 }
 
+UndoLogs undo_logs(const Graph& graph, const States& states) {
+  const int first = count_of(graph.outputs) - states.count();
+  UndoLogs logs;
+  for (int slot = 0; slot < states.count(); ++slot)
+    if (states.slots[slot].kind == StateSlot::Kind::kUndoRows)
+      logs[first + slot - 1] = {first + states.slots[slot].counter, first + slot};
+  return logs;
+}
+
 int64_t capacity_for(int64_t length) {
   // A KV cache's capacity grows by at least this much, since each change costs about as much as ten tokens on a GPU.
   constexpr int64_t kLeastStep = 128;
@@ -104,12 +113,16 @@ int64_t capacity_for(int64_t length) {
 void add_state_sizes(const Graph& graph, const States& states, Bindings& sizes) {
   constexpr int64_t kUsualLength = 128;
   // A per-step size of another input, such as that of a mask, counts the old rows and the new.
-  SymbolNames totals = states.per_step_symbols;
+  std::map<std::string, Interval> totals;
+  for (const TensorType& type : graph.input_types())
+    for (const Dim& dim : type.shape)
+      if (const Atom* symbol = dim.as_symbol(); symbol != nullptr && states.per_step_symbols.contains(symbol->name))
+        totals[symbol->name] = symbol->bounds;
   for (int slot = 0; slot < states.count(); ++slot)
     for (const Dim& dim : graph.type(states.input(graph, slot).value).shape)
       if (const Atom* symbol = dim.as_symbol()) totals.erase(symbol->name);
   std::optional<int64_t> total;
-  for (const std::string& name : totals)
+  for (const auto& [name, bounds] : totals)
     if (sizes.contains(name)) total = sizes.at(name);
 
   for (int slot = 0; slot < states.unpaged_count(); ++slot) {
@@ -117,12 +130,10 @@ void add_state_sizes(const Graph& graph, const States& states, Bindings& sizes) 
     const Shape& given = graph.type(states.output(graph, slot).value).shape;
     for (size_t axis = 0; axis < taken.size(); ++axis) {
       const Atom* symbol = taken[axis].as_symbol();
-      if (symbol == nullptr) continue;
-      if (states.slots[slot].kind == StateSlot::Kind::kCache && axis == 0) {
-        const Dim& rows = graph.type(states.output(graph, states.slots[slot].counter).value).dim(0);
-        sizes.emplace(symbol->name, capacity_for(rows.substitute(sizes).constant().value_or(kUsualLength)));
-      } else if (states.per_step_symbols.contains(symbol->name)) {
-        const int64_t growth = (given[axis] - taken[axis]).substitute(sizes).constant().value_or(0);
+      if (symbol == nullptr || (states.slots[slot].kind == StateSlot::Kind::kCache && axis == 0)) continue;
+      if (states.per_step_symbols.contains(symbol->name)) {
+        const int64_t usual_growth = states.slots[slot].kind == StateSlot::Kind::kCounter ? 1 : 0;
+        const int64_t growth = (given[axis] - taken[axis]).substitute(sizes).constant().value_or(usual_growth);
         const int64_t usual = std::clamp(total.value_or(kUsualLength) - growth, symbol->bounds.min, symbol->bounds.max);
         total = total.value_or(sizes.emplace(symbol->name, usual).first->second + growth);
       } else {
@@ -130,7 +141,15 @@ void add_state_sizes(const Graph& graph, const States& states, Bindings& sizes) 
       }
     }
   }
-  for (const std::string& name : totals) sizes.emplace(name, total.value_or(kUsualLength));
+  for (const auto& [name, bounds] : totals)
+    sizes.emplace(name, std::clamp(total.value_or(kUsualLength), bounds.min, bounds.max));
+  for (int slot = 0; slot < states.count(); ++slot) {
+    if (states.slots[slot].kind != StateSlot::Kind::kCache) continue;
+    const Dim& rows = graph.type(states.output(graph, states.slots[slot].counter).value).dim(0);
+    const int64_t most = rows.substitute(sizes).bounds().max;
+    sizes.emplace(graph.type(states.input(graph, slot).value).dim(0).as_symbol()->name,
+                  capacity_for(most < Interval::kHighest ? most : kUsualLength));
+  }
   if (states.unpaged_count() < states.count()) add_paged_sizes(graph, states, kUsualLength, sizes);
 }
 

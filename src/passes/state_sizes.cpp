@@ -1,19 +1,13 @@
 #include "passes/state_sizes.h"
 
 #include <algorithm>
+#include <iterator>
 #include <ranges>
 
 #include "ir/rebuild.h"
 
 namespace temper {
 namespace {
-
-Graph with_symbols_replaced(const Graph& graph, const std::map<std::string, Dim>& values) {
-  return substitute_symbols(graph, [&](const Atom& symbol) {
-    const auto found = values.find(symbol.name);
-    return found != values.end() ? std::optional(found->second) : std::nullopt;
-  });
-}
 
 /// Exporters often leave each size of each state a name of its own. Those that must equal an earlier one become it.
 Graph with_shared_sizes(const Graph& graph, const StateNames& names) {
@@ -61,15 +55,6 @@ std::optional<Dim> solve_for(const StateSize& open, const ShapeCheck& check) {
   return is_exact && value != 0 ? std::optional(value) : std::nullopt;
 }
 
-SymbolNames symbols_of_other_inputs(const Graph& graph, const StateNames& names) {
-  SymbolNames symbols;
-  for (const Port& input : graph.inputs) {
-    if (std::ranges::count(names | std::views::values, input.name) > 0) continue;
-    for (const Dim& size : graph.type(input.value).shape) add_symbols(size, symbols);
-  }
-  return symbols;
-}
-
 /// The states' sizes that are not `known`, and along which no state grows.
 std::vector<StateSize> unexplained_sizes(const Graph& graph, const StateNames& names, const SymbolNames& known) {
   std::vector<StateSize> sizes;
@@ -97,10 +82,7 @@ Graph with_implied_sizes(Graph graph, const StateNames& names) {
     for (const StateSize& open : unexplained_sizes(graph, names, known)) {
       for (const ShapeCheck& check : graph.checks) {
         const std::optional<Dim> value = solve_for(open, check);
-        if (!value) continue;
-        SymbolNames needed;
-        add_symbols(*value, needed);
-        if (std::ranges::includes(known, needed)) implied.emplace(open.size.as_symbol()->name, *value);
+        if (value && mentions_only(*value, known)) implied.emplace(open.size.as_symbol()->name, *value);
       }
     }
     if (implied.empty()) return graph;
@@ -112,6 +94,71 @@ Graph with_implied_sizes(Graph graph, const StateNames& names) {
 
 Graph with_state_sizes_settled(const Graph& graph, const StateNames& names) {
   return with_implied_sizes(with_shared_sizes(graph, names), names);
+}
+
+SymbolNames find_per_step_symbols(const Graph& graph, const States& states) {
+  SymbolNames growing;
+  SymbolNames of_states;
+  for (int slot = 0; slot < states.count(); ++slot) {
+    if (states.slots[slot].is_undo_log()) continue;
+    const Shape& taken = graph.type(states.input(graph, slot).value).shape;
+    const Shape& given = graph.type(states.output(graph, slot).value).shape;
+    for (size_t axis = 0; axis < taken.size(); ++axis) {
+      add_symbols(given[axis], of_states);
+      const Atom* symbol = taken[axis].as_symbol();
+      const Atom* whole = given[axis].as_atom();
+      const bool is_kept = whole != nullptr && (whole->kind == Atom::Kind::kBroadcast || given[axis] == taken[axis]);
+      if (symbol != nullptr && !is_kept && given[axis].depends_on(symbol->name)) growing.insert(symbol->name);
+    }
+  }
+  SymbolNames of_others;
+  for (const TensorType& type : graph.input_types())
+    for (const Dim& size : type.shape) add_symbols(size, of_others);
+  std::erase_if(of_others, [&](const std::string& name) { return of_states.contains(name); });
+
+  SymbolNames per_step_symbols = growing;
+  const auto add_companions = [&](const SymbolNames& names) {
+    const auto is_named = [&](const std::string& name) { return names.contains(name); };
+    if (std::any_of(growing.begin(), growing.end(), is_named))
+      std::copy_if(of_others.begin(), of_others.end(), std::inserter(per_step_symbols, per_step_symbols.end()),
+                   is_named);
+  };
+  for (const ShapeCheck& check : graph.checks) {
+    SymbolNames names;
+    add_symbols(check.must_be_zero, names);
+    add_companions(names);
+  }
+  for (const Node& node : graph.nodes) {
+    if (!node.op.is<Gather>()) continue;
+    SymbolNames names = mentioned_symbols(graph, node);
+    for (const Dim& size : graph.type(node.inputs[0]).shape) add_symbols(size, names);
+    add_companions(names);
+  }
+  return per_step_symbols;
+}
+
+Graph with_symbols_replaced(const Graph& graph, const std::map<std::string, Dim>& values) {
+  return substitute_symbols(graph, [&](const Atom& symbol) {
+    const auto found = values.find(symbol.name);
+    return found != values.end() ? std::optional(found->second) : std::nullopt;
+  });
+}
+
+SymbolNames symbols_of_inputs(const Graph& graph) { return symbols_of_other_inputs(graph, {}); }
+
+SymbolNames symbols_of_other_inputs(const Graph& graph, const StateNames& names) {
+  SymbolNames symbols;
+  for (const Port& input : graph.inputs) {
+    if (std::ranges::count(names | std::views::values, input.name) > 0) continue;
+    for (const Dim& size : graph.type(input.value).shape) add_symbols(size, symbols);
+  }
+  return symbols;
+}
+
+bool mentions_only(const Dim& size, const SymbolNames& symbols) {
+  SymbolNames needed;
+  add_symbols(size, needed);
+  return std::ranges::includes(symbols, needed);
 }
 
 }  // namespace temper

@@ -164,7 +164,7 @@ Executable::Executable(std::shared_ptr<const Plan> plan, std::shared_ptr<Device>
                        const Surroundings& engine)
     : device_(std::move(device)),
       plan_(std::move(plan)),
-      main_(lay_out_routine(plan_->graph, {}, engine.per_step_symbols)) {
+      main_(lay_out_routine(plan_->graph, {}, engine.per_step_symbols, engine.undo_logs)) {
   resolve_plugins(*main_, *device_, if_missing);
   std::vector<std::pair<CompiledStep*, const Routine*>> steps;
   for_each_routine(*main_, [&](Routine& routine) {

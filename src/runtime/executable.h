@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "backends/device.h"
+#include "passes/states.h"
 #include "plan/plan.h"
 
 namespace temper {
@@ -20,6 +21,7 @@ struct Surroundings {
   SharedWeights* shared_weights = nullptr;
   /// Symbols that have another value in each run. Steps that mention one are kept apart, so that the rest stay bound.
   SymbolNames per_step_symbols;
+  UndoLogs undo_logs;
 };
 
 class Executable {

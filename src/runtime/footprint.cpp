@@ -48,11 +48,13 @@ Footprint without_weights(const Routine& main, const States& states, const Bindi
   for (int slot = 0; slot < states.count(); ++slot) {
     const int64_t taken = size_of_port(states.input(*main.graph, slot));
     const int64_t given = size_of_port(states.output(*main.graph, slot));
-    const bool is_cache = states.slots[slot].kind == StateSlot::Kind::kCache || states.slots[slot].is_pool();
+    const bool is_cache = states.slots[slot].is_updated_in_place();
     // Where a run cannot write a cache in place, the session has a copy of it.
     const bool has_copy = is_cache && *(main.updated_inputs.end() - states.count() + slot) < 0;
     result.session_bytes -= has_copy ? taken : taken + given;
-    result.state_bytes += is_cache ? taken : 2 * std::max(taken, given);
+    // The two branches of a merged decoder have the same ports again.
+    if (states.continue_input) result.session_bytes -= 2 * (is_cache && !has_copy ? taken + given : taken);
+    result.state_bytes += is_cache ? taken : states.slots[slot].is_undo_log() ? given : 2 * std::max(taken, given);
   }
   return result;
 }
@@ -86,7 +88,8 @@ std::map<const Node*, KernelMemory> workspaces_at(const Executable& executable, 
 
 Footprint planned_footprint(const Graph& fused, const States& states, const Bindings& sizes,
                             const KernelMemoryOf& kernel_of) {
-  const std::unique_ptr<const Routine> main = lay_out_routine(fused, {}, states.per_step_symbols);
+  const std::unique_ptr<const Routine> main =
+      lay_out_routine(fused, {}, states.per_step_symbols, undo_logs(fused, states));
   Footprint result = without_weights(*main, states, sizes, kernel_of);
   for_each_routine(*main, [&](const Routine& routine) {
     for (const Segment& segment : routine.segments) {

@@ -75,7 +75,13 @@ BoundSegment& Frame::bind(size_t segment) {
   return *recent.front();
 }
 
+bool Frame::has_written(int output) const {
+  const int segment = routine_->storages[routine_->storage_of(routine_->graph->outputs[output].value)].segment;
+  return segment >= 0 && segment < finished_segments_;
+}
+
 void Frame::run() {
+  finished_segments_ = 0;
   for (size_t i = 0; i < routine_->segments.size(); ++i) {
     poll_interruption();
     const Segment& segment = routine_->segments[i];
@@ -87,6 +93,7 @@ void Frame::run() {
                                    return reserve_arena(bound.arena().size_bytes);
                                  });
     bound.run(*machine_->stream, addresses_, arena);
+    ++finished_segments_;
     if (machine_->observe) machine_->observe(bound);
     if (segment.then)
       at_place([&] { return place_of(*segment.then->node); }, [&] { call_host(*segment.then, callees_[i]); });

@@ -42,6 +42,9 @@ class Frame {
   /// Those of the routines that it calls too.
   void release_arenas();
 
+  /// Whether the last run, which may have failed, got through the segment that writes an output.
+  bool has_written(int output) const;
+
   /// Valid until the next run.
   void* output(int index) const { return address(routine_->graph->outputs[index].value); }
 
@@ -66,6 +69,7 @@ class Frame {
 
   const Routine* routine_;
   Machine* machine_;
+  int finished_segments_ = 0;
   // By storage.
   std::vector<void*> addresses_;
   std::vector<bool> is_callers_;

@@ -86,11 +86,19 @@ void Frame::branch(const HostCall& call, std::vector<Frame>& branches) {
                  "an input of the branch");
     taken.set_input(i, address(given));
   }
+  // The session gives a result the memory of an operand only where both branches can update it in place.
+  const auto is_in_place = [&](int result) {
+    const int input = taken.routine_->updated_inputs[result];
+    return input >= 0 && is_callers_[routine_->storage_of(node.outputs[result])] &&
+           address(node.outputs[result]) == address(node.inputs[input + 1]);
+  };
+  for (int i = 0; i < count_of(node.outputs); ++i)
+    taken.set_output(i, is_in_place(i) ? address(node.outputs[i]) : nullptr);
   taken.run();
   for (int i = 0; i < count_of(node.outputs); ++i) {
     const TensorType& type = graph.type(node.outputs[i]);
     accept_shape(type.shape, taken.output_sizes(i), call.defines, "a result of the branch");
-    take_result(node.outputs[i], taken.output(i), size_bytes(type).evaluate(machine_->bindings));
+    if (!is_in_place(i)) take_result(node.outputs[i], taken.output(i), size_bytes(type).evaluate(machine_->bindings));
   }
 }
 

@@ -126,6 +126,11 @@ void KvCache::add_shapes(const Bindings& sizes, std::vector<Ints>& input_shapes)
   for (const Pool& pool : pools_) input_shapes.push_back(pool.shape_of(std::max<int64_t>(block_count_, 1)));
 }
 
+int64_t KvCache::next_size_bytes() const {
+  const int64_t blocks = is_reserved_ ? block_count_ : capacity_with(sequences_.blocks_needed(next_batch()));
+  return checked_mul(blocks, usage().block_bytes);
+}
+
 void KvCache::lend(const Bindings& sizes, std::span<Tensor> inputs, std::span<std::optional<Tensor>> outputs) {
   set_token_count(sizes);
   int64_t batch_tokens = 0;

@@ -26,6 +26,8 @@ class KvCache {
 
   // `sizes` has the symbols of the caller's inputs, and the lists are the graph's.
   void add_shapes(const Bindings& sizes, std::vector<Ints>& input_shapes);
+  /// After `add_shapes`: what the pools will take in that run.
+  int64_t next_size_bytes() const;
   void lend(const Bindings& sizes, std::span<Tensor> inputs, std::span<std::optional<Tensor>> outputs);
   void advance() { sequences_.commit(next_batch()); }
 

@@ -48,10 +48,32 @@ std::vector<std::pair<int, int>> in_place_operands(const Node& node) {
   return {};
 }
 
+/// The results of an `If` that both branches can write over an operand, each with that operand.
+std::vector<std::pair<int, int>> in_place_operands(const HostCall& call) {
+  std::vector<std::pair<int, int>> pairs;
+  for (int result = 0; call.node->op.is<If>() && result < count_of(call.node->outputs); ++result) {
+    const int input = call.callees[0]->updated_inputs[result];
+    if (input >= 0 && input == call.callees[1]->updated_inputs[result]) pairs.emplace_back(result, input + 1);
+  }
+  return pairs;
+}
+
+/// The value that an output of the graph is, or is a reshape of.
+ValueId written_as(const Graph& graph, int output) {
+  ValueId value = graph.outputs[output].value;
+  while (graph.producer(value) != nullptr && graph.producer(value)->op.is<Reshape>())
+    value = graph.producer(value)->inputs[0];
+  return value;
+}
+
 class RoutineBuilder {
  public:
-  RoutineBuilder(const Graph& graph, SymbolNames outer_symbols, const SymbolNames& per_step_symbols)
-      : graph_(graph), known_(std::move(outer_symbols)), per_step_symbols_(per_step_symbols) {}
+  RoutineBuilder(const Graph& graph, SymbolNames outer_symbols, const SymbolNames& per_step_symbols,
+                 const UndoLogs& undo_logs)
+      : graph_(graph), known_(std::move(outer_symbols)), per_step_symbols_(per_step_symbols) {
+    for (const auto& [output, log] : undo_logs)
+      for (const int part : log) undo_logs_[written_as(graph, output)].push_back(written_as(graph, part));
+  }
 
   std::unique_ptr<Routine> build() {
     routine_->graph = &graph_;
@@ -151,12 +173,52 @@ class RoutineBuilder {
     return names;
   }
 
+  bool is_used_in_this_segment(ValueId value) const {
+    const auto last = last_segments_.find(routine_->storage_of(value));
+    return last != last_segments_.end() && last->second == count_of(routine_->segments) - 1;
+  }
+
+  /// The values that must be complete before the node may write in place.
+  std::span<const ValueId> undo_log_of(const Node& node) const {
+    const auto log = node.outputs.empty() ? undo_logs_.end() : undo_logs_.find(node.outputs[0]);
+    return log != undo_logs_.end() ? log->second : std::span<const ValueId>();
+  }
+
+  bool is_written(ValueId value) const { return last_segments_.contains(routine_->storage_of(value)); }
+
+  /// Comes before the node's own reads are noted. `pairs` are its outputs that may replace one of its inputs.
+  void note_overwrites(const Node& node, const std::vector<std::pair<int, int>>& pairs) {
+    const auto storage_of = [&](ValueId value) { return routine_->storage_of(value); };
+    for (const ValueId input : node.inputs)
+      if (storage(input).kind == Kind::kInput)
+        std::erase_if(overwritten_, [&](const auto& entry) { return entry.second == storage_of(input); });
+    if (!std::ranges::all_of(undo_log_of(node), [&](ValueId part) { return is_written(part); })) return;
+    for (const auto& [output, input] : pairs) {
+      if (output >= count_of(node.outputs) || input >= count_of(node.inputs)) continue;
+      const ValueId data = node.inputs[input];
+      // The inputs have the first storages.
+      if (storage(data).kind == Kind::kInput && !is_used_in_this_segment(data) &&
+          std::ranges::count(node.inputs, storage_of(data), storage_of) == 1 &&
+          storage(node.outputs[output]).size_bytes == storage(data).size_bytes)
+        overwritten_[storage_of(node.outputs[output])] = storage_of(data);
+    }
+  }
+
+  bool has_open_undo_log(const Node& node) {
+    const auto is_open = [&](ValueId part) {
+      return is_written(part) && storage(part).segment == count_of(routine_->segments) - 1;
+    };
+    return std::ranges::any_of(undo_log_of(node), is_open);
+  }
+
   void add_step(const Node& node) {
     for (const ValueId output : node.outputs)
       if (routine_->storage_of(output) == kUnplaced) place_alone(output, Kind::kScratch);
     SymbolNames symbols = symbols_of_step(node);
     const bool has_begun = !segment().steps.empty() || has_per_step_symbol(symbols_.back());
-    if (has_begun && has_per_step_symbol(symbols) != has_per_step_symbol(symbols_.back())) start_segment();
+    if ((has_begun && has_per_step_symbol(symbols) != has_per_step_symbol(symbols_.back())) || has_open_undo_log(node))
+      start_segment();
+    note_overwrites(node, in_place_operands(node));
 
     const int index = count_of(segment().steps);
     const int segment_index = count_of(routine_->segments) - 1;
@@ -186,11 +248,12 @@ class RoutineBuilder {
       if (auto* const* subgraph = std::get_if<GraphRef*>(&field))
         call.callees.push_back(lay_out_routine(***subgraph, known_, per_step_symbols_));
     });
+    for (const ValueId output : node.outputs) place_alone(output, Kind::kKept);
+    note_overwrites(node, in_place_operands(call));
     for (const ValueId input : node.inputs) {
       keep(input);
       last_segments_[routine_->storage_of(input)] = count_of(routine_->segments) - 1;
     }
-    for (const ValueId output : node.outputs) place_alone(output, Kind::kKept);
     for (const std::string& name : bound_symbols(graph_, node))
       if (known_.insert(name).second) call.defines.insert(name);
     start_segment();
@@ -207,23 +270,9 @@ class RoutineBuilder {
   }
 
   void find_updated_inputs() {
-    std::vector<int> readers(routine_->storages.size());
-    std::map<int, int> scattered_from;  // By storage.
-    for (const Node& node : graph_.nodes) {
-      if (node.op.is<Reshape>()) continue;
-      for (const ValueId input : node.inputs) ++readers[routine_->storage_of(input)];
-      for (const auto& [output, input] : in_place_operands(node)) {
-        if (output < count_of(node.outputs) && input < count_of(node.inputs) &&
-            storage(node.outputs[output]).size_bytes == storage(node.inputs[input]).size_bytes)
-          scattered_from[routine_->storage_of(node.outputs[output])] = routine_->storage_of(node.inputs[input]);
-      }
-    }
     for (const Port& output : graph_.outputs) {
-      const auto data = scattered_from.find(routine_->storage_of(output.value));
-      // The inputs have the first storages.
-      const bool is_updated =
-          data != scattered_from.end() && data->second < count_of(graph_.inputs) && readers[data->second] == 1;
-      routine_->updated_inputs.push_back(is_updated ? data->second : -1);
+      const auto input = overwritten_.find(routine_->storage_of(output.value));
+      routine_->updated_inputs.push_back(input != overwritten_.end() ? input->second : -1);
     }
   }
 
@@ -279,13 +328,15 @@ class RoutineBuilder {
   std::vector<const ShapeCheck*> undecided_;
   std::vector<SymbolNames> symbols_;  // By segment.
   std::map<int, int> last_segments_;  // By storage, for those that are used and are no output.
+  std::map<int, int> overwritten_;    // From the storage of a result to the input that it may replace.
+  std::map<ValueId, std::vector<ValueId>> undo_logs_;
 };
 
 }  // namespace
 
 std::unique_ptr<Routine> lay_out_routine(const Graph& graph, const SymbolNames& outer_symbols,
-                                         const SymbolNames& per_step_symbols) {
-  return RoutineBuilder(graph, outer_symbols, per_step_symbols).build();
+                                         const SymbolNames& per_step_symbols, const UndoLogs& undo_logs) {
+  return RoutineBuilder(graph, outer_symbols, per_step_symbols, undo_logs).build();
 }
 
 }  // namespace temper

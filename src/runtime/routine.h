@@ -4,6 +4,8 @@
 // starts, so it is laid out, and recorded, as a whole. A graph without such operators is one segment.
 //
 // A segment also ends between steps that mention a per-step symbol, such as a decoder's length, and steps that do not.
+// And it ends between an undo log and the write that the log undoes, so that a failed run knows whether the log is
+// whole.
 #pragma once
 
 #include <atomic>
@@ -14,6 +16,7 @@
 #include <vector>
 
 #include "backends/device.h"
+#include "passes/states.h"
 #include "runtime/plugin_runner.h"
 
 namespace temper {
@@ -76,8 +79,8 @@ struct Routine {
   std::vector<Place> places;  ///< By value.
   std::deque<Segment> segments;
   SymbolNames input_symbols;  ///< Those that take their values from the inputs, and not from the graphs around.
-  /// For each output, the input that it may be written over, or -1: nothing else reads the data of the scatter that
-  /// makes it.
+  /// For each output, the input that it may be written over, or -1: only earlier segments read the data of the
+  /// scatter that makes it. The scatter may be in both branches of an `If`.
   std::vector<int> updated_inputs;
   /// What the scratch storages take at the largest sizes. The arena grows past that only as far as it must.
   Dim largest_arena_bytes;
@@ -87,7 +90,7 @@ struct Routine {
 
 /// Works out the places and segments. The steps have no problems or kernels yet. `graph` must outlive the result.
 std::unique_ptr<Routine> lay_out_routine(const Graph& graph, const SymbolNames& outer_symbols = {},
-                                         const SymbolNames& per_step_symbols = {});
+                                         const SymbolNames& per_step_symbols = {}, const UndoLogs& undo_logs = {});
 
 /// Visits the routine, and then those that it calls.
 template <class AnyRoutine, class Visit>

@@ -1,6 +1,7 @@
 #include "runtime/run_context.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "plan/memory_plan.h"
 #include "runtime/interface_checks.h"
@@ -25,10 +26,7 @@ void check_activation_memory(const Tensor& memory, Location device) {
 }  // namespace
 
 RunContext::RunContext(std::shared_ptr<const LoadedEngine> engine)
-    : engine_(std::move(engine)),
-      running_(*engine_),
-      states_(engine_->outline(), engine_->interface().states, engine_->device(), [this] { wait(); }),
-      sessions_(engine_->executables.size()) {}
+    : engine_(std::move(engine)), running_(*engine_), states_(fresh_states()), sessions_(engine_->executables.size()) {}
 
 Session& RunContext::session(int profile) {
   std::unique_ptr<Session>& session = sessions_.at(profile);
@@ -83,22 +81,42 @@ void RunContext::start(PortTensors& ports, RunSettings settings) {
     settings.arena = {activation_memory_->data(), activation_memory_->size_bytes(),
                       [this, &ports] { require_enough_memory(ports); }};
   }
+  if (!states_->is_restarted_by(ports.inputs, settings.stream)) return run_on_states(ports, settings);
+  // The old sequence stays until the new one has begun.
+  wait();
+  std::unique_ptr<StateMemory> old = std::exchange(states_, fresh_states());
+  try {
+    run_on_states(ports, settings);
+  } catch (...) {
+    states_ = std::move(old);
+    throw;
+  }
+}
+
+void RunContext::run_on_states(PortTensors& ports, const RunSettings& settings) {
   try {
     if (sessions_.size() > 1) raise_earlier_faults();
-    ports.complete(&states_);
+    ports.complete(states_.get());
     for (const auto& [output, rank] : engine_->rank_outputs) ports.outputs[rank].reset();
     Session& next = session(ports.profile);
     // Sessions have streams of their own, so nothing else orders their use of the memory that they share.
     if ((settings.state_count > 0 || activation_memory_) && &next != last_session_) wait();
     last_session_ = &next;
-    const auto run_session = [&] { next.run(ports.inputs, ports.outputs, settings); };
+    const auto run_session = [&] {
+      try {
+        next.run(ports.inputs, ports.outputs, settings);
+      } catch (...) {
+        states_->abandon([&next](int output) { return next.has_written(output); });
+        throw;
+      }
+    };
     Interruptible::run(std::cref(run_session), [this] { stop_if_cancelled(); });
   } catch (Error& error) {
-    if (states_.has_begun() && error.code() == Code::kInvalidArgument)
+    if (states_->has_begun() && error.code() == Code::kInvalidArgument)
       error.add_note("the context holds the states of its earlier runs; reset_states() starts a new sequence");
     throw;
   }
-  if (settings.state_count > 0) states_.advance(ports.outputs);
+  if (settings.state_count > 0) states_->advance(ports.outputs);
 }
 
 void RunContext::wait() {
@@ -122,7 +140,7 @@ void RunContext::stop_if_cancelled() const {
 
 // ---- Sizes, and the caller's memory
 
-std::pair<std::vector<Ints>, Session*> RunContext::next_run(const ShapeMap& inputs) {
+std::vector<Ints> RunContext::ordered_shapes(const ShapeMap& inputs) const {
   require_known_names(inputs, engine_->inputs, "input");
   std::vector<Ints> shapes;
   for (const TensorInfo& port : engine_->inputs) {
@@ -133,7 +151,12 @@ std::pair<std::vector<Ints>, Session*> RunContext::next_run(const ShapeMap& inpu
     require_logical_shape(port, shape, "input");
     shapes.push_back(permute(shape, memory_order(port.layout, count_of(shape))));
   }
-  states_.add_shapes(shapes);
+  return shapes;
+}
+
+std::pair<std::vector<Ints>, Session*> RunContext::next_run(const ShapeMap& inputs) {
+  std::vector<Ints> shapes = ordered_shapes(inputs);
+  states_->add_shapes(shapes);
   std::vector<const Ints*> references;
   for (const Ints& shape : shapes) references.push_back(&shape);
   Session& chosen = session(choose_profile(engine_->held, references));
@@ -202,14 +225,30 @@ void RunContext::require_enough_memory(const PortTensors& ports) const {
 
 // ---- States
 
+std::unique_ptr<StateMemory> RunContext::fresh_states() {
+  return std::make_unique<StateMemory>(engine_->outline(), engine_->interface().states, engine_->device(),
+                                       [this] { wait(); });
+}
+
 TensorMap RunContext::read_states() {
   synchronize();
-  return states_.read();
+  return states_->read();
 }
 
 void RunContext::write_states(const TensorMap& states) {
   require_known_names(states, engine_->states, "state");
-  states_.write(states);
+  states_->write(states);
 }
+
+void RunContext::swap_states(RunContext& other) {
+  if (other.engine_ != engine_)
+    fail(Code::kInvalidArgument, "the contexts are of different engines, so they cannot exchange their states");
+  wait();
+  other.wait();
+  states_.swap(other.states_);
+  for (RunContext* context : {this, &other}) context->states_->set_wait([context] { context->wait(); });
+}
+
+int64_t RunContext::state_memory_bytes(const ShapeMap& inputs) { return states_->memory_bytes(ordered_shapes(inputs)); }
 
 }  // namespace temper

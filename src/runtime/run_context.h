@@ -35,20 +35,26 @@ class RunContext {
   int64_t activation_memory_bytes(const ShapeMap& inputs);
   void set_activation_memory(const std::optional<Tensor>& memory);
 
-  void reset_states() { states_.reset(); }
+  void reset_states() { states_->reset(); }
   TensorMap read_states();
   void write_states(const TensorMap& states);
-  KvCache& kv_cache() { return states_.kv_cache(); }
+  void swap_states(RunContext& other);
+  int64_t state_memory_bytes(const ShapeMap& inputs);
+  KvCache& kv_cache() { return states_->kv_cache(); }
 
  private:
   /// Made when it is first needed, since it holds the profile's activations.
   Session& session(int profile);
   /// Runs on `ports`, which the caller has already filled in.
   void start(PortTensors& ports, RunSettings settings);
+  void run_on_states(PortTensors& ports, const RunSettings& settings);
+  std::unique_ptr<StateMemory> fresh_states();
   void wait();
   void raise_earlier_faults();
   void stop_if_cancelled() const;
   void require_all_outputs(const TensorMap& outputs) const;
+  /// In the order and the layouts of the graph's inputs.
+  std::vector<Ints> ordered_shapes(const ShapeMap& inputs) const;
   /// The shapes of the graph's inputs in the next run, and the session that takes them.
   std::pair<std::vector<Ints>, Session*> next_run(const ShapeMap& inputs);
   // These two are called during a run.
@@ -60,7 +66,7 @@ class RunContext {
   std::optional<PortTensors> bound_;
   TensorMap bound_inputs_;
   TensorMap bound_outputs_;
-  StateMemory states_;
+  std::unique_ptr<StateMemory> states_;
   std::optional<Tensor> activation_memory_;
   OutputAllocator output_allocator_;
   std::atomic<bool> is_cancelled_ = false;

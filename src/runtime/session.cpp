@@ -54,6 +54,7 @@ class Session::State {
   bool depends_on_inputs_only(const Dim& dim) const { return only_mentions(dim, executable->main().input_symbols); }
 
   void run(std::span<const Tensor> inputs, Outputs outputs, const RunSettings& settings) {
+    has_started_ = false;
     if (!settings.ignores_faults) raise_earlier_fault();
     ignores_faults_ = settings.ignores_faults;
     check(inputs, outputs);
@@ -129,6 +130,10 @@ class Session::State {
     return evaluate(graph.type(graph.outputs[index].value).shape, machine.bindings);
   }
 
+  bool has_written(int output) const {
+    return has_started_ && is_written_in_place_[output] && frame_.has_written(output);
+  }
+
   void release_arenas() {
     machine.stream->synchronize();
     frame_.release_arenas();
@@ -142,6 +147,7 @@ class Session::State {
   void enqueue(std::span<const Tensor> inputs, Outputs outputs, const RunSettings& settings) {
     for (int i = 0; i < count_of(inputs); ++i) place_input(i, inputs[i]);
     for (int i = 0; i < count_of(outputs); ++i) place_output(i, inputs, outputs, settings);
+    has_started_ = true;
     frame_.run();
     for (int i = 0; i < count_of(outputs); ++i)
       if (!is_written_in_place_[i]) deliver_output(i, outputs[i], settings);
@@ -242,6 +248,7 @@ class Session::State {
   std::vector<bool> is_written_in_place_;
   std::vector<BlockRecycler> host_outputs_;
   bool ignores_faults_ = false;  // Whether the last run did.
+  bool has_started_ = false;     // Whether it got to its first segment.
 };
 
 Session::Session(std::shared_ptr<const Executable> executable)
@@ -251,6 +258,8 @@ Session::~Session() = default;
 void Session::run(std::span<const Tensor> inputs, Outputs outputs, const RunSettings& settings) {
   state_->run(inputs, outputs, settings);
 }
+
+bool Session::has_written(int output) const { return state_->has_written(output); }
 
 void Session::synchronize() { state_->machine.stream->synchronize(); }
 

@@ -77,6 +77,9 @@ class Session {
   /// A check that fails is thrown by this run if it waits, and else by the first later call to find it reported.
   void run(std::span<const Tensor> inputs, std::span<std::optional<Tensor>> outputs, const RunSettings& settings = {});
 
+  /// After a run that threw: whether it had finished writing this output to the buffer that it was given.
+  bool has_written(int output) const;
+
   /// Waits for the runs that were only enqueued.
   void synchronize();
   /// Throws if one of those has reported a fault by now.

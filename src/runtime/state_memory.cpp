@@ -12,6 +12,12 @@ using SlotKind = StateSlot::Kind;
 
 int64_t row_bytes(const Tensor& cache) { return cache.size_bytes() / cache.shape()[0]; }
 
+bool is_bound(const Dim& dim, const Bindings& sizes) {
+  bool is_known = true;
+  dim.for_each_symbol([&](const Atom& symbol) { is_known &= sizes.contains(symbol.name); });
+  return is_known;
+}
+
 }  // namespace
 
 StateMemory::StateMemory(const Graph& graph, const States& states, Device& device, std::function<void()> wait)
@@ -84,12 +90,14 @@ void StateMemory::bind_input(int input, const Ints& shape) {
 
 bool StateMemory::evaluate_into(const Shape& shape, Ints& sizes) const {
   sizes.clear();
-  for (const Dim& dim : shape) {
-    bool is_known = true;
-    dim.for_each_symbol([&](const Atom& symbol) { is_known &= sizes_.contains(symbol.name); });
-    if (!is_known || sizes.emplace_back(dim.evaluate(sizes_)) < 0) return false;
-  }
+  for (const Dim& dim : shape)
+    if (!is_bound(dim, sizes_) || sizes.emplace_back(dim.evaluate(sizes_)) < 0) return false;
   return true;
+}
+
+int64_t StateMemory::next_rows_of(int cache) const {
+  const Dim& rows = given(states_.slots[cache].counter).dim(0);
+  return is_bound(rows, sizes_) ? rows.evaluate(sizes_) : rows.substitute(sizes_).bounds().max;
 }
 
 Ints StateMemory::first_shape(int slot) {
@@ -123,14 +131,79 @@ void StateMemory::add_shapes(std::vector<Ints>& input_shapes) {
   const int first = count_of(input_shapes);
   for (int slot = 0; slot < count(); ++slot) {
     Ints shape = has_begun_ ? slots_[slot].current.view.shape() : first_shape(slot);
-    if (is(slot, SlotKind::kCache)) shape[0] = capacity_for(given(states_.slots[slot].counter).dim(0).evaluate(sizes_));
+    if (is(slot, SlotKind::kCache)) shape[0] = capacity_for(next_rows_of(slot));
     if (is(slot, SlotKind::kCounter)) bind_input(first + slot, shape);
     input_shapes.push_back(std::move(shape));
   }
   if (kv_cache_) kv_cache_->add_shapes(sizes_, input_shapes);
 }
 
+int64_t StateMemory::memory_bytes(std::vector<Ints> input_shapes) {
+  const int first = count_of(input_shapes);
+  add_shapes(input_shapes);
+  for (int input = first; input < count_of(input_shapes); ++input) bind_input(input, input_shapes[input]);
+  int64_t total = kv_cache_ ? kv_cache_->next_size_bytes() : 0;
+  const auto add = [&](const Buffer& buffer, const TensorType& type) {
+    const bool is_known = evaluate_into(type.shape, shape_);
+    const int64_t needed = is_known ? checked_mul(checked_product(shape_), dtype_size_bytes(type.dtype)) : 0;
+    total = checked_add(total, std::max(buffer.capacity_bytes, needed));
+  };
+  for (int slot = 0; slot < count(); ++slot) {
+    add(slots_[slot].current, taken(slot));
+    if (!states_.slots[slot].is_updated_in_place()) add(slots_[slot].next, given(slot));
+  }
+  return total;
+}
+
+// ---- Failed runs
+
+void StateMemory::abandon(const std::function<bool(int)>& has_written) {
+  const int first = count_of(graph_.outputs) - states_.count();
+  for (int slot = 0; slot < count(); ++slot)
+    if (is(slot, SlotKind::kUndoRows))
+      slots_[slot].must_undo = has_written(first + slot) && has_written(first + states_.slots[slot].counter);
+}
+
+void StateMemory::undo(int log) {
+  const Tensor& state = slots_[log - 1].current.view;
+  const Tensor& saved = slots_[log].next.view;
+  const Tensor& numbers = slots_[states_.slots[log].counter].next.view;
+  Ints places(numbers.element_count());
+  stream().download(places.data(), numbers.data(), numbers.size_bytes());
+  const int64_t size_bytes = saved.size_bytes() / std::ssize(places);
+  const auto is_row = [&](int64_t place) {
+    return size_bytes > 0 && place >= 0 && place < state.size_bytes() / size_bytes;
+  };
+  for (int64_t begin = 0, end = 1; begin < std::ssize(places); begin = end++) {
+    if (!is_row(places[begin])) continue;
+    while (end < std::ssize(places) && is_row(places[end]) && places[end] == places[end - 1] + 1) ++end;
+    stream().copy(static_cast<char*>(state.data()) + places[begin] * size_bytes,
+                  static_cast<const char*>(saved.data()) + begin * size_bytes, (end - begin) * size_bytes);
+  }
+}
+
+void StateMemory::undo_failed_run() {
+  for (int slot = 0; slot < count(); ++slot) {
+    if (slots_[slot].must_undo && has_begun_) undo(slot);
+    slots_[slot].must_undo = false;
+  }
+}
+
 // ---- Runs
+
+bool StateMemory::is_restarted_by(std::span<const Tensor> inputs, std::optional<std::uintptr_t> callers_stream) {
+  if (!has_begun_ || !states_.continue_input) return false;
+  const Tensor& flag = inputs[*states_.continue_input];
+  // The run says what is wrong with any other.
+  if (flag.dtype() != DType::kBool || flag.element_count() != 1) return false;
+  if (flag.location().is_host()) return *static_cast<const std::uint8_t*>(flag.data()) == 0;
+  if (flag.location() != device_.location()) return false;
+  if (!input_stream_) input_stream_ = device_.create_stream();
+  input_stream_->redirect(callers_stream);
+  std::uint8_t value = 0;
+  input_stream_->download(&value, flag.data(), sizeof value);
+  return value == 0;
+}
 
 void StateMemory::begin() {
   for (int slot = 0; slot < count(); ++slot) {
@@ -145,7 +218,7 @@ void StateMemory::begin() {
 void StateMemory::reserve_rows(int cache) {
   Slot& slot = slots_[cache];
   const int64_t used_bytes = rows_of(cache) * row_bytes(slot.current.view);
-  const int64_t next_rows = std::max(rows_of(cache), given(states_.slots[cache].counter).dim(0).evaluate(sizes_));
+  const int64_t next_rows = std::max(rows_of(cache), next_rows_of(cache));
   shape_ = slot.current.view.shape();
   shape_[0] = capacity_for(next_rows);
   const void* const before = slot.current.memory.get();
@@ -157,6 +230,7 @@ void StateMemory::reserve_rows(int cache) {
 
 void StateMemory::lend(std::span<Tensor> inputs, std::span<std::optional<Tensor>> outputs) {
   const int first = count_of(inputs) - states_.count();
+  undo_failed_run();
   if (!has_begun_) sizes_.clear();
   for (int input = 0; input < first; ++input) bind_input(input, inputs[input].shape());
   if (!has_begun_) begin();
@@ -167,7 +241,7 @@ void StateMemory::lend(std::span<Tensor> inputs, std::span<std::optional<Tensor>
   }
   outputs = outputs.last(states_.count());
   for (int slot = 0; slot < count(); ++slot) {
-    if (is(slot, SlotKind::kCache)) {
+    if (states_.slots[slot].is_updated_in_place()) {
       outputs[slot] = slots_[slot].current.view;
     } else if (evaluate_into(given(slot).shape, shape_)) {
       reshape(slots_[slot].next, given(slot).dtype, shape_);
@@ -183,7 +257,7 @@ void StateMemory::lend(std::span<Tensor> inputs, std::span<std::optional<Tensor>
 void StateMemory::advance(std::span<std::optional<Tensor>> outputs) {
   outputs = outputs.last(states_.count());
   for (int slot = 0; slot < count(); ++slot) {
-    if (is(slot, SlotKind::kCache)) continue;
+    if (states_.slots[slot].is_updated_in_place() || states_.slots[slot].is_undo_log()) continue;
     const Tensor& result = outputs[slot].value();
     if (result.owner())  // The run has allocated it.
       slots_[slot].next = {Memory(result.owner(), result.data()), result.size_bytes(),
@@ -197,9 +271,10 @@ void StateMemory::advance(std::span<std::optional<Tensor>> outputs) {
 // ---- Reading and writing
 
 TensorMap StateMemory::read() {
+  undo_failed_run();
   TensorMap values;
   for (int slot = 0; has_begun_ && slot < count(); ++slot) {
-    if (is(slot, SlotKind::kCounter)) continue;
+    if (!states_.slots[slot].is_public()) continue;
     const Tensor& view = slots_[slot].current.view;
     Ints shape = view.shape();
     if (is(slot, SlotKind::kCache)) shape[0] = rows_of(slot);
@@ -248,8 +323,11 @@ void StateMemory::write(const TensorMap& given_values) {
   }
   if (kv_cache_) kv_cache_->write(given_values);
   has_begun_ = false;
-  for (int slot = 0; slot < count(); ++slot)
-    if (!is(slot, SlotKind::kCounter)) write_slot(slot, given_values.at(states_.input(graph_, slot).name));
+  for (int slot = 0; slot < count(); ++slot) {
+    slots_[slot].must_undo = false;
+    if (states_.slots[slot].is_public()) write_slot(slot, given_values.at(states_.input(graph_, slot).name));
+    if (states_.slots[slot].is_undo_log()) reshape(slots_[slot].current, taken(slot).dtype, {0, 0});
+  }
   settle();
   has_begun_ = states_.count() > 0;
 }

@@ -24,6 +24,13 @@ class StateMemory {
   void lend(std::span<Tensor> inputs, std::span<std::optional<Tensor>> outputs);
   /// Commits the new states, once the run has started without an error. Until then the old states stay.
   void advance(std::span<std::optional<Tensor>> outputs);
+  /// After a run that threw. `has_written` says which of the graph's outputs it finished. It cannot fail: the rows that
+  /// the run replaced are put back when the states are next used.
+  void abandon(const std::function<bool(int output)>& has_written);
+  /// Whether these inputs ask a merged decoder for a new sequence. They are read in the order of the caller's stream.
+  bool is_restarted_by(std::span<const Tensor> inputs, std::optional<std::uintptr_t> callers_stream);
+  /// For when another context takes it over.
+  void set_wait(std::function<void()> wait) { wait_ = std::move(wait); }
 
   /// Whether the next run goes on from the context's own states.
   bool has_begun() const { return has_begun_ && !(kv_cache_ && kv_cache_->has_batch()); }
@@ -34,6 +41,8 @@ class StateMemory {
   void write(const TensorMap& given);
   /// The shapes of the graph's inputs at the next run, given those of the caller's.
   void add_shapes(std::vector<Ints>& input_shapes);
+  /// What it will hold after that run.
+  int64_t memory_bytes(std::vector<Ints> input_shapes);
 
  private:
   struct Buffer {
@@ -43,8 +52,9 @@ class StateMemory {
   };
   struct Slot {
     Buffer current;
-    Buffer next;              ///< Unused for a KV cache, which is updated in place.
+    Buffer next;              ///< Unused for a state that is updated in place.
     int64_t dirty_bytes = 0;  ///< A cache is zero from here on, since attention multiplies its spare rows by zero.
+    bool must_undo = false;   ///< Of undo rows: a failed run may have replaced them.
   };
 
   int count() const { return count_of(slots_); }
@@ -55,7 +65,11 @@ class StateMemory {
 
   void bind_input(int input, const Ints& shape);
   Ints first_shape(int slot);
+  /// Where data decides the number, the most that it can be.
+  int64_t next_rows_of(int cache) const;
   void begin();
+  void undo(int log);
+  void undo_failed_run();
   void reserve_rows(int cache);
   bool evaluate_into(const Shape& shape, Ints& sizes) const;
   void reshape(Buffer& buffer, DType dtype, const Ints& shape, int64_t keep_bytes = 0);
@@ -70,6 +84,7 @@ class StateMemory {
   Device& device_;
   std::function<void()> wait_;
   std::unique_ptr<Stream> stream_;
+  std::unique_ptr<Stream> input_stream_;  // For reading an input that is on a GPU.
   bool has_work_ = false;
   bool has_begun_ = false;
   std::vector<Slot> slots_;  // All but those of `kv_cache_`.

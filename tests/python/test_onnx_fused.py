@@ -5,8 +5,9 @@ import functools
 import numpy as np
 import pytest
 from ml_dtypes import int4
-from onnx_text import expect_contrib_results, expect_peer_results, normal, parse, peer_session, seeded  # noqa: F401
+from onnx_text import expect_contrib_results, expect_peer_results, normal, parse, peer_session, ports_of, seeded  # noqa: F401
 
+import temper
 from temper import onnx_backend
 
 
@@ -264,3 +265,47 @@ def test_a_decoders_token_writes_itself_into_a_cache(check):
         **inputs,
         length=np.int32([3]),
     )
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "DecoderMaskedMultiHeadAttention<num_heads=2, past_present_share_buffer=1>"
+        "(q, k, v, , , pk, pv, length, n, beam)",
+        "MultiHeadAttention<num_heads=2>(q, k, v, , , , pk, pv, length, beam)",
+    ],
+)
+def test_each_beam_reads_a_shared_cache_by_its_own_history(check, call):
+    inputs = {name: normal(6, 1, 8) for name in "qkv"} | {name: normal(6, 2, 7, 4) for name in ("pk", "pv")}
+    beam = np.random.randint(0, 3, (2, 3, 7), np.int32)
+    check(f"y, keys, values = {call}", **inputs, length=np.int32([4]), n=np.int32([3]), beam=beam)
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_a_shared_buffer_holds_what_a_concatenation_would(device, is_packed):
+    """ONNX Runtime has these forms only on a GPU, so its results are for the part of the buffer that is in use."""
+    if is_packed:
+        caches, weights = {"p": normal(2, 2, 2, 9, 4)}, {"w": normal(8, 24), "b": normal(24)}
+        call = "y, np = com.microsoft.Attention<num_heads=2, unidirectional=1 {}>(q, w, b, , p {})"
+        shared = call.format(", past_present_share_buffer=1", ", , length")
+    else:
+        caches, weights = {"pk": normal(2, 2, 9, 4), "pv": normal(2, 2, 9, 4)}, {}
+        call = (
+            "y, npk, npv = com.microsoft.MultiHeadAttention<num_heads=2, unidirectional=1 {}>(q, k, v, , , , pk, pv {})"
+        )
+        shared = call.format("", ", length")
+    rows = {name: normal(2, 3, 8) for name in "qkv"} | {"length": np.int32([4])}
+
+    def model_of(node, inputs):
+        return parse(
+            f"g ({ports_of(inputs)}) => (y, {', '.join('n' + name for name in caches)}) {{ {node} }}", **weights
+        )
+
+    used = rows | {name: cache[..., :4, :] for name, cache in caches.items()}
+    y, *presents = peer_session(model_of(call.format("", ""), used)).run(None, used)
+    model = model_of(shared, rows | caches).SerializeToString()
+    actual = temper.build(model, device=device, time_budget=0).run(rows | caches)
+    np.testing.assert_allclose(actual["y"], y, rtol=1e-4, atol=1e-4)
+    for (name, cache), present in zip(caches.items(), presents, strict=True):
+        whole = np.concatenate([present, cache[..., 7:, :]], -2)
+        np.testing.assert_allclose(actual["n" + name], whole, rtol=1e-4, atol=1e-4)

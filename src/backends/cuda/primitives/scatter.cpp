@@ -133,12 +133,16 @@ class ScatterKernel final : public Kernel {
       void* const marks = advanced(arguments.workspace, places_bytes_);
       if (places_) places_->run({arguments.inputs, places}, stream);
       void* const order = sort_ ? sort_->run(places[0], advanced(marks, marks_bytes_), stream) : nullptr;
+      const bool is_in_place = arguments.inputs[0] == arguments.outputs[0];
+      ScatterShape shape = shape_;
+      if (is_in_place) shape.data_count = 0;
       const auto start = [&](ScatterPhase phase, int64_t threads) {
+        if (threads == 0) return;
         function_.launch(stream, {.grid = {ceil_div(threads, kScatterThreads)}, .block = {kScatterThreads}},
                          KernelArguments(arguments.inputs[0], arguments.inputs[1], arguments.outputs[0], places[0],
-                                         order, marks, shape_, phase));
+                                         order, marks, shape, phase));
       };
-      start(ScatterPhase::kCopy, std::max<int64_t>(vector_count_, shape_.rows));
+      start(ScatterPhase::kCopy, std::max<int64_t>(is_in_place ? 0 : vector_count_, shape_.rows));
       if (!sort_) start(ScatterPhase::kClaim, shape_.rows);
       start(sort_ ? ScatterPhase::kCombineSorted : ScatterPhase::kWriteClaimed, shape_.rows * shape_.row_pieces);
     }

@@ -60,30 +60,69 @@ Attending with_masks(Builder& b, const Call& node, Attending attending, const Di
   return attending;
 }
 
-Values attend_to_projection(Builder& b, const Call& node, Value projected, Value padding, Value cache, Value bias) {
+/// A cache of fixed capacity, with `rows` along `axis` after its first `past` entries.
+Value write_shared_buffer(Builder& b, Value cache, Value rows, int axis, const Dim& past) {
+  require_rank(cache, rows.rank(), "the cache");
+  for (int other = 0; other < rows.rank(); ++other)
+    if (other != axis)
+      b.require_equal(cache.dim(other), rows.dim(other), "the cache has a size of {}, but its new rows have {}");
+  Axes from = axis_range(0, rows.rank());
+  from[axis] = kIndexed;
+  return b.add(Scatter{from}, {cache, rows, b.arange(rows.dim(axis), axis, rows.rank()) + b.dim(past)});
+}
+
+/// In a beam search, `indirection` [batch, beams, capacity] says which beam has each of the first `past` entries.
+Value follow_beams(Builder& b, Value x, Value indirection, const Dim& past) {
+  require_rank(indirection, 3, "cache_indirection");
+  const Dim& beams = indirection.dim(1);
+  const Value item = b.arange(x.dim(0), 0, 4);
+  const Value beam = b.reshape(checked_slice(as_i64(indirection), 2, 0, past), {x.dim(0), past, 1, 1});
+  const Value earlier = item / b.dim(beams) * b.dim(beams) + checked_index(b, beam, beams);
+  const Value own = b.broadcast(item, {x.dim(0), x.dim(1) - past, 1, 1});
+  return b.add(Gather{x.shape(), {kIndexed, 1, 2, 3}}, {x, b.concat({earlier, own}, 1)});
+}
+
+/// Writes the keys and values in `parts` to the buffers from input `first` on, and replaces them by all that those
+/// hold.
+Values share_buffers(Builder& b, const Call& node, Values& parts, int first, const Dim& past) {
+  Values present;
+  for (const int i : {1, 2}) {
+    present.push_back(write_shared_buffer(b, node.input(first + i - 1), swap_heads(b, parts[i]), 2, past));
+    parts[i] = swap_heads(b, checked_slice(present.back(), 2, 0, past + parts[i].dim(1)));
+    if (node.has_input(9)) parts[i] = follow_beams(b, parts[i], node.input(9), past);
+  }
+  return present;
+}
+
+/// `cache` has the keys and then the values on its first axis. With a `used` length it is a shared buffer.
+Values attend_to_projection(Builder& b, const Call& node, Value projected, Value padding, Value cache, Value bias,
+                            Value used = {}) {
   refuse(node.flag("do_rotary"), "do_rotary");
-  refuse(node.flag("past_present_share_buffer"), "past_present_share_buffer");
   const Shape widths = node.ints("qkv_hidden_sizes").empty() ? Shape(3, floor_div(projected.dim(2), 3))
                                                              : to_shape(node.ints("qkv_hidden_sizes", 3, {}));
   Values parts = split_by_sizes(b, projected, 2, widths);
   for (Value& part : parts) part = split_heads(b, part, node.positive("num_heads"));
-  if (cache) {
-    const Values past = split_by_sizes(b, cache, 0, {1, 1});
-    for (const int i : {0, 1}) parts[i + 1] = after_cache(b, b.squeeze(past[i], {0}), parts[i + 1]);
-  }
   const auto layer = [&](Value x) { return b.unsqueeze(swap_heads(b, x), {0}); };
-  return {merge_heads(
-              b, with_masks(b, node, {parts[0], parts[1], parts[2]}, parts[1].dim(1) - parts[0].dim(1), padding, bias)
-                     .attend(b)),
-          node.wants_output(1) ? b.concat({layer(parts[1]), layer(parts[2])}, 0) : Value()};
+  Value present = cache || node.wants_output(1) ? b.concat({layer(parts[1]), layer(parts[2])}, 0) : Value();
+  Dim past = 0;
+  if (cache) {
+    require_rank(cache, 5, "the cache");
+    past = used ? read_dim(b, used) : cache.dim(3);
+    present = used ? write_shared_buffer(b, cache, present, 3, past) : b.concat({cache, present}, 3);
+    const Values all = split_by_sizes(b, checked_slice(present, 3, 0, past + parts[0].dim(1)), 0, {1, 1});
+    for (const int i : {0, 1}) parts[i + 1] = swap_heads(b, b.squeeze(all[i], {0}));
+  }
+  return {merge_heads(b, with_masks(b, node, {parts[0], parts[1], parts[2]}, past, padding, bias).attend(b)), present};
 }
 
 Values projected_attention(Builder& b, const Call& node) {
   return attend_to_projection(b, node, node.plus_input(b.matmul(node.input(0), node.input(1)), 2),
-                              node.optional_input(3), node.optional_input(4), node.optional_input(5));
+                              node.optional_input(3), node.optional_input(4), node.optional_input(5),
+                              node.flag("past_present_share_buffer") ? node.input(6) : Value());
 }
 
 Values quantized_attention(Builder& b, const Call& node) {
+  refuse(node.flag("past_present_share_buffer"), "past_present_share_buffer");
   const Value product = integer_matmul(b, node.input(0), node.input(1), node.optional_input(6), node.optional_input(7));
   const Value projected = b.cast(product, node.input(3).dtype()) * (node.input(3) * node.input(4)) + node.input(2);
   return attend_to_projection(b, node, projected, node.optional_input(5), node.optional_input(8), {});
@@ -106,7 +145,6 @@ Values unpack_heads(Builder& b, const Call& node) {
 }
 
 Values multi_head_attention(Builder& b, const Call& node) {
-  refuse(node.has_input(8) || node.has_input(9), "a cache that is shared between past and present");
   Values parts = unpack_heads(b, node);
   node.require_agrees("num_heads", parts[0].dim(2));
   if (node.has_input(3)) {
@@ -117,20 +155,24 @@ Values multi_head_attention(Builder& b, const Call& node) {
     const int biased = node.has_input(1) && node.input(1).rank() == 4 ? 1 : 3;
     for (int i = 0; i < biased; ++i) parts[i] = parts[i] + b.reshape(biases[i], {parts[i].dim(2), parts[i].dim(3)});
   }
-  const Attending attending = with_masks(
-      b, node,
-      {parts[0], after_cache(b, node.optional_input(6), parts[1]), after_cache(b, node.optional_input(7), parts[2])},
-      node.has_input(6) ? node.input(6).dim(2) : 0, node.optional_input(4), node.optional_input(5));
+  const bool is_shared = node.has_input(6) && node.has_input(8);
+  const Dim past = is_shared ? read_dim(b, node.input(8)) : node.has_input(6) ? node.input(6).dim(2) : 0;
+  Values present = is_shared ? share_buffers(b, node, parts, 6, past) : Values();
+  for (int i = 1; i <= 2 && !is_shared; ++i) {
+    parts[i] = after_cache(b, node.optional_input(5 + i), parts[i]);
+    present.push_back(swap_heads(b, parts[i]));
+  }
+  const Attending attending =
+      with_masks(b, node, {parts[0], parts[1], parts[2]}, past, node.optional_input(4), node.optional_input(5));
   Value scores;  // Hidden keys have the lowest finite score.
   if (const DType dtype = parts[0].dtype(); node.wants_output(3))
     scores = b.max(b.cast(attending.masked(b, attending.scores(b)), dtype), lowest_value(dtype));
-  return {merge_heads(b, attending.attend(b)), swap_heads(b, attending.keys), swap_heads(b, attending.values), scores};
+  return {merge_heads(b, attending.attend(b)), present[0], present[1], scores};
 }
 
 /// One token attends to the keys and values of an encoder, or to a cache of fixed capacity into which it writes its
 /// own.
 Values decoder_masked_attention(Builder& b, const Call& node) {
-  refuse(node.has_input(9), "cache_indirection");
   const bool has_cache = node.has_input(5);
   refuse(!node.flag("past_present_share_buffer") && has_cache, "a cache without past_present_share_buffer");
   const int64_t heads = node.positive("num_heads");
@@ -141,14 +183,9 @@ Values decoder_masked_attention(Builder& b, const Call& node) {
     const Values biases = split_evenly(node.input(10), 0, 3);
     for (int i = 0; i < (has_cache ? 3 : 1); ++i) parts[i] = parts[i] + b.reshape(biases[i], {heads, parts[i].dim(3)});
   }
-  Values present(2);
   const Dim past = has_cache ? read_dim(b, node.input(7)) : 0;
-  for (int i = 0; i < 2 && has_cache; ++i) {
-    const Value cache = node.input(5 + i);
-    require_rank(cache, 4, "the cache");
-    present[i] = b.select(b.equal(b.arange(cache.dim(2), 2, 4), b.dim(past)), swap_heads(b, parts[1 + i]), cache);
-    parts[1 + i] = swap_heads(b, checked_slice(present[i], 2, 0, past + 1));
-  }
+  node.optional_input(8);  // The width of the beam is a size of cache_indirection too.
+  const Values present = has_cache ? share_buffers(b, node, parts, 5, past) : Values(2);
   const auto for_keys = [&](int input) {
     const Value given = node.optional_input(input);
     return given ? checked_slice(given, given.rank() - 1, 0, parts[1].dim(1)) : given;
@@ -167,6 +204,7 @@ Values grouped_heads(Builder& b, const Call& node) {
 }
 
 /// A cache of `capacity` with its heads first: each row's `kept` entries of `past`, then `x`, then zeros.
+/// `passes/shared_buffers.cpp` recognises these nodes.
 Value extend_cache(Builder& b, Value past, Value x, Value kept, const Dim& capacity) {
   const Shape shape = {x.dim(0), x.dim(2), capacity, x.dim(3)};
   const Value slot = b.arange(capacity, 2, 4);
@@ -269,14 +307,13 @@ Value fused_rotary_embedding(Builder& b, const Call& node) {
 }  // namespace
 
 Operators fused_attention_operators() {
-  constexpr std::string_view kNoRotary = "Not `do_rotary`, a shared cache buffer or a mask of rank 4.";
   return {
-      {"Attention", projected_attention, kNoRotary},
-      {"DecoderMaskedMultiHeadAttention", decoder_masked_attention, "Not `cache_indirection`."},
+      {"Attention", projected_attention, "Not `do_rotary` or a mask of rank 4."},
+      {"DecoderMaskedMultiHeadAttention", decoder_masked_attention},
       {"GroupQueryAttention", group_query_attention,
        "Not a quantised or sliding cache, `query_seqlens` or `output_qk`."},
-      {"MultiHeadAttention", multi_head_attention, "Not a shared cache buffer."},
-      {"QAttention", quantized_attention, kNoRotary},
+      {"MultiHeadAttention", multi_head_attention},
+      {"QAttention", quantized_attention, "Not `do_rotary`, a shared cache buffer or a mask of rank 4."},
       {"RotaryEmbedding", fused_rotary_embedding},
   };
 }
