@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -16,7 +17,7 @@ struct VerifyOptions {
   /// which does not show the rounding of the weights, and which a quantised engine does not have.
   std::optional<Source> source;
   BuildOptions build;  ///< The options that the engine was built with.
-  TensorMap expected;  ///< Host tensors that replace the reference for these outputs.
+  TensorMap expected;  ///< Host tensors that replace the reference for these outputs, at the last step.
   /// By default `build.max_error`, or else what rounding to the engine's types is expected to stay within.
   std::optional<double> tolerance;
 };
@@ -48,7 +49,10 @@ struct Verification {
   bool is_reduced_precision = false;
   std::string reference;             ///< What the outputs were compared with, in words.
   std::vector<OutputCheck> outputs;  ///< In the engine's order. There are none after a `run_error`.
-  std::string run_error;             ///< The message of a run that an overflow stopped.
+  std::vector<OutputCheck> states;   ///< In the engine's order, if there is a reference.
+  /// How many ran. Each check above is from the step at which it was worst, and a step that fails is the last.
+  int steps = 0;
+  std::string run_error;  ///< The message of a run that an overflow stopped.
 
   /// Layers are compared after a failure, if there is a reference. At most one of the next two is then set.
   bool has_compared_layers = false;
@@ -58,7 +62,16 @@ struct Verification {
   std::vector<std::string> layers_to_widen;
 };
 
-/// `inputs` are on the host. Outputs that differ are a result, and not an error. Engines with states are refused.
+/// Runs the steps of one sequence, whose inputs are on the host, and compares the outputs and the states after each.
+/// Values that differ are a result, and not an error.
+TEMPER_API Verification verify(const Engine& engine, std::span<const TensorMap> steps,
+                               const VerifyOptions& options = {});
+/// One step; or for an engine with states, unless outputs are `expected`, those of `make_up_steps`.
 TEMPER_API Verification verify(const Engine& engine, const TensorMap& inputs, const VerifyOptions& options = {});
+
+/// The inputs of a short sequence, or of one step if the engine has no states. The first step is `first`, and what that
+/// lacks is made up as by `add_missing_inputs`. Later steps vary its values: a decoder gets one token, under a mask
+/// that grows.
+TEMPER_API std::vector<TensorMap> make_up_steps(const Engine& engine, const Profile& sizes, const TensorMap& first);
 
 }  // namespace temper

@@ -103,15 +103,15 @@ Engine build_or_load(nb::handle source, const BuildOptions& options, nb::handle 
   });
 }
 
-Verification verify_engine(const Engine& engine, const TensorMap& inputs, const TensorMap& expected,
+Verification verify_engine(const Engine& engine, const std::vector<TensorMap>& steps, const TensorMap& expected,
                            std::optional<double> tolerance, nb::handle source, const BuildOptions& options) {
   if (!source.is_none()) {
     return interruptibly(source, options, nb::none(), nb::none(), [&](const Source& model, const BuildOptions& all) {
-      return verify(engine, inputs, {model, all, expected, tolerance});
+      return verify(engine, steps, {model, all, expected, tolerance});
     });
   }
   const nb::gil_scoped_release unlocked;
-  return verify(engine, inputs, {std::nullopt, options, expected, tolerance});
+  return verify(engine, steps, {std::nullopt, options, expected, tolerance});
 }
 
 TensorMap with_missing_inputs(const Engine& engine, TensorMap inputs) {
@@ -265,6 +265,8 @@ void bind_reports(nb::module_& module) {
       .def_ro("tolerance", &Verification::tolerance)
       .def_ro("reference", &Verification::reference)
       .def_ro("outputs", &Verification::outputs)
+      .def_ro("states", &Verification::states)
+      .def_ro("steps", &Verification::steps)
       .def_ro("run_error", &Verification::run_error)
       .def_ro("first_overflow", &Verification::first_overflow)
       .def_ro("first_divergence", &Verification::first_divergence)
@@ -378,7 +380,9 @@ void bind_engine(nb::module_& module) {
 
   module.def("build", build_engine, "source"_a, "options"_a, "progress"_a.none(), "calibration"_a.none());
   module.def("open", build_or_load, "source"_a, "options"_a, "progress"_a.none(), "calibration"_a.none());
-  module.def("verify", verify_engine, "engine"_a, "inputs"_a, "expected"_a, "tolerance"_a.none(), "source"_a.none(),
+  module.def("make_up_steps",
+             [](const Engine& engine, const TensorMap& first) { return make_up_steps(engine, {}, first); });
+  module.def("verify", verify_engine, "engine"_a, "steps"_a, "expected"_a, "tolerance"_a.none(), "source"_a.none(),
              "options"_a);
   module.def("load", [](nb::handle source, const LoadOptions& options) {
     return with_source(source, [&](const auto& file) { return Engine::load(file, options); });

@@ -105,6 +105,7 @@ class LayerCheck:
 
 class Verification:
     outputs: list[OutputCheck]
+    states: list[OutputCheck]
     first_overflow: LayerCheck | None
     first_divergence: LayerCheck | None
 
@@ -193,9 +194,10 @@ _Samples = Callable[[list[TensorInfo]], Iterable[dict[str, Tensor]]] | None
 
 def build(source: _Model, options: BuildOptions, progress: _Progress, calibration: _Samples) -> Engine: ...
 def open(source: _Model, options: BuildOptions, progress: _Progress, calibration: _Samples) -> Engine: ...
+def make_up_steps(engine: Engine, first: dict[str, Tensor], /) -> list[dict[str, Tensor]]: ...
 def verify(
     engine: Engine,
-    inputs: dict[str, Tensor],
+    steps: list[dict[str, Tensor]],
     expected: dict[str, Tensor],
     tolerance: float | None,
     source: _Model | None,

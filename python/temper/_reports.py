@@ -144,6 +144,9 @@ class Verification:
     reference: str
     """What the outputs were compared with, in words."""
     outputs: dict[str, OutputCheck]
+    states: dict[str, OutputCheck]
+    steps: int
+    """How many ran. Each check is from the step at which it was worst, and a step that fails is the last."""
     run_error: str
     """The message of a run that an overflow stopped. There are no outputs then."""
     first_overflow: LayerCheck | None
@@ -185,14 +188,17 @@ def verification_of(native: _native.Verification) -> Verification:
     def layer(check: _native.LayerCheck | None) -> LayerCheck | None:
         return None if check is None else _copied(LayerCheck, check, dtype=check.dtype.name)
 
-    outputs = {
-        each.name: OutputCheck(tuple(each.shape), tuple(each.expected_shape), each.error, choice_name(each.verdict))
-        for each in native.outputs
-    }
+    def by_name(checks: list[_native.OutputCheck]) -> dict[str, OutputCheck]:
+        return {
+            each.name: OutputCheck(tuple(each.shape), tuple(each.expected_shape), each.error, choice_name(each.verdict))
+            for each in checks
+        }
+
     return _copied(
         Verification,
         native,
-        outputs=outputs,
+        outputs=by_name(native.outputs),
+        states=by_name(native.states),
         first_overflow=layer(native.first_overflow),
         first_divergence=layer(native.first_divergence),
     )

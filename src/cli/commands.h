@@ -72,7 +72,8 @@ struct InspectArguments {
 struct VerifyArguments {
   EngineArguments engine;
   InputArguments inputs;
-  std::vector<std::string> expected;  ///< As `InputArguments::files`.
+  std::vector<std::string> later_steps;  ///< Each is one file.
+  std::vector<std::string> expected;     ///< As `InputArguments::files`.
   std::optional<double> tolerance;
 };
 

@@ -8,7 +8,6 @@
 #include "support/boundary.h"
 #include "support/dtype.h"
 #include "support/option_names.h"
-#include "temper/profiler.h"
 
 namespace temper::cli {
 namespace {
@@ -33,8 +32,9 @@ std::string verdict_text(const OutputCheck& output) {
                                                : "FAILED";
 }
 
-void print_errors(const std::vector<OutputCheck>& outputs) {
-  std::vector<Row> rows = {{"output", "type", "error", ""}};
+void print_errors(const std::string& role, const std::vector<OutputCheck>& outputs) {
+  if (outputs.empty()) return;
+  std::vector<Row> rows = {{role, "type", "error", ""}};
   for (const OutputCheck& output : outputs)
     rows.push_back({printable(output.name), text("{}{}", output.dtype, bracketed(output.shape)),
                     text("{:.1e}", output.error), verdict_text(output)});
@@ -61,25 +61,35 @@ void print_diagnosis(const Verification& result) {
                result.tolerance);
 }
 
+std::vector<TensorMap> read_steps(const Engine& engine, const Profile& sizes, const VerifyArguments& arguments) {
+  const TensorMap first = read_inputs(engine, arguments.inputs);
+  if (!arguments.expected.empty() && first.size() < engine.inputs().size())
+    throw UsageError("--expected needs an --input for each input");
+  std::vector<TensorMap> steps = make_up_steps(engine, sizes, first);
+  if (!arguments.expected.empty() || !arguments.later_steps.empty()) steps.resize(1);
+  for (const std::string& file : arguments.later_steps)
+    steps.push_back(read_inputs(engine, {{file}, arguments.inputs.image}));
+  return steps;
+}
+
 }  // namespace
 
 void verify_command(const VerifyArguments& arguments) {
   const Source source(arguments.engine.file);
   Profile sizes = arguments.engine.profile;
   const Engine engine = open_engine(source, arguments.engine, &sizes);
-  TensorMap inputs = read_inputs(engine, arguments.inputs);
-  if (!arguments.expected.empty() && inputs.size() < engine.inputs().size())
-    throw UsageError("--expected needs an --input for each input");
-  add_missing_inputs(engine, sizes, inputs);
-  const Verification result = verify(engine, inputs,
+  const std::vector<TensorMap> steps = read_steps(engine, sizes, arguments);
+  const Verification result = verify(engine, steps,
                                      {source, build_options(arguments.engine),
                                       read_expected_outputs(engine, arguments.expected), arguments.tolerance});
 
   if (result.run_error.empty()) {
     print_line("{} on {} against {}, with a tolerance of {:g}", precision_name(engine.precision()), engine.device(),
                result.reference, result.tolerance);
-    print_errors(result.outputs);
+    print_errors("output", result.outputs);
+    print_errors("state", result.states);
   }
+  if (steps.size() > 1) print_line("ran {} of {} steps", result.steps, steps.size());
   if (result.passed) return;
   if (result.has_compared_layers) print_diagnosis(result);
   if (!result.run_error.empty()) throw Error(Code::kInvalidArgument, result.run_error);
@@ -88,6 +98,10 @@ void verify_command(const VerifyArguments& arguments) {
   };
   if (const auto failures = count(OutputCheck::Verdict::kFailed); failures > 0)
     fail(Code::kInvalidArgument, "{} of {} outputs {} not within the tolerance", failures, result.outputs.size(),
+         failures == 1 ? "is" : "are");
+  if (const auto failures = std::ranges::count(result.states, OutputCheck::Verdict::kFailed, &OutputCheck::verdict);
+      failures > 0)
+    fail(Code::kInvalidArgument, "{} of {} states {} not within the tolerance", failures, result.states.size(),
          failures == 1 ? "is" : "are");
   fail(Code::kInvalidArgument, "{} of {} outputs had nothing to compare\nnote: give typical inputs with --input",
        std::ssize(result.outputs) - count(OutputCheck::Verdict::kPassed), result.outputs.size());

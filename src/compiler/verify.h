@@ -1,16 +1,16 @@
 // The implementation of `temper/verify.h`.
 #pragma once
 
-#include <functional>
+#include <span>
 
 #include "compiler/open_source.h"
-#include "runtime/loaded_engine.h"
+#include "runtime/run_context.h"
 #include "temper/verify.h"
 
 namespace temper {
 
-/// `run` gives the engine's outputs for `inputs`. `model` is null, or else what `options.source` holds.
-Verification verify_run(const LoadedEngine& engine, const TensorMap& inputs, const std::function<TensorMap()>& run,
-                        const OpenSource* model, const VerifyOptions& options);
+/// `context` has not run yet. `model` is null, or else what `options.source` holds.
+Verification verify_steps(RunContext& context, std::span<const TensorMap> steps, const OpenSource* model,
+                          const VerifyOptions& options);
 
 }  // namespace temper

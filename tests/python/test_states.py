@@ -203,11 +203,54 @@ def test_states_that_do_not_fit_are_refused(states, message):
         build(attention_model(), "cpu", states)
 
 
-def test_the_command_builds_and_times_an_engine_with_states_and_does_not_serve_it(cli, tmp_path):
+def test_the_command_builds_times_and_verifies_an_engine_with_states(cli, tmp_path):
     (tmp_path / "m.onnx").write_bytes(attention_model().SerializeToString())
     cli("build", "m.onnx", "-o", "m.temper", "--state", "present.*=past.*", "--dim", "n=1", "--device", "cpu")
     report = json.loads(cli("inspect", "m.temper", "--json", "--device", "cpu").stdout)
     assert [state["name"] for state in report["states"]] == ["past.k", "past.v"]
     assert [step["kind"] for step in report["steps"]].count("scatter") == 2
     assert json.loads(cli("bench", "m.temper", "--json", "--duration", "0.05").stdout)["median_ms"] > 0
-    assert "an engine with states cannot be served" in cli("serve", "m.temper", "--port", "0", status=1).stderr
+    printed = cli("verify", "m.temper").stdout
+    assert "ran 4 of 4 steps" in printed and "past.v" in printed
+    for index, step in enumerate(attention_steps(2, [1, 1, 1])):
+        np.savez(tmp_path / f"{index}.npz", **step)
+    model = ["m.onnx", "--state", "present.*=past.*", "--precision", "fp16", "--time-budget", "0", "--input", "0.npz"]
+    assert "ran 3 of 3 steps" in cli("verify", *model, "--step", "1.npz", "--step", "2.npz").stdout
+    assert "step 2 of 2: " in cli("verify", *model, "--step", "2.npz", status=1).stderr
+
+
+# Its output is right at first, and soon wrong in FP16, where its state stops growing at 2048.
+TALLY = """tally (float[1,32] x, float[1,32] s) => (float[1,32] y, float[1,32] next) {
+  sum = Add (s, x)  next = MatMul (sum, Same)  y = MatMul (%s, Same) }"""
+
+
+def test_verify_finds_an_error_that_only_the_carried_state_shows(device):
+    steps = [{"x": np.full((1, 32), value, np.float32)} for value in [2048] + [1] * 40]
+    options = {"states": {"next": "s"}, "device": device, "time_budget": 0}
+    for shown in ("x", "sum"):
+        model = parse(TALLY % shown, Same=np.eye(32, dtype=np.float32)).SerializeToString()
+        assert temper.verify(model, steps, **options).steps == len(steps)
+        assert temper.verify(model, steps[:1], precision="fp16", **options)
+        result = temper.verify(model, steps, precision="fp16", **options)
+        assert not result and result.steps == 22  # The first at which n / (2048 + n) passes the tolerance of 1e-2.
+        assert result.states["s"].verdict == "failed"
+        assert result.outputs["y"].verdict == ("passed" if shown == "x" else "failed")
+
+
+def test_verify_compares_the_last_step_with_the_expected_outputs(device):
+    model = recurrent_model()
+    engine, session = build(model, device, {"next": "h"}), peer_session(model)
+    steps, state = [{"x": normal(2, 3, 5)} for _ in range(3)], np.zeros((1, 3, 6), np.float32)
+    for step in steps:
+        y, state = session.run(None, step | {"h": state})
+    assert temper.verify(engine, steps, expected={"y": y})
+    assert not temper.verify(engine, steps[1:], expected={"y": y})
+    with pytest.raises(temper.Error, match="there is no step"):
+        temper.verify(engine, [])
+
+
+def test_verify_names_the_layer_that_overflows_at_a_later_step(device):
+    model = parse(TALLY % "sum", Same=np.eye(32, dtype=np.float32)).SerializeToString()
+    step = {"x": np.full((1, 32), 30000, np.float32)}
+    result = temper.verify(model, step, states={"next": "s"}, precision="fp16", device=device, time_budget=0)
+    assert not result and result.steps == 3 and result.first_overflow is not None
