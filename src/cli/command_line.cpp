@@ -244,6 +244,8 @@ void declare_bench(CLI::App& command, BenchArguments& arguments) {
 void declare_verify(CLI::App& command, VerifyArguments& arguments) {
   add_values(command, "--expected", "[NAME=]FILE", "Compare with these outputs instead (repeatable)",
              [&](const std::string& file) { arguments.expected.push_back(file); });
+  add_values(command, "--step", "FILE", "All the inputs of the next step, for an engine with states (repeatable)",
+             [&](const std::string& file) { arguments.later_steps.push_back(file); });
   add_value(command, "--tolerance", "ERROR", "The most relative error (default: what suits the precision)",
             set_error(arguments.tolerance));
   add_input_options(command, arguments.inputs);
@@ -322,6 +324,12 @@ void add_serve_command(CLI::App& app) {
             [&](const std::string& size) { server.max_request_bytes = parse_size(size); });
   add_value(command, "--timeout", "SECONDS", "To read a request, and again to answer it (default: 30)",
             set_seconds(model.timeout_seconds));
+  add_value(command, "--max-sequences", "N", "Open sequences for each model with states, before 503 (default: 256)",
+            set_count(model.max_sequences));
+  add_value(command, "--max-state-bytes", "N", "Memory for their states, before 503 (default: 4294967296)",
+            [&](const std::string& size) { model.max_state_bytes = parse_size(size); });
+  add_value(command, "--sequence-timeout", "SECONDS", "End a sequence that is idle for this long (default: 60)",
+            set_seconds(model.sequence_timeout_seconds));
   add_load_options(command, model.load);
   add_process_options(command);
   command.callback([arguments] { serve_command(*arguments); });

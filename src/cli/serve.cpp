@@ -54,6 +54,8 @@ serve::ServerOptions server_options(const ServeArguments& arguments) {
   const serve::ModelOptions& model = options.model;
   if (model.contexts < 1 || model.max_batch < 1 || model.max_queue < 1 || model.timeout_seconds <= 0)
     throw UsageError("--contexts, --max-batch, --max-queue and --timeout must be above 0");
+  if (model.max_sequences < 1 || model.max_state_bytes < 1 || model.sequence_timeout_seconds <= 0)
+    throw UsageError("--max-sequences, --max-state-bytes and --sequence-timeout must be above 0");
   if (!arguments.token_file.empty()) options.token = read_token(arguments.token_file);
   return options;
 }

@@ -43,7 +43,8 @@ std::string server_metadata() {
   return dump({{"name", "temper"},
                {"version", version()},
                {"extensions",
-                {"binary_tensor_data", "classification", "model_configuration", "model_repository", "statistics"}}});
+                {"binary_tensor_data", "classification", "model_configuration", "model_repository", "sequence",
+                 "statistics"}}});
 }
 
 std::string model_metadata(const Signature& signature) {
@@ -70,6 +71,9 @@ std::string model_config(const Instance& instance, const ModelOptions& options) 
   if (instance.batch_limit() > 1)
     config["dynamic_batching"]["max_queue_delay_microseconds"] =
         std::chrono::round<std::chrono::microseconds>(duration_of(options.max_delay_seconds)).count();
+  if (!instance.engine().states().empty())
+    config["sequence_batching"]["max_sequence_idle_microseconds"] =
+        std::chrono::round<std::chrono::microseconds>(duration_of(options.sequence_timeout_seconds)).count();
   return dump(config);
 }
 

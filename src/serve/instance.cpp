@@ -8,18 +8,10 @@
 #include "support/log.h"
 #include "temper/error.h"
 #include "temper/independence.h"
+#include "temper/states.h"
 
 namespace temper::serve {
 namespace {
-
-/// Refuses an engine with states: clients share contexts, so one would see another's states.
-Engine load_stateless(const std::filesystem::path& path, const LoadOptions& options) {
-  Engine engine = Engine::load(path, options);
-  if (!engine.states().empty())
-    throw Error(ErrorCode::kUnsupported, path.string() + ": an engine with states cannot be served")
-        .add_note("build it without --state");
-  return engine;
-}
 
 /// The time since the last lap.
 class Stopwatch {
@@ -37,8 +29,11 @@ class Stopwatch {
 
 struct Instance::Job {
   /// Only the first answer counts: the worker's, or the watchdog's.
+  bool claim() { return !is_answered.exchange(true); }
   void answer(Outcome outcome) {
-    if (is_answered.exchange(true)) return;
+    if (claim()) deliver(std::move(outcome));
+  }
+  void deliver(Outcome outcome) {
     outcome.items = std::max<std::int64_t>(part.count, 1);
     std::exchange(done, nullptr)(std::move(outcome));
   }
@@ -49,6 +44,8 @@ struct Instance::Job {
   }
 
   Part part;
+  std::optional<Sequences::Turn> turn;
+  std::function<void(const TensorMap&)> check;
   double timeout_seconds = 0;
   Clock::time_point deadline;
   Clock::time_point queued_at = Clock::now();
@@ -60,8 +57,9 @@ Instance::Instance(const std::string& name, const std::filesystem::path& path, c
                    Metrics& metrics)
     : options_(options),
       metrics_(metrics),
-      engine_(load_stateless(path, options.load)),
-      signature_(std::make_shared<const Signature>(name, engine_)) {
+      engine_(Engine::load(path, options.load)),
+      signature_(std::make_shared<const Signature>(name, engine_)),
+      sequences_(engine_, options, metrics) {
   for (int i = 0; i < options.contexts; ++i) workers_.emplace_back(engine_);
   if (const std::optional<std::string> obstacle = obstacle_to_batching(engine_)) {
     log(options.buckets.empty() ? LogLevel::kInfo : LogLevel::kWarning,
@@ -69,7 +67,11 @@ Instance::Instance(const std::string& name, const std::filesystem::path& path, c
   } else {
     batcher_.emplace(engine_, options.max_batch, check_padding(name, engine_, workers_.front().timed, options));
   }
-  for (Worker& worker : workers_) warm_up(engine_, worker.timed, options, batch_limit());
+  for (Worker& worker : workers_) {
+    warm_up(engine_, worker.timed, options, batch_limit());
+    Context unused = engine_.create_context();
+    swap_states(unused, worker.timed.context);  // That frees the states of the warm-up.
+  }
   try {
     for (Worker& worker : workers_) worker.thread = std::thread([this, &worker] { work(worker); });
     watchdog_ = std::thread([this] { watch_deadlines(); });
@@ -95,18 +97,24 @@ void Instance::stop() {
   if (watchdog_.joinable()) watchdog_.join();
 }
 
-void Instance::submit(TensorMap inputs, Clock::time_point arrival, double timeout_seconds,
-                      std::function<void(Outcome)> done) {
+void Instance::submit(Request request) {
+  if (request.sequence && engine_.states().empty())
+    throw Refusal(Status::kBadRequest, "the model has no states, so it does not obey the parameter \"sequence_id\"");
+  if (!request.sequence && !engine_.states().empty())
+    throw Refusal(Status::kBadRequest, "the model has states, so a request needs a sequence_id that is not 0 or empty");
   const auto job = std::make_shared<Job>();
-  job->part = batcher_ ? batcher_->prepare(std::move(inputs)) : Part{std::move(inputs)};
-  job->timeout_seconds = timeout_seconds;
-  job->deadline = arrival + duration_of(timeout_seconds);
-  job->done = std::move(done);
+  job->part = batcher_ ? batcher_->prepare(std::move(request.inputs)) : Part{std::move(request.inputs)};
+  job->timeout_seconds = request.timeout_seconds;
+  job->deadline = request.arrival + duration_of(request.timeout_seconds);
+  job->check = std::move(request.check);
+  job->done = std::move(request.done);
+  Jobs entry = {job};
   {
     const std::lock_guard lock(mutex_);
     if (std::ssize(queue_) >= options_.max_queue)
       throw Refusal(Status::kUnavailable, text("the queue is full, with {} requests; try again", queue_.size()));
-    queue_.push_back(job);
+    if (request.sequence) job->turn = sequences_.join(*request.sequence);
+    queue_.splice(queue_.end(), entry);
     ++metrics_.queued;
     if (job->deadline < next_watch_) wakes_watchdog_.notify_one();
   }
@@ -119,6 +127,7 @@ void Instance::watch_deadlines() {
     const Clock::time_point now = Clock::now();
     // No later than the deadline of a request that comes from now on, so that an ordinary one need not wake it.
     next_watch_ = now + duration_of(std::max(options_.timeout_seconds, 0.01));
+    next_watch_ = std::min(next_watch_, sequences_.expire(now));
     Jobs late;
     const auto note = [&](const std::shared_ptr<Job>& job) {
       job->deadline <= now ? late.push_back(job) : void(next_watch_ = std::min(next_watch_, job->deadline));
@@ -126,6 +135,8 @@ void Instance::watch_deadlines() {
     };
     metrics_.queued -= static_cast<std::int64_t>(queue_.remove_if(note));
     if (!late.empty()) has_news_.notify_one();  // A worker may be waiting for one of them to fill its batch.
+    for (const std::shared_ptr<Job>& job : late)
+      if (job->turn) sequences_.leave(*job->turn);
     for (const Worker& worker : workers_) std::ranges::for_each(worker.jobs, note);
     for (const std::shared_ptr<Job>& job : std::exchange(late, {})) job->time_out();
     wakes_watchdog_.wait_until(lock, next_watch_);
@@ -147,12 +158,28 @@ std::vector<Instance::Jobs::iterator> Instance::first_batch(bool& is_full) {
   return batch;
 }
 
+/// The oldest job whose sequence, if it has one, is not running.
+Instance::Jobs::iterator Instance::first_runnable() {
+  return std::ranges::find_if(queue_, [&](const std::shared_ptr<Job>& job) {
+    return !job->turn || std::ranges::none_of(workers_, [&](const Worker& worker) {
+      return !worker.jobs.empty() && worker.jobs.front()->turn.value().sequence == job->turn->sequence;
+    });
+  });
+}
+
 bool Instance::take_batch(Worker& worker) {
   std::unique_lock lock(mutex_);
   worker.jobs.clear();
   while (worker.jobs.empty()) {
-    has_news_.wait(lock, [&] { return is_stopping_ || !queue_.empty(); });
-    if (queue_.empty()) return false;
+    has_news_.wait(lock, [&] { return queue_.empty() ? is_stopping_ : first_runnable() != queue_.end(); });
+    if (queue_.empty()) {
+      has_news_.notify_all();  // Others may have been waiting for a job that this worker took.
+      return false;
+    }
+    if (queue_.front()->turn) {
+      worker.jobs.splice(worker.jobs.end(), queue_, first_runnable());
+      break;
+    }
     bool is_full = false;
     const std::vector<Jobs::iterator> batch = first_batch(is_full);
     const Clock::time_point start = queue_.front()->queued_at + duration_of(options_.max_delay_seconds);
@@ -222,8 +249,41 @@ bool Instance::try_together(Worker& worker) {
   return true;
 }
 
+// The sequence is settled before the answer goes out, since the caller may act on that at once.
+void Instance::run_turn(Worker& worker, Job& job) {
+  Sequences::Turn& turn = job.turn.value();
+  Outcome outcome{.times = {.queue = Clock::now() - job.queued_at}};
+  worker.timed.deadline = job.deadline;
+  bool has_run = false;
+  try {
+    if (Clock::now() < job.deadline) {
+      Stopwatch stopwatch;
+      outcome.outputs = sequences_.run(turn, worker.timed.context, job.part.inputs);
+      has_run = true;
+      outcome.times.run = stopwatch.lap();
+      metrics_.count_run(1, 1, {.run = outcome.times.run});
+      job.check(outcome.outputs);
+    }
+  } catch (...) {
+    outcome.error = std::current_exception();
+  }
+  const bool is_mine = (has_run || Clock::now() < job.deadline) && job.claim();
+  if (has_run && is_mine && !outcome.error) {
+    sequences_.commit(turn);
+  } else if (has_run) {
+    sequences_.lose(turn, is_mine ? "the outputs of a request could not be sent" : "a request ran but timed out");
+  }
+  sequences_.leave(turn);
+  outcome.is_worker_idle = metrics_.queued == 0;
+  is_mine ? job.deliver(std::move(outcome)) : job.time_out();
+}
+
 void Instance::work(Worker& worker) {
   while (take_batch(worker)) {
+    if (Job& first = *worker.jobs.front(); first.turn) {
+      run_turn(worker, first);
+      continue;
+    }
     if ((worker.jobs.size() > 1 || worker.jobs.front()->part.is_padded) && try_together(worker)) continue;
     for (const auto& job : worker.jobs) {
       Outcome outcome{.times = {.queue = Clock::now() - job->queued_at}};

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "serve/metrics.h"
+#include "serve/sequences.h"
 #include "serve/signature.h"
 #include "serve/warm_up.h"
 
@@ -33,9 +34,21 @@ class Instance {
   /// The most items in a batch, or 0 if they are not proved to be independent.
   std::int64_t batch_limit() const { return batcher_ ? batcher_->limit() : 0; }
 
-  /// Throws a `Refusal` if the queue is full. Otherwise `done` is called once, on another thread, and at the latest
-  /// when `timeout_seconds` have passed since `arrival`. It must be quick.
-  void submit(TensorMap inputs, Clock::time_point arrival, double timeout_seconds, std::function<void(Outcome)> done);
+  /// Empty unless the engine has states.
+  Sequences& sequences() { return sequences_; }
+
+  struct Request {
+    TensorMap inputs;
+    std::optional<SequenceStep> sequence;
+    Clock::time_point arrival;
+    double timeout_seconds = 0;
+    /// Throws if the outputs cannot be sent. It is asked before a sequence moves on.
+    std::function<void(const TensorMap& outputs)> check;
+    /// Is called once, on another thread, and at the latest when the time is up. It must be quick.
+    std::function<void(Outcome)> done;
+  };
+  /// Throws a `Refusal`, and calls nothing, if the queue is full or the request has no place in a sequence.
+  void submit(Request request);
 
  private:
   struct Job;
@@ -49,7 +62,9 @@ class Instance {
   };
 
   void work(Worker& worker);
+  Jobs::iterator first_runnable();
   bool take_batch(Worker& worker);
+  void run_turn(Worker& worker, Job& job);
   std::vector<Jobs::iterator> first_batch(bool& is_full);
   bool try_together(Worker& worker);
   TensorMap run_alone(TimedContext& timed, const Part& part, Times& times);
@@ -62,6 +77,7 @@ class Instance {
   Engine engine_;
   std::shared_ptr<const Signature> signature_;
   std::optional<Batcher> batcher_;
+  Sequences sequences_;
 
   std::mutex mutex_;
   std::condition_variable has_news_;

@@ -48,6 +48,10 @@ Counters Metrics::counters() const {
   Counters copy = counters_;
   copy.queued = queued;
   copy.loads = loads;
+  copy.sequences = sequences;
+  copy.state_bytes = state_bytes;
+  copy.sequences_started = sequences_started;
+  copy.sequences_expired = sequences_expired;
   return copy;
 }
 
@@ -79,13 +83,18 @@ std::string metrics_page(const std::map<std::string, Counters>& models) {
                sample("_sum", "", seconds_of(c.successes.time + c.failures.time));
                sample("_count", "", c.successes.count + c.failures.count);
              });
-  add_family("runs_total", "counter", "Runs of the engine.", [&](const Counters& c) { sample("", "", c.runs); });
-  add_family("run_requests_total", "counter", "Requests in those runs.",
-             [&](const Counters& c) { sample("", "", c.requests_run); });
-  add_family("queued_requests", "gauge", "Requests that wait for a context.",
-             [&](const Counters& c) { sample("", "", c.queued); });
-  add_family("loads_total", "counter", "Times that the engine was loaded.",
-             [&](const Counters& c) { sample("", "", c.loads); });
+  const auto add_number = [&](std::string_view name, std::string_view help, std::int64_t Counters::* number) {
+    add_family(name, name.ends_with("_total") ? "counter" : "gauge", help,
+               [&](const Counters& c) { sample("", "", c.*number); });
+  };
+  add_number("runs_total", "Runs of the engine.", &Counters::runs);
+  add_number("run_requests_total", "Requests in those runs.", &Counters::requests_run);
+  add_number("queued_requests", "Requests that wait for a context.", &Counters::queued);
+  add_number("loads_total", "Times that the engine was loaded.", &Counters::loads);
+  add_number("open_sequences", "Sequences that have started and not ended.", &Counters::sequences);
+  add_number("state_bytes", "Memory of their states.", &Counters::state_bytes);
+  add_number("sequences_started_total", "Sequences whose first request succeeded.", &Counters::sequences_started);
+  add_number("sequences_expired_total", "Sequences that ended for being idle.", &Counters::sequences_expired);
   return page;
 }
 

@@ -46,6 +46,10 @@ struct Counters {
   std::int64_t requests_run = 0;
   std::int64_t queued = 0;
   std::int64_t loads = 0;
+  std::int64_t sequences = 0;
+  std::int64_t state_bytes = 0;
+  std::int64_t sequences_started = 0;
+  std::int64_t sequences_expired = 0;
 };
 
 /// Thread-safe.
@@ -57,6 +61,11 @@ class Metrics {
 
   std::atomic<std::int64_t> queued = 0;
   std::atomic<std::int64_t> loads = 0;
+  // The limits apply to the first two, so the engines before and after a reload share them.
+  std::atomic<std::int64_t> sequences = 0;
+  std::atomic<std::int64_t> state_bytes = 0;
+  std::atomic<std::int64_t> sequences_started = 0;
+  std::atomic<std::int64_t> sequences_expired = 0;
 
  private:
   mutable std::mutex mutex_;

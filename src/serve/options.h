@@ -21,6 +21,10 @@ struct ModelOptions {
   std::map<std::string, std::vector<std::int64_t>> buckets;
   int max_queue = 256;  ///< Requests.
   double timeout_seconds = 30;
+  // For an engine with states.
+  int max_sequences = 256;
+  std::int64_t max_state_bytes = std::int64_t{4} << 30;  ///< Of all its sequences.
+  double sequence_timeout_seconds = 60;                  ///< Between two requests.
 };
 
 struct ServerOptions {

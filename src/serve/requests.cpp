@@ -44,6 +44,10 @@ class Parameters {
 
   std::optional<bool> flag(const char* key) const { return find<bool>(key, Kind::boolean); }
   std::optional<std::uint64_t> count(const char* key) const { return find<std::uint64_t>(key, Kind::number_unsigned); }
+  /// Null unless the parameter is a string.
+  const Json* string(const char* key) const {
+    return values_ != nullptr && values_->contains(key) && values_->at(key).is_string() ? &values_->at(key) : nullptr;
+  }
 
  private:
   template <class T>
@@ -54,6 +58,25 @@ class Parameters {
 
   const Json* values_;
 };
+
+/// As in Triton, 0 and "" are no sequence, and the number 1 and the string "1" are two.
+std::optional<SequenceStep> parse_sequence(const Parameters& parameters) {
+  constexpr size_t kMostIdBytes = 128;
+  SequenceStep step{.is_start = parameters.flag("sequence_start").value_or(false),
+                    .is_end = parameters.flag("sequence_end").value_or(false)};
+  if (const Json* name = parameters.string("sequence_id")) {
+    const size_t size_bytes = name->get_ref<const std::string&>().size();
+    if (size_bytes > kMostIdBytes)
+      fail(Code::kInvalidArgument, "sequence_id has {} bytes, but may have {}", size_bytes, kMostIdBytes);
+    if (size_bytes > 0) step.id = name->dump();
+  } else if (const std::uint64_t number = parameters.count("sequence_id").value_or(0); number > 0) {
+    step.id = std::to_string(number);
+  }
+  if (!step.id.empty()) return step;
+  if (step.is_start || step.is_end)
+    fail(Code::kInvalidArgument, "sequence_start and sequence_end need a sequence_id that is not 0 or empty");
+  return std::nullopt;
+}
 
 const WirePort& port_named(const std::vector<WirePort>& ports, const Json& object, std::string_view role) {
   const std::string name = required(object, "name", Kind::string);
@@ -154,9 +177,10 @@ Json optional_object(std::string_view body) { return body.empty() ? Json::object
 
 }  // namespace
 
-InferRequest parse_infer_request(std::string_view body, std::optional<size_t> json_bytes, const Signature& signature,
+InferRequest parse_infer_request(std::string_view body, std::optional<size_t> json_bytes, const ChooseEngine& choose,
                                  int64_t max_string_bytes) {
   if (json_bytes == 0) {
+    const Signature& signature = choose(std::nullopt);
     if (signature.inputs.size() != 1)
       fail(Code::kInvalidArgument, "a body without JSON is one input, but the model has {}", signature.inputs.size());
     const WirePort& port = signature.inputs[0];
@@ -171,7 +195,10 @@ InferRequest parse_infer_request(std::string_view body, std::optional<size_t> js
 
   InferRequest request;
   if (const Json* id = member(outline, "id", Kind::string)) request.id = id->get<std::string>();
-  const Parameters parameters(outline, {"binary_data_output", "timeout"});
+  const Parameters parameters(outline,
+                              {"binary_data_output", "timeout", "sequence_id", "sequence_start", "sequence_end"});
+  request.sequence = parse_sequence(parameters);
+  const Signature& signature = choose(request.sequence);
   if (const std::uint64_t microseconds = parameters.count("timeout").value_or(0); microseconds > 0)
     request.timeout_seconds = static_cast<double>(microseconds) / 1e6;
   request.outputs = parse_outputs(outline, signature, parameters.flag("binary_data_output").value_or(false));

@@ -121,6 +121,12 @@ bool is_quick_to_write(const InferRequest& request, const TensorMap& outputs) {
   return elements <= kQuickJsonElements && size_bytes <= kQuickBinaryBytes;
 }
 
+/// Only strings can fail, where they must be UTF-8.
+void check_sendable(const InferRequest& request, const TensorMap& outputs) {
+  const auto is_text = [](const RequestedOutput& output) { return output.port->has_strings && !output.is_binary; };
+  if (std::ranges::any_of(request.outputs, is_text)) infer_response("", request, outputs);
+}
+
 }  // namespace
 
 /// An inference request on its way.
@@ -221,22 +227,36 @@ void Routes::infer(const std::string& model, HttpRequest& request, const Respond
   const bool is_quick = json_bytes <= kQuickJsonBytes && request.body.size() <= kQuickBinaryBytes;
   const auto inference = std::make_shared<Inference>(
       Inference{.model = model, .metrics = models_.metrics(model), .respond = respond, .message = std::move(request)});
-  is_quick ? submit(inference) : large_messages_.add([this, inference] { submit(inference); });
+  if ((is_quick && messages_in_order_ == 0) || !models_.has_states(model))
+    return is_quick ? submit(inference) : large_messages_.add([this, inference] { submit(inference); });
+  ++messages_in_order_;
+  ordered_messages_.add([this, inference] {
+    submit(inference);
+    --messages_in_order_;
+  });
 }
 
 void Routes::submit(const std::shared_ptr<Inference>& inference) {
   try {
     const Clock::time_point start = Clock::now();
     const HttpRequest message = std::move(inference->message);
-    const std::shared_ptr<Instance> instance = models_.instance(inference->model);
-    inference->signature = instance->signature();
+    std::shared_ptr<Instance> instance = models_.instance(inference->model);
+    const auto choose = [&](const std::optional<SequenceStep>& sequence) -> const Signature& {
+      if (sequence) instance = models_.instance_for(inference->model, sequence);
+      return *(inference->signature = instance->signature());
+    };
     InferRequest& request = inference->request =
-        parse_infer_request(message.body, json_length(message), *inference->signature, options_.max_request_bytes);
+        parse_infer_request(message.body, json_length(message), choose, options_.max_request_bytes);
     inference->reading_time = Clock::now() - start;
     const double longest_seconds = options_.model.timeout_seconds;
-    instance->submit(std::move(request.inputs), inference->arrival,
-                     std::min(request.timeout_seconds.value_or(longest_seconds), longest_seconds),
-                     [this, inference](Outcome outcome) { finish(inference, std::move(outcome)); });
+    const auto done = [this, inference, taker = instance.get()](Outcome outcome) {
+      const std::optional<SequenceStep>& sequence = inference->request.sequence;
+      if (sequence && sequence->is_start && !outcome.error) models_.note_start(inference->model, *taker, sequence->id);
+      finish(inference, std::move(outcome));
+    };
+    const auto check = [inference](const TensorMap& outputs) { check_sendable(inference->request, outputs); };
+    instance->submit({std::move(request.inputs), request.sequence, inference->arrival,
+                      std::min(request.timeout_seconds.value_or(longest_seconds), longest_seconds), check, done});
   } catch (const std::exception&) {
     finish(inference, {.error = std::current_exception()});
   }

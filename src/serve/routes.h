@@ -1,6 +1,7 @@
 // The HTTP routes of the inference protocol. They are called on event loops, and never make one wait. Thread-safe.
 #pragma once
 
+#include <atomic>
 #include <optional>
 #include <string_view>
 
@@ -33,6 +34,9 @@ class Routes {
   const ServerOptions& options_;
   ModelSet& models_;
   TaskQueue large_messages_;
+  // The requests of a sequence must not overtake each other while they are read.
+  std::atomic<int> messages_in_order_ = 0;
+  TaskQueue ordered_messages_{1};
   TaskQueue repository_{1};
 };
 
