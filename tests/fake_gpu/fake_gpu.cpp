@@ -1,8 +1,5 @@
 #include "fake_gpu/fake_gpu.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -13,6 +10,7 @@
 
 #include "backends/cuda/driver/nvrtc.h"
 #include "fake_gpu/host_kernel.h"
+#include "fake_gpu/platform.h"
 #include "support/hash.h"
 #include "support/integers.h"
 
@@ -43,12 +41,12 @@ namespace {
 
 CUctx_st primary_context;
 std::atomic<int> object_count;
-thread_local std::vector<CUcontext> context_stack;
+thread_local int contexts_pushed = 0;
 
 // Work that needs the context to be current.
 template <class Work>
 CUresult in_context(Work work) {
-  if (context_stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  if (contexts_pushed == 0) return CUDA_ERROR_INVALID_CONTEXT;
   work();
   return CUDA_SUCCESS;
 }
@@ -69,7 +67,7 @@ CUresult create(T** handle, T value = {}) {
 
 template <class T>
 CUresult destroy(T* handle) {
-  if (context_stack.empty()) {
+  if (contexts_pushed == 0) {
     // It stays the driver's, so it is counted as alive, and is no leak of the host's.
     static auto* const refused = new std::vector<const void*>;
     refused->push_back(handle);
@@ -125,14 +123,11 @@ constexpr int64_t kHeaderBytes = 256;
 CUresult allocate(void** result, std::size_t size_bytes) {
   if (size_bytes > kFakeMemoryBytes) return CUDA_ERROR_OUT_OF_MEMORY;
   return in_context([&] {
-    const int64_t page_bytes = sysconf(_SC_PAGESIZE);
     const int64_t used_bytes = round_up(static_cast<int64_t>(size_bytes), 256);
-    const int64_t open_bytes = round_up(used_bytes + kHeaderBytes, page_bytes);
-    auto* start =
-        static_cast<std::byte*>(mmap(nullptr, open_bytes + page_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-    TEMPER_CHECK(mprotect(start, open_bytes, PROT_READ | PROT_WRITE) == 0);
+    const int64_t open_bytes = round_up(used_bytes + kHeaderBytes, page_size_bytes());
+    std::byte* start = map_with_guard_page(open_bytes);
     std::byte* block = start + open_bytes - used_bytes;
-    new (block - kHeaderBytes) Mapping{start, open_bytes + page_bytes};
+    new (block - kHeaderBytes) Mapping{start, open_bytes};
     *result = std::memset(block, 0xff, used_bytes);
     ++object_count;
   });
@@ -141,7 +136,7 @@ CUresult allocate(void** result, std::size_t size_bytes) {
 CUresult release(void* block) {
   return in_context([&] {
     const Mapping mapping = *reinterpret_cast<Mapping*>(static_cast<std::byte*>(block) - kHeaderBytes);
-    munmap(mapping.start, mapping.size_bytes);
+    unmap_with_guard_page(mapping.start, mapping.size_bytes);
     --object_count;
   });
 }
@@ -241,10 +236,12 @@ void add_device_functions(cuda::Driver& d) {
   d.cuDeviceTotalMem = [](std::size_t* size_bytes, CUdevice) { return answer(size_bytes, kFakeMemoryBytes); };
   d.cuDevicePrimaryCtxRetain = [](CUcontext* context, CUdevice) { return answer(context, &primary_context); };
   d.cuCtxGetCurrent = [](CUcontext* context) {
-    return answer(context, context_stack.empty() ? nullptr : context_stack.back());
+    return answer(context, contexts_pushed == 0 ? nullptr : &primary_context);
   };
-  d.cuCtxPushCurrent = [](CUcontext context) { return answer(&context_stack.emplace_back(), context); };
-  d.cuCtxPopCurrent = [](CUcontext*) { return in_context([] { context_stack.pop_back(); }); };
+  d.cuCtxPushCurrent = [](CUcontext context) {
+    return context == &primary_context ? answer(&contexts_pushed, contexts_pushed + 1) : CUDA_ERROR_INVALID_CONTEXT;
+  };
+  d.cuCtxPopCurrent = [](CUcontext*) { return in_context([] { --contexts_pushed; }); };
 
   d.cuMemAlloc = [](CUdeviceptr* address, std::size_t size_bytes) {
     return allocate(reinterpret_cast<void**>(address), size_bytes);

@@ -1,30 +1,24 @@
 #include "fake_gpu/host_kernel.h"
 
-#include <dlfcn.h>
-#include <ucontext.h>
-
 #include <algorithm>
 #include <array>
-#include <cstdlib>
-#include <filesystem>
-#include <fstream>
-#include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 
+#include "fake_gpu/platform.h"
 #include "support/fail.h"
+#include "support/os/library.h"
 
 namespace temper::testing {
 namespace {
 
 constexpr std::size_t kWarp = 32;
-constexpr std::size_t kStackBytes = 128 << 10;
 
 struct Fibre {
   enum class State : std::uint8_t { kReady, kAtWarpBarrier, kAtBlockBarrier, kDone };
   State state = State::kDone;
-  ucontext_t context{};
-  std::unique_ptr<std::array<std::byte, kStackBytes>> stack;
+  std::optional<Coroutine> coroutine;
   unsigned long long brought = 0;
 };
 
@@ -34,7 +28,6 @@ struct Machine {
   ShimHooks hooks;
   const ShimKernel* kernel = nullptr;
   void** parameters = nullptr;
-  ucontext_t scheduler{};
   std::array<Fibre, 1024> fibres;
   std::array<unsigned long long, kWarp> exchanged{};
 } machine;
@@ -42,7 +35,7 @@ struct Machine {
 void yield(Fibre::State state) {
   Fibre& fibre = machine.fibres[machine.hooks.thread.x];
   fibre.state = state;
-  swapcontext(&fibre.context, &machine.scheduler);
+  fibre.coroutine->suspend();
 }
 
 void wait_for_block() { yield(Fibre::State::kAtBlockBarrier); }
@@ -54,15 +47,16 @@ const unsigned long long* exchange_in_warp(unsigned long long value) {
 }
 
 void start(Fibre& fibre) {
-  if (!fibre.stack) fibre.stack = std::make_unique_for_overwrite<std::array<std::byte, kStackBytes>>();
-  getcontext(&fibre.context);
-  fibre.context.uc_stack = {.ss_sp = fibre.stack->data(), .ss_size = kStackBytes};
+  // One that is done serves again. One that a failure has left in the middle of a kernel cannot.
+  if (!fibre.coroutine || fibre.state != Fibre::State::kDone) {
+    fibre.coroutine.emplace([] {
+      while (true) {
+        machine.kernel->run_thread(machine.parameters);
+        yield(Fibre::State::kDone);
+      }
+    });
+  }
   fibre.state = Fibre::State::kReady;
-  const auto body = [] {
-    machine.kernel->run_thread(machine.parameters);
-    yield(Fibre::State::kDone);
-  };
-  makecontext(&fibre.context, +body, 0);
 }
 
 std::size_t count_in(std::span<Fibre> fibres, Fibre::State state) {
@@ -75,7 +69,7 @@ void run_warp(std::size_t first) {
   while (true) {
     for (std::size_t lane = 0; lane < kWarp; ++lane) {
       machine.hooks.thread.x = first + lane;
-      if (warp[lane].state != Fibre::State::kDone) swapcontext(&machine.scheduler, &warp[lane].context);
+      if (warp[lane].state != Fibre::State::kDone) warp[lane].coroutine->resume();
     }
     const std::size_t waiting = count_in(warp, Fibre::State::kAtWarpBarrier);
     if (waiting == 0) return;
@@ -94,27 +88,11 @@ void run_cooperating_block(std::size_t threads) {
   }
 }
 
-void* build(const std::string& source) {
-  std::string folder = (std::filesystem::temp_directory_path() / "temper-kernel-XXXXXX").string();
-  TEMPER_CHECK(mkdtemp(folder.data()) != nullptr);
-  std::ofstream(folder + "/kernel.cpp") << source << "\nSHIM_EXPORT\n";
-  const std::string command = text(
-      "cd '{}' && '{}' -std=c++17 -w -pipe -fno-exceptions -fno-gnu-unique -fvisibility=hidden -fsanitize=alignment "
-      "-fsanitize-undefined-trap-on-error -fPIC -shared -nostdlib -include '{}' kernel.cpp -o kernel.so 2>log",
-      folder, TEMPER_HOST_COMPILER, TEMPER_CUDA_SHIM);
-  // NOLINTNEXTLINE(concurrency-mt-unsafe, cert-env33-c)
-  void* library = std::system(command.c_str()) == 0 ? dlopen((folder + "/kernel.so").c_str(), RTLD_LAZY) : nullptr;
-  std::string log;
-  std::getline(std::ifstream(folder + "/log"), log, '\0');
-  std::filesystem::remove_all(folder);
-  if (library == nullptr) fail(Code::kInternal, "a kernel does not build for the host:\n{}", log);
-  return library;
-}
-
 }  // namespace
 
 HostKernel::HostKernel(const std::string& source)
-    : kernel_(reinterpret_cast<ShimKernel (*)()>(dlsym(build(source), "shim_kernel"))()),
+    : kernel_(reinterpret_cast<ShimKernel (*)()>(
+          os::find_symbol(build_library(source + "\nSHIM_EXPORT\n"), "shim_kernel"))()),
       threads_cooperate_(source.find("__syncthreads") != std::string::npos) {
   *kernel_.hooks = &machine.hooks;
 }
