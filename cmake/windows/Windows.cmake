@@ -2,17 +2,33 @@
 
 set(TEMPER_WINDOWS_CONDA "" CACHE PATH "A win-64 environment with libpng, libjpeg-turbo, libwebp-base and zlib")
 set(TEMPER_WINDOWS_COMPILED "" CACHE PATH "A prefix with static libzip and Leptonica")
-option(TEMPER_QUICK "Optimise only a little" OFF)
+option(TEMPER_QUICK "Leave out optimisation, except in the kernels and what they rest on" OFF)
 
+function(leave_unoptimised)
+  foreach(component IN ITEMS analysis plugins passes cuda plan runtime engine import compiler api serve cli)
+    target_compile_options(temper_${component} PRIVATE ${TEMPER_COLD_OPTIONS})
+  endforeach()
+endfunction()
 if(TEMPER_QUICK)
-  set(CMAKE_CXX_FLAGS_RELEASE -Og)
-  set(TEMPER_HOT_OPTIONS "")
+  cmake_language(DEFER CALL leave_unoptimised)
 endif()
+
 add_compile_definitions(_WIN32_WINNT=0x0A00 NOMINMAX NOGDI WIN32_LEAN_AND_MEAN BOOST_SYSTEM_USE_UTF8)
 # g++ spills vectors with aligned moves, although on Windows it aligns the stack only to 16 bytes.
 add_compile_options(-Wa,-muse-unaligned-vector-move,-mbig-obj -pipe)
 # None of MinGW's DLLs is needed, and threads get the stack that they have on Linux.
 add_link_options(-static LINKER:--stack,8388608 $<$<CONFIG:Release>:-s>)
+
+# GNU's archiver and linker take minutes, since their time grows with the square of an object's inline functions. LLD
+# also writes import libraries as Microsoft's linker does.
+find_program(TEMPER_LLD ld.lld REQUIRED)
+find_program(TEMPER_LLVM_AR NAMES llvm-ar llvm-ar-14 REQUIRED)
+# Debian's g++ ignores -fuse-ld, so LLD takes the place of the program that starts the linker.
+file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/linker/collect2 CONTENT "#!/bin/sh\nexec ${TEMPER_LLD} \"$@\"\n"
+     FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
+add_link_options(-B${PROJECT_BINARY_DIR}/linker)
+set(CMAKE_CXX_ARCHIVE_CREATE "${TEMPER_LLVM_AR} qcsT <TARGET> <OBJECTS>")
+set(CMAKE_CXX_ARCHIVE_FINISH "")
 
 set(CMAKE_SHARED_LIBRARY_PREFIX_CXX "")
 set(CMAKE_IMPORT_LIBRARY_PREFIX_CXX "")
@@ -33,6 +49,11 @@ set(ZIP_LIBRARY ${TEMPER_WINDOWS_COMPILED}/lib/libzip.a)
 set(LEPTONICA_LIBRARY ${TEMPER_WINDOWS_COMPILED}/lib/libleptonica.a)
 install(PROGRAMS ${ZLIB_LIBRARY} ${PNG_LIBRARY} ${JPEG_LIBRARY} ${WEBP_LIBRARY} ${WEBP_DEMUX_LIBRARY}
                  ${conda}/bin/libsharpyuv.dll ${conda}/bin/vcruntime140.dll DESTINATION bin)
+
+# No library is renamed, and there are no run paths.
+function(temper_bundle target)
+  target_link_options(${target} PRIVATE LINKER:--gc-sections)
+endfunction()
 
 # temper_export_c_api(TARGET)
 # Only the C API leaves a DLL, since no two compilers for Windows agree on C++. The .def file is installed too.
