@@ -57,6 +57,7 @@ class Hoister {
 
   /// Tables may take as much memory as the largest operand.
   bool pays() const {
+    if (has_long_nested_sums(program_)) return false;
     double saved = 0;
     double bytes = 0;
     for (const auto& [axes, registers] : hoisted_) {

@@ -50,6 +50,12 @@ loop::Program stage_of(const loop::Program& program, loop::Program frame, std::v
 
 double point_count(std::span<const loop::Axis> axes);
 
+/// The order of such a sum's terms follows from its tiling, which is therefore kept the same for any number of sums.
+/// A token's bits then do not depend on its batch.
+inline bool has_long_nested_sums(const loop::Program& program) {
+  return program.reduced.size() > 1 && point_count(program.reduced) >= 256;
+}
+
 /// A long reduction with too few results to keep threads busy, or one over short runs of memory as in a group norm
 /// whose channels are last, first gives partial results for chunks of its range. Otherwise the one stage is `program`.
 std::vector<loop::Program> split_reductions(const loop::Program& program, Tables& tables);

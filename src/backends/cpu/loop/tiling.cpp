@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "backends/cpu/loop/stages.h"
+
 namespace temper::cpu {
 namespace {
 
@@ -160,15 +162,11 @@ Tiling choose_tiling(const loop::Program& program) {
   Tiling tiling = untiled(program, {});
   Tiling best = tiling;
   best.cycles = estimate_cycles(tiling, program, motions);
-  // A long sum over several axes is added up in one order, however many such sums there are.
-  double terms = 1;
-  for (const loop::Axis& axis : program.reduced) terms *= static_cast<double>(axis.extent.value());
-  const bool has_long_nested_sums = program.reduced.size() > 1 && terms >= 256;
   // Inner axes come first, and win ties.
   for (int column_axis = tiling.axis_count() - 1; column_axis >= 0; --column_axis) {
     for (int row_axis = tiling.axis_count() - 1; row_axis >= kNoAxis; --row_axis) {
       if (row_axis == column_axis) continue;
-      if (has_long_nested_sums && tiling.is_reduced(column_axis) && !tiling.is_reduced(row_axis)) continue;
+      if (has_long_nested_sums(program) && tiling.is_reduced(column_axis) && !tiling.is_reduced(row_axis)) continue;
       const bool transposes = std::ranges::any_of(motions.accesses, [&](const Access& access) {
         return access[column_axis] == Motion::kStrided && motion_along(access, row_axis) == Motion::kAdjacent;
       });

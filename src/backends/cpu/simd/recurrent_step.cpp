@@ -65,7 +65,10 @@ HWY_NOINLINE void project(const float* weights, const float* states, int64_t row
     Vector state[kRows];
     TEMPER_UNROLL for (int r = 0; r < kRows; ++r) state[r] = splat(states[r * row_stride + k]);
     TEMPER_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const Vector weight = load(weights + v * kLanes);
+      Vector weight = load(weights + v * kLanes);
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+      asm("" : "+v"(weight.raw));  // Left to itself, g++ loads it again for each row.
+#endif
       TEMPER_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = hn::MulAdd(state[r], weight, sums[r][v]);
     }
   }

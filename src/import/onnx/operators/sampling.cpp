@@ -133,12 +133,18 @@ Value convolve_deformably(Builder& b, const DeformableConv& conv) {
       interpolate(b, grouped, b.arange(images, 0, rank), taps, joined(sizes_between(places, 0, rank - 1), {channels}));
   if (conv.mask) samples = samples * b.reshape(conv.mask, places);
 
-  // What is left is a pointwise convolution over every channel and tap.
+  // What is left is a pointwise convolution over every channel and tap. Channels stay last, as they were sampled,
+  // unless the convolution's groups need them outermost.
+  const bool keeps_channels_last = conv.groups == 1;
   samples = b.transpose(b.reshape(samples, {x.dim(0), groups, element_count(kernel), element_count(output), channels}),
-                        {0, 3, 1, 4, 2});
+                        keeps_channels_last ? Axes{0, 3, 1, 2, 4} : Axes{0, 3, 1, 4, 2});
+  const Value ordered =
+      keeps_channels_last
+          ? b.move_axis(b.reshape(weights, {weights.dim(0), groups, channels, element_count(kernel)}), 2, 3)
+          : weights;
   const Value columns = b.reshape(samples, joined(joined({x.dim(0)}, output), {x.dim(1) * element_count(kernel)}));
   const Value filters =
-      b.reshape(weights, joined(joined({weights.dim(0)}, Shape(spatial, 1)), {weights.dim(1) * element_count(kernel)}));
+      b.reshape(ordered, joined(joined({weights.dim(0)}, Shape(spatial, 1)), {weights.dim(1) * element_count(kernel)}));
   const Value result = b.add(Conv{Window::plain(spatial), conv.groups}, {columns, filters});
   return b.to_channels_first(conv.bias ? result + conv.bias : result);
 }
