@@ -20,12 +20,16 @@ template <RecurrentCell kCell>
 constexpr int kBlockVectors = kCell == kGru ? 3 : 4;
 template <RecurrentCell kCell>
 constexpr int64_t kStates = kCell == kLstm ? 2 : 1;
+template <RecurrentCell kCell>
+constexpr int64_t kGatesOf = kCell == kLstm  ? 4
+                             : kCell == kGru ? 3
+                                             : 1;
 constexpr int64_t kChunkFloats = 2048;
 constexpr int kMostRows = HWY_REGISTERS >= 32 ? 4 : 3;
 
 template <RecurrentCell kCell>
 HWY_NOINLINE void apply_cell(const RecurrentStep& step, int64_t row, const float* sums) {
-  constexpr int64_t kGates = kCell == kLstm ? 4 : kCell == kGru ? 3 : 1;
+  constexpr int64_t kGates = kGatesOf<kCell>;
   const int64_t count = step.hidden - step.first_unit;
   const int64_t gate_stride = kGates == 1 ? kLanes : step.hidden;
   const float* last = step.last + row * kStates<kCell> * step.hidden + step.first_unit;
@@ -50,6 +54,15 @@ HWY_NOINLINE void apply_cell(const RecurrentStep& step, int64_t row, const float
     for (int v = 0; v < kBlockVectors<kCell> && count_in(v) > 0; ++v)
       store(kCell == kTanh ? tanh(gate(v)) : at_least(gate(v), splat(0)), next + v * kLanes, count_in(v));
   }
+}
+
+/// Each step's input and result are in no cache, so they are fetched during the projection.
+template <RecurrentCell kCell>
+HWY_INLINE void fetch_cell_operands(const RecurrentStep& step, int64_t row) {
+  for (int64_t gate = 0; gate < kGatesOf<kCell>; ++gate)
+    __builtin_prefetch(step.x + (row * kGatesOf<kCell> + gate) * step.hidden + step.first_unit);
+  for (int64_t state = 0; state < kStates<kCell>; ++state)
+    __builtin_prefetch(step.next + (row * kStates<kCell> + state) * step.hidden + step.first_unit);
 }
 
 /// Adds to the sums in `to`. `ahead` moves on by `ahead_step` for each term.
@@ -90,19 +103,22 @@ void recurrent_step(const RecurrentStep& step) {
   constexpr int64_t kWidth = kBlockVectors<kCell> * kLanes;
   const int64_t row_stride = kStates<kCell> * step.hidden;
   HWY_ALIGN float sums[2 * kMostRows * kWidth];
-  // Two tiles take turns on chunks of the weights, so that the second finds them in L1.
+  // Two tiles take turns on chunks of the weights, so that the second finds them in L1. Both fetch the next
+  // chunk meanwhile. On a Zen 3, a step of 512 units takes 52 us that way, and 72 if they fetch a whole block ahead.
   for (int64_t row = 0, rows = 0; row < step.rows; row += rows) {
     rows = ceil_div(step.rows - row, ceil_div(step.rows - row, 2 * kMostRows));
     const int64_t tiles = ceil_div(rows, kMostRows);
     const int64_t chunk = tiles == 1 ? step.hidden : kChunkFloats / kWidth;
     // A single tile reads as fast as the cache delivers anyway.
-    const bool fetches = row == 0 && tiles > 1;
+    const bool fetches = tiles > 1;
+    for (int64_t r = row; r < row + rows; ++r) fetch_cell_operands<kCell>(step, r);
     std::fill_n(sums, rows * kWidth, 0.F);
     for (int64_t k = 0; k < step.hidden; k += chunk) {
       const int64_t terms = std::min(chunk, step.hidden - k);
+      const float* next_chunk = k + terms < step.hidden ? step.weights + (k + terms) * kWidth : step.next_weights;
       for (int64_t tile = 0; tile < tiles; ++tile) {
         const int64_t first = tile * rows / tiles;
-        const float* ahead = fetches ? step.next_weights + k * kWidth + tile * terms * kWidth / 2 : sums;
+        const float* ahead = fetches ? next_chunk + tile * terms * kWidth / 2 : sums;
         projection_of<kBlockVectors<kCell>>((tile + 1) * rows / tiles - first)(
             step.weights + k * kWidth, step.last + (row + first) * row_stride + k, row_stride, terms, ahead,
             fetches ? kWidth / 2 : 0, sums + first * kWidth);
