@@ -190,3 +190,20 @@ def test_sigterm_finishes_the_queued_requests_of_open_sequences(start):
         assert queued.result() == [1, 2]
         assert server.process.wait(30) == 0
         held.close()
+
+
+def test_each_sequence_has_a_paged_cache_of_its_own(command, tmp_path, device):
+    network = temper.Network()
+    x = network.input("x", np.float32, ["tokens", 1, 8])
+    network.mark_output(network.add("temper::PagedAttention", x, x, x, name="y"))
+    engine = temper.build(network, device=device, time_budget=0)
+    engine.save(tmp_path / "m.temper")
+    assert temper.verify(engine).steps == 4 and temper.verify(engine)
+    rows = np.random.default_rng(0).standard_normal((2, 3, 1, 8), np.float32)
+    with serving(command, tmp_path / "m.temper", "--device", device) as server:
+        for step, sequence in np.ndindex(3, 2):
+            seen = rows[sequence, : step + 1]
+            body = request_of(x=seen[-1:]) | {"parameters": {"sequence_id": sequence + 1, "sequence_start": step == 0}}
+            shares = np.exp(seen[:, 0] @ seen[-1, 0] / np.sqrt(8))
+            y = result_of(*server.request("POST", "/v2/models/m/infer", body))
+            np.testing.assert_allclose(y, shares @ seen[:, 0] / shares.sum(), atol=1e-5)
