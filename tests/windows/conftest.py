@@ -31,6 +31,7 @@ def wine_server():
     # Wine's own services start here, so that they do not hold a test's pipes open.
     quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "check": True}
     server = Path(WINE).with_name("wineserver64")
+    subprocess.run([server, "--kill"], check=False)  # That of a run that was cut off.
     subprocess.run([server, "--persistent"], **quiet)
     try:
         subprocess.run([WINE, "wineboot"], **quiet)
