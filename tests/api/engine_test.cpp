@@ -87,6 +87,42 @@ TEST(Engine, KeepsADecodersLengthOutOfTheStepsThatAppendAndAttend) {
   EXPECT_THAT(steady, ::testing::IsSupersetOf({"scatter", "attention"}));
 }
 
+TEST(Engine, LogsTheRowsOfAllStaticCachesInOneSegment) {
+  BuildOptions options = untuned();
+  options.states = {{"a2", "a"}, {"b2", "b"}};
+  const Engine engine = build_text(
+      "x: f32[n,8]; at: i64[n,1]; a: f32[64,8]; b: f32[64,8]; a2 = scatter(a, x, at, from=[-1,1]);"
+      "s = reduce(a2, combine=sum, axes=[0]); b2 = scatter(b, mul(x, s), at, from=[-1,1]);"
+      "y = reduce(b2, combine=sum, axes=[0]); return y, a2, b2",
+      options);
+  const Routine& main = engine.state().loaded->executables[0]->main();
+  EXPECT_EQ(main.segments.size(), 2);
+  EXPECT_THAT(main.updated_inputs, ElementsAre(-1, -1, 3, -1, 5, -1));
+}
+
+TEST(Engine, ContextsExchangeTheirStates) {
+  BuildOptions options = untuned();
+  options.states = {{"present", "past"}};
+  const auto recorder = [&] {
+    return build_text("x: f32[n]; past: f32[p]; present = concat(past, x, axis=0); y = neg(present); return y, present",
+                      options);
+  };
+  const Engine engine = recorder();
+  Context worker = engine.create_context();
+  Context waiting = engine.create_context();
+  const auto run = [&](double x) { return to_doubles(worker.run({{"x", floats({x})}}).at("y")); };
+  run(1);
+  swap_states(worker, waiting);
+  EXPECT_THAT(run(2), ElementsAre(-2));
+  swap_states(waiting, worker);
+  EXPECT_THAT(run(3), ElementsAre(-1, -3));
+  EXPECT_THAT(to_doubles(waiting.read_states().at("past")), ElementsAre(2));
+  EXPECT_NEAR(state_memory_bytes(worker, {{"x", {126}}}), 128 * 4, 8);
+  EXPECT_NEAR(state_memory_bytes(worker, {{"x", {127}}}), 256 * 4, 8);
+  Context stranger = recorder().create_context();
+  EXPECT_THAT([&] { swap_states(stranger, worker); }, fails_with(Code::kInvalidArgument, "different engines"));
+}
+
 TEST(Engine, IgnoringPlansLoadsNoneOfThem) {
   const Engine engine = Engine::load(with_foreign_plan(doubler()), {.device = "cpu", .ignore_plans = true});
   EXPECT_EQ(engine.serialize(), doubler().serialize());
