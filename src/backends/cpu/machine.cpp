@@ -21,6 +21,8 @@ bool has_int8_dot([[maybe_unused]] InstructionSet set) {
 #ifdef __x86_64__
   if (set == InstructionSet::kAvx512) return __builtin_cpu_supports("avx512vnni");
   if (set == InstructionSet::kAvx2) return __builtin_cpu_supports("avxvnni");
+#elif defined(__aarch64__)
+  if (os::has_arm_dot_product()) return true;
 #endif
   return false;
 }

@@ -14,7 +14,7 @@ namespace temper::cpu {
 enum class InstructionSet : std::uint8_t { kBaseline, kAvx2, kAvx512 };
 
 InstructionSet best_instruction_set();
-/// Whether that set comes with VNNI here, which multiplies bytes and adds them up without saturating.
+/// Whether that set comes with VNNI or Arm's SDOT here, which multiply bytes and add them up without saturating.
 bool has_int8_dot(InstructionSet set);
 /// Whether it comes with AVX-512 BF16, which multiplies pairs of bf16 and adds them to an f32.
 bool has_bf16_dot(InstructionSet set);

@@ -18,6 +18,11 @@ std::optional<int> cpu_quota(const std::filesystem::path& root = "/");
 /// Empty if it is unknown.
 std::string processor_name();
 
+#ifdef __aarch64__
+/// Whether it has SDOT and UDOT, which are optional from Armv8.2 on. Only for Linux.
+bool has_arm_dot_product();
+#endif
+
 // The caches that the first core uses. Not positive if they are unknown.
 std::int64_t level2_cache_bytes();
 std::int64_t level3_cache_bytes(const std::filesystem::path& root = "/");

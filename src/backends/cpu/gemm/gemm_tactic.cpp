@@ -350,8 +350,8 @@ class GemmTactic final : public HostTactic {
   /// Or pairs.
   std::optional<Problem> find_quads(const Problem& problem) const {
     if (takes_pairs_) return can_multiply_bf16_pairs(host_.instructions) ? in_bf16_pairs(problem) : std::nullopt;
-    // Every processor that has any INT8 kernel has the paired-bytes one.
-    return paired_bytes_kernel(host_.instructions) != nullptr ? in_quads(problem) : std::nullopt;
+    const bool has_kernel = has_int8_dot(host_.instructions) || paired_bytes_kernel(host_.instructions) != nullptr;
+    return has_kernel ? in_quads(problem) : std::nullopt;
   }
 
   bool takes_pairs_;

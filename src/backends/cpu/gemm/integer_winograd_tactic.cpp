@@ -289,6 +289,9 @@ class WinogradTactic final : public HostTactic {
     if (!is_candidate(problem)) return {};
     if (const std::string_view obstacle = find_obstacle(problem); !obstacle.empty())
       return Proposal::decline(std::string(obstacle));
+    // NEON takes four instructions for a pair, where SDOT takes one for a quad.
+    if (host_.instructions == InstructionSet::kBaseline && has_int8_dot(host_.instructions))
+      return Proposal::decline("Arm's dot product is faster");
     const ConvGeometry conv(*problem.as<ConvProblem>(), context.typical);
     if (count_tiles(conv) < kLeastTiles) return Proposal::decline("there are too few pixels");
     Proposal proposal;

@@ -2,6 +2,7 @@
 // the panel and broadcasts one element of each row.
 #include <algorithm>
 
+#include "backends/cpu/simd/arm_dot.h"
 #include "backends/cpu/simd/kernels.h"
 #include "backends/cpu/simd/targets.h"
 #include "support/integers.h"
@@ -260,6 +261,9 @@ void pack(const float* from, int64_t column_stride, int64_t depth_stride, int64_
 
 template <Form kForm>
 constexpr PanelFunction quad_kernel() {
+#if HWY_ARCH_ARM_A64
+  if (kForm == Form::kQuads) return multiply_quads_by_dot;
+#endif
   if constexpr (kHasQuads) {
     return multiply<kForm>;
   } else {

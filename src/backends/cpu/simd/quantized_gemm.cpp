@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "backends/cpu/simd/arm_dot.h"
 #include "backends/cpu/simd/quantized_kernels.h"
 #include "backends/cpu/simd/targets.h"
 #include "support/dtype.h"
@@ -254,6 +255,8 @@ HWY_INLINE Integers block_product(const Words (&quads)[kBlockQuads], const ByteB
     }
     return sums[0] + sums[1];
   }
+#elif HWY_ARCH_ARM_A64
+  if constexpr (kHasDot) return Integers(block_product_by_dot<kBits>([&](int i) HWY_ATTR { return codes(i).raw; }, x));
 #endif
   if constexpr (kBits == 4) {
     // Sixteen products of at most 15 * 127 fit 16 bits.
@@ -309,7 +312,7 @@ void multiply_bytes(const ByteBlock* x, int64_t rows, const Strips& strips, cons
   (rows == 1 ? multiply_byte_rows<4, kHasDot, 1> : multiply_byte_rows<4, kHasDot, kMost>)(x, rows, strips, to);
 }
 
-constexpr bool kMayHaveDot = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;
+constexpr bool kMayHaveDot = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
 constexpr QuantizedKernels kQuantizedKernels{.multiply_row = multiply_row,
                                              .widen = widen,
                                              .quantize_row = quantize_row,

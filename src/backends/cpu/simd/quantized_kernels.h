@@ -45,7 +45,7 @@ struct QuantizedKernels {
   /// `x` is [blocks, rows]. The codes are integers, in groups of whole blocks.
   using ByteFunction = void (*)(const ByteBlock* x, int64_t rows, const Strips& strips, const Destination& to);
   ByteFunction multiply_bytes;
-  /// The same with VNNI.
+  /// The same if `has_int8_dot`.
   ByteFunction multiply_bytes_by_dot;
 };
 const QuantizedKernels& quantized_kernels(InstructionSet set);

@@ -1,6 +1,7 @@
 #include "support/os/processor.h"
 
 #include <sched.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -67,6 +68,10 @@ std::optional<int> cpu_quota(const fs::path& root) {
   }
   return least;
 }
+
+#ifdef __aarch64__
+bool has_arm_dot_product() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
+#endif
 
 std::string processor_name() {
   std::ifstream file("/proc/cpuinfo");
