@@ -7,6 +7,7 @@ are not PyTorch's, within the tolerance, fails and is not timed.
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -125,6 +126,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--zoo", action="store_true", help=f"take these cases instead: {' '.join(ZOO_CASES)}")
     parser.add_argument("--temper", default="temper", help="the command to time")
     parser.add_argument("--device", default="cuda")
+    parser.add_argument("--run-as", metavar="sm_N", help="check results as an older GPU; the times mean nothing")
     parser.add_argument("--precision", default="fp16", choices=TOLERANCES)
     parser.add_argument("--quantize", choices=["int8", "fp8"], help="with ranges from the case's own input")
     parser.add_argument("--models", type=Path, default=Path("build/models"), help="where cases are exported to")
@@ -137,6 +139,9 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args(namespace=argparse.Namespace(details={}))
     if args.zoo:
         args.cases = ZOO_CASES
+    if args.run_as:
+        os.environ["TEMPER_RUN_AS"] = args.run_as
+    args.no_peer |= bool(os.environ.get("TEMPER_RUN_AS"))
     return args
 
 

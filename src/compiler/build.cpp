@@ -30,7 +30,6 @@
 #include "support/cores.h"
 #include "support/interruption.h"
 #include "support/log.h"
-#include "support/values.h"
 
 namespace temper {
 namespace {
@@ -256,9 +255,7 @@ std::shared_ptr<Device> open_strictly(const BuildOptions& options) {
 
 /// The plans are untuned, and are not loaded.
 LoadedEngine build_for_target(const auto& source, BuildOptions options) {
-  if (!options.target.starts_with("sm_"))
-    fail(Code::kInvalidArgument, "the target is {}, but must be of the form sm_87", quote(options.target));
-  const int architecture = at_place([] { return "the target"; }, [&] { return parse_count(options.target.substr(3)); });
+  const int architecture = cuda::parse_architecture(options.target, "the target");
   const std::shared_ptr<Device> target = open_cuda_target(architecture, options.target_cuda);
   if (options.target_cuda == 0 && target->fingerprint() == "cuda 13 sm_87")
     log(LogLevel::kWarning, "this plan is for CUDA 13; an Orin with JetPack 6 needs --target-cuda 12");

@@ -8,6 +8,7 @@
 #include "runtime/frame.h"
 #include "runtime/interface_checks.h"
 #include "runtime/pitched.h"
+#include "runtime/recent_addresses.h"
 #include "runtime/report.h"
 
 namespace temper {
@@ -145,6 +146,7 @@ class Session::State {
 
  private:
   void enqueue(std::span<const Tensor> inputs, Outputs outputs, const RunSettings& settings) {
+    shares_host_tensors_ = may_share_host_tensors(inputs, outputs, settings);
     for (int i = 0; i < count_of(inputs); ++i) place_input(i, inputs[i]);
     for (int i = 0; i < count_of(outputs); ++i) place_output(i, inputs, outputs, settings);
     has_started_ = true;
@@ -166,10 +168,22 @@ class Session::State {
     if (fault && !ignores_faults_) throw Error(std::move(*fault));
   }
 
-  bool is_usable_in_place(const Tensor& tensor) const {
+  /// The caller may reuse host memory once the call returns, and control operators copy as between a GPU's buffers.
+  bool may_share_host_tensors(std::span<const Tensor> inputs, Outputs outputs, const RunSettings& settings) {
+    const auto is_on_host = [](const std::optional<Tensor>& output) { return output && output->location().is_host(); };
+    const auto calls_host = [](const Segment& segment) { return segment.then.has_value(); };
+    return !location_.is_host() && (settings.wait || std::ranges::any_of(outputs, is_on_host)) &&
+           std::ranges::none_of(executable->main().segments, calls_host) && host_addresses_.recur(inputs, outputs);
+  }
+
+  /// Null if kernels cannot use the tensor where it is.
+  void* address_in_place(const Tensor& tensor) const {
+    if (!tensor.is_dense() || tensor.element_count() == 0) return nullptr;
+    void* address = tensor.location() == location_ ? tensor.data() : nullptr;
+    if (shares_host_tensors_ && tensor.location().is_host())
+      address = machine.stream->address_in_place(tensor.data(), tensor.size_bytes());
     const int64_t alignment = location_.is_host() ? dtype_size_bytes(tensor.dtype()) : kOperandAlignment;
-    return tensor.location() == location_ && tensor.is_dense() && tensor.element_count() > 0 &&
-           reinterpret_cast<std::uintptr_t>(tensor.data()) % alignment == 0;
+    return reinterpret_cast<std::uintptr_t>(address) % alignment == 0 ? address : nullptr;
   }
 
   Tensor allocate_on_device(DType dtype, const Ints& shape) const {
@@ -186,7 +200,7 @@ class Session::State {
   }
 
   void place_input(int index, const Tensor& tensor) {
-    if (is_usable_in_place(tensor)) return frame_.set_input(index, tensor.data());
+    if (void* const address = address_in_place(tensor)) return frame_.set_input(index, address);
     void* const staged = frame_.stage_input(index, tensor.size_bytes());
     if (tensor.size_bytes() == 0) return;
     if (!tensor.is_dense() && !tensor.location().is_host() && is_pitched(tensor))
@@ -209,7 +223,8 @@ class Session::State {
       const TensorType& type = graph.type(graph.outputs[index].value);
       output = allocate_on_host(index, type.dtype, evaluate(type.shape, machine.bindings));
     }
-    bool is_in_place = output && is_sized_by_inputs_[index] && is_usable_in_place(*output);
+    void* const address = output && is_sized_by_inputs_[index] ? address_in_place(*output) : nullptr;
+    bool is_in_place = address != nullptr;
     // Callers feed a state back by giving one buffer as both an input and an output. A context's own states can meet
     // nothing but their own inputs, and a decoder has too many to try every pair.
     const bool is_state = index >= count_of(outputs) - settings.state_count;
@@ -222,7 +237,7 @@ class Session::State {
     for (int earlier = 0; is_given && !is_state && earlier < index; ++earlier)
       is_in_place = is_in_place && !(outputs[earlier] && overlap(*output, *outputs[earlier]));
     is_written_in_place_[index] = is_in_place;
-    frame_.set_output(index, is_in_place ? output->data() : nullptr);
+    frame_.set_output(index, is_in_place ? address : nullptr);
   }
 
   void deliver_output(int index, std::optional<Tensor>& output, const RunSettings& settings) {
@@ -247,8 +262,10 @@ class Session::State {
   std::vector<bool> is_sized_by_inputs_;
   std::vector<bool> is_written_in_place_;
   std::vector<BlockRecycler> host_outputs_;
-  bool ignores_faults_ = false;  // Whether the last run did.
-  bool has_started_ = false;     // Whether it got to its first segment.
+  RecentAddresses host_addresses_;
+  bool shares_host_tensors_ = false;  // In the run in progress.
+  bool ignores_faults_ = false;       // Whether the last run did.
+  bool has_started_ = false;          // Whether it got to its first segment.
 };
 
 Session::Session(std::shared_ptr<const Executable> executable)

@@ -213,7 +213,7 @@ TEST(Target, CompilesButRunsNothing) {
   const auto device = open_cuda_target(87);
   EXPECT_THAT(device->fingerprint(), HasSubstr("sm_87"));
   EXPECT_THAT([&] { device->allocate(1); }, fails_with(Code::kDevice, "sm_87 is a target to compile for"));
-  EXPECT_THAT([] { open_cuda_target(61); }, fails_with(Code::kInvalidArgument, "sm_61 is not a known target"));
+  EXPECT_THAT([] { open_cuda_target(52); }, fails_with(Code::kInvalidArgument, "sm_52 is not a known target"));
 }
 
 TEST(Lifetimes, LetEverythingOutliveItsDeviceAndLeakNothing) {

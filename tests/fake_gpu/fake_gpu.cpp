@@ -41,6 +41,7 @@ namespace {
 
 CUctx_st primary_context;
 std::atomic<int> object_count;
+std::atomic<int64_t> transferred_bytes;
 thread_local int contexts_pushed = 0;
 
 // Work that needs the context to be current.
@@ -166,6 +167,7 @@ CUresult describe_pointer(unsigned count, CUpointer_attribute* which, void** val
   for (unsigned i = 0; i < count && address < block->first + block->second; ++i) {
     if (which[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) answer(static_cast<unsigned*>(values[i]), CU_MEMORYTYPE_HOST);
     if (which[i] == CU_POINTER_ATTRIBUTE_BUFFER_ID) answer(static_cast<CUdeviceptr*>(values[i]), block->first);
+    if (which[i] == CU_POINTER_ATTRIBUTE_DEVICE_POINTER) answer(static_cast<CUdeviceptr*>(values[i]), address);
   }
   return CUDA_SUCCESS;
 }
@@ -174,6 +176,7 @@ void* host(CUdeviceptr address) { return reinterpret_cast<void*>(address); }  //
 
 template <class To, class From>
 CUresult copy(To to, From from, std::size_t size_bytes, CUstream stream) {
+  if (!std::is_same_v<To, From>) transferred_bytes += static_cast<int64_t>(size_bytes);
   return enqueue(stream, CU_GRAPH_NODE_TYPE_MEMCPY,
                  [=] { std::memcpy(std::bit_cast<void*>(to), std::bit_cast<const void*>(from), size_bytes); });
 }
@@ -327,9 +330,24 @@ void add_graph_functions(cuda::Driver& d) {
   };
 }
 
+template <bool kReadsPageableMemory>
+const cuda::Driver& integrated_driver() {
+  static const cuda::Driver driver = [] {
+    cuda::Driver table = fake_driver();
+    table.cuDeviceGetAttribute = [](int* value, CUdevice_attribute which, CUdevice) {
+      if (which == CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS) return answer(value, kReadsPageableMemory);
+      return answer(value, which == CU_DEVICE_ATTRIBUTE_INTEGRATED ? 1 : attribute_value(which));
+    };
+    return table;
+  }();
+  return driver;
+}
+
 }  // namespace
 
 int fake_gpu_object_count() { return object_count; }
+
+int64_t fake_gpu_transferred_bytes() { return transferred_bytes; }
 
 const cuda::Driver& fake_driver() {
   static const cuda::Driver driver = [] {
@@ -342,12 +360,15 @@ const cuda::Driver& fake_driver() {
   return driver;
 }
 
-std::string compile_for_fake_gpu(const std::string& source, const std::string& /*target*/) {
+std::string compile_for_fake_gpu(const std::string& source, const std::string& target) {
   static constexpr std::array kTargets = {"sm_75", "sm_80", "sm_87", "sm_89", "sm_90", "sm_120"};
-  const std::uint64_t key = hash_text(source);
+  const std::uint64_t key = hash_text(source, hash_text(target));
   const std::scoped_lock lock(kernels_mutex);
   if (!kernels.contains(key)) {
-    cuda::compile_with_nvrtc(source, kTargets[kernels.size() % kTargets.size()]);
+    const bool is_ptx = target.starts_with("compute_");
+    const std::string machine =
+        is_ptx ? "sm" + target.substr(target.find('_')) : kTargets[kernels.size() % kTargets.size()];
+    cuda::compile_with_nvrtc(source, machine);
     kernels.emplace(key, source);
   }
   return std::to_string(key);
@@ -357,8 +378,11 @@ CUresult enqueue_on_fake_gpu(CUstream stream, const std::function<void()>& work)
   return enqueue(stream, CU_GRAPH_NODE_TYPE_KERNEL, work);
 }
 
-std::shared_ptr<const cuda::Gpu> make_fake_gpu() {
-  return std::make_shared<cuda::Gpu>(fake_driver(), 0, compile_for_fake_gpu);
+std::shared_ptr<const cuda::Gpu> make_fake_gpu(FakeMemory memory) {
+  const cuda::Driver& driver = memory == FakeMemory::kItsOwn          ? fake_driver()
+                               : memory == FakeMemory::kAllOfTheHosts ? integrated_driver<true>()
+                                                                      : integrated_driver<false>();
+  return std::make_shared<cuda::Gpu>(driver, 0, compile_for_fake_gpu);
 }
 
 }  // namespace temper::testing

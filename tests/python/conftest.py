@@ -17,7 +17,15 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would try th
 def pytest_addoption(parser):
     parser.addoption("--packaging", action="store_true", help="also package the last commit, and test that")
     parser.addoption("--device", default="cpu", help="where the ONNX tests run: cpu or cuda")
+    parser.addoption("--run-as", metavar="sm_N", help="with --device cuda: the GPU runs as an older one")
     parser.addoption("--onnx-data", type=Path, help="the folder that onnx_suites.py makes, for another release of onnx")
+
+
+def pytest_configure(config):
+    if architecture := config.getoption("run_as"):
+        if config.getoption("device") == "cpu":
+            raise pytest.UsageError("--run-as needs --device cuda")
+        os.environ["TEMPER_RUN_AS"] = architecture
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,5 +1,6 @@
 #include "backends/cuda/cuda_device.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "backends/cuda/driver/nvrtc.h"
@@ -22,9 +23,10 @@ class CudaDevice final : public Device {
   // Machine code depends on the architecture, and on the major version of CUDA. Opening the libraries to learn their
   // versions would cost every load a second, so their tactics check those themselves.
   std::string fingerprint() const override {
-    const std::string version = gpu_->is_present() ? std::to_string(gpu_->driver().version / 1000)
-                                                   : cuda::open_library(cuda::LibraryId::kNvrtc).version;
-    return text("cuda {} sm_{}", version.substr(0, version.find('.')), gpu_->info().architecture);
+    const std::string version = gpu_->info().architecture < cuda::kOldestForCuda13 ? "12"
+                                : gpu_->is_present() ? std::to_string(gpu_->driver().version / 1000)
+                                                     : cuda::open_library(cuda::LibraryId::kNvrtc).version;
+    return text("cuda {} {}", version.substr(0, version.find('.')), gpu_->info().target());
   }
 
   Memory allocate(int64_t size_bytes) override { return gpu_->allocate(size_bytes); }
@@ -45,13 +47,16 @@ class CudaDevice final : public Device {
   }
   bool has_transposed_conv_kernel() const override { return gpu_->info().architecture >= 80; }
   bool reads_channel_slices() const override { return gpu_->info().architecture >= 80; }
-  bool has_fp8_units() const override { return gpu_->info().architecture >= 89; }
+  bool has_fp8_units() const override { return gpu_->info().has_tensor_cores_for(DType::kF8E4M3FN); }
 
  private:
   std::shared_ptr<const cuda::Gpu> gpu_;
   cuda::Tactics owned_;
   std::vector<const Tactic*> tactics_;
 };
+
+/// Such a card may have a driver for CUDA 13, whose libraries cannot serve it.
+bool needs_cuda_12(const cuda::GpuInfo& gpu) { return gpu.real_architecture() < cuda::kOldestForCuda13; }
 
 }  // namespace
 
@@ -60,18 +65,25 @@ std::shared_ptr<Device> make_cuda_device(std::shared_ptr<const cuda::Gpu> gpu) {
 }
 
 std::shared_ptr<Device> open_cuda_device(int ordinal) {
-  return make_cuda_device(std::make_shared<cuda::Gpu>(cuda::system_driver(), ordinal, cuda::compile_with_nvrtc));
+  auto gpu = std::make_shared<cuda::Gpu>(cuda::system_driver(), ordinal, cuda::compile_with_nvrtc);
+  if (needs_cuda_12(gpu->info())) cuda::hold_to_cuda_12();
+  return make_cuda_device(std::move(gpu));
 }
 
 std::shared_ptr<Device> open_cuda_target(int architecture, int cuda_version) {
-  if (cuda_version == 12) cuda::hold_to_cuda_12();
-  if (cuda_version != 0) {
+  cuda::GpuInfo card = cuda::GpuInfo::typical(architecture);
+  if (needs_cuda_12(card)) {
+    if (cuda_version != 0 && cuda_version != 12)
+      fail(Code::kInvalidArgument, "CUDA {} does not support sm_{}, which needs CUDA 12", cuda_version, architecture);
+    cuda::require_nvrtc_for(architecture);
+  } else if (cuda_version != 0) {
+    if (cuda_version == 12) cuda::hold_to_cuda_12();
     const cuda::Library& nvrtc = cuda::open_library(cuda::LibraryId::kNvrtc);
     if (!nvrtc.version.starts_with(text("{}.", cuda_version)))
       fail(Code::kDevice, "a plan for CUDA {} needs its NVRTC, but {}", cuda_version,
            nvrtc.is_open() ? text("{} is version {}", nvrtc.path, nvrtc.version) : nvrtc.failure);
   }
-  return make_cuda_device(std::make_shared<cuda::Gpu>(cuda::GpuInfo::typical(architecture), cuda::compile_with_nvrtc));
+  return make_cuda_device(std::make_shared<cuda::Gpu>(std::move(card), cuda::compile_with_nvrtc));
 }
 
 bool has_nvidia_hardware() {
@@ -107,9 +119,6 @@ std::optional<int> current_cuda_ordinal() {
 CudaReport describe_cuda() {
   using cuda::LibraryId;
   CudaReport report;
-  for (const LibraryId id : {LibraryId::kDriver, LibraryId::kNvrtc, LibraryId::kCublasLt, LibraryId::kCudnn}) {
-    report.libraries.push_back(cuda::open_library(id));
-  }
   try {
     const cuda::Driver& driver = cuda::system_driver();
     for (int ordinal = 0; ordinal < cuda::count_gpus(driver); ++ordinal) {
@@ -118,6 +127,10 @@ CudaReport describe_cuda() {
     if (report.gpus.empty()) report.failure = "the driver lists no GPU";
   } catch (const Error& error) {
     report.failure = error.what();
+  }
+  if (!report.gpus.empty() && std::ranges::all_of(report.gpus, needs_cuda_12)) cuda::hold_to_cuda_12();
+  for (const LibraryId id : {LibraryId::kDriver, LibraryId::kNvrtc, LibraryId::kCublasLt, LibraryId::kCudnn}) {
+    report.libraries.push_back(cuda::open_library(id));
   }
   return report;
 }

@@ -14,7 +14,7 @@
 
 namespace temper::cuda {
 
-/// A kernel in the driver. Its image is the kernel's name, a zero byte, and the cubin.
+/// A kernel in the driver. Its image is the kernel's name, a zero byte, and the cubin or the PTX.
 class Module {
  public:
   Module(const Gpu& gpu, const std::string& image) : gpu_(gpu.shared_from_this()), name_(image.c_str()) {
@@ -36,6 +36,7 @@ class Module {
 
  private:
   void allow_all_resources() const {
+    if (gpu_->info().real_architecture() < 70) return;  // It has only the 48 KiB that need no asking.
     const Driver& driver = gpu_->driver();
     int static_bytes = 0;
     driver.check(driver.cuFuncGetAttribute(&static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function_),
@@ -101,7 +102,7 @@ void KernelArguments::add_member(std::uint64_t value) {
 }
 
 Function::Function(const Gpu& gpu, const KernelSource& source, CodeCache& code) {
-  const std::string target = text("sm_{}{}", gpu.info().architecture, source.is_architecture_specific ? "a" : "");
+  const std::string target = gpu.info().target() + (source.is_architecture_specific ? "a" : "");
   const std::string whole = expand_includes(source.text);
   const std::uint64_t key = hash_text(whole, hash_text(target));
   const auto image = code.get(key, [&] {

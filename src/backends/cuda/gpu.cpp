@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <utility>
 
 #include "backends/cuda/handles.h"
@@ -30,7 +31,12 @@ int count_gpus(const Driver& driver) {
   return count;
 }
 
-GpuInfo query_gpu(const Driver& driver, int ordinal) {
+int requested_run_as() {
+  const char* const name = std::getenv("TEMPER_RUN_AS");  // NOLINT(concurrency-mt-unsafe): nothing here sets any.
+  return name != nullptr && *name != '\0' ? parse_architecture(name, "TEMPER_RUN_AS") : 0;
+}
+
+GpuInfo query_gpu(const Driver& driver, int ordinal, int run_as) {
   const CUdevice device = device_at(driver, ordinal);
   const auto attribute = [&](CUdevice_attribute which) {
     int value = 0;
@@ -44,21 +50,29 @@ GpuInfo query_gpu(const Driver& driver, int ordinal) {
   // The clock is in kHz, with two transfers a cycle. Some integrated GPUs report none.
   const double bytes_per_us = 2e-3 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
                               attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
-  return {.name = name.data(),
-          .architecture = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-                          attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
-          .sm_count = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-          .threads_per_sm = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
-          .shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
-          .shared_bytes_per_sm = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
-          .l2_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
-          .memory_bytes = static_cast<int64_t>(memory_bytes),
-          .memory_bytes_per_us = std::max(bytes_per_us, 5e4),
-          .peak_cycles_per_us = std::max(1e-3 * attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE), 500.0)};
+  const int architecture = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                           attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  const GpuInfo card{
+      .name = name.data(),
+      .architecture = architecture,
+      .sm_count = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+      .threads_per_sm = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
+      // Pascal has nothing to opt in to.
+      .shared_bytes_per_block = std::max(attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+                                         attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)),
+      .shared_bytes_per_sm = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
+      .l2_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
+      .memory_bytes = static_cast<int64_t>(memory_bytes),
+      .memory_bytes_per_us = std::max(bytes_per_us, 5e4),
+      .peak_cycles_per_us = std::max(1e-3 * attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE), 500.0),
+      .rates = GpuRates::of(architecture),
+      .is_integrated = attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0,
+      .reads_pageable_memory = attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS) != 0};
+  return run_as != 0 ? card.running_as(run_as) : card;
 }
 
-Gpu::Gpu(const Driver& driver, int ordinal, Compiler compiler)
-    : info_(query_gpu(driver, ordinal)), compiler_(std::move(compiler)), driver_(&driver), ordinal_(ordinal) {
+Gpu::Gpu(const Driver& driver, int ordinal, Compiler compiler, int run_as)
+    : info_(query_gpu(driver, ordinal, run_as)), compiler_(std::move(compiler)), driver_(&driver), ordinal_(ordinal) {
   if (info_.architecture < kOldestArchitecture) {
     fail(Code::kDevice, "cuda:{} ({}) is sm_{}, and the oldest that Temper supports is sm_{}", ordinal, info_.name,
          info_.architecture, kOldestArchitecture);

@@ -15,15 +15,19 @@
 
 namespace temper::cuda {
 
-/// Turns self-contained CUDA source into what the driver loads. `target` is such as "sm_90a".
+/// Turns self-contained CUDA source into what the driver loads. `target` is such as "sm_90a" or "compute_75".
 using Compiler = std::function<std::string(const std::string& source, const std::string& target)>;
+
+/// The test mode "run as another GPU": the architecture in `TEMPER_RUN_AS`, such as sm_75, or zero. It is a variable
+/// and not an option because it must hold for every engine of a test suite, through any API and in child processes.
+int requested_run_as();
 
 class Module;
 
 class Gpu : public std::enable_shared_from_this<Gpu> {
  public:
   /// Works in the device's primary context, which it shares with other users of CUDA in the process.
-  Gpu(const Driver& driver, int ordinal, Compiler compiler);
+  Gpu(const Driver& driver, int ordinal, Compiler compiler, int run_as = requested_run_as());
   /// A GPU that is not here. Kernels compile for it, but nothing runs.
   Gpu(GpuInfo info, Compiler compiler);
 
@@ -70,7 +74,7 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
 };
 
 /// Asks the driver, without starting a context. Throws `kDevice` if there is no such GPU.
-GpuInfo query_gpu(const Driver& driver, int ordinal);
+GpuInfo query_gpu(const Driver& driver, int ordinal, int run_as = requested_run_as());
 int count_gpus(const Driver& driver);
 
 /// Where `stream`, which a CUDA device made, sends its work just now.

@@ -36,9 +36,12 @@ bool has_attention_tactic(const Gpu& gpu, const Attention& op, const Types& inpu
 double floor_us(const GpuInfo& gpu, const Problem& problem, const Bindings& sizes) {
   const auto at_sizes = [&](const Dim& count) { return static_cast<double>(count.evaluate(sizes)); };
   const int64_t element_bytes = problem.inputs.empty() ? 0 : dtype_size_bytes(problem.inputs[0].dtype);
-  // FP32 is three products at half the rate, and few cards have FP64 at more than a 64th of FP32.
-  const double slowdown = element_bytes <= 2 ? 1 : element_bytes == 4 ? 6 : 256;
-  const double flops_per_us = gpu.peak_cycles_per_us * gpu.sm_count * gpu.tensor_flops_per_cycle() / slowdown;
+  // On tensor cores FP32 is three products at half the rate. Few cards have FP64 at more than a 16th of FP32.
+  const double fma = gpu.rates.fma;
+  const double split = gpu.has_tensor_cores_for(DType::kF32) ? gpu.rates.tensor / 6.0 : 0;
+  const double flops_per_cycle =
+      element_bytes > 4 ? fma / 16 : std::max(fma, element_bytes == 4 ? split : gpu.rates.tensor);
+  const double flops_per_us = gpu.peak_cycles_per_us * gpu.sm_count * flops_per_cycle;
   const auto* primitive = problem.as<PrimitiveProblem>();
   const bool is_serial = primitive != nullptr && primitive->op.is<Recurrence>();
   return kLaunchUs * (is_serial ? at_sizes(problem.inputs.at(0).dim(0)) : 1) +

@@ -4,6 +4,8 @@
 
 #include "backends/cuda/device/prelude.cuh"
 
+#define CONVERTS_FP8 (__CUDA_ARCH__ >= 900 || (__CUDA_ARCH__ >= 890 && COMPILER_VERSION >= 1201))
+
 struct f16 {
   u16 bits;
 };
@@ -124,7 +126,7 @@ template <int kExponentBits, int kMantissaBits, int kBias, Specials kSpecials>
 DEVICE f32 widen(SmallFloat<kExponentBits, kMantissaBits, kBias, kSpecials> element) {
   return float_bits::Format<kExponentBits, kMantissaBits, kBias, kSpecials>::decode(element.bits);
 }
-#if __CUDA_ARCH__ >= 890
+#if CONVERTS_FP8
 DEVICE f32 widen(f8e4m3fn element) {
   u32 pair;
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(element.bits)));
@@ -214,7 +216,7 @@ DEVICE void assign_pair(bf16* elements, f32 first, f32 second) {
   memcpy(elements, &pair, 4);
 }
 #endif
-#if __CUDA_ARCH__ >= 890
+#if CONVERTS_FP8
 DEVICE void assign_pair(Saturating<f8e4m3fn>* elements, f32 first, f32 second) {
   u16 pair;
   asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(second), "f"(first));

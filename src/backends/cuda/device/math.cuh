@@ -197,7 +197,7 @@ DEVICE f32 quick_gelu_tanh(f32 x) { return x * quick_sigmoid(gelu_tanh_argument(
 
 /// One special-function instruction instead of two, which are what bounds an epilogue. It is off by at most 2^-12.
 DEVICE f32 sigmoid_by_tanh(f32 x) {
-#ifdef __CUDA_ARCH__
+#if __CUDA_ARCH__ >= 750
   x *= 0.5f;
   asm("tanh.approx.f32 %0, %0;" : "+f"(x));
   return 0.5f * x + 0.5f;

@@ -6,6 +6,9 @@
 #define UNROLL _Pragma("unroll")
 #define FOR_EACH(name, count) UNROLL for (int name = 0; name < (count); ++name)
 
+// 1204 for NVRTC 12.4. Sources that choose by it have one text, and so one key, whichever release compiles them.
+#define COMPILER_VERSION (100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__)
+
 using i8 = signed char;
 using i16 = short;
 using i32 = int;

@@ -54,7 +54,7 @@ std::atomic<bool> is_held_to_cuda_12 = false;
 
 LibraryKind versions_of(LibraryId id, int cuda_major) {
   const std::vector<int> majors = cuda_major == 12 ? std::vector{12} : std::vector{13, 12};
-  const std::string install = "install the CUDA toolkit, or the Python package ";
+  const std::string install = text("install the CUDA {}toolkit, or the Python package ", cuda_major == 12 ? "12 " : "");
   const std::string suffix = cuda_major == 12 ? "-cu12" : "";
   if (id == LibraryId::kDriver) return {"the NVIDIA driver", {1}, {}, "", "install driver 525 or later"};
   if (id == LibraryId::kNvrtc) return {"NVRTC", majors, {11}, "cuda_nvrtc", install + "nvidia-cuda-nvrtc" + suffix};
@@ -62,8 +62,7 @@ LibraryKind versions_of(LibraryId id, int cuda_major) {
   return {"cuDNN", {9}, {8, 7, 6}, "cudnn", text("install the Python package nvidia-cudnn-cu{}", cuda_major)};
 }
 
-LibraryKind kind_of(LibraryId id) {
-  const int cuda_major = id != LibraryId::kDriver && (is_held_to_cuda_12 || driver_is_cuda_12()) ? 12 : 13;
+LibraryKind kind_of(LibraryId id, int cuda_major) {
   LibraryKind kind = versions_of(id, cuda_major);
   kind.cuda_major = cuda_major;
   for (const int major : kind.majors) kind.files.push_back(library_file_name(id, major));
@@ -146,8 +145,8 @@ std::string why_absent(const LibraryKind& kind, const std::string& broken) {
   return older ? text("was not found, and {} is too old", older->string()) : "was not found";
 }
 
-Library open_afresh(LibraryId id) {
-  const LibraryKind kind = kind_of(id);
+Library open_afresh(LibraryId id, int cuda_major) {
+  const LibraryKind kind = kind_of(id, cuda_major);
   Library library{.name = id == LibraryId::kDriver ? "CUDA driver" : kind.name};
   std::string broken;
   library.handle = find_and_open(kind, broken);
@@ -188,8 +187,15 @@ const Library& open_library(LibraryId id) {
   };
   static auto* const slots = new std::array<Slot, 4>();  // Never destroyed, so usable at exit.
   Slot& slot = slots->at(static_cast<std::size_t>(id));
-  std::call_once(slot.once, [&] { slot.library = open_afresh(id); });
+  std::call_once(slot.once, [&] {
+    slot.library = open_afresh(id, id != LibraryId::kDriver && (is_held_to_cuda_12 || driver_is_cuda_12()) ? 12 : 13);
+  });
   return slot.library;
+}
+
+const Library& open_nvrtc_12() {
+  static const auto* const library = new Library(open_afresh(LibraryId::kNvrtc, 12));
+  return *library;
 }
 
 }  // namespace temper::cuda

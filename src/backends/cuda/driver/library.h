@@ -34,5 +34,7 @@ void hold_to_cuda_12();
 
 /// Tries once, and remembers. Opening cuBLASLt or cuDNN takes about half a second. It does not throw: see `failure`.
 const Library& open_library(LibraryId id);
+/// The same for the NVRTC of CUDA 12, which a process may need beside that of 13.
+const Library& open_nvrtc_12();
 
 }  // namespace temper::cuda

@@ -6,13 +6,14 @@
 #include <memory>
 
 #include "backends/cuda/driver/library.h"
+#include "backends/cuda/gpu_info.h"
 #include "support/fail.h"
 
 namespace temper::cuda {
 namespace {
 
 struct Nvrtc {
-  const Library& library = open_library(LibraryId::kNvrtc);
+  const Library& library;
 
 #define TEMPER_LOAD(name) decltype(&::name) name = reinterpret_cast<decltype(&::name)>(library.require(#name))
   TEMPER_LOAD(nvrtcCreateProgram);
@@ -22,6 +23,8 @@ struct Nvrtc {
   TEMPER_LOAD(nvrtcGetProgramLog);
   TEMPER_LOAD(nvrtcGetCUBINSize);
   TEMPER_LOAD(nvrtcGetCUBIN);
+  TEMPER_LOAD(nvrtcGetPTXSize);
+  TEMPER_LOAD(nvrtcGetPTX);
   TEMPER_LOAD(nvrtcGetErrorString);
 #undef TEMPER_LOAD
 
@@ -39,14 +42,29 @@ struct Nvrtc {
   }
 };
 
+const Nvrtc& nvrtc_for(int architecture) {
+  if (architecture >= kOldestForCuda13) {
+    static const Nvrtc usual{open_library(LibraryId::kNvrtc)};
+    return usual;
+  }
+  const Library& library = open_nvrtc_12();
+  if (!library.is_open())
+    fail(Code::kDevice, "sm_{} needs the NVRTC of CUDA 12, since CUDA 13 dropped Pascal and Volta, but {}",
+         architecture, library.failure);
+  static const Nvrtc of_cuda_12{library};
+  return of_cuda_12;
+}
+
 }  // namespace
 
+void require_nvrtc_for(int architecture) { nvrtc_for(architecture); }
+
 std::string compile_with_nvrtc(const std::string& source, const std::string& target) {
-  static const Nvrtc nvrtc;
+  const Nvrtc& nvrtc = nvrtc_for(std::stoi(target.substr(target.find('_') + 1)));
   nvrtcProgram program = nullptr;
   nvrtc.check(nvrtc.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
-  const auto destroy = [](nvrtcProgram* doomed) { nvrtc.nvrtcDestroyProgram(doomed); };
-  const std::unique_ptr<nvrtcProgram, decltype(destroy)> owner(&program);
+  const auto destroy = [&nvrtc](nvrtcProgram* doomed) { nvrtc.nvrtcDestroyProgram(doomed); };
+  const std::unique_ptr<nvrtcProgram, decltype(destroy)> owner(&program, destroy);
 
   const std::string architecture = "--gpu-architecture=" + target;
   // Diagnostics 177 and 550 are about names that go unused, which generated code is free to have.
@@ -64,11 +82,12 @@ std::string compile_with_nvrtc(const std::string& source, const std::string& tar
          nvrtc.nvrtcGetErrorString(result), nvrtc.log_of(program));
   }
 
+  const bool is_ptx = target.starts_with("compute_");
   std::size_t size_bytes = 0;
-  nvrtc.check(nvrtc.nvrtcGetCUBINSize(program, &size_bytes));
-  std::string cubin(size_bytes, '\0');
-  nvrtc.check(nvrtc.nvrtcGetCUBIN(program, cubin.data()));
-  return cubin;
+  nvrtc.check((is_ptx ? nvrtc.nvrtcGetPTXSize : nvrtc.nvrtcGetCUBINSize)(program, &size_bytes));
+  std::string code(size_bytes, '\0');
+  nvrtc.check((is_ptx ? nvrtc.nvrtcGetPTX : nvrtc.nvrtcGetCUBIN)(program, code.data()));
+  return code;
 }
 
 }  // namespace temper::cuda

@@ -70,13 +70,14 @@ std::optional<Mma> Mma::of(DType a, DType b, bool allow_tf32) {
 }
 
 std::string Mma::define_for_warps(int architecture) const {
-  if (is_fp8(a) && architecture != 89 && architecture <= 90) {
-    return text("{}using Mma = WidenedFp8WarpMma<Instruction, {}, {}>;\n", define_mma_sync(DType::kF16, DType::kF16),
-                a == DType::kF8E5M2, b == DType::kF8E5M2);
-  }
   if (is_split)
     return text("{}using Mma = SplitWarpMma<Instruction, /*BIsScaled=*/{}>;\n", define_mma_sync(a, b), is_b_scaled);
-  return text("{}using Mma = {}WarpMma<Instruction>;\n", define_mma_sync(a, b), is_tf32() ? "Tf32" : "");
+  std::string native = text("{}using Mma = {}WarpMma<Instruction>;\n", define_mma_sync(a, b), is_tf32() ? "Tf32" : "");
+  if (!is_fp8(a) || architecture > 90) return native;
+  std::string widened = text("{}using Mma = WidenedFp8WarpMma<Instruction, {}, {}>;\n",
+                             define_mma_sync(DType::kF16, DType::kF16), a == DType::kF8E5M2, b == DType::kF8E5M2);
+  // Ada has the instruction, but NVRTC knows it only from 12.4 on.
+  return architecture == 89 ? text("#if COMPILER_VERSION >= 1204\n{}#else\n{}#endif\n", native, widened) : widened;
 }
 
 std::string Mma::define_for_warpgroups(int n, Major a_major, Major b_major) const {

@@ -227,7 +227,8 @@ class StreamedGemmTactic final : public Tactic {
     constexpr int64_t kLongestAxis = 1 << 24;
     const std::optional<StreamedMatMul> matmul = StreamedMatMul::of(problem);
     if (!matmul || matmul->scales.has_value() != is_quantized_) return {};
-    if (!is_quantized_ && (matmul->m.bounds().max > kMostGemvRows || !can_widen())) return {};
+    if (!is_quantized_ && matmul->m.bounds().max > kMostGemvRows) return {};
+    if (!is_quantized_ && !can_widen()) return Proposal::decline("it needs compute capability 8.0");
     if (std::max({matmul->n, matmul->k, matmul->group_size}) > kLongestAxis)
       return Proposal::decline("the weights are too large");
     const int64_t rows = matmul->m.evaluate(context.typical);

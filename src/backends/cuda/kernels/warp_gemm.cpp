@@ -88,15 +88,13 @@ class WarpGemm {
   }
 
   double estimate_us() const {
-    constexpr double kMostMmaFlopsPerCycle = 2200;  // What mma.sync gets from tensor cores that are made for more.
     const Tiling& t = tiling_;
     const int64_t blocks = ceil_div(work_.rows(), t.m) * gemm_.tiles_of(t.n);
     const auto rounds = static_cast<double>(ceil_div(blocks, work_.gpu.sm_count));
     // In cycles, for one step.
     const double bytes = row_bytes();
     // Split products are three, and the splitting takes as long as two more.
-    const double multiply = (gemm_.mma.is_split ? 5 : 1) * t.m * t.n * bytes /
-                            std::min(kMostMmaFlopsPerCycle, 0.8 * work_.gpu.tensor_flops_per_cycle());
+    const double multiply = (gemm_.mma.is_split ? 5 : 1) * t.m * t.n * bytes / (0.8 * work_.gpu.rates.warp_mma);
     const double operand_reads = (t.m * t.n_warps + t.n * t.m_warps) * bytes / 112;
     const double copy = (t.m * 16.0 / gemm_.vector_bytes() + t.n) * bytes / 40;
     const double step = 40 + std::max({multiply, operand_reads, copy});

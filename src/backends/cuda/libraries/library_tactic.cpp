@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdlib>
 
+#include "backends/cuda/libraries/library_estimate.h"
 #include "backends/cuda/loop/loop_tactic.h"
 #include "ir/checks.h"
 #include "loop/lower.h"
@@ -20,27 +21,6 @@ constexpr int kFusedRanks = 4;
 constexpr int kSeparateRanks = 3;
 
 std::string config_of(bool is_fused, int rank) { return text("{},{}", is_fused ? "fused" : "separate", rank); }
-
-/// The problem's expected speed as a fraction of a large f16 GEMM's, as measured on an H200.
-double share_of_peak(const Problem& problem, DType dtype, bool allow_tf32) {
-  constexpr double kFmaShare = 0.07;
-  const double share = dtype_size_bytes(dtype) <= 2 ? 1 : allow_tf32 && dtype == DType::kF32 ? 0.4 : kFmaShare;
-  const auto* conv = problem.as<ConvProblem>();
-  if (conv == nullptr) return share;
-  const auto channels = static_cast<double>(conv->w.shape.back().constant().value_or(16));
-  if (conv->groups > 1) return channels == 1 ? 0.005 : 0.05;
-  return std::max(share * std::min(1.0, channels / 16), kFmaShare);
-}
-
-double estimate_us(const Problem& problem, DType dtype, const GpuInfo& gpu, const TacticContext& context) {
-  // Large GEMMs on an H200 reach 5 TFLOP/s an SM in f16.
-  const double share = share_of_peak(problem, dtype, context.allow_tf32);
-  const double flops_per_us = gpu.sm_count * (gpu.architecture == 90 ? 4.5e6 : 1.5e6) * share;
-  constexpr double kStartUs = 4;
-  return kStartUs + std::max(static_cast<double>(problem.flops().evaluate(context.typical)) / flops_per_us,
-                             static_cast<double>(problem.traffic_bytes().evaluate(context.typical)) /
-                                 (0.7 * gpu.memory_bytes_per_us));
-}
 
 /// The position in the step's body of the check on the GEMM's own result, if it can overflow f16 and do harm.
 std::optional<int> gemm_overflow_check(const Problem& problem) {
@@ -144,17 +124,26 @@ std::atomic<bool> is_exiting = false;
 
 }  // namespace
 
+std::string why_unusable(LibraryId id, const Library& library, const GpuInfo& gpu) {
+  if (!library.is_open() || gpu.real_architecture() >= kOldestForCuda13) return library.failure;
+  const bool is_cudnn = id == LibraryId::kCudnn;
+  const std::pair version(std::stoi(library.version), std::stoi(library.version.substr(library.version.find('.') + 1)));
+  if (version < (is_cudnn ? std::pair(9, 11) : std::pair(13, 0))) return {};
+  return text("{} {} does not support sm_{}; install the Python package {}", library.name, library.version,
+              gpu.architecture, is_cudnn ? "\"nvidia-cudnn-cu12<9.11\"" : "nvidia-cublas-cu12");
+}
+
 Proposal LibraryTactic::propose(const Problem& problem, const TacticContext& context) const {
   const Epilogue* epilogue = epilogue_of(problem);
   if (epilogue == nullptr) return {};
   if (std::string reason = objection(problem); !reason.empty()) return Proposal::decline(std::move(reason));
   if (!gpu_.is_present()) return Proposal::decline("the library needs the GPU itself to choose a kernel");
-  if (const Library& library = open_library(library_); !library.is_open()) {
-    if (!has_warned_.exchange(true)) log(LogLevel::kWarning, "the tactic {} is dropped: {}", name(), library.failure);
-    return Proposal::decline(library.failure);
+  if (std::string reason = why_unusable(library_, open_library(library_), gpu_.info()); !reason.empty()) {
+    if (!has_warned_.exchange(true)) log(LogLevel::kWarning, "the tactic {} is dropped: {}", name(), reason);
+    return Proposal::decline(std::move(reason));
   }
 
-  const double estimate = estimate_us(problem, operand_type(problem), gpu_.info(), context);
+  const double estimate = library_estimate_us(problem, operand_type(problem), gpu_.info(), context);
   const bool is_fused = epilogue->simple && can_fuse(problem, *epilogue->simple);
   Proposal proposal;
   for (int rank = 0; is_fused && rank < kFusedRanks; ++rank)

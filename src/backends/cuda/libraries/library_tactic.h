@@ -53,6 +53,9 @@ class LibraryTactic : public Tactic {
   mutable std::atomic<bool> has_warned_ = false;
 };
 
+/// Empty unless the library is missing, or is a release that has dropped this GPU.
+std::string why_unusable(LibraryId id, const Library& library, const GpuInfo& gpu);
+
 /// Arranges for `process_is_exiting`. To be called once a library has been opened and used.
 void watch_for_exit();
 /// An engine in a static variable is released after the libraries' own statics, and must not call them then.

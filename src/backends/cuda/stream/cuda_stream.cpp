@@ -120,6 +120,15 @@ Memory CudaStream::allocate_mapped(int64_t size_bytes) {
   return own(*gpu_, pinned, driver.cuMemFreeHost);
 }
 
+void* CudaStream::address_in_place(void* host, int64_t size_bytes) {
+  if (!gpu_->info().is_integrated) return nullptr;
+  const Gpu::Scope scope(*gpu_);
+  if (is_being_captured()) return nullptr;
+  if (gpu_->info().reads_pageable_memory) return host;
+  const std::optional<PinnedRange> pinned = find_pinned(*gpu_, host, size_bytes);
+  return pinned ? pinned->on_device : nullptr;
+}
+
 void CudaStream::run(std::span<const Call> calls) {
   const Gpu::Scope scope(*gpu_);
   for (const Call& call : calls) call.launch->run(call.arguments, *this);

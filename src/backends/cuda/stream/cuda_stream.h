@@ -25,6 +25,7 @@ class CudaStream final : public Stream {
   void copy_rows(void* to, const void* from, int64_t rows, int64_t row_bytes, int64_t pitch_bytes) override;
   void synchronize() override;
   Memory allocate_mapped(int64_t size_bytes) override;
+  void* address_in_place(void* host, int64_t size_bytes) override;
   void lend(const std::function<void(void*)>& enqueue) override;
   void run(std::span<const Call> calls) override;
   std::unique_ptr<Recording> record(std::span<const Call> calls) override;

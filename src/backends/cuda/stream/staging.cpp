@@ -34,24 +34,28 @@ void copy_in_parallel(std::byte* to, const std::byte* from, int64_t size_bytes, 
 
 }  // namespace
 
+std::optional<PinnedRange> find_pinned(const Gpu& gpu, const void* host, int64_t size_bytes) {
+  PinnedRange range;
+  const auto buffer_at = [&](int64_t offset) -> std::optional<unsigned long long> {
+    unsigned int type = 0;
+    unsigned long long buffer = 0;
+    std::array which = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_BUFFER_ID,
+                        CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
+    std::array<void*, 3> values = {&type, &buffer, static_cast<void*>(&range.on_device)};
+    const CUresult result =
+        gpu.driver().cuPointerGetAttributes(which.size(), which.data(), values.data(), device_address(host) + offset);
+    return result == CUDA_SUCCESS && type == CU_MEMORYTYPE_HOST ? std::optional(buffer) : std::nullopt;
+  };
+  const std::optional<unsigned long long> last = buffer_at(size_bytes - 1);
+  return last && last == buffer_at(0) ? std::optional(range) : std::nullopt;
+}
+
 Staging::Staging(const Gpu& gpu) : gpu_(&gpu), copied_(gpu, Event::Timing::kOff) {
   for (int64_t i = 0; i < kSlotCount; ++i) idle_.emplace_back(gpu, Event::Timing::kOff);
 }
 
-// The driver copies within one allocation only, so both ends must lie in the same.
 bool Staging::is_pinned(const void* host, int64_t size_bytes) const {
-  if (size_bytes < kDirectFromBytes) return false;
-  const auto buffer_at = [&](int64_t offset) -> std::optional<unsigned long long> {
-    unsigned int type = 0;
-    unsigned long long buffer = 0;
-    std::array which = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_BUFFER_ID};
-    std::array<void*, 2> values = {&type, &buffer};
-    const CUresult result =
-        gpu_->driver().cuPointerGetAttributes(which.size(), which.data(), values.data(), device_address(host) + offset);
-    return result == CUDA_SUCCESS && type == CU_MEMORYTYPE_HOST ? std::optional(buffer) : std::nullopt;
-  };
-  const std::optional<unsigned long long> first = buffer_at(0);
-  return first && first == buffer_at(size_bytes - 1);
+  return size_bytes >= kDirectFromBytes && find_pinned(*gpu_, host, size_bytes);
 }
 
 void Staging::wait_for(CUstream stream) {

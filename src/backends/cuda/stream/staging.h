@@ -4,11 +4,18 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <vector>
 
 #include "backends/cuda/handles.h"
 
 namespace temper::cuda {
+
+struct PinnedRange {
+  void* on_device = nullptr;  ///< Null unless it is mapped. Registered memory may have another address there.
+};
+/// Nothing unless all of the range lies in one pinned allocation, which is as far as the driver copies or maps.
+std::optional<PinnedRange> find_pinned(const Gpu& gpu, const void* host, int64_t size_bytes);
 
 class Staging {
  public:
