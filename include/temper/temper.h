@@ -13,6 +13,7 @@
 #include "temper/option_list.h"
 #include "temper/options.h"
 #include "temper/profiler.h"
+#include "temper/self_test.h"
 #include "temper/source.h"
 #include "temper/states.h"
 #include "temper/tensor.h"

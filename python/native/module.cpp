@@ -300,6 +300,22 @@ void bind_reports(nb::module_& module) {
       .def_ro("gpu_failure", &SystemInfo::gpu_failure)
       .def_ro("libraries", &SystemInfo::libraries)
       .def_ro("timing_cache", &SystemInfo::timing_cache);
+  nb::class_<TacticCheck>(module, "TacticCheck")
+      .def_ro("tactic", &TacticCheck::tactic)
+      .def_prop_ro("verdict", [](const TacticCheck& check) { return verdict_name(check.verdict); })
+      .def_ro("detail", &TacticCheck::detail);
+  nb::class_<SelfTest>(module, "SelfTest")
+      .def_ro("passed", &SelfTest::passed)
+      .def_ro("checks", &SelfTest::checks)
+      .def_ro("report", &SelfTest::report);
+}
+
+SelfTest run_self_test(const std::string& device, const std::vector<std::string>& tactics,
+                       const std::filesystem::path& command) {
+  return self_test({device, tactics, command, [](std::string_view /*stage*/, int /*done*/, int /*total*/) {
+                      const nb::gil_scoped_acquire locked;
+                      return PyErr_CheckSignals() == 0;
+                    }});
 }
 
 void set_context_sequences(Context& context, const std::vector<std::pair<std::int64_t, std::int64_t>>& batch) {
@@ -388,6 +404,7 @@ void bind_engine(nb::module_& module) {
     return with_source(source, [&](const auto& file) { return Engine::load(file, options); });
   });
   module.def("describe_system", describe_system, WithoutGil());
+  module.def("self_test", run_self_test, WithoutGil());
 }
 
 }  // namespace

@@ -11,6 +11,7 @@ from temper._error import Error
 from temper._network import Network
 from temper._options import Profile
 from temper._reports import Step, Verification
+from temper._self_test import SelfTest, self_test
 from temper._tensor_info import TensorInfo
 from temper._tensors import DeviceTensor
 from temper._verify import verify
@@ -27,6 +28,7 @@ __all__ = [
     "Network",
     "Preprocessing",
     "Profile",
+    "SelfTest",
     "Step",
     "TensorInfo",
     "Verification",
@@ -35,6 +37,7 @@ __all__ = [
     "load",
     "onnxruntime",
     "plugin",
+    "self_test",
     "set_log_level",
     "verify",
 ]

@@ -277,6 +277,26 @@ void add_refit_command(CLI::App& app) {
   command.callback([arguments] { refit_command(*arguments); });
 }
 
+void add_doctor_command(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("doctor", "List the devices and the libraries that would be used");
+  const auto options = std::make_shared<SelfTestOptions>();
+  CLI::Option* const root = command.add_flag("--tensorrt-root", "Print only the folder that stands in for TensorRT's");
+  const CLI::Option* const test =
+      command.add_flag("--self-test", "Check each tactic of the device on small models, and print a report")
+          ->excludes(root);
+  const CLI::Option* const device = add_value(command, "--device", "auto|cpu|cuda|cuda:N", "The one to test",
+                                              [options](const std::string& value) { options->device = value; });
+  add_values(command, "--tactic", "NAME", "Test only this one",
+             [options](const std::string& name) { options->tactics.push_back(name); });
+  const CLI::Option* const single = command.add_option("--check-tactic")->group("");
+  command.callback([=] {
+    if (single->count() > 0) return check_tactic_command(single->as<std::string>(), options->device);
+    if (test->count() > 0) return self_test_command(*options);
+    if (device->count() > 0 || !options->tactics.empty()) throw UsageError("--device and --tactic need --self-test");
+    root->count() > 0 ? tensorrt_root_command() : doctor_command();
+  });
+}
+
 void add_completion_command(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("completion", "Print a script that completes these commands in a shell");
   add_value(command, "shell", "bash|zsh|fish", "", [&app](const std::string& shell) {
@@ -361,10 +381,7 @@ void run_command_line(const std::vector<std::string>& arguments) {
   add_refit_command(app);
   add_serve_command(app);
   add_llm_command(app);
-  CLI::App& doctor = *app.add_subcommand("doctor", "List the devices and the libraries that would be used");
-  const CLI::Option* const root =
-      doctor.add_flag("--tensorrt-root", "Print only the folder that stands in for TensorRT's");
-  doctor.callback([root] { root->count() > 0 ? tensorrt_root_command() : doctor_command(); });
+  add_doctor_command(app);
   app.add_subcommand("trtexec", "Take the command line of TensorRT's trtexec");  // `main` sees it first.
   add_completion_command(app);
   std::vector<const char*> words;

@@ -10,6 +10,7 @@
 #include "cli/files/image.h"
 #include "serve/options.h"
 #include "temper/options.h"
+#include "temper/self_test.h"
 
 namespace temper::cli {
 
@@ -100,6 +101,9 @@ void verify_command(const VerifyArguments& arguments);
 void refit_command(const RefitArguments& arguments);
 void serve_command(const ServeArguments& arguments);
 void doctor_command();
+void self_test_command(const SelfTestOptions& options);
+/// What the self-test starts for each tactic.
+void check_tactic_command(const std::string& tactic, const std::string& device);
 void tensorrt_root_command();
 
 /// Parses the command line and runs its command.

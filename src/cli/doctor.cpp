@@ -2,6 +2,7 @@
 #include <filesystem>
 
 #include "cli/commands.h"
+#include "cli/progress_bar.h"
 #include "cli/terminal.h"
 #include "support/fail.h"
 #include "support/os/library.h"
@@ -70,6 +71,27 @@ void doctor_command() {
   print_line("\nTiming cache\n  {}", cache ? cache->string()
                                            : text("none, since neither XDG_CACHE_HOME nor {} is set",
                                                   os::kIsWindows ? "LOCALAPPDATA" : "HOME"));
+}
+
+void self_test_command(const SelfTestOptions& options) {
+  const SelfTest result = [&] {
+    ProgressBar bar(/*is_wanted=*/true);
+    SelfTestOptions watched = options;
+    watched.command = os::path_of_program();
+    watched.progress = [&](std::string_view stage, int done, int total) {
+      bar.show(stage, done, total);
+      return true;
+    };
+    return self_test(watched);
+  }();
+  std::fputs(result.report.c_str(), stdout);
+  if (!result.passed) fail(Code::kDevice, "the self-test failed");
+}
+
+void check_tactic_command(const std::string& tactic, const std::string& device) {
+  const TacticCheck check = check_tactic(tactic, device);
+  print_line("{}: {}", verdict_name(check.verdict), check.detail);
+  std::fflush(stdout);  // A process that a kernel has damaged may not get to its end.
 }
 
 }  // namespace temper::cli

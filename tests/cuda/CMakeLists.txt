@@ -1,1 +1,1 @@
-temper_test(cuda DEPENDS temper_fake_gpu temper_import temper_passes temper_testing temper_random_graph)
+temper_test(cuda DEPENDS temper_fake_gpu temper_compiler temper_testing temper_random_graph)
