@@ -12,8 +12,13 @@
 if(NOT CMAKE_SCRIPT_MODE_FILE)
   cmake_path(GET FMT_INCLUDE_DIR PARENT_PATH TEMPER_NATIVE_PREFIX)
   if(EXISTS ${TEMPER_NATIVE_PREFIX}/conda-meta AND NOT CMAKE_CROSSCOMPILING)
+    set(TEMPER_BUNDLE_FROM ${TEMPER_NATIVE_PREFIX}/lib)  # A cross build's toolchain file may name another folder.
+  endif()
+  if(TEMPER_BUNDLE_FROM)
     find_program(TEMPER_PATCHELF patchelf REQUIRED)
+  endif()
 
+  if(TEMPER_BUNDLE_FROM AND NOT CMAKE_CROSSCOMPILING)
     set(versions "GLIBCXX_3.4 {};\nCXXABI_1.3 {};\nCXXABI_1.3.15 { global: __cxa_call_terminate; local: *; };\n")
     foreach(minor RANGE 1 30)
       string(APPEND versions "GLIBCXX_3.4.${minor} {};\n")
@@ -40,16 +45,18 @@ extern "C" __attribute__((visibility("default"))) void __cxa_call_terminate(void
     endif()
     set_target_properties(${target} PROPERTIES INSTALL_RPATH "${ARG_RPATH}")
     target_link_options(${target} PRIVATE LINKER:--as-needed LINKER:--gc-sections)
-    if(NOT TARGET temper-cxx)
+    if(NOT TEMPER_BUNDLE_FROM)
       return()  # The libraries are the system's, and stay there.
     endif()
     set_target_properties(${target} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
-    add_dependencies(${target} temper-cxx)
+    if(TARGET temper-cxx)
+      add_dependencies(${target} temper-cxx)
+    endif()
     add_custom_command(
       TARGET ${target} POST_BUILD VERBATIM
       COMMAND ${CMAKE_COMMAND} -DBINARY=$<TARGET_FILE:${target}> -DRPATH=${ARG_RPATH} -DPATCHELF=${TEMPER_PATCHELF}
               -DREADELF=${CMAKE_READELF}
-              -DFROM=${TEMPER_NATIVE_PREFIX}/lib -DTO=${PROJECT_BINARY_DIR}/lib -P ${CMAKE_CURRENT_FUNCTION_LIST_FILE})
+              -DFROM=${TEMPER_BUNDLE_FROM} -DTO=${PROJECT_BINARY_DIR}/lib -P ${CMAKE_CURRENT_FUNCTION_LIST_FILE})
   endfunction()
   return()
 endif()

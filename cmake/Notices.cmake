@@ -29,6 +29,10 @@ if(WIN32)
   install_notices(${TEMPER_WINDOWS_CONDA} ${image_libraries} vc14_runtime)
   install(DIRECTORY ${TEMPER_WINDOWS_COMPILED}/licences/ DESTINATION ${notices})
   install(FILES /usr/share/doc/mingw-w64-common/copyright DESTINATION ${notices}/mingw-w64)
+elseif(TEMPER_DEBIAN_ROOT)
+  install_notices(${TEMPER_NATIVE_PREFIX} ${header_libraries} dlpack onnxruntime-cpp)
+  install(DIRECTORY ${TEMPER_DEBIAN_ROOT}/usr/share/doc/ DESTINATION ${notices} FILES_MATCHING PATTERN copyright
+          PATTERN examples EXCLUDE)
 elseif(TARGET temper-cxx)
   install_notices(${TEMPER_NATIVE_PREFIX} ${header_libraries} ${image_libraries} bzip2 dlpack leptonica libzip onednn
                   onnxruntime-cpp openssl)

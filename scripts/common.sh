@@ -36,9 +36,16 @@ conda_environment() {
   ) 9>"$folder.lock" && echo "$folder"
 }
 
+# Those of environment.yml, one a line. On Arm they are that processor's, and lack oneDNN, which we use only on x86.
+native_packages() {
+  local edits=()
+  [ "$(uname -m)" != aarch64 ] || edits=(-e 's/_linux-64/_linux-aarch64/' -e '/^  - onednn /d')
+  sed -n "${edits[@]}" -e '/^dependencies:/,$s/^  - //p' environment.yml
+}
+
 native_environment() {
   local packages
-  mapfile -t packages < <(sed -n '/^dependencies:/,$s/^  - //p' environment.yml)
+  mapfile -t packages < <(native_packages)
   if [ -n "${TEMPER_NATIVE_ENV:-}" ]; then echo "$TEMPER_NATIVE_ENV"; else conda_environment native "${packages[@]}"; fi
 }
 

@@ -36,11 +36,14 @@ def _scripts_can_provide() -> bool:
     return has_variable or any(shutil.which(tool) for tool in ("micromamba", "mamba", "conda"))
 
 
+def _ask_scripts(*arguments: str) -> str:
+    return subprocess.check_output(["bash", _ROOT / "scripts" / "environment", *arguments], text=True).strip()
+
+
 async def _install_without_conda(prefix: Path) -> None:
     import rattler  # noqa: PLC0415 - only installed when it is needed
 
-    lines = (_ROOT / "environment.yml").read_text().partition("\ndependencies:")[2].splitlines()
-    packages = [line.removeprefix("  - ") for line in lines if line.startswith("  - ")]
+    packages = _ask_scripts("--packages").splitlines()
     records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
     await rattler.install(records, target_prefix=prefix, show_progress=False)
 
@@ -48,7 +51,7 @@ async def _install_without_conda(prefix: Path) -> None:
 @contextlib.contextmanager
 def _native_environment() -> Iterator[Path]:
     if _scripts_can_provide():
-        yield Path(subprocess.check_output(["bash", _ROOT / "scripts" / "environment"], text=True).strip())
+        yield Path(_ask_scripts())
         return
     with tempfile.TemporaryDirectory(prefix="temper-native-") as folder:
         asyncio.run(_install_without_conda(Path(folder)))
