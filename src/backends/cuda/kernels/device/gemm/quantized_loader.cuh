@@ -116,6 +116,12 @@ struct NoScale {
 DEVICE f32 widen(NoScale) { return 1; }
 using ::widen;
 
+#if __CUDA_ARCH__ >= 700
+#define LOAD_STREAMING "ld.global.nc.L1::no_allocate"
+#else
+#define LOAD_STREAMING "ld.global.nc"
+#endif
+
 /// Reads what no kernel writes, past L1. It stays ahead of a grid dependency wait that follows it.
 template <class T>
 DEVICE void load_streaming(T& to, const T* from) {
@@ -123,16 +129,16 @@ DEVICE void load_streaming(T& to, const T* from) {
   Pack<u32, divide_up(kBytes, 4)> words;
   if constexpr (kBytes >= 16) {
     FOR_EACH(i, kBytes / 16) {
-      asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+      asm volatile(LOAD_STREAMING ".v4.u32 {%0, %1, %2, %3}, [%4];"
                    : "=r"(words[4 * i]), "=r"(words[4 * i + 1]), "=r"(words[4 * i + 2]), "=r"(words[4 * i + 3])
                    : "l"(reinterpret_cast<const char*>(from) + 16 * i));
     }
   } else if constexpr (kBytes == 8) {
-    asm volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0, %1}, [%2];" : "=r"(words[0]), "=r"(words[1]) : "l"(from));
+    asm volatile(LOAD_STREAMING ".v2.u32 {%0, %1}, [%2];" : "=r"(words[0]), "=r"(words[1]) : "l"(from));
   } else if constexpr (kBytes == 4) {
-    asm volatile("ld.global.nc.L1::no_allocate.u32 %0, [%1];" : "=r"(words[0]) : "l"(from));
+    asm volatile(LOAD_STREAMING ".u32 %0, [%1];" : "=r"(words[0]) : "l"(from));
   } else {
-    asm volatile("ld.global.nc.L1::no_allocate.u16 %0, [%1];" : "=r"(words[0]) : "l"(from));
+    asm volatile(LOAD_STREAMING ".u16 %0, [%1];" : "=r"(words[0]) : "l"(from));
   }
   memcpy(&to, &words, kBytes);
 }
