@@ -367,6 +367,50 @@ def test_the_plugins_of_bert(expect):
     expect((x[..., 0, 0] @ w)[..., None, None], "CustomFCPluginDynamic", x, type_id=0, out_dims=5, W=weights)
 
 
+def test_berts_embeddings_of_padded_and_packed_sequences(expect):
+    tables = {"word": normal(9, 4), "token_type": normal(2, 4), "position": normal(6, 4)}
+    gamma, beta = normal(2, 4)
+    weights = {f"{name}_embeddings": table for name, table in tables.items()}
+    weights |= {"layernorm_gamma": gamma, "layernorm_beta": beta}
+    fields = {f"bert_embeddings_{name}": onnx.numpy_helper.from_array(value) for name, value in weights.items()}
+
+    def embedded(words, segments, positions):
+        total = tables["word"][words] + tables["token_type"][segments] + tables["position"][positions]
+        return (normalised(total, -1, 0) * gamma + beta)[..., None, None]
+
+    words, segments = np.int32([[1, 8], [0, 3], [5, 5]]), np.int32([[0, 1], [1, 1], [0, 0]])
+    mask = np.int32([[1, 1], [1, 0], [1, 0]])
+    results = [embedded(words, segments, np.arange(3)[:, None]), np.int32([[3], [1]])]
+    expect(results, "CustomEmbLayerNormPluginDynamic", words, segments, mask, output_fp16=0, **fields)
+
+    words, segments, bounds = words.ravel(), segments.ravel(), np.int32([0, 4, 4, 6])
+    results = [embedded(words, segments, [0, 1, 2, 3, 0, 1]), np.zeros((), np.float16)]
+    inputs = (words, segments, bounds, np.zeros(5, np.int32))
+    expect(results, "CustomEmbLayerNormPluginDynamic", *inputs, plugin_version="4", **fields)
+
+
+def self_attention(x, length):
+    """Of one sequence, with two heads of size 3, whose first `length` tokens are keys."""
+    q, k, v = x.reshape(-1, 2, 3, 3).transpose(2, 1, 0, 3)
+    weights = softmax(q @ k[:, :length].swapaxes(1, 2) / np.sqrt(3), -1)
+    return (weights @ v[:, :length]).swapaxes(0, 1).reshape(-1, 6, 1, 1)
+
+
+def test_berts_attention_over_padded_and_packed_sequences(expect):
+    op, sizes = "CustomQKVToContextPluginDynamic", {"type_id": 0, "hidden_size": 6, "num_heads": 2}
+    x = normal(5, 2, 18, 1, 1)
+    expect(np.stack([self_attention(x[:, i], 5) for i in range(2)], 1), op, x, has_mask=0, **sizes)
+    masked = np.stack([self_attention(x[:, 0], 5), self_attention(x[:, 1], 2)], 1)
+    expect(masked, op, x, np.int32([[5], [2]]), has_mask=1, plugin_version="4", **sizes)
+
+    x, bounds = normal(7, 18, 1, 1), np.int32([0, 4, 4, 7])
+    packed = np.concatenate([self_attention(x[:4], 4), self_attention(x[4:], 3)])
+    options = {"has_mask": 1, "var_seqlen": 1, "plugin_version": "5", **sizes}
+    expect(packed, op, x, np.float16(0), bounds, np.zeros(6, np.int32), **options)
+    with pytest.raises(temper.Error, match="index"):
+        expect(packed, op, x, np.float16(0), bounds, np.zeros(3, np.int32), **options)
+
+
 def test_debertas_scores(expect):
     content, to_position, from_position = normal(2, 20, 20), normal(2, 20, 16), normal(2, 20, 16)
     expected = content.copy()

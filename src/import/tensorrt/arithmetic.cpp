@@ -1,11 +1,10 @@
 // Plugins that are norms, activations, products or rearrangements.
 #include <cmath>
-#include <limits>
-#include <numbers>
 
 #include "import/built_in_plugins.h"
 #include "import/layers/formulas.h"
 #include "import/onnx/shape_math.h"
+#include "import/tensorrt/operands.h"
 
 namespace temper {
 namespace {
@@ -13,24 +12,6 @@ namespace {
 using onnx::joined;
 using onnx::require_rank;
 using onnx::sizes_between;
-
-/// A value for each position on `axis` of `x`, shaped to broadcast.
-Value along(Value x, int axis, Value values, std::string_view role) {
-  Builder& b = x.builder();
-  values = onnx::flatten(b.cast(values, x.dtype()));
-  b.require_equal(values.dim(0), x.dim(axis), text("{} has {{}} values, but needs {{}}", role));
-  return b.along_axis(values, axis, x.rank());
-}
-
-Value field_along(const Layer& layer, Value x, int axis, const std::string& field) {
-  return along(x, axis, floats(layer.b, layer.fields.reals(field)), field);
-}
-
-/// Their `type_id` asks for a precision, which is the build's to choose.
-Value any_precision_input(const Layer& layer) {
-  layer.fields.dismiss({"type_id"});
-  return layer.input(0);
-}
 
 Value normalized_in_groups(Value x, const Dim& groups, double epsilon) {
   Builder& b = x.builder();
@@ -64,44 +45,6 @@ Values group_norm_plugin(const Layer& layer) {
   // The plugin's field is `eps`, and its documentation's is `epsilon`.
   const double epsilon = layer.fields.real("eps", layer.fields.real("epsilon", 1e-5));
   return {scaled_by_inputs(layer, normalized_in_groups(x, layer.fields.count("num_groups", 1), epsilon))};
-}
-
-/// BERT's plugins take [sequence, batch, hidden, 1, 1], or with packed sequences [tokens, hidden, 1, 1].
-int hidden_axis(Value x) {
-  require_rank(x, 3, 5, "the input");
-  return x.rank() == 4 ? 1 : 2;
-}
-
-Value plus_bias_field(const Layer& layer, Value x) {
-  return layer.fields.reals("bias").empty() ? x : x + field_along(layer, x, hidden_axis(x), "bias");
-}
-
-Values gelu_plugin(const Layer& layer) {
-  const Value x = plus_bias_field(layer, any_precision_input(layer));
-  const Value wide = layer.b.at_least_f32(x);
-  const Value inner = (wide + wide * wide * wide * 0.044715) * std::sqrt(2 / std::numbers::pi);
-  return {layer.b.cast(wide * 0.5 * (layer.b.tanh(inner) + 1), x.dtype())};
-}
-
-Values skip_layer_norm(const Layer& layer) {
-  const Value sum = plus_bias_field(layer, any_precision_input(layer) + layer.input(1));
-  const int axis = hidden_axis(sum);
-  if (layer.fields.has("ld"))
-    layer.b.require_equal(layer.fields.count("ld"), sum.dim(axis), "ld is {}, but the hidden size is {}");
-  const Value x = layer.b.add(LayerNorm{{axis}, std::numeric_limits<float>::epsilon()}, {sum});
-  return {x * field_along(layer, x, axis, "gamma") + field_along(layer, x, axis, "beta")};
-}
-
-Values fully_connected(const Layer& layer) {
-  Builder& b = layer.b;
-  const Value x = any_precision_input(layer);
-  const int axis = hidden_axis(x);
-  const Dim width = layer.fields.count("out_dims");
-  const Value weights = b.cast(floats(b, layer.fields.reals("W")), x.dtype());
-  const Value rows = merge_axes(x, axis, x.rank());
-  b.require_equal(weights.dim(0), rows.dim(axis) * width, "W has {} values, but the input and out_dims need {}");
-  const Value product = b.matmul(rows, b.reshape(weights, {floor_div(weights.dim(0), width), width}));
-  return {b.reshape(product, joined(product.shape(), Shape(x.rank() - 1 - axis, 1)))};
 }
 
 /// DeBERTa's scores. Distances beyond half the span fall into buckets that widen logarithmically.
@@ -228,9 +171,6 @@ LayerTable arithmetic_plugins() {
   return {
       {"Clip_TRT", clip_plugin},
       {"CoordConvAC", append_coordinates},
-      {"CustomFCPluginDynamic", fully_connected},
-      {"CustomGeluPluginDynamic", gelu_plugin},
-      {"CustomSkipLayerNormPluginDynamic", skip_layer_norm},
       {"DisentangledAttention_TRT", disentangled_scores},
       {"GatherTopk", gather_top_k},
       {"GroupNormalizationPlugin", group_norm_plugin},

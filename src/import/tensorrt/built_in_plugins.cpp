@@ -7,7 +7,8 @@ namespace temper {
 const LayerTable& built_in_plugins() {
   static const LayerTable all = [] {
     LayerTable table = tensorrt_plugins();
-    for (LayerTable part : {arithmetic_plugins(), region_plugins(), sampling_plugins()}) table.merge(part);
+    for (LayerTable part : {arithmetic_plugins(), bert_plugins(), region_plugins(), sampling_plugins()})
+      table.merge(part);
     return table;
   }();
   return all;
@@ -16,7 +17,10 @@ const LayerTable& built_in_plugins() {
 Words built_in_versions(std::string_view name) {
   static const std::map<std::string_view, Words> kSeveral = {
       {"CropAndResizeDynamic", {"1", "2"}},
-      {"CustomSkipLayerNormPluginDynamic", {"1", "2", "5", "6"}},  // The others take interleaved INT8.
+      // The other versions of these three are for interleaved INT8.
+      {"CustomEmbLayerNormPluginDynamic", {"1", "2", "4", "6"}},
+      {"CustomQKVToContextPluginDynamic", {"1", "2", "4", "5"}},
+      {"CustomSkipLayerNormPluginDynamic", {"1", "2", "5", "6"}},
       {"DisentangledAttention_TRT", {"1", "2"}},
       {"InstanceNormalization_TRT", {"1", "2", "3"}},
       {"ModulatedDeformConv2d", {"1", "2"}},
