@@ -169,6 +169,10 @@ using HeightAndWidth = std::array<Range, 2>;
          .changes = "input and output formats")                                                                        \
   OPTION(Layout, io_layout, Layout::kRowMajor, kGraph, "The memory order of inputs and outputs of rank 4 and 5",       \
          .changes = "input and output formats")                                                                        \
+  OPTION(StringMap, port_types, {}, kGraph, "The type of one input or output, such as f16 or i32",                     \
+         .flag = "--port-type", .form = "NAME=TYPE", .changes = "input and output formats")                            \
+  OPTION(StringMap, port_layouts, {}, kGraph, "The memory order of one: row-major or channels-last",                   \
+         .flag = "--port-layout", .form = "NAME=LAYOUT", .changes = "input and output formats")                        \
   OPTION(bool, refittable, false, kSource, "Keep the model's weights too, so that a refit can replace them",           \
          .changes = "ability to be refitted")                                                                          \
   /* With none, a run may have any shape that the model allows. By name they are `shapes` and `dims`. */               \

@@ -74,6 +74,8 @@ def build(
     quantize_activations: bool = False,
     io_type: str = "fp32",
     io_layout: str = "row-major",
+    port_types: Mapping[str, str] | None = None,
+    port_layouts: Mapping[str, str] | None = None,
     weights: Path | None = None,
     random_weights: bool = False,
     refittable: bool = False,
@@ -119,6 +121,8 @@ def build(
         quantize_activations: Lets a CPU round to bytes the activations that such integer weights multiply.
         io_type: "fp32", "fp16" or "bf16": the type of the inputs and outputs that the model has as float32.
         io_layout: "row-major" or "channels-last": the memory order of inputs and outputs of rank 4 and 5.
+        port_types: The types of single inputs and outputs, as in {"ids": "i32", "image": "f16"}.
+        port_layouts: Likewise their memory orders.
         weights: For formats that keep them in a second file.
         random_weights: Seeded random values stand in for the weights that the files lack.
         refittable: Keeps the model's own weights in the engine too, so that `Engine.refit` can replace them.

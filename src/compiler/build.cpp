@@ -47,19 +47,6 @@ void report_progress(const BuildOptions& options, std::string_view stage, int do
   fail(Code::kInvalidArgument, "this is an engine, so its {} cannot change\nnote: build from the model instead", what);
 }
 
-std::set<std::string> channels_last_ports(const Graph& graph, Layout layout, const StateNames& states) {
-  std::set<std::string> names;
-  for (const auto* ports : {&graph.inputs, &graph.outputs})
-    for (const Port& port : *ports)
-      if (const int rank = graph.type(port.value).rank(); layout == Layout::kChannelsLast && (rank == 4 || rank == 5))
-        names.insert(port.name);
-  for (const auto& [output, input] : states) {
-    names.erase(output);
-    names.erase(input);
-  }
-  return names;
-}
-
 std::vector<Layout> layouts_of(const std::vector<Port>& ports, const std::set<std::string>& channels_last) {
   std::vector<Layout> layouts;
   for (const Port& port : ports)
@@ -95,10 +82,8 @@ PassOptions pass_options(const Graph& graph, const std::set<std::string>& frames
       fail(Code::kInvalidArgument, "TF32 is for a whole engine, so it cannot be set for {}", quote(layers.pattern));
     passes.layer_types.push_back({layers.pattern, float_type_of(layers.precision)});
   }
-  if (options.io_type == IoType::kFP16) passes.io_float_type = DType::kF16;
-  if (options.io_type == IoType::kBF16) passes.io_float_type = DType::kBF16;
-  passes.channels_last_ports = channels_last_ports(graph, options.io_layout, find_states(graph, options.states));
-  passes.channels_last_ports.merge(PortFormats(options).channels_last);
+  passes.io_float_type = float_port_type(options);
+  passes.channels_last_ports = channels_last_ports(graph, options);
   for (const std::string& name : frames) passes.channels_last_ports.erase(name);
   passes.samples = calibration_samples(graph, future_inputs(graph, passes.channels_last_ports), options);
   passes.samples.progress = [&options](std::string_view stage, int done, int total) {
@@ -121,7 +106,7 @@ PassOptions pass_options(const Graph& graph, const std::set<std::string>& frames
 ImportOptions import_options(const BuildOptions& options) {
   return {.weights = options.weights,
           .outputs = options.outputs,
-          .corrections = PortFormats(options).layer_fields,
+          .corrections = options.fields,
           .random_weights = options.random_weights};
 }
 
@@ -147,8 +132,7 @@ EngineContents compile_model(const Importer& import, const BuildOptions& options
   ProfiledModel profiled = import_with_profiles(import, cache.watching(import_options(options)), options.profiles);
   const std::set<std::string> frames = attach_camera_stages(profiled, options);
   auto& [model, profiles] = profiled;
-  if (const PortFormats formats(options); !formats.types.empty())
-    model.graph = with_port_types(model.graph, formats.types);
+  if (!options.port_types.empty()) model.graph = with_port_types(model.graph, named_port_types(model.graph, options));
   cache.recall(model.graph, calibration);
   report_progress(options, "optimising");
   PassOptions passes = pass_options(model.graph, frames, options);

@@ -7,7 +7,6 @@
 
 #include "backends/open_device.h"
 #include "compiler/build.h"
-#include "compiler/port_formats.h"
 #include "compiler/quantized.h"
 #include "compiler/samples.h"
 #include "passes/paged_caches.h"
@@ -44,7 +43,7 @@ BuildOptions in_full_precision(BuildOptions options) {
   options.time_budget_seconds = 0;
   options.precision = Precision::kFP32;
   options.io_type = IoType::kModel;
-  options.fields = without_port_types(options.fields);
+  options.port_types.clear();
   options.layer_precisions.clear();
   options.max_error.reset();
   options.quantize = Quantization::kNone;

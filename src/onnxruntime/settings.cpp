@@ -55,8 +55,9 @@ void set_build_option(BuildOptions& options, const std::string& name, const std:
 
 bool changes_the_model(const BuildOptions& options) {
   return options.weights || options.random_weights || !options.fields.empty() || !options.outputs.empty() ||
-         options.io_type != IoType::kModel || options.io_layout != Layout::kRowMajor || !options.states.empty() ||
-         options.preprocessing || options.detection || !options.target.empty();
+         options.io_type != IoType::kModel || options.io_layout != Layout::kRowMajor || !options.port_types.empty() ||
+         !options.port_layouts.empty() || !options.states.empty() || options.preprocessing || options.detection ||
+         !options.target.empty();
 }
 
 void apply(Settings& settings, const std::string& name, const std::string& value) {

@@ -123,6 +123,30 @@ def test_fp16_channels_last_tensors_keep_their_logical_shape():
     assert_allclose(y, expected(convolution(), {"x": x}), atol=2e-2)
 
 
+def test_a_ports_own_format_wins_over_that_of_all():
+    formats = {"port_types": {"y": "f32"}, "port_layouts": {"y": "row-major"}}
+    engine = build(convolution(), io_type="fp16", io_layout="channels-last", **formats)
+    ports = [(port.dtype, port.layout) for port in (*engine.inputs, *engine.outputs)]
+    assert ports == [(np.float16, "channels-last"), (np.float32, "row-major")]
+    x = noise(2, 3, 6, 7).astype(np.float16)
+    assert_allclose(engine.run({"x": x})["y"], expected(convolution(), {"x": x.astype(np.float32)}), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("formats", "message"),
+    [
+        ({"port_types": {"x": "half"}}, '"x" is given the type "half", but needs one such as f16'),
+        ({"port_types": {"x": "i32"}}, '"x" is f32, so it cannot become i32'),
+        ({"port_types": {"z": "f16"}}, '"z" is given a type, but is no input or output'),
+        ({"port_layouts": {"x": "nhwc"}}, 'the layout "nhwc", but needs row-major or channels-last'),
+        ({"port_layouts": {"z": "row-major"}}, '"z" is given a layout, but is no input or output'),
+    ],
+)
+def test_a_wrong_port_format_is_named(formats, message):
+    with pytest.raises(temper.Error, match=message):
+        build(convolution(), **formats)
+
+
 TYPES = [
     np.float64,
     np.float16,

@@ -86,8 +86,8 @@ void apply_formats(const Flags& flags, std::string_view flag, const std::vector<
       throw UsageError(text("--{}: {} is not of the form TYPE:FORMAT, such as fp16:chw", flag, quote(format)));
     const std::optional<Layout> layout = first_layout(parts[1], port);
     const bool converts = converts_to(port.dtype, type->second);
-    if (converts && type->second != port.dtype) build.fields[port.name + ".port_type"] = dtype_name(type->second);
-    if (converts && layout == Layout::kChannelsLast) build.fields[port.name + ".port_layout"] = "channels-last";
+    if (converts && type->second != port.dtype) build.port_types[port.name] = dtype_name(type->second);
+    if (converts && layout == Layout::kChannelsLast) build.port_layouts[port.name] = "channels-last";
     if (!converts || !layout)
       obstacles.push_back(text("{} is {}, and cannot {}", quote(port.name), type_text(port),
                                converts ? "be laid out as " + parts[1] : "be " + parts[0]));

@@ -76,24 +76,24 @@ Precision precision_of(const Graph& graph, const IBuilderConfig& config) {
   return config.getFlag(BuilderFlag::kTF32) ? Precision::kTF32 : Precision::kFP32;
 }
 
-/// An engine has one layout for all its images.
-Layout layout_of(Graph& graph) {
-  const auto allows = [](const TensorState* port, TensorFormat format) {
-    return (port->api.getAllowedFormats() >> static_cast<int>(format) & 1U) != 0;
-  };
+StringMap port_layouts_of(Graph& graph) {
   std::vector<TensorState*> ports = graph.inputs;
   ports.insert(ports.end(), graph.outputs.begin(), graph.outputs.end());
-  if (std::ranges::all_of(ports, [&](const TensorState* port) { return allows(port, TensorFormat::kLINEAR); }))
-    return Layout::kRowMajor;
+  StringMap layouts;
   for (const TensorState* port : ports) {
+    const auto allows = [&](TensorFormat format) {
+      return (port->api.getAllowedFormats() >> static_cast<int>(format) & 1U) != 0;
+    };
+    if (allows(TensorFormat::kLINEAR)) continue;
     const size_t rank = graph.info(*port).shape.size();
-    if (allows(port, rank == 4 ? TensorFormat::kHWC : rank == 5 ? TensorFormat::kDHWC : TensorFormat::kLINEAR))
-      continue;
-    fail(Code::kUnsupported,
-         "tensor {} allows the formats {:#b}, but all tensors must allow kLINEAR, or else all images kHWC or kDHWC",
-         quote(port->name), port->api.getAllowedFormats());
+    if (!(rank == 4 && allows(TensorFormat::kHWC)) && !(rank == 5 && allows(TensorFormat::kDHWC))) {
+      fail(Code::kUnsupported,
+           "tensor {} allows the formats {:#b}, but must allow kLINEAR, or for an image kHWC or kDHWC",
+           quote(port->name), port->api.getAllowedFormats());
+    }
+    layouts[port->name] = "channels-last";
   }
-  return Layout::kChannelsLast;
+  return layouts;
 }
 
 /// Only for operators that are left after the import: one that folds away has no precision to set.
@@ -161,7 +161,7 @@ struct Job {
       : shape_inputs(find_shape_inputs(graph, *config.state)), lowering(graph, shape_inputs, max_batch) {
     require_buildable(config);
     options.precision = precision_of(graph, config);
-    options.io_layout = layout_of(graph);
+    options.port_layouts = port_layouts_of(graph);
     options.refittable = config.getFlag(BuilderFlag::kREFIT) || config.getFlag(BuilderFlag::kREFIT_IDENTICAL) ||
                          config.getFlag(BuilderFlag::kREFIT_INDIVIDUAL) || config.getFlag(BuilderFlag::kSTRIP_PLAN);
     options.time_budget_seconds = kBudgetSecondsByLevel[std::clamp(config.getBuilderOptimizationLevel(), 0, 5)];
