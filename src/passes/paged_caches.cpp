@@ -74,7 +74,9 @@ class PagedCacheWriter {
     PagedAttention op{attention.scores};
     Values operands = {inputs[0], inputs[1], inputs[2], keys, values, table_};
     constexpr std::string_view kRule = "fuse_rotary_embedding";
-    if (const auto found = gate_.allows(kRule) ? find_rotary_embedding(b, inputs[0], inputs[1]) : std::nullopt) {
+    // Rotated keys may overflow f16, and only a step of their own is checked for that.
+    const bool may_fuse = inputs[1].dtype() != DType::kF16 && gate_.allows(kRule);
+    if (const auto found = may_fuse ? find_rotary_embedding(b, inputs[0], inputs[1]) : std::nullopt) {
       gate_.record(kRule, b.layers());
       op.rotary = found->rotary;
       operands = {found->q, found->k, inputs[2], keys, values, table_, found->cos, found->sin};

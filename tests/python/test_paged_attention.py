@@ -392,6 +392,16 @@ def test_rotary_embeddings_are_fused_and_near_misses_are_not(name, tokens, keys_
     assert_close(np.concatenate(y), PLAIN.expected(q, k, given["v"]))
 
 
+def test_a_rotated_key_that_overflows_fp16_is_an_error(device):
+    given = PLAIN.tokens(3)
+    given["cos"] = given["sin"] = np.full((3, 1, 16), np.sqrt(0.5), np.float32)
+    engine = build(rotating_network(rotate_half), device, precision="fp16")
+    assert np.isfinite(engine.run(given)["y"]).all()
+    given["k"][1] = 50000
+    with pytest.raises(temper.Error, match="overflow"):
+        engine.run(given)
+
+
 def test_it_compiles_for_a_gpu(cli, tmp_path):
     if not re.search(r"NVRTC +\d", cli("doctor").stdout):
         pytest.skip("needs NVRTC")
