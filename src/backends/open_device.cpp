@@ -12,7 +12,7 @@ namespace {
 std::shared_ptr<Device> open_best_device(int threads) {
   if (has_nvidia_hardware()) {
     try {
-      return open_cuda_device(0);
+      return open_default_cuda_device();
     } catch (const Error& error) {
       log(LogLevel::kWarning, "this machine has a GPU, but it cannot be used: {}", error.what());
     }

@@ -58,15 +58,23 @@ class CudaDevice final : public Device {
 /// Such a card may have a driver for CUDA 13, whose libraries cannot serve it.
 bool needs_cuda_12(const cuda::GpuInfo& gpu) { return gpu.real_architecture() < cuda::kOldestForCuda13; }
 
+std::shared_ptr<cuda::Gpu> open_system_gpu(int ordinal) {
+  auto gpu = std::make_shared<cuda::Gpu>(cuda::system_driver(), ordinal, cuda::compile_with_nvrtc);
+  if (needs_cuda_12(gpu->info())) cuda::hold_to_cuda_12();
+  return gpu;
+}
+
 }  // namespace
 
 std::shared_ptr<Device> make_cuda_device(std::shared_ptr<const cuda::Gpu> gpu) {
   return std::make_shared<CudaDevice>(std::move(gpu));
 }
 
-std::shared_ptr<Device> open_cuda_device(int ordinal) {
-  auto gpu = std::make_shared<cuda::Gpu>(cuda::system_driver(), ordinal, cuda::compile_with_nvrtc);
-  if (needs_cuda_12(gpu->info())) cuda::hold_to_cuda_12();
+std::shared_ptr<Device> open_cuda_device(int ordinal) { return make_cuda_device(open_system_gpu(ordinal)); }
+
+std::shared_ptr<Device> open_default_cuda_device() {
+  std::shared_ptr<cuda::Gpu> gpu = open_system_gpu(0);
+  if (needs_cuda_12(gpu->info())) cuda::require_nvrtc_for(gpu->info().real_architecture());
   return make_cuda_device(std::move(gpu));
 }
 

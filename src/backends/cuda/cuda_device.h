@@ -18,6 +18,8 @@ class Gpu;
 
 /// Throws `kDevice`, with the reason, if there is no driver or no such GPU.
 std::shared_ptr<Device> open_cuda_device(int ordinal);
+/// The first GPU. A Pascal or Volta card without CUDA 12's NVRTC counts as one that cannot be used.
+std::shared_ptr<Device> open_default_cuda_device();
 
 /// A device for untuned plans for a GPU that is not here: 87 stands for sm_87. It has no memory and no streams.
 /// It is for the major version of CUDA whose NVRTC is found first, unless `cuda_version` names one.
