@@ -1,7 +1,7 @@
-# What a build for Windows does differently. `scripts/windows` supplies the two folders.
+# What a build for Windows does differently. `scripts/windows` supplies the environment.
 
 set(TEMPER_WINDOWS_CONDA "" CACHE PATH "A win-64 environment with libpng, libjpeg-turbo, libwebp-base and zlib")
-set(TEMPER_WINDOWS_COMPILED "" CACHE PATH "A prefix with static libzip and Leptonica")
+set(TEMPER_STB_INCLUDE_DIR /usr/include/stb CACHE PATH "The folder of stb_image.h")
 option(TEMPER_QUICK "Leave out optimisation, except in the kernels and what they rest on" OFF)
 
 function(leave_unoptimised)
@@ -36,7 +36,7 @@ set(CMAKE_IMPORT_LIBRARY_SUFFIX_CXX .lib)
 
 # The libraries of images are the command's alone. They were built with Microsoft's compiler, and lie beside it.
 set(conda ${TEMPER_WINDOWS_CONDA}/Library)
-include_directories(BEFORE SYSTEM ${conda}/include ${TEMPER_WINDOWS_COMPILED}/include)
+include_directories(BEFORE SYSTEM ${conda}/include)
 foreach(variable IN ITEMS ZLIB_INCLUDE_DIR PNG_PNG_INCLUDE_DIR JPEG_INCLUDE_DIR)
   set(${variable} ${conda}/include)
 endforeach()
@@ -45,8 +45,6 @@ set(PNG_LIBRARY ${conda}/bin/libpng16.dll)
 set(JPEG_LIBRARY ${conda}/bin/jpeg8.dll)
 set(WEBP_LIBRARY ${conda}/bin/libwebp.dll)
 set(WEBP_DEMUX_LIBRARY ${conda}/bin/libwebpdemux.dll)
-set(ZIP_LIBRARY ${TEMPER_WINDOWS_COMPILED}/lib/libzip.a)
-set(LEPTONICA_LIBRARY ${TEMPER_WINDOWS_COMPILED}/lib/libleptonica.a)
 install(PROGRAMS ${ZLIB_LIBRARY} ${PNG_LIBRARY} ${JPEG_LIBRARY} ${WEBP_LIBRARY} ${WEBP_DEMUX_LIBRARY}
                  ${conda}/bin/libsharpyuv.dll ${conda}/bin/vcruntime140.dll DESTINATION bin)
 

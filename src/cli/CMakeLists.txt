@@ -4,15 +4,17 @@ find_package(indicators CONFIG REQUIRED)
 find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
-find_library(ZIP_LIBRARY zip REQUIRED)
 find_library(WEBP_LIBRARY webp REQUIRED)
 find_library(WEBP_DEMUX_LIBRARY webpdemux REQUIRED)
-# Leptonica only reads BMP here. Where libraries are bundled, the linker takes that much (150 kB) from its archive, and
-# so needs none of the 7 MB that the shared library would bring along.
-if(TARGET temper-cxx)
-  find_library(LEPTONICA_LIBRARY libleptonica.a REQUIRED)
+if(NOT WIN32)
+  find_library(ZIP_LIBRARY zip REQUIRED)
+  # Leptonica only reads BMP here. Where libraries are bundled, the linker takes that much (150 kB) from its archive,
+  # and so needs none of the 7 MB that the shared library would bring along.
+  if(TARGET temper-cxx)
+    find_library(LEPTONICA_LIBRARY libleptonica.a REQUIRED)
+  endif()
+  find_library(LEPTONICA_LIBRARY NAMES leptonica lept REQUIRED)
 endif()
-find_library(LEPTONICA_LIBRARY NAMES leptonica lept REQUIRED)
 
 # What the sources in files/ need.
 add_library(temper_file_formats INTERFACE)
@@ -32,7 +34,13 @@ string(CONFIGURE "${page_html}" page @ONLY)
 file(CONFIGURE OUTPUT page.inc CONTENT [[R"temper_page(@page@)temper_page"]] @ONLY)
 set_property(SOURCE page/page.cpp APPEND PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 
-temper_separate_sources(files/decode_bmp.cpp)  # Leptonica has many short global names.
+temper_separate_sources(files/decode_bmp.cpp files/windows/decode_bmp.cpp)  # Their libraries have many short global names.
+if(WIN32)
+  set_property(SOURCE files/decode_bmp.cpp files/zip.cpp PROPERTY HEADER_FILE_ONLY ON)
+  set_property(SOURCE files/windows/decode_bmp.cpp PROPERTY COMPILE_OPTIONS -isystem ${TEMPER_STB_INCLUDE_DIR})
+else()
+  set_property(SOURCE files/windows/decode_bmp.cpp files/windows/zip.cpp PROPERTY HEADER_FILE_ONLY ON)
+endif()
 # Their libraries are large templates that run once.
 set_property(SOURCE command_line.cpp json.cpp progress_bar.cpp APPEND PROPERTY COMPILE_OPTIONS ${TEMPER_COLD_OPTIONS})
 

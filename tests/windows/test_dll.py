@@ -60,5 +60,5 @@ def test_every_dll_that_is_needed_is_there_or_part_of_windows():
 
 def test_the_licences_are_there():
     notices = {path.parent.name for path in INSTALLED.glob("share/doc/temper/third-party/*/*")}
-    assert notices >= {"fmt", "leptonica", "libjpeg-turbo", "libpng", "libwebp-base", "libzip", "libzlib"}
+    assert notices >= {"fmt", "libjpeg-turbo", "libpng", "libwebp-base", "libzlib", "stb"}
     assert notices >= {"mingw-w64", "vc14_runtime"}

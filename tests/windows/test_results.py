@@ -49,11 +49,10 @@ def test_images_are_read_and_damaged_ones_refused(extension):
     assert f"error: {file}" in on_windows("run", "model.onnx", *UNTUNED, "--input", file, status=1)
 
 
-def test_a_compressed_archive_is_read():
+def test_an_archive_is_refused_with_what_to_do():
     save_model("model.onnx", [helper.make_node("Sub", ["a", "b"], ["y"])], {"a": [2], "b": [2]})
     np.savez_compressed("inputs.npz", a=np.float32([5, 7]), b=np.float32([1, 2]))
-    on_windows("run", "model.onnx", *UNTUNED, "--input", "inputs.npz", "--output-dir", ".")
-    assert np.load("y.npy").tolist() == [4, 5]
+    assert "give the .npy files" in on_windows("run", "model.onnx", *UNTUNED, "--input", "inputs.npz", status=1)
 
 
 def test_a_plugin_library_is_loaded():

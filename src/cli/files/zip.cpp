@@ -10,9 +10,6 @@
 namespace temper::cli {
 namespace {
 
-constexpr std::string_view kMemberSignature = "PK\3\4";
-constexpr std::string_view kEndSignature = "PK\5\6";
-
 [[noreturn]] void fail_in_archive(const zip_error_t& error) {
   const int code = zip_error_code_zip(&error);
   if (code == ZIP_ER_MEMORY) throw std::bad_alloc();
@@ -36,8 +33,6 @@ ZipMember read_member(zip_t* zip, zip_uint64_t index) {
 }
 
 }  // namespace
-
-bool is_zip(std::string_view bytes) { return bytes.starts_with(kMemberSignature) || bytes.starts_with(kEndSignature); }
 
 std::vector<ZipMember> unzip(std::string_view archive) {
   zip_error_t error{};

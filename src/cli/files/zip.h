@@ -12,7 +12,8 @@ struct ZipMember {
   std::string content;
 };
 
-bool is_zip(std::string_view bytes);
+/// It starts with a member, or with the end if it is empty.
+inline bool is_zip(std::string_view bytes) { return bytes.starts_with("PK\3\4") || bytes.starts_with("PK\5\6"); }
 /// Malformed input throws.
 std::vector<ZipMember> unzip(std::string_view archive);
 
