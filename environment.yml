@@ -13,8 +13,6 @@ dependencies:
   # The thread-pool build: the OpenMP one changes PyTorch's thread count and hangs in a forked child.
   - onednn 3.13.* *threadpool*
   - libhwy=1.4
-  - libprotobuf
-  - libprotobuf-static
   - fmt
   - cli11
   - nlohmann_json
