@@ -178,18 +178,27 @@ Register Elements::of_gather(const Node& node, const Position& position, const G
   if (is_known_empty(data.shape)) return zero;
 
   std::vector<Dim> coordinates;
+  std::vector<Register> indices;
   Guards not_empty;
-  int next_operand = 1;
   for (const int from : node.op.as<Gather>()->from) {
     const Dim& size = data.dim(count_of(coordinates));
     if (from != kIndexed) {
       coordinates.push_back(position.coordinates[from]);
       continue;
     }
-    coordinates.push_back(gathered_coordinate(operand_at(node, next_operand++, position, guards), size));
+    indices.push_back(operand_at(node, 1 + count_of(indices), position, guards));
+    coordinates.push_back(gathered_coordinate(indices.back(), size));
     if (!provably(less(0, size))) not_empty.push_back(size - 1);
   }
-  return padded(node.inputs[0], position_in(data.shape, std::move(coordinates)), not_empty, zero, guards);
+  Register element = padded(node.inputs[0], position_in(data.shape, std::move(coordinates)), not_empty, zero, guards);
+  if (writer_.program().code[element].kind != Instruction::Kind::kConstant || !has_checks(writer_.program()))
+    return element;
+  // A constant has no address that would use the indices, and their checks run only if something does.
+  for (const Register index : indices) {
+    const Register never = writer_.map(ScalarOp::kLess, {writer_.cast(index, DType::kI64), writer_.integer(INT64_MIN)});
+    element = writer_.map(ScalarOp::kSelect, {never, writer_.cast(index, writer_.dtype(element)), element});
+  }
+  return element;
 }
 
 Dim Elements::gathered_coordinate(Register index, const Dim& size) {
