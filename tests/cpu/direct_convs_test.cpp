@@ -44,8 +44,9 @@ TEST_P(TiledDepthwise, TakesAnyConvolutionWithOneChannelInAGroup) {
            "x: f32[2,5,6,7,19]; w: f32[19,3,2,3,1]; y = conv(x, w, groups=19, strides=[2,1,2], pads_before=[1,-1,3])",
            "x: f32[1,600,7]; w: f32[21,4,1]; y = conv(x, w, groups=7, dilations=[5], pads_after=[9])",
            "x: f32[2,3,41,18]; w: f32[18,4,4,1]; y = conv_transpose(x, w, groups=18, strides=[2,2], pads_before=[1,1])",
-           "x: f32[1,4,5,2]; w: f32[4,2,5,1];"
-           "y = conv_transpose(x, w, groups=2, strides=[3,4], dilations=[1,2], pads_before=[-2,3], pads_after=[0,-1])",
+           ("x: f32[1,4,5,2]; w: f32[4,2,5,1];"
+            "y = conv_transpose(x, w, groups=2, strides=[3,4], dilations=[1,2], pads_before=[-2,3], "
+            "pads_after=[0,-1])"),
            "x: f16[1,6,6,9]; w: f16[9,3,3,1]; y = conv(x, w, groups=9)",
        }) {
     check_tactic("tiled_depthwise", text("{}; return y", graph));
@@ -83,8 +84,8 @@ TEST_P(Dot, TakesLayersWithFewOutputs) {
            "x: f32[2,9,15,21]; w: f32[1,3,3,21]; return conv(x, w, pads_before=[1,1], pads_after=[1,1])",
            "x: f32[1,300,1]; w: f32[2,33,1]; return tanh(conv(x, w, strides=[2], pads_before=[16]))",
            "x: f32[1,4,5,15]; w: f32[6,2,3,5]; return conv_transpose(x, w, groups=3, strides=[2,1])",
-           "x: f32[131,37]; w: f32[2,37]; b: f32[1,2]; r: f32[131,2]; return min(max(add(add(matmul(x, w), b), r), "
-           "-1), 1)",
+           ("x: f32[131,37]; w: f32[2,37]; b: f32[1,2]; r: f32[131,2];"
+            "return min(max(add(add(matmul(x, w), b), r), -1), 1)"),
            "x: f16[3,37]; w: f16[1,37]; return matmul(x, w)",
        }) {
     check_tactic("dot", graph, kConstantWeights);

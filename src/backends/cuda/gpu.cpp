@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <utility>
 
 #include "backends/cuda/handles.h"
 #include "support/fail.h"
 #include "support/memory_account.h"
+#include "support/os/process.h"
 #include "support/user_allocator.h"
 
 namespace temper::cuda {
@@ -32,8 +32,8 @@ int count_gpus(const Driver& driver) {
 }
 
 int requested_run_as() {
-  const char* const name = std::getenv("TEMPER_RUN_AS");  // NOLINT(concurrency-mt-unsafe): nothing here sets any.
-  return name != nullptr && *name != '\0' ? parse_architecture(name, "TEMPER_RUN_AS") : 0;
+  const std::string name = os::text_in_environment("TEMPER_RUN_AS");
+  return name.empty() ? 0 : parse_architecture(name, "TEMPER_RUN_AS");
 }
 
 GpuInfo query_gpu(const Driver& driver, int ordinal, int run_as) {

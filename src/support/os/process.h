@@ -16,6 +16,9 @@ std::vector<std::string> start_program(int argc, char** argv);
 /// Empty if it is unknown.
 std::filesystem::path path_of_program();
 
+/// Empty unless the variable is set, and the process runs with its user's own privileges.
+std::string text_in_environment(const char* variable);
+
 /// Nothing unless the variable holds an absolute path, and the process runs with its user's own privileges.
 std::optional<std::filesystem::path> path_in_environment(const char* variable);
 

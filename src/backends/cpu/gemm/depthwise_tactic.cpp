@@ -8,6 +8,10 @@
 namespace temper::cpu {
 namespace {
 
+int64_t depthwise_multiply_adds(const ConvGeometry& conv) {
+  return conv.output_pixels() * conv.input_channels * conv.taps() * (conv.input_channels / conv.groups);
+}
+
 class DepthwiseLaunch final : public PackedLaunch {
  public:
   explicit DepthwiseLaunch(const Setting& setting)
@@ -17,9 +21,7 @@ class DepthwiseLaunch final : public PackedLaunch {
         piece_pixels_(std::min(conv_.width().output, round_up(ceil_div(kPieceElements, conv_.input_channels), 8))),
         pieces_(ceil_div(conv_.width().output, piece_pixels_)),
         tasks_(split_into_tasks(host_, conv_.images * conv_.height().output * pieces_,
-                                static_cast<double>(conv_.output_pixels() * conv_.input_channels * conv_.taps() *
-                                                    (conv_.input_channels / conv_.groups)) /
-                                    16)),
+                                static_cast<double>(depthwise_multiply_adds(conv_)) / 16)),
         epilogue_(host_, setting.problem, setting.bindings, {piece_pixels_, conv_.input_channels}, workspace_,
                   is_integer(GemmOperands::of(setting.problem).x.dtype) ? Rescaling::Sums::kAsFloats
                                                                         : Rescaling::Sums::kInDestination) {}

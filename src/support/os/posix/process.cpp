@@ -22,9 +22,14 @@ fs::path path_of_program() {
   return fs::read_symlink("/proc/self/exe", ignored);
 }
 
-std::optional<fs::path> path_in_environment(const char* variable) {
+std::string text_in_environment(const char* variable) {
   const char* value = secure_getenv(variable);
-  if (value == nullptr || value[0] != '/') return std::nullopt;
+  return value != nullptr ? value : "";
+}
+
+std::optional<fs::path> path_in_environment(const char* variable) {
+  const std::string value = text_in_environment(variable);
+  if (!value.starts_with('/')) return std::nullopt;
   return value;
 }
 

@@ -40,6 +40,8 @@ std::vector<std::string> start_program(int /*argc*/, char** /*argv*/) {
 
 fs::path path_of_program() { return path_of_library(nullptr); }
 
+std::string text_in_environment(const char* variable) { return fs::path(environment_variable(variable)).string(); }
+
 std::optional<fs::path> path_in_environment(const char* variable) {
   const std::wstring value = environment_variable(variable);
   if (!is_absolute(value)) return std::nullopt;
