@@ -1,8 +1,22 @@
 #include "loop/elements.h"
 
 #include <algorithm>
+#include <set>
 
 namespace temper::loop {
+namespace {
+
+/// Operands come before their users.
+bool is_computed_from(const Program& program, Register value, Register source) {
+  std::set<Register> pending = {value};
+  while (!pending.empty() && *pending.rbegin() > source) {
+    const auto& operands = program.code[pending.extract(std::prev(pending.end())).value()].operands;
+    pending.insert(operands.begin(), operands.end());
+  }
+  return pending.contains(source);
+}
+
+}  // namespace
 
 void add_range_guards(const std::vector<Dim>& coordinates, const Shape& shape, Guards& guards) {
   for (int axis = 0; axis < count_of(shape); ++axis) {
@@ -191,10 +205,10 @@ Register Elements::of_gather(const Node& node, const Position& position, const G
     if (!provably(less(0, size))) not_empty.push_back(size - 1);
   }
   Register element = padded(node.inputs[0], position_in(data.shape, std::move(coordinates)), not_empty, zero, guards);
-  if (writer_.program().code[element].kind != Instruction::Kind::kConstant || !has_checks(writer_.program()))
-    return element;
-  // A constant has no address that would use the indices, and their checks run only if something does.
+  if (!has_checks(writer_.program())) return element;
+  // Data that is the same all along an axis does not use the index, whose check runs only if something does.
   for (const Register index : indices) {
+    if (is_computed_from(writer_.program(), element, index)) continue;
     const Register never = writer_.map(ScalarOp::kLess, {writer_.cast(index, DType::kI64), writer_.integer(INT64_MIN)});
     element = writer_.map(ScalarOp::kSelect, {never, writer_.cast(index, writer_.dtype(element)), element});
   }

@@ -37,6 +37,7 @@ INDEXED = [
     ("Gather<axis=1>(x, i)", "int32[2]", [-4, 3], [[4, 0], [0, -5]]),
     ("Gather(Row, i)", "int64[2]", [0, -1], [[0, 1]]),
     ("Gather(One, i)", "int64[2]", [0, -1], [[0, 5]]),
+    ("Gather(Rows, i)", "int64[2]", [2, -3], [[0, 3]]),
     ("GatherElements(x, i)", "int64[1,4]", [[0, 9, -10, 1]], [[[0, 0, 0, 10]]]),
     ("GatherND(x, i)", "int64[1,2]", [[9, -4]], [[[10, 0]], [[0, 4]]]),
     ("ScatterElements(x, i, Row)", "int64[1,4]", [[0, 9, -10, 1]], [[[0, -11, 0, 0]]]),
@@ -48,7 +49,9 @@ INDEXED = [
 
 @pytest.mark.parametrize(("node", "kind", "good", "bad"), INDEXED, ids=[case[0] for case in INDEXED])
 def test_an_index_out_of_range_is_an_error_and_the_context_stays_usable(build, node, kind, good, bad):
-    model = parse(f"g (float[r,4] x, {kind} i) => (y) {{ y = {node} }}", Row=noise(1, 4), One=noise(1))
+    repeated = "Top = ReduceMax<keepdims=1>(x)  Rows = Expand(Top, Three)"
+    constants = {"Row": noise(1, 4), "One": noise(1), "Three": np.array([3, 4])}
+    model = parse(f"g (float[r,4] x, {kind} i) => (y) {{ {repeated}  y = {node} }}", **constants)
     context = build(model).create_context()
     feed = {"x": TABLE, "i": np.array(good, kind[:5])}
     for indices in bad:

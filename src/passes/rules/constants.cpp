@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "ir/checks.h"
 #include "ir/reference/evaluate.h"
@@ -111,6 +112,19 @@ std::optional<Value> shrink_scatter(Builder& b, const Match<Scatter>& scatter) {
   return b.add(scatter.op, inputs);
 }
 
+/// Whether any of them depends on the values of the graph's inputs, and not only on their sizes.
+bool depends_on_data(Values pending) {
+  std::set<ValueId> seen;
+  while (!pending.empty()) {
+    const Value value = pending.back();
+    pending.pop_back();
+    if (!seen.insert(value.id()).second) continue;
+    if (value.producer() == nullptr) return true;
+    for (int i = 0; i < count_of(value.producer()->inputs); ++i) pending.push_back(value.operand(i));
+  }
+  return false;
+}
+
 // move(x) -> broadcast(x), if every element of x is the same
 std::optional<Value> move_uniform(Builder& b, const Site& site) {
   if (!only_moves(site.op) || site.op.is<Concat>() || site.op.is<Broadcast>()) return std::nullopt;
@@ -120,6 +134,8 @@ std::optional<Value> move_uniform(Builder& b, const Site& site) {
   if (element == source || element_count(element.shape()) != 1) return std::nullopt;
   // A gather from empty data gives zeros. That is an error in the model only if the sizes say so already.
   if (site.op.is<Gather>() && !provably(less(0, element_count(source.shape())))) return std::nullopt;
+  // Indices from the user must still be checked.
+  if (site.op.is<Gather>() && depends_on_data({site.inputs.begin() + 1, site.inputs.end()})) return std::nullopt;
   return b.broadcast(b.reshape(element, {}), site.type().shape);
 }
 
