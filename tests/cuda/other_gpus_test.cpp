@@ -41,7 +41,7 @@ TEST(RunningAs, RunsPtxForTheOtherGpuUnderAFingerprintOfItsOwn) {
   if (cuda::query_gpu(driver, 0, 0).architecture < 75) GTEST_SKIP() << "this GPU is older than Turing";
   const auto device = make_cuda_device(std::make_shared<cuda::Gpu>(driver, 0, compile, 75));
   EXPECT_THAT(device->fingerprint(), ::testing::EndsWith(" compute_75"));
-  EXPECT_FALSE(device->has_byte_kernels());
+  EXPECT_FALSE(device->reads_channel_slices());
   expect_matches_reference(device, "x: f16[5,40]; return max(x, exp(x))");
   EXPECT_THAT(ptx, ::testing::HasSubstr(".target sm_75"));
   EXPECT_THAT(ptx, ::testing::Not(::testing::HasSubstr("griddepcontrol")));

@@ -205,8 +205,8 @@ TEST(HopperAttention, FindsTheFewKeysThatALongMaskShows) {
 }
 
 TEST(FlashAttention, CompilesForEachArchitecture) {
-  expect_compiles(kFlashAttention, "q: f16[1,20,2,64]; return attention(q, q, q)", {80, 87, 89, 120});
-  expect_compiles(kFlashAttention, "q: f16[1,200,1,512]; return attention(q, q, q)", {89});
+  expect_compiles(kFlashAttention, "q: f16[1,20,2,64]; return attention(q, q, q)", {75, 80, 87, 89, 120});
+  expect_compiles(kFlashAttention, "q: f16[1,200,1,512]; return attention(q, q, q)", {75, 89});
   expect_compiles(kFlashAttention, "q: f32[1,200,1,160]; return attention(q, q, q)", {80, 120});
   EXPECT_THAT(objection(kFlashAttention, "q: f16[1,20,2,20]; return attention(q, q, q)"),
               ::testing::HasSubstr("heads of 8"));

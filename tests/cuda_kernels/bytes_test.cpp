@@ -63,7 +63,7 @@ TEST(Bytes, AreMultipliedByWarps) { check_kernel("warp_gemm", full_range(5, 91, 
 TEST(Bytes, AreConvolvedAndRoundedByWarps) { check_kernel("warp_gemm", {conv_graph(22)}); }
 
 TEST(Bytes, CompileForEachArchitectureWithTensorCoresForThem) {
-  expect_compiles("warp_gemm", conv_graph(32), {80, 87, 89, 120});
+  expect_compiles("warp_gemm", conv_graph(32), {75, 80, 87, 89, 120});
 }
 
 std::string fp8_graph(int rows, int columns, int depth, std::string_view x = "f8e4m3fn",
@@ -105,7 +105,7 @@ TEST(Fp8, HasEveryValueWidenedRightByWarps) {
 }
 
 TEST(Fp8, CompilesForEachArchitectureWithTensorCores) {
-  expect_compiles("warp_gemm", fp8_graph(64, 64, 64), {80, 87, 89, 120});
+  expect_compiles("warp_gemm", fp8_graph(64, 64, 64), {75, 80, 87, 89, 120});
 }
 
 TEST(Bytes, MayBeOddInNumber) { check_kernel("warp_gemm", full_range(19, 24, 77, DType::kI8)); }

@@ -69,11 +69,14 @@ class PinnedDevice final : public Device {
   std::vector<const Tactic*> tactics_;
 };
 
-std::shared_ptr<Device> gpu_for(std::string_view tactic) {
+/// The GPU, if it can run the tactic on the type of the graph's first input.
+std::shared_ptr<Device> gpu_for(std::string_view tactic, const Graph& graph) {
   static const std::vector<cuda::GpuInfo> gpus = has_nvidia_hardware() ? describe_cuda().gpus : decltype(gpus){};
   if (gpus.empty()) return nullptr;
   const int architecture = gpus[0].architecture;
-  if (tactic.starts_with("hopper_") ? architecture != kHopper : architecture < 80) return nullptr;
+  const DType dtype = graph.type(graph.inputs.at(0).value).dtype;
+  const int oldest = tactic == "depthwise_conv" ? 0 : dtype == DType::kF32 || dtype == DType::kBF16 ? 80 : 75;
+  if (tactic.starts_with("hopper_") ? architecture != kHopper : architecture < oldest) return nullptr;
   static const std::shared_ptr<Device> device = open_cuda_device(0);
   return device;
 }
@@ -95,7 +98,7 @@ void expect_planned(std::string_view tactic, const KernelCase& options, int arch
 }  // namespace
 
 void check_kernel(std::string_view tactic, const KernelCase& options) {
-  if (const std::shared_ptr<Device> gpu = gpu_for(tactic)) {
+  if (const std::shared_ptr<Device> gpu = gpu_for(tactic, parse_graph(options.graph))) {
     expect_tactic_matches_reference(std::make_shared<PinnedDevice>(gpu, tactic, options.configs), tactic, options.graph,
                                     {.sizes = options.sizes,
                                      .weights = kWeights,
@@ -115,7 +118,7 @@ void check_kernel(std::string_view tactic, const KernelCase& options) {
 }
 
 std::optional<Tensor> run_kernel(std::string_view tactic, const Graph& graph, const Tensors& inputs, bool allow_tf32) {
-  const std::shared_ptr<Device> gpu = gpu_for(tactic);
+  const std::shared_ptr<Device> gpu = gpu_for(tactic, graph);
   if (!gpu) return std::nullopt;
   const auto device = std::make_shared<PinnedDevice>(gpu, tactic, std::vector<std::string>());
   const auto plan =

@@ -1,4 +1,4 @@
-// The GEMMs and convolutions that run on every GPU from Ampere on.
+// The GEMMs and convolutions that run on every GPU from Turing on.
 #include <gmock/gmock.h>
 
 #include "cuda_kernels/check_kernel.h"
@@ -8,7 +8,7 @@ namespace {
 
 using ::testing::HasSubstr;
 
-const std::vector<int> kOtherArchitectures = {80, 87, 89, 120};
+const std::vector<int> kOtherArchitectures = {75, 80, 87, 89, 120};
 constexpr std::string_view kUnevenWindow = "strides=[2,3], dilations=[2,1], pads_before=[3,0], pads_after=[1,2]";
 
 TEST(WarpGemm, HandlesPartialTilesInEveryDirection) {
@@ -34,7 +34,8 @@ TEST(WarpGemm, EmbedsPatches) {
 
 TEST(WarpGemm, CompilesForEachArchitecture) {
   expect_compiles("warp_gemm", Convolution{"1,9,9", 16, 16}.graph(), kOtherArchitectures);
-  EXPECT_THAT(objection("warp_gemm", linear_graph("8", 8, 8), 75), HasSubstr("compute capability 8.0"));
+  EXPECT_THAT(objection("warp_gemm", linear_graph("8", 8, 8, "bf16"), 75), HasSubstr("compute capability 8.0"));
+  EXPECT_THAT(objection("warp_gemm", linear_graph("8", 8, 64, "f32"), 75), HasSubstr("compute capability 8.0"));
 }
 
 TEST(StemConv, HandlesImagesThatEndInsideATile) {

@@ -41,7 +41,7 @@ class CudaDevice final : public Device {
   bool has_attention_kernel(const Attention& op, const Types& inputs) const override {
     return cuda::has_attention_tactic(*gpu_, op, inputs);
   }
-  bool has_byte_kernels() const override { return gpu_->info().architecture >= 80; }
+  bool has_byte_kernels() const override { return gpu_->info().architecture >= 75; }
   std::optional<double> floor_us(const Problem& problem, const Bindings& sizes) const override {
     return cuda::floor_us(gpu_->info(), problem, sizes);
   }

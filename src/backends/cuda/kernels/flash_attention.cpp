@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "backends/cuda/kernels/attention_layout.h"
+#include "backends/cuda/kernels/mma.h"
 #include "backends/cuda/kernels/tactics.h"
 #include "backends/cuda/kernels/tiling.h"
 
@@ -60,11 +61,17 @@ class FlashAttention final : public Tactic {
     const auto* attention = problem.as<AttentionProblem>();
     if (attention == nullptr) return {};
     if (!takes(*attention)) {
-      return Proposal::decline("it needs compute capability 8.0, and heads of 8, 16, ... 512 elements, or 160 in f32");
+      return Proposal::decline(
+          "it needs compute capability 8.0, or 7.5 for f16, and heads of 8, 16, ... 512 elements, or 160 in f32");
     }
     std::vector<Option> options;
-    for (const AttentionLayout::Tiling& tiling : AttentionLayout::tilings(
-             attention->q.shape[1].evaluate(context.typical), attention->k.shape[1].evaluate(context.typical))) {
+    for (AttentionLayout::Tiling tiling : AttentionLayout::tilings(attention->q.shape[1].evaluate(context.typical),
+                                                                   attention->k.shape[1].evaluate(context.typical))) {
+      // Without cp.async, further stages would overlap nothing, and only take the room of other blocks.
+      if (gpu_.info().architecture < kAmpere) {
+        if (tiling.stages > 2) continue;
+        tiling.stages = 1;
+      }
       const AttentionLayout layout(gpu_.info(), *attention, tiling, context.allow_tf32);
       if (!layout.fits()) continue;
       options.push_back(
@@ -98,7 +105,8 @@ class FlashAttention final : public Tactic {
 }  // namespace
 
 bool flash_attention_takes(const GpuInfo& gpu, const Attention& op, const Types& inputs) {
-  return gpu.architecture >= 80 && std::abs(op.scale) < 1e30 && has_supported_heads(inputs[0]) &&
+  const int oldest = inputs[0].dtype == DType::kF16 ? kTuring : kAmpere;
+  return gpu.architecture >= oldest && std::abs(op.scale) < 1e30 && has_supported_heads(inputs[0]) &&
          has_supported_heads(inputs[2]);
 }
 

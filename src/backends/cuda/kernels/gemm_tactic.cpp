@@ -133,7 +133,6 @@ std::variant<GemmWorkload, std::string> find_workload(const GpuInfo& gpu, const 
   auto found = find_gemm(problem, context.allow_tf32);
   if (auto* reason = std::get_if<std::string>(&found)) return std::move(*reason);
   const Gemm& gemm = std::get<Gemm>(found);
-  if (gpu.architecture < 80) return "it needs compute capability 8.0";
   const auto typical = [&](const Dim& size) { return size.evaluate(context.typical); };
   const int64_t pixels = typical(gemm.input_pixels());
   const int64_t rows = typical(gemm.batch_count() * gemm.rows() * gemm.phase_count());

@@ -46,19 +46,32 @@ std::string asm_bindings(std::string_view constraint, std::string_view array, in
   return join(bindings, ", ");
 }
 
-std::string define_mma_sync(DType a, DType b) {
+/// A type whose `issue` is one mma.sync, of `m` rows and `k_bytes` along K.
+std::string define_mma_sync(std::string_view name, DType a, DType b, int m, int k_bytes) {
   const SumType sum = sum_type(a);
+  const int sums = m / 4;
+  const int b_words = k_bytes / 16;
+  const int a_words = m / 8 * b_words;
   return text(
-      "struct Instruction {{\n"
+      "struct {11} {{\n"
       "  static DEVICE void issue({0}* sums, const u32* a, const u32* b) {{\n"
-      "    asm(\"mma.sync.aligned.m16n8k{1}.row.col.{2}.{3}.{4}.{2} {{{5}}}, {{{6}}}, {{{7}}}, {{{5}}};\"\n"
+      "    asm(\"mma.sync.aligned.m{12}n8k{1}.row.col.{2}.{3}.{4}.{2} {{{5}}}, {{{6}}}, {{{7}}}, {{{5}}};\"\n"
       "        : {8}\n"
       "        : {9}, {10});\n"
       "  }}\n"
       "}};\n",
-      sum.cpp, kMmaBytes / dtype_size_bytes(a), sum.ptx, ptx_type(a), ptx_type(b), asm_operands(0, 4),
-      asm_operands(4, 4), asm_operands(8, 2), asm_bindings(text("+{}", sum.constraint), "sums", 4),
-      asm_bindings("r", "a", 4), asm_bindings("r", "b", 2));
+      sum.cpp, k_bytes / dtype_size_bytes(a), sum.ptx, ptx_type(a), ptx_type(b), asm_operands(0, sums),
+      asm_operands(sums, a_words), asm_operands(sums + a_words, b_words),
+      asm_bindings(text("+{}", sum.constraint), "sums", sums), asm_bindings("r", "a", a_words),
+      asm_bindings("r", "b", b_words), name, m);
+}
+
+/// The type `Instruction`, which multiplies 16 rows by 8 columns, `kMmaBytes` along K.
+std::string define_instruction(DType a, DType b, int architecture) {
+  if (architecture >= kAmpere) return define_mma_sync("Instruction", a, b, 16, kMmaBytes);
+  const int m = is_byte_integer(a) ? 8 : 16;
+  return text("{}using Instruction = TuringInstruction<Part, /*RowParts=*/{}>;\n",
+              define_mma_sync("Part", a, b, m, kMmaBytes / 2), 16 / m);
 }
 
 }  // namespace
@@ -69,13 +82,21 @@ std::optional<Mma> Mma::of(DType a, DType b, bool allow_tf32) {
   return Mma{a, b, a == DType::kF32 && !allow_tf32};
 }
 
+std::optional<std::string> Mma::object_to_warps(int architecture) const {
+  if (architecture < kTuring) return "it needs compute capability 7.5";
+  if (architecture < kAmpere && (a == DType::kF32 || a == DType::kBF16))
+    return text("for {} it needs compute capability 8.0", a);
+  return std::nullopt;
+}
+
 std::string Mma::define_for_warps(int architecture) const {
-  if (is_split)
-    return text("{}using Mma = SplitWarpMma<Instruction, /*BIsScaled=*/{}>;\n", define_mma_sync(a, b), is_b_scaled);
-  std::string native = text("{}using Mma = {}WarpMma<Instruction>;\n", define_mma_sync(a, b), is_tf32() ? "Tf32" : "");
+  const std::string instruction = define_instruction(a, b, architecture);
+  if (is_split) return text("{}using Mma = SplitWarpMma<Instruction, /*BIsScaled=*/{}>;\n", instruction, is_b_scaled);
+  std::string native = text("{}using Mma = {}WarpMma<Instruction>;\n", instruction, is_tf32() ? "Tf32" : "");
   if (!is_fp8(a) || architecture > 90) return native;
-  std::string widened = text("{}using Mma = WidenedFp8WarpMma<Instruction, {}, {}>;\n",
-                             define_mma_sync(DType::kF16, DType::kF16), a == DType::kF8E5M2, b == DType::kF8E5M2);
+  std::string widened =
+      text("{}using Mma = WidenedFp8WarpMma<Instruction, {}, {}>;\n",
+           define_instruction(DType::kF16, DType::kF16, architecture), a == DType::kF8E5M2, b == DType::kF8E5M2);
   // Ada has the instruction, but NVRTC knows it only from 12.4 on.
   return architecture == 89 ? text("#if COMPILER_VERSION >= 1204\n{}#else\n{}#endif\n", native, widened) : widened;
 }

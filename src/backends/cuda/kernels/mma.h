@@ -12,6 +12,11 @@ namespace temper::cuda {
 /// Whatever its type, an MMA instruction takes this much of a row of A and of a column of B.
 inline constexpr int kMmaBytes = 32;
 
+/// The first architecture whose mma.sync we use. It takes f16 and bytes.
+inline constexpr int kTuring = 75;
+/// The first with bf16, TF32 and cp.async.
+inline constexpr int kAmpere = 80;
+
 /// The axis along which a matrix's elements are neighbours.
 enum class Major : std::uint8_t { kK, kMN };
 
@@ -31,6 +36,8 @@ struct Mma {
   int element_bytes() const { return static_cast<int>(dtype_size_bytes(a)); }
   bool is_tf32() const { return a == DType::kF32 && !is_split; }
 
+  /// Why mma.sync cannot multiply these on that architecture, if it cannot.
+  std::optional<std::string> object_to_warps(int architecture) const;
   /// Defines the type `Mma` as one of `device/gemm/warp_mma.cuh`.
   std::string define_for_warps(int architecture) const;
   /// The same from `device/gemm/warpgroup_mma.cuh`, for `n` columns. Only 16-bit operands may be MN-major.

@@ -36,6 +36,7 @@ class StemConv {
     if (work.gemm.element_bytes() == 1) return "it takes f32, f16 or bf16";
     if (work.gemm.a.line_stride != work.gemm.channels) return "the image is a slice of a wider one";
     if (work.gemm.taps() > 160) return "the kernel is too large";
+    if (auto reason = work.gemm.mma.object_to_warps(work.gpu.architecture)) return reason;
     return object_to_tensor_cores(work.gemm, kShortestWarpSplitK);
   }
 

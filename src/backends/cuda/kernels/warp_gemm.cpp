@@ -38,6 +38,7 @@ class WarpGemm {
 
   static std::optional<std::string> objection(const GemmWorkload& work) {
     const Gemm& gemm = work.gemm;
+    if (auto reason = gemm.mma.object_to_warps(work.gpu.architecture)) return reason;
     if (gemm.weights == nullptr) return "the weights are not constant";
     if (gemm.batch_count() != 1) return "it takes no batch of GEMMs";
     if (gemm.a.major != Major::kK) return "A is transposed";
@@ -65,8 +66,9 @@ class WarpGemm {
     for (Tiling tiling : kShapes) {
       tiling.k = tiling.k * 2 / element_bytes;
       while (tiling.k >= 2 * work.gemm.k() && tiling.k * element_bytes > kMmaBytes * tiling.k_warps) tiling.k /= 2;
-      // As many stages as leave room for a second block, or else three.
-      tiling.stages = static_cast<int>(std::min<int64_t>(WarpGemm(work, tiling).steps() + 1, 9));
+      // As many stages as leave room for a second block, or else three. Without cp.async, only two are of use.
+      const int most_stages = work.gpu.architecture >= kAmpere ? 9 : 2;
+      tiling.stages = static_cast<int>(std::min<int64_t>(WarpGemm(work, tiling).steps() + 1, most_stages));
       while (tiling.stages > 3 && WarpGemm(work, tiling).shared_bytes() > shared_budget_bytes(work.gpu, 2)) {
         --tiling.stages;
       }

@@ -1,8 +1,14 @@
-// Ampere's instructions for shared memory, one function each: asynchronous copies (cp.async) and ldmatrix. Shared
-// memory is named by 32-bit addresses.
+// Ampere's instructions for shared memory, one function each: asynchronous copies (cp.async), which older GPUs make
+// through registers, and ldmatrix, which Turing has too. Shared memory is named by 32-bit addresses.
 #pragma once
 
 #include "backends/cuda/device/prelude.cuh"
+
+// Pascal's kernels take their parameters without it.
+#if __CUDA_ARCH__ < 700
+#undef __grid_constant__
+#define __grid_constant__
+#endif
 
 namespace kernels {
 
@@ -14,11 +20,49 @@ DEVICE int warp_number() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 
 DEVICE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
-/// Starts to copy 4, 8 or 16 bytes into shared memory, or to write zeros there.
+constexpr bool kHasAsyncCopies = __CUDA_ARCH__ >= 800;
+
+/// 1, 2, 4, 8 or 16 bytes on their way from global to shared memory through registers.
+template <int kBytes>
+struct StagedCopy {
+  Pack < u32, kBytes<4 ? 1 : kBytes / 4> words;
+
+  /// `from` need not exist unless it is present. What is absent becomes zeros.
+  DEVICE void fetch(const void* from, bool is_present = true) {
+    words = {};
+    if (!is_present) return;
+    if constexpr (kBytes == 1) {
+      words[0] = *static_cast<const u8*>(from);
+    } else if constexpr (kBytes == 2) {
+      words[0] = *static_cast<const u16*>(from);
+    } else {
+      words = *static_cast<const decltype(words)*>(from);
+    }
+  }
+
+  DEVICE void store(u32 to) const {
+    if constexpr (kBytes <= 4) {
+      asm volatile("st.shared.b%2 [%0], %1;" ::"r"(to), "r"(words[0]), "n"(8 * kBytes) : "memory");
+    } else if constexpr (kBytes == 8) {
+      asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(to), "r"(words[0]), "r"(words[1]) : "memory");
+    } else {
+      asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]),
+                   "r"(words[3])
+                   : "memory");
+    }
+  }
+};
+
+/// Starts to copy 1, 2, 4, 8 or 16 bytes into shared memory, or to write zeros there. `from` need not exist unless it
+/// is present. Where cp.async is lacking, or takes no piece so small, the copy is done on return.
 template <int kBytes = 16>
 DEVICE void copy_async(u32 to, const void* from, bool is_present = true) {
   const int present_bytes = is_present ? kBytes : 0;
-  if constexpr (kBytes == 16) {
+  if constexpr (!kHasAsyncCopies || kBytes < 4) {
+    StagedCopy<kBytes> copy;
+    copy.fetch(from, is_present);
+    copy.store(to);
+  } else if constexpr (kBytes == 16) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(present_bytes) : "memory");
   } else {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(kBytes), "r"(present_bytes)
@@ -26,26 +70,14 @@ DEVICE void copy_async(u32 to, const void* from, bool is_present = true) {
   }
 }
 
-/// The same for any power of two up to 16. `from` need not exist unless it is present.
-template <int kBytes>
-DEVICE void copy_or_clear(u32 to, const char* from, bool is_present) {
-  if constexpr (kBytes == 1) {
-    const u16 element = is_present ? *from : 0;
-    asm volatile("st.shared.b8 [%0], %1;" ::"r"(to), "h"(element) : "memory");
-  } else if constexpr (kBytes == 2) {
-    const u16 element = is_present ? *reinterpret_cast<const u16*>(from) : 0;
-    asm volatile("st.shared.b16 [%0], %1;" ::"r"(to), "h"(element) : "memory");
-  } else {
-    copy_async<kBytes>(to, from, is_present);
-  }
+DEVICE void commit_copies() {
+  if constexpr (kHasAsyncCopies) asm volatile("cp.async.commit_group;" ::: "memory");
 }
-
-DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 /// Waits until at most `kPending` of this thread's committed groups are still on their way.
 template <int kPending>
 DEVICE void wait_for_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+  if constexpr (kHasAsyncCopies) asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
 DEVICE void store_shared_floats(u32 to, const float* values) {

@@ -10,6 +10,10 @@ DEVICE u32 pack_pair(float first, float second) {
   u32 pair;
   if constexpr (kIsBf16) {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  } else if constexpr (__CUDA_ARCH__ < 800) {
+    asm("{ .reg .f16 low, high; cvt.rn.f16.f32 low, %1; cvt.rn.f16.f32 high, %2; mov.b32 %0, {low, high}; }"
+        : "=r"(pair)
+        : "f"(first), "f"(second));
   } else {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
   }
@@ -32,7 +36,7 @@ DEVICE float element_of(u32 pair, int which) {
 /// Starts to copy 1, 2, 4 or 8 elements at `from[offset]`, which need not exist unless they are present.
 template <int kCount>
 DEVICE void copy_elements(u32 to, const u16* from, i64 offset, bool is_present) {
-  copy_or_clear<2 * kCount>(to, reinterpret_cast<const char*>(from + offset), is_present);
+  copy_async<2 * kCount>(to, from + offset, is_present);
 }
 
 #define MULTIPLY_16X8(type)                                                  \
@@ -45,6 +49,12 @@ DEVICE void copy_elements(u32 to, const u16* from, i64 offset, bool is_present) 
 DEVICE void multiply_16x8(float* sums, const u32 (&a)[4], const u32* b) {
   if constexpr (kIsBf16) {
     MULTIPLY_16X8("bf16");
+  } else if constexpr (__CUDA_ARCH__ < 800) {
+    FOR_EACH(half, 2) {
+      asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+          : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+          : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(b[half]));
+    }
   } else {
     MULTIPLY_16X8("f16");
   }

@@ -42,8 +42,33 @@ struct GatherLoader {
   }
 
   DEVICE void load(Stage& stage, const Sizes& sizes, int step) const {
-    const u32 place = threadIdx.x % kRowVectors * kVectorBytes;
-    const u32 k_bytes = step * Tile::kRowBytes + place;
+    for_each_vector(sizes, step, [&](int i, const char* from, bool is_present) {
+      copy_async<kVectorBytes>(address(stage, i), from, is_present);
+    });
+  }
+
+  /// Without cp.async, a load has two halves, with other work between them.
+  using Staged = StagedCopy<kVectorBytes>[kThreadRows];
+
+  DEVICE void fetch(Staged& staged, const Sizes& sizes, int step) const {
+    for_each_vector(sizes, step, [&](int i, const char* from, bool is_present) { staged[i].fetch(from, is_present); });
+  }
+
+  static DEVICE void store(Stage& stage, const Staged& staged) {
+    FOR_EACH(i, kThreadRows) {
+      if (has_row(i)) staged[i].store(address(stage, i));
+    }
+  }
+
+ private:
+  static DEVICE int row(int i) { return i * kRowStep + threadIdx.x / kRowVectors; }
+  static DEVICE bool has_row(int i) { return Tile::kM % kRowStep == 0 || row(i) < Tile::kM; }
+  static DEVICE u32 place() { return threadIdx.x % kRowVectors * kVectorBytes; }
+  static DEVICE u32 address(Stage& stage, int i) { return shared_address(&stage[row(i)][place()]); }
+
+  template <class Visit>
+  DEVICE void for_each_vector(const Sizes& sizes, int step, Visit visit) const {
+    const u32 k_bytes = step * Tile::kRowBytes + place();
     const u32 tap = Shape::kRank > 0 ? k_bytes / kPixelBytes : 0;
     const u32 line = tap / X::kKernel;
     const int dz = Shape::kRank == 3 ? line / Y::kKernel * Z::kDilation : 0;
@@ -52,11 +77,10 @@ struct GatherLoader {
     const i64 offset =
         (((i64)dz * sizes.height + dy) * sizes.width + dx) * sizes.pixel_stride_bytes + (k_bytes - tap * kPixelBytes);
     FOR_EACH(i, kThreadRows) {
-      const int row = i * kRowStep + threadIdx.x / kRowVectors;
-      if (Tile::kM % kRowStep != 0 && row >= Tile::kM) break;
+      if (!has_row(i)) break;
       const bool is_present = k_bytes < Shape::kTaps * kPixelBytes && (u32)(fronts[i] + dz) < sizes.depth &&
                               (u32)(tops[i] + dy) < sizes.height && (u32)(lefts[i] + dx) < sizes.width;
-      copy_or_clear<kVectorBytes>(shared_address(&stage[row][place]), corners[i] + offset, is_present);
+      visit(i, corners[i] + offset, is_present);
     }
   }
 };

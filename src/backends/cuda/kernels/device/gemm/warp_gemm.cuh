@@ -1,5 +1,5 @@
-// A GEMM with the instructions that every GPU has from Ampere on: cp.async and mma.sync. A block makes one tile, and
-// all its threads both fill a ring of stages and multiply them. B is constant, and packed as fragments.
+// A GEMM by mma.sync, for every GPU from Turing on. A block makes one tile, and all its threads both fill a ring of
+// stages and multiply them. B is constant, and packed as fragments.
 #pragma once
 
 #include "backends/cuda/kernels/device/gemm/gather_loader.cuh"
@@ -88,20 +88,95 @@ struct WarpGemm {
     }
   };
 
-  static DEVICE void load_b(Stage& stage, B weights, int step) {
-    FOR_EACH(i, divide_up(kStageFragments, kThreads)) {
+  static constexpr int kThreadFragments = divide_up(kStageFragments, kThreads);
+
+  /// Calls `visit(i, fragment)` for each fragment of a stage that this thread copies.
+  template <class Visit>
+  static DEVICE void for_each_fragment(Visit visit) {
+    FOR_EACH(i, kThreadFragments) {
       const int fragment = i * kThreads + threadIdx.x;
-      if (fragment < kStageFragments) {
-        copy_async(shared_address(&stage.b[fragment]), weights + (i64)step * kStageFragments + fragment);
-      }
+      if (fragment < kStageFragments) visit(i, fragment);
     }
   }
+
+  /// cp.async fills all the other stages while one is multiplied.
+  struct MultistageMainloop {
+    Stage (&stages)[kStages];
+    B weights;
+
+    DEVICE void load_b(Stage& stage, int step) const {
+      for_each_fragment([&](int /*i*/, int fragment) {
+        copy_async(shared_address(&stage.b[fragment]), weights + (i64)step * kStageFragments + fragment);
+      });
+    }
+
+    DEVICE void start_b() const { FOR_EACH(step, lesser(kStages - 1, kSteps)) load_b(stages[step], step); }
+
+    DEVICE void start_a(const Loader& a, const Sizes& sizes) const {
+      FOR_EACH(step, kStages - 1) {
+        if (step < kSteps) a.load(stages[step].a, sizes, step);
+        commit_copies();
+      }
+    }
+
+    DEVICE void run(Warp& warp, const Loader& a, const Sizes& sizes) const {
+#pragma unroll 1
+      for (u32 step = 0; step < kSteps; ++step) {
+        wait_for_copies<kStages - 2>();
+        __syncthreads();
+        if (const u32 next = step + kStages - 1; next < kSteps) {
+          load_b(stages[next % kStages], next);
+          a.load(stages[next % kStages].a, sizes, next);
+        }
+        commit_copies();
+        warp.multiply(stages[step % kStages]);
+      }
+    }
+  };
+
+  /// Without cp.async, the next step's operands come into registers while this step is multiplied.
+  struct DoubleBufferedMainloop {
+    Stage (&stages)[kStages];
+    B weights;
+    StagedCopy<sizeof(Fragment)> staged_b[kThreadFragments];
+    typename Loader::Staged staged_a;
+
+    DEVICE void fetch_b(int step) {
+      for_each_fragment(
+          [&](int i, int fragment) { staged_b[i].fetch(weights + (i64)step * kStageFragments + fragment); });
+    }
+
+    DEVICE void start_b() { fetch_b(0); }
+    DEVICE void start_a(const Loader& a, const Sizes& sizes) { a.fetch(staged_a, sizes, 0); }
+
+    DEVICE void run(Warp& warp, const Loader& a, const Sizes& sizes) {
+#pragma unroll 1
+      for (u32 step = 0; step < kSteps; ++step) {
+        // Every warp has passed the last step's barrier, so none still reads this stage.
+        Stage& stage = stages[step % 2];
+        for_each_fragment([&](int i, int fragment) { staged_b[i].store(shared_address(&stage.b[fragment])); });
+        Loader::store(stage.a, staged_a);
+        __syncthreads();
+        if (step + 1 < kSteps) {
+          fetch_b(step + 1);
+          a.fetch(staged_a, sizes, step + 1);
+        }
+        warp.multiply(stage);
+      }
+    }
+  };
+
+#if __CUDA_ARCH__ >= 800
+  using Mainloop = MultistageMainloop;
+#else
+  using Mainloop = DoubleBufferedMainloop;
+#endif
 
   static DEVICE void run(A images, B weights, const Sizes& sizes, const Output& output, char* memory) {
     SharedMemory& shared = *reinterpret_cast<SharedMemory*>(memory);
     const TilePosition tile{0, (int)(blockIdx.x / Tile::kNTiles) * Tile::kM, (int)(blockIdx.x % Tile::kNTiles)};
-    weights += (i64)tile.n_tile * kSteps * kStageFragments;
-    FOR_EACH(step, lesser(kStages - 1, kSteps)) load_b(shared.stages[step], weights, step);
+    Mainloop mainloop{shared.stages, weights + (i64)tile.n_tile * kSteps * kStageFragments};
+    mainloop.start_b();
     const Loader a(images, sizes, tile);
     Warp warp;
     Writer writer;
@@ -113,22 +188,9 @@ struct WarpGemm {
     grid_dependency_wait();
     release_dependents();
 
-    FOR_EACH(step, kStages - 1) {
-      if (step < kSteps) a.load(shared.stages[step].a, sizes, step);
-      commit_copies();
-    }
+    mainloop.start_a(a, sizes);
     writer.fetch_activations(output);
-#pragma unroll 1
-    for (u32 step = 0; step < kSteps; ++step) {
-      wait_for_copies<kStages - 2>();
-      __syncthreads();
-      if (const u32 next = step + kStages - 1; next < kSteps) {
-        load_b(shared.stages[next % kStages], weights, next);
-        a.load(shared.stages[next % kStages].a, sizes, next);
-      }
-      commit_copies();
-      warp.multiply(shared.stages[step % kStages]);
-    }
+    mainloop.run(warp, a, sizes);
     if constexpr (Warps::kK > 1) warp.add_slices(shared);
     if (warp.slice == 0) writer.finish(output, warp.sums);
   }

@@ -9,6 +9,16 @@ namespace kernels {
 
 using Words = Pack<u32, 4>;
 
+/// An `Instruction` out of Turing's smaller ones, which lay out their operands as parts of it: two m16n8k8 of f16, or
+/// four m8n8k16 of bytes. `kRowParts` is how many of them lie along M.
+template <class Part, int kRowParts>
+struct TuringInstruction {
+  template <class Sum>
+  static DEVICE void issue(Sum* sums, const u32* a, const u32* b) {
+    FOR_EACH(k, 2) FOR_EACH(m, kRowParts) Part::issue(sums + 2 * m, a + 2 * k + m, b + k);
+  }
+};
+
 template <class Instruction>
 struct WarpMma {
   using A = Words;
@@ -46,7 +56,7 @@ struct SplitWarpMma {
   }
 };
 
-/// FP8 by an f16 instruction. Ampere has no FP8, and Hopper has it only for whole warpgroups.
+/// FP8 by an f16 instruction. Turing and Ampere have no FP8, and Hopper has it only for whole warpgroups.
 template <class Instruction, bool kAIsE5M2, bool kBIsE5M2>
 struct WidenedFp8WarpMma {
   using A = Pack<Words, 2>;
