@@ -12,6 +12,7 @@ Words built_in_versions(std::string_view name);
 // The table's parts, with `tensorrt_plugins` of import/detection.
 LayerTable arithmetic_plugins();
 LayerTable bert_plugins();
+LayerTable mask_rcnn_plugins();
 LayerTable region_plugins();
 LayerTable sampling_plugins();
 

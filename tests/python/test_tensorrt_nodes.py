@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,26 +10,14 @@ import onnx
 import pytest
 from detection_oracle import per_class
 from ml_dtypes import float4_e2m1fn, float8_e4m3fn, float8_e8m0fnu, int4
-from onnx import TensorProto, helper
-from onnx_cases import assert_matches, run_case
+from onnx import TensorProto
+from onnx_cases import run_case
 from onnx_text import normal, peer_session, seeded  # noqa: F401
+from single_nodes import expect_of_node, model_of
 
 import temper
 
 CASES = sorted((Path(__file__).parents[1] / "cases" / "tensorrt_nodes").iterdir())
-
-
-def model_of(op, inputs, attributes, count=1):
-    domain, _, name = op.rpartition("::")
-    names, results = [f"x{i}" for i in range(len(inputs))], [f"y{i}" for i in range(count)]
-    ports = [
-        helper.make_tensor_value_info(port, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-        for port, x in zip(names, inputs, strict=True)
-    ]
-    node = helper.make_node(name, names, results, domain=domain, **attributes)
-    graph = helper.make_graph([node], "g", ports, [onnx.ValueInfoProto(name=result) for result in results])
-    opsets = [helper.make_opsetid(each, 1 if each else 21) for each in {"", domain}]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=10), dict(zip(names, inputs, strict=True))
 
 
 def standard(op, *inputs, **attributes):
@@ -38,16 +27,7 @@ def standard(op, *inputs, **attributes):
 
 @pytest.fixture
 def expect(device):
-    """The expected results, and then the node."""
-
-    def check(expected, op, *inputs, **attributes):
-        expected = expected if isinstance(expected, list) else [expected]
-        model, feeds = model_of(op, [np.asarray(x) for x in inputs], attributes, len(expected))
-        results = temper.build(model.SerializeToString(), device=device, time_budget=0).run(feeds)
-        for actual, wanted in zip(results.values(), expected, strict=True):
-            assert_matches(actual, wanted.astype(np.float32) if wanted.dtype == np.float64 else wanted, 1e-4, 2e-4)
-
-    return check
+    return partial(expect_of_node, device)
 
 
 @pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)

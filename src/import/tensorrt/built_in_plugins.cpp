@@ -7,7 +7,8 @@ namespace temper {
 const LayerTable& built_in_plugins() {
   static const LayerTable all = [] {
     LayerTable table = tensorrt_plugins();
-    for (LayerTable part : {arithmetic_plugins(), bert_plugins(), region_plugins(), sampling_plugins()})
+    for (LayerTable part :
+         {arithmetic_plugins(), bert_plugins(), mask_rcnn_plugins(), region_plugins(), sampling_plugins()})
       table.merge(part);
     return table;
   }();

@@ -161,6 +161,33 @@ class PyramidAlign {
   int64_t transform_;
 };
 
+/// The TAO Toolkit's pyramid, whose strides start at 4. Regions are in pixels, with y first, and a bin has one sample.
+/// A region that is empty or leaves the image gives zeros.
+Values multilevel_crop(const Layer& layer) {
+  constexpr double kLargestSideOfFirstLevel = 112;
+  Builder& b = layer.b;
+  const int64_t bins = layer.fields.count("pooled_size");
+  const Ints size = layer.fields.integers("image_size", {3, 832, 1344});
+  if (size.size() != 3) fail(Code::kInvalidModel, "image_size is {}, but needs three sizes", bracketed(size));
+  const Value regions = layer.input(0, 3);
+  const Value boxes = b.take(merge_axes(b.cast(regions, DType::kF32), 0, 2), b.ints({1, 0, 3, 2}), 1);
+  const auto [low, high] = halves(boxes);
+  const Value fits = b.less_equal(0, low) & b.less(low, high) & b.less_equal(high, x_and_y(b, size[2], size[1]));
+  const Value is_valid = b.less(0, area_of(b.cast(fits, DType::kF32)));
+  Value level = b.full(is_valid.shape(), 0, DType::kI32);
+  for (int index = 0; index < layer.input_count() - 2; ++index) {
+    const double side = std::ldexp(kLargestSideOfFirstLevel, index);
+    level = level + b.cast(b.less(side * side, area_of(high - low)), DType::kI32);
+  }
+  const Value image = merge_axes(b.iota({regions.dim(0), regions.dim(1)}, 0), 0, 2);
+  const Value pooled = from_own_level(layer, level, b.select(is_valid, boxes, 0), [&](int index, Value own) {
+    return onnx::align_regions(b, layer.input(index + 1, 4), own / std::ldexp(4, index) + 0.5, image,
+                               {.bins = {bins, bins}, .sampling_ratio = 1});
+  });
+  return {b.reshape(b.select(b.unsqueeze(is_valid, {2, 3}), pooled, 0),
+                    {regions.dim(0), regions.dim(1), pooled.dim(1), bins, bins})};
+}
+
 /// TensorFlow's operator, with channels first and the same number of boxes for each image.
 Values crop_and_resize_plugin(const Layer& layer) {
   Builder& b = layer.b;
@@ -220,6 +247,7 @@ LayerTable region_plugins() {
       {"GridPriorsTRT", grid_priors},
       {"MMCVMultiLevelRoiAlign", mmcv_pyramid_align},
       {"MMCVRoiAlign", mmcv_roi_align},
+      {"MultilevelCropAndResize_TRT", multilevel_crop},
       {"PyramidROIAlign_TRT", [](const Layer& layer) { return Values{PyramidAlign(layer).build()}; }},
       {"ROIAlign_TRT", roi_align_plugin},
       {"TRTBatchedNMS", mmdeploy_nms},
