@@ -10,6 +10,7 @@
 //   TEMPER_PLUGINS(Scale)
 //
 // Instead of `expand` it may have `Types infer(const Types&)` with `run_cpu(Call&)`, `run_cuda(Call&)` or both.
+// `static constexpr bool kCapturable = true` makes the promise TEMPER_PLUGIN_CAPTURABLE.
 // Whatever a member throws becomes an error that names the plugin.
 #pragma once
 
@@ -183,7 +184,9 @@ class Adapter {
               destroy,
               describe,
               nullptr,
-              nullptr};
+              nullptr,
+              0};
+    if constexpr (requires { requires Plugin::kCapturable; }) table_.flags = TEMPER_PLUGIN_CAPTURABLE;
     if constexpr (requires { &Plugin::run_cpu; }) table_.run_cpu = run<&Plugin::run_cpu>;
     if constexpr (requires { &Plugin::run_cuda; }) table_.run_cuda = run<&Plugin::run_cuda>;
   }

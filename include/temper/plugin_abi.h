@@ -13,7 +13,7 @@
 extern "C" {
 #endif
 
-#define TEMPER_PLUGIN_ABI 1
+#define TEMPER_PLUGIN_ABI 2
 
 enum { TEMPER_FIELD_INTEGERS, TEMPER_FIELD_REALS, TEMPER_FIELD_TEXT };
 
@@ -50,6 +50,11 @@ struct temper_call {
   void* stream;                                              /* The cudaStream_t to enqueue on, without waiting. */
 };
 
+/* A promise that `run_cuda` only enqueues work on its stream, and the same work whenever it is given the same shapes
+ * and addresses. That work may then become part of the engine's CUDA graph, which is replayed without calling the
+ * plugin. */
+enum { TEMPER_PLUGIN_CAPTURABLE = 1 };
+
 /* It must stay valid for as long as the process lives. Each context has instances of its own, so an instance is only
  * ever used by one thread at a time. */
 typedef struct temper_plugin {
@@ -67,6 +72,7 @@ typedef struct temper_plugin {
   /* Tensors are dense. Either may be NULL; on a GPU, a plugin without `run_cuda` gets copies on the host. */
   void (*run_cpu)(temper_call* call, void* instance, const temper_tensor* inputs, int32_t input_count);
   void (*run_cuda)(temper_call* call, void* instance, const temper_tensor* inputs, int32_t input_count);
+  uint32_t flags; /* TEMPER_PLUGIN_CAPTURABLE or 0. Since ABI 2. */
 } temper_plugin;
 
 /* What a plugin library defines: its plugins, and then NULL. */
@@ -75,6 +81,8 @@ TEMPER_PLUGIN_API const temper_plugin* const* temper_plugins(void);
 /* These hold for the whole process. A plugin takes the place of an earlier one of the same name and version. */
 TEMPER_API temper_status temper_register_plugin(const temper_plugin* plugin);
 TEMPER_API temper_status temper_load_plugins(const char* library_path);
+/* Unless 0, later contexts take every plugin to be TEMPER_PLUGIN_CAPTURABLE. Those for TensorRT cannot say so. */
+TEMPER_API void temper_capture_all_plugins(int32_t is_enabled);
 
 #ifdef __cplusplus
 }

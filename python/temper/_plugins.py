@@ -17,7 +17,8 @@ from temper import _native
 from temper._error import Error
 from temper._plugin_types import Size, Type
 
-_ABI = 1
+_ABI = 2
+_CAPTURABLE = 1
 _INTEGERS, _REALS, _TEXT = range(3)
 _STATUSES = {2: "unsupported", 8: "file"}
 
@@ -62,6 +63,7 @@ _Plugin = _struct(
     describe=_Describe,
     run_cpu=_Run,
     run_cuda=_Run,
+    flags=c_uint32,
 )
 
 _library = ctypes.CDLL(_native.__file__)
@@ -154,7 +156,7 @@ class _Member:
 
 
 class _Adapter:
-    def __init__(self, plugin: Any, name: str, version: str) -> None:
+    def __init__(self, plugin: Any, name: str, version: str, capturable: bool) -> None:
         self.plugin = plugin
         hints = typing.get_type_hints(plugin)
         fields = dataclasses.fields(plugin) if dataclasses.is_dataclass(plugin) else ()
@@ -170,6 +172,7 @@ class _Adapter:
             self.table.run_cpu = _Run(_guarded(self.run_cpu))
         if hasattr(plugin, "run_cuda"):
             self.table.run_cuda = _Run(_guarded(self.run_cuda))
+        self.table.flags = _CAPTURABLE if capturable else 0
 
     def create(self, _call: Any, fields: Any) -> int:
         number = next(self.numbers)
@@ -220,16 +223,19 @@ def _stop_calling_back() -> None:
 _Class = TypeVar("_Class", bound=type)
 
 
-def register(name: str, version: str = "1") -> Callable[[_Class], _Class]:
+def register(name: str, version: str = "1", *, capturable: bool = False) -> Callable[[_Class], _Class]:
     """Makes a class the plugin for operators of that name, in this process.
 
     The fields of a dataclass are filled from the layer. The class has either `expand(*types)`, which returns a graph as
     text, or `infer(*types)` with `run(*arrays)`, `run_cuda(inputs, output, stream)` or both. docs/guide/plugins.md has
     examples.
+
+    `capturable` promises that `run_cuda` only enqueues work on its stream, and the same work for the same shapes and
+    addresses. That may then become part of the engine's CUDA graph, which is replayed without calling the plugin.
     """
 
     def add(plugin: _Class) -> _Class:
-        _adapters.append(_Adapter(plugin, name, version))
+        _adapters.append(_Adapter(plugin, name, version, capturable))
         _check(_library.temper_register_plugin(ctypes.byref(_adapters[-1].table)))
         return plugin
 
@@ -239,3 +245,8 @@ def register(name: str, version: str = "1") -> Callable[[_Class], _Class]:
 def load(library: str | os.PathLike[str]) -> None:
     """Adds the plugins of a shared library, for as long as the process lives."""
     _check(_library.temper_load_plugins(os.fsencode(library)))
+
+
+def capture_all(enabled: bool = True) -> None:
+    """Has later contexts take every plugin to be `capturable`. Those for TensorRT cannot say so."""
+    _library.temper_capture_all_plugins(int(enabled))

@@ -177,6 +177,8 @@ temper_status temper_register_plugin(const temper_plugin* plugin) {
   return status_of([&] { plugins::add(plugin); });
 }
 
+void temper_capture_all_plugins(int32_t is_enabled) { plugins::capture_all(is_enabled != 0); }
+
 temper_status temper_load_plugins(const char* library_path) {
   return status_of([&] { load_plugins(required(library_path, "the path")); });
 }

@@ -11,6 +11,7 @@
 #include "support/fail.h"
 #include "support/text.h"
 #include "support/values.h"
+#include "temper/plugin_abi.h"
 #include "temper/temper.h"
 
 namespace temper::cli {
@@ -113,6 +114,8 @@ constexpr const char* kGeneralGroup = "General";
 void add_process_options(CLI::App& command) {
   command.option_defaults()->group(kGeneralGroup);
   add_values(command, "--plugin", "LIB", "A shared library of plugins (repeatable)", load_plugins);
+  command.add_flag_callback(
+      "--capture-plugins", [] { temper_capture_all_plugins(1); }, "Take all plugins to be fit for a CUDA graph");
   command.add_flag_callback("-v,--verbose", [] { set_log_level(LogLevel::kDebug); }, "Log details");
   command.add_flag_callback("-q,--quiet", [] { set_log_level(LogLevel::kError); }, "Log only errors");
 }

@@ -1,5 +1,6 @@
 #include "plugins/registry.h"
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <span>
@@ -13,6 +14,7 @@ namespace {
 struct Registry {
   std::mutex mutex;
   std::map<std::string, std::map<std::string, const temper_plugin*>> by_name_and_version;
+  std::atomic<bool> are_all_capturable = false;
 };
 
 Registry& registry() {
@@ -30,7 +32,7 @@ void check(const temper_plugin* plugin) {
   // Only the version and the name have the same offsets in every ABI, so nothing else may be read until the version is
   // checked.
   if (plugin->name == nullptr) fail(Code::kInvalidArgument, "a plugin has no name");
-  if (plugin->abi != TEMPER_PLUGIN_ABI) {
+  if (plugin->abi < 1 || plugin->abi > TEMPER_PLUGIN_ABI) {
     throw Error(Code::kUnsupported, text("plugin {} was built for plugin ABI {}, but this release of Temper has ABI {}",
                                          quote(plugin->name), plugin->abi, TEMPER_PLUGIN_ABI))
         .add_note("compile it again with this release's headers");
@@ -96,5 +98,11 @@ const temper_plugin& find(const std::string& name, const std::string& version) {
                                          others.empty() ? "is not loaded" : "is only there in " + join(others, ", ")))
       .add_note("load its library with --plugin, or with load_plugins in the API");
 }
+
+bool is_capturable(const temper_plugin& plugin) {
+  return registry().are_all_capturable || (plugin.abi >= 2 && (plugin.flags & TEMPER_PLUGIN_CAPTURABLE) != 0);
+}
+
+void capture_all(bool is_enabled) { registry().are_all_capturable = is_enabled; }
 
 }  // namespace temper::plugins

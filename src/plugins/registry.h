@@ -19,4 +19,8 @@ std::vector<std::string> versions(const std::string& name);
 /// Throws `kMissingPlugin`, with the versions that there are.
 const temper_plugin& find(const std::string& name, const std::string& version);
 
+/// Whether the plugin's author, or the user for all of them, has made the promise `TEMPER_PLUGIN_CAPTURABLE`.
+bool is_capturable(const temper_plugin& plugin);
+void capture_all(bool is_enabled);
+
 }  // namespace temper::plugins

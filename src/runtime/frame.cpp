@@ -68,7 +68,10 @@ BoundSegment& Frame::bind(size_t segment) {
   if (found == recent.end()) {
     auto bound = std::make_unique<BoundSegment>(*routine_, routine_->segments[segment], machine_->bindings);
     bound->report_to(machine_->faults);
-    if (recent.size() == kShapesKept) recent.pop_back();
+    if (recent.size() == kShapesKept) {
+      forget_joined_runs(segment);
+      recent.pop_back();
+    }
     found = recent.insert(recent.end(), std::move(bound));
   }
   std::rotate(recent.begin(), found, found + 1);
@@ -80,21 +83,35 @@ bool Frame::has_written(int output) const {
   return segment >= 0 && segment < finished_segments_;
 }
 
+void Frame::reserve_kept(size_t segment, const BoundSegment& bound) {
+  const std::vector<int>& kept = routine_->segments[segment].kept;
+  at_place([] { return "the activations"; },
+           [&] {
+             for (size_t k = 0; k < kept.size(); ++k) reserve(kept[k], bound.kept_bytes()[k]);
+           });
+}
+
+void Frame::run_segment(size_t segment) {
+  BoundSegment& bound = bind(segment);
+  reserve_kept(segment, bound);
+  void* const arena =
+      at_place([] { return "the activations"; }, [&] { return reserve_arena(bound.arena().size_bytes); });
+  bound.run(*machine_->stream, addresses_, arena);
+  ++finished_segments_;
+  if (machine_->observe) machine_->observe(bound);
+}
+
 void Frame::run() {
   finished_segments_ = 0;
   for (size_t i = 0; i < routine_->segments.size(); ++i) {
     poll_interruption();
+    if (const size_t last = last_joined_to(i); last == i) {
+      run_segment(i);
+    } else {
+      run_joined(i, last);
+      i = last;
+    }
     const Segment& segment = routine_->segments[i];
-    BoundSegment& bound = bind(i);
-    void* const arena = at_place([] { return "the activations"; },
-                                 [&] {
-                                   for (size_t k = 0; k < segment.kept.size(); ++k)
-                                     reserve(segment.kept[k], bound.kept_bytes()[k]);
-                                   return reserve_arena(bound.arena().size_bytes);
-                                 });
-    bound.run(*machine_->stream, addresses_, arena);
-    ++finished_segments_;
-    if (machine_->observe) machine_->observe(bound);
     if (segment.then)
       at_place([&] { return place_of(*segment.then->node); }, [&] { call_host(*segment.then, callees_[i]); });
   }

@@ -49,17 +49,35 @@ class Frame {
   void* output(int index) const { return address(routine_->graph->outputs[index].value); }
 
  private:
+  /// Segments up to `last` with the plugins between them, at sizes and addresses that have been seen. It is recorded
+  /// when it recurs.
+  struct JoinedRun {
+    size_t last = 0;
+    std::vector<std::uint64_t> key;
+    bool has_tried_recording = false;
+    std::unique_ptr<Recording> recording;
+  };
+
   void* address(ValueId value) const { return addresses_[routine_->storage_of(value)]; }
   void* reserve(int storage, int64_t size_bytes, int64_t keep_bytes = 0);
   void* reserve_arena(int64_t size_bytes);
   BoundSegment& bind(size_t segment);
+  void reserve_kept(size_t segment, const BoundSegment& bound);
+  void run_segment(size_t segment);
+
+  // In `frame_plugins.cpp`.
+  void call_plugin(const HostCall& call);
+  size_t last_joined_to(size_t first) const;
+  /// Binds the segments, reserves their memory, and fills `joined_key_`. Gives the arena.
+  void* prepare_joined(size_t first, size_t last);
+  void run_joined(size_t first, size_t last);
+  void forget_joined_runs(size_t segment);
 
   // In `frame_control.cpp`.
   void call_host(const HostCall& call, std::vector<Frame>& callees);
   void read_dim(const Node& node);
   void branch(const HostCall& call, std::vector<Frame>& branches);
   void iterate(const HostCall& call, Frame& body);
-  void call_plugin(const HostCall& call);
   void take_result(ValueId result, const void* data, int64_t size_bytes, int64_t offset_bytes = 0);
   void accept_shape(const Shape& declared, const Ints& sizes, const SymbolNames& definable, std::string_view what);
   void evaluate_into(const Shape& shape, Ints& sizes) const;
@@ -79,8 +97,10 @@ class Frame {
   std::vector<std::vector<std::unique_ptr<BoundSegment>>> bound_;
   std::vector<std::vector<Frame>> callees_;
   std::map<const HostCall*, std::unique_ptr<PluginRunner>> plugins_;  // Made at their first run.
+  std::map<size_t, std::vector<JoinedRun>> joined_runs_;              // By first segment, and most recent first.
   // Kept so that a repeated run need not allocate. The lists belong to the body of a loop.
   Ints sizes_;
+  std::vector<std::uint64_t> joined_key_;
   std::vector<Ints> input_sizes_;
   std::vector<Ints> result_sizes_;
 };

@@ -52,17 +52,6 @@ void Frame::call_host(const HostCall& call, std::vector<Frame>& callees) {
   iterate(call, callees[0]);
 }
 
-void Frame::call_plugin(const HostCall& call) {
-  const Node& node = *call.node;
-  std::unique_ptr<PluginRunner>& runner = plugins_[&call];
-  if (!runner) runner = std::make_unique<PluginRunner>(*routine_->graph, node, *call.plugin, machine_->device);
-  const auto place = [&](int index, const Ints& shape, int64_t size_bytes) {
-    accept_shape(routine_->graph->type(node.outputs[index]).shape, shape, call.defines, "an output");
-    return reserve(routine_->storage_of(node.outputs[index]), size_bytes);
-  };
-  runner->run([&](ValueId value) { return address(value); }, place, machine_->bindings, *machine_->stream);
-}
-
 void Frame::read_dim(const Node& node) {
   const Atom& symbol = *node.op.as<ReadDim>()->symbol.as_symbol();
   const auto value = read_scalar<int64_t>(address(node.inputs[0]));

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "ir/ops/plugin_call.h"
+#include "plan/choices.h"
 #include "plugins/registry.h"
+#include "support/log.h"
 
 namespace temper {
 
@@ -20,12 +22,15 @@ ResolvedPlugin resolve_plugin(const Node& node, const Device& device) {
           !device.location().is_host() && !uses_cuda};
 }
 
-PluginRunner::PluginRunner(const Graph& graph, const Node& node, const ResolvedPlugin& resolved, Device& device)
+PluginRunner::PluginRunner(const Graph& graph, const Node& node, const ResolvedPlugin& resolved, Device& device,
+                           OutputSizes sizes)
     : graph_(&graph),
       node_(&node),
       device_(&device),
       is_host_fallback_(resolved.is_host_fallback),
-      instance_(*resolved.plugin, resolved.settings) {
+      instance_(*resolved.plugin, resolved.settings),
+      is_capturable_(sizes == OutputSizes::kKnown && !device.location().is_host() && !resolved.is_host_fallback &&
+                     plugins::is_capturable(*resolved.plugin)) {
   const auto operand = [&](ValueId value) {
     return Operand{graph.type(value).dtype, std::string(dtype_name(graph.type(value).dtype))};
   };
@@ -72,8 +77,44 @@ void* PluginRunner::give_workspace(int64_t size_bytes, Stream& stream) {
   return host_workspace_.data();
 }
 
+bool PluginRunner::has_last_shapes(const Bindings& bindings) const {
+  const auto is_size = [&](const Dim& dim, int64_t size) { return dim.evaluate(bindings) == size; };
+  for (size_t i = 0; i < inputs_.size(); ++i)
+    if (!std::ranges::equal(graph_->type(node_->inputs[i]).shape, inputs_[i].shape, is_size)) return false;
+  return true;
+}
+
+bool PluginRunner::may_be_recorded(const Bindings& bindings) const {
+  return probe_ && probe_->has_passed() && has_last_shapes(bindings);
+}
+
+void PluginRunner::note_shapes(const Bindings& bindings, Stream& stream) {
+  if (!has_last_shapes(bindings)) {
+    ++shape_changes_;
+    finished_runs_ = 0;
+    if (std::exchange(probe_, nullptr)) runs_before_probing_ *= 2;
+  }
+  if (probe_ || finished_runs_ < runs_before_probing_) return;
+  if (std::ranges::all_of(outputs_, [](const Operand& output) { return output.size_bytes() == 0; })) return;
+  if (auto* const source = dynamic_cast<CaptureProbeSource*>(&stream)) probe_ = source->create_probe();
+}
+
+void PluginRunner::probe(const std::function<void(void*)>& enqueue, const PlaceOutput& place) {
+  std::vector<void*> operands;
+  operands.reserve(inputs_.size() + outputs_.size());
+  for (const Operand& input : inputs_) operands.push_back(input.address);
+  for (int i = 0; i < count_of(outputs_); ++i) operands.push_back(place(i, outputs_[i].shape, output_bytes(i)));
+  probe_->run(enqueue, operands);
+  if (probe_->objection().empty()) return;
+  log(LogLevel::kWarning, "{}: the plugin runs outside the CUDA graph, because {}", place_of(*node_),
+      probe_->objection());
+  is_capturable_ = false;
+  probe_.reset();
+}
+
 void PluginRunner::run(const std::function<void*(ValueId)>& address_of, const PlaceOutput& place,
                        const Bindings& bindings, Stream& stream) {
+  if (is_capturable_) note_shapes(bindings, stream);
   std::vector<temper_tensor> views;
   for (size_t i = 0; i < inputs_.size(); ++i) {
     Operand& input = inputs_[i];
@@ -83,15 +124,21 @@ void PluginRunner::run(const std::function<void*(ValueId)>& address_of, const Pl
     if (is_host_fallback_ && input.size_bytes() > 0)
       stream.download(input.view.data, input.address, input.size_bytes());
   }
-  for (Operand& output : outputs_) output.is_given = false;
 
   const plugins::RunServices services{
       [&](int index, const std::optional<Ints>& shape) { return give_output(index, shape, place, bindings); },
       [&](int64_t size_bytes) { return give_workspace(size_bytes, stream); }};
-  if (device_->location().is_host() || is_host_fallback_) {
-    instance_.run_cpu(views, services);
+  const bool is_on_host = device_->location().is_host() || is_host_fallback_;
+  const auto call = [&](void* native_stream) {
+    for (Operand& output : outputs_) output.is_given = false;
+    is_on_host ? instance_.run_cpu(views, services) : instance_.run_cuda(views, services, native_stream);
+  };
+  if (is_on_host) {
+    call(nullptr);
+  } else if (probe_) {
+    probe(call, place);
   } else {
-    stream.lend([&](void* native_stream) { instance_.run_cuda(views, services, native_stream); });
+    stream.lend(call);
   }
 
   for (size_t i = 0; i < outputs_.size(); ++i) {
@@ -101,6 +148,7 @@ void PluginRunner::run(const std::function<void*(ValueId)>& address_of, const Pl
     if (is_host_fallback_ && output.size_bytes() > 0)
       stream.upload(output.address, output.view.data, output.size_bytes());
   }
+  ++finished_runs_;
 }
 
 }  // namespace temper

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "backends/capture_probe.h"
 #include "plugins/instance.h"
 #include "runtime/growing_buffer.h"
 
@@ -18,15 +19,25 @@ struct ResolvedPlugin {
 /// Throws if the plugin is not loaded, or cannot serve that device.
 ResolvedPlugin resolve_plugin(const Node& node, const Device& device);
 
+enum class OutputSizes : bool { kKnown, kFromData };
+
 class PluginRunner {
  public:
-  PluginRunner(const Graph& graph, const Node& node, const ResolvedPlugin& resolved, Device& device);
+  PluginRunner(const Graph& graph, const Node& node, const ResolvedPlugin& resolved, Device& device, OutputSizes sizes);
 
   /// Accepts the shape of an output, or throws, and gives its memory on the device.
   using PlaceOutput = std::function<void*(int index, const Ints& shape, int64_t size_bytes)>;
 
   void run(const std::function<void*(ValueId)>& address_of, const PlaceOutput& place, const Bindings& bindings,
            Stream& stream);
+
+  /// Whether a recording of `run` may take its place: the plugin is said to be capturable, it has passed a probe at
+  /// these shapes, and it has seen no others since. On other shapes it may free memory that the recording uses.
+  bool may_be_recorded(const Bindings& bindings) const;
+  /// A recording is valid for as long as this stays the same.
+  std::uint64_t shape_changes() const { return shape_changes_; }
+  /// In the last run.
+  int64_t output_bytes(int index) const { return outputs_[index].size_bytes(); }
 
  private:
   struct Operand {
@@ -45,6 +56,9 @@ class PluginRunner {
   const temper_tensor* give_output(int index, const std::optional<Ints>& shape, const PlaceOutput& place,
                                    const Bindings& bindings);
   void* give_workspace(int64_t size_bytes, Stream& stream);
+  bool has_last_shapes(const Bindings& bindings) const;
+  void note_shapes(const Bindings& bindings, Stream& stream);
+  void probe(const std::function<void(void*)>& enqueue, const PlaceOutput& place);
 
   const Graph* graph_;
   const Node* node_;
@@ -55,6 +69,14 @@ class PluginRunner {
   std::vector<Operand> outputs_;
   GrowingBuffer workspace_;
   Tensor host_workspace_;
+
+  bool is_capturable_;
+  std::unique_ptr<CaptureProbe> probe_;  // For the shapes of the last run.
+  std::uint64_t shape_changes_ = 0;
+  int64_t finished_runs_ = 0;  // With those shapes.
+  // The first run is not typical: it loads kernels, and may allocate. Probing and recording cost many runs, so this
+  // doubles each time that a change of shape wastes them.
+  int64_t runs_before_probing_ = 1;
 };
 
 }  // namespace temper

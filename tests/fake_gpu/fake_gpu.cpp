@@ -6,6 +6,7 @@
 #include <bit>
 #include <chrono>
 #include <cstring>
+#include <optional>
 #include <utility>
 
 #include "backends/cuda/driver/nvrtc.h"
@@ -26,6 +27,8 @@ struct CUgraphNode_st {
   CUgraphNodeType type;
   std::function<void()> work;
   std::vector<CUgraphNode> after;
+  CUDA_MEMCPY3D copy{};
+  CUDA_MEMSET_NODE_PARAMS fill{};
 };
 struct CUgraph_st {
   std::vector<std::shared_ptr<CUgraphNode_st>> nodes;
@@ -34,6 +37,7 @@ struct CUgraphExec_st : CUgraph_st {};
 struct CUstream_st {
   CUgraph capture = nullptr;
   std::vector<CUgraphNode> frontier;
+  bool is_blocking = false;
 };
 
 namespace temper::testing {
@@ -84,6 +88,22 @@ CUstream_st& stream_of(CUstream handle) {
   return handle != nullptr ? *handle : default_stream;
 }
 
+// All other work is done at once, but a host function only runs when something would have to wait for it.
+struct HostFunction {
+  CUstream stream;
+  CUhostFn function;
+  void* data;
+};
+thread_local std::optional<HostFunction> pending_function;
+
+void wait_for_host_function(CUstream stream) {
+  if (!pending_function ||
+      (stream != pending_function->stream && (stream != nullptr || !pending_function->stream->is_blocking)))
+    return;
+  const HostFunction call = *std::exchange(pending_function, std::nullopt);
+  call.function(call.data);
+}
+
 CUresult unless_capturing(CUstream stream) {
   return stream_of(stream).capture != nullptr ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : in_context([] {});
 }
@@ -93,6 +113,7 @@ CUgraphNode add_node(CUgraph graph, CUgraphNode_st node) {
 }
 
 CUresult enqueue(CUstream handle, CUgraphNodeType type, std::function<void()> work) {
+  if (handle == nullptr) wait_for_host_function(handle);
   CUstream_st& stream = stream_of(handle);
   if (stream.capture == nullptr) return in_context(work);
   return in_context(
@@ -177,8 +198,23 @@ void* host(CUdeviceptr address) { return reinterpret_cast<void*>(address); }  //
 template <class To, class From>
 CUresult copy(To to, From from, std::size_t size_bytes, CUstream stream) {
   if (!std::is_same_v<To, From>) transferred_bytes += static_cast<int64_t>(size_bytes);
-  return enqueue(stream, CU_GRAPH_NODE_TYPE_MEMCPY,
-                 [=] { std::memcpy(std::bit_cast<void*>(to), std::bit_cast<const void*>(from), size_bytes); });
+  void* const target = std::bit_cast<void*>(to);
+  const void* const source = std::bit_cast<const void*>(from);
+  const CUresult result = enqueue(stream, CU_GRAPH_NODE_TYPE_MEMCPY, [=] { std::memcpy(target, source, size_bytes); });
+  for (CUgraphNode node : stream_of(stream).frontier) {
+    node->copy.srcMemoryType = std::is_pointer_v<From> ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+    node->copy.dstMemoryType = std::is_pointer_v<To> ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+    node->copy.srcDevice = cuda::device_address(node->copy.srcHost = source);
+    node->copy.dstDevice = cuda::device_address(node->copy.dstHost = target);
+    node->copy.WidthInBytes = size_bytes;
+  }
+  return result;
+}
+
+CUresult fill(CUdeviceptr to, unsigned char value, std::size_t size_bytes, CUstream stream) {
+  const CUresult result = enqueue(stream, CU_GRAPH_NODE_TYPE_MEMSET, [=] { std::memset(host(to), value, size_bytes); });
+  for (CUgraphNode node : stream_of(stream).frontier) node->fill = {to, 0, value, 1, size_bytes, 1};
+  return result;
 }
 
 // ---- Kernels. The image of one is the number under which it is kept here.
@@ -257,6 +293,7 @@ void add_device_functions(cuda::Driver& d) {
   d.cuMemcpyHtoDAsync = copy;
   d.cuMemcpyDtoHAsync = copy;
   d.cuMemcpyDtoDAsync = copy;
+  d.cuMemsetD8Async = fill;
   d.cuMemcpy2DAsync = [](const CUDA_MEMCPY2D* plane, CUstream stream) {
     if (plane->WidthInBytes > std::min(plane->srcPitch, plane->dstPitch)) return CUDA_ERROR_INVALID_VALUE;
     return enqueue(stream, CU_GRAPH_NODE_TYPE_MEMCPY, [p = *plane] {
@@ -276,9 +313,17 @@ void add_device_functions(cuda::Driver& d) {
 }
 
 void add_stream_functions(cuda::Driver& d) {
-  d.cuStreamCreate = [](CUstream* stream, unsigned) { return create(stream); };
+  d.cuStreamCreate = [](CUstream* stream, unsigned flags) {
+    return create(stream, {.is_blocking = flags == CU_STREAM_DEFAULT});
+  };
   d.cuStreamDestroy = destroy;
-  d.cuStreamSynchronize = unless_capturing;
+  d.cuStreamSynchronize = [](CUstream stream) {
+    wait_for_host_function(stream);
+    return unless_capturing(stream);
+  };
+  d.cuLaunchHostFunc = [](CUstream stream, CUhostFn function, void* data) {
+    return in_context([&] { pending_function = {stream, function, data}; });
+  };
   d.cuStreamWaitEvent = [](CUstream stream, CUevent, unsigned) { return unless_capturing(stream); };
   d.cuEventCreate = [](CUevent* event, unsigned) { return create(event); };
   d.cuEventDestroy = destroy;
@@ -316,6 +361,16 @@ void add_graph_functions(cuda::Driver& d) {
   d.cuGraphDestroy = destroy;
   d.cuGraphExecDestroy = destroy;
   d.cuGraphNodeGetType = [](CUgraphNode node, CUgraphNodeType* type) { return answer(type, node->type); };
+  d.cuGraphGetNodes = [](CUgraph graph, CUgraphNode* nodes, std::size_t* count) {
+    if (nodes != nullptr) std::ranges::transform(graph->nodes, nodes, [](const auto& node) { return node.get(); });
+    return answer(count, graph->nodes.size());
+  };
+  d.cuGraphMemcpyNodeGetParams = [](CUgraphNode node, CUDA_MEMCPY3D* copy) { return answer(copy, node->copy); };
+  d.cuGraphMemsetNodeGetParams = [](CUgraphNode node, CUDA_MEMSET_NODE_PARAMS* fill) {
+    return answer(fill, node->fill);
+  };
+  d.cuGraphKernelNodeGetParams = [](CUgraphNode, CUDA_KERNEL_NODE_PARAMS*) { return CUDA_ERROR_NOT_SUPPORTED; };
+  d.cuFuncGetParamInfo = [](CUfunction, std::size_t, std::size_t*, std::size_t*) { return CUDA_ERROR_NOT_SUPPORTED; };
   d.cuGraphInstantiateWithFlags = [](CUgraphExec* result, CUgraph graph, unsigned long long) {
     return create(result, {*graph});
   };

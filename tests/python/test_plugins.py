@@ -191,6 +191,32 @@ def test_a_cuda_implementation_works_on_the_engines_stream(device):
         assert_close(engine.run({"x": normal(1000, seed=seed)})["y"], -abs(normal(1000, seed=seed))[::-1])
 
 
+@pytest.mark.parametrize("growth", [0, 1])
+def test_a_capturable_plugin_is_replayed_unless_its_kernels_arguments_change(device, growth):
+    if device != "cuda":
+        pytest.skip("needs --device cuda")
+    import torch
+
+    calls = []
+
+    @register("Shift", capturable=True)
+    class Shift:
+        def infer(self, x):
+            return x
+
+        def run_cuda(self, inputs, output, stream):
+            x, y = (torch.as_tensor(each, device="cuda") for each in (inputs[0], output(0)))
+            with torch.cuda.stream(torch.cuda.ExternalStream(stream)):
+                torch.add(x, 5 + growth * len(calls), out=y)
+            calls.append(stream)
+
+    context = build(between_builtins("Shift", [1000]), device).create_context()
+    for run in range(20):
+        x = normal(1000, seed=run)
+        assert_close(context.run({"x": x})["y"], -(abs(x) + 5 + growth * run))
+    assert (len(calls) == 20) == bool(growth)
+
+
 @needs_example
 def test_the_example_library(device):
     x = normal(3, 9)

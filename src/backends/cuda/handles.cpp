@@ -1,13 +1,20 @@
 #include "backends/cuda/handles.h"
 
 namespace temper::cuda {
+namespace {
 
-Owned<CUstream> make_stream(const Gpu& gpu) {
+Owned<CUstream> make_stream_with(const Gpu& gpu, CUstream_flags flags) {
   const Driver& driver = gpu.driver();
   CUstream stream = nullptr;
-  driver.check(driver.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
+  driver.check(driver.cuStreamCreate(&stream, flags), "create a stream");
   return own(gpu, stream, driver.cuStreamDestroy);
 }
+
+}  // namespace
+
+Owned<CUstream> make_stream(const Gpu& gpu) { return make_stream_with(gpu, CU_STREAM_NON_BLOCKING); }
+
+Owned<CUstream> make_blocking_stream(const Gpu& gpu) { return make_stream_with(gpu, CU_STREAM_DEFAULT); }
 
 Event::Event(const Gpu& gpu, Timing timing) {
   const Driver& driver = gpu.driver();

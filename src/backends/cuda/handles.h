@@ -30,6 +30,8 @@ Owned<Handle> own(const Gpu& gpu, Handle handle, CUresult (*destroy)(Handle)) {
 
 /// It does not synchronise with the default stream.
 Owned<CUstream> make_stream(const Gpu& gpu);
+/// Its work and the default stream's wait for each other, as with `cudaStreamCreate`.
+Owned<CUstream> make_blocking_stream(const Gpu& gpu);
 
 class Event {
  public:

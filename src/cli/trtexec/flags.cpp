@@ -23,7 +23,7 @@ constexpr Remark kWithEffect[] = {
      "Precision"},
     {"builderOptimizationLevel timingCacheFile noBuilderCache refit refitFromOnnx buildOnly skipInference", "Building"},
     {"device loadInputs iterations warmUp duration infStreams streams threads noDataTransfers includeDataTransfers "
-     "exposeDMA timeDeserialize timeRefit",
+     "exposeDMA useCudaGraph timeDeserialize timeRefit",
      "Timing"},
     {"loadRefOutputs refPair accuracyAlgorithm accuracyThreshold atol rtol", "Accuracy"},
     {"verbose avgRuns percentile dumpOutput dumpRawBindingsToFile dumpProfile dumpLayerInfo dumpOptimizationProfile "
@@ -34,7 +34,6 @@ constexpr Remark kWithEffect[] = {
 constexpr Remark kWithoutMeaning[] = {
     {"workspace memPoolSize", "each tactic gets the workspace that it needs"},
     {"allocationStrategy", "a context allocates for the shapes that it is run with"},
-    {"useCudaGraph", "a run on a GPU is always a CUDA graph"},
     {"useSpinWait noSpinWait sleepTime", "runs are queued ahead, and timed on the device"},
     {"persistentCacheRatio", "no kernel reserves part of the L2 cache"},
     {"profilingVerbosity nvtxMode separateProfileRun",

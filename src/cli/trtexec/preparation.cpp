@@ -13,6 +13,7 @@
 #include "support/tensors.h"
 #include "support/values.h"
 #include "temper/devices.h"
+#include "temper/plugin_abi.h"
 #include "temper/profiler.h"
 
 namespace temper::cli {
@@ -30,6 +31,7 @@ std::string source_file(const Flags& flags) {
 }
 
 void read_plugins(const Flags& flags) {
+  temper_capture_all_plugins(flags.has("useCudaGraph") ? 1 : 0);  // All other layers are in the graph anyway.
   for (const char* name : {"plugins", "staticPlugins", "dynamicPlugins"}) {
     for (const std::string& library : flags.all(name)) {
       const std::string file = std::filesystem::path(library).filename().string();

@@ -227,7 +227,8 @@ temper_plugin table_for(const char* name, const char* version, std::span<const t
           .destroy = [](void* instance) { delete static_cast<Instance*>(instance); },
           .describe = call_instance<&Instance::describe, temper_type>,
           .run_cpu = call_instance<&Instance::run, temper_tensor>,
-          .run_cuda = call_instance<&Instance::run, temper_tensor>};
+          .run_cuda = call_instance<&Instance::run, temper_tensor>,
+          .flags = 0};
 }
 
 void describe_creator(IPluginCreatorInterface& creator, Published& entry) {

@@ -68,7 +68,13 @@ namespace temper::cuda {
   X(cuOccupancyMaxActiveClusters, 12000)                  \
   X(cuLaunchKernelEx, 12000)                              \
   X(cuTensorMapEncodeTiled, 12000)                        \
-  X(cuTensorMapEncodeIm2col, 12000)
+  X(cuTensorMapEncodeIm2col, 12000)                       \
+  X(cuLaunchHostFunc, 12000)                              \
+  X(cuGraphGetNodes, 12000)                               \
+  X(cuGraphKernelNodeGetParams, 12000)                    \
+  X(cuGraphMemcpyNodeGetParams, 12000)                    \
+  X(cuGraphMemsetNodeGetParams, 12000)                    \
+  X(cuFuncGetParamInfo, 12040)
 // clang-format on
 
 struct Driver {

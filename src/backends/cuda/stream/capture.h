@@ -27,6 +27,7 @@ class CapturedGraph {
   /// Captures what `enqueue` sends to `stream`, which is left usable if that throws.
   CapturedGraph(const Gpu& gpu, CUstream stream, const std::function<void()>& enqueue);
 
+  CUgraph native() const { return graph_.get(); }
   void launch(CUstream stream) const;
   /// Adds the graph to the one that `stream` is capturing.
   void embed_in(CUstream stream) const;

@@ -76,6 +76,13 @@ void CudaStream::download(void* to_host, const void* from, int64_t size_bytes) {
 
 void CudaStream::lend(const std::function<void(void*)>& enqueue) {
   const Gpu::Scope scope(*gpu_);
+  // Many plugins for TensorRT launch on the default stream, and are right only beside a stream that waits for it.
+  if (!is_redirected() && !has_lent_own_) {
+    synchronize();
+    own_ = make_blocking_stream(*gpu_);
+    current_ = own_.get();
+    has_lent_own_ = true;
+  }
   enqueue(current_);
   note_work();
 }

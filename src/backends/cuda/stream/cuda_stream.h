@@ -5,12 +5,13 @@
 #include <optional>
 #include <string_view>
 
+#include "backends/capture_probe.h"
 #include "backends/cuda/stream/capture.h"
 #include "backends/cuda/stream/staging.h"
 
 namespace temper::cuda {
 
-class CudaStream final : public Stream {
+class CudaStream final : public Stream, public CaptureProbeSource {
  public:
   /// Needs a `Gpu::Scope`. The other methods make their own.
   explicit CudaStream(const Gpu& gpu);
@@ -31,6 +32,7 @@ class CudaStream final : public Stream {
   std::unique_ptr<Recording> record(std::span<const Call> calls) override;
   double time_us(std::span<const Call> calls) override;
   std::vector<double> time_each_ms(int count, const std::function<void()>& enqueue) override;
+  std::unique_ptr<CaptureProbe> create_probe() override;  // In `probe.cpp`.
 
   const Gpu& gpu() const { return *gpu_; }
   CUstream native() const { return current_; }
@@ -49,6 +51,7 @@ class CudaStream final : public Stream {
   std::shared_ptr<const Gpu> gpu_;
   Owned<CUstream> own_;
   CUstream current_;
+  bool has_lent_own_ = false;
   // The end of our work on a stream of the caller's. The caller may destroy that stream at any time between runs, so
   // this event is all that later work can be ordered by.
   Event done_;
