@@ -1,6 +1,6 @@
-"""Prints the table of docs/guide/migrating.md: which methods of TensorRT's C++ API Temper's headers lack.
+"""Prints the table of docs/guide/migrating.md: which methods of TensorRT's C++ and Python APIs Temper lacks.
 
-python scripts/tensorrt_coverage.py FOLDER     where FOLDER is include/ of TensorRT's open repository at v10.16
+python scripts/tensorrt_coverage.py FOLDER     where FOLDER is TensorRT's open repository at v10.16
 """
 
 import os
@@ -9,12 +9,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import temper.tensorrt
+
 OURS = Path(__file__).parents[1] / "include/tensorrt"
 THEIRS = (
     "NvInfer NvInferRuntime NvInferRuntimeBase NvInferRuntimeCommon NvInferRuntimePlugin NvInferPluginBase NvOnnxParser"
 )
 
 Classes = dict[str, tuple[list[str], set[str]]]
+# For each of TensorRT's classes, its methods and ours, or None if we lack the class.
+Comparison = dict[str, tuple[set[str], set[str] | None]]
 
 
 def classes_in(source: str) -> Classes:
@@ -39,18 +43,40 @@ def methods_of(classes: Classes, name: str) -> set[str]:
     return methods.union(*(methods_of(classes, base) for base in bases))
 
 
-def main(folder: str) -> None:
-    theirs = classes_in("".join(Path(folder, f"{name}.h").read_text() for name in THEIRS.split()))
+def compare_cpp(folder: Path) -> Comparison:
+    theirs = classes_in("".join((folder / f"{name}.h").read_text() for name in THEIRS.split()))
     line = [os.environ.get("CXX", "c++"), "-E", "-P", "-xc++", str(OURS / "NvOnnxParser.h")]
     ours = classes_in(subprocess.run(line, capture_output=True, text=True, check=True).stdout)
-    lacking = {name: sorted(methods - methods_of(ours, name)) for name, (_, methods) in sorted(theirs.items())}
-    total = sum(len(methods) for _, methods in theirs.values())
-    print(f"The headers have {total - sum(map(len, lacking.values()))} of the {total} methods of TensorRT 10.16.\n")
-    print("| class | lacks |\n|---|---|")
-    for name, methods in lacking.items():
-        if methods and name in ours:
-            print(f"| `{name}` | {', '.join(methods)} |")
-    print(f"| whole classes | {', '.join(name for name in lacking if name not in ours)} |")
+    return {name: (methods, methods_of(ours, name) if name in ours else None) for name, (_, methods) in theirs.items()}
+
+
+def compare_python(folder: Path) -> Comparison:
+    source = re.sub(r"//.*", "", "".join(path.read_text() for path in sorted(folder.rglob("*.cpp"))))
+    binding = r'py::class_<[^;]*?>\s*\w*\s*\(\s*\w+,\s*"(\w+)"(.*?)(?=py::class_<|py::enum_<|\Z)'
+    samples = {"Logger": temper.tensorrt.Logger(), "Weights": temper.tensorrt.Weights()}  # Their members are set late.
+    found: Comparison = {}
+    for name, body in re.findall(binding, source, re.DOTALL):
+        ours = samples.get(name, vars(temper.tensorrt).get(name))
+        methods = set(re.findall(r'(?<!m)\.def\w*\(\s*"([a-zA-Z]\w*)"', body))
+        found[name] = methods, None if ours is None else set(dir(ours))
+    return found
+
+
+def print_table(subject: str, comparison: Comparison) -> None:
+    total = sum(len(theirs) for theirs, _ in comparison.values())
+    present = sum(len(theirs & (ours or set())) for theirs, ours in comparison.values())
+    print(f"{subject} {present} of the {total} methods of TensorRT 10.16.\n\n| class | lacks |\n|---|---|")
+    for name, (theirs, ours) in sorted(comparison.items()):
+        if ours is not None and theirs - ours:
+            print(f"| `{name}` | {', '.join(sorted(theirs - ours))} |")
+    absent = sorted(name for name, (_, ours) in comparison.items() if ours is None)
+    print(f"| whole classes | {', '.join(absent)} |")
+
+
+def main(folder: str) -> None:
+    print_table("The headers have", compare_cpp(Path(folder, "include")))
+    print()
+    print_table("Python has", compare_python(Path(folder, "python/src")))
 
 
 if __name__ == "__main__":

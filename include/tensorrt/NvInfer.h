@@ -124,7 +124,6 @@ class TENSORRTAPI IBuilderConfig : public IReporting {
   TEMPER_TRT_SETTING(IProgressMonitor*, ProgressMonitor, nullptr)
   /// There is no DLA, so it needs `kGPU_FALLBACK`.
   TEMPER_TRT_SETTING(DeviceType, DefaultDeviceType, )
-  TEMPER_TRT_SETTING(RuntimePlatform, RuntimePlatform, )
 
   int32_t addOptimizationProfile(const IOptimizationProfile* profile) noexcept;
   int32_t getNbOptimizationProfiles() const noexcept;
@@ -147,6 +146,7 @@ class TENSORRTAPI IBuilderConfig : public IReporting {
   TEMPER_TRT_SETTING(ProfilingVerbosity, ProfilingVerbosity, )
   TEMPER_TRT_SETTING(TacticSources, TacticSources, 24)
   TEMPER_TRT_SETTING(HardwareCompatibilityLevel, HardwareCompatibilityLevel, )
+  TEMPER_TRT_SETTING(RuntimePlatform, RuntimePlatform, )
   TEMPER_TRT_SETTING(int32_t, MaxAuxStreams, -1)
   TEMPER_TRT_SETTING(int32_t, MaxNbTactics, -1)
   TEMPER_TRT_SETTING(TilingOptimizationLevel, TilingOptimizationLevel, )

@@ -2,6 +2,9 @@
 #pragma once
 #pragma GCC system_header
 
+#include <map>
+#include <tuple>
+
 #include "NvInferRuntime.h"
 
 namespace temper {
@@ -21,7 +24,7 @@ TEMPER_TRT_ENUM(LayerType, kCONVOLUTION, kCAST, kACTIVATION, kPOOLING, kLRN, kSC
                 kCONDITION, kCONDITIONAL_INPUT, kCONDITIONAL_OUTPUT, kSCATTER, kEINSUM, kASSERTION, kONE_HOT, kNON_ZERO,
                 kGRID_SAMPLE, kNMS, kREVERSE_SEQUENCE, kNORMALIZATION, kPLUGIN_V3, kSQUEEZE, kUNSQUEEZE, kCUMULATIVE,
                 kDYNAMIC_QUANTIZE, kATTENTION_INPUT, kATTENTION_OUTPUT, kROTARY_EMBEDDING, kKVCACHE_UPDATE, kMOE,
-                kDIST_COLLECTIVE, kFULLY_CONNECTED = 100)
+                kDIST_COLLECTIVE, kFULLY_CONNECTED = 100, kRNN_V2 = 101)
 TEMPER_TRT_ENUM(ActivationType, kRELU, kSIGMOID, kTANH, kLEAKY_RELU, kELU, kSELU, kSOFTSIGN, kSOFTPLUS, kCLIP,
                 kHARD_SIGMOID, kSCALED_TANH, kTHRESHOLDED_RELU, kGELU_ERF, kGELU_TANH)
 TEMPER_TRT_ENUM(PaddingMode, kEXPLICIT_ROUND_DOWN, kEXPLICIT_ROUND_UP, kSAME_UPPER, kSAME_LOWER, kCAFFE_ROUND_DOWN = 4,
@@ -49,6 +52,10 @@ TEMPER_TRT_ENUM(BoundingBoxFormat, kCORNER_PAIRS, kCENTER_SIZES)
 TEMPER_TRT_ENUM(CumulativeOperation, kSUM)
 TEMPER_TRT_ENUM(AttentionNormalizationOp, kNONE, kSOFTMAX)
 TEMPER_TRT_ENUM(KVCacheMode, kLINEAR)
+TEMPER_TRT_ENUM(RNNOperation, kRELU, kTANH, kLSTM, kGRU)
+TEMPER_TRT_ENUM(RNNDirection, kUNIDIRECTION, kBIDIRECTION)
+TEMPER_TRT_ENUM(RNNInputMode, kLINEAR, kSKIP)
+TEMPER_TRT_ENUM(RNNGateType, kINPUT, kOUTPUT, kFORGET, kUPDATE, kRESET, kCELL, kHIDDEN)
 
 using SliceMode = SampleMode;
 using ResizeMode = InterpolationMode;
@@ -178,6 +185,55 @@ class IFullyConnectedLayer : public ILayer {
   TEMPER_TRT_SETTING(int64_t, NbOutputChannels, 0)
   TEMPER_TRT_SETTING(Weights, KernelWeights, )
   TEMPER_TRT_SETTING(Weights, BiasWeights, )
+};
+
+/// Its input is [..., steps, size]. Its outputs are that of every step, the last hidden states, and an LSTM's last
+/// cells. States are [..., layers * directions, size], and `index` counts along that axis. A bias that is not set is
+/// zero.
+class IRNNv2Layer : public ILayer {
+  TEMPER_TRT_SETTING(int32_t, LayerCount, 0)
+  TEMPER_TRT_SETTING(int32_t, HiddenSize, 0)
+  TEMPER_TRT_SETTING(int32_t, MaxSeqLength, 0)
+  TEMPER_TRT_SETTING(RNNOperation, Operation, )
+  TEMPER_TRT_SETTING(RNNInputMode, InputMode, )
+  TEMPER_TRT_SETTING(RNNDirection, Direction, )
+  int32_t getDataLength() const noexcept {
+    const Dims dims = getInput(0)->getDimensions();
+    return dims.nbDims > 0 ? int32_t(dims.d[dims.nbDims - 1]) : -1;
+  }
+
+  enum Input { kHidden = 1, kCell, kLengths };
+  void setHiddenState(ITensor& first) noexcept { setInput(kHidden, first); }
+  ITensor* getHiddenState() const noexcept { return getInput(kHidden); }
+  void setCellState(ITensor& first) noexcept { setInput(kCell, first); }
+  ITensor* getCellState() const noexcept { return getInput(kCell); }
+  void setSequenceLengths(ITensor& lengths) noexcept { setInput(kLengths, lengths); }
+  ITensor* getSequenceLengths() const noexcept { return getInput(kLengths); }
+
+  /// `isW` means for the input, and not for the hidden state.
+  void setWeightsForGate(int32_t index, RNNGateType gate, bool isW, Weights weights) noexcept {
+    mWeights[Gate(index, gate, isW)] = weights;
+    changed();
+  }
+  Weights getWeightsForGate(int32_t index, RNNGateType gate, bool isW) const noexcept {
+    return find(mWeights, Gate(index, gate, isW));
+  }
+  void setBiasForGate(int32_t index, RNNGateType gate, bool isW, Weights bias) noexcept {
+    mBiases[Gate(index, gate, isW)] = bias;
+    changed();
+  }
+  Weights getBiasForGate(int32_t index, RNNGateType gate, bool isW) const noexcept {
+    return find(mBiases, Gate(index, gate, isW));
+  }
+
+ private:
+  using Gate = std::tuple<int32_t, RNNGateType, bool>;
+  static Weights find(const std::map<Gate, Weights>& all, const Gate& gate) noexcept {
+    return all.count(gate) != 0 ? all.at(gate) : Weights{};
+  }
+
+  std::map<Gate, Weights> mWeights;
+  std::map<Gate, Weights> mBiases;
 };
 
 class IActivationLayer : public ILayer {

@@ -131,6 +131,8 @@ class TENSORRTAPI INetworkDefinition : public IReporting {
     return addPlugin(inputs, nbInputs, plugin);
   }
   IFullyConnectedLayer* addFullyConnected(ITensor& input, int64_t nbOutputs, Weights kernel, Weights bias) noexcept;
+  IRNNv2Layer* addRNNv2(ITensor& input, int32_t layerCount, int32_t hiddenSize, int32_t maxSeqLength,
+                        RNNOperation op) noexcept;
   IConvolutionLayer* addConvolution(ITensor& input, int64_t maps, DimsHW size, Weights kernel, Weights bias) noexcept {
     return addConvolutionNd(input, maps, size, kernel, bias);
   }

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from onnx import TensorProto, helper
 from small_models import convolution, expected, model_of, noise, relative_error
-from tensorrt_programs import Buffer, Program, changed
+from tensorrt_programs import ON_GPU, Buffer, Program, changed
 from uff_writer import Uff
 
 import temper
@@ -239,3 +239,33 @@ def test_the_command_finds_the_plugins_of_a_library_for_tensorrt(cli, command, t
     cli("build", "m.onnx", "--plugin", library, "--device", "cpu", "-o", "m.temper")
     cli("run", "m.temper", "--plugin", library, "--device", "cpu", "--input", "x.npy", "--output-dir", ".")
     assert np.load(tmp_path / "y.npy").tolist() == [3, 6]
+
+
+def test_a_gpu_allocator_supplies_the_activations():
+    class Pool(trt.IGpuAllocator):
+        def __init__(self):
+            self.blocks = {}
+
+        def allocate(self, size, alignment, flags):
+            block = Buffer(np.zeros(size, np.uint8))
+            self.blocks[block.address] = block
+            return block.address
+
+        def deallocate(self, memory):
+            return self.blocks.pop(memory) is not None
+
+    p, pool, w = Program(), Pool(), noise(64, 64)
+    x = p.input(w)
+    for _ in range(3):
+        x = p.add_matrix_multiply(x, trt.MatrixOperation.NONE, p.constant(w / 8), trt.MatrixOperation.NONE).get_output(
+            0
+        )
+    p.build(x)
+    runtime = trt.Runtime(p.logger)
+    runtime.gpu_allocator = pool
+    assert runtime.gpu_allocator is pool
+    p.context = runtime.deserialize_cuda_engine(p.engine.serialize()).create_execution_context()
+    assert len(pool.blocks) == ON_GPU
+    assert_allclose(p.run()[0], w @ np.linalg.matrix_power(w / 8, 3), atol=1e-3)
+    del p.context
+    assert not pool.blocks

@@ -490,6 +490,61 @@ def test_a_layer_keeps_its_own_precision(p):
     p.check((exact, [2049]), (folded, [[2049, 1]]), (rounded, [[4096, 2]]), tolerance=0)
 
 
+def add_rnn(p, x, steps, module, op):
+    """With the weights of one of PyTorch's."""
+    gates = {"LSTM": "INPUT FORGET CELL OUTPUT", "GRU": "RESET UPDATE HIDDEN"}.get(op, "INPUT").split()
+    layer = p.add_rnn_v2(x, module.num_layers, module.hidden_size, steps, trt.RNNOperation[op])
+    layer.direction = trt.RNNDirection(int(module.bidirectional))
+    for index, parameters in enumerate(module.all_weights):
+        for kind, parameter in enumerate(parameters):
+            give = layer.set_weights_for_gate if kind < 2 else layer.set_bias_for_gate
+            for gate, part in zip(gates, np.split(parameter.detach().numpy(), len(gates)), strict=True):
+                give(index, trt.RNNGateType[gate], kind % 2 == 0, part)
+    return layer
+
+
+@pytest.mark.parametrize("op", ["LSTM", "GRU", "RELU", "TANH"])
+def test_an_rnn_layer_with_first_states_and_lengths(p, op):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    directions = 1 if op == "RELU" else 2
+    settings = {"num_layers": 2, "bidirectional": directions == 2, "batch_first": True}
+    if op in ("RELU", "TANH"):
+        module = torch.nn.RNN(3, 5, nonlinearity=op.lower(), **settings)
+    else:
+        module = getattr(torch.nn, op)(3, 5, **settings)
+    x, lengths, states = noise(2, 4, 3), np.int32([4, 2]), noise(2, 2, 2 * directions, 5)[: 1 + (op == "LSTM")]
+    layer = add_rnn(p, p.input(x), 4, module, op)
+    layer.seq_lengths, layer.hidden_state = p.input(lengths), p.input(states[0])
+    if op == "LSTM":
+        layer.cell_state = p.input(states[1])
+
+    rnn = torch.nn.utils.rnn
+    first = tuple(torch.tensor(states).transpose(1, 2))
+    with torch.no_grad():
+        y, last = module(rnn.pack_padded_sequence(torch.tensor(x), lengths, True), first if op == "LSTM" else first[0])
+    wanted = [
+        rnn.pad_packed_sequence(y, True)[0],
+        *(each.transpose(0, 1) for each in (last if op == "LSTM" else [last])),
+    ]
+    p.check(*((layer.get_output(index), each.numpy()) for index, each in enumerate(wanted)))
+
+
+def test_an_rnn_layer_that_skips_its_input_under_an_implicit_batch():
+    p, x, r = Program(0), noise(3, 1, 4, 2), noise(2, 2)
+    p.builder.max_batch_size = 3
+    layer = p.add_rnn_v2(p.add_input("x", trt.float32, (1, 4, 2)), 1, 2, 4, trt.RNNOperation.TANH)
+    layer.input_mode = trt.RNNInputMode.SKIP
+    assert (layer.get_output(0).shape, layer.get_output(1).shape) == ((1, 4, 2), (1, 1, 2))
+    assert "its R0 of gate 0 has 0 values" in p.fails(layer)
+    layer.set_weights_for_gate(0, trt.RNNGateType.INPUT, False, r)
+    result, state = np.zeros_like(x), np.zeros((3, 1, 2))
+    assert p.build().context.execute(3, [x.ctypes.data, result.ctypes.data]), p.logger.text
+    for step in range(4):
+        state = np.tanh(x[:, :, step] + state @ r.T)
+        np.testing.assert_allclose(result[:, :, step], state, atol=1e-5)
+
+
 def test_a_network_without_flags_that_looks_old_has_an_implicit_batch(functional):
     p, a, w, table = Program(0), noise(3, 2, 4, 4), noise(5, 2, 3, 3), noise(1, 2, 2)
     features = p.add_convolution(p.add_input("x", trt.float32, (2, 4, 4)), 5, (3, 3), w).get_output(0)

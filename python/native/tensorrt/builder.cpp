@@ -225,6 +225,7 @@ void bind_builder(nb::module_& m) {
       .def_prop_ro("platform_has_fast_int8", &Bound::platformHasFastInt8)
       .def_prop_ro("platform_has_tf32", &Bound::platformHasTf32)
       .def_prop_ro("num_DLA_cores", &Bound::getNbDLACores)
+      .TEMPER_GPU_ALLOCATOR()
       .TEMPER_PROPERTY("max_batch_size", MaxBatchSize)
       .TEMPER_PROPERTY("max_threads", MaxThreads)
       .TEMPER_PROPERTY("max_workspace_size", MaxWorkspaceSize)

@@ -19,6 +19,37 @@ namespace {
 
 using DynamicRange = std::optional<std::pair<float, float>>;
 
+void bind_rnn(nb::module_& m) {
+  using Bound = IRNNv2Layer;
+  nb::class_<Bound, ILayer> layer(m, "IRNNv2Layer");
+  layer.def_prop_ro("num_layers", &Bound::getLayerCount)
+      .def_prop_ro("hidden_size", &Bound::getHiddenSize)
+      .def_prop_ro("max_seq_length", &Bound::getMaxSeqLength)
+      .def_prop_ro("data_length", &Bound::getDataLength)
+      .TEMPER_PROPERTY("op", Operation)
+      .TEMPER_PROPERTY("input_mode", InputMode)
+      .TEMPER_PROPERTY("direction", Direction)
+      .TEMPER_PROPERTY("seq_lengths", SequenceLengths)
+      .TEMPER_PROPERTY("hidden_state", HiddenState)
+      .TEMPER_PROPERTY("cell_state", CellState);
+  const auto bind_for_gates = [&](const std::string& name, decltype(&Bound::getBiasForGate) get,
+                                  decltype(&Bound::setBiasForGate) set) {
+    layer.def(("get_" + name + "_for_gate").c_str(),
+              [get](Bound& self, int index, RNNGateType gate, bool is_w) {
+                return weights_object((self.*get)(index, gate, is_w));
+              },
+              "layer_index"_a, "gate"_a, "is_w"_a);
+    layer.def(("set_" + name + "_for_gate").c_str(),
+              [set](Bound& self, int index, RNNGateType gate, bool is_w, const HeldWeights& held) {
+                (self.*set)(index, gate, is_w, held.weights);
+                held.give_to(&self);
+              },
+              "layer_index"_a, "gate"_a, "is_w"_a, nb::arg(name.c_str()));
+  };
+  bind_for_gates("weights", &Bound::getWeightsForGate, &Bound::setWeightsForGate);
+  bind_for_gates("bias", &Bound::getBiasForGate, &Bound::setBiasForGate);
+}
+
 void bind_tensor(nb::module_& m) {
   using Bound = ITensor;
   nb::class_<Bound, INoCopy>(m, "ITensor")
@@ -151,6 +182,7 @@ void bind_layers(nb::module_& m) {
                TEMPER_PROPERTY("num_output_channels", NbOutputChannels)
                    .TEMPER_WEIGHTS("kernel", KernelWeights)
                    .TEMPER_WEIGHTS("bias", BiasWeights));
+  bind_rnn(m);
   TEMPER_CLASS(IActivationLayer, ILayer,
                TEMPER_PROPERTY("type", ActivationType).TEMPER_PROPERTY("alpha", Alpha).TEMPER_PROPERTY("beta", Beta));
   TEMPER_CLASS(ILRNLayer, ILayer,

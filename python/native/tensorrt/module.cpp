@@ -52,6 +52,10 @@ NB_MODULE(_tensorrt, m) {
   TEMPER_ENUM(PreviewFeature);
   TEMPER_ENUM(ProfilingVerbosity);
   TEMPER_ENUM(QuantizationFlag);
+  TEMPER_ENUM(RNNDirection);
+  TEMPER_ENUM(RNNGateType);
+  TEMPER_ENUM(RNNInputMode);
+  TEMPER_ENUM(RNNOperation);
   TEMPER_ENUM(ReduceOperation);
   TEMPER_ENUM(ResizeCoordinateTransformation);
   TEMPER_ENUM(ResizeRoundMode);

@@ -145,6 +145,8 @@ void bind_definition(nb::module_& m) {
            "rotary_embedding_dim"_a, kInside)
       .def("add_kv_cache_update", &Bound::addKVCacheUpdate, "cache"_a, "update"_a, "write_indices"_a, "cache_mode"_a,
            kInside)
+      .def("add_rnn_v2", &Bound::addRNNv2, "input"_a, "layer_count"_a, "hidden_size"_a, "max_seq_length"_a, "op"_a,
+           kInside)
       .def("add_activation", &Bound::addActivation, "input"_a, "type"_a, kInside)
       .def("add_parametric_relu", &Bound::addParametricReLU, "input"_a, "slopes"_a, kInside)
       .def("add_elementwise", &Bound::addElementWise, "input1"_a, "input2"_a, "op"_a, kInside)
@@ -294,6 +296,17 @@ void bind_onnx_parser(nb::module_& m) {
             return self.parseFromFile(path.c_str(), 0);
           },
           "model"_a)
+      .def_prop_ro("num_subgraphs", &Bound::getNbSubgraphs)
+      .def("is_subgraph_supported", &Bound::isSubgraphSupported, "index"_a)
+      .def(
+          "get_subgraph_nodes",
+          [](Bound& self, int64_t index) {
+            int64_t count = 0;
+            const int64_t* const nodes = self.getSubgraphNodes(index, count);
+            return std::vector(nodes, nodes + count);
+          },
+          "index"_a)
+      .def("get_used_vc_plugin_libraries", [](Bound&) { return nb::list(); })
       .def("supports_operator", &Bound::supportsOperator, "op_name"_a)
       .def("get_layer_output_tensor", &Bound::getLayerOutputTensor, "name"_a, "i"_a, kInside)
       .TEMPER_PROPERTY("flags", Flags)

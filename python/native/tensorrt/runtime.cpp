@@ -210,6 +210,9 @@ void bind_context(nb::module_& m) {
           "device_memory", [](Bound&) { return nb::none(); },
           [](Bound& self, Address memory) { self.setDeviceMemory(memory.pointer); })
       .def("update_device_memory_size_for_shapes", &Bound::updateDeviceMemorySizeForShapes)
+      .def("get_input_consumed_event", [](Bound& self) { return Address{self.getInputConsumedEvent()}; })
+      .def(
+          "set_aux_streams", [](Bound&, Addresses) {}, "aux_streams"_a)
       .def(
           "set_input_consumed_event",
           [](Bound& self, Address event) {
@@ -335,6 +338,7 @@ void bind_runtime(nb::module_& m) {
           "__init__", [](Bound* self, nb::handle logger) { new (self) Bound(logger_for(logger)); }, "logger"_a)
       .def_prop_ro("logger", [](Bound& self) { return target_of(self.getLogger()); })
       .def_prop_ro("num_DLA_cores", &Bound::getNbDLACores)
+      .TEMPER_GPU_ALLOCATOR()
       .TEMPER_PROPERTY("DLA_core", DLACore)
       .TEMPER_PROPERTY("max_threads", MaxThreads)
       .TEMPER_PROPERTY("engine_host_code_allowed", EngineHostCodeAllowed)

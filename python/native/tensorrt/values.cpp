@@ -7,6 +7,24 @@
 namespace temper::python {
 namespace {
 
+struct PythonGpuAllocator final : Forwarding<IGpuAllocator> {
+  void* allocateAsync(uint64_t size, uint64_t alignment, AllocatorFlags flags, cudaStream_t stream) override {
+    const nb::gil_scoped_acquire lock;
+    return nb::cast<Address>(target.attr("allocate_async")(size, alignment, flags, Address{stream})).pointer;
+  }
+  // It is called by destructors, even while the interpreter shuts down.
+  bool deallocateAsync(void* memory, cudaStream_t stream) override {
+    if (Py_IsInitialized() == 0) return false;
+    const nb::gil_scoped_acquire lock;
+    try {
+      return static_cast<bool>(nb::bool_(target.attr("deallocate_async")(Address{memory}, Address{stream})));
+    } catch (nb::python_error& error) {
+      error.discard_as_unraisable(target);
+      return false;
+    }
+  }
+};
+
 struct PythonLogger final : Forwarding<ILogger> {
   void log(Severity severity, const char* message) override {
     const nb::gil_scoped_acquire lock;
@@ -84,6 +102,15 @@ ILogger& logger_for(nb::handle logger) {
 
 void keep_with(nb::handle owner, nb::handle kept) {
   nb::cpp_function([](nb::handle, nb::handle) {}, nb::keep_alive<1, 2>())(owner, kept);
+}
+
+IGpuAllocator* gpu_allocator_for(nb::handle allocator) {
+  static auto* const all = new std::map<PyObject*, PythonGpuAllocator>;
+  if (allocator.is_none()) return nullptr;
+  if (!nb::hasattr(allocator, "allocate_async")) throw nb::type_error("the allocator must be an IGpuAllocator");
+  PythonGpuAllocator& adapter = (*all)[allocator.ptr()];
+  adapter.target = nb::borrow(allocator);
+  return &adapter;
 }
 
 void for_each_enumerator(const char* text, const std::function<void(const char*, int)>& add) {

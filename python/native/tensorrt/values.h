@@ -60,6 +60,8 @@ nb::object weights_object(const Weights& weights);
 nb::object host_memory(IHostMemory* memory);
 /// One for each Python object. It is never freed, since whatever was made with it may log.
 ILogger& logger_for(nb::handle logger);
+/// The same, since whatever was made with it may allocate. None gives null.
+IGpuAllocator* gpu_allocator_for(nb::handle allocator);
 
 /// Passes the calls of an interface on to a Python object.
 template <class Interface>
@@ -107,6 +109,13 @@ void bind_runtime(nb::module_& m);
 
 /// In a chain of definitions, where `Bound` is the class.
 #define TEMPER_PROPERTY(name, Name) def_prop_rw(name, &Bound::get##Name, &Bound::set##Name)
+
+/// The same for a `Builder` or a `Runtime`.
+#define TEMPER_GPU_ALLOCATOR()                                                               \
+  def_prop_rw(                                                                               \
+      "gpu_allocator", [](Bound& self) { return target_of(self.getGpuAllocator()); },        \
+      [](Bound& self, nb::handle given) { self.setGpuAllocator(gpu_allocator_for(given)); }, \
+      nb::for_setter(nb::arg().none()))
 
 /// A class with a chain of definitions.
 #define TEMPER_CLASS(Class, Base, ...)              \

@@ -50,6 +50,7 @@ def _lacks(handle: object, name: str) -> NoReturn:
 DataType.itemsize = property(_itemsize)
 _values.LayerKind.replace_property(_tensorrt.IActivationLayer)
 _values.LayerKind.replace_property(_tensorrt.IPoolingLayer)
+_tensorrt.OnnxParser.supports_model_v2 = _tensorrt.OnnxParser.parse
 _tensorrt.Handle.__getattr__ = _lacks
 for _name in ("__enter__", "__exit__", "destroy"):
     setattr(_tensorrt.Handle, _name, getattr(Scoped, _name))

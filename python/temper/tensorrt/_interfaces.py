@@ -60,6 +60,26 @@ class IOutputAllocator:
         pass
 
 
+class IGpuAllocator:
+    """It supplies the activations of contexts on a GPU. Override one method of each pair."""
+
+    def allocate(self, size: int, alignment: int, flags: int) -> int:
+        raise NotImplementedError
+
+    def allocate_async(self, size: int, alignment: int, flags: int, stream: int) -> int:
+        return self.allocate(size, alignment, flags)
+
+    def deallocate(self, memory: int) -> bool:
+        raise NotImplementedError
+
+    def deallocate_async(self, memory: int, stream: int) -> bool:
+        return self.deallocate(memory)
+
+
+class IGpuAsyncAllocator(IGpuAllocator):
+    pass
+
+
 class IStreamReader:
     def read(self, size: int) -> bytes:
         raise NotImplementedError

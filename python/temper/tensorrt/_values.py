@@ -248,6 +248,16 @@ class ParserError(str):
     def node_operator(self) -> str:
         return self._details[3]
 
+    # These are for a place in the parser's source, which an error here does not need.
+    def file(self) -> str:
+        return ""
+
+    def func(self) -> str:
+        return ""
+
+    def line(self) -> int:
+        return 0
+
 
 @dataclass
 class PluginField:

@@ -151,8 +151,6 @@ void require_buildable(const IBuilderConfig& config) {
   if (config.getDefaultDeviceType() == DeviceType::kDLA && !config.getFlag(BuilderFlag::kGPU_FALLBACK))
     fail(Code::kUnsupported,
          "Temper does not use a DLA: set BuilderFlag::kGPU_FALLBACK, or leave the device type as it is");
-  if (config.getRuntimePlatform() != RuntimePlatform::kSAME_AS_BUILD)
-    fail(Code::kUnsupported, "Temper does not run on Windows");
 }
 
 /// The network, lowered, with the options that describe it.

@@ -172,6 +172,17 @@ IFullyConnectedLayer* INetworkDefinition::addFullyConnected(ITensor& input, int6
   });
 }
 
+IRNNv2Layer* INetworkDefinition::addRNNv2(ITensor& input, int32_t count, int32_t size, int32_t steps,
+                                          RNNOperation op) noexcept {
+  const auto set_up = [&](auto& layer) {
+    layer.setLayerCount(count);
+    layer.setHiddenSize(size);
+    layer.setMaxSeqLength(steps);
+    layer.setOperation(op);
+  };
+  return add<IRNNv2Layer>(*graph, LayerType::kRNN_V2, {&input}, set_up, op == RNNOperation::kLSTM ? 3 : 2);
+}
+
 IMatrixMultiplyLayer* INetworkDefinition::addMatrixMultiply(ITensor& a, MatrixOperation opA, ITensor& b,
                                                             MatrixOperation opB) noexcept {
   return add<IMatrixMultiplyLayer>(*graph, LayerType::kMATRIX_MULTIPLY, {&a, &b}, [&](auto& layer) {

@@ -73,6 +73,7 @@ LowerTable window_layers();
 LowerTable arithmetic_layers();
 LowerTable axis_layers();
 LowerTable movement_layers();
+LowerTable recurrent_layers();
 LowerTable plugin_layers();
 
 /// ONNX's number for the type.

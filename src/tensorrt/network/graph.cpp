@@ -11,6 +11,7 @@ namespace {
 /// "kMATRIX_MULTIPLY" gives "MatrixMultiply".
 std::string type_name(LayerType type) {
   if (type == LayerType::kFULLY_CONNECTED) return "FullyConnected";
+  if (type == LayerType::kRNN_V2) return "RNNv2";
   std::string_view rest = enumeratorsOf(type);
   for (int index = 0; index < static_cast<int>(type); ++index) rest.remove_prefix(rest.find(',') + 2);
   std::string name;

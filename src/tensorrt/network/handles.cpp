@@ -12,6 +12,7 @@ int most_inputs(const LayerState& layer) {
   static const std::map<LayerType, int> kMost = {{LayerType::kCONVOLUTION, 3},
                                                  {LayerType::kDECONVOLUTION, 3},
                                                  {LayerType::kFULLY_CONNECTED, 3},
+                                                 {LayerType::kRNN_V2, 4},
                                                  {LayerType::kSHUFFLE, 2},
                                                  {LayerType::kSLICE, 6},
                                                  {LayerType::kRESIZE, 2},

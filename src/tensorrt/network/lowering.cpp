@@ -15,7 +15,8 @@ constexpr int kOpset = 24;
 LowerLayer function_for(LayerType type) {
   static const LowerTable kAll = [] {
     LowerTable all;
-    for (LowerTable part : {window_layers(), arithmetic_layers(), axis_layers(), movement_layers(), plugin_layers()})
+    for (LowerTable part :
+         {window_layers(), arithmetic_layers(), axis_layers(), movement_layers(), recurrent_layers(), plugin_layers()})
       all.merge(part);
     return all;
   }();
