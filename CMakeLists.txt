@@ -8,6 +8,7 @@ option(TEMPER_BUILD_PYTHON "Build the Python extension, if Python and nanobind a
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Sanitizers.cmake)
+include(cmake/Quick.cmake)
 include(cmake/Components.cmake)
 include(cmake/Bundle.cmake)
 if(WIN32)

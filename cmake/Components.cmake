@@ -17,7 +17,9 @@ endfunction()
 # temper_hot_sources(file...)
 # Fully optimises sources of the current folder in which runs or large builds spend their time.
 function(temper_hot_sources)
-  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS ${TEMPER_HOT_OPTIONS})
+  if(TEMPER_HOT_OPTIONS)
+    set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS ${TEMPER_HOT_OPTIONS})
+  endif()
 endfunction()
 
 # temper_separate_sources(file...)

@@ -11,6 +11,8 @@ elseif(TEMPER_SANITIZE STREQUAL "address")
   if(NOT TEMPER_LIBFUZZER)  # The fuzzer notes a fault, and goes on.
     list(APPEND sanitizers -fno-sanitize-recover=all)
   endif()
+  # The run-time library leaves that check off, so its code would never run.
+  list(APPEND sanitizers --param=asan-use-after-return=0)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
 elseif(TEMPER_SANITIZE STREQUAL "thread")
   set(sanitizers -fsanitize=thread)

@@ -77,5 +77,8 @@ use_python_environment() {
 
 configure() { cmake -S . -B build -G Ninja --log-level=WARNING "$@"; }
 
+# CMake's arguments for a build that is only tested here, and so needs no kernels that this machine cannot run.
+quick_build=(-DTEMPER_QUICK=ON -DTEMPER_WITH_AVX512="$(grep -qw avx512vl /proc/cpuinfo && echo ON || echo OFF)")
+
 # configure_sanitized FOLDER SANITIZER [CMAKE ARGUMENTS]
 configure_sanitized() { configure -B "build/$1" -DTEMPER_SANITIZE="$2" -DTEMPER_BUILD_PYTHON=OFF "${@:3}"; }

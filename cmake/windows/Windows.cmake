@@ -2,16 +2,6 @@
 
 set(TEMPER_WINDOWS_CONDA "" CACHE PATH "A win-64 environment with libpng, libjpeg-turbo, libwebp-base and zlib")
 set(TEMPER_STB_INCLUDE_DIR /usr/include/stb CACHE PATH "The folder of stb_image.h")
-option(TEMPER_QUICK "Leave out optimisation, except in the kernels and what they rest on" OFF)
-
-function(leave_unoptimised)
-  foreach(component IN ITEMS analysis plugins passes cuda plan runtime engine import compiler api serve cli)
-    target_compile_options(temper_${component} PRIVATE ${TEMPER_COLD_OPTIONS})
-  endforeach()
-endfunction()
-if(TEMPER_QUICK)
-  cmake_language(DEFER CALL leave_unoptimised)
-endif()
 
 add_compile_definitions(_WIN32_WINNT=0x0A00 NOMINMAX NOGDI WIN32_LEAN_AND_MEAN BOOST_SYSTEM_USE_UTF8)
 # g++ spills vectors with aligned moves, although on Windows it aligns the stack only to 16 bytes.

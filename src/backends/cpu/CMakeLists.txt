@@ -1,4 +1,5 @@
 option(TEMPER_WITH_ONEDNN "Offer oneDNN's kernels too, if its thread-pool build is found" ON)
+option(TEMPER_WITH_AVX512 "On x86, compile the vector kernels for AVX-512 too" ON)
 
 find_path(HWY_INCLUDE_DIR hwy/highway.h REQUIRED)
 
@@ -7,6 +8,10 @@ file(GLOB sources CONFIGURE_DEPENDS loop/*.cpp primitives/*.cpp gemm/*.cpp atten
 file(GLOB vector_sources CONFIGURE_DEPENDS simd/*.cpp)
 target_sources(temper_cpu PRIVATE ${sources} ${vector_sources})
 target_include_directories(temper_cpu SYSTEM PRIVATE ${HWY_INCLUDE_DIR})
+temper_separate_sources(${vector_sources})  # Each includes itself, once for each instruction set.
+if(NOT TEMPER_WITH_AVX512)
+  target_compile_definitions(temper_cpu PRIVATE TEMPER_WITHOUT_AVX512)
+endif()
 if(TEMPER_SANITIZE)  # Highway then checks its arguments, and reports through its library.
   find_library(HWY_LIBRARY hwy REQUIRED)
   target_link_libraries(temper_cpu PRIVATE ${HWY_LIBRARY})

@@ -10,9 +10,12 @@ InstructionSet best_instruction_set() {
 #ifdef __x86_64__
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
                         __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("f16c");
+#ifndef TEMPER_WITHOUT_AVX512
   const bool has_avx512 = __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
                           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512cd");
-  if (has_avx2) return has_avx512 ? InstructionSet::kAvx512 : InstructionSet::kAvx2;
+  if (has_avx2 && has_avx512) return InstructionSet::kAvx512;
+#endif
+  if (has_avx2) return InstructionSet::kAvx2;
 #endif
   return InstructionSet::kBaseline;
 }

@@ -15,5 +15,6 @@ add_custom_command(
   DEPENDS ${device_sources} EmbedSources.cmake
   VERBATIM)
 target_sources(temper_cuda PRIVATE ${embedded})
+temper_separate_sources(${embedded})  # So that no other source needs it to have been generated.
 temper_separate_sources(libraries/cudnn_tactic.cpp)  # It opens the namespace of cuDNN's names.
 temper_hot_sources(kernels/quantized_packing.cpp)

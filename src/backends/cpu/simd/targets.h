@@ -8,7 +8,12 @@
 #define HWY_DISABLE_PCLMUL_AES
 
 /// The object of that name in the namespace of the instruction set.
-#ifdef __x86_64__
+#if defined(__x86_64__) && defined(TEMPER_WITHOUT_AVX512)
+#define TEMPER_FOR_INSTRUCTION_SET(set, name) \
+  ((set) == InstructionSet::kAvx2 ? N_AVX2::name : HWY_STATIC_DISPATCH(name))
+#define HWY_COMPILE_ALL_ATTAINABLE
+#define HWY_DISABLED_TARGETS (~(HWY_AVX2 | HWY_SSE2))
+#elif defined(__x86_64__)
 #define TEMPER_FOR_INSTRUCTION_SET(set, name)      \
   ((set) == InstructionSet::kAvx512 ? N_AVX3::name \
    : (set) == InstructionSet::kAvx2 ? N_AVX2::name \

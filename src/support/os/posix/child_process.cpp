@@ -36,7 +36,7 @@ bool read_pipe_within(int pipe, std::chrono::seconds time_limit, std::string& ou
   std::array<char, 4096> buffer{};
   for (const auto deadline = steady_clock::now() + time_limit; steady_clock::now() < deadline;) {
     if (pollfd readable{pipe, POLLIN}; poll(&readable, 1, /*timeout=*/100) <= 0) continue;
-    const ssize_t count = read(pipe, buffer.data(), buffer.size());
+    const ssize_t count = ::read(pipe, buffer.data(), buffer.size());
     if (count == 0) return true;
     if (count > 0) output.append(buffer.data(), count);
   }
