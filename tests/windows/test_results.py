@@ -49,10 +49,21 @@ def test_images_are_read_and_damaged_ones_refused(extension):
     assert f"error: {file}" in on_windows("run", "model.onnx", *UNTUNED, "--input", file, status=1)
 
 
-def test_an_archive_is_refused_with_what_to_do():
-    save_model("model.onnx", [helper.make_node("Sub", ["a", "b"], ["y"])], {"a": [2], "b": [2]})
-    np.savez_compressed("inputs.npz", a=np.float32([5, 7]), b=np.float32([1, 2]))
-    assert "give the .npy files" in on_windows("run", "model.onnx", *UNTUNED, "--input", "inputs.npz", status=1)
+@pytest.mark.parametrize("zip64", [False, True])
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_an_archive_is_read_unless_it_is_damaged(save, zip64, monkeypatch):
+    if zip64:
+        monkeypatch.setattr("zipfile.ZIP64_LIMIT", 0)
+    a, b = np.random.default_rng(0).random((2, 50_000), np.float32)
+    save_model("model.onnx", [helper.make_node("Sub", ["a", "b"], ["y"])], {"a": a.shape, "b": b.shape})
+    file = Path("inputs.npz")
+    save(file, b=b, a=a)
+    on_windows("run", "model.onnx", *UNTUNED, "--input", file, "--output-dir", ".")
+    assert_array_equal(np.load("y.npy"), a - b)
+    whole = file.read_bytes()
+    for damaged in [whole[:-30], whole[:1000] + bytes([whole[1000] ^ 1]) + whole[1001:], whole[:1000] + whole[2000:]]:
+        file.write_bytes(damaged)
+        assert "damaged or cut short" in on_windows("run", "model.onnx", *UNTUNED, "--input", file, status=1)
 
 
 def test_a_plugin_library_is_loaded():
