@@ -11,15 +11,8 @@ temper::cuda::Driver make_table() {
   temper::cuda::Driver table = fake_driver();
   table.cuInit = [](unsigned) { return CUDA_SUCCESS; };
   table.cuDriverGetVersion = cuDriverGetVersion;
-  // As a Turing card it is given no FP32 kernel with inline PTX.
-  table.cuDeviceGetAttribute = [](int* value, CUdevice_attribute which, CUdevice device) {
-    const CUresult result = fake_driver().cuDeviceGetAttribute(value, which, device);
-    if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) *value = 7;
-    if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) *value = 5;
-    return result;
-  };
   table.cuModuleLoadData = [](CUmodule* module, const void* source) {
-    const std::string image = temper::testing::compile_for_fake_gpu(static_cast<const char*>(source), "sm_75");
+    const std::string image = temper::testing::compile_for_fake_gpu(static_cast<const char*>(source), "sm_70");
     return fake_driver().cuModuleLoadData(module, image.c_str());
   };
   return table;

@@ -19,7 +19,7 @@ nvrtcResult give(T* place, Value value) {
 }  // namespace
 
 nvrtcResult nvrtcVersion(int* major, int* minor) {
-  *major = 13;
+  *major = FAKE_NVRTC_MAJOR;
   return give(minor, 0);
 }
 

@@ -30,7 +30,9 @@ def compile_kernels(folder, is_over):
 @pytest.fixture
 def fake_gpu(tmp_path, monkeypatch):
     install("nvcuda.dll", "driver")
-    install("nvrtc64_130_0.dll", "driver")
+    # As a Volta card it is given no tensor-core kernel, whose inline PTX it could not run.
+    monkeypatch.setenv("TEMPER_RUN_AS", "sm_70")
+    install("nvrtc64_120_0.dll", "driver")
     (tmp_path / "kernels").mkdir()
     monkeypatch.setenv("WINEPATH", windows_path("driver"))
     monkeypatch.setenv("FAKE_GPU_KERNELS", windows_path("kernels"))
