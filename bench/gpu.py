@@ -94,6 +94,8 @@ def measure(args: argparse.Namespace, result: Result, folder: Path) -> None:
     result.error = largest_error(arrays, folder)
     if not result.error <= (QUANTIZED_TOLERANCE if args.quantize else TOLERANCES[args.precision]):
         raise CaseError(f"the outputs are off by {result.error:.2g}")
+    if args.run_as:
+        return
 
     timing = json.loads(temper(args, "bench", *options, "--json", *(["--profile"] if args.results else [])))
     result.median_ms, result.kernels = timing["median_ms"], timing["kernels"]
@@ -108,7 +110,8 @@ def print_table(results: list[Result]) -> None:
     for r in results:
         peer = f"{r.peer_ms:.3f} | {r.peer_ms / r.median_ms:.2f}" if r.peer_ms and r.median_ms else " | "
         warm = f"{r.warm_build_s:.1f}" if r.warm_build_s else ""
-        figures = f"{r.median_ms:.3f} | {r.kernels} | {peer} | {r.error:.1e} | {r.build_s:.1f} | {warm}"
+        timed = f"{r.median_ms:.3f} | {r.kernels}" if r.median_ms else " | "
+        figures = f"{timed} | {peer} | {r.error:.1e} | {r.build_s:.1f} | {warm}"
         print(f"| {r.case} | {r.failure or figures} |")
     gains: dict[str, list[float]] = {}
     for r in results:
@@ -126,7 +129,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--zoo", action="store_true", help=f"take these cases instead: {' '.join(ZOO_CASES)}")
     parser.add_argument("--temper", default="temper", help="the command to time")
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--run-as", metavar="sm_N", help="check results as an older GPU; the times mean nothing")
+    parser.add_argument("--run-as", metavar="sm_N", help="only check results, as an older GPU and untuned")
     parser.add_argument("--precision", default="fp16", choices=TOLERANCES)
     parser.add_argument("--quantize", choices=["int8", "fp8"], help="with ranges from the case's own input")
     parser.add_argument("--models", type=Path, default=Path("build/models"), help="where cases are exported to")
@@ -139,9 +142,10 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args(namespace=argparse.Namespace(details={}))
     if args.zoo:
         args.cases = ZOO_CASES
+    args.run_as = args.run_as or os.environ.get("TEMPER_RUN_AS")
     if args.run_as:
         os.environ["TEMPER_RUN_AS"] = args.run_as
-    args.no_peer |= bool(os.environ.get("TEMPER_RUN_AS"))
+        args.no_peer, args.time_budget = True, args.time_budget or 0
     return args
 
 

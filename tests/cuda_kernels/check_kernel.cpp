@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "backends/cuda/cuda_device.h"
+#include "backends/cuda/gpu.h"
 #include "ir/text.h"
 #include "loop/fusion.h"
 #include "plan/planner.h"
@@ -108,6 +109,7 @@ void check_kernel(std::string_view tactic, const KernelCase& options) {
                                     options.configs.empty() ? 3 : count_of(options.configs));
     return;
   }
+  if (cuda::requested_run_as() != 0) GTEST_SKIP() << "that GPU does not get this kernel";
   if (options.configs.empty()) expect_planned(tactic, options, kHopper);
   for (const std::string& config : options.configs) {
     expect_planned(
