@@ -178,6 +178,36 @@ TEST(FlashAttention, KeepsTheAccuracyOfF32) {
                                  "k: f32[1,77,1,160]; return attention(q, k, k, scale=0.1)"});
 }
 
+// A last split may have a single key, and a mask may hide whole splits.
+TEST(FlashAttention, SplitsTheKeysOfOneQueryAndSharesThemAmongHeads) {
+  for (const char* dtype : {"f16", "f32"}) {
+    check_kernel(
+        kFlashAttention,
+        {.graph = text("q: {0}[b,1,6,40]; k: {0}[b,n,2,40]; v: {0}[b,n,2,24]; mask: {0}[b,6,1,n];"
+                       "return attention(q, k, v, mask, scale=0.5, causal=true)",
+                       dtype),
+         .configs = {"query_warps=1,m_tiles=1,key_warps=4,mma_warps=1,warp_keys=16,stages=2"},
+         .sizes = {{{"b", 2}, {"n", 385}}, {{"b", 1}, {"n", 4001}}, {{"b", 3}, {"n", 20}}, {{"b", 1}, {"n", 0}}}});
+  }
+  const Tensor mask = mask_of(DType::kF32, 3, 1, 900, [](int64_t batch, int64_t /*query*/, int64_t key) {
+    return batch == 0 && key > 300 && key < 400 ? 0 : batch == 1 ? kLowest : kMinusInfinity;
+  });
+  check_kernel(kFlashAttention,
+               {"q: f16[3,1,20,8]; k: f16[3,900,1,8]; mask: f32[3,1,1,900]; return attention(q, k, k, mask)",
+                {},
+                {{}},
+                Tensors{random_halves({3, 1, 20, 8}, 1), random_halves({3, 900, 1, 8}, 2), mask}});
+}
+
+// The first queries end before the later splits begin, and blocks divide the columns too.
+TEST(FlashAttention, SplitsTheKeysOfAFewCausalQueries) {
+  check_kernel(kFlashAttention,
+               {"q: f16[1,m,1,24]; k: f16[1,n,1,24]; v: f16[1,n,1,328]; return attention(q, k, v, causal=true)",
+                {"query_warps=2,m_tiles=1,key_warps=1,mma_warps=1,warp_keys=32,stages=2",
+                 "query_warps=4,m_tiles=1,key_warps=1,mma_warps=4,warp_keys=48,stages=2"},
+                {{{"m", 300}, {"n", 500}}, {{"m", 5}, {"n", 2100}}}});
+}
+
 // There are more jobs than multiprocessors.
 TEST(HopperAttention, TakesSeveralJobsInEachBlock) {
   const std::string operands = "q: f16[n,130,50,8]; k: f16[n,70,10,8]; mask: f16[n,1,1,70];";

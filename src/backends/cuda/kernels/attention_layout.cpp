@@ -12,9 +12,42 @@ namespace {
 // wgmma reads rows in panels of this many elements.
 constexpr int kPanel = 64;
 
+constexpr int kMostSplits = 16;
+// The second kernel costs about as much as 256 keys, so it only pays for three blocks of this many.
+constexpr int kFewestSplits = 3;
+constexpr int64_t kFewestSplitKeys = 128;
+constexpr int kMergeThreads = 64;
+
+bool has_one_query_of_grouped_heads(const AttentionProblem& problem) {
+  const Dim& heads = problem.q.shape[2];
+  const Dim& key_heads = problem.k.shape[2];
+  return problem.q.shape[1] == 1 && heads.is_constant() && key_heads.is_constant() && heads != key_heads;
+}
+
+/// With one query, the heads that share keys are the rows of one tile, and so share their loads too.
+AttentionProblem with_heads_as_queries(AttentionProblem problem) {
+  if (!has_one_query_of_grouped_heads(problem)) return problem;
+  const Dim key_heads = problem.k.shape[2];
+  const Dim group = floor_div(problem.q.shape[2], key_heads);
+  const auto fold = [&](View& view, int query_axis, int head_axis) {
+    view.shape[query_axis] = group;
+    view.shape[head_axis] = key_heads;
+    view.strides[query_axis] = view.strides[head_axis];
+    view.strides[head_axis] = view.strides[head_axis] * group;
+  };
+  fold(problem.q, 1, 2);
+  if (problem.mask) fold(*problem.mask, 2, 1);
+  if (problem.keep) fold(*problem.keep, 2, 1);
+  problem.op.causal = false;  // The last query sees every key.
+  return problem;
+}
+
 }  // namespace
 
-std::vector<AttentionLayout::Tiling> AttentionLayout::tilings(int64_t queries, int64_t keys) {
+std::vector<AttentionLayout::Tiling> AttentionLayout::tilings(const AttentionProblem& problem,
+                                                              const Bindings& typical) {
+  const int64_t queries = with_heads_as_queries(problem).q.shape[1].evaluate(typical);
+  const int64_t keys = problem.k.shape[1].evaluate(typical);
   constexpr std::array<Tiling, 13> kCrews = {{{1, 1, 1, 1},
                                               {1, 1, 4, 1},
                                               {1, 1, 8, 1},
@@ -48,7 +81,8 @@ std::vector<AttentionLayout::Tiling> AttentionLayout::tilings(int64_t queries, i
 AttentionLayout::AttentionLayout(const GpuInfo& gpu, const AttentionProblem& problem, const Tiling& tiling,
                                  bool allow_tf32)
     : gpu_(gpu),
-      problem_(problem),
+      problem_(with_heads_as_queries(problem)),
+      has_heads_as_queries_(has_one_query_of_grouped_heads(problem)),
       tiling_(tiling),
       splits_floats_(problem.q.dtype == DType::kF32 && !allow_tf32),
       slices_(problem, uses_wgmma() || problem.q.shape[3].value() <= 256 ? 256 : 128),
@@ -67,9 +101,10 @@ bool AttentionLayout::fits() const {
 
 double AttentionLayout::estimate_us(const Bindings& typical) const {
   const Tiling& t = tiling_;
-  const int64_t keys = problem_.k.shape[1].evaluate(typical);
-  const auto steps = static_cast<double>(ceil_div(keys, step_keys()));
-  const auto rounds = static_cast<double>(ceil_div(blocks().evaluate(typical), gpu_.sm_count));
+  const KeySplit split = key_split(typical);
+  const int64_t keys = std::min(problem_.k.shape[1].evaluate(typical), split.steps * step_keys());
+  const auto steps = static_cast<double>(split.steps);
+  const auto rounds = static_cast<double>(ceil_div(blocks().evaluate(typical) * split.count, gpu_.sm_count));
   const auto size = static_cast<double>(head_ + value_);
   // In cycles: a warp's step on its quarter of a multiprocessor, and what the whole block fetches.
   const double effort = splits_floats_ ? 8 : halves() > 1 ? 2.5 : 1;
@@ -79,7 +114,7 @@ double AttentionLayout::estimate_us(const Bindings& typical) const {
   const double compute = steps * warp_step * std::max(1.0, threads() / 128.0) + 60 * t.key_warps * t.m_tiles;
   const double overlap = std::min<double>(blocks_per_processor(), rounds);
   const double block = std::max(compute, fetch) + (std::min(compute, fetch) + 900 + steps * warp_step / 2) / overlap;
-  return kLaunchUs + rounds * block / gpu_.cycles_per_us();
+  return kLaunchUs * (split.count > 1 ? 2.5 : 1) + rounds * block / gpu_.cycles_per_us();
 }
 
 KernelText AttentionLayout::source() const {
@@ -90,6 +125,9 @@ KernelText AttentionLayout::source() const {
   source.set("kWarpKeys", tiling_.warp_keys).set("kStages", tiling_.stages).set("kThreads", threads());
   source.set("kBlocksPerProcessor", blocks_per_processor()).set("kSharedBytes", shared_bytes());
   source.add(text("#define USES_WGMMA {}\n", uses_wgmma() ? 1 : 0));
+  source.set_flag("kMaySplit", may_split());
+  source.sizes.add_stride("result_query_stride", has_heads_as_queries_ ? Dim(1) : problem_.q.shape[2]);
+  source.sizes.add_stride("result_head_stride", has_heads_as_queries_ ? problem_.q.shape[1] : Dim(1));
   const DType dtype = problem_.q.dtype;
   if (uses_wgmma()) source.add(define_multiply(dtype, tiling_.warp_keys) + define_multiply_across(dtype, kPanel));
   for (const auto& [name, view] : {std::pair{"q", &problem_.q}, {"k", &problem_.k}, {"v", &problem_.v}}) {
@@ -101,7 +139,41 @@ KernelText AttentionLayout::source() const {
 }
 
 LaunchShape AttentionLayout::shape(const Bindings& bindings) const {
-  return {{blocks().evaluate(bindings)}, {threads()}, {}, static_cast<int>(shared_bytes())};
+  return {{blocks().evaluate(bindings), key_split(bindings).count}, {threads()}, {}, static_cast<int>(shared_bytes())};
+}
+
+bool AttentionLayout::may_split() const {
+  return !provably(less(gpu_.sm_count, blocks() * kFewestSplits)) &&
+         !provably(less_equal(problem_.k.shape[1], (kFewestSplits - 1) * std::max(kFewestSplitKeys, step_keys())));
+}
+
+// It follows each run's sizes, since a cache grows far beyond the length that was tuned for.
+AttentionLayout::KeySplit AttentionLayout::key_split(const Bindings& bindings) const {
+  const int64_t steps = ceil_div(problem_.k.shape[1].evaluate(bindings), step_keys());
+  const int64_t most =
+      std::clamp<int64_t>(gpu_.sm_count / std::max<int64_t>(blocks().evaluate(bindings), 1), 1, kMostSplits);
+  const int64_t each = std::max(ceil_div(steps, most), ceil_div(kFewestSplitKeys, step_keys()));
+  const int64_t count = ceil_div(steps, each);
+  if (count < kFewestSplits || !may_split()) return {1, static_cast<int>(steps)};
+  return {static_cast<int>(count), static_cast<int>(each)};
+}
+
+int64_t AttentionLayout::workspace_bytes(const Bindings& bindings) const {
+  const int splits = key_split(bindings).count;
+  return splits > 1 ? 4 * result_rows().evaluate(bindings) * splits * (problem_.v.shape[3].value() + 8) : 0;
+}
+
+KernelText AttentionLayout::merge_source() const {
+  KernelText source = start_attention_text("attention_merge.cuh", problem_, slices_);
+  source.set("kThreads", kMergeThreads).set("kMostSplits", kMostSplits);
+  source.add(text("#define USES_TF32 {}\n", halves() - 1));
+  source.sizes.add_stride("result_rows", result_rows());
+  return source;
+}
+
+LaunchShape AttentionLayout::merge_shape(const Bindings& bindings) const {
+  const int64_t vectors = result_rows().evaluate(bindings) * problem_.v.shape[3].value() / 8;
+  return {{ceil_div(vectors, kMergeThreads)}, {kMergeThreads}, {}, 0};
 }
 
 Dim AttentionLayout::blocks() const {

@@ -8,7 +8,7 @@
 
 namespace temper::cuda {
 
-/// It refers to the GPU's description and to the problem.
+/// It refers to the GPU's description.
 class AttentionLayout {
  public:
   struct Tiling {
@@ -29,8 +29,14 @@ class AttentionLayout {
     }
   };
 
-  /// Those worth considering at these lengths.
-  static std::vector<Tiling> tilings(int64_t queries, int64_t keys);
+  /// How many blocks divide the keys, and the steps of each.
+  struct KeySplit {
+    int count = 1;
+    int steps = 0;
+  };
+
+  /// Those worth considering at these sizes.
+  static std::vector<Tiling> tilings(const AttentionProblem& problem, const Bindings& typical);
 
   AttentionLayout(const GpuInfo& gpu, const AttentionProblem& problem, const Tiling& tiling, bool allow_tf32);
 
@@ -41,19 +47,29 @@ class AttentionLayout {
   KernelText source() const;
   LaunchShape shape(const Bindings& bindings) const;
 
+  /// Whether any sizes need the second kernel, which merges a split.
+  bool may_split() const;
+  KeySplit key_split(const Bindings& bindings) const;
+  int64_t workspace_bytes(const Bindings& bindings) const;
+  KernelText merge_source() const;
+  LaunchShape merge_shape(const Bindings& bindings) const;
+
  private:
   /// Of 16 bits, in an element.
   int64_t halves() const { return dtype_size_bytes(problem_.q.dtype) / 2; }
   int threads() const { return kWarpThreads * tiling_.query_warps * tiling_.key_warps; }
   int64_t block_queries() const { return int64_t{16} * tiling_.query_warps * tiling_.m_tiles; }
   int64_t step_keys() const { return int64_t{tiling_.key_warps} * tiling_.warp_keys; }
+  /// Without a split.
   Dim blocks() const;
+  Dim result_rows() const { return problem_.q.shape[0] * problem_.q.shape[1] * problem_.q.shape[2]; }
   int64_t registers() const;
   int64_t shared_bytes() const;
   int blocks_per_processor() const;
 
   const GpuInfo& gpu_;
-  const AttentionProblem& problem_;
+  AttentionProblem problem_;
+  bool has_heads_as_queries_;
   Tiling tiling_;
   bool splits_floats_;  // Into two TF32 numbers, whose three products are as good as one in f32.
   ValueSlices slices_;

@@ -11,44 +11,66 @@ namespace {
 
 constexpr int kCandidates = 6;
 
-class AttentionLaunch final : public Launch {
- public:
-  AttentionLaunch(const Function& function, const AttentionProblem& problem, const LaunchShape& shape, Ints sizes,
-                  const Bindings& bindings)
-      : function_(function), shape_(shape), sizes_(std::move(sizes)), operands_(problem, bindings) {}
-
-  void run(const Arguments& arguments, Stream& stream) override {
-    KernelArguments values(operands_.q.in(arguments), operands_.k.in(arguments), operands_.v.in(arguments),
-                           operands_.masks(arguments), arguments.outputs[0]);
-    add_sizes(values, sizes_);
-    function_.launch(stream, shape_, values);
-  }
-
- private:
-  const Function& function_;
-  LaunchShape shape_;
-  Ints sizes_;
-  AttentionOperands operands_;
-};
-
 class AttentionKernel final : public Kernel {
  public:
   AttentionKernel(const Gpu& gpu, const Problem& problem, const AttentionLayout& layout, CodeCache& code)
       : problem_(*problem.as<AttentionProblem>()),
         layout_(layout),
         source_(layout.source()),
-        function_(gpu, {problem.name, source_.str(), layout.uses_wgmma()}, code) {}
+        merge_source_(layout.merge_source()),
+        function_(gpu, {problem.name, source_.str(), layout.uses_wgmma()}, code) {
+    if (layout.may_split()) merge_.emplace(gpu, KernelSource{problem.name + "_merge", merge_source_.str()}, code);
+  }
 
   std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
-    return std::make_unique<AttentionLaunch>(function_, problem_, layout_.shape(bindings), source_.sizes.bind(bindings),
-                                             bindings);
+    return std::make_unique<Bound>(*this, bindings);
   }
 
  private:
+  class Bound final : public Launch {
+   public:
+    Bound(const AttentionKernel& kernel, const Bindings& bindings)
+        : kernel_(kernel),
+          operands_(kernel.problem_, bindings),
+          sizes_(kernel.source_.sizes.bind(bindings)),
+          merge_sizes_(kernel.merge_source_.sizes.bind(bindings)),
+          shape_(kernel.layout_.shape(bindings)),
+          merge_shape_(kernel.layout_.merge_shape(bindings)),
+          split_(kernel.layout_.key_split(bindings)),
+          workspace_bytes_(kernel.layout_.workspace_bytes(bindings)) {}
+
+    int64_t workspace_bytes() const override { return workspace_bytes_; }
+    int kernel_count() const override { return split_.count > 1 ? 2 : 1; }
+
+    void run(const Arguments& arguments, Stream& stream) override {
+      KernelArguments values(operands_.q.in(arguments), operands_.k.in(arguments), operands_.v.in(arguments),
+                             operands_.masks(arguments), arguments.outputs[0], arguments.workspace);
+      values.add_member(split_.steps);
+      add_sizes(values, sizes_);
+      kernel_.function_.launch(stream, shape_, values);
+      if (split_.count == 1 || !kernel_.merge_) return;
+      KernelArguments merge_values(arguments.workspace, split_.count, arguments.outputs[0]);
+      add_sizes(merge_values, merge_sizes_);
+      kernel_.merge_->launch(stream, merge_shape_, merge_values);
+    }
+
+   private:
+    const AttentionKernel& kernel_;
+    AttentionOperands operands_;
+    Ints sizes_;
+    Ints merge_sizes_;
+    LaunchShape shape_;
+    LaunchShape merge_shape_;
+    AttentionLayout::KeySplit split_;
+    int64_t workspace_bytes_;
+  };
+
   const AttentionProblem& problem_;
   AttentionLayout layout_;
   KernelText source_;
+  KernelText merge_source_;
   Function function_;
+  std::optional<Function> merge_;
 };
 
 class FlashAttention final : public Tactic {
@@ -65,8 +87,7 @@ class FlashAttention final : public Tactic {
           "it needs compute capability 8.0, or 7.5 for f16, and heads of 8, 16, ... 512 elements, or 160 in f32");
     }
     std::vector<Option> options;
-    for (AttentionLayout::Tiling tiling : AttentionLayout::tilings(attention->q.shape[1].evaluate(context.typical),
-                                                                   attention->k.shape[1].evaluate(context.typical))) {
+    for (AttentionLayout::Tiling tiling : AttentionLayout::tilings(*attention, context.typical)) {
       // Without cp.async, further stages would overlap nothing, and only take the room of other blocks.
       if (gpu_.info().architecture < kAmpere) {
         if (tiling.stages > 2) continue;

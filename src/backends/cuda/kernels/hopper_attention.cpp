@@ -123,6 +123,8 @@ class HopperAttention final : public Tactic {
     const auto* attention = problem.as<AttentionProblem>();
     if (attention == nullptr) return {};
     if (const auto reason = objection(*attention)) return Proposal::decline(*reason);
+    // It might win at the typical length, but not once a cache has grown.
+    if (attention->q.shape[1] == 1) return Proposal::decline("it cannot split the keys of a single query");
     std::vector<Option> options;
     for (const HopperAttentionLayout::Tiling& tiling : HopperAttentionLayout::tilings(gpu_.info(), *attention)) {
       const HopperAttentionLayout layout(gpu_.info(), *attention, tiling);

@@ -5,9 +5,13 @@
 // are `kQueryWarps` down the queries, `kMTiles` m_tiles of 16 each, by `kKeyWarps` across a step's keys, `kWarpKeys`
 // each. Dividing the keys gives short problems enough warps; the parts are merged at the end. Operands are read in
 // place, through their strides.
+//
+// Where there are too few blocks for the GPU, as in decoding, the grid's second axis splits the keys too (split-KV),
+// and `attention_merge.cuh` makes the result.
 #pragma once
 
 #include "backends/cuda/kernels/device/attention_gemms.cuh"
+#include "backends/cuda/kernels/device/attention_parts.cuh"
 
 namespace kernels {
 
@@ -25,15 +29,21 @@ union SharedMemory {
 };
 static_assert(sizeof(SharedMemory) <= kSharedBytes, "the host sizes shared memory");
 
+struct KeySplit {
+  float* parts;
+  alignas(8) int steps;  ///< Of each block.
+};
+
 /// The part of the problem that a block has.
 struct Block {
   int batch;
   int head;
   int first_query;
   int first_column;
+  int first_key = 0;
   int steps;
 
-  DEVICE explicit Block(const Sizes& sizes) {
+  DEVICE Block(const Sizes& sizes, const KeySplit& split) {
     const u32 tiles = divide_up(sizes.queries, kBlockQueries);
     // The last queries have the most keys when attention is causal, so they start first.
     first_query = (tiles - 1 - blockIdx.x % tiles) * kBlockQueries;
@@ -41,6 +51,10 @@ struct Block {
     head = blockIdx.x / tiles / kValueSlices % sizes.heads;
     batch = blockIdx.x / tiles / kValueSlices / sizes.heads;
     steps = divide_up(max(keys_seen_by(first_query + kBlockQueries - 1, sizes), 0), kStepKeys);
+    if constexpr (kMaySplit) {
+      first_key = blockIdx.y * split.steps * kStepKeys;
+      steps = min(steps - int(blockIdx.y) * split.steps, split.steps);
+    }
   }
 
   DEVICE int columns() const {
@@ -63,7 +77,7 @@ struct Warp {
       const int first_query = block.first_query + first_row + 16 * slab;
       if constexpr (kScalesFirst) scale_and_mask(scores[slab], head, first_query, first_key, sizes);
       hide_unseen(scores[slab], first_query, first_key, sizes);
-      softmax[slab].exponentiate(scores[slab], kScalesFirst ? 1 : kScale, first_key < kStepKeys);
+      softmax[slab].exponentiate(scores[slab], kScalesFirst ? 1 : kScale, first_key - block.first_key < kStepKeys);
       softmax[slab].rescale(sums[slab]);
     }
   }
@@ -82,56 +96,41 @@ struct Warp {
   }
 };
 
-/// Eight elements of the result.
-using ResultVector = Pack<u32, 4 * kHalves>;
-
-DEVICE ResultVector merge_parts(const SharedMemory& shared, int row, int vector, const Sizes& sizes) {
-  float maximum = MINUS_INFINITY;
-  FOR_EACH(part, kKeyWarps) maximum = fmaxf(maximum, shared.parts[part][row][16 * kValueSteps]);
-  float total = 0;
-  float sums[8] = {};
-  FOR_EACH(part, kKeyWarps) {
-    const float* from = shared.parts[part][row];
-    const float weight = kKeyWarps == 1 ? 1 : exp2_fast((from[16 * kValueSteps] - shift_for(maximum)) * kLog2OfE);
-    total += weight * from[16 * kValueSteps + 1];
-    const auto values = reinterpret_cast<const Pack<float, 8>*>(from)[vector];
-    FOR_EACH(i, 8) sums[i] += weight * values[i];
-  }
-  const Normaliser normaliser(total, sizes);
-  ResultVector result;
-  if constexpr (USES_TF32) {
-    FOR_EACH(i, 8) result[i] = __float_as_uint(normaliser.single(sums[i]));
-  } else {
-    FOR_EACH(i, 4) result[i] = normaliser.pair(sums[2 * i], sums[2 * i + 1]);
-  }
-  return result;
-}
-
-DEVICE void write_result(ResultVector* result, const SharedMemory& shared, const Sizes& sizes, const Block& block) {
+DEVICE void write_result(ResultVector* result, const KeySplit& split, const SharedMemory& shared, const Sizes& sizes,
+                         const Block& block) {
   constexpr int kVectors = kSliceSize / 8;
-  result += (((i64)block.batch * sizes.queries + block.first_query) * sizes.heads + block.head) * (kValueSize / 8) +
-            block.first_column / 8;
+  const i64 first_row = ((i64)block.batch * sizes.queries) * sizes.heads + block.head * sizes.result_head_stride +
+                        block.first_query * sizes.result_query_stride;
   FOR_EACH(i, divide_up(kBlockQueries * kVectors, kThreads)) {
-    const int row = (i * kThreads + threadIdx.x) / kVectors;
+    const int query = (i * kThreads + threadIdx.x) / kVectors;
     const int vector = (i * kThreads + threadIdx.x) % kVectors;
-    if (row < min(kBlockQueries, sizes.queries - block.first_query) && 8 * vector < block.columns()) {
-      result[(i64)row * sizes.heads * (kValueSize / 8) + vector] = merge_parts(shared, row, vector, sizes);
+    if (query < min(kBlockQueries, sizes.queries - block.first_query) && 8 * vector < block.columns()) {
+      const auto merged = PartVector::merge<kKeyWarps, 16 * kValueSteps, sizeof(shared.parts[0]) / sizeof(float)>(
+          shared.parts[0][query], kKeyWarps, vector);
+      const i64 row = first_row + query * sizes.result_query_stride;
+      if (kMaySplit && gridDim.y > 1) {
+        merged.store_split(split.parts + (row * gridDim.y + blockIdx.y) * kSplitFloats,
+                           block.first_column / 8 + vector);
+      } else {
+        result[row * (kValueSize / 8) + block.first_column / 8 + vector] = merged.normalised(sizes);
+      }
     }
   }
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
-    KERNEL_NAME(const u16* q, const u16* k, const u16* v, const Masks masks, ResultVector* result, const Sizes sizes) {
+    KERNEL_NAME(const u16* q, const u16* k, const u16* v, const Masks masks, ResultVector* result, const KeySplit split,
+                const Sizes sizes) {
   extern __shared__ __align__(1024) char memory[];
   SharedMemory& shared = *reinterpret_cast<SharedMemory*>(memory);
-  const Block block(sizes);
+  const Block block(sizes, split);
   const int key_head = block.head / (sizes.heads / sizes.key_heads);
   q += block.batch * sizes.q_batch_stride + block.first_query * sizes.q_row_stride + block.head * sizes.q_head_stride;
   k += block.batch * sizes.k_batch_stride + key_head * sizes.k_head_stride;
   v += block.batch * sizes.v_batch_stride + key_head * sizes.v_head_stride + block.first_column * kHalves;
   const Masks head = masks.of_head(block.batch, block.head, sizes);
   const auto fetch_step = [&](int step) {
-    const int key = step * kStepKeys;
+    const int key = block.first_key + step * kStepKeys;
     if (step < block.steps) {
       shared.operands.keys[step % kStages].fetch(k + key * sizes.k_row_stride, sizes.k_row_stride, sizes.keys - key);
       shared.operands.values[step % kStages].fetch(v + key * sizes.v_row_stride, sizes.v_row_stride, sizes.keys - key,
@@ -151,7 +150,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
     wait_for_copies<kStages - 1>();
     Products::publish_operands();
     if (step == 0) products.take_queries(shared.operands.queries);
-    const int first_key = step * kStepKeys + warp.key_warp * kWarpKeys;
+    const int first_key = block.first_key + step * kStepKeys + warp.key_warp * kWarpKeys;
     const int queries = sizes.queries - block.first_query;
     if (first_key < sizes.keys && products.first_mma_row() < queries) {
       Scores scores;
@@ -165,7 +164,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
   __syncthreads();
   warp.store_part(shared);
   __syncthreads();
-  write_result(result, shared, sizes, block);
+  write_result(result, split, shared, sizes, block);
 }
 
 }  // namespace kernels
