@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
+import pytest
 from onnx_cases import assert_matches
 from onnx_text import normal, parse, peer_session
 
@@ -40,6 +41,8 @@ class Peer:
     """ONNX Runtime, with the states carried by hand. As in Optimum, an empty present leaves its past alone."""
 
     def __init__(self, model, states):
+        if any(node.op_type == "DecoderMaskedMultiHeadAttention" for node in model.graph.node):
+            pytest.importorskip("onnxruntime", minversion="1.32")  # 1.30 loses this operator's cache.
         self.session, self.states = peer_session(model), states
 
     def run(self, step):

@@ -1,1 +1,1 @@
-temper_test(runtime DEPENDS temper_testing temper_cpu)
+temper_test(runtime DEPENDS temper_fake_gpu temper_testing temper_cpu)

@@ -70,7 +70,7 @@ TEST(HostTensors, AreCopiedForADiscreteCard) {
 
 TEST(HostTensors, AreCopiedUntilTheirAddressesRecur) {
   Doubler thor(FakeMemory::kAllOfTheHosts);
-  const Tensors frames = {Doubler::pageable(), Doubler::pageable(), Doubler::pageable()};
+  const std::vector<Tensor> frames = {Doubler::pageable(), Doubler::pageable(), Doubler::pageable()};
   const Tensor y = Doubler::pageable();
   for (int lap = 0; lap < 4; ++lap)
     for (const Tensor& frame : frames) EXPECT_EQ(thor.run(frame, y), lap == 0 ? 2 * kSharedBytes : 0);
