@@ -343,3 +343,19 @@ def test_an_engine_that_is_lowered_again_keeps_its_checks(build, device):
     engine = temper.load(build(mlp(), precision="fp16").serialize(), device=device, ignore_plans=True)
     with pytest.raises(temper.Error, match="overflows fp16"):
         engine.run({"x": 1e4 * noise(100, 64)})
+
+
+def test_a_mask_of_the_lowest_float_may_be_multiplied_by_a_condition(build):
+    """As `transformers` makes the causal mask of BART and T5."""
+    model = parse(
+        """g (float[4,4] x, bool[4,4] hidden, bool[4,4] later) => (y) {
+            triangle = Where(hidden, Lowest, Zero)
+            factor = Cast<to=1>(later)
+            mask = Mul(triangle, factor)
+            y = Add(x, mask)
+        }""",
+        Lowest=np.array(np.finfo(np.float32).min),
+        Zero=np.array(0, np.float32),
+    )
+    feed = {"x": noise(4, 4), "hidden": noise(4, 4) > 0, "later": np.tri(4, dtype=bool)}
+    assert_allclose(build(model, precision="fp16").run(feed)["y"], peer(model, feed), rtol=2e-3)

@@ -162,6 +162,7 @@ class TypeChoice {
     bool has_exact = false;
     bool has_large = false;
     bool has_large_constant = false;
+    bool has_huge_literal = false;  ///< A large constant, or a mask made of one. No factor brings that into range.
     bool has_tiny_number = false;
     int computed_count = 0;
   };
@@ -177,10 +178,12 @@ class TypeChoice {
         continue;
       }
       ++in.computed_count;
+      in.has_huge_literal |= holds_huge_literal_.contains(input);
       in.has_plain |= contents_[input] == Content::kPlain;
       in.has_exact |= contents_[input] == Content::kExact;
       in.has_large |= contents_[input] == Content::kLarge;
     }
+    in.has_huge_literal |= in.has_large_constant;
     return in;
   }
 
@@ -237,7 +240,9 @@ class TypeChoice {
     }
     if (in.has_large || in.has_large_constant || (in.has_tiny_number && is_any_map(node.op, {kAdd, kSub, kMax})) ||
         (grows_fast(node) && demands_[result].is_brought_back)) {
-      const bool is_normalised = is_bounded(node) || (is_quotient_of_values(node, in) && !in.has_large_constant);
+      const bool is_normalised = is_bounded(node) || (is_quotient_of_values(node, in) && !in.has_huge_literal);
+      if (in.has_huge_literal && (only_moves(node.op) || is_any_map(node.op, {kSelect, kMul, kMin, kMax, kNeg})))
+        holds_huge_literal_.insert(result);
       contents_[result] = is_normalised ? Content::kPlain : Content::kLarge;
       return DType::kF32;
     }
@@ -287,7 +292,8 @@ class TypeChoice {
   std::vector<Demand> demands_;
   std::vector<Content> contents_;
   std::map<ValueId, NodeId> epilogue_of_;  // Values that the epilogue of a quantised GEMM can make.
-  std::set<ValueId> unscaled_;             // The raw accumulators of quantised GEMMs.
+  std::set<ValueId> holds_huge_literal_;
+  std::set<ValueId> unscaled_;  // The raw accumulators of quantised GEMMs.
 };
 
 }  // namespace
