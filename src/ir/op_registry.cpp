@@ -1,5 +1,6 @@
 // The list of operators, and the one place where each is wrapped as an `Op`.
 #include "ir/builder.h"
+#include "ir/ops/choose_tokens.h"
 #include "ir/ops/dft.h"
 #include "ir/ops/paged_attention.h"
 #include "ir/ops/partial_concat.h"
@@ -57,7 +58,7 @@ std::shared_ptr<Op::Holder> Op::hold(T op) {
 // clang-format off
 #define TEMPER_FOR_EACH_OP(X) \
   X(Constant) X(Dims) X(Iota) X(Map) X(Reshape) X(Concat) X(Reindex) X(Gather) X(Scatter) X(Reduce) X(Scan) X(Sort) \
-  X(Suppress) X(Recurrence) \
+  X(Suppress) X(Recurrence) X(ChooseTokens) \
   X(Transpose) X(Broadcast) X(Slice) \
   X(MatMul) X(Conv) X(ConvTranspose) X(Pool) X(Softmax) X(LayerNorm) X(RmsNorm) X(Attention) X(Quantize) X(Dequantize) \
   X(DequantizeWeights) X(QuantizedMatMul) X(SequenceAttention) X(PagedAttention) X(Dft) \

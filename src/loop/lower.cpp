@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/ops/choose_tokens.h"
 #include "ir/ops/dft.h"
 #include "ir/ops/paged_attention.h"
 #include "ir/ops/recurrence.h"
@@ -228,7 +229,7 @@ const Node* find_anchor(const Graph& body) {
 
 bool is_lone_primitive(const Op& op) {
   return op.is<Scatter>() || op.is<Scan>() || op.is<Sort>() || op.is<Suppress>() || op.is<Recurrence>() ||
-         op.is<PagedAttention>() || op.is<Dft>();
+         op.is<PagedAttention>() || op.is<Dft>() || op.is<ChooseTokens>();
 }
 
 bool is_bitcast_in_memory(const Graph& graph, const Node& node) {

@@ -23,7 +23,7 @@ temper_hot_sources(${vector_sources} loop/access.cpp loop/checks.cpp loop/tile_r
                    gemm/bands.cpp gemm/rescaling.cpp gemm/panel_packing.cpp gemm/quads.cpp
                    gemm/strips.cpp gemm/tap_packing.cpp gemm/tiled_depthwise_tactic.cpp
                    gemm/winograd_launch.cpp gemm/winograd_tiles.cpp)
-temper_hot_sources(primitives/dft.cpp primitives/scan.cpp primitives/scatter.cpp)
+temper_hot_sources(primitives/choose_tokens.cpp primitives/dft.cpp primitives/scan.cpp primitives/scatter.cpp)
 temper_hot_sources(attention/split_kv_attention.cpp paged/paged_operands.cpp paged/query_tile.cpp)
 # Interleaves independent chains of operations, which g++ does not do on x86 unless asked.
 set_property(SOURCE simd/maps.cpp APPEND PROPERTY COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")

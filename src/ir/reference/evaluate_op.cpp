@@ -100,9 +100,9 @@ Tensors evaluate_op(const Op& op, const Tensors& inputs, const Types& results, B
     if (map->op == ScalarOp::kCast) return {convert(x, map->to)};
     if (map->op == ScalarOp::kBitcast) return {Tensor::view(map->to, x.shape(), x.data(), {}, {}, x.owner())};
   }
-  if (auto out =
-          compute_any<Dims, Iota, Map, Concat, Reindex, Transpose, Broadcast, Slice, Gather, Scatter, Reduce, Scan,
-                      Sort, Suppress, Recurrence, MatMul, Conv, ConvTranspose, Pool>(op, inputs, results, bindings)) {
+  if (auto out = compute_any<Dims, Iota, Map, Concat, Reindex, Transpose, Broadcast, Slice, Gather, Scatter, Reduce,
+                             Scan, Sort, Suppress, Recurrence, ChooseTokens, MatMul, Conv, ConvTranspose, Pool>(
+          op, inputs, results, bindings)) {
     return {std::move(*out)};
   }
   if (op.is_composite() || op.is<PagedAttention>()) return evaluate_expansion(op, inputs, bindings);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ir/ops.h"
+#include "ir/ops/choose_tokens.h"
 #include "ir/ops/recurrence.h"
 #include "ir/reference/evaluate.h"
 
@@ -39,6 +40,9 @@ void compute(const Suppress& op, const Call& call);
 
 // recurrence.cpp
 void compute(const Recurrence& op, const Call& call);
+
+// sampling.cpp
+void compute(const ChooseTokens& op, const Call& call);
 
 // gemms.cpp. Expanding these would hold every product in memory at once.
 void compute(const MatMul& op, const Call& call);

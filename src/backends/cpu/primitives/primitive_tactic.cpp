@@ -17,6 +17,7 @@ class PrimitiveKernel final : public Kernel {
     if (const auto* scan = op.as<Scan>()) return bind_scan(host_, *scan, inputs[0]);
     if (const auto* sort = op.as<Sort>()) return bind_sort(host_, *sort, inputs[0], bindings);
     if (const auto* dft = op.as<Dft>()) return bind_dft(host_, *dft, inputs[0], bindings);
+    if (op.is<ChooseTokens>()) return bind_choose_tokens(host_, inputs);
     TEMPER_CHECK(op.is<Suppress>());
     return bind_suppress(host_, *op.as<Suppress>(), inputs[0], bindings);
   }

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "backends/cpu/host.h"
+#include "ir/ops/choose_tokens.h"
 #include "ir/ops/dft.h"
 #include "ir/ops/recurrence.h"
 
@@ -24,6 +25,7 @@ std::unique_ptr<Launch> bind_sort(const Host& host, const Sort& op, const Operan
 std::unique_ptr<Launch> bind_suppress(const Host& host, const Suppress& op, const Operand& boxes,
                                       const Bindings& bindings);
 std::unique_ptr<Launch> bind_dft(const Host& host, const Dft& op, const Operand& input, const Bindings& bindings);
+std::unique_ptr<Launch> bind_choose_tokens(const Host& host, const Operands& inputs);
 std::unique_ptr<Kernel> compile_recurrence(const Host& host, const Recurrence& op, const Problem& problem);
 
 }  // namespace temper::cpu

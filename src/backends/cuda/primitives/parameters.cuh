@@ -65,6 +65,11 @@ constexpr int kSuppressThreads = 1024;
 constexpr int kKeptBoxBytes = 32;
 constexpr int kPairThreads = 128;
 
+constexpr int kChoiceThreads = 1024;
+constexpr int kGroupSummaryBytes = 8;
+
+enum class ChoicePhase { kWiden, kEdit, kSummarise, kChoose };
+
 #ifndef KERNEL_NAME
 }  // namespace temper::cuda
 #endif

@@ -31,6 +31,7 @@ class PrimitiveTactic final : public Tactic {
       if (const auto* op = primitive->op.as<Suppress>()) return compile_primitive(request, *op);
       if (const auto* op = primitive->op.as<Recurrence>()) return compile_primitive(request, *op);
       if (const auto* op = primitive->op.as<Sort>()) return compile_primitive(request, *op);
+      if (const auto* op = primitive->op.as<ChooseTokens>()) return compile_primitive(request, *op);
     }
     fail(Code::kDamagedEngine, "a {} step cannot run as a primitive", problem.kind());
   }

@@ -1,5 +1,5 @@
-// Scatter, scan, sort, suppression and recurrence on the GPU. Their kernels take symbolic sizes as parameters, so each
-// is compiled once. All give the same bits on every run.
+// Scatter, scan, sort, suppression, recurrence and sampling on the GPU. Their kernels take symbolic sizes as
+// parameters, so each is compiled once. All give the same bits on every run.
 #pragma once
 
 #include <functional>
@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "backends/cuda/function.h"
+#include "ir/ops/choose_tokens.h"
 #include "ir/ops/recurrence.h"
 
 namespace temper::cuda {
@@ -38,6 +39,7 @@ std::string combine_definitions(Combine combine, DType dtype);
 std::unique_ptr<Kernel> compile_primitive(const PrimitiveRequest& request, const Scatter& op);
 std::unique_ptr<Kernel> compile_primitive(const PrimitiveRequest& request, const Scan& op);
 std::unique_ptr<Kernel> compile_primitive(const PrimitiveRequest& request, const Suppress& op);
+std::unique_ptr<Kernel> compile_primitive(const PrimitiveRequest& request, const ChooseTokens& op);
 /// `general`, with a quicker way for a few whole rows if that is what the scatter replaces.
 std::unique_ptr<Kernel> with_row_scatter(const PrimitiveRequest& request, const Scatter& op,
                                          std::unique_ptr<Kernel> general);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "import/onnx/operators.h"
+#include "ir/ops/choose_tokens.h"
 
 namespace temper::onnx {
 namespace {
@@ -19,8 +20,14 @@ Value attention_with_paged_cache(Builder& b, const Call& node) {
   return b.add(SequenceAttention{scores}, inputs);
 }
 
+Value sample_from_logits(Builder& b, const Call& node) {
+  return b.add(ChooseTokens{}, {node.input(0), node.input(1), node.input(2), node.input(3), node.input(4)});
+}
+
 }  // namespace
 
-Operators paged_attention_operators() { return {{"PagedAttention", attention_with_paged_cache}}; }
+Operators paged_attention_operators() {
+  return {{"ChooseTokens", sample_from_logits}, {"PagedAttention", attention_with_paged_cache}};
+}
 
 }  // namespace temper::onnx
