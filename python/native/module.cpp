@@ -9,6 +9,8 @@
 
 #include "network.h"
 #include "strings.h"
+#include "temper/checksums.h"
+#include "temper/pipelining.h"
 #include "temper/temper.h"
 #include "tensors.h"
 
@@ -324,6 +326,19 @@ void set_context_sequences(Context& context, const std::vector<std::pair<std::in
   context.set_sequences(chunks);
 }
 
+void bind_checksums(nb::module_& module) {
+  nb::class_<GpuChecksums>(module, "GpuChecksums")
+      .def(nb::init<int, const std::vector<Tensor>&>(), WithoutGil())
+      .def("follow", [](GpuChecksums& sums, std::uintptr_t stream) { sums.follow(reinterpret_cast<void*>(stream)); })
+      .def("compute", [](GpuChecksums& sums) {
+        const std::vector<std::uint64_t> results = [&] {
+          const nb::gil_scoped_release unlocked;
+          return sums.compute();
+        }();
+        return nb::bytes(results.data(), results.size() * sizeof(std::uint64_t));
+      });
+}
+
 void bind_engine(nb::module_& module) {
   nb::class_<TensorInfo>(module, "TensorInfo")
       .def_ro("name", &TensorInfo::name)
@@ -342,6 +357,8 @@ void bind_engine(nb::module_& module) {
       .def(
           "enqueue", [](Context& context, std::uintptr_t stream) { context.enqueue(reinterpret_cast<void*>(stream)); },
           WithoutGil())
+      .def("start_run", start_run, WithoutGil())
+      .def("finish_run", finish_run, WithoutGil())
       .def("synchronize", &Context::synchronize, WithoutGil())
       .def("cancel", &Context::cancel)
       .def("reset_states", &Context::reset_states)
@@ -422,6 +439,7 @@ NB_MODULE(_native, module) {
   python::bind_network(module);
   python::bind_reports(module);
   python::bind_engine(module);
+  python::bind_checksums(module);
   module.def("set_log_level", set_log_level);
   module.def("version", version);
 }

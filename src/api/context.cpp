@@ -1,5 +1,6 @@
 #include "api/state.h"
 #include "support/boundary.h"
+#include "temper/pipelining.h"
 #include "temper/states.h"
 
 namespace temper {
@@ -30,6 +31,14 @@ void Context::bind(const TensorMap& inputs, const TensorMap& outputs) {
 
 void Context::enqueue(void* stream) {
   guarded([&] { state().enqueue(stream); });
+}
+
+std::int64_t start_run(Context& context, const TensorMap& inputs, const TensorMap& outputs) {
+  return guarded([&] { return context.state().start_run(inputs, outputs); });
+}
+
+void finish_run(Context& context, std::int64_t run) {
+  guarded([&] { context.state().finish_run(run); });
 }
 
 void Context::synchronize() {

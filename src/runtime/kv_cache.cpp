@@ -1,6 +1,7 @@
 #include "runtime/kv_cache.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <set>
 
@@ -15,6 +16,14 @@ constexpr int64_t kHugePageBytes = int64_t{2} << 20;
 
 bool has_sizes(const Tensor& tensor, int64_t rows, int64_t columns) {
   return tensor.rank() == 2 && tensor.shape()[0] == rows && tensor.shape()[1] == columns;
+}
+
+/// Each new width costs a GPU milliseconds, to bind kernels and capture graphs, whereas unused columns cost it nothing.
+int64_t table_width_on(const Device& device, int64_t least) {
+  if (device.location().is_host()) return least;
+  constexpr std::uint64_t kFewestColumns = 32;
+  const auto columns = static_cast<std::uint64_t>(least - PagedAttention::kFirstBlock);
+  return PagedAttention::kFirstBlock + static_cast<int64_t>(std::bit_ceil(std::max(columns, kFewestColumns)));
 }
 
 }  // namespace
@@ -115,14 +124,14 @@ void KvCache::set_token_count(const Bindings& sizes) {
 
 void KvCache::plan(std::span<const SequenceChunk> batch) {
   resize(capacity_with(sequences_.blocks_needed(batch)));
-  const int64_t width = sequences_.table_width(batch);
+  const int64_t width = table_width_on(device_, sequences_.table_width(batch));
   if (!has_sizes(table_, std::ssize(batch), width)) table_ = Tensor::empty(DType::kI32, {std::ssize(batch), width});
   sequences_.plan(batch, {static_cast<std::int32_t*>(table_.data()), static_cast<size_t>(table_.element_count())});
 }
 
 void KvCache::add_shapes(const Bindings& sizes, std::vector<Ints>& input_shapes) {
   set_token_count(sizes);
-  input_shapes.push_back({std::ssize(next_batch()), sequences_.table_width(next_batch())});
+  input_shapes.push_back({std::ssize(next_batch()), table_width_on(device_, sequences_.table_width(next_batch()))});
   for (const Pool& pool : pools_) input_shapes.push_back(pool.shape_of(std::max<int64_t>(block_count_, 1)));
 }
 

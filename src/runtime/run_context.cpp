@@ -73,6 +73,22 @@ void RunContext::enqueue(void* stream) {
   start(*bound_, {.stream = stream_handle(stream), .wait = false});
 }
 
+int64_t RunContext::start_run(const TensorMap& inputs, const TensorMap& outputs) {
+  running_.set(inputs, outputs);
+  require_all_outputs(outputs);
+  std::unique_ptr<Stream>& fence = fences_[started_runs_ % fences_.size()];
+  if (!fence) fence = engine_->device().create_stream();
+  start(running_, {.wait = false});
+  last_session_->mark_end(*fence);
+  return started_runs_++;
+}
+
+void RunContext::finish_run(int64_t run) {
+  if (run < 0 || run >= started_runs_) fail(Code::kInvalidArgument, "run {} was not started in this context", run);
+  fences_[run % fences_.size()]->synchronize();
+  raise_earlier_faults();
+}
+
 void RunContext::start(PortTensors& ports, RunSettings settings) {
   is_cancelled_ = false;
   settings.state_count = engine_->interface().states.count();

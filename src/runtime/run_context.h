@@ -2,6 +2,7 @@
 // pass between runs, and the caller's tensors and memory.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <memory>
 #include <optional>
@@ -24,6 +25,8 @@ class RunContext {
   void run(const TensorMap& inputs, TensorMap& outputs, std::optional<void*> stream);
   void bind(const TensorMap& inputs, const TensorMap& outputs);
   void enqueue(void* stream);
+  int64_t start_run(const TensorMap& inputs, const TensorMap& outputs);
+  void finish_run(int64_t run);
   /// Waits for all runs, and throws the fault of one that met any.
   void synchronize();
 
@@ -71,6 +74,8 @@ class RunContext {
   OutputAllocator output_allocator_;
   std::atomic<bool> is_cancelled_ = false;
   std::function<bool()> should_stop_;
+  std::array<std::unique_ptr<Stream>, 4> fences_;  // Of the latest runs that `start_run` started, in a ring.
+  int64_t started_runs_ = 0;
   // Last, since destroying a session waits for its runs, which use the memory above.
   std::vector<std::unique_ptr<Session>> sessions_;
   Session* last_session_ = nullptr;

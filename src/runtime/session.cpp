@@ -10,6 +10,7 @@
 #include "runtime/pitched.h"
 #include "runtime/recent_addresses.h"
 #include "runtime/report.h"
+#include "runtime/small_inputs.h"
 
 namespace temper {
 namespace {
@@ -147,7 +148,7 @@ class Session::State {
  private:
   void enqueue(std::span<const Tensor> inputs, Outputs outputs, const RunSettings& settings) {
     shares_host_tensors_ = may_share_host_tensors(inputs, outputs, settings);
-    for (int i = 0; i < count_of(inputs); ++i) place_input(i, inputs[i]);
+    place_inputs(inputs);
     for (int i = 0; i < count_of(outputs); ++i) place_output(i, inputs, outputs, settings);
     has_started_ = true;
     frame_.run();
@@ -199,8 +200,22 @@ class Session::State {
     return Tensor::view(dtype, shape, memory.get(), {}, {}, memory);
   }
 
-  void place_input(int index, const Tensor& tensor) {
-    if (void* const address = address_in_place(tensor)) return frame_.set_input(index, address);
+  void place_inputs(std::span<const Tensor> inputs) {
+    small_.clear();
+    for (int i = 0; i < count_of(inputs); ++i) {
+      if (void* const address = address_in_place(inputs[i])) {
+        frame_.set_input(i, address);
+      } else if (!location_.is_host() && SmallInputs::suits(inputs[i])) {
+        small_.push_back(i);
+      } else {
+        stage_input(i, inputs[i]);
+      }
+    }
+    if (!small_.empty()) small_inputs_.send(machine.device, *machine.stream, inputs, small_);
+    for (const int i : small_) frame_.set_input(i, small_inputs_.address_of(i));
+  }
+
+  void stage_input(int index, const Tensor& tensor) {
     void* const staged = frame_.stage_input(index, tensor.size_bytes());
     if (tensor.size_bytes() == 0) return;
     if (!tensor.is_dense() && !tensor.location().is_host() && is_pitched(tensor))
@@ -263,6 +278,8 @@ class Session::State {
   std::vector<bool> is_written_in_place_;
   std::vector<BlockRecycler> host_outputs_;
   RecentAddresses host_addresses_;
+  SmallInputs small_inputs_;
+  std::vector<int> small_;            // Those of the run in progress.
   bool shares_host_tensors_ = false;  // In the run in progress.
   bool ignores_faults_ = false;       // Whether the last run did.
   bool has_started_ = false;          // Whether it got to its first segment.
@@ -279,6 +296,15 @@ void Session::run(std::span<const Tensor> inputs, Outputs outputs, const RunSett
 bool Session::has_written(int output) const { return state_->has_written(output); }
 
 void Session::synchronize() { state_->machine.stream->synchronize(); }
+
+void Session::mark_end(Stream& fence) {
+  // A stream that is sent to another's queue waits only for its own work there, which here is nothing.
+  state_->machine.stream->lend([&](void* native_stream) {
+    if (native_stream == nullptr) return;
+    fence.redirect(reinterpret_cast<std::uintptr_t>(native_stream));
+    fence.lend([](void* /*native_stream*/) {});
+  });
+}
 
 void Session::raise_earlier_fault() { state_->raise_earlier_fault(); }
 
