@@ -1,6 +1,7 @@
 """Generating with one tiny Llama: batching, limits, settings, and the cache of engines."""
 
 import gc
+import itertools
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import temper
+from temper.llm._pipeline import Pipeline
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("transformers")
@@ -29,6 +31,29 @@ def load(request, device):
     return lambda **options: temper.llm.load(llm_models.llama(request)[2], device=device, **options)
 
 
+@pytest.fixture(params=["step by step", "a step ahead"])
+def load_either(request, load):
+    """A GPU runs a step ahead, and a CPU does not, but each can do both."""
+
+    def load_either(**options):
+        model = load(**options)
+        model._scheduler._runs_ahead = request.param == "a step ahead"
+        return model
+
+    return load_either
+
+
+def around_steps(patch, wrapper):
+    """Calls `wrapper(run, tokens, sequences)` for each step of the engine."""
+    run, start = temper.Context.run, Pipeline._start
+
+    def run_wrapped(context, inputs, sequences):
+        return wrapper(lambda: run(context, inputs, sequences=sequences), len(inputs["tokens"]), len(sequences))
+
+    patch.setattr(temper.Context, "run", run_wrapped)
+    patch.setattr(Pipeline, "_start", lambda self: wrapper(lambda: start(self), len(self._rows), len(self._rows)))
+
+
 def blocks_in_use(model):
     usage = model._scheduler._context.kv_cache
     return usage.blocks - usage.free_blocks
@@ -43,15 +68,18 @@ def test_chat_answers_as_transformers_does(load, reference):
     assert (generation.prompt_tokens, generation.tokens) == (prompt, expected)
 
 
-def test_the_repetition_penalty_is_that_of_transformers(load, reference):
+def test_the_repetition_penalty_is_that_of_transformers(load_either, reference):
     prompt = prompt_of(20)
     expected = greedy_tokens(reference, prompt, 60, repetition_penalty=1.5)
-    assert finished(load().generate(prompt, max_tokens=60, stop_tokens=[], repetition_penalty=1.5)).tokens == expected
+    assert (
+        finished(load_either().generate(prompt, max_tokens=60, stop_tokens=[], repetition_penalty=1.5)).tokens
+        == expected
+    )
     assert expected != greedy_tokens(reference, prompt, 60)
 
 
-def test_an_answer_ends_at_a_stop_token_a_stop_string_or_a_limit(load):
-    model, prompt = load(), prompt_of(5)
+def test_an_answer_ends_at_a_stop_token_a_stop_string_or_a_limit(load_either):
+    model, prompt = load_either(), prompt_of(5)
     whole = finished(model.generate(prompt, stop_tokens=[]))
     assert (whole.finish_reason, len(whole.tokens)) == ("length", 512 - 5)
 
@@ -81,8 +109,8 @@ REQUESTS = [
 
 
 @pytest.mark.parametrize("limits", [{}, {"max_batch": 2}, {"cache_tokens": 384}], ids=str)
-def test_tokens_do_not_depend_on_neighbours_or_on_waiting(load, limits):
-    model = load(**limits)
+def test_tokens_do_not_depend_on_neighbours_or_on_waiting(load_either, limits):
+    model = load_either(**limits)
     alone = [finished(model.generate(prompt, **settings)).tokens for prompt, settings in REQUESTS]
     # The last is read first, so it must wait for the others, which nobody reads meanwhile.
     together = [model.generate(prompt, **settings) for prompt, settings in REQUESTS]
@@ -92,8 +120,28 @@ def test_tokens_do_not_depend_on_neighbours_or_on_waiting(load, limits):
     assert blocks_in_use(model) == 0
 
 
-def test_the_youngest_gives_way_when_the_cache_fills(load, reference):
-    model = load(cache_tokens=128)
+def test_running_ahead_changes_no_token_even_if_steps_fail(load, monkeypatch):
+    def tokens(runs_ahead):
+        model = load()
+        model._scheduler._runs_ahead = runs_ahead
+        requests = [*REQUESTS, ([7], {"max_tokens": 50, "frequency_penalty": 0.7, "logit_bias": {9: 3}})]
+        generations = [model.generate(prompt, **settings) for prompt, settings in requests]
+        return [finished(each).tokens for each in generations]
+
+    expected, collect, calls = tokens(False), Pipeline.collect, itertools.count()
+
+    def collect_or_fail(pipeline):
+        if next(calls) % 7 == 6:
+            raise temper.Error("a fault of either step")
+        return collect(pipeline)
+
+    monkeypatch.setattr(Pipeline, "collect", collect_or_fail)
+    assert tokens(True) == expected
+    assert next(calls) > 50
+
+
+def test_the_youngest_gives_way_when_the_cache_fills(load_either, reference):
+    model = load_either(cache_tokens=128)
     generations = [model.generate(prompt_of(5, seed), max_tokens=100, stop_tokens=[]) for seed in range(2)]
     loads = []
     while model.step():
@@ -113,8 +161,8 @@ def test_samples_differ_unless_they_have_one_seed(load):
     assert len(set(answers)) == 4
 
 
-def test_an_abandoned_generation_frees_its_blocks(load):
-    model = load()
+def test_an_abandoned_generation_frees_its_blocks(load_either):
+    model = load_either()
     for _ in model.generate(prompt_of(40), stop_tokens=[]):
         assert blocks_in_use(model) == 2
         break
@@ -124,43 +172,42 @@ def test_an_abandoned_generation_frees_its_blocks(load):
     assert (blocks_in_use(model), list(generation), generation.finish_reason) == (0, [], None)
 
 
-def test_a_generation_may_be_collected_during_a_step(load, monkeypatch):
-    model = load()
+def test_a_generation_may_be_collected_during_a_step(load_either, monkeypatch):
+    model = load_either()
     cycle = [model.generate([5], stop_tokens=[])]
     cycle.append(cycle)
-    run = temper.Context.run
-    monkeypatch.setattr(temper.Context, "run", lambda *args, **kwargs: (gc.collect(1), run(*args, **kwargs))[1])
+    around_steps(monkeypatch, lambda run, *_: (gc.collect(1), run())[1])
     del cycle
     finished(model.generate([5], max_tokens=2))
     gc.collect()
     assert blocks_in_use(model) == 0
 
 
-def test_ctrl_c_ends_one_generation_and_spares_the_others(load, reference, monkeypatch):
-    model, run = load(), temper.Context.run
+def test_ctrl_c_ends_one_generation_and_spares_the_others(load_either, reference, monkeypatch):
+    model = load_either()
     spared, stopped = (model.generate(prompt_of(9, seed), max_tokens=30, stop_tokens=[]) for seed in range(2))
     next(stopped)
 
-    def run_and_interrupt(*arguments, **options):
-        run(*arguments, **options)
+    def run_and_interrupt(run, *_):
+        run()
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(temper.Context, "run", run_and_interrupt)
+        around_steps(patch, run_and_interrupt)
         finished(stopped)
     assert model.load.running == 1
     assert finished(spared).tokens == greedy_tokens(reference, prompt_of(9), 30)
 
 
-def test_sequences_take_turns_if_memory_runs_out(load, reference, monkeypatch):
-    model, run = load(), temper.Context.run
+def test_sequences_take_turns_if_memory_runs_out(load_either, reference, monkeypatch):
+    model = load_either()
 
-    def run_one(context, inputs, sequences):
-        if len(sequences) > 1 or len(inputs["tokens"]) > 20:
+    def run_one(run, tokens, sequences):
+        if sequences > 1 or tokens > 20:
             raise temper.Error("no memory", "out_of_memory")
-        return run(context, inputs, sequences=sequences)
+        return run()
 
-    monkeypatch.setattr(temper.Context, "run", run_one)
+    around_steps(monkeypatch, run_one)
     small, large, last = (model.generate(prompt_of(count), max_tokens=8, stop_tokens=[]) for count in (4, 30, 4))
     assert finished(last).tokens == finished(small).tokens == greedy_tokens(reference, prompt_of(4), 8)
     with pytest.raises(temper.Error, match="no memory"):

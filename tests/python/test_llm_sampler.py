@@ -1,5 +1,6 @@
-"""The sampler's graph by itself, against the logits processors of `transformers`."""
+"""The sampler by itself, against the logits processors of `transformers`."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -14,26 +15,33 @@ DRAWS = 2000
 LOGITS = np.random.default_rng(0).normal(0, 2, VOCABULARY).astype(np.float32)
 
 
+def sampler(device, dtype="float32", vocabulary=VOCABULARY):
+    network = temper.Network()
+    ports = {
+        "logits": (dtype, ["rows", vocabulary]),
+        "settings": ("float32", ["rows", 7]),
+        "keys": ("int64", ["rows"]),
+        "last": ("int64", ["rows"]),
+        "edits": ("float32", ["edits", 4]),
+    }
+    inputs = [network.input(name, *form) for name, form in ports.items()]
+    network.mark_output(network.add("temper::ChooseTokens", *inputs, name="tokens"))
+    return temper.build(network, dims={"edits": (0, 1, 1 << 20)}, device=device, time_budget=0)
+
+
+def inputs_for(samplings, logits, prompt=(0,), generated=()):
+    vocabulary, tokens = logits.shape[-1], [*prompt, *generated]
+    return {
+        "logits": np.broadcast_to(logits, (len(samplings), vocabulary)).copy(),
+        "last": np.full(len(samplings), tokens[-1], np.int64),
+        **sampler_inputs([(Chooser(each, prompt, vocabulary), tokens) for each in samplings]),
+    }
+
+
 @pytest.fixture(scope="module")
 def choose(device):
-    from temper.llm._sampler import choose_tokens
-
-    class Sampler(torch.nn.Module):
-        def forward(self, logits, settings, keys, ranks, edits):
-            return choose_tokens(logits, settings, keys, ranks, edits)
-
-    rows, ranks, edits = torch.export.dims("rows", "ranks", "edits")
-    example = torch.zeros(3, VOCABULARY), torch.zeros(3, 4), torch.arange(3), torch.zeros(5), torch.zeros(7, 4)
-    shapes = [{0: size} for size in (rows, rows, rows, ranks, edits)]
-    options = {"dims": {"edits": (0, 1, 1 << 20)}, "device": device, "time_budget": 0}
-    engine = temper.build(Sampler(), example_inputs=example, dynamic_shapes=shapes, **options)
-
-    def run(samplings, logits=LOGITS, prompt=(0,), generated=()):
-        rows = [(Chooser(each, prompt, VOCABULARY), [*prompt, *generated]) for each in samplings]
-        logits = np.broadcast_to(logits, (len(rows), VOCABULARY)).copy()
-        return engine.run({"logits": logits, **sampler_inputs(rows, VOCABULARY)})["output"]
-
-    return run
+    engine = sampler(device)
+    return lambda samplings, logits=LOGITS, **tokens: engine.run(inputs_for(samplings, logits, **tokens))["tokens"]
 
 
 def probabilities(temperature=1.0, top_k=0, top_p=1.0, min_p=0.0):
@@ -51,6 +59,7 @@ def probabilities(temperature=1.0, top_k=0, top_p=1.0, min_p=0.0):
         {"top_k": 5},
         {"top_k": 300, "temperature": 3.0},
         {"top_k": 40, "top_p": 0.6},
+        {"top_k": 1000, "top_p": 0.8, "min_p": 0.01},
         {"top_p": 0.3},
         {"top_p": 0.5, "temperature": 4.0},
         {"top_p": 0.0},
@@ -108,3 +117,39 @@ def test_penalties_follow_openai(choose):
     assert best(frequency_penalty=1.2, presence_penalty=0.5) == 30
     assert best(frequency_penalty=1.2, logit_bias={10: 0.3}) == 10
     assert best(logit_bias={99: 5.5}) == 99
+
+
+def test_the_last_token_counts_only_if_it_was_generated(choose):
+    logits = np.zeros(VOCABULARY, np.float32)
+    logits[[10, 20]] = 5, 4
+    presence, repetition = Sampling(temperature=0, presence_penalty=2), Sampling(temperature=0, repetition_penalty=2)
+    assert choose([presence, repetition], logits, prompt=[10]).tolist() == [10, 20]
+    assert choose([presence, repetition], logits, prompt=[3], generated=[10]).tolist() == [20, 20]
+
+
+def test_equal_logits_are_ranked_by_token(choose):
+    logits = np.zeros(VOCABULARY, np.float32)
+    logits[:1000] = -np.inf
+    for k, top_p, kept in ((3, 1, 3), (200, 1, 200), (400, 0.05, 20), (2000, 0.01, 15)):
+        drawn = choose([Sampling(top_k=k, top_p=top_p - 1e-5, seed=seed) for seed in range(200)], logits) - 1000
+        assert drawn.min() >= 0
+        assert 0.9 * kept - 1 < drawn.max() < kept
+
+
+@pytest.mark.parametrize(("dtype", "vocabulary"), [("float16", 40008), (ml_dtypes.bfloat16, 1001), ("float32", 1)])
+def test_tokens_are_those_of_the_reference(device, dtype, vocabulary):
+    settings = [
+        {"temperature": 0, "repetition_penalty": 3},
+        {"top_k": 50, "top_p": 0.9, "frequency_penalty": 1},
+        {"top_k": 250},
+        {"top_k": 600, "top_p": 0.7},
+        {"top_p": 0.2, "logit_bias": {0: 4}},
+        {"min_p": 0.2},
+    ]
+    samplings = [Sampling(**each, seed=seed) for seed in range(2) for each in settings]
+    logits = np.random.default_rng(1).normal(0, 2, (len(samplings), vocabulary)).astype(dtype)
+    likeliest = logits.astype(np.float32).argmax(1).tolist()
+    engine = sampler(device, dtype, vocabulary)
+    given = inputs_for(samplings, logits, likeliest[:4], likeliest[4:])
+    for edits in (given["edits"], given["edits"][:0]):
+        assert temper.verify(engine, given | {"edits": edits}, tolerance=0).passed

@@ -41,14 +41,13 @@ def _tracing() -> Iterator[None]:
 
 
 def _export(step: Step) -> torch.export.ExportedProgram:
-    tokens, rows, ranks, edits = torch.export.dims("tokens", "rows", "ranks", "edits")
+    tokens, rows, edits = torch.export.dims("tokens", "rows", "edits")
     inputs = {
         "tokens": (torch.zeros(7, dtype=torch.int64), tokens),
         "positions": (torch.zeros(7, dtype=torch.int64), tokens),
         "rows": (torch.arange(3), rows),
-        "settings": (torch.zeros(3, 4), rows),
+        "settings": (torch.zeros(3, 7), rows),
         "keys": (torch.zeros(3, dtype=torch.int64), rows),
-        "ranks": (torch.zeros(5), ranks),
         "edits": (torch.zeros(11, 4), edits),
     }
     shapes = {name: {0: size} for name, (_, size) in inputs.items()}
@@ -59,8 +58,8 @@ def _export(step: Step) -> torch.export.ExportedProgram:
 def _profiles(steps: list[tuple[int, int, int]], vocabulary_size: int) -> list[Profile]:
     def profile(tokens: tuple[int, int, int]) -> Profile:
         rows = (1, tokens[1] if tokens[2] < MOST_SEQUENCES else 1, min(tokens[2], MOST_SEQUENCES))
-        ranks, edits = (1, min(64, vocabulary_size), vocabulary_size), (0, 0, 2 * rows[2] * max(vocabulary_size, 128))
-        return Profile(dims={"tokens": tokens, "rows": rows, "ranks": ranks, "edits": edits})
+        edits = (0, 0, 2 * rows[2] * max(vocabulary_size, 128))
+        return Profile(dims={"tokens": tokens, "rows": rows, "edits": edits})
 
     return list(map(profile, steps))
 
@@ -106,7 +105,6 @@ def compile_model(
         show("importing the graph")
         own: dict[str, Any] = {
             "precision": precision,
-            "layer_precisions": {**(options.get("layer_precisions") or {}), "sampler/*": "fp32"},
             "profiles": _profiles(steps, vocabulary_size),
             "metadata": {**(options.get("metadata") or {}), **description.as_metadata()},
         }

@@ -47,9 +47,7 @@ class LanguageModel:
         )
         # An engine that was built for a `target` can only be saved.
         is_runnable = not engine.device.startswith("cuda ")
-        self._runnable = (
-            Scheduler(engine.create_context(), description, max_batch, cache_tokens) if is_runnable else None
-        )
+        self._runnable = Scheduler(engine, description, max_batch, cache_tokens) if is_runnable else None
 
     @property
     def _scheduler(self) -> Scheduler:

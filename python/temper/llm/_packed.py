@@ -121,8 +121,8 @@ class Step(torch.nn.Module):  # type: ignore[misc]
         self.decoder = model
         self._windows = windows
 
-    def forward(self, tokens: Any, positions: Any, rows: Any, settings: Any, keys: Any, ranks: Any, edits: Any) -> Any:
+    def forward(self, tokens: Any, positions: Any, rows: Any, settings: Any, keys: Any, edits: Any) -> Any:
         windows = iter(self._windows)
         with FusedGathers():
             logits = packed_logits(self.decoder, tokens, positions, rows, lambda call: call.attend(next(windows)))
-        return {"next_tokens": choose_tokens(logits, settings, keys, ranks, edits)}
+        return {"next_tokens": choose_tokens(logits, settings, keys, tokens[rows], edits)}

@@ -1,10 +1,10 @@
-"""How a sequence's tokens are chosen, and the inputs that tell the engine. `_sampler.py` has the graph."""
+"""How a sequence's tokens are chosen, and the inputs that tell the engine's operator `ChooseTokens`."""
 
-import collections
 import hashlib
 import math
 import numbers
 import secrets
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from temper._error import Error
 
-GAMMA = 0x9E3779B97F4A7C15
-"""The step of SplitMix64. A sequence has one such stream, in which each token has 2^40 numbers."""
-_FEWEST_RANKS = 64
+_GAMMA = 0x9E3779B97F4A7C15
+KEY_STEP = np.uint64((_GAMMA << 40) % 2**64).view(np.int64)
+"""From one token's key to the next. A sequence has one stream of SplitMix64, in which each token has 2^40 numbers."""
+_UNSEEN = -1
 
 
 class SettingError(Error):
@@ -74,65 +75,68 @@ class Chooser:
     """One sequence's part of the sampler's inputs. It follows from the tokens alone, so a step can be repeated."""
 
     def __init__(self, sampling: Sampling, prompt: Sequence[int], vocabulary_size: int) -> None:
-        self._sampling = sampling
         self._prompt_length = len(prompt)
-        self.top_k = 1 if sampling.temperature == 0 else int(sampling.top_k) if sampling.top_k < vocabulary_size else 0
-        self.settings = (1 / max(sampling.temperature, 1e-30), self.top_k, sampling.top_p, sampling.min_p)
+        top_k = 1 if sampling.temperature == 0 else int(sampling.top_k) if sampling.top_k < vocabulary_size else 0
+        penalties = sampling.repetition_penalty, sampling.presence_penalty, sampling.frequency_penalty
+        self.settings = (1 / max(sampling.temperature, 1e-30), top_k, sampling.top_p, sampling.min_p, *penalties)
         seed = secrets.randbits(64) if sampling.seed is None else int(sampling.seed)
         self._stream = int.from_bytes(hashlib.sha256(str(seed).encode()).digest()[:8], "little")
 
-        self._penalises = (sampling.repetition_penalty, sampling.presence_penalty, sampling.frequency_penalty) != (
-            1,
-            0,
-            0,
-        )
-        self._counts: collections.Counter[int] = collections.Counter()
-        self._biases = {int(token): bias for token, bias in sampling.logit_bias.items()}
+        self._penalises = penalties != (1, 0, 0)
+        self._counted = len(prompt)
         self._places: dict[int, int] = {}  # In `_edits`, by token.
         self._edits = np.empty((0, 3), np.float32)
-        for token, bias in self._biases.items():
-            self._edit(token, 1, bias)
-        for token in set(prompt) if sampling.repetition_penalty != 1 else ():
-            self._edit(token, sampling.repetition_penalty, self._biases.get(token, 0))
+        for token, bias in sampling.logit_bias.items():
+            self._edit_of(int(token))[1] = bias
+        # The engine penalises only if there is some edit.
+        for token in set(prompt) if sampling.repetition_penalty != 1 else prompt[-1:] if self._penalises else ():
+            self._edit_of(token)[2] = 0
+
+    def settings_after(self, tokens: Sequence[int]) -> tuple[float, ...]:
+        """The engine counts the last token as generated. While it is the prompt's, no count matters."""
+        return self.settings if len(tokens) > self._prompt_length else (*self.settings[:-2], 0, 0)
 
     def key(self, tokens: Sequence[int]) -> int:
-        return (self._stream + ((len(tokens) - self._prompt_length) << 40) * GAMMA) % 2**64
+        return (self._stream + (len(tokens) - self._prompt_length) * int(KEY_STEP)) % 2**64
 
-    def edits(self, tokens: Sequence[int]) -> NDArray[np.float32]:
-        """A row for each logit that changes: its token, its repetition penalty and its bias."""
-        sampling = self._sampling
-        for token in tokens[self._prompt_length + self._counts.total() :] if self._penalises else ():
-            penalty = sampling.presence_penalty + sampling.frequency_penalty * (self._counts[token] + 1)
-            self._edit(token, sampling.repetition_penalty, self._biases.get(token, 0) - penalty)
-            self._counts[token] += 1
+    def edits(self, tokens: Sequence[int], length: int) -> NDArray[np.float32]:
+        """A row for each logit that changes: its token, its bias, and how often that many of `tokens` generate it."""
+        length = max(length, self._prompt_length) if self._penalises else self._prompt_length
+        if length < self._counted:  # A step is repeated, or Ctrl-C came while the loop below was counting.
+            self._edits[:, 2] = np.minimum(self._edits[:, 2], 0)
+            self._counted = self._prompt_length
+        counted, self._counted = self._counted, sys.maxsize
+        for token in tokens[counted:length]:
+            edit = self._edit_of(token)
+            edit[2] = max(edit[2], 0) + 1
+        self._counted = length
         return self._edits[: len(self._places)]
 
-    def _edit(self, token: int, repetition_penalty: float, bias: float) -> None:
+    def _edit_of(self, token: int) -> NDArray[np.float32]:
         place = self._places.get(token, len(self._places))
         if place == len(self._edits):
-            self._edits = np.concatenate([self._edits, np.empty((place + 64, 3), np.float32)])
-        self._edits[place] = token, repetition_penalty, bias
-        self._places[token] = place
+            self._edits = np.concatenate([self._edits, np.zeros((place + 64, 3), np.float32)])
+        if place == len(self._places):
+            self._edits[place] = token, 0, _UNSEEN
+            self._places[token] = place
+        return self._edits[place]  # type: ignore[no-any-return]
 
 
-def _power_of_two_from(count: int) -> int:
-    return 1 << (count - 1).bit_length()
-
-
-def sampler_inputs(rows: Sequence[tuple[Chooser, Sequence[int]]], vocabulary_size: int) -> dict[str, NDArray[Any]]:
-    """For the next token of each sequence. Sizes are rounded up, since each new set of shapes must be bound."""
-    top_k = max(chooser.top_k for chooser, _ in rows)
-    ranks = min(max(_power_of_two_from(top_k), _FEWEST_RANKS), vocabulary_size) if top_k > 1 else 1
-    parts = [chooser.edits(tokens) for chooser, tokens in rows]
+def edits_of(parts: Sequence[NDArray[np.float32]]) -> NDArray[np.float32]:
+    """From those of each row. Their number is rounded up, since each new set of shapes must be bound."""
     count = sum(map(len, parts))
-    edits = np.empty((count and max(_power_of_two_from(count), 256), 4), np.float32)
+    edits = np.empty((count and max(1 << (count - 1).bit_length(), 256), 4), np.float32)
     if count:
         edits[:count, 0] = np.repeat(np.arange(len(parts)), list(map(len, parts)))
         edits[:count, 1:] = np.concatenate(parts)
-        edits[count:] = edits[0]  # An edit reads the original logit, so repeating it changes nothing.
+        edits[count:] = -1
+    return edits
+
+
+def sampler_inputs(rows: Sequence[tuple[Chooser, Sequence[int]]]) -> dict[str, NDArray[Any]]:
+    """For the next token of each sequence."""
     return {
-        "settings": np.array([chooser.settings for chooser, _ in rows], np.float32),
+        "settings": np.array([chooser.settings_after(tokens) for chooser, tokens in rows], np.float32),
         "keys": np.array([chooser.key(tokens) for chooser, tokens in rows], np.uint64).view(np.int64),
-        "ranks": np.arange(ranks, dtype=np.float32),
-        "edits": edits,
+        "edits": edits_of([chooser.edits(tokens, len(tokens) - 1) for chooser, tokens in rows]),
     }

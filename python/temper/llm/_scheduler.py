@@ -4,6 +4,8 @@ Sequences start in the order of their arrival, once the cache has room for their
 gives up its blocks, and is computed again later. Any one sequence fits alone, so the oldest always advances.
 
 There is no thread here. Whoever waits for a token runs steps, for everyone, and any other waiter sleeps meanwhile.
+
+While a GPU only decodes, it is a step ahead. A sequence that stops has then run one more token, which is dropped.
 """
 
 import collections
@@ -15,9 +17,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from temper._engine import Context
+from temper._engine import Engine
 from temper._error import Error
 from temper.llm._description import MOST_SEQUENCES, Description
+from temper.llm._pipeline import Pipeline
 from temper.llm._sampling import Chooser, require_number, sampler_inputs
 
 _DEFAULT_CACHE_BYTES = 4 << 30
@@ -59,6 +62,13 @@ class TokenSequence:
         return self.is_cancelled or self.error is not None or self.ends_at(len(self.tokens))
 
 
+def _note(sequence: TokenSequence, token: int) -> None:
+    if token >= 0:
+        sequence.tokens.append(token)
+    else:
+        sequence.error = Error("the model's logits are not finite\nnote: FP16 may overflow where BF16 does not")
+
+
 @dataclass(frozen=True)
 class Load:
     """What a model is doing now."""
@@ -70,7 +80,8 @@ class Load:
 
 
 class Scheduler:
-    def __init__(self, context: Context, description: Description, max_batch: int, cache_tokens: int | None) -> None:
+    def __init__(self, engine: Engine, description: Description, max_batch: int, cache_tokens: int | None) -> None:
+        context = engine.create_context()
         self._context, self._description, self._max_batch = context, description, max_batch
         usage = context.kv_cache
         self._block_tokens = usage.block_tokens
@@ -87,6 +98,10 @@ class Scheduler:
         self._turn = threading.Condition()
         self._is_busy = False
         self._was_interrupted = False
+        self._pipeline = Pipeline(engine, context, max_batch)
+        self._runs_ahead = engine.device != "cpu"
+        self._ahead: list[TokenSequence] = []  # Those of a step that has been started, and not collected.
+        self._candidates: list[TokenSequence] = []  # Those that they were admitted from.
 
     def add(self, sequence: TokenSequence) -> None:
         """Never waits."""
@@ -189,11 +204,56 @@ class Scheduler:
 
     def _step(self) -> None:
         self._retire()
-        if self._was_interrupted:  # The engine may have run without its results being noted.
-            for sequence in self._sequences:
-                if sequence.handle is not None:
-                    self._context.truncate_sequence(sequence.handle, sequence.cached)
+        if self._was_interrupted:
+            self._roll_back()
         self._was_interrupted = True
+        if not self._decode_ahead():
+            self._step_and_wait()
+        self._was_interrupted = False
+
+    def _roll_back(self) -> None:
+        """The engine may have run without its results being noted."""
+        self._pipeline.abandon()
+        self._ahead = []
+        for sequence in self._sequences:
+            if sequence.handle is not None:
+                self._context.truncate_sequence(sequence.handle, sequence.cached)
+
+    def _decode_ahead(self) -> bool:
+        """False if it has not advanced. That is so after any error, since only a step by itself shows whose it is."""
+        if not self._runs_ahead:
+            return False
+        try:
+            if not self._ahead:
+                running = self._admit()
+                if not running or any(each.cached + 1 != len(each.tokens) for each in running):
+                    return False
+                self._pipeline.begin({each.handle or 0: (each.chooser, each.tokens) for each in running})
+                self._ahead, self._candidates = running, self._sequences[: self._max_batch]
+            batch = self._ahead
+            if self._stays_the_same(batch):
+                self._pipeline.go_on()
+            else:
+                self._ahead = []
+            tokens = self._pipeline.collect()
+        except Error:
+            self._roll_back()
+            return False
+        for sequence, token in zip(batch, tokens, strict=True):
+            if sequence.handle is not None:
+                _note(sequence, token)
+                sequence.cached += 1
+        return True
+
+    def _stays_the_same(self, batch: list[TokenSequence]) -> bool:
+        """For the step after the one that is running, unless that gives a stop token."""
+        return (
+            self._sequences[: self._max_batch] == self._candidates
+            and all(len(each.tokens) + 1 < each.max_length for each in batch)
+            and sum(len(each.tokens) // self._block_tokens + 1 for each in batch) <= self._usable_blocks
+        )
+
+    def _step_and_wait(self) -> None:
         running = self._admit()
         counts = self._share_tokens(running)
         try:
@@ -205,7 +265,6 @@ class Scheduler:
             else:
                 for sequence in counts:
                     sequence.error = error
-        self._was_interrupted = False
 
     def _run(self, counts: dict[TokenSequence, int]) -> None:
         tokens: list[int] = []
@@ -222,14 +281,11 @@ class Scheduler:
             "tokens": np.array(tokens, np.int64),
             "positions": np.array(positions, np.int64),
             "rows": np.array(list(sampled.values()), np.int64),
-            **sampler_inputs([(each.chooser, each.tokens) for each in sampled], self._description.vocabulary_size),
+            **sampler_inputs([(each.chooser, each.tokens) for each in sampled]),
         }
         lengths = {each.handle: count for each, count in counts.items() if each.handle is not None}
         chosen = self._context.run(inputs, sequences=lengths)["next_tokens"].tolist()
         for sequence, token in zip(rows, chosen, strict=False):
-            if token >= 0:
-                sequence.tokens.append(token)
-            else:
-                sequence.error = Error("the model's logits are not finite\nnote: FP16 may overflow where BF16 does not")
+            _note(sequence, token)
         for sequence, count in counts.items():
             sequence.cached += count
