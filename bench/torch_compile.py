@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""What `torch.compile(backend="temper")` costs beside a plain engine, on a GPU in FP16.
+"""What `torch.compile(backend="temper", options={"precision": "fp16"})` costs beside a plain engine, on a GPU.
 
 `prepare` builds the plain engines and warms Temper's cache, and `prepare-peer` warms that of PyTorch's own back end.
 `calls` then times calls, and `first` and `first-peer` how long a new process waits for its first answer. The case
@@ -19,6 +19,7 @@ from torch_peer import on_gpu
 from zoo import Case, make_case
 
 TOLERANCE = 1e-2
+Call = Callable[[], object]
 
 
 def case_of(name: str) -> Case:
@@ -26,43 +27,48 @@ def case_of(name: str) -> Case:
     return (torch.nn.Linear(64, 64).eval(), (torch.randn(8, 64),)) if name == "tiny" else make_case(name)
 
 
+def as_timed(case: Case, args: argparse.Namespace) -> Case:
+    return on_gpu(case, "fp32", channels_last=False) if args.float32 else on_gpu(case, "fp16")
+
+
+def engine_file(name: str, args: argparse.Namespace) -> Path:
+    return Path(args.folder, f"{name}-{'fp32' if args.float32 else 'fp16'}.temper")
+
+
 def compiled(model: Any, args: argparse.Namespace) -> Any:
-    options = {
-        "fallback": False,
-        "freeze_weights": True,
-        "time_budget": args.time_budget,
-        "cache": args.folder / "cache",
-    }
-    return torch.compile(model, backend="temper", dynamic=False, options=options)
+    options = {"precision": "fp16", "fallback": False, "time_budget": args.time_budget, "cache": args.folder / "cache"}
+    return torch.compile(model, backend="temper", options=options | {"freeze_weights": args.freeze_weights})
 
 
 def prepare(name: str, args: argparse.Namespace) -> None:
     import temper
 
     model, inputs = case_of(name)
-    options: dict[str, Any] = {"precision": "fp16", "io_type": "fp16", "io_layout": "channels-last"}
-    engine = temper.build(model, example_inputs=inputs, device="cuda", time_budget=args.time_budget, **options)
-    engine.save(args.folder / f"{name}.temper")
+    options: dict[str, Any] = {} if args.float32 else {"io_type": "fp16", "io_layout": "channels-last"}
+    options |= {"precision": "fp16", "device": "cuda", "time_budget": args.time_budget}
+    temper.build(model, example_inputs=inputs, **options).save(engine_file(name, args))
     expected = model.cuda()(*(x.cuda() for x in inputs))
-    model, inputs = on_gpu((model, inputs), "fp16")
+    model, inputs = as_timed((model, inputs), args)
     error = float((compiled(model, args)(*inputs).float() - expected).norm() / expected.norm())
     print(f"{name}: error {error:.1e}")
     if not error < TOLERANCE:
         raise SystemExit(f"{name}: the outputs are wrong")
 
 
-def host_us(call: Callable[[], object]) -> float:
-    """The median time until a call returns, on an idle GPU."""
-    times = []
-    for _ in range(300):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1e6
+def latencies_us(*calls: Call) -> list[float]:
+    """The median time of each call with a wait for its result. They take turns, so that drift affects all alike."""
+    times: list[list[float]] = [[] for _ in calls]
+    for _ in range(10):
+        for call, own in zip(calls, times, strict=True):
+            for _ in range(30):
+                start = time.perf_counter()
+                call()
+                torch.cuda.synchronize()
+                own.append(time.perf_counter() - start)
+    return [statistics.median(own) * 1e6 for own in times]
 
 
-def stream_ms(call: Callable[[], object]) -> float:
+def stream_ms(call: Call) -> float:
     """The median time of a call among 100 in a row."""
     times = []
     for _ in range(5):
@@ -75,45 +81,43 @@ def stream_ms(call: Callable[[], object]) -> float:
     return statistics.median(times) * 10
 
 
-def latency_us(call: Callable[[], object]) -> float:
-    return host_us(lambda: (call(), torch.cuda.synchronize()))
-
-
 def calls(name: str, args: argparse.Namespace) -> None:
     import temper
 
-    model, inputs = on_gpu(case_of(name), "fp16")
-    engine = temper.load(args.folder / f"{name}.temper", device="cuda")
+    model, inputs = as_timed(case_of(name), args)
+    engine = temper.load(engine_file(name, args), device="cuda")
     fast = compiled(model, args)
     result = fast(*inputs)
 
-    # The least that any back end could take: Dynamo's guards, and then the engine on tensors that are already bound.
-    context, stream = engine.create_context(), torch.cuda.current_stream()
+    context, stream = engine.create_context(), torch.cuda.current_stream().cuda_stream
     given = {info.name: x for info, x in zip(engine.inputs, inputs, strict=True)}
     context.run(given, out={engine.outputs[0].name: result}, stream=stream)
-    idle = torch.compile(model, backend=lambda *_: lambda *_: (result,), dynamic=False)
-    idle(*inputs)
+
+    def bare(*_: Any) -> tuple[torch.Tensor]:
+        context._native.enqueue(stream)
+        return (result,)
+
+    # The least that any back end could take: Dynamo's guards, and then the engine on tensors that are already bound.
+    least = torch.compile(model, backend=lambda *_: bare)
+    least(*inputs)
 
     with (args.folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        engine_ms = statistics.median(engine.time_runs(count=200))
-        call_ms, call_us = stream_ms(lambda: fast(*inputs)), latency_us(lambda: fast(*inputs))
-        dynamo_us = host_us(lambda: idle(*inputs))
-        bare_us = latency_us(lambda: context._native.enqueue(stream.cuda_stream))
+        engine_ms, call_ms = statistics.median(engine.time_runs(count=200)), stream_ms(lambda: fast(*inputs))
+        bare_us, least_us, call_us = latencies_us(bare, lambda: least(*inputs), lambda: fast(*inputs))
     print(
         f"{name:16} engine {engine_ms:.4f} ms, compiled {call_ms:.4f} ms ({call_ms / engine_ms - 1:+.1%}); a "
-        f"call that is waited for takes {call_us:.0f} us: {bare_us:.0f} the engine, {dynamo_us:.0f} Dynamo, "
-        f"{call_us - bare_us - dynamo_us:.0f} the back end"
+        f"call that is waited for takes {call_us:.0f} us: {bare_us:.0f} the engine, {least_us - bare_us:.0f} Dynamo, "
+        f"{call_us - least_us:.0f} the back end"
     )
 
 
 def first(name: str, args: argparse.Namespace) -> None:
-    model, inputs = on_gpu(case_of(name), "fp16")
+    model, inputs = as_timed(case_of(name), args)
     torch.backends.cudnn.benchmark = False
     torch.cuda.synchronize()
     start = time.perf_counter()
-    is_peer = args.stage.endswith("peer")
-    (torch.compile(model, dynamic=False) if is_peer else compiled(model, args))(*inputs)
+    (torch.compile(model) if args.stage.endswith("peer") else compiled(model, args))(*inputs)
     torch.cuda.synchronize()
     print(f"{name:16} {args.stage}: {time.perf_counter() - start:.2f} s")
 
@@ -125,10 +129,13 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=["tiny", "resnext-b8", "convnext-b8", "video_r3d-b1"])
     parser.add_argument("--folder", type=Path, default=Path("build/torch_compile"))
     parser.add_argument("--time-budget", type=float)
+    parser.add_argument("--freeze-weights", action=argparse.BooleanOptionalAction)
+    parser.add_argument("--float32", action="store_true", help="leaves the model and its inputs in FP32, row-major")
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     with torch.no_grad():
         for name in args.cases:
+            torch.compiler.reset()
             stages[args.stage](name, args)
 
 

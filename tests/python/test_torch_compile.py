@@ -42,6 +42,14 @@ def frozen(compiled):
     return functools.partial(compiled, freeze_weights=True)
 
 
+@pytest.fixture(params=["frozen", "default"])
+def either(request, compiled, frozen, device):
+    """The two ways of building weights in."""
+    if request.param == "default" and device == "cpu":
+        pytest.skip("needs --device cuda")
+    return frozen if request.param == "frozen" else compiled
+
+
 @pytest.fixture
 def model(device):
     layers = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 4, 1))
@@ -170,6 +178,15 @@ def test_a_write_that_bypasses_pytorch_is_seen(compiled, caplog):
     assert count(caplog, "built") == 1
 
 
+def test_each_call_has_outputs_of_its_own(compiled, model, image):
+    fast, results, expected = compiled(model), [], []
+    for step in range(8):
+        x = image.add_(1) if step != 5 else -image
+        results.append(fast(x))
+        expected.append(model(x))
+    assert_close(results, expected, 1e-4)
+
+
 def test_threads_share_a_compiled_model(compiled, model, image):
     fast = torch.no_grad(compiled(model))
     images = [image + shift for shift in range(16)]
@@ -192,6 +209,7 @@ def test_a_call_goes_to_the_current_stream_and_can_be_captured(compiled, model, 
     with torch.cuda.graph(graph):
         result = fast(image)
     image.mul_(2)
+    model[0].weight.neg_()
     graph.replay()
     assert_close(result, model(image))
 
@@ -209,13 +227,63 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_changed_weights_are_never_stale(frozen, model, image, caplog, change):
-    fast = frozen(model)
+def test_changed_weights_are_never_stale(either, model, image, caplog, change):
+    fast = either(model)
     for _ in range(6):
         assert_close(fast(image), model(image), 1e-4)
         CHANGES[change](model)
         gc.collect(0)
     assert count(caplog, "built") <= 3
+
+
+def test_a_weight_that_a_replayed_graph_changes_is_never_stale(compiled, model, image, caplog):
+    if not image.is_cuda:
+        pytest.skip("needs --device cuda")
+    fast, step = compiled(model), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(step):
+        model[3].weight[1, 2].add_(1)
+    for _ in range(4):
+        fast(image)
+        torch.cuda._sleep(10**7)  # The write is still to come when the next call begins.
+        step.replay()
+        assert_close(fast(image), model(image), 1e-4)
+    assert count(caplog, "built") == 3
+
+
+def test_weights_with_new_strides_are_never_stale(either, device):
+    layer, x = nn.Linear(4, 4).to(device), torch.randn(2, 4, device=device)
+    fast = either(layer)
+    for _ in range(2):
+        assert_close(fast(x), layer(x))
+        layer.weight.data = layer.weight.data.t()
+
+
+def test_a_checksum_depends_on_every_byte_and_not_on_the_address(device):
+    if device == "cpu":
+        pytest.skip("needs --device cuda")
+    from temper.torch._checksums import digests_of
+
+    size = 70001
+    rows = torch.zeros(size * 12, dtype=torch.uint8, device=device).view(12, size)  # Most are not aligned.
+    assert len(set(digests_of(list(rows)))) == 1
+    for row, place in enumerate([0, 7, 8, 15, 16, 511, 4096, 32767, 32768, size - 2, size - 1]):
+        rows[row, place] = 128
+    digests = digests_of(list(rows))
+    assert len(set(digests)) == 12
+    assert digests_of([row.clone() for row in rows]) == digests
+
+
+def test_large_weights_that_are_read_once_or_in_part_are_not_checked():
+    from temper.torch._checksums import is_worth_checking
+
+    def forward(table, head, hidden, bias, ids):
+        x = F.linear(F.embedding(ids, table), hidden, bias)
+        return F.linear(x[:8], head)
+
+    large = [torch.empty(2048, 2048, device="meta") for _ in range(3)]
+    small = torch.empty(2048, device="meta"), torch.zeros(512, dtype=torch.int64, device="meta")
+    graph = torch.fx.experimental.proxy_tensor.make_fx(forward, tracing_mode="fake")(*large, *small).graph
+    assert list(map(is_worth_checking, graph.find_nodes(op="placeholder")[:4])) == [False, False, True, True]
 
 
 def test_weights_that_numpy_can_write_are_never_stale(frozen):
@@ -229,17 +297,17 @@ def test_weights_that_numpy_can_write_are_never_stale(frozen):
         assert_close(fast(x), model(x))
 
 
-def test_a_change_is_seen_by_every_graph_that_reads_the_weight(frozen, model, image):
-    first, second = frozen(lambda x: model(x)), frozen(lambda x: -model(x))
+def test_a_change_is_seen_by_every_graph_that_reads_the_weight(either, model, image):
+    first, second = either(lambda x: model(x)), either(lambda x: -model(x))
     for _ in range(2):
         assert_close((first(image), second(image)), (model(image), -model(image)))
         model[3].weight.data.neg_()
 
 
-def test_instances_of_a_class_keep_an_engine_each(frozen, model, image, caplog):
+def test_instances_of_a_class_keep_an_engine_each(either, model, image, caplog):
     other = copy.deepcopy(model)
     other[3].weight.neg_()
-    fast = frozen(lambda instance, x: instance(x))
+    fast = either(lambda instance, x: instance(x))
     for instance in (model, other) * 3:
         assert_close(fast(instance, image), instance(image))
     assert count(caplog, "built") == 2
@@ -248,11 +316,11 @@ def test_instances_of_a_class_keep_an_engine_each(frozen, model, image, caplog):
 # ---- The cache
 
 
-def test_the_cache_serves_equal_weights_and_options_only(frozen, model, image, caplog, tmp_path):
+def test_the_cache_serves_equal_weights_and_options_only(either, model, image, caplog, tmp_path):
     def builds(tolerance=1e-5, **options):
         torch.compiler.reset()
         caplog.clear()
-        assert_close(frozen(copy.deepcopy(model), **options)(image), model(image), tolerance)
+        assert_close(either(copy.deepcopy(model), **options)(image), model(image), tolerance)
         return count(caplog, "built")
 
     assert (builds(), builds(), builds(1e-2, precision="fp16")) == (1, 0, 1)

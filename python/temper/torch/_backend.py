@@ -19,11 +19,9 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._python_dispatch import _disable_current_modes
 
-from temper._error import Error
 from temper.torch import _decompositions
 from temper.torch._cache import key_of
 from temper.torch._compiled import CompiledPiece
-from temper.torch._log import log
 from temper.torch._partition import Partition
 from temper.torch._piece import Interface, describe_value, interface_of
 from temper.torch._settings import Settings
@@ -37,7 +35,7 @@ def backend(
     """Compiles a graph of Dynamo's. `mode` has no effect: every engine is tuned, and replays CUDA graphs."""
     settings = Settings.of(options)
     if _needs_gradients(module):
-        _report(settings, "a call that needs gradients; for inference, call the model under torch.no_grad()")
+        settings.report_fallback("a call that needs gradients; for inference, call the model under torch.no_grad()")
         return module.forward  # type: ignore[no-any-return]
 
     key = _key_of_call(module, inputs)
@@ -52,7 +50,7 @@ def backend(
         weights = set(facts.static_input_indices) - set(facts.mutated_inp_runtime_indices)
         partition = Partition(graph)
         if partition.refusals:
-            _report(settings, "\n  ".join(["these operators:", *dict.fromkeys(map(str, partition.refusals))]))
+            settings.report_fallback("\n  ".join(["these operators:", *dict.fromkeys(map(str, partition.refusals))]))
         if not partition.is_whole:
             constant = {node for i, node in enumerate(graph.graph.find_nodes(op="placeholder")) if i in weights}
             return partition.split(functools.partial(_compile_piece, settings, constant)).forward  # type: ignore[no-any-return]
@@ -66,12 +64,6 @@ def backend(
 
     wrapped = _trace(module, inputs, compile_graph)
     return direct[0] if direct else wrapped
-
-
-def _report(settings: Settings, what: str) -> None:
-    if not settings.may_fall_back:
-        raise Error(f'the option "fallback" is False, but Temper would leave to PyTorch {what}', "unsupported")
-    log.warning("Temper leaves to PyTorch %s", what)
 
 
 def _needs_gradients(module: GraphModule) -> bool:

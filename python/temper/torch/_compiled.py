@@ -1,8 +1,8 @@
 """What `torch.compile` calls: engines for one piece of a graph, one for each set of weights that it is given.
 
 Dynamo passes a module's weights as arguments, and reuses a graph for other instances of the module's class. Folding and
-packing them is much of an engine's speed, but no watch sees a write by a replayed CUDA graph or through a pointer. So
-they are built in only with `freeze_weights`, and are otherwise inputs.
+packing them is much of an engine's speed, so they are built in where a change can be noticed: by checksums on a GPU, or
+with `freeze_weights` by watching PyTorch, which costs less but misses writes that bypass it. Others are inputs.
 """
 
 import collections
@@ -18,17 +18,17 @@ import torch
 from temper._build import build
 from temper._engine import Engine
 from temper._error import Error
-from temper.torch import _weights
+from temper.torch import _checksums, _weights
 from temper.torch._cache import key_of
 from temper.torch._log import log
 from temper.torch._piece import Interface, make_network
-from temper.torch._runner import Runner
+from temper.torch._runner import PrebindingRunner, Runner
 from temper.torch._settings import Settings
 
 # A weight becomes an input of the engine once it has outdated this many that had served fewer calls than that.
 _MOST_SHORT_LIVES = 2
 _SHORT_LIFE_CALLS = 1000
-# Likewise if something clears its mark before each of so many calls in a row.
+# Likewise if it moves, or something clears its mark, before each of so many calls in a row.
 _MOST_ALARMS = 32
 
 Arguments = Sequence[Any]
@@ -43,17 +43,37 @@ def _picker(indices: Sequence[int]) -> Callable[[Arguments], Sequence[Any]]:
 class _Variant:
     """An engine, and the weights that are built into it."""
 
-    def __init__(self, engine: Engine, interface: Interface, digests: dict[int, str], arguments: Arguments) -> None:
+    def __init__(self, engine: Engine, interface: Interface, digests: dict[int, str]) -> None:
         self.digests = digests
         self.weights_in = _picker(list(digests))
-        self.watch = _weights.Watch(self.weights_in(arguments))
+        self.watch: _weights.Watch | _checksums.Watch | None = None
         self.calls = self.alarms = 0
         inputs = {index: order for index, order in interface.tensors if index not in digests}
         self._inputs_in = _picker(list(inputs))
-        self._runner = Runner(engine, list(inputs.values()), [order for order, _ in interface.outputs])
+        kind = Runner if interface.device == "cpu" else PrebindingRunner
+        self._runner = kind(engine, list(inputs.values()), [order for order, _ in interface.outputs])
         self._interface = interface
         self._devices = [device for _, device in interface.outputs]
         self._is_plain = not interface.sizes and not interface.numbers and set(self._devices) == {interface.device}
+        self._turn = threading.Lock()
+
+    def run_if_current(self, arguments: Arguments) -> list[torch.Tensor] | None:
+        """None if a weight may have changed. A GPU gets on with the run while that is found out."""
+        watch = self.watch
+        if watch is None:
+            return self.run(arguments)
+        if isinstance(watch, _checksums.Watch):
+            with self._turn:
+                watch.begin()
+                results: list[torch.Tensor] | None = self.run(arguments)
+                is_intact = watch.is_intact(self.weights_in(arguments))
+        else:
+            results = None if self._interface.device == "cpu" else self.run(arguments)
+            is_intact = watch.is_intact(self.weights_in(arguments))
+        if not is_intact:
+            return None
+        self.alarms = 0
+        return self.run(arguments) if results is None else results
 
     def run(self, arguments: Arguments) -> list[torch.Tensor]:
         self.calls += 1
@@ -88,68 +108,98 @@ class CompiledPiece:
         self._settings = settings
         self._options = settings.for_device(torch.device(interface.device))
         self._is_on_gpu = interface.device != "cpu"
+        self._uses_checksums = settings.freezes_weights is None
+        self._freezable = {None: interface.checked, True: interface.weights, False: []}[settings.freezes_weights]
         self._variants: dict[int, _Variant] = {}  # By the identity of their first weight.
         self._first_weight = interface.weights[0] if interface.weights else None
         self._short_lives: collections.Counter[int] = collections.Counter()
         self._captured: set[_Variant] = set()  # The caller's CUDA graphs point into these, so they are never freed.
+        self._without_weights: _Variant | None = None
+        self._weight_forms: list[tuple[torch.Size, torch.dtype]] = []
         self._has_failed = False
         self._lock = threading.RLock()
 
     def __call__(self, *arguments: Any) -> Sequence[torch.Tensor]:
+        is_captured = self._is_on_gpu and torch._C._cuda_isCurrentStreamCapturing()
         owner = 0 if self._first_weight is None else id(arguments[self._first_weight])
         variant = self._variants.get(owner)
-        if variant is not None:
-            # A GPU can get on with the run while the host looks at the weights.
-            results = variant.run(arguments) if self._is_on_gpu else None
-            if self._is_on_gpu and torch._C._cuda_isCurrentStreamCapturing():
-                self._captured.add(variant)
-            if variant.watch.is_intact(variant.weights_in(arguments)):
-                variant.alarms = 0
-                return results or variant.run(arguments)
+        if is_captured and self._uses_checksums and (variant is None or variant.digests):
+            variant, results = self._for_capture(), None
+        elif variant is None or (results := variant.run_if_current(arguments)) is None:
+            with self._lock:
+                variant, results = None if self._has_failed else self._renew(owner, arguments), None
+        if variant is None:
+            return self._fallback(*arguments)  # type: ignore[no-any-return]
+        if is_captured:
+            self._captured.add(variant)
+        return variant.run(arguments) if results is None else results
+
+    def _for_capture(self) -> _Variant | None:
+        """No check runs when the caller's CUDA graph is replayed, so its engine must read the weights."""
         with self._lock:
-            variant = None if self._has_failed else self._renew(owner, arguments)
-        return self._fallback(*arguments) if variant is None else variant.run(arguments)
+            if self._interface.has_gpu_constants:
+                self._settings.report_fallback('a captured call; set "freeze_weights", and call once before capturing')
+            elif self._without_weights is None and not self._has_failed and (engine := self._engine({}, ())):
+                self._without_weights = _Variant(engine, self._interface, {})
+            return self._without_weights
 
     def _renew(self, owner: int, arguments: Arguments) -> _Variant | None:
+        # Some releases of Dynamo do not look at a module's weights again while it has the same parameter objects.
+        forms = [(arguments[index].shape, arguments[index].dtype) for index in self._freezable]
+        self._weight_forms = self._weight_forms or forms
+        if forms != self._weight_forms:
+            self._settings.report_fallback("a call whose weights have new shapes or types; use torch.compiler.reset()")
+            return None
         old = self._variants.get(owner)
         digests = self._digests(old, arguments)
-        if old is not None and old.digests == digests:
-            old.watch = _weights.Watch(old.weights_in(arguments))
-            return old
-
-        if old is not None:
-            log.info("the weights have changed, so the engine is replaced")
-        if self._settings.freezes_weights and (variable := len(self._interface.weights) - len(digests)):
-            log.info("%d weights keep changing or are not in PyTorch's own memory, so each call reads them", variable)
-        engine = self._engine(digests, arguments)
-        if engine is None:
+        variant = old if old is not None and old.digests == digests else self._replacement(old, digests, arguments)
+        if variant is None:
             return None
-        variant = _Variant(engine, self._interface, digests, arguments)
+        if variant.digests:
+            kind = _checksums.Watch if self._uses_checksums else _weights.Watch
+            variant.watch = kind(variant.weights_in(arguments))
         if old is None and self._first_weight is not None:
             weakref.finalize(arguments[self._first_weight], _retire, weakref.ref(self), owner).atexit = False
         self._variants[owner] = variant
         return variant
 
+    def _replacement(self, old: _Variant | None, digests: dict[int, str], arguments: Arguments) -> _Variant | None:
+        if old is not None:
+            log.info("the weights have changed, so the engine is replaced")
+        if variable := len(self._freezable) - len(digests):
+            log.info("%d weights keep changing or are not in PyTorch's own memory, so each call reads them", variable)
+        try:
+            engine = self._engine(digests, arguments)
+        except Error as error:
+            if error.code != "out_of_memory" or not self._uses_checksums or not digests:
+                raise
+            log.warning("the GPU has no room for a copy of the weights, so each call reads them: %s", error)
+            self._short_lives.update(dict.fromkeys(digests, _MOST_SHORT_LIVES))
+            return self._replacement(None, {}, arguments)
+        return None if engine is None else _Variant(engine, self._interface, digests)
+
     def _digests(self, old: _Variant | None, arguments: Arguments) -> dict[int, str]:
         """Of the weights that are to be built in."""
         known: dict[int, str] = {}
-        if old is not None:
+        if old is not None and old.watch is not None:
             suspects = dict(zip(old.digests, old.watch.suspects(old.weights_in(arguments)), strict=True))
             known = {index: digest for index, digest in old.digests.items() if not suspects[index]}
             old.alarms += 1
             if old.alarms > _MOST_ALARMS:
                 self._short_lives.update(dict.fromkeys(old.digests.keys() - known.keys(), _MOST_SHORT_LIVES))
-        watched = [
-            index for index in self._interface.weights if self._is_steady(index) and _weights.mark(arguments[index])
-        ]
-        unknown = [index for index in watched if index not in known]
-        known |= zip(unknown, _weights.digests_of([arguments[index] for index in unknown]), strict=True)
+        watched = [index for index in self._freezable if self._is_steady(index)]
+        if self._uses_checksums:
+            known = dict(zip(watched, _checksums.digests_of([arguments[index] for index in watched]), strict=True))
+        else:
+            watched = [index for index in watched if _weights.mark(arguments[index])]
+            unknown = [index for index in watched if index not in known]
+            known |= zip(unknown, _weights.digests_of([arguments[index] for index in unknown]), strict=True)
         if old is not None and old.calls < _SHORT_LIFE_CALLS:
             self._short_lives.update(index for index, digest in old.digests.items() if known.get(index) != digest)
         return {index: known[index] for index in watched if self._is_steady(index)}
 
     def _is_steady(self, weight: int) -> bool:
-        return self._settings.freezes_weights and self._short_lives[weight] < _MOST_SHORT_LIVES
+        return self._short_lives[weight] < _MOST_SHORT_LIVES
 
     def retire(self, owner: int) -> None:
         """Frees the engine of a module that is gone."""

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 from temper._error import Error
 from temper._network import Network
-from temper.torch import _sizes
+from temper.torch import _checksums, _sizes
 from temper.torch._cache import key_of
 from temper.torch._emitter import Emitter
 from temper.torch._importer import Importer, add_weight, module_of
@@ -34,12 +34,16 @@ class Interface:
     tensors: list[tuple[int, Order]]
     weights: list[int]
     """Those of `tensors` that may be built into the engine."""
+    checked: list[int]
+    """Those of `weights` that are by default, with a check on the GPU at each call."""
     sizes: list[int]
     """Integers that no tensor has as a size. Each becomes the length of an empty input."""
     numbers: list[int]
     """Those that may be negative, which become scalars."""
     outputs: list[tuple[Order, str]]
     """With the device of each."""
+    has_gpu_constants: bool
+    """Then building an engine reads the GPU's memory even without any weights."""
 
 
 def _order_of(tensor: torch.Tensor) -> Order:
@@ -64,6 +68,17 @@ def describe_value(value: Any) -> str:
     return repr(_sizes.plain(value))
 
 
+def _attributes(module: torch.fx.GraphModule) -> list[Any]:
+    """Its constants and its subgraphs."""
+    return [
+        functools.reduce(getattr, node.target.split("."), module) for node in module.graph.find_nodes(op="get_attr")
+    ]
+
+
+def _has_gpu_constants(module: torch.fx.GraphModule) -> bool:
+    return any(x.is_cuda if isinstance(x, torch.Tensor) else _has_gpu_constants(x) for x in _attributes(module))
+
+
 def _describe_graph(module: torch.fx.GraphModule) -> list[Any]:
     parts: list[Any] = [module.code, [module_of(node) for node in module.graph.nodes]]
     values = traced_values(module)
@@ -72,8 +87,7 @@ def _describe_graph(module: torch.fx.GraphModule) -> list[Any]:
         size for value in values for size in getattr(value, "shape", [value]) if isinstance(size, torch.SymInt)
     ):
         parts += [size.node.shape_env.var_to_range.get(size.node.expr)] if size.node.expr.is_Symbol else []
-    for node in module.graph.find_nodes(op="get_attr"):
-        constant = functools.reduce(getattr, node.target.split("."), module)
+    for constant in _attributes(module):
         parts.append(digest_of(constant) if isinstance(constant, torch.Tensor) else _describe_graph(constant))
     return parts
 
@@ -89,14 +103,19 @@ def interface_of(module: torch.fx.GraphModule, weights: Collection[int]) -> Inte
             known.add(value.node.expr)
             missing[index] = value.node.shape_env.var_to_range[value.node.expr].lower >= 0
     outputs = [node.meta["val"] for node in module.graph.output_node().args[0]]
+    device = device_of(module)
+    fixed = [i for i, tensor in tensors.items() if i in weights and not _sizes.symbols_in(tensor.shape)]
+    on_gpu = [i for i in fixed if tensors[i].device == device and device.type == "cuda"]
     return Interface(
         key=key_of(_describe_graph(module)),
-        device=str(device_of(module)),
+        device=str(device),
         tensors=[(index, _order_of(tensor)) for index, tensor in tensors.items()],
-        weights=[i for i, tensor in tensors.items() if i in weights and not _sizes.symbols_in(tensor.shape)],
+        weights=fixed,
+        checked=[i for i in on_gpu if _checksums.is_worth_checking(placeholders[i])],
         sizes=[index for index, is_size in missing.items() if is_size],
         numbers=[index for index, is_size in missing.items() if not is_size],
         outputs=[(_order_of(tensor), str(tensor.device)) for tensor in outputs],
+        has_gpu_constants=_has_gpu_constants(module),
     )
 
 

@@ -7,6 +7,7 @@ addresses again and again, so the engine's views of those are kept too.
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from temper.torch._emitter import native_dtype, torch_dtype
 from temper.torch._layouts import Order, inverse
 
 _MOST_REMEMBERED = 64
+_MOST_SPARE_BYTES = 16 << 20
 
 _address_of = torch.Tensor.data_ptr
 
@@ -29,7 +31,7 @@ class _Port:
     """An input or an output. The engine's tensor is PyTorch's with its axes permuted by `order`."""
 
     def __init__(self, info: TensorInfo, order: Order) -> None:
-        self.name, self._dtype, rank = info.name, torch_dtype(info.dtype), len(info.shape)
+        self.name, self.dtype, rank = info.name, torch_dtype(info.dtype), len(info.shape)
         self._order = order or list(range(rank))
         is_channels_last = info.layout == "channels-last" and rank in (4, 5)
         self._memory_order = [0, *range(2, rank), 1] if is_channels_last else self._order
@@ -52,7 +54,7 @@ class _Port:
 
     def allocator(self, engine_shape: Sequence[int], device: torch.device) -> Callable[[], torch.Tensor]:
         shape = [engine_shape[axis] for axis in inverse(self._order)]
-        return functools.partial(torch.empty_strided, shape, self._strides(shape), dtype=self._dtype, device=device)
+        return functools.partial(torch.empty_strided, shape, self._strides(shape), dtype=self.dtype, device=device)
 
     def view(self, tensor: torch.Tensor) -> _native.Tensor:
         """Of a dense tensor, which it does not keep alive."""
@@ -72,7 +74,7 @@ def _remember(memo: dict[Any, Any], key: Any, value: Any) -> Any:
     return value
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass(slots=True, eq=False)
 class _Plan:
     """For inputs of certain shapes and strides."""
 
@@ -81,6 +83,7 @@ class _Plan:
     """None if an output's shape depends on data or on the states."""
     views: dict[tuple[int, ...], tuple[Views, Views]]
     """By the addresses of the inputs and the outputs."""
+    output_bytes: int
 
 
 class Runner:
@@ -105,14 +108,21 @@ class Runner:
         stream = 0 if self._gpu is None else torch._C._cuda_getCurrentRawStream(self._gpu)
         if plan.allocators is None:
             return self._run_and_allocate(tensors, stream)
-        results = [allocate() for allocate in plan.allocators]
+        with self._lock:
+            return self._enqueue(plan, tensors, stream)
+
+    def _enqueue(self, plan: _Plan, tensors: Sequence[torch.Tensor], stream: int) -> list[torch.Tensor]:
+        results = self._bind_new_outputs(plan, tensors)
+        self._native.enqueue(stream)
+        return results
+
+    def _bind_new_outputs(self, plan: _Plan, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        results = [allocate() for allocate in plan.allocators or ()]
         addresses = tuple(map(_address_of, (*tensors, *results)))
         views = plan.views.get(addresses)
         if views is None:
             views = _remember(plan.views, addresses, (_views(self._inputs, tensors), _views(self._outputs, results)))
-        with self._lock:
-            self._native.bind(*views)
-            self._native.enqueue(stream)
+        self._native.bind(*views)
         return results
 
     def _plan(self, tensors: Sequence[torch.Tensor]) -> _Plan:
@@ -121,7 +131,8 @@ class Runner:
         allocators = None
         if not self._has_growing_states and not any(-1 in shape for shape in shapes.values()):
             allocators = [port.allocator(shapes[port.name], self.device) for port in self._outputs]
-        return _Plan(not all(port.is_dense(tensor) for port, tensor in given), allocators, {})
+        output_bytes = sum(math.prod(shapes[port.name]) * port.dtype.itemsize for port in self._outputs)
+        return _Plan(not all(port.is_dense(tensor) for port, tensor in given), allocators, {}, output_bytes)
 
     def _run_and_allocate(self, tensors: Sequence[torch.Tensor], stream: int) -> list[torch.Tensor]:
         ports, results = {port.name: port for port in self._outputs}, {}
@@ -133,3 +144,27 @@ class Runner:
         with self._lock:
             self._native.run(_views(self._inputs, tensors), {}, stream, allocate)
         return [results[name] for name in ports]
+
+
+class PrebindingRunner(Runner):
+    """For a GPU, and a context that nobody else uses.
+
+    While the inputs stay where they are, it allocates and binds the next call's outputs as soon as a run is under way.
+    That call then only launches.
+    """
+
+    _spare: tuple[object, list[torch.Tensor]] | None = None
+    _last_call: object = None
+
+    def _enqueue(self, plan: _Plan, tensors: Sequence[torch.Tensor], stream: int) -> list[torch.Tensor]:
+        spare, self._spare = self._spare, None
+        # A capture has a memory pool of its own.
+        if plan.output_bytes > _MOST_SPARE_BYTES or torch._C._cuda_isCurrentStreamCapturing():
+            return super()._enqueue(plan, tensors, stream)
+        call = plan, stream, torch.is_inference_mode_enabled(), *map(_address_of, tensors)
+        results = spare[1] if spare is not None and spare[0] == call else self._bind_new_outputs(plan, tensors)
+        self._native.enqueue(stream)
+        if call == self._last_call:
+            self._spare = call, self._bind_new_outputs(plan, tensors)
+        self._last_call = call
+        return results

@@ -10,6 +10,7 @@ import torch
 
 from temper._error import Error
 from temper.torch._cache import Cache, default_folder
+from temper.torch._log import log
 
 # The others concern inputs and outputs, which here are Dynamo's to choose.
 _BUILD_OPTIONS = (
@@ -32,20 +33,28 @@ class Settings:
     build_options: dict[str, Any]
     cache: Cache
     may_fall_back: bool
-    freezes_weights: bool
+    freezes_weights: bool | None
+    """None leaves it to a check on the GPU."""
 
     @classmethod
     def of(cls, options: Mapping[str, Any] | None) -> "Settings":
         given = dict(options or {})
         cache, may_fall_back = given.pop("cache", True), given.pop("fallback", True)
-        freezes_weights = given.pop("freeze_weights", False)
+        freezes_weights = given.pop("freeze_weights", None)
         if unknown := given.keys() - set(_BUILD_OPTIONS):
             known = ", ".join((*_BUILD_OPTIONS, "cache", "fallback", "freeze_weights"))
             raise Error(f'the back end "temper" has no option {min(unknown)!r}; it has {known}')
         if not isinstance(cache, bool | str | os.PathLike):
             raise Error(f"cache is {cache!r}, but must be a folder, True or False")
         folder = default_folder() if cache is True else Path(cache).expanduser() if cache else None
-        return cls(given, Cache(folder), bool(may_fall_back), bool(freezes_weights))
+        return cls(
+            given, Cache(folder), bool(may_fall_back), None if freezes_weights is None else bool(freezes_weights)
+        )
+
+    def report_fallback(self, what: str) -> None:
+        if not self.may_fall_back:
+            raise Error(f'the option "fallback" is False, but Temper would leave to PyTorch {what}', "unsupported")
+        log.warning("Temper leaves to PyTorch %s", what)
 
     def for_device(self, device: torch.device) -> dict[str, Any]:
         """The arguments of `build`. What is not given follows PyTorch's own settings."""

@@ -8,6 +8,7 @@ leads to a comparison of digests.
 
 import functools
 import hashlib
+import itertools
 import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -53,6 +54,20 @@ def digests_of(weights: Sequence[torch.Tensor]) -> list[str]:
         return list(pool.map(digest_of, weights))
 
 
+class Strides:
+    """Those of the matrices among some weights. Dynamo may not look again, and `w.data = w.data.t()` moves no byte."""
+
+    def __init__(self, weights: Sequence[torch.Tensor]) -> None:
+        self._is_matrix = [weight.dim() > 1 for weight in weights]
+        self._strides = self._of(weights)
+
+    def _of(self, weights: Sequence[torch.Tensor]) -> list[tuple[int, ...]]:
+        return list(map(torch.Tensor.stride, itertools.compress(weights, self._is_matrix)))
+
+    def are_kept(self, weights: Sequence[torch.Tensor]) -> bool:
+        return self._of(weights) == self._strides
+
+
 class Watch:
     """Some weights as they are now. It keeps none of them alive."""
 
@@ -60,6 +75,7 @@ class Watch:
         self.remarked = {_address_of(weight) for weight in weights if not mark(weight)}
         """The addresses of the storages whose marks prove nothing."""
         self._addresses = list(map(_address_of, weights))
+        self._strides = Strides(weights)
         storages = [weight.untyped_storage() for weight in weights]
         self._offsets = {
             index: weight.storage_offset()
@@ -78,11 +94,14 @@ class Watch:
             all(map(_is_marked, weights))
             and list(map(_address_of, weights)) == self._addresses
             and not self.remarked
+            and self._strides.are_kept(weights)
             and all(weights[index].storage_offset() == offset for index, offset in self._offsets.items())
         )
 
     def suspects(self, weights: Sequence[torch.Tensor]) -> list[bool]:
         """For each, whether it may have changed."""
+        if not self._strides.are_kept(weights):
+            return [True] * len(weights)
         return [
             not _is_marked(weight)
             or _address_of(weight) != address
