@@ -88,6 +88,10 @@ constexpr auto kModelsForGpus = std::to_array<SelfTestModel>({
      "x: f16[2,256]; return matmul(x, dequantize_weights(u8[72,128]#1, f16[72,8]#2, code_type=u4, group_size=32, k=256,"
      "to=f16))"},
     {"gemv", "f16 matmul", "x: f16[1,256]; return matmul(x, f16[72,256]#1)"},
+    {"paged_attention", "f16 sequences",
+     "q: f16[5,4,16]; k: f16[5,2,16]; v: f16[5,2,16]; keys: f16[12,32,2,16]; values: f16[12,32,2,16];"
+     "y, new_keys, new_values = paged_attention(q, k, v, keys, values,"
+     "i32[2,12]{1,300,0,3,4,5,6,7,8,9,10,11,5,40,1,2,0,0,0,0,0,0,0,0}); return y, new_keys, new_values"},
     {"stem_conv", "f16 convolution",
      "x: f16[1,37,45,3]; return conv(x, f16[24,7,7,3]#1, strides=[2,2], pads_before=[3,3], pads_after=[3,3])"},
     {"depthwise_conv", "f16 convolution",

@@ -15,6 +15,8 @@ struct PagedAttentionProblem {
   PagedAttention op;
   /// In the operator's order. The pools and the table are dense, and the others have stride 1 along their last axis.
   std::vector<View> operands;
+  /// The check to report if a rotated row that the kernel rounds overflows f16.
+  std::optional<int> overflow_check;
 };
 
 /// Nothing if the step is of another kind.

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "ir/checks.h"
 #include "loop/axes.h"
 #include "loop/domain.h"
 #include "loop/lower.h"
 #include "loop/paged_attention.h"
 #include "loop/program_writer.h"
+#include "loop/prologue.h"
 #include "loop/quantized_matmul.h"
 #include "loop/simple_epilogue.h"
 #include "loop/views.h"
@@ -79,6 +81,7 @@ AttentionProblem describe_attention(const Graph& body, const Node& node) {
 }
 
 decltype(Problem::form) describe_form(const Step& step) {
+  if (loop::gemm_after_prologue(*step.body) != nullptr) return PrimitiveProblem{MatMul{}};
   const Node* anchor = loop::find_anchor(*step.body);
   if (anchor == nullptr || anchor->op.is<Reduce>()) return LoopProblem{};
   if (anchor->op.is<MatMul>()) return describe_matmul(step, *anchor);
@@ -159,6 +162,7 @@ std::string_view Problem::kind() const {
 }
 
 Dim Problem::flops() const {
+  if (const std::optional<loop::PrologueAndGemm> halves = loop::split_prologue(*this)) return halves->gemm.flops();
   if (const auto* matmul = as<MatMulProblem>())
     return 2 * element_count(matmul->x.shape) * *(matmul->w.shape.end() - 2);
   if (const auto* matmul = as<QuantizedMatMulProblem>()) return 2 * matmul->m * matmul->n * matmul->k;
@@ -188,6 +192,8 @@ std::optional<PagedAttentionProblem> as_paged_attention(const Problem& problem) 
   PagedAttentionProblem paged{*node.op.as<PagedAttention>()};
   for (int operand = 0; operand < count_of(node.inputs); ++operand)
     paged.operands.push_back(operand_view(*problem.body, node, operand));
+  for (int at = 0; at < count_of(problem.body->nodes); ++at)
+    if (is_check(problem.body->nodes[at].op)) paged.overflow_check = at;
   TEMPER_CHECK(std::ranges::equal(problem.body->outputs, node.outputs, {}, &Port::value));
   return paged;
 }

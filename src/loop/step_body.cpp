@@ -5,6 +5,7 @@
 
 #include "ir/checks.h"
 #include "ir/ops.h"
+#include "ir/ops/paged_attention.h"
 #include "loop/costs.h"
 #include "loop/domain.h"
 #include "loop/lower.h"
@@ -29,6 +30,7 @@ class BodyMaker {
       for (auto id = read.nodes.rbegin(); id != read.nodes.rend(); ++id) value = copy(graph_.nodes[*id], {value});
       operands.push_back(value);
     }
+    check_rotated_keys(leader, operands);
     for (const NodeId id : group_.nodes) {
       const Node& node = graph_.nodes[id];
       const ValueId first = copy(node, id == group_.leader && !operands.empty() ? operands : inputs_of(node));
@@ -97,6 +99,15 @@ class BodyMaker {
     if (!check || group_.kind == Group::Kind::kLone) return value;
     excess_.emplace_back();
     return append_node(body_, *check, {value}, {body_.type(value)}, node.layers).outputs[0];
+  }
+
+  /// Nothing reads the check. A paged attention's kernel reports it for the rows that it has rotated.
+  void check_rotated_keys(const Node& node, const std::vector<ValueId>& operands) {
+    const auto* paged = node.op.as<PagedAttention>();
+    if (paged == nullptr || paged->rotary == Rotary::kNone || !harm_[node.outputs[1]].any()) return;
+    const ValueId keys = operands[PagedAttention::kK];
+    excess_.emplace_back();
+    append_node(body_, Map{ScalarOp::kCheckOverflow}, {keys}, {body_.type(keys)}, node.layers);
   }
 
   /// `value` is the copy of `widening`'s result. Clamping makes an infinity a number, which then fails the check.

@@ -74,9 +74,7 @@ class PagedCacheWriter {
     PagedAttention op{attention.scores};
     Values operands = {inputs[0], inputs[1], inputs[2], keys, values, table_};
     constexpr std::string_view kRule = "fuse_rotary_embedding";
-    // Rotated keys may overflow f16, and only a step of their own is checked for that.
-    const bool may_fuse = inputs[1].dtype() != DType::kF16 && gate_.allows(kRule);
-    if (const auto found = may_fuse ? find_rotary_embedding(b, inputs[0], inputs[1]) : std::nullopt) {
+    if (const auto found = gate_.allows(kRule) ? find_rotary_embedding(b, inputs[0], inputs[1]) : std::nullopt) {
       gate_.record(kRule, b.layers());
       op.rotary = found->rotary;
       operands = {found->q, found->k, inputs[2], keys, values, table_, found->cos, found->sin};
@@ -120,7 +118,12 @@ Graph lower_paged_attention(Graph portable, Location device) {
     if (!node.op.is<PagedAttention>()) return std::nullopt;
     PagedAttention op = *node.op.as<PagedAttention>();
     if (op.layout != PoolLayout::kRows) fail(Code::kDamagedEngine, "the pools of a portable graph must be of rows");
-    if (!device.is_host()) return op.decompose(b, inputs);
+    if (!device.is_host()) {
+      constexpr int64_t kWidestGpuHead = 1024;
+      const int64_t size =
+          std::max(inputs[PagedAttention::kK].dim(2).value(), inputs[PagedAttention::kV].dim(2).value());
+      return size > kWidestGpuHead ? std::optional(op.decompose(b, inputs)) : std::nullopt;
+    }
     op.layout = pool_layout_on(device);
     for (const auto pool : {PagedAttention::kKeyPool, PagedAttention::kValuePool})
       inputs[pool] = b.add(Reshape{permute(inputs[pool].shape(), op.pool_order(pool))}, {inputs[pool]});

@@ -15,7 +15,7 @@ Graph with_paged_caches(Graph graph, States& states, RewriteGate gate = {});
 /// have the shapes of the portable graph's whatever this is.
 PoolLayout pool_layout_on(Location device);
 
-/// The CPU has a tactic for `PagedAttention`. On a GPU it is decomposed.
+/// Gives each `PagedAttention` the layout of the device's tactic, or decomposes one whose heads are too wide for it.
 Graph lower_paged_attention(Graph portable, Location device);
 
 }  // namespace temper

@@ -23,7 +23,7 @@ struct TracedElement {
     for (int axis = 0; axis < tensor.rank(); ++axis) sum = sum * tensor.dim(axis) + index[axis];
     return sum;
   }
-  bool is(const TracedElement& first, int64_t distance) const {
+  bool is(const TracedElement& first, const Dim& distance) const {
     return tensor == first.tensor && offset() == first.offset() + distance;
   }
 };
@@ -169,13 +169,16 @@ class RotationTracer {
     const DType dtype = straight_[0].factor.tensor.dtype();
     if (dtype != crossed_[0].factor.tensor.dtype() || (dtype != DType::kF32 && dtype != y_.dtype())) return false;
     for (const Dim& column : {channel, floor_mod(channel, channels() / 2), floor_div(channel, 2)}) {
-      bool fits = true;
+      // A table may be transposed.
+      const int64_t second = column == floor_div(channel, 2) ? 2 : 1;
+      const Dim stride = second < channels() ? straight_[second].factor.offset() - straight_[0].factor.offset() : 1;
+      bool fits = !stride.depends_on("@token");
       for (int64_t at = 0; fits && at < channels(); ++at) {
-        const int64_t distance = column.evaluate({{channel.as_symbol()->name, at}});
+        const Dim distance = stride * column.evaluate({{channel.as_symbol()->name, at}});
         fits = straight_[at].factor.is(straight_[0].factor, distance) &&
                crossed_[at].factor.is(crossed_[0].factor, distance);
       }
-      column_ = column;
+      column_ = stride * column;
       if (fits) return true;
     }
     return false;

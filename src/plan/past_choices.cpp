@@ -4,6 +4,7 @@
 #include "ir/rebuild.h"
 #include "loop/domain.h"
 #include "loop/fusion.h"
+#include "loop/prologue.h"
 #include "passes/paged_caches.h"
 #include "passes/precision/lower_quantization.h"
 #include "plan/choices.h"
@@ -84,7 +85,11 @@ std::optional<Plan> PastChoices::carry_over(const Graph& portable,
   for (const ByteKernels kernels : kAllByteKernels) {
     bool is_whole = true;
     Plan plan = *plan_;
-    plan.graph = with_choices(fuse(lower_quantization(lowered, kernels), options), is_whole);
+    const auto was_joint = [&](const Graph& graph, const Node& step) {
+      return by_problem_.contains(problem_key(graph, step));
+    };
+    plan.graph =
+        with_choices(loop::with_prologues(fuse(lower_quantization(lowered, kernels), options), was_joint), is_whole);
     if (is_whole) return plan;
     if (!has_quantization_to_lower(portable)) break;
   }

@@ -5,6 +5,7 @@
 
 #include "ir/rebuild.h"
 #include "loop/fusion.h"
+#include "loop/prologue.h"
 #include "plan/past_choices.h"
 #include "plan/tuner.h"
 #include "plan/typical_sizes.h"
@@ -29,6 +30,8 @@ class Planner {
                 options_.overflow, device_.has_transposed_conv_kernel(), device_.reads_channel_slices(),
                 device_.has_transposed_conv_kernel() && !device_.location().is_host(), device_.location().is_host()});
     plan_.typical = complete_typical_sizes(fused, options_.typical);
+    if (!device_.location().is_host())
+      fused = loop::with_prologues(std::move(fused), std::bind_front(&Planner::has_tactic_for, this));
 
     std::optional<MemoryFitter> fitter;
     if (options_.memory_limit) fitter.emplace(*options_.memory_limit, fused, context_, device_.location());
@@ -54,6 +57,14 @@ class Planner {
  private:
   void report(std::string_view stage, int done, int total) const {
     if (options_.progress) options_.progress(stage, done, total);
+  }
+
+  bool has_tactic_for(const Graph& graph, const Node& step) const {
+    const Problem problem = describe_step(graph, step);
+    return std::ranges::any_of(device_.tactics(), [&](const Tactic* tactic) {
+      const bool is_allowed = options_.tactics.empty() || std::ranges::count(options_.tactics, tactic->name()) > 0;
+      return is_allowed && !tactic->propose(problem, context_).candidates.empty();
+    });
   }
 
   void for_each_task(std::string_view stage, const std::function<void(int)>& job) {

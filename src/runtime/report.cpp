@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "loop/prologue.h"
 #include "plan/choices.h"
 
 namespace temper {
@@ -15,6 +16,7 @@ std::string layout_of(const Step& step) {
 }
 
 std::optional<DType> operand_type_of(const Problem& problem) {
+  if (const Node* gemm = loop::gemm_after_prologue(*problem.body)) return problem.body->type(gemm->inputs[0]).dtype;
   if (const auto* matmul = problem.as<MatMulProblem>()) return matmul->x.dtype;
   if (const auto* matmul = problem.as<QuantizedMatMulProblem>()) return problem.inputs[matmul->x].dtype;
   if (const auto* conv = problem.as<ConvProblem>()) return conv->x.dtype;

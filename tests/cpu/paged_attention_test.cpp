@@ -1,9 +1,9 @@
-// The tactic for paged attention against the operator's decomposition, which is what a GPU runs.
+// The tactic for paged attention against the operator's decomposition.
 #include "ir/ops/paged_attention.h"
 
 #include "cpu/on_each_width.h"
+#include "ir/rebuild.h"
 #include "ir/text.h"
-#include "passes/paged_caches.h"
 #include "plan/planner.h"
 #include "plan/test_bench.h"
 #include "runtime/routine.h"
@@ -84,9 +84,12 @@ TEST(SequenceAttentions, MatchPagedAttentionOfANewSequence) {
   }
 }
 
-TEST(PagedAttentionOnAGpu, WritesPoolsInPlaceAndStoresNoGatheredKeys) {
+TEST(DecomposedPagedAttention, WritesPoolsInPlaceAndStoresNoGatheredKeys) {
   const std::string source = paged_layer(DType::kF32, "rows", ", cos, sin, sinks, rotary=halves, window=25");
-  const Graph lowered = lower_paged_attention(parse_graph(source), {Location::Kind::kCuda});
+  const Graph lowered = rebuild(parse_graph(source), [](Builder& b, const Node& node, const Values& inputs) {
+    const auto* op = node.op.as<PagedAttention>();
+    return op != nullptr ? std::optional(op->decompose(b, inputs)) : std::nullopt;
+  });
   const std::shared_ptr<Device> device = open_cpu_device(1);
   testing::expect_matches_reference(device, print_graph(lowered), {.inputs = paged_inputs(source, kValidTable)});
 

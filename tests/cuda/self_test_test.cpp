@@ -46,7 +46,8 @@ TEST(SelfTest, SaysWhyATacticDoesNotApply) {
       EXPECT_THAT(check.detail, ::testing::ContainsRegex("compute capability|needs the GPU itself")) << check.tactic;
     }
   }
-  EXPECT_THAT(applicable, ::testing::ElementsAre("loop", "group_norm", "primitive", "depthwise_conv"));
+  EXPECT_THAT(applicable,
+              ::testing::ElementsAre("loop", "group_norm", "primitive", "paged_attention", "depthwise_conv"));
 }
 
 TEST(SelfTest, CompilesEachKernelThatPascalAndVoltaGet) {

@@ -23,6 +23,7 @@ static ShimHooks* shim;
 UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(sqrt) UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log) UNARY(log1p)
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh)
 UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(erf) UNARY(erfc) BINARY(fmod) BINARY(pow) BINARY(fmin) BINARY(fmax)
+extern "C" float fmaf(float, float, float);
 static float rsqrtf(float x) { return 1 / sqrtf(x); }
 // clang-format on
 static double rsqrt(double x) { return 1 / sqrt(x); }

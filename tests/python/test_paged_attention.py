@@ -127,15 +127,39 @@ def test_a_cpu_gives_the_same_bits_whatever_the_neighbours_the_chunks_and_the_th
         np.testing.assert_array_equal(run_schedule(context, sequences[:1], [(500,), *[(1,)] * 32])[0], at_once)
 
 
-def test_rows_that_a_token_does_not_see_may_be_nan(device):
+@pytest.mark.parametrize(
+    ("layer", "precision", "tolerance"),
+    [
+        (Layer(8, 2, 64, 64), "fp16", 3e-3),
+        (Layer(7, 1, 128, 128, window=1500, has_sinks=True), "bf16", 3e-2),
+        (Layer(2, 1, 256, 256, softcap=3), "fp16", 3e-3),
+        (Layer(4, 2, 24, 40), "fp32", 1e-5),
+        (Layer(1, 1, 8, 1030), "fp32", 1e-5),
+    ],
+)
+def test_a_gpu_splits_long_sequences_alike_whatever_the_neighbours(layer, precision, tolerance, device):
+    if device == "cpu":
+        pytest.skip("needs a GPU")
+    engine = build(layer.network(), device, precision=precision)
+    sequences = [layer.tokens(2307 if seed == 0 else 3, seed) for seed in range(150)]
+    schedule = [(255,), (1,), (1,), (2047,), (1,), (1,), (1,)]
+    (alone,) = run_schedule(engine.create_context(), sequences[:1], schedule)
+    assert_close(alone, layer.expected(**sequences[0]), tolerance)
+    crowded = [(*counts, *[others] * 149) for counts, others in zip(schedule, (0, 0, 0, 0, 2, 1, 0), strict=True)]
+    np.testing.assert_array_equal(run_schedule(engine.create_context(), sequences, crowded)[0], alone)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("fp16", 3e-3)])
+def test_rows_that_a_token_does_not_see_may_be_nan(precision, tolerance, device):
     layer = Layer(window=3)
-    context = build(layer.network(), device).create_context()
+    context = build(layer.network(), device, precision=precision).create_context()
     context.run({name: value * np.nan for name, value in layer.tokens(100).items()})
     context.reset_states()
     tokens = layer.tokens(40)
     expected = layer.expected(**tokens)
     tokens["k"][10] = tokens["v"][20] = expected[10:13] = expected[20:23] = np.nan
-    assert_close(context.run(tokens)["y"], expected)
+    y = [context.run(rows(tokens, *ends))["y"] for ends in itertools.pairwise([0, 22, 23, 24, 40])]
+    assert_close(np.concatenate(y), expected, tolerance)
 
 
 def test_a_full_cache_is_an_error_that_changes_nothing(engine):
@@ -250,7 +274,7 @@ def test_the_contexts_own_sequence_is_a_state_like_any_other(engine, device):
     other.write_states(states)
     for each in context, other:
         assert_close(each.run(rows(tokens, 45))["y"], expected[45:])
-    assert "paged_attention" in [step.kind for step in loaded.profile()] or device != "cpu"
+    assert "paged_attention" in [step.kind for step in loaded.profile()]
 
 
 def test_layers_profiles_and_other_states_work_together(device):
@@ -392,14 +416,43 @@ def test_rotary_embeddings_are_fused_and_near_misses_are_not(name, tokens, keys_
     assert_close(np.concatenate(y), PLAIN.expected(q, k, given["v"]))
 
 
+def test_a_rotary_embedding_with_transposed_tables_is_fused(device):
+    network = temper.Network()
+    q, k, v = PLAIN.inputs(network)
+    tables = [network.add("Transpose", network.input(name, np.float32, [16, 1, "tokens"])) for name in ("cos", "sin")]
+    network.mark_output(PLAIN.add(network, *(rotate_half(OnNetwork(network), x, *tables) for x in (q, k)), v))
+    engine = build(network, device)
+    assert "rotary=halves" in engine.portable_graph_text()
+    given, (cos, sin) = PLAIN.tokens(5), np.random.default_rng(1).uniform(-1, 1, (2, 5, 1, 16)).astype(np.float32)
+    expected = PLAIN.expected(*(rotate_half(InNumpy(), given[name], cos, sin) for name in "qk"), given["v"])
+    assert_close(engine.run(given | {"cos": cos.T, "sin": sin.T})["y"], expected)
+
+
+def test_each_plan_of_a_gpu_keeps_to_its_profile(device):
+    if device == "cpu":
+        pytest.skip("needs a GPU")
+    network = temper.Network()
+    weights = np.random.default_rng(0).standard_normal((64, 64), np.float32) / 8
+    rows_of_y = network.add("Relu", network.add("Flatten", PLAIN.add(network, *PLAIN.inputs(network), name="heads")))
+    network.mark_output(network.add("MatMul", rows_of_y, weights, name="y"))
+    profiles = [temper.Profile(dims={"tokens": sizes}) for sizes in ((1, 1, 1), (1, 16, 300))]
+    built = build(network, device, profiles=profiles, precision="fp16")
+    assert "gemv" in [step.tactic for step in built.steps(0)]
+    context, tokens = temper.load(built.serialize(), device=device, strict=True).create_context(), PLAIN.tokens(45)
+    y = [context.run(rows(tokens, *ends))["y"] for ends in itertools.pairwise([0, 31, 32, 33, 45])]
+    assert_close(np.concatenate(y), PLAIN.expected(**tokens).reshape(45, 64).clip(0) @ weights, 5e-3)
+
+
 def test_a_rotated_key_that_overflows_fp16_is_an_error(device):
     given = PLAIN.tokens(3)
     given["cos"] = given["sin"] = np.full((3, 1, 16), np.sqrt(0.5), np.float32)
     engine = build(rotating_network(rotate_half), device, precision="fp16")
+    assert "rotary=halves" in engine.portable_graph_text()
     assert np.isfinite(engine.run(given)["y"]).all()
     given["k"][1] = 50000
-    with pytest.raises(temper.Error, match="overflow"):
-        engine.run(given)
+    for tokens in given, rows(given, 1, 2):
+        with pytest.raises(temper.Error, match="overflow"):
+            engine.run(tokens)
 
 
 def test_it_compiles_for_a_gpu(cli, tmp_path):

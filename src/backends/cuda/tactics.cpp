@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/kernels/paged_attention.h"
 #include "backends/cuda/kernels/quantized_gemm.h"
 #include "backends/cuda/kernels/tactics.h"
 #include "backends/cuda/kernels/tiling.h"
@@ -22,6 +23,7 @@ Tactics make_tactics(const Gpu& gpu) {
   tactics.push_back(make_warp_gemm_tactic(gpu));
   tactics.push_back(make_quantized_gemm_tactic(gpu));
   tactics.push_back(make_gemv_tactic(gpu));
+  tactics.push_back(make_paged_attention_tactic(gpu));
   tactics.push_back(make_stem_conv_tactic(gpu));
   tactics.push_back(make_depthwise_conv_tactic(gpu));
   tactics.push_back(make_flash_attention_tactic(gpu));

@@ -1,7 +1,11 @@
 #include "backends/cpu/paged/paged_operands.h"
 
 #include <algorithm>
+#include <atomic>
+#include <cmath>
 #include <cstring>
+
+#include "backends/status_word.h"
 
 namespace temper::cpu {
 namespace {
@@ -40,6 +44,7 @@ PagedOperands::PagedOperands(const Host& host, const PagedAttentionProblem& prob
       sequences(size_of_operand(problem, PagedInput::kTable, 0, bindings)),
       table_width(size_of_operand(problem, PagedInput::kTable, 1, bindings)),
       op_(problem.op),
+      overflow_check_(problem.overflow_check),
       block_count_(size_of_operand(problem, PagedInput::kKeyPool, 0, bindings)),
       element_bytes_(dtype_size_bytes(problem.operands[0].dtype)),
       narrow_(host.instructions, DType::kF32, problem.operands[0].dtype) {
@@ -52,6 +57,7 @@ PagedOperands::PagedOperands(const Host& host, const PagedAttentionProblem& prob
 void PagedOperands::begin_run(const Arguments& arguments) {
   for (Source& source : sources_) source.data = static_cast<const std::byte*>(source.view.address(arguments));
   table_ = reinterpret_cast<const std::int32_t*>(sources_[PagedInput::kTable].data);
+  status_ = arguments.status;
   result_ = static_cast<std::byte*>(arguments.outputs[0]);
   key_pool_ = static_cast<std::byte*>(arguments.outputs[1]);
   value_pool_ = static_cast<std::byte*>(arguments.outputs[2]);
@@ -102,9 +108,16 @@ std::optional<float> PagedOperands::sink(int64_t head) const {
   return value;
 }
 
+void PagedOperands::check_key(const float* key) const {
+  const auto overflows = [](float x) { return std::abs(x) >= 65520 && std::isfinite(x); };
+  if (!overflow_check_ || status_ == nullptr || std::none_of(key, key + key_size, overflows)) return;
+  std::atomic_ref(*status_).store(StatusWord{*overflow_check_}.pack(), std::memory_order_relaxed);
+}
+
 void PagedOperands::append(int64_t token, int64_t kv_head, int64_t block, int64_t row, float* scratch) const {
   float* const rest = scratch + key_size;
   read_rotated(sources_[PagedInput::kK], token, kv_head, 1, scratch, rest);
+  check_key(scratch);
   std::byte* const key_panel = panel(key_pool_, key_size, block, kv_head);
   if (element_bytes_ == sizeof(float)) {
     write_panel_column<float>(scratch, key_size, key_panel, row);

@@ -56,11 +56,14 @@ class PagedOperands {
     }
   };
 
+  void check_key(const float* key) const;
   std::byte* panel(std::byte* pool, int64_t size, int64_t block, int64_t kv_head) const;
   void read_rotated(const Source& source, int64_t token, int64_t first_head, int64_t count, float* to,
                     float* scratch) const;
 
   PagedAttention op_;
+  std::optional<int> overflow_check_;
+  std::uint64_t* status_ = nullptr;
   std::vector<Source> sources_;  // In the operator's order.
   int64_t block_count_;
   int64_t element_bytes_;

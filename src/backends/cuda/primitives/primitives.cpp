@@ -1,6 +1,8 @@
 #include "backends/cuda/primitives/primitives.h"
 
 #include "backends/cuda/codegen/scalar_code.h"
+#include "loop/paged_attention.h"
+#include "loop/prologue.h"
 
 namespace temper::cuda {
 namespace {
@@ -12,7 +14,9 @@ class PrimitiveTactic final : public Tactic {
   std::string_view name() const override { return "primitive"; }
 
   Proposal propose(const Problem& problem, const TacticContext& context) const override {
-    if (problem.as<PrimitiveProblem>() == nullptr) return {};
+    if (problem.as<PrimitiveProblem>() == nullptr || as_paged_attention(problem) ||
+        loop::gemm_after_prologue(*problem.body) != nullptr)
+      return {};
     if (problem.as<PrimitiveProblem>()->op.is<Recurrence>())
       return {recurrence_candidates(gpu_.info(), problem, context.typical)};
     const auto bytes = static_cast<double>(problem.traffic_bytes().evaluate(context.typical));
