@@ -15,6 +15,7 @@
 #include "compiler/refit.h"
 #include "engine/kernel_cache.h"
 #include "ir/ops.h"
+#include "ir/rebuild.h"
 #include "passes/paged_caches.h"
 #include "passes/pipeline.h"
 #include "passes/ports.h"
@@ -163,6 +164,25 @@ std::function<bool(const StoredPlan&)> is_plan_for(const Device& device, int pro
   };
 }
 
+namespace {
+
+/// A decoder's profiles range from one token to thousands, and a GPU's kernels for few rows need that as a bound. Other
+/// states give their symbols values that no profile has.
+Graph portable_for_plan(const EngineContents& contents, int profile, bool is_for_cpu) {
+  const Interface& interface = contents.interface;
+  if (is_for_cpu || interface.profiles.size() < 2 || interface.states.count() == 0 ||
+      interface.states.unpaged_count() > 0)
+    return contents.portable;
+  return substitute_symbols(contents.portable, [&](const Atom& symbol) -> std::optional<Dim> {
+    const auto found = interface.profiles[profile].find(symbol.name);
+    if (found == interface.profiles[profile].end()) return std::nullopt;
+    const Range& range = found->second;
+    return Dim::symbol(symbol.name, {std::max(range.min, symbol.bounds.min), std::min(range.max, symbol.bounds.max)});
+  });
+}
+
+}  // namespace
+
 void add_plan(EngineContents& contents, int profile, Device& device, const BuildOptions& options, const Plan* past) {
   PlanOptions planning;
   planning.past = past;
@@ -185,7 +205,8 @@ void add_plan(EngineContents& contents, int profile, Device& device, const Build
     report_progress(options, stage, done, total);
   };
 
-  const Graph graph = graph_for_device(contents.portable, device, {options.disabled_rules, options.max_rewrites});
+  const Graph graph = graph_for_device(portable_for_plan(contents, profile, device.location().is_host()), device,
+                                       {options.disabled_rules, options.max_rewrites});
   std::optional<Graph> split;
   if (device.location().is_host()) {
     split = split_batch(graph, input_sizes(graph, complete_typical_sizes(graph, planning.typical)),

@@ -1,5 +1,6 @@
-// How `device/gemm/quantized_gemm.cuh` tiles a GEMM. A step gets a kernel for each range of rows that it can meet, and
-// the configuration is the tiling for its typical rows.
+// The tactics for streamed weights. A step gets a kernel for each range of rows that it can meet: a `RingScheme`'s
+// where that takes it, and otherwise `device/gemm/quantized_gemm.cuh`. The configuration is the tiling for its typical
+// rows.
 #include "backends/cuda/kernels/quantized_gemm.h"
 
 #include <algorithm>
@@ -9,19 +10,48 @@
 #include "backends/cuda/codegen/epilogue.h"
 #include "backends/cuda/kernels/expanded_gemm.h"
 #include "backends/cuda/kernels/kernel_text.h"
+#include "backends/cuda/kernels/ring_gemm.h"
 #include "backends/cuda/kernels/tactics.h"
 #include "backends/cuda/kernels/tiling.h"
 #include "backends/cuda/libraries/library_tactics.h"
+#include "loop/prologue.h"
 
 namespace temper::cuda {
 namespace {
 
 /// Where the ranges end. Beyond the last, expanding the weights once is faster than widening them for every 32 rows.
-constexpr std::array<int64_t, 4> kRowRanges = {8, 16, 32, 192};
+constexpr std::array<int64_t, 6> kRowRanges = {1, 8, 16, 32, 64, 192};
 constexpr int64_t kMostGemvRows = 8;
 constexpr int64_t kMostExpandedBytes = int64_t{256} << 20;
 
-int64_t range_of_rows(int64_t rows) { return *std::ranges::lower_bound(kRowRanges, std::min(rows, kRowRanges.back())); }
+/// With several rows, widening codes takes more warps than half a multiprocessor has registers for.
+bool takes_ring(const GpuInfo& gpu, const StreamedMatMul& matmul, int64_t rows) {
+  return RingScheme::takes(gpu, matmul, rows) && (rows == 1 || !matmul.scales);
+}
+
+/// Only the ring has kernels for ranges 1 and 64.
+std::vector<int64_t> row_ranges(const GpuInfo& gpu, const StreamedMatMul& matmul) {
+  std::vector<int64_t> ranges(kRowRanges.begin(), kRowRanges.end());
+  std::erase_if(ranges, [&](int64_t rows) { return (rows == 1 || rows == 64) && !takes_ring(gpu, matmul, rows); });
+  return ranges;
+}
+
+int64_t range_of_rows(const std::vector<int64_t>& ranges, int64_t rows) {
+  return *std::ranges::lower_bound(ranges, std::min(rows, ranges.back()));
+}
+
+/// A step's matmul, and its prologue if it has one.
+struct StreamedStep {
+  std::shared_ptr<const loop::PrologueAndGemm> halves;
+  StreamedMatMul matmul;
+
+  static std::optional<StreamedStep> of(const Problem& problem) {
+    std::shared_ptr<const loop::PrologueAndGemm> halves;
+    if (auto found = loop::split_prologue(problem)) halves = std::make_shared<loop::PrologueAndGemm>(std::move(*found));
+    const std::optional<StreamedMatMul> matmul = StreamedMatMul::of(halves ? halves->gemm : problem);
+    return matmul ? std::optional(StreamedStep{halves, *matmul}) : std::nullopt;
+  }
+};
 
 struct QuantizedTiling {
   int tiles = 1;
@@ -194,12 +224,12 @@ class WideningGemm final : public Kernel {
 
 class KernelByRows final : public Kernel {
  public:
-  explicit KernelByRows(StreamedMatMul matmul) : matmul_(std::move(matmul)) {}
+  explicit KernelByRows(StreamedStep step) : step_(std::move(step)) {}
 
-  bool reads_input(int input) const override { return !matmul_.is_packed(input); }
+  bool reads_input(int input) const override { return !step_.matmul.is_packed(input); }
 
   std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
-    const auto found = by_most_rows.lower_bound(matmul_.m.evaluate(bindings));
+    const auto found = by_most_rows.lower_bound(step_.matmul.m.evaluate(bindings));
     return (found != by_most_rows.end() ? found : std::prev(found))->second->bind(bindings);
   }
 
@@ -207,7 +237,7 @@ class KernelByRows final : public Kernel {
   std::map<int64_t, std::unique_ptr<Kernel>> by_most_rows;
 
  private:
-  StreamedMatMul matmul_;
+  StreamedStep step_;
 };
 
 enum class StreamedWeights : bool { kPlain, kQuantized };
@@ -225,20 +255,31 @@ class StreamedGemmTactic final : public Tactic {
 
   Proposal propose(const Problem& problem, const TacticContext& context) const override {
     constexpr int64_t kLongestAxis = 1 << 24;
-    const std::optional<StreamedMatMul> matmul = StreamedMatMul::of(problem);
-    if (!matmul || matmul->scales.has_value() != is_quantized_) return {};
-    if (!is_quantized_ && matmul->m.bounds().max > kMostGemvRows) return {};
+    const std::optional<StreamedStep> step = StreamedStep::of(problem);
+    if (!step || step->matmul.scales.has_value() != is_quantized_) return {};
+    const StreamedMatMul& matmul = step->matmul;
+    const int64_t most_rows = matmul.m.bounds().max;
+    const bool is_large = QuantizedLayout(matmul).size_bytes() >= kLargeWeightBytes && uses_ring(matmul, most_rows);
+    if (!is_quantized_ && most_rows > kMostGemvRows && !is_large) return {};
+    if (step->halves && !uses_ring(matmul, 1)) return {};
     if (!is_quantized_ && !can_widen()) return Proposal::decline("it needs compute capability 8.0");
-    if (std::max({matmul->n, matmul->k, matmul->group_size}) > kLongestAxis)
+    if (std::max({matmul.n, matmul.k, matmul.group_size}) > kLongestAxis)
       return Proposal::decline("the weights are too large");
-    const int64_t rows = matmul->m.evaluate(context.typical);
+    const int64_t rows = matmul.m.evaluate(context.typical);
+    const int64_t range = range_of_rows(row_ranges(gpu_.info(), matmul), rows);
     const double passes = std::max(static_cast<double>(rows) / 32, 1.0);
     const double estimate =
-        kLaunchUs + passes * traffic_us(gpu_.info(), static_cast<double>(QuantizedLayout(*matmul).size_bytes()));
+        kLaunchUs + passes * traffic_us(gpu_.info(), static_cast<double>(QuantizedLayout(matmul).size_bytes()));
+    // A kernel is timed alone and with its weights in L2, where the ring gains nothing from loading them early.
+    constexpr double kRingHandicap = 0.3;
+    const double handicap = is_large ? kRingHandicap : 1;
+    if (uses_ring(matmul, range))
+      return {{{config_of(RingScheme(gpu_.info(), matmul, static_cast<int>(range)).usual()), estimate * handicap,
+                handicap}}};
     Proposal proposal;
-    for (std::string& config : QuantizedScheme(gpu_.info(), *matmul, range_of_rows(rows)).configs()) {
+    for (std::string& config : QuantizedScheme(gpu_.info(), matmul, range).configs()) {
       proposal.candidates.push_back({std::move(config), estimate * (1 + 0.02 * count_of(proposal.candidates))});
-      if (!can_widen() || (rows > kRowRanges.back() && may_expand(*matmul))) break;
+      if (!can_widen() || (rows > kRowRanges.back() && may_expand(matmul))) break;
     }
     return proposal;
   }
@@ -246,29 +287,50 @@ class StreamedGemmTactic final : public Tactic {
   std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view config, const TacticContext& context,
                                   CodeCache& code) const override {
     require_fit(!propose(problem, context).candidates.empty(), config);
-    const StreamedMatMul matmul = StreamedMatMul::of(problem).value();
+    const StreamedStep step = StreamedStep::of(problem).value();
+    const StreamedMatMul& matmul = step.matmul;
     const Interval rows = matmul.m.bounds();
     const Memory packed = QuantizedLayout(matmul).upload(gpu_, context.shared_weights);
-    auto kernel = std::make_unique<KernelByRows>(matmul);
+    auto kernel = std::make_unique<KernelByRows>(step);
     std::unique_ptr<Kernel> expanded;
     if (!can_widen() || (rows.max > kRowRanges.back() && may_expand(matmul)))
       expanded = make_expanded_gemm(gpu_, problem, packed, dense_, context, code);
     if (!can_widen() && !expanded) fail(Code::kUnsupported, "before compute capability 8.0, it needs cuBLASLt");
 
     const bool only_expands = expanded && (!can_widen() || rows.min > kRowRanges.back());
-    for (const int64_t range : kRowRanges) {
-      if (only_expands || range < range_of_rows(rows.min) || range > range_of_rows(rows.max)) continue;
-      const QuantizedScheme scheme(gpu_.info(), matmul, range);
-      const bool is_typical = range == range_of_rows(matmul.m.evaluate(context.typical));
-      const QuantizedTiling tiling = is_typical ? parse_tiling<QuantizedTiling>(config) : scheme.usual();
-      require_fit(scheme.fits(tiling), config);
-      kernel->by_most_rows[range] = std::make_unique<WideningGemm>(gpu_, matmul, scheme, tiling, packed, code);
+    const std::vector<int64_t> ranges = row_ranges(gpu_.info(), matmul);
+    for (const int64_t range : ranges) {
+      if (only_expands || range < range_of_rows(ranges, rows.min) || range > range_of_rows(ranges, rows.max)) continue;
+      const bool is_typical = range == range_of_rows(ranges, matmul.m.evaluate(context.typical));
+      kernel->by_most_rows[range] = compile_range(step, range, is_typical ? config : "", packed, code);
     }
     if (expanded) kernel->by_most_rows[INT64_MAX] = std::move(expanded);
     return kernel;
   }
 
  private:
+  /// From here on a layer is a decoder's, whose neighbours stream their weights too.
+  static constexpr int64_t kLargeWeightBytes = 4 << 20;
+
+  bool uses_ring(const StreamedMatMul& matmul, int64_t rows) const { return takes_ring(gpu_.info(), matmul, rows); }
+
+  /// With the usual tiling, unless `config` is one of that range's scheme. A stored plan may have the other scheme's.
+  std::unique_ptr<Kernel> compile_range(const StreamedStep& step, int64_t range, std::string_view config,
+                                        const Memory& packed, CodeCache& code) const {
+    const bool is_of_ring = config.find("stages=") != std::string_view::npos;
+    if (uses_ring(step.matmul, range)) {
+      const RingScheme scheme(gpu_.info(), step.matmul, static_cast<int>(range));
+      const RingTiling tiling = is_of_ring ? parse_tiling<RingTiling>(config) : scheme.usual();
+      require_fit(scheme.fits(tiling), config);
+      return scheme.compile(gpu_, tiling, step.halves ? &step.halves->prologue : nullptr, packed, code);
+    }
+    const QuantizedScheme scheme(gpu_.info(), step.matmul, range);
+    const QuantizedTiling tiling =
+        config.empty() || is_of_ring ? scheme.usual() : parse_tiling<QuantizedTiling>(config);
+    require_fit(scheme.fits(tiling), config);
+    return std::make_unique<WideningGemm>(gpu_, step.matmul, scheme, tiling, packed, code);
+  }
+
   bool can_widen() const { return gpu_.info().architecture >= 80; }
 
   static bool may_expand(const StreamedMatMul& matmul) {

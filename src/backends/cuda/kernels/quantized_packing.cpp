@@ -95,6 +95,12 @@ int QuantizedLayout::fragment_registers() const {
                           ceil_div(parameter_bytes(matmul_.zero_points), 4));
 }
 
+int64_t QuantizedLayout::most_bytes_of_steps(int64_t count) const {
+  const int64_t record_count = ceil_div(count - 1, record_depth() / kStepDepth) + 1;
+  return count * kTileColumns * kStepDepth * bit_width(matmul_.code_type) / 8 +
+         record_count * (parameter_bytes(matmul_.scales) + parameter_bytes(matmul_.zero_points)) * kTileColumns / 2;
+}
+
 std::string QuantizedLayout::definition() const {
   const bool has_bytes = matmul_.zero_points && problem_.inputs[*matmul_.zero_points].dtype == DType::kU8;
   const std::string_view zero_points = has_bytes ? "Bytes" : matmul_.zero_points ? "Floats" : "Default";

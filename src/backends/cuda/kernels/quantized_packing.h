@@ -48,6 +48,8 @@ class QuantizedLayout {
   int64_t steps() const { return ceil_div(matmul_.k, kStepDepth); }
   /// What one lane holds of a step of a tile.
   int fragment_registers() const;
+  /// Of one tile, with the records that so many consecutive steps may touch.
+  int64_t most_bytes_of_steps(int64_t count) const;
   int64_t size_bytes() const { return starts_.back(); }
 
   /// Defines the type `Weights`, a `QuantizedLoader`.

@@ -63,6 +63,24 @@ class StagePrinter {
 
   std::string print() {
     open_kernel();
+    return print_body();
+  }
+
+  std::string print_as_prologue() {
+    out_.line("#include \"backends/cuda/device/math.cuh\"");
+    out_.line("// The block's other warps take no part.");
+    out_.line("#define __syncthreads() asm volatile(\"bar.sync 1, {};\" ::: \"memory\")", schedule_.group_size);
+    open_operands("Prologue");
+    out_.open("DEVICE void run({} row) const", shared_.operands.members().front().type);
+    out_.line("const struct {{ u32 x, y; }} blockIdx = {{}};");
+    out_.line("Prologue operands = *this;");
+    out_.line("operands.out0 = row;");
+    print_locals();
+    return print_body() + "};\n#undef __syncthreads\n";
+  }
+
+ private:
+  std::string print_body() {
     coordinates_.print_point();
     print_early_loads();
     const int round_count = count_of(shared_.rounds);
@@ -81,22 +99,29 @@ class StagePrinter {
     return out_.take();
   }
 
- private:
   bool is_split() const { return schedule_.splits > 1; }
   const loop::Instruction& at(loop::Register value) const { return program_.code[value]; }
 
-  void open_kernel() {
+  void open_operands(std::string_view name_of_struct) {
     out_.line("// {} -> {}", join(shared_.problem.inputs, ", "), join(shared_.problem.outputs, ", "));
     out_.line("// {}", schedule_.str());
     out_.line("#include \"backends/cuda/device/math.cuh\"");
     if (schedule_.group_size > 1) out_.line("#include \"backends/cuda/device/thread_group.cuh\"");
     out_.line("");
-    out_.open("struct Operands");
+    out_.open("struct {}", name_of_struct);
     for (const auto& [type, name] : shared_.operands.members()) out_.line("{} {};", type, name);
+  }
+
+  void open_kernel() {
+    open_operands("Operands");
     out_.close(";\n");
     out_.open("extern \"C\" __global__ void __launch_bounds__({}) KERNEL_NAME(const Operands operands, u8* workspace)",
               schedule_.block_threads());
     out_.line("release_dependents();");
+    print_locals();
+  }
+
+  void print_locals() {
     for (const auto& [type, name] : shared_.operands.members()) {
       out_.line("{0} const {1} = {2}(operands.{1});", type, name,
                 type.ends_with('*') && name != "status" ? "aligned" : "");
@@ -302,6 +327,16 @@ LoopSource print_loop(const Problem& problem, const loop::Program& program, cons
   }
   if (schedule.splits > 1) source.workspace_bytes = count_of(shared.reductions) * shared.partials_bytes();
   return source;
+}
+
+std::string print_prologue(const Problem& problem, const Operands& operands, int threads) {
+  constexpr int kMostPrologueTrips = 8;
+  const loop::Program& program = problem.program.value();
+  Schedule schedule{
+      .along = Along::kReduced, .width = widest_lanes(program, Along::kReduced, 8), .group_size = threads};
+  schedule.unroll = point_count(program.reduced).bounds().max <= int64_t{kMostPrologueTrips} * threads * schedule.width;
+  const Shared shared(problem, program, operands, schedule);
+  return StagePrinter(shared, 0).print_as_prologue();
 }
 
 }  // namespace temper::cuda

@@ -172,6 +172,9 @@ struct QuantizedLoader {
   static constexpr int kSpans = 64 / Span;
   /// A lane's codes are runs of this many neighbours along K.
   static constexpr int kRun = Span == 16 ? 4 : 8;
+  static constexpr int kStepVectors = Codes::kWords;
+  static constexpr bool kHasScales = sizeof(Scale) > sizeof(NoScale);
+  static constexpr bool kHasZeros = kZeroPoints != ZeroPoints::kDefault;
   static constexpr bool kHasFloatZeros = kZeroPoints == ZeroPoints::kFloats;
   static constexpr int kStepsPerRecord = Span == 64 ? kGroupSize / 64 : 1;
   static constexpr int kRecords = divide_up(kSteps, kStepsPerRecord);
@@ -223,8 +226,8 @@ struct QuantizedLoader {
     DEVICE void load(Fragment& to, int steps_on) const {
       FOR_EACH(i, Codes::kWords) load_streaming(to.vectors[i], codes + (steps_on * Codes::kWords + i) * 32);
       const int record = kStepsPerRecord == 1 ? steps_on : (first_step + steps_on) / kStepsPerRecord;
-      if constexpr (sizeof(Scale) > sizeof(NoScale)) load_streaming(to.scales, scales + record * 8);
-      if constexpr (kZeroPoints != ZeroPoints::kDefault) load_streaming(to.zeros, zero_points + record * 8);
+      if constexpr (kHasScales) load_streaming(to.scales, scales + record * 8);
+      if constexpr (kHasZeros) load_streaming(to.zeros, zero_points + record * 8);
     }
   };
 
