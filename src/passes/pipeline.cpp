@@ -6,6 +6,7 @@
 #include "ir/rebuild.h"
 #include "passes/layout.h"
 #include "passes/ports.h"
+#include "passes/precision/calibration.h"
 #include "passes/precision/choose_precision.h"
 #include "passes/precision/lower_quantization.h"
 #include "passes/quantize_early.h"
@@ -28,6 +29,16 @@ Graph without_checks(const Graph& graph) {
   return transform_subgraphs(rebuild(graph, skip), without_checks);
 }
 
+/// These change which GEMMs a layer has, so ranges that are reused must have been measured after the same ones.
+Rules restructuring_rules(const PassOptions& options) {
+  if (options.quantize == Quantization::kNone) return resampled_gemm_rules() + gate_rules();
+  const Calibration* known = options.calibration;
+  const bool can_measure =
+      !options.samples.inputs.empty() && (known == nullptr || known->origin != Calibration::Origin::kEngine);
+  const bool has_ranges = known != nullptr && known->ranges && known->ranges->are_of_restructured_layers;
+  return can_measure || has_ranges ? interpolated_gemm_rules() : Rules();
+}
+
 class Pipeline {
  public:
   explicit Pipeline(const PassOptions& options)
@@ -42,9 +53,7 @@ class Pipeline {
     for (int round = 0; round < kMostLayoutRounds; ++round) {
       if (!run(choose_layouts, graph, basic_)) break;
     }
-    Rules gemms = late_ + gemm_rules();
-    if (options_.quantize == Quantization::kNone) gemms = gemms + resampled_gemm_rules() + gate_rules();
-    graph = rewrite(std::move(graph), gemms, gate_);
+    graph = rewrite(std::move(graph), late_ + gemm_rules() + restructuring_rules(options_), gate_);
     graph = simplify_quantization(std::move(graph));
     graph = quantize_weights(std::move(graph), options_.weights, options_.layer_types, gate_);
     run(merge_sibling_gemms, graph, late_);

@@ -142,6 +142,45 @@ def test_a_bad_cache_is_an_error_and_is_left_alone(cache, damage, words):
     assert cache.read_text() == text
 
 
+def enlarging_head(mode):
+    nodes = [
+        helper.make_node("Resize", ["x", "", "scales"], ["large"], name="resize", mode=mode),
+        helper.make_node("Concat", ["large", "detail"], ["both"], name="concat", axis=1),
+        helper.make_node("Conv", ["both", "w"], ["y"], name="head"),
+    ]
+    weights = {"scales": np.float32([1, 1, 4, 4]), "w": noise(16, 40, 1, 1)}
+    return model_of(nodes, {"x": [1, 32, 4, 4], "detail": [1, 8, 16, 16]}, ["y"], weights)
+
+
+def gemm_flops(engine):
+    return sum(step.flops for step in engine.steps() if step.kind in ("matmul", "conv"))
+
+
+HEAD_SAMPLE = {"x": noise(1, 32, 4, 4), "detail": noise(1, 8, 16, 16)}
+WHOLE_HEAD_FLOPS = 2 * 16 * 16 * 40 * 16
+
+
+@pytest.mark.parametrize("mode", ["linear", "nearest"])
+def test_a_quantised_layer_moves_before_a_resize_that_cannot_move_bytes(cache, mode):
+    model = enlarging_head(mode)
+    measured = build(model, calibration=[HEAD_SAMPLE], calibration_cache=cache)
+    assert (gemm_flops(measured) < WHOLE_HEAD_FLOPS / 2) == (mode == "linear")
+    assert relative_error(measured.run(HEAD_SAMPLE)["y"], expected(model, HEAD_SAMPLE)) < 5e-2
+    assert build(model, calibration_cache=cache).serialize() == measured.serialize()
+
+
+def test_a_cache_of_the_first_release_keeps_such_a_layer_whole(cache):
+    cache.write_text(f"""temper calibration 1
+        weights 0
+        int8 minmax
+        product "head" scale=0.04 zero_point=128 means={[0] * 40}
+        end""")
+    model = enlarging_head("linear")
+    engine = build(model, calibration_cache=cache)
+    assert gemm_flops(engine) >= WHOLE_HEAD_FLOPS
+    assert 1e-3 < relative_error(engine.run(HEAD_SAMPLE)["y"], expected(model, HEAD_SAMPLE)) < 5e-2
+
+
 def test_version_1_means_what_the_manual_says(cache):
     weights = np.eye(8, dtype=np.float32) * 127
     model = model_of([helper.make_node("MatMul", ["x", "w"], ["y"], name="fc")], {"x": [1, 8]}, ["y"], {"w": weights})

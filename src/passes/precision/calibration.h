@@ -20,6 +20,8 @@ struct InputRanges {
   CalibrationMethod method = CalibrationMethod::kPercentile;
   /// An entry for each of a layer's GEMMs that suit quantisation, in the graph's order.
   std::map<std::string, QuantizationPlan> by_layer;
+  /// Whether they were measured after `interpolated_gemm_rules`, which the first release lacked.
+  bool are_of_restructured_layers = true;
 };
 
 /// A part that is absent has not been measured.

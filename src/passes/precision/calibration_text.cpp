@@ -18,6 +18,8 @@ constexpr std::string_view kHeading = "temper calibration ";
 constexpr int kVersion = 1;
 /// A comment, so that the first release can still read version 1. Without it a cache is of no known samples.
 constexpr std::string_view kSamplesRemark = "// samples ";
+/// Likewise, for `InputRanges::are_of_restructured_layers`.
+constexpr std::string_view kRestructuredRemark = "// restructured";
 constexpr std::array<std::string_view, 3> kMethodNames = {"minmax", "percentile", "entropy"};
 
 template <class T, class... Base>
@@ -40,8 +42,13 @@ std::string print_gemm(const std::string& layer, const std::optional<InputQuanti
   return line + '\n';
 }
 
+/// Remarks come before the first name, which could hold any text.
+std::size_t find_remark(std::string_view source, std::string_view remark) {
+  return source.substr(0, source.find('"')).find(remark);
+}
+
 std::optional<std::uint64_t> remarked_samples(std::string_view source) {
-  const std::size_t remark = source.substr(0, source.find('"')).find(kSamplesRemark);
+  const std::size_t remark = find_remark(source, kSamplesRemark);
   if (remark == std::string_view::npos) return std::nullopt;
   const std::string_view rest = source.substr(remark + kSamplesRemark.size());
   return parse_whole<std::uint64_t>(rest.substr(0, rest.find_first_not_of("0123456789")));
@@ -128,6 +135,7 @@ class Reader {
 
 std::string print_calibration(const Calibration& calibration) {
   std::string result = text("{}{}\nweights {}", kHeading, kVersion, calibration.weights_hash);
+  if (calibration.ranges && calibration.ranges->are_of_restructured_layers) result += text(" {}", kRestructuredRemark);
   result += calibration.samples_hash ? text(" {}{}\n", kSamplesRemark, *calibration.samples_hash) : "\n";
   if (calibration.overflowing) {
     std::vector<std::string> names;
@@ -150,6 +158,9 @@ Calibration parse_calibration(std::string_view source) {
   try {
     Calibration calibration = Reader(tokens).read();
     calibration.samples_hash = remarked_samples(source);
+    if (calibration.ranges)
+      calibration.ranges->are_of_restructured_layers =
+          find_remark(source, kRestructuredRemark) != std::string_view::npos;
     return calibration;
   } catch (const Error& error) {
     if (error.code() == Code::kUnsupported || error.code() == Code::kOutOfMemory) throw;

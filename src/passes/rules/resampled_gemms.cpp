@@ -122,7 +122,11 @@ Value through_layer(Builder& b, Value x, const Tensor& weights) {
   return b.add(MatMul{}, {x, b.constant(weights)});
 }
 
+constexpr std::string_view kEnlargingRule = "multiply_before_enlarging";
+enum class Resizes : bool { kAny, kInterpolating };
+
 // gemm(concat(resize(x), y), w) -> resize(gemm(x, some of w)) + gemm(y, the rest of w)
+template <Resizes kResizes>
 std::optional<Value> multiply_before_enlarging(Builder& b, const Site& site) {
   constexpr int64_t kFewestChannels = 32;
   if (!is_gemm(site.op) || site.input(0).producer() == nullptr || !site.is_used_once(site.input(0)))
@@ -145,6 +149,7 @@ std::optional<Value> multiply_before_enlarging(Builder& b, const Site& site) {
   // loop.
   const bool is_nearest =
       std::ranges::all_of(parts, [&](Value part) { return !gains(part) || part.produced_by<Reindex>(); });
+  if (is_nearest && kResizes == Resizes::kInterpolating) return std::nullopt;
   Value sum;
   for (const bool is_first_turn : {true, false}) {
     int64_t start = 0;
@@ -163,6 +168,10 @@ std::optional<Value> multiply_before_enlarging(Builder& b, const Site& site) {
 
 }  // namespace
 
-Rules resampled_gemm_rules() { return {TEMPER_RULE(multiply_before_enlarging)}; }
+Rules resampled_gemm_rules() { return {make_rule(kEnlargingRule, multiply_before_enlarging<Resizes::kAny>)}; }
+
+Rules interpolated_gemm_rules() {
+  return {make_rule(kEnlargingRule, multiply_before_enlarging<Resizes::kInterpolating>)};
+}
 
 }  // namespace temper

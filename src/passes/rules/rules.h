@@ -24,10 +24,12 @@ Rules activation_rules();
 Rules attention_rules();
 /// Folds scales, shifts, pads and transposes into matmuls and convolutions. These change rounding.
 Rules gemm_rules();
-/// These two change which GEMMs a layer has, and so do not go with a calibration, which has ranges for each of them.
 /// Moves a pointwise layer before a resize that enlarges.
 Rules resampled_gemm_rules();
-/// Splits the layer of a gated linear unit in two.
+/// The same for a graph that will be quantised. It leaves nearest-neighbour resizes, which can move bytes.
+Rules interpolated_gemm_rules();
+/// Splits the layer of a gated linear unit in two. A calibration has ranges for a layer's GEMMs, so it does not go with
+/// one.
 Rules gate_rules();
 /// Quantises constants, makes weights signed, and cancels a `Dequantize` with the `Quantize` after it.
 Rules quantization_rules();
