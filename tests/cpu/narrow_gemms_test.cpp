@@ -1,4 +1,6 @@
 // GEMMs of 16-bit floats: widened a band at a time, or multiplied in pairs.
+#include <cmath>
+
 #include "backends/cpu/gemm/bands.h"
 #include "cpu/on_each_width.h"
 #include "ir/text.h"
@@ -37,6 +39,21 @@ TEST_P(NarrowFloats, AreConvolvedInBands) {
                  {.weights = {"w"}});
     check_tactic("depthwise", text("x: bf16[3,31,20,20]; w: bf16[20,3,1,1]; return conv(x, w, groups=20, {})", window),
                  {.weights = {"w"}});
+  }
+}
+
+TEST_P(NarrowFloats, ArePooledAndMovedWithoutWidening) {
+  for (const DType dtype : {DType::kF16, DType::kBF16}) {
+    std::vector<double> values = to_doubles(random_tensor(dtype, {1, 6, 7, 41}, 1, -3, 1));
+    values[50] = NAN;
+    values[400] = -NAN;
+    values[900] = INFINITY;
+    std::fill_n(values.begin() + 1000, 700, -INFINITY);
+    for (const char* result : {"pool(x, kind=max, kernel=[3,2], strides=[2,1], pads_before=[1,1])",
+                               "concat(x, slice(x, shape=[1,6,7,20], starts=[0,0,0,3], steps=[1,1,1,1]), axis=3)"}) {
+      check(text("x: {}[1,6,7,41]; return {}", dtype, result),
+            {.inputs = Tensors{tensor_of_doubles(dtype, {1, 6, 7, 41}, values)}, .tolerance = 0});
+    }
   }
 }
 

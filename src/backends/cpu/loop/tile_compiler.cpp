@@ -134,6 +134,7 @@ class TileCompiler {
     return guards;
   }
 
+  /// In the buffer's own type.
   TileValueId load(const Instruction& instruction) {
     Address address = address_of(instruction.index);
     for (const loop::Register offset : instruction.operands) {
@@ -144,7 +145,7 @@ class TileCompiler {
         .kind = OpKind::kLoad, .buffer = instruction.buffer, .address = address, .guards = guards_of(instruction)};
     if (address.extra != kNoValue)
       op.buffer_count = program_.inputs[instruction.buffer].span_elements.substitute(bindings_).constant().value_or(0);
-    return convert(emit(std::move(op), stored), stored, instruction.dtype);
+    return emit(std::move(op), stored);
   }
 
   TileValueId check(const Instruction& instruction, std::vector<TileValueId> operands) {
@@ -182,7 +183,7 @@ class TileCompiler {
       case Instruction::Kind::kInRange:
         return emit({.kind = OpKind::kInRange, .guards = guards_of(instruction)}, DType::kBool);
       case Instruction::Kind::kLoad:
-        return load(instruction);
+        return convert(load(instruction), program_.inputs[instruction.buffer].dtype, instruction.dtype);
       case Instruction::Kind::kAccumulator:
         return emit({.kind = OpKind::kAccumulator, .spread = whole_tile()}, instruction.dtype);
       default:
@@ -275,9 +276,21 @@ class TileCompiler {
            spread.columns && address.extra == kNoValue && address.strides[tiling().column_axis] == 1;
   }
 
+  /// In the output's type. Narrow floats that are only moved are not widened on the way.
+  TileValueId value_to_store(const loop::Store& store) {
+    const Instruction& source = program_.code[store.value];
+    const DType stored = program_.outputs[store.buffer].dtype;
+    if (source.kind == Instruction::Kind::kLoad && registers_[store.value] == kNoValue && source.dtype != stored &&
+        program_.inputs[source.buffer].dtype == stored) {
+      compute({source.operands.begin(), source.operands.end()}, true);
+      return load(source);
+    }
+    compute({store.value}, true);
+    return convert(registers_[store.value], source.dtype, stored);
+  }
+
   void store(const loop::Store& store) {
-    const TileValueId value =
-        convert(registers_[store.value], program_.code[store.value].dtype, program_.outputs[store.buffer].dtype);
+    const TileValueId value = value_to_store(store);
     const Address address = address_of(store.index);
     const Spread spread = store.is_inner ? whole_tile() : parallel_sides();
     if (!can_redirect(value, address, spread))
@@ -292,11 +305,8 @@ class TileCompiler {
       if (each.is_inner == inner) values.push_back(each.value);
     }
     const auto store_each = [&] {
-      for (const loop::Store& each : program_.stores) {
-        if (each.is_inner != inner) continue;
-        compute({each.value}, true);
-        store(each);
-      }
+      for (const loop::Store& each : program_.stores)
+        if (each.is_inner == inner) store(each);
     };
     if (inner && !values.empty()) return pass(values, store_each);
     store_each();

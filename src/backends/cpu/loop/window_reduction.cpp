@@ -23,6 +23,7 @@ constexpr int64_t kMostTaps = 256;
 struct Pattern {
   const Instruction* load = nullptr;
   WindowFunction kernel = nullptr;
+  int64_t element_bytes = 0;
   float factor = 1;
   float divisor = 1;
 };
@@ -34,14 +35,15 @@ std::optional<Pattern> match(const loop::Program& program, InstructionSet instru
   Pattern pattern;
   const Instruction* value = &program.code[program.stores[0].value];
   const DType dtype = value->dtype;
-  if (dtype == DType::kF32 && (is_map(value, ScalarOp::kMul) || is_map(value, ScalarOp::kDiv)) &&
+  const DType stored = program.outputs[program.stores[0].buffer].dtype;
+  if (stored == DType::kF32 && (is_map(value, ScalarOp::kMul) || is_map(value, ScalarOp::kDiv)) &&
       operand(value, 1)->kind == Kind::kConstant) {
     (value->op == ScalarOp::kMul ? pattern.factor : pattern.divisor) =
         static_cast<float>(operand(value, 1)->float_value);
     value = operand(value, 0);
   }
   if (value->kind != Kind::kReduce) return std::nullopt;
-  pattern.kernel = window_kernel(instructions, scalar_op(value->combine), dtype);
+  pattern.kernel = window_kernel(instructions, scalar_op(value->combine), stored);
   if (pattern.kernel == nullptr) return std::nullopt;
   const double identity = to_doubles(identity_of(value->combine, dtype)).front();
 
@@ -57,8 +59,8 @@ std::optional<Pattern> match(const loop::Program& program, InstructionSet instru
   }
   if (load->kind != Kind::kLoad || !load->operands.empty() || (!load->guards.empty() && padding != identity))
     return std::nullopt;
-  if (program.inputs[load->buffer].dtype != dtype || program.outputs[program.stores[0].buffer].dtype != dtype)
-    return std::nullopt;
+  if (program.inputs[load->buffer].dtype != stored) return std::nullopt;
+  pattern.element_bytes = dtype_size_bytes(stored);
   pattern.load = load;
   return pattern;
 }
@@ -138,7 +140,7 @@ std::optional<Windows> find_windows(const loop::Program& program, const Instruct
     if (!address) return std::nullopt;
     if (windows.is_flat && i < 2 && address->strides[windows.pixel_axis] != channels) return std::nullopt;
     if (i == 0)
-      windows.is_transposed = !windows.is_flat && load.dtype == DType::kF32 &&
+      windows.is_transposed = !windows.is_flat && program.inputs[load.buffer].dtype == DType::kF32 &&
                               address->strides[windows.pixel_axis] == 1 &&
                               address->strides[windows.channel_axis()] != 1;
     if (channels > 1 && address->strides[windows.channel_axis()] != (i < 2 ? 1 : 0) &&
@@ -155,7 +157,7 @@ class WindowLaunch final : public HostLaunch {
   WindowLaunch(const Host& host, const Pattern& pattern, Windows windows, int output)
       : host_(host),
         kernel_(pattern.kernel),
-        element_bytes_(dtype_size_bytes(pattern.load->dtype)),
+        element_bytes_(pattern.element_bytes),
         windows_(std::move(windows)),
         input_(pattern.load->buffer),
         output_(output),

@@ -156,7 +156,7 @@ struct WindowLine {
   float divisor = 1;
 };
 using WindowFunction = void (*)(const WindowLine& line);
-/// For a sum, a maximum or a minimum of f32, and a maximum of u8. Otherwise null.
+/// For a sum, a maximum or a minimum of f32, and a maximum of u8, f16 or bf16. Otherwise null.
 WindowFunction window_kernel(InstructionSet set, ScalarOp combine, DType dtype);
 
 /// Replaces each `x` by `exp(scale * x + mask - largest)`, and gives the factor that makes their sum 1, or else 0.

@@ -63,6 +63,37 @@ void window_maximum_of_bytes(const WindowLine& line) {
   }
 }
 
+/// Of 16-bit floats, without widening them: their bits order as integers once those of negative magnitudes are flipped.
+template <int16_t kInfinityBits>
+void window_maximum_of_halves(const WindowLine& line) {
+  constexpr hn::ScalableTag<int16_t> kHalves;
+  const auto magnitude = hn::Set(kHalves, 0x7FFF);
+  const auto infinity = hn::Set(kHalves, kInfinityBits);
+  const auto flipped = [&](auto bits)
+                           HWY_ATTR { return hn::Xor(bits, hn::And(hn::BroadcastSignBit(bits), magnitude)); };
+  for (int64_t pixel = 0; pixel < line.pixels; ++pixel) {
+    const int16_t* input = static_cast<const int16_t*>(line.input) + pixel * line.input_stride;
+    int16_t* output = static_cast<int16_t*>(line.output) + pixel * line.output_stride;
+    for (int64_t channel = 0; channel < line.channels; channel += hn::MaxLanes(kHalves)) {
+      const int64_t count = line.channels - channel;
+      auto greatest = hn::Not(infinity);
+      auto largest = infinity;
+      for (const WindowTap& tap : line.taps) {
+        if (pixel < tap.first_pixel || pixel >= tap.end_pixel) continue;
+        const auto bits = hn::LoadN(kHalves, input + tap.offset + channel, count);
+        greatest = hn::Max(greatest, flipped(bits));
+        largest = hn::Max(largest, hn::And(bits, magnitude));
+      }
+      // Only a NaN has a larger magnitude than infinity.
+      hn::StoreN(hn::IfThenElse(hn::Gt(largest, infinity), largest, flipped(greatest)), kHalves, output + channel,
+                 count);
+    }
+  }
+}
+
+constexpr WindowFunction kF16Maximum = window_maximum_of_halves<0x7C00>;
+constexpr WindowFunction kBF16Maximum = window_maximum_of_halves<0x7F80>;
+
 }  // namespace
 }  // namespace temper::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -72,6 +103,8 @@ namespace temper::cpu {
 
 WindowFunction window_kernel(InstructionSet set, ScalarOp combine, DType dtype) {
   if (dtype == DType::kU8 && combine == ScalarOp::kMax) return TEMPER_FOR_INSTRUCTION_SET(set, window_maximum_of_bytes);
+  if (dtype == DType::kF16 && combine == ScalarOp::kMax) return TEMPER_FOR_INSTRUCTION_SET(set, kF16Maximum);
+  if (dtype == DType::kBF16 && combine == ScalarOp::kMax) return TEMPER_FOR_INSTRUCTION_SET(set, kBF16Maximum);
   if (dtype != DType::kF32 || combine == ScalarOp::kMul) return nullptr;
   if (combine == ScalarOp::kAdd) return TEMPER_FOR_INSTRUCTION_SET(set, window_sum);
   if (combine == ScalarOp::kMax) return TEMPER_FOR_INSTRUCTION_SET(set, window_maximum);
