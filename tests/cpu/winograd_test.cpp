@@ -41,6 +41,15 @@ TEST_P(Winograd, KeepsANanOrAHugeNumberToItsOwnWindows) {
   }
 }
 
+TEST_P(Winograd, GivesRunsOfTilesToAnEpilogueThatTransposes) {
+  testing::GraphCase options = kWinogradCase;
+  options.sizes = {{{"h", 7}, {"v", 13}}, {{"h", 5}, {"v", 43}}};
+  check_tactic("winograd",
+               "x: f32[3,h,v,16]; w: f32[18,3,3,8]; y = conv(x, w, groups=2, pads_before=[1,1], pads_after=[1,1]);"
+               "return transpose(y, order=[0,3,1,2])",
+               options);
+}
+
 TEST_P(Winograd, InterleavesTilesUnderADilation) {
   for (const char* result : {"gelu(y)", "reindex(y, shape=[1,5,11,8], index=[@0,@2,@3,@1])"}) {
     check_tactic(

@@ -1,6 +1,41 @@
 #include "backends/cpu/gemm/epilogue.h"
 
+#include <algorithm>
+
+#include "backends/cpu/loop/splitting.h"
+
 namespace temper::cpu {
+namespace {
+
+/// An epilogue that divides its rows into images, as one with a planar output does, gets the images as its batch. That
+/// makes its addresses linear.
+loop::Program with_images_as_batch(const loop::Program& epilogue, const Bindings& bindings) {
+  constexpr int64_t kFewestPixels = 32;
+  loop::Program whole = loop::specialise(epilogue, bindings);
+  loop::Program split = split_divided_axes(whole);
+  const std::vector<loop::Axis>& axes = split.parallel;
+  if (axes.size() != 4 || whole.parallel[0].extent != 1 || axes[3].extent != whole.parallel[2].extent ||
+      axes[2].extent.value() < kFewestPixels)
+    return whole;
+  split.parallel.erase(split.parallel.begin());
+  return split;
+}
+
+void run_by_images(const TileProgram& program, OutputBlock rest, const Arguments& arguments, std::byte* scratch) {
+  const int64_t pixels = program.tiling.extents[1];
+  while (rest.rows > 0) {
+    OutputBlock block = rest;
+    block.batch += rest.first_row / pixels;
+    block.first_row %= pixels;
+    block.rows = std::min(rest.rows, pixels - block.first_row);
+    program.run_as_epilogue(block, arguments, scratch);
+    rest.first_row += block.rows;
+    rest.rows -= block.rows;
+    rest.values.data = rest.values.row<std::byte>(block.rows);
+  }
+}
+
+}  // namespace
 
 BoundEpilogue::BoundEpilogue(const Host& host, const Problem& problem, const Bindings& bindings, TileSize largest,
                              WorkspaceLayout& workspace, Rescaling::Sums sums) {
@@ -12,8 +47,8 @@ BoundEpilogue::BoundEpilogue(const Host& host, const Problem& problem, const Bin
     rescaling_ = Rescaling::find(host, problem, bindings, largest.columns, sums);
     if (rescaling_) return;
     if (sums == Rescaling::Sums::kAsFloats) to_integers_ = find_cast(host.instructions, DType::kF32, DType::kI32);
-    program_ = TileProgram::compile(epilogue.program, bindings,
-                                    epilogue_tiling(epilogue.program, bindings, largest.columns), host.instructions);
+    const loop::Program fixed = with_images_as_batch(epilogue.program, bindings);
+    program_ = TileProgram::compile(fixed, {}, epilogue_tiling(fixed, {}, largest.columns), host.instructions);
     program_scratch_ = workspace.add(program_->scratch_bytes(), host.threads());
     return;
   }
@@ -65,7 +100,7 @@ void BoundEpilogue::close(const Arguments& arguments, int thread, Corner corner,
     if (rescaling_) {
       rescaling_->run(block, arguments);
     } else {
-      program_->run_as_epilogue(block, arguments, program_scratch_.in(arguments.workspace, thread));
+      run_by_images(*program_, block, arguments, program_scratch_.in(arguments.workspace, thread));
     }
   }
 }

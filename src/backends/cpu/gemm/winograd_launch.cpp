@@ -22,6 +22,7 @@ namespace {
 constexpr int kLargestSide = WinogradTiles::kLargestSide;
 // The K block for weights that are transformed during a run. One line of positions then takes a quarter of L2.
 constexpr int64_t kFreshDepth = 128;
+constexpr int64_t kLongestRun = 8;
 
 class WinogradLaunch final : public PackedLaunch {
  public:
@@ -33,7 +34,7 @@ class WinogradLaunch final : public PackedLaunch {
         conv_(*setting.problem.as<ConvProblem>(), setting.bindings),
         blocks_(Partition::at_most(tiles_.count(), variant.block_tiles)),
         zeros_(channels_),
-        epilogue_(host_, setting.problem, setting.bindings, {int64_t{variant.m} * variant.m, columns_}, workspace_),
+        epilogue_(host_, setting.problem, setting.bindings, {run_tiles_ * variant.m * variant.m, columns_}, workspace_),
         table_(workspace_.add<const float*>(std::ssize(pieces.taps()) * variant.m, host_.threads())) {
     if (!variant.is_shared && conv_.groups == 1)
       blocks_.parts = std::min(blocks_.count, round_up(blocks_.parts, host_.threads()));
@@ -192,25 +193,63 @@ class WinogradLaunch final : public PackedLaunch {
     }
   }
 
-  void transform_output(const Block& block, int64_t index, const Arguments& arguments, int thread) const {
-    const Tile tile = tiles_.at(block.first_tile + index);
-    const int64_t line_count = tiles_.outputs_along(pieces_.down(), tile);
-    const int64_t pixels = tiles_.outputs_along(pieces_.across(), tile);
-    const int64_t first_row = tiles_.first_row(tile);
-    const auto corner_of = [&](int64_t line) { return Corner{0, first_row + line * line_step_, block.first_column}; };
-    std::array<Destination, kLargestSide - 2> lines;
-    for (int64_t i = 0; i < line_count; ++i)
-      lines[i] = epilogue_.open(arguments, thread, corner_of(i), i * variant_.m, pixel_step_);
-    const float* products = block.products + index * products_.tile_stride;
-    if (has_ordinary_products(products)) {
-      transforms_.transform_output(products, products_.position_stride, columns_, std::span(lines).first(line_count),
-                                   pixels);
-    } else {
-      convolve_directly(block, tile, std::span(lines).first(line_count), pixels,
-                        table_.in<const float*>(arguments.workspace, thread));
+  /// Tiles that follow each other along their lines, which an epilogue can take together.
+  struct Run {
+    int64_t tiles = 0;
+    int64_t lines = 0;
+    int64_t pixels = 0;
+    int64_t first_row = 0;
+    std::array<Tile, kLongestRun> members;
+  };
+
+  Run run_from(int64_t first_tile, int64_t most) const {
+    Run run;
+    for (; run.tiles < most; ++run.tiles) {
+      const Tile& tile = run.members[run.tiles] = tiles_.at(first_tile + run.tiles);
+      const int64_t lines = tiles_.outputs_along(pieces_.down(), tile);
+      if (run.tiles == 0) {
+        run.lines = lines;
+        run.first_row = tiles_.first_row(tile);
+      } else if (lines != run.lines || tiles_.first_row(tile) != run.first_row + run.pixels * pixel_step_) {
+        break;
+      }
+      run.pixels += tiles_.outputs_along(pieces_.across(), tile);
     }
-    for (int64_t i = 0; i < line_count; ++i)
-      epilogue_.close(arguments, thread, corner_of(i), lines[i], {pixels, columns_}, pixel_step_);
+    return run;
+  }
+
+  void transform_run(const Block& block, int64_t index, const Run& run, const Arguments& arguments, int thread) const {
+    const auto corner_of = [&](int64_t line) {
+      return Corner{0, run.first_row + line * line_step_, block.first_column};
+    };
+    std::array<Destination, kLargestSide - 2> starts;
+    for (int64_t i = 0; i < run.lines; ++i)
+      starts[i] = epilogue_.open(arguments, thread, corner_of(i), i * run.pixels, pixel_step_);
+    auto places = starts;
+    const std::span<Destination> lines = std::span(places).first(run.lines);
+    for (int64_t member = 0; member < run.tiles; ++member) {
+      const Tile& tile = run.members[member];
+      const int64_t pixels = tiles_.outputs_along(pieces_.across(), tile);
+      const float* products = block.products + (index + member) * products_.tile_stride;
+      if (has_ordinary_products(products)) {
+        transforms_.transform_output(products, products_.position_stride, columns_, lines, pixels);
+      } else {
+        convolve_directly(block, tile, lines, pixels, table_.in<const float*>(arguments.workspace, thread));
+      }
+      if (member + 1 == run.tiles) break;
+      for (Destination& line : lines) line = line.at(pixels, 0);
+    }
+    const int64_t lines_together = pixel_step_ == 1 && line_step_ == run.pixels ? run.lines : 1;
+    for (int64_t i = 0; i < run.lines; i += lines_together)
+      epilogue_.close(arguments, thread, corner_of(i), starts[i], {lines_together * run.pixels, columns_}, pixel_step_);
+  }
+
+  void transform_outputs(const Block& block, int64_t first, int64_t end, const Arguments& arguments, int thread) const {
+    while (first < end) {
+      const Run run = run_from(block.first_tile + first, std::min(end - first, epilogue_.is_direct() ? 1 : run_tiles_));
+      transform_run(block, first, run, arguments, thread);
+      first += run.tiles;
+    }
   }
 
   /// `for_each(count, body)` calls `body(item, thread)` for each item, and returns when all are done.
@@ -224,7 +263,10 @@ class WinogradLaunch final : public PackedLaunch {
     } else {
       for_each(tiles_.positions() * panel_groups_.parts, [&](int64_t task, int /*thread*/) { multiply(block, task); });
     }
-    for_each(block.tiles, [&](int64_t tile, int thread) { transform_output(block, tile, arguments, thread); });
+    const Partition outputs{block.tiles, parts_for_balance(1, block.tiles)};
+    for_each(outputs.parts, [&](int64_t part, int thread) {
+      transform_outputs(block, outputs.begin(part), outputs.end(part), arguments, thread);
+    });
   }
 
   void compute(const float* x, const float* weights, const Arguments& arguments) const override {
@@ -274,6 +316,8 @@ class WinogradLaunch final : public PackedLaunch {
   Panels tap_panels_{kernels_, columns_, pieces_.taps_each() * depth_};
   int64_t weight_stride_ = position_stride(panels_.elements());
   Partition panel_groups_{panels_.count(), parts_for_balance(tiles_.positions(), panels_.count())};
+  // The sums of a run stay in L1.
+  int64_t run_tiles_ = std::clamp<int64_t>(6144 / (columns_ * variant_.m * variant_.m), 1, kLongestRun);
   Partition blocks_;
   std::vector<float> zeros_;
   BoundEpilogue epilogue_;
