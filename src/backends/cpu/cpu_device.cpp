@@ -5,6 +5,7 @@
 
 #include "backends/cpu/cpu_stream.h"
 #include "backends/cpu/paged/paged_attention_tactic.h"
+#include "backends/cpu/simd/amx.h"
 #include "backends/cpu/tactics.h"
 #include "support/cores.h"
 #include "support/host_memory.h"
@@ -26,6 +27,7 @@ constexpr std::array kTacticMakers{
     make_quantized_gemm_tactic,
     make_paged_attention_tactic,
     make_bf16_gemm_tactic,
+    make_amx_tactic,
     make_integer_winograd_tactic,
 #ifdef TEMPER_HAS_ONEDNN
     make_onednn_tactic,
@@ -34,8 +36,8 @@ constexpr std::array kTacticMakers{
 
 class CpuDevice final : public Device {
  public:
-  CpuDevice(int threads, InstructionSet instructions)
-      : pool_(threads), host_{instructions, level2_cache_bytes(), level3_share_bytes(), pool_} {
+  CpuDevice(int threads, InstructionSet instructions, const TileUnit* tiles)
+      : pool_(threads), host_{instructions, level2_cache_bytes(), level3_share_bytes(), pool_, tiles} {
     for (const auto make : kTacticMakers) tactics_.push_back(owned_tactics_.emplace_back(make(host_)).get());
   }
 
@@ -65,13 +67,14 @@ class CpuDevice final : public Device {
 }  // namespace
 }  // namespace cpu
 
-std::shared_ptr<Device> open_cpu_device(int threads, cpu::InstructionSet widest) {
+std::shared_ptr<Device> open_cpu_device(int threads, cpu::InstructionSet widest, const cpu::TileUnit* tiles) {
   constexpr int kMostThreads = 1024;
   if (threads < 0 || threads > kMostThreads) {
     fail(Code::kInvalidArgument, "{} threads were asked for; give 1 to {}, or 0 for all cores", threads, kMostThreads);
   }
+  if (tiles == nullptr && widest == cpu::InstructionSet::kAvx512) tiles = cpu::find_amx();
   return std::make_shared<cpu::CpuDevice>(threads == 0 ? available_cores() : threads,
-                                          std::min(widest, cpu::best_instruction_set()));
+                                          std::min(widest, cpu::best_instruction_set()), tiles);
 }
 
 }  // namespace temper

@@ -11,12 +11,15 @@
 
 namespace temper::cpu {
 
+struct TileUnit;
+
 /// Owned by the device, so it outlives every tactic, kernel and launch.
 struct Host {
   InstructionSet instructions;
   int64_t level2_bytes;
   int64_t level3_share_bytes;
   ThreadPool& pool;
+  const TileUnit* tiles = nullptr;  ///< Null without AMX.
 
   int threads() const { return pool.size(); }
 };

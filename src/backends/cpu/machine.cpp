@@ -37,6 +37,17 @@ bool has_bf16_dot([[maybe_unused]] InstructionSet set) {
   return false;
 }
 
+bool has_bf16_tiles() {
+#ifdef __x86_64__
+  static const bool has_tiles = best_instruction_set() == InstructionSet::kAvx512 &&
+                                has_bf16_dot(InstructionSet::kAvx512) && __builtin_cpu_supports("amx-bf16") &&
+                                os::request_tile_registers();
+  return has_tiles;
+#else
+  return false;
+#endif
+}
+
 std::string_view instruction_set_name(InstructionSet set) {
   if (set == InstructionSet::kAvx512) return "AVX-512";
   return set == InstructionSet::kAvx2 ? "AVX2" : "baseline";

@@ -18,6 +18,8 @@ InstructionSet best_instruction_set();
 bool has_int8_dot(InstructionSet set);
 /// Whether it comes with AVX-512 BF16, which multiplies pairs of bf16 and adds them to an f32.
 bool has_bf16_dot(InstructionSet set);
+/// Whether there is AMX for bf16 too, and this process may use it.
+bool has_bf16_tiles();
 std::string_view instruction_set_name(InstructionSet set);
 std::string processor_name();
 int64_t level2_cache_bytes();

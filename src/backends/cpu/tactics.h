@@ -11,6 +11,7 @@ std::unique_ptr<Tactic> make_loop_tactic(const Host& host);
 std::unique_ptr<Tactic> make_primitive_tactic(const Host& host);
 std::unique_ptr<Tactic> make_gemm_tactic(const Host& host);
 std::unique_ptr<Tactic> make_bf16_gemm_tactic(const Host& host);
+std::unique_ptr<Tactic> make_amx_tactic(const Host& host);
 std::unique_ptr<Tactic> make_integer_winograd_tactic(const Host& host);
 std::unique_ptr<Tactic> make_quantized_gemm_tactic(const Host& host);
 std::unique_ptr<Tactic> make_winograd_tactic(const Host& host);

@@ -18,6 +18,11 @@ std::optional<int> cpu_quota(const std::filesystem::path& root = "/");
 /// Empty if it is unknown.
 std::string processor_name();
 
+#ifdef __x86_64__
+/// Asks the system to save AMX's registers for this process's threads, and returns whether it will.
+bool request_tile_registers();
+#endif
+
 #ifdef __aarch64__
 /// Whether it has SDOT and UDOT, which are optional from Armv8.2 on. Only for Linux.
 bool has_arm_dot_product();

@@ -7,8 +7,8 @@
 
 namespace temper::cpu {
 
-/// What the GEMMs multiply. Pairs need operands of bf16 and an even head size, and round the softmax's weights.
-enum class Factors : bool { kF32, kBF16Pairs };
+/// What the GEMMs multiply. Pairs and tiles need operands of bf16, and round the softmax's weights.
+enum class Factors : std::uint8_t { kF32, kBF16Pairs, kBF16Tiles };
 
 /// For many queries, and at least one key.
 std::unique_ptr<Launch> make_flash_attention(const Host& host, AttentionOperands operands, Factors factors);

@@ -23,10 +23,12 @@ Slab HeadMatrices::slab_of(const Arguments& arguments, int64_t matrix, const Mat
           strides[row_axis_] * element_bytes, has_equal_columns()};
 }
 
-Rows HeadMatrices::copy(const Arguments& arguments, int64_t matrix, const MatrixBlock& block, float* to) const {
+Rows HeadMatrices::copy(const Arguments& arguments, int64_t matrix, const MatrixBlock& block, float* to,
+                        std::optional<int64_t> stride) const {
+  const Rows rows{block.rows, to, stride.value_or(block.columns)};
   if (block.columns > 0)
-    widen_(slab_of(arguments, matrix, block), Slab::of(to, block.columns), block.rows, block.columns);
-  return {block.rows, to, block.columns};
+    widen_(slab_of(arguments, matrix, block), Slab::of(to, rows.stride), block.rows, block.columns);
+  return rows;
 }
 
 Rows HeadMatrices::read(const Arguments& arguments, int64_t matrix, const MatrixBlock& block, float* scratch) const {

@@ -30,14 +30,16 @@ class HeadMatrices {
   int64_t count() const { return batches_ * matrices_each_; }
   int64_t matrix_of(int64_t head) const { return head / heads_ % batches_ * matrices_each_ + head % heads_ / sharers_; }
 
-  /// Writes the block densely as f32.
-  Rows copy(const Arguments& arguments, int64_t matrix, const MatrixBlock& block, float* to) const;
+  /// The block where it lies, in its own type.
+  Slab slab_of(const Arguments& arguments, int64_t matrix, const MatrixBlock& block) const;
+  /// Writes the block as f32, densely unless a stride is given.
+  Rows copy(const Arguments& arguments, int64_t matrix, const MatrixBlock& block, float* to,
+            std::optional<int64_t> stride = {}) const;
   /// The block as f32: in place if it can be, and otherwise copied to `scratch`.
   Rows read(const Arguments& arguments, int64_t matrix, const MatrixBlock& block, float* scratch) const;
 
  private:
   bool has_equal_columns() const { return view_.strides[3] == 0 && columns() > 1; }
-  Slab slab_of(const Arguments& arguments, int64_t matrix, const MatrixBlock& block) const;
 
   BoundView view_;
   int head_axis_;

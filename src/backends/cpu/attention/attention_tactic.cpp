@@ -8,10 +8,15 @@ namespace temper::cpu {
 namespace {
 
 constexpr std::string_view kPairsConfig = "bf16_pairs";
+constexpr std::string_view kTilesConfig = "amx";
 
 bool can_use_pairs(const Host& host, const AttentionProblem& problem) {
-  return problem.q.dtype == DType::kBF16 && provably(divisible(problem.q.shape.back(), 2)) &&
+  return problem.q.dtype == DType::kBF16 && problem.q.shape.back().bounds().min > 0 &&
          can_multiply_bf16_pairs(host.instructions);
+}
+
+bool can_use_tiles(const Host& host, const AttentionProblem& problem) {
+  return host.tiles != nullptr && can_use_pairs(host, problem);
 }
 
 class AttentionKernel final : public Kernel {
@@ -47,10 +52,11 @@ class AttentionTactic final : public HostTactic {
         static_cast<double>(problem.flops().evaluate(context.typical)) / multiply_adds_per_cycle(host_);
     const double estimate_us = cycles / kCyclesPerUs / host_.threads();
     Proposal proposal{{{"", estimate_us}}};
-    // The GEMMs' time halves, or with the emulation triples, and the softmax's stays.
+    // The GEMMs' time halves, or else triples, and the softmax's stays.
     if (can_use_pairs(host_, *problem.as<AttentionProblem>()))
-      proposal.candidates.push_back(
-          {std::string(kPairsConfig), estimate_us * (has_bf16_dot(host_.instructions) ? 0.7 : 3)});
+      proposal.candidates.push_back({std::string(kPairsConfig), estimate_us * (are_bf16_pairs_fast(host_) ? 0.7 : 3)});
+    if (can_use_tiles(host_, *problem.as<AttentionProblem>()))
+      proposal.candidates.push_back({std::string(kTilesConfig), 0.3 * estimate_us});
     return proposal;
   }
 
@@ -58,8 +64,10 @@ class AttentionTactic final : public HostTactic {
                                   CodeCache& /*code*/) const override {
     TEMPER_CHECK(problem.as<AttentionProblem>() != nullptr && takes_attention(problem.outputs[0].dtype));
     const AttentionProblem& attention = *problem.as<AttentionProblem>();
-    const bool has_pairs = config == kPairsConfig && can_use_pairs(host_, attention);
-    return std::make_unique<AttentionKernel>(host_, attention, has_pairs ? Factors::kBF16Pairs : Factors::kF32);
+    Factors factors = Factors::kF32;
+    if (config == kPairsConfig && can_use_pairs(host_, attention)) factors = Factors::kBF16Pairs;
+    if (config == kTilesConfig && can_use_tiles(host_, attention)) factors = Factors::kBF16Tiles;
+    return std::make_unique<AttentionKernel>(host_, attention, factors);
   }
 };
 

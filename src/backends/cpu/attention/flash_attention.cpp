@@ -7,10 +7,11 @@
 // if no score of its could get a weight and its values are finite, so skipping changes no result.
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "backends/cpu/attention/attention_launches.h"
 #include "backends/cpu/attention/block_extremes.h"
-#include "backends/cpu/simd/bf16_pairs.h"
+#include "backends/cpu/attention/block_products.h"
 #include "support/interruption.h"
 
 namespace temper::cpu {
@@ -21,18 +22,19 @@ constexpr float kLowMask = -100;
 class FlashLaunch final : public HostLaunch {
  public:
   FlashLaunch(const Host& host, AttentionOperands operands, Factors factors)
-      : host_(host), in_(std::move(operands)), key_blocks_(cut_keys()), chunks_(cut_queries()) {
+      : host_(host),
+        in_(std::move(operands)),
+        uses_tiles_(factors == Factors::kBF16Tiles),
+        key_blocks_(cut_keys()),
+        chunks_(cut_queries()),
+        products_(host, in_, factors, key_blocks_.largest(), width_, workspace_) {
     const int64_t keys = round_up(key_blocks_.largest(), std::max<int64_t>(gemm_.lanes, ScoreBlock::kKeyMultiple));
     const int64_t head_size = round_up(std::max(depth_, value_size_), gemm_.lanes);
     const auto add = [&](int64_t rows, int64_t columns) {
       return workspace_.add<float>(checked_mul(rows, columns), host.threads());
     };
     panels_ = add(chunks_.largest(), panel_elements());
-    keys_ = add(keys, depth_);
-    values_ = add(keys, value_size_);
-    scores_ = add(keys, width_);
     staging_ = add(std::max(keys, width_), std::max(head_size, width_));
-    if (factors == Factors::kBF16Pairs) paired_queries_ = add(chunks_.largest(), depth_ / 2 * width_);
     if (!in_.mask) return;
     mask_.emplace(BoundMask{{host, *in_.mask, width_, key_blocks_, workspace_}, add(keys, width_)});
     if (in_.keep) keep_.emplace(BoundMask{{host, *in_.keep, width_, key_blocks_, workspace_}, add(keys, width_)});
@@ -86,18 +88,20 @@ class FlashLaunch final : public HostLaunch {
     int64_t width;
     float* largest;
     float* totals;
-    float* q;
     float* sums;
+    float* q;
   };
 
-  int64_t panel_elements() const { return width_ * (2 + depth_ + value_size_); }
+  int64_t panel_elements() const { return width_ * (2 + value_size_ + depth_ + products_.extra_query_rows()); }
   /// How many rows of keys and values, or of queries and sums, fill a quarter of L2.
   int64_t rows_in_cache() const { return host_.level2_bytes / 4 / int64_t{sizeof(float)} / (depth_ + value_size_); }
 
-  // A block's scores stay in L1. Under a mask, blocks are short so that more of them are hidden.
+  // A block's scores stay in L1. Under a mask, blocks are short so that more of them are hidden. AMX
+  // comes with a larger L1, and needs long blocks to hide the loading and storing of the sums.
   Partition cut_keys() const {
     constexpr int64_t kShortest = 96;
     constexpr int64_t kScoreElements = 3072;
+    if (uses_tiles_) return Partition::at_most(in_.keys(), 2 * kScoreElements / width_);
     const int64_t longest = in_.mask ? kShortest : std::min(kScoreElements / width_, rows_in_cache());
     return Partition::at_most(in_.keys(), std::max(kShortest, longest));
   }
@@ -124,30 +128,21 @@ class FlashLaunch final : public HostLaunch {
             state,
             state + width_,
             state + 2 * width_,
-            state + (2 + depth_) * width_};
+            state + (2 + value_size_) * width_};
   }
 
   /// Writes the transpose, with rows that are padded to whole vectors.
   Rows transpose(const Rows& rows, int64_t columns, float* to) const {
-    softmax_.transpose(rows, columns, to);
-    return {columns, to, round_up(rows.count, gemm_.lanes)};
-  }
-
-  float* pairs_of(const Task& task, const Panel& panel) const {
-    return task.in(*paired_queries_) + (panel.index - task.first_panel) * depth_ / 2 * width_;
-  }
-
-  /// Each row keeps its place.
-  void narrow_in_place(const Rows& rows) const {
-    const Slab slab = Slab::of(rows.first, rows.stride);
-    in_.narrow(slab, slab, rows.count, rows.stride);
+    const int64_t stride = round_up(rows.count, gemm_.lanes);
+    softmax_.transpose(rows, columns, to, stride);
+    return {columns, to, stride};
   }
 
   void open(const Task& task, const Panel& panel) const {
     transpose(in_.q.read(task.arguments, in_.q.matrix_of(task.head), {panel.first_query, panel.queries, 0, depth_},
                          task.in(staging_)),
               depth_, panel.q);
-    if (paired_queries_) pair_rows_(panel.q, depth_, panel.width, pairs_of(task, panel));
+    products_.prepare_queries(panel.q, panel.width);
     std::fill_n(panel.largest, panel.width, -INFINITY);
     std::fill_n(panel.totals, panel.width, 0.F);
   }
@@ -166,23 +161,16 @@ class FlashLaunch final : public HostLaunch {
       poll_interruption();
       const int64_t first_key = key_blocks_.begin(block);
       const int64_t keys = key_blocks_.size(block);
-      std::optional<Rows> values;
+      bool is_loaded = false;
+      std::optional<Tiles> tiles;
+      if (uses_tiles_) tiles.emplace(*host_.tiles);
       for (int64_t index = task.first_panel; index < task.end_panel; ++index) {
         const Panel panel = panel_at(task, index);
         const int64_t seen = std::min(keys, in_.last_key_of(panel.first_query + panel.queries - 1) + 1 - first_key);
         if (seen <= 0 || !is_wanted(panel, block)) continue;
-        if (!values) {
-          // Keys are copied even in f32, since their stride would crowd them into a few cache sets.
-          in_.k.copy(task.arguments, in_.k.matrix_of(task.head), {first_key, keys, 0, depth_}, task.in(keys_));
-          values = transpose(in_.v.read(task.arguments, in_.v.matrix_of(task.head), {first_key, keys, 0, value_size_},
-                                        task.in(staging_)),
-                             value_size_, task.in(values_));
-          if (paired_queries_) {
-            narrow_in_place({keys, task.in(keys_), depth_});
-            narrow_in_place(*values);
-          }
-        }
-        attend(task, panel, block, seen, *values);
+        if (!std::exchange(is_loaded, true))
+          products_.load_block(task.arguments, task.thread, task.head, first_key, keys);
+        attend(task, panel, block, seen, tiles);
       }
     }
   }
@@ -198,35 +186,21 @@ class FlashLaunch final : public HostLaunch {
     return transpose(rows, keys, task.in(mask.panel)).first;
   }
 
-  void attend(const Task& task, const Panel& panel, int64_t block, int64_t keys, const Rows& values) const {
-    float* const scores = task.in(scores_);
-    const bool has_pairs = paired_queries_.has_value();
-    const PanelFunction multiply = has_pairs ? gemm_.multiply_bf16_pairs : gemm_.multiply;
-    multiply({.rows = {keys, task.in(keys_), depth_},
-              .depth = has_pairs ? depth_ / 2 : depth_,
-              .panel = has_pairs ? pairs_of(task, panel) : panel.q,
-              .columns = panel.width,
-              .to = {scores, panel.width}});
+  void attend(const Task& task, const Panel& panel, int64_t block, int64_t keys, std::optional<Tiles>& tiles) const {
     // While no query has any weight, the sums are not worth keeping, and may not even be written.
     const bool has_sums = std::any_of(panel.totals, panel.totals + panel.queries, [](float x) { return x != 0; });
-    softmax_.weigh({.scores = scores,
-                    .keys = keys,
-                    .width = panel.width,
-                    .scale = static_cast<float>(in_.op.scale),
-                    .mask = mask_ ? mask_panel(task, *in_.mask, *mask_, 0, panel, block, keys) : nullptr,
-                    .keep = keep_ ? mask_panel(task, *in_.keep, *keep_, 1, panel, block, keys) : nullptr,
-                    .diagonal = in_.last_key_of(panel.first_query) - key_blocks_.begin(block),
-                    .largest = panel.largest,
-                    .totals = panel.totals,
-                    .sums = panel.sums,
-                    .sum_rows = has_sums ? value_size_ : 0});
-    if (has_pairs) pair_rows_(scores, keys, panel.width, scores);
-    multiply({.rows = values,
-              .depth = has_pairs ? ceil_div(keys, 2) : keys,
-              .panel = scores,
-              .columns = panel.width,
-              .to = {panel.sums, panel.width},
-              .accumulates = has_sums});
+    products_.attend(task.arguments.workspace, task.thread, panel.q,
+                     {.keys = keys,
+                      .width = panel.width,
+                      .scale = static_cast<float>(in_.op.scale),
+                      .mask = mask_ ? mask_panel(task, *in_.mask, *mask_, 0, panel, block, keys) : nullptr,
+                      .keep = keep_ ? mask_panel(task, *in_.keep, *keep_, 1, panel, block, keys) : nullptr,
+                      .diagonal = in_.last_key_of(panel.first_query) - key_blocks_.begin(block),
+                      .largest = panel.largest,
+                      .totals = panel.totals,
+                      .sums = panel.sums,
+                      .sum_rows = has_sums ? value_size_ : 0},
+                     tiles);
   }
 
   float greatest_mask(const Task& task, const Panel& panel, int64_t block) const {
@@ -261,19 +235,16 @@ class FlashLaunch final : public HostLaunch {
   const Host& host_;
   const GemmKernels& gemm_ = gemm_kernels(host_.instructions);
   const BlockSoftmaxKernels& softmax_ = block_softmax_kernels(host_.instructions);
-  PairRowsFunction pair_rows_ = pair_rows_kernel(host_.instructions);
   AttentionOperands in_;
+  bool uses_tiles_;
   int64_t depth_ = in_.q.columns();
   int64_t value_size_ = in_.v.columns();
-  int64_t width_ = gemm_.panel_columns;
+  int64_t width_ = uses_tiles_ ? kTileBlockSide : gemm_.panel_columns;
   Partition key_blocks_;
   Partition chunks_;  // Of panels.
+  BlockProducts products_;
   Region panels_;
-  Region keys_;
-  Region values_;
-  Region scores_;
   Region staging_;
-  std::optional<Region> paired_queries_;
   std::optional<BoundMask> mask_;
   std::optional<BoundMask> keep_;
   std::optional<BlockExtremes> key_extremes_;

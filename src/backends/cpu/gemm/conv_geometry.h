@@ -32,6 +32,7 @@ struct ConvGeometry {
   int64_t groups = 1;
   bool is_transposed = false;
 
+  ConvGeometry() = default;
   ConvGeometry(const ConvProblem& conv, const Bindings& bindings);
 
   const ConvAxis& height() const { return axes[1]; }

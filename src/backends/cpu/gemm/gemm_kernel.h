@@ -67,5 +67,7 @@ inline constexpr double kCyclesPerUs = 3000;
 inline constexpr double kMemoryBytesPerCycle = 6;
 inline constexpr double kSharedCacheBytesPerCycle = 16;
 double multiply_adds_per_cycle(const Host& host);
+/// Other instruction sets emulate AVX-512 BF16, and on the processors that have AMX it takes 1.7 times as long as f32.
+inline bool are_bf16_pairs_fast(const Host& host) { return has_bf16_dot(host.instructions) && host.tiles == nullptr; }
 
 }  // namespace temper::cpu

@@ -334,9 +334,9 @@ class GemmTactic final : public HostTactic {
   Form form_for(const Problem& problem, bool has_quads) const {
     const GemmKernels& kernels = gemm_kernels(host_.instructions);
     if (takes_pairs_) {
-      constexpr int64_t kOneDepth = 384;  // The emulation cannot win, so it is not worth tuning.
-      return has_bf16_dot(host_.instructions) ? Form{kernels.multiply_bf16_pairs, kLongestDepth}
-                                              : Form{kernels.multiply_bf16_pairs, kOneDepth, 6};
+      constexpr int64_t kOneDepth = 384;  // What cannot win is not worth tuning.
+      return are_bf16_pairs_fast(host_) ? Form{kernels.multiply_bf16_pairs, kLongestDepth}
+                                        : Form{kernels.multiply_bf16_pairs, kOneDepth, 6};
     }
     if (!has_quads)
       return {kernels.multiply, is_integer(GemmOperands::of(problem).w.dtype) ? kExactIntegerDepth : kLongestDepth};

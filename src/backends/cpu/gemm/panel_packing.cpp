@@ -19,7 +19,8 @@ void with_elements(DType dtype, const void* from, void* to, const Move& move) {
 
 }  // namespace
 
-WeightMatrices::WeightMatrices(const BoundView& w, std::optional<int64_t> groups) : view_(w), groups_(groups) {
+WeightMatrices::WeightMatrices(const BoundView& w, std::optional<int64_t> groups, std::optional<int64_t> panel_columns)
+    : view_(w), groups_(groups), panel_columns_(panel_columns) {
   if (groups) {
     count_ = *groups;
     columns_ = w.shape[0] / *groups;
@@ -141,23 +142,24 @@ void WeightMatrices::unpack(const GemmKernels& kernels, const void* packed, void
   });
 }
 
-Packing panel_packing(const Host& host, std::optional<int64_t> groups) {
+Packing panel_packing(const Host& host, std::optional<int64_t> groups, std::optional<int64_t> panel_columns) {
   const GemmKernels& kernels = gemm_kernels(host.instructions);
-  return {.name = text("panels {}", groups.value_or(0)),
-          .measure =
-              [&kernels, groups](const BoundView& w) {
-                const WeightMatrices matrices(w, groups);
-                return checked_mul(matrices.count(), matrices.panels(kernels).elements());
-              },
-          .pack = [&host, groups](const BoundView& w, const float* from,
-                                  float* to) { WeightMatrices(w, groups).pack(host, from, to); },
-          .pack_narrow = [&host, groups](const BoundView& w, const void* from,
-                                         void* to) { WeightMatrices(w, groups).pack_narrow(host, from, to); },
-          .unpack = [&kernels, groups](const BoundView& w, const void* packed,
-                                       void* to) { WeightMatrices(w, groups).unpack(kernels, packed, to); },
-          .prepare_in_place = [&host, groups](
-                                  const BoundView& w,
-                                  void* data) { return WeightMatrices(w, groups).prepare_in_place(host, data); }};
+  const auto matrices = [groups, panel_columns](const BoundView& w) {
+    return WeightMatrices(w, groups, panel_columns);
+  };
+  return {
+      .name = text("panels {} {}", groups.value_or(0), panel_columns.value_or(0)),
+      .measure =
+          [&kernels, matrices](const BoundView& w) {
+            return checked_mul(matrices(w).count(), matrices(w).panels(kernels).elements());
+          },
+      .pack = [&host, matrices](const BoundView& w, const float* from, float* to) { matrices(w).pack(host, from, to); },
+      .pack_narrow = [&host, matrices](const BoundView& w, const void* from,
+                                       void* to) { matrices(w).pack_narrow(host, from, to); },
+      .unpack = [&kernels, matrices](const BoundView& w, const void* packed,
+                                     void* to) { matrices(w).unpack(kernels, packed, to); },
+      .prepare_in_place = [&host, matrices](const BoundView& w,
+                                            void* data) { return matrices(w).prepare_in_place(host, data); }};
 }
 
 }  // namespace temper::cpu

@@ -11,9 +11,9 @@ namespace temper::cpu {
 /// The distinct matrices in the weights of a matmul, or of a convolution with that many groups.
 class WeightMatrices {
  public:
-  WeightMatrices(const BoundView& w, std::optional<int64_t> groups);
+  WeightMatrices(const BoundView& w, std::optional<int64_t> groups, std::optional<int64_t> panel_columns = {});
 
-  Panels panels(const GemmKernels& kernels) const { return {kernels, columns_, depth_}; }
+  Panels panels(const GemmKernels& kernels) const { return {kernels, columns_, depth_, panel_columns_}; }
   int64_t count() const { return count_; }
   /// Which of them a batch or a group uses.
   int64_t index_for(int64_t matrix) const;
@@ -38,6 +38,7 @@ class WeightMatrices {
 
   BoundView view_;
   std::optional<int64_t> groups_;
+  std::optional<int64_t> panel_columns_;
   int64_t count_ = 1;
   int64_t columns_ = 0;
   int64_t depth_ = 0;
@@ -46,6 +47,6 @@ class WeightMatrices {
 };
 
 /// Packs each matrix as panels, one matrix after another.
-Packing panel_packing(const Host& host, std::optional<int64_t> groups);
+Packing panel_packing(const Host& host, std::optional<int64_t> groups, std::optional<int64_t> panel_columns = {});
 
 }  // namespace temper::cpu

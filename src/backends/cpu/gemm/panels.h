@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <span>
 
 #include "backends/cpu/simd/kernels.h"
@@ -9,15 +10,19 @@
 
 namespace temper::cpu {
 
-/// All panels but the last are full. That one is padded to whole vectors.
+/// All panels but the last are full. That one is padded to whole vectors. By default they are as wide as the kernels
+/// take.
 class Panels {
  public:
-  Panels(const GemmKernels& kernels, int64_t columns, int64_t depth)
-      : kernels_(kernels), columns_(columns), depth_(depth) {}
+  Panels(const GemmKernels& kernels, int64_t columns, int64_t depth, std::optional<int64_t> panel_columns = {})
+      : kernels_(kernels),
+        panel_columns_(panel_columns.value_or(kernels.panel_columns)),
+        columns_(columns),
+        depth_(depth) {}
 
-  int64_t count() const { return ceil_div(columns_, kernels_.panel_columns); }
+  int64_t count() const { return ceil_div(columns_, panel_columns_); }
   int64_t elements() const { return checked_mul(round_up(columns_, kernels_.lanes), depth_); }
-  int64_t first_column(int64_t panel) const { return std::min(panel * kernels_.panel_columns, columns_); }
+  int64_t first_column(int64_t panel) const { return std::min(panel * panel_columns_, columns_); }
   int64_t columns(int64_t panel) const { return first_column(panel + 1) - first_column(panel); }
   int64_t width(int64_t panel) const { return round_up(columns(panel), kernels_.lanes); }
   int64_t offset(int64_t panel) const { return first_column(panel) * depth_; }
@@ -47,6 +52,7 @@ class Panels {
 
  private:
   const GemmKernels& kernels_;
+  int64_t panel_columns_;
   int64_t columns_;
   int64_t depth_;
 };

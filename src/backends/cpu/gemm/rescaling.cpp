@@ -33,10 +33,26 @@ class Rescaling::Binder {
     return !stage.scale.input && stage.scale.constant == 1 && !stage.residual;
   }
 
+  /// Null unless the stages are what a `Bf16Block` describes.
+  Bf16Epilogue one_kernel_for(const std::vector<Stage>& stages) const {
+    using enum SimpleEpilogue::Activation;
+    const Stage& first = stages.front();
+    const Stage& last = stages.back();
+    const auto scales = [](const Stage& stage) { return stage.scale.input || stage.scale.constant != 1; };
+    const bool has_plain_residual = !last.residual || (problem_.inputs[*last.residual].dtype == DType::kBF16 &&
+                                                       last.residual_zero == 0 && last.residual_factor == 1);
+    if (scales(first) || !has_plain_residual) return nullptr;
+    const Bf16PairKernels& kernels = bf16_pair_kernels(set_);
+    if (stages.size() == 1) return kernels.clamp;
+    if (stages.size() > 2 || first.residual || clamps(first) || scales(last) || shifts(last) || clamps(last))
+      return nullptr;
+    if (first.activation == kSilu) return kernels.silu;
+    if (first.activation == kGelu) return kernels.gelu;
+    return first.activation == kGeluTanh ? kernels.gelu_tanh : nullptr;
+  }
+
   RescaleFunction kernel_for(const Stage& stage, bool has_integers, DType output) {
-    const bool shifts = stage.shift.input || stage.shift.constant != 0 || !std::signbit(stage.shift.constant);
-    const bool clamps = stage.low != Stage().low || stage.high != Stage().high;
-    if (!has_integers && only_shifts_and_clamps(stage) && !shifts && !clamps)
+    if (!has_integers && only_shifts_and_clamps(stage) && !shifts(stage) && !clamps(stage))
       return required(store_kernel(set_, output));
     const auto residual = stage.residual ? std::optional(problem_.inputs[*stage.residual].dtype) : std::nullopt;
     return required(rescale_kernel(set_, residual, output));
@@ -58,6 +74,11 @@ class Rescaling::Binder {
   }
 
  private:
+  static bool shifts(const Stage& stage) {
+    return stage.shift.input || stage.shift.constant != 0 || !std::signbit(stage.shift.constant);
+  }
+  static bool clamps(const Stage& stage) { return stage.low != Stage().low || stage.high != Stage().high; }
+
   RescaleFunction required(RescaleFunction kernel) {
     has_succeeded_ &= kernel != nullptr;
     return kernel;
@@ -99,9 +120,13 @@ std::optional<Rescaling> Rescaling::find(const Host& host, const Problem& proble
 
   Binder binder(host.instructions, problem, made.columns_, most_block_columns);
   bool has_integers = form->has_integer_sums && sums != Sums::kAsFloats;
+  // Where GEMMs of bf16 are fast, separate passes would take longer than they do.
+  if (output == DType::kBF16 && !form->has_integer_sums && (host.tiles != nullptr || has_bf16_dot(host.instructions)))
+    made.all_passes_ = binder.one_kernel_for(form->stages);
+  const bool is_raw = sums == Sums::kRaw || made.all_passes_ != nullptr;
   Binder::Stage& first = form->stages.front();
   made.scales_in_registers_ = has_integers && sums == Sums::kScalable && !first.residual;
-  if (made.scales_in_registers_ || (sums != Sums::kRaw && !has_integers && Binder::only_shifts_and_clamps(first))) {
+  if (made.scales_in_registers_ || (!is_raw && !has_integers && Binder::only_shifts_and_clamps(first))) {
     made.in_registers_ = binder.bind(first, std::exchange(has_integers, false), DType::kF32);
     first = {.activation = first.activation};
   }
@@ -160,6 +185,15 @@ ScaledBlock Rescaling::operands_of(const Pass& pass, const OutputBlock& block, c
 
 void Rescaling::run(const OutputBlock& block, const Arguments& arguments) const {
   if (passes_.empty()) return;
+  if (all_passes_ != nullptr) {
+    const Pass& last = passes_.back();
+    return all_passes_(
+        {block.rows, block.columns, block.values, passes_.front().shift.at(arguments, block.first_column),
+         last.residual ? within(arguments.inputs[*last.residual], block, columns_, last.residual_element_bytes)
+                       : Slab(),
+         last.constants.low, last.constants.high,
+         within(arguments.outputs[0], block, output_row_stride_, output_element_bytes_)});
+  }
   const MapCall in_place{block.values, {block.values}, block.rows, block.columns};
   for (const Pass& pass : std::span(passes_).first(passes_.size() - 1)) {
     if (pass.kernel != nullptr) pass.kernel(operands_of(pass, block, arguments));

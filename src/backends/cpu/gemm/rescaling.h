@@ -6,6 +6,7 @@
 
 #include "backends/cpu/host.h"
 #include "backends/cpu/loop/tile_program.h"
+#include "backends/cpu/simd/bf16_pairs.h"
 #include "backends/cpu/simd/kernels.h"
 #include "backends/cpu/simd/rescale.h"
 #include "loop/scaled_epilogue.h"
@@ -65,7 +66,8 @@ class Rescaling {
   int64_t output_element_bytes_ = 0;
   std::optional<Pass> in_registers_;
   bool scales_in_registers_ = false;
-  std::vector<Pass> passes_;  // The last one writes the output.
+  std::vector<Pass> passes_;           // The last one writes the output.
+  Bf16Epilogue all_passes_ = nullptr;  // If it is set, it stands for them.
   std::optional<loop::ScaledEpilogue::OverflowCheck> check_;
   RescaleFunction last_pass_in_f32_ = nullptr;  // For telling an overflow from an infinity or a NaN.
 };

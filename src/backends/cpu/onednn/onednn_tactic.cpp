@@ -21,12 +21,14 @@ bool is_only_bias(const Epilogue& epilogue) {
          simple->output_row_stride == epilogue.program.parallel[2].extent;
 }
 
-/// oneDNN allocates in every run, so it has to win clearly. On plain f32 GEMMs both it and our kernels are near the
-/// processor's peak, and a smaller lead than this is another program disturbing the timing.
-double handicap_for(const Problem& problem) {
+/// oneDNN allocates in every run, so it has to win clearly. On plain GEMMs of f32, or of bf16 on AMX, both it and our
+/// kernels are near the processor's peak, and a smaller lead than this is another program disturbing the timing.
+double handicap_for(const Host& host, const Problem& problem) {
+  const auto [x, w, epilogue] = GemmOperands::of(problem);
   const auto* conv = problem.as<ConvProblem>();
   const bool is_plain = conv == nullptr || (conv->groups == 1 && !conv->is_transposed);
-  return is_plain && GemmOperands::of(problem).x.dtype == DType::kF32 ? 2 : 1.2;
+  const bool has_tiles = x.dtype == DType::kBF16 && host.tiles != nullptr && is_fixed_constant(problem, w);
+  return is_plain && (x.dtype == DType::kF32 || has_tiles) ? 2 : 1.2;
 }
 
 dnnl::memory placeholder(const dnnl::memory::desc& desc) { return {desc, engine(), DNNL_MEMORY_NONE}; }
@@ -339,8 +341,8 @@ class OnednnTactic final : public HostTactic {
     const double cycles = static_cast<double>(problem.flops().evaluate(context.typical)) / rate +
                           static_cast<double>(problem.traffic_bytes().evaluate(context.typical)) / kMemoryBytesPerCycle;
     const double estimate_us = kCallUs + cycles / kCyclesPerUs / host_.threads();
-    const double handicap = handicap_for(problem);
-    return {{{"", estimate_us * (x.dtype == DType::kF32 ? handicap : 1), handicap}}};
+    const double handicap = handicap_for(host_, problem);
+    return {{{"", estimate_us * (x.dtype == DType::kF32 || x.dtype == DType::kBF16 ? handicap : 1), handicap}}};
   }
 
   std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view /*config*/, const TacticContext& context,

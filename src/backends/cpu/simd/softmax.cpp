@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/softmax.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/simd/interleaved-inl.h"
+#include "backends/cpu/simd/bf16_math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace temper::cpu::HWY_NAMESPACE {
@@ -18,6 +18,10 @@ namespace {
 
 // Weights below e^-70 change nothing, and would make the following GEMM work on slow subnormal numbers.
 constexpr float kLeastExponent = -70;
+constexpr float kLog2e = std::numbers::log2e_v<float>;
+
+/// What is subtracted from scores. Those that are all -inf stay so.
+HWY_INLINE Vector as_shift(Vector largest) { return hn::IfThenZeroElse(hn::Eq(largest, splat(-kInfinity)), largest); }
 
 float exponentiate(float* scores, int64_t count, float scale, const float* mask) {
   Vector largest = splat(-kInfinity);
@@ -31,8 +35,7 @@ float exponentiate(float* scores, int64_t count, float scale, const float* mask)
   const int64_t whole = count / kLanes * kLanes;
   for (int64_t i = 0; i < whole; i += kLanes) prepare(i, kLanes);
   if (whole < count) prepare(whole, count - whole);
-  largest = hn::MaxOfLanes(kFloats, largest);
-  largest = hn::IfThenZeroElse(hn::Eq(largest, splat(-kInfinity)), largest);
+  largest = as_shift(hn::MaxOfLanes(kFloats, largest));
 
   Vector sum = hn::Zero(kFloats);
   for (int64_t i = 0; i < count; i += kLanes) {
@@ -78,7 +81,7 @@ HWY_INLINE Vector exponentiate_scores(float* scores, int64_t keys, int64_t width
   Vector total = hn::Zero(kFloats);
   for (int64_t key = 0; key < keys; key += kInterleaved, scores += kInterleaved * width) {
     const auto x = Interleaved::of([&](int i) TEMPER_INLINE_LAMBDA { return load(scores + i * width) - largest; });
-    const Power power = exp2_of_product(x, std::numbers::log2e_v<float>);
+    const Power power = exp2_of_product(x, kLog2e);
     const auto weights = Interleaved::of([&](int i) TEMPER_INLINE_LAMBDA {
       return hn::IfThenZeroElse(hn::Lt(x[i], splat(kLeastExponent)), power.near[i] * power.whole[i]);
     });
@@ -88,25 +91,75 @@ HWY_INLINE Vector exponentiate_scores(float* scores, int64_t keys, int64_t width
   return total;
 }
 
-void weigh_block(const ScoreBlock& shared) {
+/// Likewise for the weights `2^(factor * (x - shift))`, or else `2^(factor * x - shift)`, which it leaves in pairs.
+template <bool kShiftsBefore>
+HWY_INLINE Vector exponentiate_in_pairs(float* scores, int64_t keys, int64_t width, float factor, Vector shift) {
+  Vector total = hn::Zero(kFloats);
+  float* pairs = scores;
+  for (int64_t key = 0; key < keys; key += kInterleaved, scores += kInterleaved * width, pairs += 2 * width) {
+    const auto x = Interleaved::of([&](int i) TEMPER_INLINE_LAMBDA {
+      const Vector score = load(scores + i * width);
+      return kShiftsBefore ? (score - shift) * splat(factor) : hn::MulSub(score, splat(factor), shift);
+    });
+    const Interleaved weights = rough_exp2(x, kLeastExponent * kLog2e);
+    store(bf16_pair(weights[0], weights[1]), pairs);
+    store(bf16_pair(weights[2], weights[3]), pairs + width);
+    total += (weights[0] + weights[1]) + (weights[2] + weights[3]);
+  }
+  return total;
+}
+
+/// As `prepare_scores` for a positive scale and no mask, but it leaves the scores unscaled.
+HWY_INLINE Vector largest_plain_score(const ScoreBlock& block, int64_t column) {
+  const Vector hidden = splat(-kInfinity);
+  for (int64_t key = block.keys; key % kInterleaved != 0; ++key)
+    store(hidden, block.scores + key * block.width + column);
+  Interleaved largest{hidden, hidden, hidden, hidden};
+  for (int64_t first = 0; first < block.keys; first += kInterleaved) {
+    TEMPER_UNROLL for (int i = 0; i < kInterleaved; ++i) largest.parts[i] =
+        hn::Max(largest[i], load(block.scores + (first + i) * block.width + column));
+  }
+  return hn::Max(hn::Max(largest[0], largest[1]), hn::Max(largest[2], largest[3])) * splat(block.scale);
+}
+
+/// Turns a vector of queries' scores into weights, and gives their sum. It raises `largest` to the largest score.
+HWY_INLINE Vector weigh_column(const ScoreBlock& block, int64_t column, bool in_pairs, Vector& largest) {
+  float* const scores = block.scores + column;
+  const bool is_plain = block.mask == nullptr && block.keep == nullptr && block.diagonal >= block.keys - 1;
+  if (in_pairs && is_plain && block.scale > 0) {
+    // One multiply-add then scales and shifts. Its error grows with the shift, and is 3e-5 at this one.
+    constexpr float kLargestFusedShift = 256;
+    const Vector raised = hn::Max(largest, largest_plain_score(block, column));
+    if (hn::AllTrue(kFloats, hn::Le(hn::Abs(raised), splat(kLargestFusedShift)))) {
+      largest = raised;
+      return exponentiate_in_pairs<false>(scores, block.keys, block.width, block.scale * kLog2e,
+                                          raised * splat(kLog2e));
+    }
+  }
+  largest = hn::Max(largest, is_plain ? prepare_scores<true>(block, column) : prepare_scores<false>(block, column));
+  return in_pairs ? exponentiate_in_pairs<true>(scores, block.keys, block.width, kLog2e, as_shift(largest))
+                  : exponentiate_scores(scores, block.keys, block.width, as_shift(largest));
+}
+
+HWY_NOINLINE void weigh_block(const ScoreBlock& shared, bool in_pairs) {
   static_assert(kInterleaved == ScoreBlock::kKeyMultiple);
   const ScoreBlock block = shared;  // A copy stays in registers, since no store can change it.
-  const bool is_plain = block.mask == nullptr && block.keep == nullptr && block.diagonal >= block.keys - 1;
   for (int64_t column = 0; column < block.width; column += kLanes) {
     const Vector before = load(block.largest + column);
-    Vector largest =
-        hn::Max(before, is_plain ? prepare_scores<true>(block, column) : prepare_scores<false>(block, column));
+    Vector largest = before;
+    const Vector total = weigh_column(block, column, in_pairs, largest);
     store(largest, block.largest + column);
-    largest = hn::IfThenZeroElse(hn::Eq(largest, splat(-kInfinity)), largest);
-    const Vector total = exponentiate_scores(block.scores + column, block.keys, block.width, largest);
 
-    const Vector correction = exp_or_zero(before - largest, kLeastExponent);
+    const Vector correction = exp_or_zero(before - as_shift(largest), kLeastExponent);
     store(hn::MulAdd(load(block.totals + column), correction, total), block.totals + column);
     if (hn::AllTrue(kFloats, hn::Eq(correction, splat(1)))) continue;
     float* sums = block.sums + column;
     for (int64_t row = 0; row < block.sum_rows; ++row, sums += block.width) store(load(sums) * correction, sums);
   }
 }
+
+void weigh(const ScoreBlock& block) { weigh_block(block, false); }
+void weigh_in_pairs(const ScoreBlock& block) { weigh_block(block, true); }
 
 void normalise(float* sums, int64_t rows, int64_t width, const float* factors) {
   for (int64_t column = 0; column < width; column += kLanes) {
@@ -162,9 +215,8 @@ HWY_INLINE void transpose_four_columns(const float* const* rows, int64_t column,
 }
 #endif
 
-void transpose(const Rows& from, int64_t columns, float* to) {
-  const int64_t width = round_up(from.count, kLanes);
-  for (int64_t first = 0; first < width; first += kLanes) {
+void transpose(const Rows& from, int64_t columns, float* to, int64_t width) {
+  for (int64_t first = 0; first < from.count; first += kLanes) {
     const float* rows[kLanes];
     for (int i = 0; i < kLanes; ++i) rows[i] = from.first + std::min(first + i, from.count - 1) * from.stride;
     int64_t column = 0;
@@ -176,7 +228,7 @@ void transpose(const Rows& from, int64_t columns, float* to) {
   }
 }
 
-constexpr BlockSoftmaxKernels kBlockSoftmaxKernels{weigh_block, normalise, extremes, transpose};
+constexpr BlockSoftmaxKernels kBlockSoftmaxKernels{weigh, weigh_in_pairs, normalise, extremes, transpose};
 
 }  // namespace
 }  // namespace temper::cpu::HWY_NAMESPACE

@@ -35,11 +35,13 @@ struct Extremes {
 struct BlockSoftmaxKernels {
   /// Turns the scores into weights, and brings the totals and the sums to the new largest score.
   void (*weigh)(const ScoreBlock& block);
+  /// The same, but each two rows of weights become one of bf16 pairs. An odd last row is paired with zeros.
+  void (*weigh_in_pairs)(const ScoreBlock& block);
   /// Multiplies each column by its factor. A factor of zero gives zeros, whatever the column held.
   void (*normalise)(float* sums, int64_t rows, int64_t width, const float* factors);
   Extremes (*extremes)(const Rows& rows, int64_t columns);
   /// Writes a row for each column, filled up to whole vectors with copies of its last element.
-  void (*transpose)(const Rows& rows, int64_t columns, float* to);
+  void (*transpose)(const Rows& rows, int64_t columns, float* to, int64_t to_stride);
 };
 const BlockSoftmaxKernels& block_softmax_kernels(InstructionSet set);
 

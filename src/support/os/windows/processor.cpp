@@ -48,6 +48,11 @@ std::optional<int> cpu_quota(const std::filesystem::path& /*root*/) {
       ceil_div(int64_t{limit.CpuRate} * GetActiveProcessorCount(ALL_PROCESSOR_GROUPS), kWholeMachine));
 }
 
+#ifdef __x86_64__
+// Windows needs no request: if it has enabled the registers, a thread gets room for them when it first uses them.
+bool request_tile_registers() { return true; }
+#endif
+
 std::string processor_name() {
   std::array<wchar_t, 256> buffer{};
   DWORD size_bytes = sizeof buffer;
