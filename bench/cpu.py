@@ -4,8 +4,8 @@
 Outputs are checked against ONNX Runtime's first. The runtimes then take turns in one process, since a machine's speed
 drifts. Loading and peak memory are measured in a new process for each.
 
-With a narrow `--precision`, OpenVINO runs as it does by default, which is in BF16 where the processor has it. ONNX
-Runtime stays in FP32. `--scaling` times Temper alone, tuned anew for each number of threads up to `--threads`.
+All three compute in FP32. `--scaling` tunes Temper anew for each number of threads up to `--threads`, on which the
+peers run. Its row `apart` is the time per run if each thread runs the network by itself, which is the machine's limit.
 """
 
 import argparse
@@ -17,8 +17,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,6 @@ from cases import CASES, CPU_ZOO_CASES, NETWORKS
 from export import export_missing
 
 TOLERANCE = 1e-4
-TOLERANCES = {"fp32": TOLERANCE, "fp16": 1e-2, "bf16": 5e-2}
 # Long enough for a runtime's threads to stop spinning before the next one is timed.
 PAUSE_S = 0.25
 
@@ -48,17 +47,19 @@ def load_onnxruntime(module: Any, path: Path, threads: int) -> Run:
     return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
 
 
-def load_openvino(module: Any, path: Path, threads: int, precision: str = "fp32") -> Run:
+def load_openvino(module: Any, path: Path, threads: int, only_fp32: bool = True) -> Run:
     config = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
-    if precision == "fp32":
+    if only_fp32:
         config["INFERENCE_PRECISION_HINT"] = "f32"
     request = module.Core().compile_model(path, "CPU", config).create_infer_request()
     return lambda inputs: {name: x for port, x in request.infer(inputs).items() for name in port.get_names()}
 
 
-def loaders(precision: str) -> dict[str, Callable[[Any, Path, int], Run]]:
-    openvino = partial(load_openvino, precision=precision)
-    return {"temper": load_temper, "onnxruntime": load_onnxruntime, "openvino": openvino}
+LOADERS: dict[str, Callable[[Any, Path, int], Run]] = {
+    "temper": load_temper,
+    "onnxruntime": load_onnxruntime,
+    "openvino": load_openvino,
+}
 
 
 @dataclass
@@ -104,7 +105,7 @@ def start_once(name: str, path: Path, inputs: Arrays, args: argparse.Namespace) 
     """The time to load and run once, without the import, and the peak resident size of the whole process."""
     module = importlib.import_module(name)
     started = time.perf_counter()
-    run = loaders(args.precision)[name](module, path, args.threads)
+    run = LOADERS[name](module, path, args.threads)
     run(inputs)
     elapsed_ms = 1000 * (time.perf_counter() - started)
     peak_kib = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
@@ -121,13 +122,12 @@ def measure_starts(result: Result, paths: dict[str, Path], inputs: Arrays, args:
 
 def build(case: str, threads: int, folder: Path, args: argparse.Namespace) -> Path:
     """A tuned engine, unless the folder has it already."""
-    path = folder / f"{case}-{args.precision}-{threads}.temper"
+    path = folder / f"{case}-fp32-{threads}.temper"
     if not path.exists():
         importlib.import_module("temper").build(
             args.models / f"{case}.onnx",
             device="cpu",
             threads=threads,
-            precision=args.precision,
             time_budget=args.time_budget,
             timing_cache=False,
         ).save(path)
@@ -138,10 +138,10 @@ def inputs_for(engine: Path) -> Arrays:
     return random_inputs(importlib.import_module("temper").load(engine, device="cpu"))
 
 
-def check(case: str, runs: dict[str, Run], inputs: Arrays, expected: Arrays, precision: str) -> dict[str, float]:
+def check(case: str, runs: dict[str, Run], inputs: Arrays, expected: Arrays, tolerance: float) -> dict[str, float]:
     errors = {name: relative_error(run(inputs), expected) for name, run in runs.items()}
-    if not all(error <= TOLERANCES[precision] for error in errors.values()):
-        sys.exit(f"{case}: outputs differ from ONNX Runtime's by more than {TOLERANCES[precision]}: {errors}")
+    if not all(error <= tolerance for error in errors.values()):
+        sys.exit(f"{case}: outputs differ from ONNX Runtime's by more than {tolerance}: {errors}")
     return errors
 
 
@@ -151,14 +151,13 @@ def take_turns_ms(runs: dict[str, Run], inputs: Arrays, args: argparse.Namespace
 
 
 def measure(case: str, folder: Path, args: argparse.Namespace) -> Result:
-    load = loaders(args.precision)
-    paths = dict.fromkeys(load, args.models / f"{case}.onnx") | {"temper": build(case, args.threads, folder, args)}
+    paths = dict.fromkeys(LOADERS, args.models / f"{case}.onnx") | {"temper": build(case, args.threads, folder, args)}
     inputs = inputs_for(paths["temper"])
 
     result = Result(case)
     measure_starts(result, paths, inputs, args)
-    runs = {name: load[name](importlib.import_module(name), path, args.threads) for name, path in paths.items()}
-    result.errors = check(case, runs, inputs, runs["onnxruntime"](inputs), args.precision)
+    runs = {name: LOADERS[name](importlib.import_module(name), path, args.threads) for name, path in paths.items()}
+    result.errors = check(case, runs, inputs, runs["onnxruntime"](inputs), TOLERANCE)
     result.median_ms = take_turns_ms(runs, inputs, args)
     return result
 
@@ -168,11 +167,18 @@ def print_scaling(case: str, folder: Path, args: argparse.Namespace) -> None:
     paths = {count: build(case, count, folder, args) for count in counts}
     runs = {str(count): load_temper(importlib.import_module("temper"), path, count) for count, path in paths.items()}
     inputs = inputs_for(paths[1])
-    peer = load_onnxruntime(importlib.import_module("onnxruntime"), args.models / f"{case}.onnx", args.threads)
-    check(case, runs, inputs, peer(inputs), args.precision)
-    times = take_turns_ms(runs, inputs, args)
-    for count, ms in times.items():
-        print(f"{case}, {count} threads: {ms:.2f} ms, {times['1'] / ms:.2f} times as fast as one", flush=True)
+    for name in list(LOADERS)[1:]:
+        runs[name] = LOADERS[name](importlib.import_module(name), args.models / f"{case}.onnx", args.threads)
+    check(case, runs, inputs, runs["onnxruntime"](inputs), TOLERANCE)
+    with ThreadPoolExecutor(args.threads) as pool:
+        engine = importlib.import_module("temper").load(paths[1], device="cpu", threads=1)
+        contexts = [engine.create_context() for _ in range(args.threads)]
+        runs["apart"] = lambda inputs: [*pool.map(lambda context: context.run(inputs), contexts)].pop()
+        times = take_turns_ms(runs, inputs, args)
+    times["apart"] /= args.threads
+    print(f"| {case} on threads | ms | speed-up over one thread |\n|---|---|---|")
+    for name, ms in times.items():
+        print(f"| {name} | {ms:.2f} | {times['1'] / ms:.2f} |", flush=True)
 
 
 def row(result: Result) -> str:
@@ -189,28 +195,31 @@ def row(result: Result) -> str:
     return f"| {result.case} | {' | '.join(cells)} |"
 
 
+def add_timing_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--models", type=Path, default=Path("build/models"), help="missing cases are exported here")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--round-seconds", type=float, default=0.4)
+    parser.add_argument("--cpu-time", action="store_true", help="count CPU time: for one thread on a busy machine")
+    parser.add_argument("--time-budget", type=float, help="for tuning, in seconds")
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument(
         "cases", nargs="*", default=[f"{network}-b1" for network in NETWORKS], metavar="CASE", help=", ".join(CASES)
     )
     parser.add_argument("--zoo", action="store_true", help=f"take these cases instead: {' '.join(CPU_ZOO_CASES)}")
-    parser.add_argument("--precision", default="fp32", choices=TOLERANCES)
-    parser.add_argument("--scaling", action="store_true", help="compare 1, 2, 4, ... threads instead of runtimes")
+    parser.add_argument("--scaling", action="store_true", help="compare 1, 2, 4, ... threads")
     parser.add_argument("--engines", type=Path, help="keep tuned engines here, and use those that are there")
-    parser.add_argument("--models", type=Path, default=Path("build/models"), help="missing cases are exported here")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--round-seconds", type=float, default=0.4)
-    parser.add_argument("--cpu-time", action="store_true", help="count CPU time: for one thread on a busy machine")
     parser.add_argument("--starts", type=int, default=3, help="how often to load each runtime in a new process")
-    parser.add_argument("--time-budget", type=float, help="for tuning, in seconds")
     parser.add_argument("--json", type=Path, help="also write the results here")
+    add_timing_options(parser)
     return parser.parse_args()
 
 
 def compare(cases: list[str], folder: Path, args: argparse.Namespace) -> None:
-    print(f"{' / '.join(loaders(args.precision))}, {args.precision}, {args.threads} threads\n")
+    print(f"{' / '.join(LOADERS)}, {args.threads} threads\n")
     print("| case | run, ms | speed-up | Temper's / OpenVINO's error | load and first run, ms | peak memory, MiB |")
     print("|---|---|---|---|---|---|")
     results = []

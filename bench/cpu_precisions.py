@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from cases import CPU_ZOO_CASES, NETWORKS
-from cpu import TOLERANCES, Arrays, Run, random_inputs, relative_error
+from cpu import Arrays, Run, random_inputs, relative_error
 from cpu_int8 import TOLERANCE as INT8_TOLERANCE
 from export import export_missing
 
 import temper
 
-NARROW_TOLERANCES = {"int8": INT8_TOLERANCE, "fp16": TOLERANCES["fp16"], "bf16": TOLERANCES["bf16"]}
+NARROW_TOLERANCES = {"int8": INT8_TOLERANCE, "fp16": 1e-2, "bf16": 5e-2}
 
 
 def engine_for(model: Path, precision: str, options: dict[str, Any], args: argparse.Namespace) -> temper.Engine:
