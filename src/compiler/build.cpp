@@ -205,8 +205,10 @@ void add_plan(EngineContents& contents, int profile, Device& device, const Build
     report_progress(options, stage, done, total);
   };
 
-  const Graph graph = graph_for_device(portable_for_plan(contents, profile, device.location().is_host()), device,
-                                       {options.disabled_rules, options.max_rewrites});
+  const RewriteGate gate(options.disabled_rules, options.max_rewrites);
+  const Graph graph = with_padding_skipped(
+      graph_for_device(portable_for_plan(contents, profile, device.location().is_host()), device, gate),
+      device.fingerprint(), planning.typical, gate);
   std::optional<Graph> split;
   if (device.location().is_host()) {
     split = split_batch(graph, input_sizes(graph, complete_typical_sizes(graph, planning.typical)),

@@ -96,6 +96,15 @@ constexpr auto kModelsForGpus = std::to_array<SelfTestModel>({
      "x: f16[1,37,45,3]; return conv(x, f16[24,7,7,3]#1, strides=[2,2], pads_before=[3,3], pads_after=[3,3])"},
     {"depthwise_conv", "f16 convolution",
      "x: f16[2,11,13,24]; return conv(x, f16[24,3,3,1]#1, groups=24, pads_before=[1,1], pads_after=[1,1])"},
+    {"inverted_bottleneck", "three f16 layers",
+     "x: f16[2,11,13,24]; wide = max(conv(x, f16[72,1,1,24]#1), 0);"
+     "return conv(conv(wide, f16[72,3,3,1]#2, groups=72, pads_before=[1,1], pads_after=[1,1]), f16[20,1,1,72]#3)"},
+    {"hopper_normed_gemm", "f16 norm and matmul",
+     "x: f16[77,144]; y = add(mul(layer_norm(x, axes=[1]), f16[1,144]#1), f16[1,144]#2);"
+     "return add(matmul(y, f16[72,144]#3), f16[1,72]#4)"},
+    {"squeeze_excite", "f16 gates",
+     "x: f16[3,5,7,40]; mean = cast(div(reduce(cast(x, to=f32), axes=[1,2]), 35), to=f16);"
+     "return mul(x, sigmoid(conv(max(conv(mean, f16[10,1,1,40]#1), 0), f16[40,1,1,10]#2)))"},
     {"flash_attention", "f16 attention", kF16Attention},
     {"flash_attention", "f32 attention", kF32Attention},
     {"hopper_attention", "f16 attention", kF16Attention},

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <cctype>
 
+#include "backends/region_tactic.h"
 #include "compiler/self_test_models.h"
 #include "ir/reference/evaluate.h"
 #include "ir/text.h"
 #include "loop/fusion.h"
 #include "plan/choices.h"
 #include "plan/code_store.h"
+#include "plan/regions.h"
 #include "plan/test_bench.h"
 #include "runtime/session.h"
 #include "support/boundary.h"
@@ -31,6 +33,7 @@ class ForcedPlan {
       : device_(device), graph_(parse_graph(model.graph, random_operand)) {
     plan_->device_fingerprint = device->fingerprint();
     plan_->graph = fuse(graph_, {[](const Attention& /*op*/, const Types& /*inputs*/) { return true; }});
+    if (dynamic_cast<const RegionTactic*>(&tactic) != nullptr) form_regions(tactic);
     std::vector<Node*> other_steps;
     for (Node& node : plan_->graph.nodes)
       if (node.op.is<Step>() && !force(node, tactic)) other_steps.push_back(&node);
@@ -69,6 +72,17 @@ class ForcedPlan {
   }
 
  private:
+  void form_regions(const Tactic& tactic) {
+    const std::vector<RegionSite> sites = find_region_sites(plan_->graph, [](const auto& /*steps*/) { return true; });
+    std::vector<double> gains;
+    for (const RegionSite& site : sites) {
+      const Proposal proposal = tactic.propose(describe_step(plan_->graph, site.region), context_);
+      if (!proposal.declined_because.empty()) objection_ = proposal.declined_because;
+      gains.push_back(proposal.candidates.empty() ? 0 : count_of(site.parts));
+    }
+    plan_->graph = with_regions(plan_->graph, sites, gains);
+  }
+
   bool force(Node& node, const Tactic& tactic) {
     const Problem problem = describe_step(plan_->graph, node);
     Proposal proposal = tactic.propose(problem, context_);

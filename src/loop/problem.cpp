@@ -10,6 +10,7 @@
 #include "loop/program_writer.h"
 #include "loop/prologue.h"
 #include "loop/quantized_matmul.h"
+#include "loop/region.h"
 #include "loop/simple_epilogue.h"
 #include "loop/views.h"
 
@@ -81,6 +82,7 @@ AttentionProblem describe_attention(const Graph& body, const Node& node) {
 }
 
 decltype(Problem::form) describe_form(const Step& step) {
+  if (is_region(step)) return PrimitiveProblem{step};
   if (loop::gemm_after_prologue(*step.body) != nullptr) return PrimitiveProblem{MatMul{}};
   const Node* anchor = loop::find_anchor(*step.body);
   if (anchor == nullptr || anchor->op.is<Reduce>()) return LoopProblem{};
@@ -155,6 +157,7 @@ const Epilogue* Problem::epilogue() const {
 }
 
 std::string_view Problem::kind() const {
+  if (is_region(*this)) return "region";
   if (const auto* primitive = as<PrimitiveProblem>()) return primitive->op.name();
   if (as<MatMulProblem>() != nullptr || as<QuantizedMatMulProblem>() != nullptr) return "matmul";
   if (as<ConvProblem>() != nullptr) return "conv";
@@ -162,6 +165,11 @@ std::string_view Problem::kind() const {
 }
 
 Dim Problem::flops() const {
+  if (is_region(*this)) {
+    Dim total;
+    for (const RegionPart& part : parts_of(*this)) total += part.problem.flops();
+    return total;
+  }
   if (const std::optional<loop::PrologueAndGemm> halves = loop::split_prologue(*this)) return halves->gemm.flops();
   if (const auto* matmul = as<MatMulProblem>())
     return 2 * element_count(matmul->x.shape) * *(matmul->w.shape.end() - 2);

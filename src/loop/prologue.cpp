@@ -4,9 +4,11 @@
 #include <map>
 #include <span>
 
+#include "ir/ops/quantized_weights.h"
 #include "ir/rebuild.h"
 #include "loop/domain.h"
 #include "loop/lower.h"
+#include "loop/region.h"
 #include "loop/step_body.h"
 #include "loop/views.h"
 
@@ -41,11 +43,6 @@ Problem describe_half(Graph body, const Problem& whole) {
   std::ranges::copy(whole.constants, half.constants.begin());
   half.name = whole.name;
   return half;
-}
-
-void offset_checks(Program& program, int offset) {
-  for (Instruction& instruction : program.code)
-    if (is_check(instruction)) instruction.int_value += offset;
 }
 
 /// A program without reductions can just as well call its axis a reduced one.
@@ -154,12 +151,7 @@ std::optional<PrologueAndGemm> split_prologue(const Problem& problem) {
   copy_nodes(body, position, count_of(body.nodes), of_second, second);
   for (const Port& output : body.outputs) second.outputs.push_back({output.name, of_second.at(output.value)});
   PrologueAndGemm halves{std::move(prologue), describe_half(std::move(second), problem)};
-  offset_checks(halves.gemm.program.value(), position);
-  std::visit(
-      [&](auto& form) {
-        if constexpr (requires { form.epilogue; }) offset_checks(form.epilogue.program, position);
-      },
-      halves.gemm.form);
+  shift_checks(halves.gemm, position);
   return halves;
 }
 

@@ -5,6 +5,7 @@
 #include "ir/checks.h"
 #include "ir/rebuild.h"
 #include "passes/layout.h"
+#include "passes/padded_rows.h"
 #include "passes/ports.h"
 #include "passes/precision/calibration.h"
 #include "passes/precision/choose_precision.h"
@@ -71,6 +72,7 @@ class Pipeline {
   void warn_of_unmet_names(const Graph& portable) {
     if (has_quantization_to_lower(portable))
       for (const Rule& rule : lowering_rules()) gate_.allows(rule.name);
+    gate_.allows(kPaddedRowsPass);
     gate_.warn_of_unmet_names();
   }
 

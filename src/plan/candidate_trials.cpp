@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "plan/separate_steps.h"
 #include "support/log.h"
 
 namespace temper {
@@ -22,7 +23,8 @@ CandidateTrials::CandidateTrials(const Problem& problem, const std::vector<Choic
       entries_(choices.size()) {
   for (int i = 0; i < count_of(choices); ++i) {
     entries_[i].trial = {std::string(choices[i].tactic->name()), choices[i].candidate.config};
-    if (!loop_choice_ && is_loop(i)) loop_choice_ = i;
+    const std::string& tactic = entries_[i].trial.tactic;
+    if (!trusted_choice_ && (tactic == kLoopTactic || tactic == kSeparateSteps)) trusted_choice_ = i;
     if (choices[i].candidate.estimate_us <= kHopelessRatio * choices[0].candidate.estimate_us) shortlist_.push_back(i);
   }
   if (count_of(shortlist_) <= most) return;
@@ -84,7 +86,7 @@ void CandidateTrials::measure(int choice, TestBench& bench, bool wants_time) {
 // different tactics that agree serve instead. With no loop program either, the output on which most candidates agree is
 // taken.
 const Outcome* CandidateTrials::find_reference(TestBench& bench) {
-  if (loop_choice_ && entries_[*loop_choice_].outcome) return &*entries_[*loop_choice_].outcome;
+  if (trusted_choice_ && entries_[*trusted_choice_].outcome) return &*entries_[*trusted_choice_].outcome;
   const Outcome* best = nullptr;
   int best_votes = 0;
   for (const Entry& entry : entries_) {
@@ -97,9 +99,9 @@ const Outcome* CandidateTrials::find_reference(TestBench& bench) {
     }
     if (votes > best_votes) std::tie(best, best_votes) = std::pair(&*entry.outcome, votes);
   }
-  if (!loop_choice_) return best;
-  measure(*loop_choice_, bench, best == nullptr);
-  return entries_[*loop_choice_].outcome ? &*entries_[*loop_choice_].outcome : best;
+  if (!trusted_choice_) return best;
+  measure(*trusted_choice_, bench, best == nullptr);
+  return entries_[*trusted_choice_].outcome ? &*entries_[*trusted_choice_].outcome : best;
 }
 
 void CandidateTrials::reject_wrong(const Outcome& reference) {

@@ -40,7 +40,6 @@ class CandidateTrials {
   void measure(int choice, TestBench& bench, bool wants_time);
   const Outcome* find_reference(TestBench& bench);
   void reject_wrong(const Outcome& reference);
-  bool is_loop(int choice) const { return (*choices_)[choice].tactic->name() == kLoopTactic; }
 
   const Problem* problem_;
   const std::vector<Choice>* choices_;
@@ -49,7 +48,7 @@ class CandidateTrials {
   double tolerance_;
   std::vector<Entry> entries_;
   std::vector<int> shortlist_;
-  std::optional<int> loop_choice_;
+  std::optional<int> trusted_choice_;  // The loop tactic's first, or a region's separate steps.
 };
 
 }  // namespace temper

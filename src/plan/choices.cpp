@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/region_tactic.h"
 #include "ir/text.h"
 #include "plan/typical_sizes.h"
 #include "support/hash.h"
@@ -35,6 +36,19 @@ std::string_view obstacle_to_blocking(const Problem& problem, const Bindings& ty
   return is_beyond_any_memory(problem, typical) ? "a tensor is larger than any memory" : "";
 }
 
+std::vector<const Tactic*> tactics_for(const Device& device, const Problem& problem,
+                                       const std::vector<std::string>& allowed, const Tactic* fallback) {
+  std::vector<const Tactic*> tactics;
+  if (fallback != nullptr) tactics.push_back(fallback);
+  for (const Tactic* tactic : device.tactics()) {
+    const bool is_named = allowed.empty() || std::ranges::count(allowed, tactic->name()) > 0;
+    if (is_region(problem) ? is_named && dynamic_cast<const RegionTactic*>(tactic) != nullptr
+                           : is_named || tactic->name() == kLoopTactic || !problem.program)
+      tactics.push_back(tactic);
+  }
+  return tactics;
+}
+
 }  // namespace
 
 std::string Choice::str() const {
@@ -44,16 +58,15 @@ std::string Choice::str() const {
 bool is_fatal(const Error& error) { return error.code() == Code::kCancelled; }
 
 Choices gather_choices(const Device& device, const Problem& problem, const TacticContext& context,
-                       const std::vector<std::string>& allowed) {
+                       const std::vector<std::string>& allowed, const Tactic* fallback) {
+  const auto may_decline = [&](const Tactic& tactic) {
+    return is_region(problem) ? &tactic != fallback : problem.program && tactic.name() != kLoopTactic;
+  };
   Choices choices;
-  for (const Tactic* tactic : device.tactics()) {
-    const bool is_allowed = allowed.empty() || tactic->name() == kLoopTactic || !problem.program ||
-                            std::find(allowed.begin(), allowed.end(), tactic->name()) != allowed.end();
-    if (!is_allowed) continue;
+  for (const Tactic* tactic : tactics_for(device, problem, allowed, fallback)) {
     Proposal proposal;
     try {
-      const std::string_view obstacle =
-          problem.program && tactic->name() != kLoopTactic ? obstacle_to_blocking(problem, context.typical) : "";
+      const std::string_view obstacle = may_decline(*tactic) ? obstacle_to_blocking(problem, context.typical) : "";
       proposal = obstacle.empty() ? tactic->propose(problem, context) : Proposal::decline(std::string(obstacle));
     } catch (const Error& error) {
       if (is_fatal(error)) throw;

@@ -23,9 +23,10 @@ struct Choices {
   std::vector<Trial> declined;
 };
 
-/// Asks the tactics named in `allowed`, or all if it is empty. Throws `kUnsupported` if none has an answer.
+/// Asks the tactics named in `allowed`, or all if it is empty, and `fallback`, which is not the device's.
+/// Throws `kUnsupported` if none has an answer.
 Choices gather_choices(const Device& device, const Problem& problem, const TacticContext& context,
-                       const std::vector<std::string>& allowed = {});
+                       const std::vector<std::string>& allowed = {}, const Tactic* fallback = nullptr);
 
 struct CompiledChoice {
   Choice choice;

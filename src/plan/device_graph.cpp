@@ -4,9 +4,11 @@
 
 #include "ir/ops/dft.h"
 #include "ir/rebuild.h"
+#include "passes/padded_rows.h"
 #include "passes/paged_caches.h"
 #include "passes/precision/lower_quantization.h"
 #include "passes/rules/rules.h"
+#include "plan/typical_sizes.h"
 
 namespace temper {
 
@@ -17,6 +19,12 @@ Graph expand_dfts(Graph graph, RewriteGate gate) {
   return rewrite(std::move(graph),
                  constant_rules() + algebra_rules() + movement_rules() + transpose_rules() + late_transpose_rules(),
                  gate);
+}
+
+Graph with_padding_skipped(Graph graph, std::string_view fingerprint, const Bindings& typical, RewriteGate gate) {
+  if (!fingerprint.ends_with("sm_90")) return graph;
+  const Bindings sizes = complete_typical_sizes(graph, typical);
+  return skip_padded_rows(std::move(graph), sizes, gate);
 }
 
 Graph graph_for_device(Graph portable, const Device& device, RewriteGate gate) {

@@ -111,7 +111,8 @@ Footprint MemoryFitter::fit(std::deque<TuningTask>& tasks, const std::function<i
                             const std::function<void()>& poll) const {
   const Option unmeasured{.rank = -1, .extra_bytes = Interval::kHighest};
   std::vector<Option> options;
-  for (TuningTask& task : tasks) options.push_back(next_leaner(task, unmeasured, poll).value_or(Option{}));
+  for (TuningTask& task : tasks)
+    options.push_back(task.step_count > 0 ? next_leaner(task, unmeasured, poll).value_or(Option{}) : Option{});
   const auto footprint = [&] {
     poll();
     return limit_.footprint(fused_, sizes_,

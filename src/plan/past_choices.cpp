@@ -5,10 +5,12 @@
 #include "loop/domain.h"
 #include "loop/fusion.h"
 #include "loop/prologue.h"
+#include "loop/region.h"
 #include "passes/paged_caches.h"
 #include "passes/precision/lower_quantization.h"
 #include "plan/choices.h"
 #include "plan/device_graph.h"
+#include "plan/regions.h"
 #include "support/hash.h"
 
 namespace temper {
@@ -31,15 +33,20 @@ std::optional<std::uint64_t> core_key(const Step& step) {
 
 PastChoices::PastChoices(const Plan& plan) : plan_(&plan) { collect(plan.graph); }
 
+void PastChoices::note_convs(const Graph& body) {
+  for (const Node& node : body.nodes) {
+    if (const auto* part = node.op.as<Step>()) note_convs(*part->body);
+    const bool is_transposed = node.op.is<ConvTranspose>();
+    has_transposed_conv_ |= is_transposed;
+    has_channel_slices_ |= (is_transposed || node.op.is<Conv>()) && body.producer(node.inputs[0]) != nullptr;
+  }
+}
+
 void PastChoices::collect(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     if (const auto* step = node.op.as<Step>()) {
-      for (const Node& inner : step->body->nodes) {
-        const bool is_transposed = inner.op.is<ConvTranspose>();
-        has_transposed_conv_ |= is_transposed;
-        has_channel_slices_ |=
-            (is_transposed || inner.op.is<Conv>()) && step->body->producer(inner.inputs[0]) != nullptr;
-      }
+      note_convs(*step->body);
+      has_regions_ |= is_region(*step);
       by_problem_.emplace(problem_key(graph, node), step);
       if (const std::optional<std::uint64_t> key = core_key(*step)) by_core_.emplace(*key, step);
       continue;
@@ -58,6 +65,13 @@ const Step* PastChoices::closest(std::uint64_t key, const Step& step) const {
 }
 
 Graph PastChoices::with_choices(Graph graph, bool& is_whole) const {
+  if (has_regions_) {
+    const std::vector<RegionSite> sites = find_region_sites(graph, [](const auto& /*steps*/) { return true; });
+    std::vector<double> gains;
+    for (const RegionSite& site : sites)
+      gains.push_back(by_problem_.contains(problem_key(graph, site.region)) ? count_of(site.parts) - 1 : 0);
+    graph = with_regions(graph, sites, gains);
+  }
   for (Node& node : graph.nodes) {
     const auto* step = node.op.as<Step>();
     if (step == nullptr) {
@@ -83,14 +97,18 @@ std::optional<Plan> PastChoices::carry_over(const Graph& portable,
                                               is_for_gpu ? Location{Location::Kind::kCuda} : Location());
   // The plan's device need not be here to say which kernels it has, but only the right ones give the plan's steps.
   for (const ByteKernels kernels : kAllByteKernels) {
-    bool is_whole = true;
-    Plan plan = *plan_;
     const auto was_joint = [&](const Graph& graph, const Node& step) {
       return by_problem_.contains(problem_key(graph, step));
     };
-    plan.graph =
-        with_choices(loop::with_prologues(fuse(lower_quantization(lowered, kernels), options), was_joint), is_whole);
-    if (is_whole) return plan;
+    const Graph whole = lower_quantization(lowered, kernels);
+    const Graph skipping = with_padding_skipped(whole, plan_->device_fingerprint, plan_->typical);
+    for (const Graph* graph : {&skipping, &whole}) {
+      bool is_whole = true;
+      Plan plan = *plan_;
+      plan.graph = with_choices(loop::with_prologues(fuse(*graph, options), was_joint), is_whole);
+      if (is_whole) return plan;
+      if (skipping.nodes.size() == whole.nodes.size()) break;
+    }
     if (!has_quantization_to_lower(portable)) break;
   }
   return std::nullopt;

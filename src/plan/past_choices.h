@@ -26,6 +26,7 @@ class PastChoices {
 
  private:
   void collect(const Graph& graph);
+  void note_convs(const Graph& body);
   Graph with_choices(Graph graph, bool& is_whole) const;
 
   const Plan* plan_;
@@ -33,6 +34,7 @@ class PastChoices {
   std::map<std::uint64_t, const Step*> by_core_;
   bool has_transposed_conv_ = false;
   bool has_channel_slices_ = false;
+  bool has_regions_ = false;
 };
 
 }  // namespace temper

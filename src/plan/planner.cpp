@@ -1,24 +1,34 @@
 #include "plan/planner.h"
 
 #include <algorithm>
+#include <limits>
 #include <unordered_map>
 
+#include "backends/region_tactic.h"
 #include "ir/rebuild.h"
 #include "loop/fusion.h"
 #include "loop/prologue.h"
 #include "plan/past_choices.h"
+#include "plan/regions.h"
+#include "plan/separate_steps.h"
 #include "plan/tuner.h"
 #include "plan/typical_sizes.h"
 #include "support/interruption.h"
+#include "support/log.h"
 #include "support/parallel.h"
 
 namespace temper {
 namespace {
 
+// How far a region's estimate may be off, beside that of its steps. Unless it is timed, it must promise more than that.
+constexpr double kEstimateError = 1.2;
+
 class Planner {
  public:
   Planner(Device& device, const PlanOptions& options) : device_(device), options_(options) {
     if (options.past != nullptr) past_.emplace(*options.past);
+    for (const Tactic* tactic : device.tactics())
+      if (const auto* for_regions = dynamic_cast<const RegionTactic*>(tactic)) region_tactics_.push_back(for_regions);
   }
 
   Plan run(const Graph& graph) {
@@ -33,28 +43,39 @@ class Planner {
     if (!device_.location().is_host())
       fused = loop::with_prologues(std::move(fused), std::bind_front(&Planner::has_tactic_for, this));
 
-    std::optional<MemoryFitter> fitter;
-    if (options_.memory_limit) fitter.emplace(*options_.memory_limit, fused, context_, device_.location());
+    // A limit that no choice of tactics can meet is reported before anything is timed.
+    if (options_.memory_limit) fitter_for(fused);
     collect_tasks(fused, input_sizes(fused, plan_.typical));
-    for_each_task("surveying", [&](int i) {
-      tasks_[i].choices = gather_choices(device_, tasks_[i].problem, context_, options_.tactics);
-    });
+    survey();
     if (past_) {
       prefer_past_choices();
     } else {
       tune(tasks_, device_, context_, options_);
     }
-    if (fitter) {
-      const auto task_of = [&](const Node& node) { return task_of_step_.at(node.op.as<Step>()); };
-      plan_.footprint =
-          std::make_shared<const Footprint>(fitter->fit(tasks_, task_of, [&] { report("fitting", 0, 1); }));
+    judge_regions();
+    plan_.graph = with_gainful_regions(fused);
+    try {
+      adopt(plan_.graph);
+    } catch (const Error& error) {
+      // A region has no leaner tactic to give way to, but its parts have.
+      if (error.code() != Code::kOutOfMemory || regions_.empty()) throw;
+      adopt(plan_.graph = std::move(fused));
     }
+    warn_of_cliffs(tasks_, device_);
     choose();
-    plan_.graph = with_choices(std::move(fused));
+    plan_.graph = with_choices(std::move(plan_.graph));
     return std::move(plan_);
   }
 
  private:
+  /// A task that is a region.
+  struct Contender {
+    SeparateSteps separate;
+    std::set<int> within = {};  ///< The tasks of the regions that have all its parts.
+    bool is_outdone = false;
+    double gain_us = 0;
+  };
+
   void report(std::string_view stage, int done, int total) const {
     if (options_.progress) options_.progress(stage, done, total);
   }
@@ -79,14 +100,142 @@ class Planner {
     for (const Node& node : graph.nodes) {
       poll_interruption();
       if (const auto* step = node.op.as<Step>()) {
-        const auto [entry, is_new] = task_of_key_.emplace(problem_key(graph, node), count_of(tasks_));
-        if (is_new) add_task(graph, node, entry->first, sizes);
-        ++tasks_[entry->second].step_count;
-        task_of_step_[step] = entry->second;
+        task_of_body_[step->body.get()] = count_task(graph, node, sizes);
         continue;
       }
       node.op.read_fields([&](std::string_view, FieldRef field) {
         if (auto* const* subgraph = std::get_if<GraphRef*>(&field)) collect_tasks(***subgraph, sizes);
+      });
+    }
+    std::map<std::vector<const Node*>, int> task_of_parts;
+    for (const RegionSite& site : sites_in(graph)) {
+      std::vector<TuningTask*> parts;
+      for (const Node* part : site.parts) parts.push_back(&tasks_[task_of(*part)]);
+      task_of_parts[site.parts] = count_task(graph, site.region, sizes);
+      regions_.try_emplace(task_of_parts[site.parts], Contender{SeparateSteps(std::move(parts))});
+    }
+    for (const auto& [parts, task] : task_of_parts) {
+      for (auto first = parts.begin(); first != parts.end(); ++first) {
+        for (auto end = parts.end(); end != first; --end) {
+          const auto shorter = task_of_parts.find({first, end});
+          if (shorter != task_of_parts.end()) regions_.at(shorter->second).within.insert(task);
+        }
+      }
+    }
+  }
+
+  int count_task(const Graph& graph, const Node& step, const std::optional<Bindings>& sizes) {
+    const auto [entry, is_new] = task_of_key_.emplace(problem_key(graph, step), count_of(tasks_));
+    if (is_new) add_task(graph, step, entry->first, sizes);
+    ++tasks_[entry->second].step_count;
+    return entry->second;
+  }
+
+  int task_of(const Node& step) const { return task_of_body_.at(step.op.as<Step>()->body.get()); }
+
+  std::vector<RegionSite> sites_in(const Graph& graph) const {
+    if (region_tactics_.empty()) return {};
+    return find_region_sites(graph, [&](std::span<const Node* const> steps) {
+      std::vector<const Problem*> problems;
+      for (const Node* step : steps) problems.push_back(&tasks_[task_of(*step)].problem);
+      return std::ranges::any_of(region_tactics_,
+                                 [&](const RegionTactic* tactic) { return tactic->may_take(problems); });
+    });
+  }
+
+  void survey() {
+    for (const bool of_regions : {false, true}) {
+      for_each_task("surveying", [&](int i) {
+        if (regions_.contains(i) != of_regions) return;
+        tasks_[i].choices = gather_choices(device_, tasks_[i].problem, context_, options_.tactics,
+                                           of_regions ? &regions_.at(i).separate : nullptr);
+      });
+      if (regions_.empty()) return;
+    }
+    // Compiling takes most of a build, so a region is not tried if it is estimated to be clearly slower than its steps,
+    // or lies within a longer one that promises more.
+    for (auto& [task, region] : regions_) {
+      const double own = std::max(estimated_gain_us(task), 0.0);
+      const auto promises_more = [&](int other) { return estimated_gain_us(other) > own; };
+      region.is_outdone = !past_ && (estimated_gain_us(task, 1 / kEstimateError) < 0 ||
+                                     std::ranges::any_of(region.within, promises_more));
+      if (region.is_outdone) tasks_[task].sizes.reset();
+    }
+  }
+
+  /// If the region's best tactic takes `factor` times as long as its estimate.
+  double estimated_gain_us(int region, double factor = 1) const {
+    double separate_us = 0;
+    double own_us = std::numeric_limits<double>::infinity();
+    for (const Choice& choice : tasks_[region].choices.by_estimate) {
+      const bool is_separate = choice.tactic == &regions_.at(region).separate;
+      if (is_separate) separate_us = choice.candidate.estimate_us;
+      if (!is_separate) own_us = std::min(own_us, choice.candidate.estimate_us);
+    }
+    return separate_us - factor * own_us;
+  }
+
+  /// Finds what each region gains, and leaves it only the device's own tactics to choose from.
+  void judge_regions() {
+    if (regions_.empty()) return;
+    for_each_task("compiling", [&](int i) {
+      if (!regions_.contains(i)) return;
+      TuningTask& task = tasks_[i];
+      Contender& region = regions_.at(i);
+      const Choice best = task.ranking()[0];
+      if (best.tactic == &region.separate || region.is_outdone || (past_ && past_steps_[i] == nullptr)) return;
+      try {
+        best.tactic->compile(task.problem, best.candidate.config, context_, task.code);
+      } catch (const Error& error) {
+        if (is_fatal(error)) throw;
+        return log(LogLevel::kWarning, "{}: the tactic {} is dropped: {}", task.problem.name, best, error.what());
+      }
+      const double separate_us = task.measured_us(kSeparateSteps);
+      region.gain_us = past_             ? 1
+                       : separate_us > 0 ? separate_us - task.measured_us()
+                                         : estimated_gain_us(i, kEstimateError);
+    });
+  }
+
+  Graph with_gainful_regions(const Graph& graph) {
+    if (regions_.empty()) return graph;
+    Graph inner = graph;
+    for (Node& node : inner.nodes) {
+      if (node.op.is<Step>()) continue;
+      node.op = with_subgraphs(node.op, [&](const Graph& subgraph) { return with_gainful_regions(subgraph); });
+    }
+    const std::vector<RegionSite> sites = sites_in(inner);
+    std::vector<double> gains;
+    for (const RegionSite& site : sites) {
+      const int task = task_of_key_.at(problem_key(inner, site.region));
+      const GraphRef& body = region_bodies_.emplace_back(site.region.op.as<Step>()->body);
+      task_of_body_[body.get()] = task;
+      gains.push_back(regions_.at(task).gain_us);
+    }
+    return with_regions(inner, sites, gains);
+  }
+
+  MemoryFitter fitter_for(const Graph& graph) const {
+    return {*options_.memory_limit, graph, context_, device_.location()};
+  }
+
+  /// Counts the steps of each task in that graph, and makes it fit the memory limit.
+  void adopt(const Graph& graph) {
+    for (TuningTask& task : tasks_) task.step_count = 0;
+    count_steps(graph);
+    if (!options_.memory_limit) return;
+    plan_.footprint = std::make_shared<const Footprint>(fitter_for(graph).fit(
+        tasks_, [&](const Node& step) { return task_of(step); }, [&] { report("fitting", 0, 1); }));
+  }
+
+  void count_steps(const Graph& graph) {
+    for (const Node& node : graph.nodes) {
+      if (node.op.is<Step>()) {
+        ++tasks_[task_of(node)].step_count;
+        continue;
+      }
+      node.op.read_fields([&](std::string_view, FieldRef field) {
+        if (auto* const* subgraph = std::get_if<GraphRef*>(&field)) count_steps(***subgraph);
       });
     }
   }
@@ -120,6 +269,7 @@ class Planner {
   void choose() {
     for (TuningTask& task : tasks_) {
       chosen_.push_back(task.ranking()[0]);
+      if (task.step_count == 0) continue;
       std::vector<Trial>& trials = plan_.trials[task.key] = task.trials;
       trials.insert(trials.end(), task.choices.declined.begin(), task.choices.declined.end());
       if (past_ && options_.past->trials.contains(task.key)) trials = options_.past->trials.at(task.key);
@@ -133,7 +283,7 @@ class Planner {
     std::vector<CodeByKey> used(tasks_.size());
     std::vector<bool> is_stale(tasks_.size(), true);
     const auto compile = [&](int i) {
-      if (!is_stale[i]) return;
+      if (!is_stale[i] || tasks_[i].step_count == 0) return;
       tasks_[i].code.take_used();
       chosen_[i] = compile_first(tasks_[i].ranking(), tasks_[i].problem, context_, tasks_[i].code).choice;
       used[i] = tasks_[i].code.take_used();
@@ -156,7 +306,7 @@ class Planner {
   Graph with_choices(Graph graph) const {
     for (Node& node : graph.nodes) {
       if (const auto* step = node.op.as<Step>()) {
-        const Choice& choice = chosen_[task_of_step_.at(step)];
+        const Choice& choice = chosen_[task_of(node)];
         node.op = Step{step->body, step->output_strides, std::string(choice.tactic->name()), choice.candidate.config};
       } else {
         node.op = with_subgraphs(node.op, [&](const Graph& subgraph) { return with_choices(subgraph); });
@@ -175,7 +325,10 @@ class Planner {
   std::deque<TuningTask> tasks_;
   std::vector<Choice> chosen_;
   std::map<std::uint64_t, int> task_of_key_;
-  std::unordered_map<const Step*, int> task_of_step_;
+  std::unordered_map<const Graph*, int> task_of_body_;
+  std::vector<const RegionTactic*> region_tactics_;
+  std::map<int, Contender> regions_;     // By task.
+  std::vector<GraphRef> region_bodies_;  // So that their addresses are not used again.
 };
 
 }  // namespace

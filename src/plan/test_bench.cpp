@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "loop/region.h"
+#include "loop/row_mask.h"
 #include "support/tensors.h"
 
 namespace temper {
@@ -33,15 +35,26 @@ std::optional<double> neutral_mask_value(const Problem& problem, int input) {
   return attention->keep && input == attention->keep->input ? 1 : 0;
 }
 
+/// If that input is the row mask of a GEMM, one padded sequence.
+std::optional<Tensor> typical_row_mask(const Problem& problem, int input) {
+  if (problem.inputs[input].dtype != DType::kBool || problem.epilogue() == nullptr) return std::nullopt;
+  const std::optional<loop::RowMask> mask = loop::find_row_mask(problem.epilogue()->program);
+  if (!mask || mask->input != input) return std::nullopt;
+  std::vector<double> is_needed(loop::kTypicalSequence, 0);
+  std::fill_n(is_needed.begin(), loop::kTypicalNeededRows, 1);
+  return tensor_of_doubles(DType::kBool, {loop::kTypicalSequence}, is_needed);
+}
+
 }  // namespace
 
 TestBench::TestBench(Device& device, Stream& stream, const Problem& problem, const Bindings& sizes)
     : device_(&device), stream_(&stream), problem_(&problem), sizes_(&sizes) {
   for (int i = 0; i < count_of(problem.inputs); ++i) input_addresses_.push_back(prepare_input(i, sizes));
+  const std::optional<loop::Program> program =
+      is_region(problem) ? parts_of(problem).back().problem.program : problem.program;
   for (size_t i = 0; i < problem.outputs.size(); ++i) {
     // An output that goes into a concatenation spans more than it holds.
-    const Dim span =
-        problem.program ? problem.program->outputs[i].span_elements : element_count(problem.outputs[i].shape);
+    const Dim span = program ? program->outputs[i].span_elements : element_count(problem.outputs[i].shape);
     outputs_.push_back(allocate_guarded(checked_mul(span.evaluate(sizes), dtype_size_bytes(problem.outputs[i].dtype))));
     output_addresses_.push_back(outputs_.back().data);
   }
@@ -62,8 +75,8 @@ void* TestBench::prepare_input(int index, const Bindings& sizes) {
     for (int64_t filled = pattern.size_bytes(); filled < size_bytes; filled *= 2)
       stream_->copy(data + filled, data, std::min(filled, size_bytes - filled));
   };
-  fill(constant ? *constant : random_tensor(type.dtype, {count}, index, is_real ? -1 : 0, is_real ? 1 : 9),
-       total_bytes);
+  const std::optional<Tensor> given = constant ? constant : typical_row_mask(*problem_, index);
+  fill(given ? *given : random_tensor(type.dtype, {count}, index, is_real ? -1 : 0, is_real ? 1 : 9), total_bytes);
   // A real mask is uniform over most of its tiles, which a kernel may be quicker for.
   if (const std::optional<double> neutral = neutral_mask_value(*problem_, index); neutral && !constant && count >= 8) {
     const int64_t element_bytes = dtype_size_bytes(type.dtype);

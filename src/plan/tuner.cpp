@@ -4,6 +4,7 @@
 #include <chrono>
 #include <numeric>
 
+#include "loop/region.h"
 #include "plan/candidate_trials.h"
 #include "plan/timing_cache.h"
 #include "support/hash.h"
@@ -45,31 +46,6 @@ double weight_of(const TuningTask* task) {
   return task->step_count * task->choices.by_estimate[0].candidate.estimate_us;
 }
 
-void warn_of_cliffs(const std::deque<TuningTask>& tasks, const Device& device) {
-  constexpr double kLeastShare = 0.1;
-  constexpr double kLeastRatio = 10;
-  constexpr double kLeastUs = 50;
-  const auto measured_us = [](const TuningTask& task) {
-    double best = 0;
-    for (const Trial& trial : task.trials)
-      if (trial.rejected.empty() && trial.time_us > 0 && (best == 0 || trial.time_us < best)) best = trial.time_us;
-    return best;
-  };
-  double run_us = 0;
-  for (const TuningTask& task : tasks)
-    run_us += measured_us(task) > 0 ? task.step_count * measured_us(task) : weight_of(&task);
-  for (const TuningTask& task : tasks) {
-    const double time_us = measured_us(task);
-    const double share = task.step_count * time_us / run_us;
-    if (time_us < kLeastUs || share <= kLeastShare) continue;
-    const std::optional<double> floor_us = device.floor_us(task.problem, task.sizes.value());
-    if (floor_us && time_us > kLeastRatio * *floor_us)
-      log(LogLevel::kWarning,
-          "{}: this {} takes {:.0f}% of a run, and {:.0f} times as long as the device's peaks allow", task.place,
-          task.problem.kind(), 100 * share, time_us / *floor_us);
-  }
-}
-
 class Tuner {
  public:
   Tuner(Device& device, const TacticContext& context, const PlanOptions& options)
@@ -91,8 +67,9 @@ class Tuner {
       }
     }
     if (waiting_.empty() || options_.tuning_budget_seconds <= 0) return;
-    std::stable_sort(waiting_.begin(), waiting_.end(),
-                     [](TuningTask* a, TuningTask* b) { return weight_of(a) > weight_of(b); });
+    std::stable_sort(waiting_.begin(), waiting_.end(), [](TuningTask* a, TuningTask* b) {
+      return std::pair(!is_region(a->problem), weight_of(a)) > std::pair(!is_region(b->problem), weight_of(b));
+    });
 
     stream_ = device_.create_stream();
     while (done_ < count_of(waiting_) && has_time()) run_round();
@@ -130,6 +107,7 @@ class Tuner {
     for (int i = done_; i < count_of(waiting_) && (batch.empty() || (threads > 1 && count_of(jobs) < 6 * threads));
          ++i) {
       TuningTask& task = *waiting_[i];
+      if (is_region(task.problem) != is_region(waiting_[done_]->problem)) break;
       CandidateTrials& candidates =
           batch.emplace_back(task.problem, task.choices.by_estimate, context_, task.code, most);
       for (const int choice : candidates.shortlist()) jobs.emplace_back(&candidates, choice);
@@ -195,9 +173,36 @@ std::vector<Choice> TuningTask::ranking() const {
   return result;
 }
 
+double TuningTask::measured_us(std::string_view tactic) const {
+  double best = 0;
+  for (const Trial& trial : trials) {
+    if (!trial.rejected.empty() || trial.time_us == 0 || (!tactic.empty() && trial.tactic != tactic)) continue;
+    if (best == 0 || trial.time_us < best) best = trial.time_us;
+  }
+  return best;
+}
+
 void tune(std::deque<TuningTask>& tasks, Device& device, const TacticContext& context, const PlanOptions& options) {
   Tuner(device, context, options).run(tasks);
-  warn_of_cliffs(tasks, device);
+}
+
+void warn_of_cliffs(const std::deque<TuningTask>& tasks, const Device& device) {
+  constexpr double kLeastShare = 0.1;
+  constexpr double kLeastRatio = 10;
+  constexpr double kLeastUs = 50;
+  double run_us = 0;
+  for (const TuningTask& task : tasks)
+    run_us += task.measured_us() > 0 ? task.step_count * task.measured_us() : weight_of(&task);
+  for (const TuningTask& task : tasks) {
+    const double time_us = task.measured_us();
+    const double share = task.step_count * time_us / run_us;
+    if (time_us < kLeastUs || share <= kLeastShare) continue;
+    const std::optional<double> floor_us = device.floor_us(task.problem, task.sizes.value());
+    if (floor_us && time_us > kLeastRatio * *floor_us)
+      log(LogLevel::kWarning,
+          "{}: this {} takes {:.0f}% of a run, and {:.0f} times as long as the device's peaks allow", task.place,
+          task.problem.kind(), 100 * share, time_us / *floor_us);
+  }
 }
 
 }  // namespace temper

@@ -27,10 +27,15 @@ struct TuningTask {
 
   /// The choices that have not failed or been passed over, fastest first.
   std::vector<Choice> ranking() const;
+  /// The least time of that tactic, or with an empty name of any. It is 0 if none was timed.
+  double measured_us(std::string_view tactic = {}) const;
 };
 
 /// Fills in the trials, from the cache or by timing, starting with the tasks that matter most, until the budget is
-/// spent. Warns of each that takes over a tenth of a run at over ten times its floor.
+/// spent. Regions come after the plain steps, whose results they are compared with.
 void tune(std::deque<TuningTask>& tasks, Device& device, const TacticContext& context, const PlanOptions& options);
+
+/// Warns of each task that takes over a tenth of a run at over ten times its floor.
+void warn_of_cliffs(const std::deque<TuningTask>& tasks, const Device& device);
 
 }  // namespace temper

@@ -5,6 +5,7 @@
 
 #include "backends/status_word.h"
 #include "ir/checks.h"
+#include "loop/region.h"
 #include "support/tensors.h"
 
 namespace temper {
@@ -64,9 +65,8 @@ Error overflow_error(const Routine& routine, const Node& step) {
 }
 
 /// A check on f32 was deferred from the step that stored its operand, and has the layers of that operand.
-const Node& step_at_fault(const Routine& routine, const Node& reporter, const Node& check) {
-  if (reporter.op.as<Step>()->body->type(check.outputs[0]).dtype != DType::kF32 || check.layers.empty())
-    return reporter;
+const Node& step_at_fault(const Routine& routine, const Node& reporter, const Graph& body, const Node& check) {
+  if (body.type(check.outputs[0]).dtype != DType::kF32 || check.layers.empty()) return reporter;
   const auto found = std::ranges::find_if(routine.graph->nodes, [&](const Node& node) {
     return node.op.is<Step>() && std::ranges::count(node.layers, check.layers.back()) > 0;
   });
@@ -74,16 +74,17 @@ const Node& step_at_fault(const Routine& routine, const Node& reporter, const No
 }
 
 Error describe_fault(const Routine& routine, const Node& reporter, StatusWord word, const Bindings& bindings) {
-  const Graph& body = *reporter.op.as<Step>()->body;
-  TEMPER_CHECK(word.check >= 0 && word.check < count_of(body.nodes) && is_check(body.nodes[word.check].op));
-  const Node& check = body.nodes[word.check];
-  const Node& step = step_at_fault(routine, reporter, check);
+  const CheckPlace place = find_check(reporter, word.check);
+  const Graph& body = *place.step->op.as<Step>()->body;
+  const Node& check = *place.check;
+  const Node& step = step_at_fault(routine, reporter, body, check);
   const ScalarOp op = check.op.as<Map>()->op;
   Error error = is_overflow_check(op)         ? overflow_error(routine, step)
                 : op == ScalarOp::kCheckIndex ? index_error(body, check, word.operand, bindings)
                                               : Error(Code::kInvalidArgument, "an integer is divided by zero");
   // An overflow is found where a step ends, but is that of the step as a whole.
-  const std::vector<std::string>& layers = is_overflow_check(op) || check.layers.empty() ? step.layers : check.layers;
+  const Node& part = &step == &reporter ? *place.step : step;
+  const std::vector<std::string>& layers = is_overflow_check(op) || check.layers.empty() ? part.layers : check.layers;
   if (!layers.empty()) error.add_place(text("node {}", quote(layers[0])));
   return error;
 }
@@ -100,7 +101,7 @@ Faults::Faults(const Routine& main, Stream& stream) {
 void Faults::add_steps(const Routine& routine) {
   for (const Segment& segment : routine.segments) {
     for (const CompiledStep& step : segment.steps) {
-      if (std::ranges::none_of(step.problem.body->nodes, [](const Node& node) { return is_check(node.op); })) continue;
+      if (!has_checks(*step.node->op.as<Step>())) continue;
       positions_.emplace(step.node, count_of(steps_));
       steps_.push_back({&routine, step.node});
     }

@@ -8,10 +8,14 @@
 namespace temper {
 namespace {
 
+bool has_conv(const Step& step) {
+  return std::ranges::any_of(step.body->nodes, [](const Node& node) {
+    return node.op.is<Conv>() || node.op.is<ConvTranspose>() || (node.op.is<Step>() && has_conv(*node.op.as<Step>()));
+  });
+}
+
 std::string layout_of(const Step& step) {
-  const auto is_conv = [](const Node& node) { return node.op.is<Conv>() || node.op.is<ConvTranspose>(); };
-  const bool has_conv = std::any_of(step.body->nodes.begin(), step.body->nodes.end(), is_conv);
-  return text("{}{}", has_conv ? "channels-last" : "row-major",
+  return text("{}{}", has_conv(step) ? "channels-last" : "row-major",
               step.output_strides.empty() ? "" : ", within a concatenation");
 }
 

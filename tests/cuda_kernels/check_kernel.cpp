@@ -6,6 +6,7 @@
 
 #include "backends/cuda/cuda_device.h"
 #include "backends/cuda/gpu.h"
+#include "backends/region_tactic.h"
 #include "ir/text.h"
 #include "loop/fusion.h"
 #include "plan/planner.h"
@@ -15,14 +16,18 @@ namespace temper::testing {
 namespace {
 
 constexpr int kHopper = 90;
-const std::vector<std::string> kWeights = {"w", "bias"};
+const std::vector<std::string> kWeights = {"w", "bias", "w2", "bias2", "w3", "bias3"};
 
 /// Proposes the given configurations wherever another tactic proposes any.
-class PinnedTactic final : public Tactic {
+class PinnedTactic final : public RegionTactic {
  public:
   PinnedTactic(const Tactic& inner, std::vector<std::string> configs) : inner_(inner), configs_(std::move(configs)) {}
 
   std::string_view name() const override { return inner_.name(); }
+  bool may_take(std::span<const Problem* const> steps) const override {
+    const auto* for_regions = dynamic_cast<const RegionTactic*>(&inner_);
+    return for_regions != nullptr && for_regions->may_take(steps);
+  }
   Proposal propose(const Problem& problem, const TacticContext& context) const override {
     Proposal proposal = inner_.propose(problem, context);
     if (!proposal.candidates.empty() && !configs_.empty()) {

@@ -1,4 +1,4 @@
-// Checking a hand-written GPU tactic on a graph whose inputs `w` and `bias` are weights.
+// Checking a hand-written GPU tactic on a graph whose inputs `w` and `bias`, alone or with a 2 or a 3, are weights.
 #pragma once
 
 #include <string>

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "cuda_kernels/check_kernel.h"
+#include "support/tensors.h"
 
 namespace temper::testing {
 namespace {
@@ -31,6 +32,27 @@ TEST(HopperGemm, TakesTileAfterTile) {
                              {config({.n = 16, .k = 16, .ping_pong = 2, .stages = 4, .b_stages = 4}),
                               config({.n = 32, .k = 32, .stages = 3, .b_stages = 2}),
                               config({.m = 128, .n = 32, .k = 16, .ping_pong = 2, .multicast = 2})}});
+}
+
+TEST(HopperGemm, LeavesOutMaskedRows) {
+  const auto check = [](int64_t rows, int64_t period, int64_t needed, std::vector<std::string> configs) {
+    std::vector<double> mask(rows);
+    for (int64_t row = 0; row < rows; ++row) mask[row] = (row + 7) % period < needed ? 1 : 0;
+    check_kernel(kHopperGemm, {.graph = "x: f16[n,24]; m: bool[n,1]; r: f16[n,40]; w: f16[40,24];"
+                                        "return select(m, add(matmul(x, w), r), 0)",
+                               .configs = std::move(configs),
+                               .sizes = {{{"n", rows}}},
+                               .inputs = Tensors{random_tensor(DType::kF16, {rows, 24}, 1),
+                                                 tensor_of_doubles(DType::kBool, {rows, 1}, mask),
+                                                 random_tensor(DType::kF16, {rows, 40}, 2)}});
+  };
+  check(20'011, 301, 90,
+        {config({.n = 16, .k = 16, .ping_pong = 2, .stages = 4, .b_stages = 4}),
+         config({.m = 128, .n = 32, .k = 16, .warpgroups = 2, .multicast = 2})});
+  if (IsSkipped()) return;
+  check(77, 1, 0, {config({.n = 48, .k = 32})});
+  check(77, 1, 1, {config({.m = 192, .n = 48, .k = 32, .warpgroups = 3})});
+  check(140'001, 999, 1, {config({.n = 48, .k = 32})});  // More rows than a block lists.
 }
 
 TEST(HopperGemm, StoresAnOddNumberOfColumnsInBf16) { check_kernel(kHopperGemm, {linear_graph("33", 91, 24, "bf16")}); }

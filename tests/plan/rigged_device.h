@@ -7,6 +7,8 @@
 
 #include "backends/cpu/cpu_device.h"
 #include "backends/device.h"
+#include "backends/region_tactic.h"
+#include "plan/separate_steps.h"
 
 namespace temper::testing {
 
@@ -67,7 +69,57 @@ class RiggedTactic final : public Tactic {
   const Tactic& loop_;
 };
 
-/// Whatever misbehaves is the fastest: then "quick", then any other rigged kernel, then the loop tactic.
+/// Takes two or three steps, by running the loop tactic's kernels in turn. Then it does what its configuration says.
+class RiggedRegionTactic final : public RegionTactic {
+ public:
+  explicit RiggedRegionTactic(const Tactic& loop) : loop_(loop) {}
+
+  std::string_view name() const override { return "rigged_region"; }
+  bool may_take(std::span<const Problem* const> steps) const override {
+    return !config.empty() && steps.size() <= longest;
+  }
+
+  Proposal propose(const Problem& problem, const TacticContext& context) const override {
+    double estimate_us = 0;
+    for (const RegionPart& part : parts_if_taken(problem))
+      estimate_us += loop_.propose(part.problem, context).candidates[0].estimate_us;
+    return estimate_us > 0 ? Proposal{{{config, 0.5 * estimate_us}}} : Proposal{};
+  }
+
+  std::unique_ptr<Kernel> compile(const Problem& problem, std::string_view how, const TacticContext& context,
+                                  CodeCache& code) const override {
+    if (how == "uncompilable") fail(Code::kDevice, "the compiler crashed");
+    auto kernel = std::make_unique<InTurn>();
+    kernel->parts = parts_of(problem);
+    kernel->config = how;
+    for (const RegionPart& part : kernel->parts) {
+      const std::string inner = loop_.propose(part.problem, context).candidates[0].config;
+      kernel->kernels.push_back(loop_.compile(part.problem, inner, context, code));
+    }
+    return kernel;
+  }
+
+  std::string config;
+  size_t longest = 2;
+
+ private:
+  struct InTurn final : Kernel {
+    std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
+      auto launch = std::make_unique<RiggedTactic::RiggedLaunch>();
+      launch->inner = run_in_turn(parts, kernels, bindings);
+      launch->config = config;
+      launch->output_bytes = size_bytes(parts.back().problem.outputs[0]).evaluate(bindings);
+      return launch;
+    }
+    std::vector<RegionPart> parts;
+    std::vector<std::unique_ptr<Kernel>> kernels;
+    std::string config;
+  };
+
+  const Tactic& loop_;
+};
+
+/// Whatever misbehaves is the fastest: then "quick", then "slow", then the loop tactic, then "slowest".
 class RiggedStream final : public Stream {
  public:
   RiggedStream(std::unique_ptr<Stream> inner, int& timings, double unit_us)
@@ -85,6 +137,7 @@ class RiggedStream final : public Stream {
   double time_us(std::span<const Call> calls) override {
     ++timings_;
     const auto* rigged = dynamic_cast<const RiggedTactic::RiggedLaunch*>(calls[0].launch);
+    if (rigged != nullptr && rigged->config == "slowest") return 12 * unit_us_;
     return unit_us_ * (rigged == nullptr ? 9 : rigged->config == "slow" ? 5 : rigged->config == "quick" ? 3 : 1);
   }
 
@@ -111,6 +164,11 @@ class RiggedDevice final : public Device {
 
   void offer(std::vector<std::string> configs) { rigged_.configs = std::move(configs); }
 
+  void offer_regions(std::string config, size_t longest = 2) {
+    for_regions_.config = std::move(config);
+    for_regions_.longest = longest;
+  }
+
   int timings = 0;
   double unit_us = 1;
 
@@ -122,7 +180,8 @@ class RiggedDevice final : public Device {
 
   std::shared_ptr<Device> cpu_ = open_cpu_device(1);
   RiggedTactic rigged_{loop()};
-  std::array<const Tactic*, 2> tactics_ = {&loop(), &rigged_};
+  RiggedRegionTactic for_regions_{loop()};
+  std::array<const Tactic*, 3> tactics_ = {&loop(), &rigged_, &for_regions_};
 };
 
 }  // namespace temper::testing

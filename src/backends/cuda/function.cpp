@@ -17,7 +17,8 @@ namespace temper::cuda {
 /// A kernel in the driver. Its image is the kernel's name, a zero byte, and the cubin or the PTX.
 class Module {
  public:
-  Module(const Gpu& gpu, const std::string& image) : gpu_(gpu.shared_from_this()), name_(image.c_str()) {
+  Module(const Gpu& gpu, const std::string& image, bool prefers_l1)
+      : gpu_(gpu.shared_from_this()), name_(image.c_str()) {
     if (name_.size() + 1 >= image.size()) fail(Code::kDamagedEngine, "the code of a kernel is cut short");
     if (!gpu.is_present()) return;
     const Driver& driver = gpu.driver();
@@ -27,7 +28,7 @@ class Module {
     driver.check(driver.cuModuleLoadData(&module, cubin.data()), "load kernel " + name_);
     module_ = own(gpu, module, driver.cuModuleUnload);
     driver.check(driver.cuModuleGetFunction(&function_, module, name_.c_str()), "find kernel " + name_);
-    allow_all_resources();
+    allow_all_resources(prefers_l1);
   }
 
   const Gpu& gpu() const { return *gpu_; }
@@ -35,7 +36,7 @@ class Module {
   CUfunction function() const { return function_; }
 
  private:
-  void allow_all_resources() const {
+  void allow_all_resources(bool prefers_l1) const {
     if (gpu_->info().real_architecture() < 70) return;  // It has only the 48 KiB that need no asking.
     const Driver& driver = gpu_->driver();
     int static_bytes = 0;
@@ -50,7 +51,7 @@ class Module {
       // A multiprocessor must drain to change its split between shared memory and L1, which defeats programmatic
       // dependent launch. One split for all kernels takes 9% off MobileNetV2 and 11% off BERT at batch 1 on an H200.
       driver.cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                                CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
+                                prefers_l1 ? CU_SHAREDMEM_CARVEOUT_MAX_L1 : CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
     }
   }
 
@@ -114,7 +115,7 @@ Function::Function(const Gpu& gpu, const KernelSource& source, CodeCache& code) 
   // engine.
   module_ = gpu.module(key, [&] {
     std::shared_ptr<const Module> module;
-    on_calling_thread([&] { module = std::make_shared<const Module>(gpu, *image); });
+    on_calling_thread([&] { module = std::make_shared<const Module>(gpu, *image, source.prefers_l1); });
     return module;
   });
 }

@@ -25,6 +25,8 @@ struct KernelSource {
   std::string text;
   /// Compile for `sm_90a` rather than `sm_90`, as `wgmma` and `setmaxnreg` need.
   bool is_architecture_specific = false;
+  /// It gains more from a large L1 cache than from starting while the kernel before it runs.
+  bool prefers_l1 = false;
 };
 
 struct Extent3 {

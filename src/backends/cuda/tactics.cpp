@@ -4,6 +4,7 @@
 
 #include "backends/cuda/kernels/paged_attention.h"
 #include "backends/cuda/kernels/quantized_gemm.h"
+#include "backends/cuda/kernels/region_tactics.h"
 #include "backends/cuda/kernels/tactics.h"
 #include "backends/cuda/kernels/tiling.h"
 #include "backends/cuda/libraries/library_tactics.h"
@@ -26,6 +27,9 @@ Tactics make_tactics(const Gpu& gpu) {
   tactics.push_back(make_paged_attention_tactic(gpu));
   tactics.push_back(make_stem_conv_tactic(gpu));
   tactics.push_back(make_depthwise_conv_tactic(gpu));
+  tactics.push_back(make_inverted_bottleneck_tactic(gpu));
+  tactics.push_back(make_normed_gemm_tactic(gpu));
+  tactics.push_back(make_squeeze_excite_tactic(gpu));
   tactics.push_back(make_flash_attention_tactic(gpu));
   tactics.push_back(make_hopper_attention_tactic(gpu));
   return tactics;

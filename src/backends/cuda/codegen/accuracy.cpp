@@ -103,6 +103,16 @@ std::optional<loop::Register> before_relu(const loop::Program& program, loop::Re
                                                                                         : std::nullopt;
 }
 
+std::optional<CappedRelu> as_capped_relu(const loop::Program& program, const loop::Store& store) {
+  CappedRelu relu{store.value};
+  const auto take_cap = [&](double cap) { return (relu.cap = cap) > 0; };
+  if (program.outputs[store.buffer].dtype != DType::kF16 ||
+      !peel_constant(program, ScalarOp::kMin, relu.operand, take_cap))
+    return std::nullopt;
+  const std::optional<loop::Register> operand = before_relu(program, relu.operand);
+  return operand ? std::optional(CappedRelu{*operand, relu.cap}) : std::nullopt;
+}
+
 std::vector<Accuracy> needed_accuracies(const loop::Program& program) {
   // After a GEMM of 8 or 16 bits, a byte that is rounded the other way is no worse than the error of the operands.
   const bool is_quantized = follows_narrow_gemm(program);

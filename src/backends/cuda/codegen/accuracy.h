@@ -24,6 +24,13 @@ std::optional<loop::Register> as_saturating_store(const loop::Program& program, 
 /// The f32, if `value` is its maximum with zero.
 std::optional<loop::Register> before_relu(const loop::Program& program, loop::Register value);
 
+/// A stored `min(max(operand, 0), cap)` of f16, such as a ReLU6. Rounding keeps order, so it can be clamped afterwards.
+struct CappedRelu {
+  loop::Register operand = 0;
+  double cap = 0;
+};
+std::optional<CappedRelu> as_capped_relu(const loop::Program& program, const loop::Store& store);
+
 /// By register.
 std::vector<Accuracy> needed_accuracies(const loop::Program& program);
 

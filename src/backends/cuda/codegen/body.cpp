@@ -10,10 +10,10 @@ namespace {
 
 using Kind = loop::Instruction::Kind;
 
-/// The `x` of `check_overflow(min(max(x, -kBeyondF16), kBeyondF16))`. That check fails if `x` rounds to an infinity or
-/// is one, and otherwise gives `x`, so the clamp need not be computed.
+}  // namespace
+
 std::optional<loop::Register> checked_for_infinity(const loop::Program& program, const loop::Instruction& check) {
-  if (check.op != ScalarOp::kCheckOverflow) return std::nullopt;
+  if (check.kind != Kind::kMap || check.op != ScalarOp::kCheckOverflow) return std::nullopt;
   loop::Register value = check.operands[0];
   for (const auto& [op, sign] : {std::pair{ScalarOp::kMin, 1}, {ScalarOp::kMax, -1}}) {
     const loop::Instruction& clamp = program.code[value];
@@ -24,8 +24,6 @@ std::optional<loop::Register> checked_for_infinity(const loop::Program& program,
   }
   return value;
 }
-
-}  // namespace
 
 bool is_direct_load(const loop::Instruction& instruction) {
   return instruction.kind == Kind::kLoad && instruction.operands.empty();
@@ -198,14 +196,15 @@ void Body::compute_load(loop::Register load) {
   }
 }
 
-void Body::store(const loop::Store& store) {
-  print_store(store);
+void Body::store(const loop::Store& store, std::string_view place) {
+  print_store(store, place);
   if (is_checked_after_store(store.value)) print_check(store.value);
 }
 
-void Body::print_store(const loop::Store& store) {
+void Body::print_store(const loop::Store& store, std::string_view place) {
   const Access access = lanes_->access(store);
-  const std::string target = text("out{}[{}]", store.buffer, (*index_)(access.index));
+  const std::string target =
+      place.empty() ? text("out{}[{}]", store.buffer, (*index_)(access.index)) : std::string(place);
   if (access.kind != Access::Kind::kVector) {
     const bool by_lane = access.kind == Access::Kind::kScattered || lanes_->varies(store.value);
     out_->line("{}assign({}, {});", by_lane ? for_all_lanes() : "", target, (*this)[store.value]);
@@ -217,6 +216,9 @@ void Body::print_store(const loop::Store& store) {
              unrectified && is_defined_[*unrectified] && lanes_->varies(*unrectified) &&
              lanes_->program().outputs[store.buffer].dtype == DType::kF16) {
     out_->line("store_pack(rectified(&{}), r{});", target, *unrectified);
+  } else if (const std::optional<CappedRelu> relu = as_capped_relu(lanes_->program(), store);
+             relu && is_defined_[relu->operand] && lanes_->varies(relu->operand)) {
+    out_->line("store_capped_relu(&{}, r{}, {});", target, relu->operand, float_literal(DType::kF32, relu->cap));
   } else if (lanes_->varies(store.value)) {
     out_->line("store_pack(&{}, r{});", target, store.value);
   } else {

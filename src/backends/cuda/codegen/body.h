@@ -24,6 +24,10 @@ bool is_direct_load(const loop::Instruction& instruction);
 /// Whether it is a direct load of one of the problem's constants, which no earlier kernel can be writing.
 bool is_constant_load(const Problem& problem, const loop::Instruction& instruction);
 
+/// The `x` of `check_overflow(min(max(x, -kBeyondF16), kBeyondF16))`. That check fails if `x` rounds to an infinity or
+/// is one, and otherwise gives `x`, so the clamp need not be computed.
+std::optional<loop::Register> checked_for_infinity(const loop::Program& program, const loop::Instruction& check);
+
 Registers stored_registers(const std::vector<loop::Store>& stores);
 
 class Body {
@@ -35,7 +39,8 @@ class Body {
   Registers missing(const Registers& roots) const;
   /// Prints the instructions that `missing` gives. An accumulator is read from the array `accumulators`.
   void compute(const Registers& roots);
-  void store(const loop::Store& store);
+  /// `place`, if there is one, names the first element to be written in the stead of the output's own.
+  void store(const loop::Store& store, std::string_view place = {});
   /// Leaves this check, which is of a stored value, to the caller.
   void omit_check(loop::Register check) { omitted_check_ = check; }
 
@@ -62,7 +67,7 @@ class Body {
   void compute_load(loop::Register load);
   void print_check(loop::Register check);
   bool is_checked_after_store(loop::Register value) const;
-  void print_store(const loop::Store& store);
+  void print_store(const loop::Store& store, std::string_view place);
   std::string expression(loop::Register value) const;
 
   const Lanes* lanes_;

@@ -31,10 +31,33 @@
 
 namespace temper::cuda {
 
+/// Whether a load of an epilogue reads the same for all batches and rows.
+bool ignores_row(const loop::Program& program, const loop::Instruction& load);
+
+/// A constant that is added to the accumulator, which nothing else reads.
+struct EpilogueBias {
+  loop::Register load = 0;
+  loop::Register sum = 0;
+};
+std::optional<EpilogueBias> find_bias(const Problem& problem, const loop::Program& program);
+
+/// For a kernel that has several epilogues.
+struct EpilogueRole {
+  std::string_view name = "Epilogue";
+  /// Whether the result, which must be one dense output, stays on the chip. The one `finish` is then that with a
+  /// `ReluWatch`, and takes the address for its `kWidth` results last.
+  bool is_intermediate = false;
+  /// Whether the kernel applies the program's `loop::RowMask`. `finish` is then for the rows that are set in
+  /// `needed_rows()`, and `skip(batch, row, column)` for the others.
+  bool skips_rows = false;
+  /// Whether the sums begin as `start(loaded, sums)` sets them. That saves adding a bias.
+  bool starts_sums = false;
+};
+
 class EpilogueCode {
  public:
   /// `program` is `Epilogue::program` of `problem`. `width` is a power of two, and at most `widest(program)`.
-  EpilogueCode(const Problem& problem, const loop::Program& program, int width);
+  EpilogueCode(const Problem& problem, const loop::Program& program, int width, EpilogueRole role = {});
 
   /// The largest width that provably divides the number of columns: up to 8, or 16 if all outputs are bytes.
   static int widest(const loop::Program& program);

@@ -286,3 +286,20 @@ template <class T, class Wide, int kCount>
 DEVICE void store_pack(T* address, const Wide (&values)[kCount]) {
   *reinterpret_cast<Packed<T, kCount>*>(address) = pack<T>(values);
 }
+
+/// Stores `min(max(values, 0), cap)`. Clamping pairs of f16 takes a quarter of the instructions.
+template <int kCount>
+DEVICE void store_capped_relu(f16* address, const f32 (&values)[kCount], f32 cap) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (kCount % 2 == 0) {
+    const f32 caps[2] = {cap, cap};
+    Packed<Rectified, kCount> rounded = pack<Rectified>(values);
+    FOR_EACH(i, kCount / 2) asm("min.NaN.f16x2 %0, %0, %1;" : "+r"(rounded.words[i]) : "r"(pack<f16>(caps).words[0]));
+    *reinterpret_cast<Packed<Rectified, kCount>*>(address) = rounded;
+    return;
+  }
+#endif
+  f32 capped[kCount];
+  FOR_EACH(lane, kCount) capped[lane] = values[lane] > cap ? cap : values[lane];
+  store_pack(rectified(address), capped);
+}

@@ -5,6 +5,7 @@
 // Moments are merged by the formula of Chan, Golub and LeVeque, in a fixed order.
 #pragma once
 
+#include "backends/cuda/device/math.cuh"
 #include "backends/cuda/device/thread_group.cuh"
 
 struct Moments {
@@ -13,7 +14,7 @@ struct Moments {
   f32 squares;  ///< Of the deviations from the mean.
 
   DEVICE void merge(const Moments& other) {
-    const f32 weight = other.count / greater(count + other.count, 1.0F);
+    const f32 weight = quick_div(other.count, greater(count + other.count, 1.0F));
     const f32 step = other.mean - mean;
     mean += step * weight;
     squares += other.squares + step * (step * (count * weight));

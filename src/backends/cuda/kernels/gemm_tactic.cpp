@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backends/cuda/codegen/epilogue.h"
+#include "loop/row_mask.h"
 #include "support/hash.h"
 
 namespace temper::cuda {
@@ -17,23 +18,6 @@ bool reads(const loop::Program& program, int input) {
   });
 }
 
-double count_operations(const loop::Program& program) {
-  double count = 1;
-  for (const loop::Instruction& instruction : program.code) {
-    if (is_check(instruction)) continue;
-    if (instruction.kind == Kind::kLoad) count += 1;
-    if (instruction.kind == Kind::kMap) count += info(instruction.op).operands == OperandClass::kFloat ? 10 : 1;
-  }
-  return count;
-}
-
-Memory upload(const Gpu& gpu, const PackedWeights& weights, SharedWeights* shared) {
-  const size_t size_bytes = weights.size();
-  const auto copy = [&] { return gpu.upload(weights.data(), static_cast<int64_t>(size_bytes)); };
-  if (shared == nullptr) return copy();
-  return shared->get(text("packed {} {}", size_bytes, hash_bytes(weights.data(), size_bytes)), copy);
-}
-
 class GemmKernel final : public Kernel {
  public:
   GemmKernel(const Gpu& gpu, const Problem& problem, const Gemm& gemm, GemmKernelSpec spec, CodeCache& code,
@@ -41,12 +25,12 @@ class GemmKernel final : public Kernel {
       : gpu_(gpu),
         gemm_(gemm),
         spec_(std::move(spec)),
-        epilogue_(problem, *gemm.epilogue, spec_.epilogue_width),
+        epilogue_(problem, *gemm.epilogue, spec_.epilogue_width, {.skips_rows = spec_.skips_rows}),
         function_(gpu,
                   {problem.name, epilogue_.definition() + spec_.source.str(spec_.shape, spec_.blocks_per_processor),
                    spec_.tma.has_value()},
                   code) {
-    if (is_packed()) weights_ = upload(gpu, std::exchange(spec_.weights, {}), shared);
+    if (is_packed()) weights_ = upload_weights(gpu, std::exchange(spec_.weights, {}), shared);
   }
 
   bool reads_input(int input) const override {
@@ -116,6 +100,23 @@ class GemmKernel final : public Kernel {
 
 }  // namespace
 
+double count_operations(const loop::Program& program) {
+  double count = 1;
+  for (const loop::Instruction& instruction : program.code) {
+    if (is_check(instruction)) continue;
+    if (instruction.kind == Kind::kLoad) count += 1;
+    if (instruction.kind == Kind::kMap) count += info(instruction.op).operands == OperandClass::kFloat ? 10 : 1;
+  }
+  return count;
+}
+
+Memory upload_weights(const Gpu& gpu, const PackedWeights& weights, SharedWeights* shared) {
+  const size_t size_bytes = weights.size();
+  const auto copy = [&] { return gpu.upload(weights.data(), static_cast<int64_t>(size_bytes)); };
+  if (shared == nullptr) return copy();
+  return shared->get(text("packed {} {}", size_bytes, hash_bytes(weights.data(), size_bytes)), copy);
+}
+
 std::unique_ptr<Kernel> make_gemm_kernel(const Gpu& gpu, const Problem& problem, const Gemm& gemm, GemmKernelSpec spec,
                                          CodeCache& code, SharedWeights* shared) {
   return std::make_unique<GemmKernel>(gpu, problem, gemm, std::move(spec), code, shared);
@@ -132,13 +133,16 @@ std::variant<GemmWorkload, std::string> find_workload(const GpuInfo& gpu, const 
                                                       const TacticContext& context) {
   auto found = find_gemm(problem, context.allow_tf32);
   if (auto* reason = std::get_if<std::string>(&found)) return std::move(*reason);
-  const Gemm& gemm = std::get<Gemm>(found);
+  Gemm& gemm = std::get<Gemm>(found);
   const auto typical = [&](const Dim& size) { return size.evaluate(context.typical); };
   const int64_t pixels = typical(gemm.input_pixels());
   const int64_t rows = typical(gemm.batch_count() * gemm.rows() * gemm.phase_count());
   if (pixels <= 0 || rows <= 0) return "the input is empty";
   // Some kernels count the padding, or each vector of channels, as well.
   if (std::max(pixels, rows) > kLargestCount / 4) return "there are too many rows";
+  const bool is_plain = gemm.rank == 0 && gemm.weights != nullptr && gemm.a.major == Major::kK;
+  const std::optional<loop::RowMask> mask = is_plain ? loop::find_row_mask(*gemm.epilogue) : std::nullopt;
+  if (mask && !problem.constants[mask->input]) --gemm.epilogue_activations;
   return GemmWorkload{gpu,
                       gemm,
                       typical(gemm.batch_count()),
@@ -147,7 +151,8 @@ std::variant<GemmWorkload, std::string> find_workload(const GpuInfo& gpu, const 
                       typical(gemm.x.output),
                       gemm.epilogue_width(),
                       static_cast<double>(typical(problem.traffic_bytes())),
-                      count_operations(*gemm.epilogue)};
+                      count_operations(*gemm.epilogue),
+                      mask.has_value()};
 }
 
 std::optional<std::string> object_to_tensor_cores(const Gemm& gemm, int shortest_split_k) {

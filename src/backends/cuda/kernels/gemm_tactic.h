@@ -21,10 +21,17 @@ struct GemmKernelSpec {
   int blocks_per_processor = 0;  ///< As in `GemmSource::str`.
   /// For a kernel that uses Hopper's own instructions, and takes what it reads in place as tensor maps.
   std::optional<TmaBox> tma = std::nullopt;
+  bool skips_rows = false;  ///< As in `EpilogueRole`.
 };
 
 std::unique_ptr<Kernel> make_gemm_kernel(const Gpu& gpu, const Problem& problem, const Gemm& gemm, GemmKernelSpec spec,
                                          CodeCache& code, SharedWeights* shared);
+
+/// `shared` may be null.
+Memory upload_weights(const Gpu& gpu, const PackedWeights& weights, SharedWeights* shared);
+
+/// A rough count of an epilogue's instructions for each element.
+double count_operations(const loop::Program& program);
 
 /// A GEMM on a GPU, with the sizes to be fastest at.
 struct GemmWorkload {
@@ -36,7 +43,9 @@ struct GemmWorkload {
   int64_t output_width;
   int epilogue_width;
   double traffic_bytes;
-  double epilogue_operations;  ///< A rough count of instructions for each element.
+  double epilogue_operations;    ///< A rough count of instructions for each element.
+  bool may_skip_rows;            ///< It is a plain matrix by weights, whose epilogue has a `loop::RowMask`.
+  bool normalises_rows = false;  ///< See `device/gemm/row_norm.cuh`.
 
   int64_t rows() const { return planes * output_height * output_width; }
   GemmWorkload with_merged_groups(int count) const;

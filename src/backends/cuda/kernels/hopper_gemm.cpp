@@ -13,6 +13,7 @@ constexpr int kWorkingRegisters = 32;
 constexpr int64_t kTilePrefetchBytes = 1 << 20;
 constexpr int64_t kPrefetchBytes = 12 << 20;
 constexpr int64_t kMostIm2colRows = 1024;
+constexpr int kGranuleRows = 32;
 
 std::string matrix_loader(std::string_view name, const GemmOperand& operand) {
   return text("MatrixLoader<Tile, Operand::k{}, Major::k{}, /*HasOuter=*/{}, /*HasInner=*/{}>", name,
@@ -42,7 +43,18 @@ int64_t HopperGemm::shared_bytes() const {
   return t.stages * a_stage_bytes() + t.b_stages * b_stage_bytes() + partial_bytes + barrier_bytes;
 }
 
+int64_t HopperGemm::listed_granules() const {
+  constexpr int64_t kMostListedRows = 1 << 17;
+  return round_up(ceil_div(std::min(gemm_.rows().bounds().max, kMostListedRows), kGranuleRows), kWarpThreads);
+}
+
+// The ring after it is aligned.
+int64_t HopperGemm::static_shared_bytes() const {
+  return skips_rows() ? round_up(2 * listed_granules() + listed_granules() / 8 + 4, 1024) : 0;
+}
+
 int HopperGemm::working_registers() const {
+  if (work_.normalises_rows) return kWorkingRegisters + 6 * tiling_.m / tiling_.warpgroups / 64 + 4 * mmas_per_tap();
   // Split products hold a second slab of sums, and both parts of A.
   return kWorkingRegisters + (gemm_.mma.is_split ? tiling_.n / 2 + 8 * mmas_per_tap() : 0);
 }
@@ -66,6 +78,7 @@ bool HopperGemm::has_valid_form() const {
   const bool has_taps =
       t.taps == 1 || (gemm_.x.kernel % t.taps == 0 && gemm_.x.stride == 1 && t.m + halo() <= kMostIm2colRows);
   if (!has_tile || !has_taps || t.ping_pong > 2 || t.warpgroups * t.ping_pong > 4) return false;
+  if (work_.normalises_rows && t.split_k > 1) return false;
   if (t.multicast > (gemm_.weights != nullptr ? 2 : 1)) return false;
   if (t.split_k > 1 && (t.split_k > 8 || t.split_k > steps() || t.ping_pong > 1 || t.multicast > 1)) return false;
   // A stage is released while the next is multiplied, so a tile of several steps needs two.
@@ -77,11 +90,15 @@ bool HopperGemm::fits() const {
   if (!has_valid_form() || threads() * tiling_.blocks > work_.gpu.threads_per_sm) return false;
   // The assembler wants one wgmma's sums to fit in the registers that a thread starts with.
   return tiling_.n / 2 + kWorkingRegisters <= register_budget(threads(), tiling_.blocks) &&
-         shared_bytes() <= shared_budget_bytes(work_.gpu, tiling_.blocks) && spare_registers() >= 0;
+         static_shared_bytes() + shared_bytes() <= shared_budget_bytes(work_.gpu, tiling_.blocks) &&
+         spare_registers() >= 0;
 }
 
 void HopperGemm::define_loaders(GemmSource& source) const {
-  source.define("ALoader", gemm_.rank > 0 ? "Im2colLoader<Tile>" : matrix_loader("A", gemm_.a));
+  source.define("Rows", skips_rows() ? text("NeededRows</*Capacity=*/{}>", listed_granules()) : "AllRows");
+  source.define("ALoader", skips_rows()     ? "GranuleLoader<Tile, Rows>"
+                           : gemm_.rank > 0 ? "Im2colLoader<Tile>"
+                                            : matrix_loader("A", gemm_.a));
   if (gemm_.weights == nullptr) return source.define("BLoader", matrix_loader("B", gemm_.b));
   // Weights that are read in one round need not push activations and code out of L2: 1 to 2% of a run at batch 1.
   const bool is_streamed = rounds() == 1;
@@ -92,7 +109,7 @@ void HopperGemm::define_loaders(GemmSource& source) const {
                      b_parts(), tiling_.multicast, is_b_resident(), is_streamed, prefetch_bytes / b_stage_bytes()));
 }
 
-GemmKernelSpec HopperGemm::spec() const {
+GemmKernelSpec HopperGemm::spec(std::string_view norm) const {
   const Tiling& t = tiling_;
   const int run = gemm_.run_for(t.n);
   const Dim line_rows = gemm_.x.output + halo();
@@ -119,7 +136,8 @@ GemmKernelSpec HopperGemm::spec() const {
   source.define("Mainloop",
                 text("TmaMainloop<Tile, ALoader, BLoader, Mma, Schedule, Consumers, /*Stages=*/{}>", t.stages));
   source.define_output(gemm_, run, mmas_per_tap() * kMmaBytes / gemm_.element_bytes());
-  source.define("Kernel", "HopperGemm<Mainloop, Output>");
+  source.add(norm);
+  source.define("Kernel", "HopperGemm<Mainloop, Output, Rows, Norm>");
 
   // A block in which B is resident must meet the same columns at every stride.
   const int cluster = t.split_k * t.multicast;
@@ -131,7 +149,8 @@ GemmKernelSpec HopperGemm::spec() const {
           {{}, {threads()}, {cluster}, static_cast<int>(shared_bytes())},
           (t.split_k > 1 ? jobs : min(jobs, persistent)) * cluster,
           t.blocks,
-          TmaBox{static_cast<int>(t.m + halo()), t.n, t.k, line_rows}};
+          TmaBox{skips_rows() ? kGranuleRows : static_cast<int>(t.m + halo()), t.n, t.k, line_rows},
+          skips_rows()};
 }
 
 std::unique_ptr<Tactic> make_hopper_gemm_tactic(const Gpu& gpu, std::optional<int> candidates) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cuda/kernels/gemm_tactic.h"
+#include "loop/row_mask.h"
 
 namespace temper::cuda {
 
@@ -48,7 +49,8 @@ class HopperGemm {
   /// A tile's N is a multiple of this.
   static int n_granule(const Gemm& gemm);
   bool fits() const;
-  GemmKernelSpec spec() const;
+  /// `norm` defines the type `Norm`, which must be a `RowNorm` if the workload normalises rows.
+  GemmKernelSpec spec(std::string_view norm = "using Norm = NoNorm;\n") const;
 
   // In hopper_search.cpp.
   static std::vector<Tiling> tilings(const GemmWorkload& work);
@@ -61,9 +63,9 @@ class HopperGemm {
   int64_t n_tiles() const { return gemm_.tiles_of(tiling_.n); }
   /// At the typical sizes, through all batches.
   int64_t m_tiles() const {
-    return work_.batches *
-           round_up(ceil_div(work_.planes * work_.output_height * (work_.output_width + halo()), tiling_.m),
-                    tiling_.multicast);
+    int64_t rows = work_.planes * work_.output_height * (work_.output_width + halo());
+    if (skips_rows()) rows = ceil_div(rows * loop::kTypicalNeededRows, loop::kTypicalSequence);
+    return work_.batches * round_up(ceil_div(rows, tiling_.m), tiling_.multicast);
   }
 
  private:
@@ -77,12 +79,17 @@ class HopperGemm {
     return gemm_.weights != nullptr && tiling_.b_stages == steps() && tiling_.split_k == 1 && tiling_.multicast == 1;
   }
 
+  /// See `device/gemm/needed_rows.cuh`.
+  bool skips_rows() const { return work_.may_skip_rows && tiling_.split_k == 1; }
+  int64_t listed_granules() const;
+  int64_t static_shared_bytes() const;
+
   int sum_registers() const { return tiling_.m / tiling_.warpgroups * tiling_.n / 128; }
   int working_registers() const;
   int consumer_threads() const { return 128 * tiling_.warpgroups * tiling_.ping_pong; }
   /// Whether the producer is a whole warpgroup, which hands most of its registers to the consumers.
   bool moves_registers() const;
-  int threads() const { return consumer_threads() + (moves_registers() ? 128 : kWarpThreads); }
+  int threads() const { return consumer_threads() + (moves_registers() ? 128 : kWarpThreads * (skips_rows() ? 2 : 1)); }
   int producer_registers() const { return consumer_threads() == 256 ? 40 : 32; }
   int consumer_registers() const;
   int spare_registers() const { return consumer_registers() - sum_registers() - working_registers(); }

@@ -136,7 +136,8 @@ double HopperGemm::multiply_cycles() const {
   const Tiling& t = tiling_;
   const double mmas = real(int64_t{t.taps} * mmas_per_tap() * t.m / 64);
   // A narrow MMA waits for shared memory, not for the tensor cores.
-  if (!gemm_.mma.is_split) return 54 + mmas * std::max(t.n / 2.0, 15 + t.n / 4.0);
+  const double each = std::max(t.n / 2.0, 15 + t.n / 4.0);
+  if (!gemm_.mma.is_split) return 54 + mmas * (work_.normalises_rows ? std::hypot(each, 48) : each);
   // Splitting A and adding up take their turn at the registers, and a warpgroup that is alone also waits for each.
   const double tensor = 3 * mmas * t.n / 2;
   const double slabs = real(int64_t{t.taps} * t.m / 64);

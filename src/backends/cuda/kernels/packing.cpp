@@ -157,6 +157,18 @@ PackedWeights pack_fragments(const Gemm& gemm, int tile_n, int run, int64_t mmas
   return packed;
 }
 
+PackedWeights pack_rows(const Gemm& gemm, int64_t first_column, int64_t columns, int64_t first_channel,
+                        int64_t channels) {
+  const int64_t row_bytes = channels * gemm.element_bytes();
+  PackedWeights packed(columns * row_bytes);
+  WeightColumn column;
+  for (int64_t i = 0; i < columns; ++i) {
+    read_column(gemm, 0, first_column + i, column);
+    copy_clipped(column, first_channel * gemm.element_bytes(), row_bytes, gemm.channel_bytes(), &packed[i * row_bytes]);
+  }
+  return packed;
+}
+
 PackedWeights pack_by_tap(const Gemm& gemm) {
   const int64_t element_bytes = gemm.element_bytes();
   PackedWeights packed(int64_t{gemm.taps()} * gemm.groups * element_bytes);

@@ -23,6 +23,10 @@ enum class FragmentOrder : std::uint8_t {
 /// For mma.sync: [N tile][`mmas` along K][16 columns][lane][the lane's 16 bytes].
 PackedWeights pack_fragments(const Gemm& gemm, int tile_n, int run, int64_t mmas, FragmentOrder order);
 
+/// [column][channel], for those ranges of a matrix.
+PackedWeights pack_rows(const Gemm& gemm, int64_t first_column, int64_t columns, int64_t first_channel,
+                        int64_t channels);
+
 /// [tap][group], for a GEMM with one channel and one column to a group. Floats keep all their bits.
 PackedWeights pack_by_tap(const Gemm& gemm);
 

@@ -1,9 +1,11 @@
 #include "backends/cuda/loop/loop_tactic.h"
 
+#include <algorithm>
 #include <map>
 #include <set>
 #include <tuple>
 
+#include "backends/cuda/codegen/lanes.h"
 #include "backends/cuda/loop/candidates.h"
 #include "backends/cuda/loop/host_sizes.h"
 #include "backends/cuda/loop/loop_source.h"
@@ -43,14 +45,31 @@ class LoopLaunch final : public Launch {
   int64_t workspace_bytes_;
 };
 
+/// Whether neighbouring points gather single elements from unrelated places, and do so often. Each then takes a whole
+/// sector from L2, unless L1 still has it.
+bool gathers_many_elements(const loop::Program& program, const Bindings& typical) {
+  constexpr double kManyReads = 1 << 20;
+  if (program.parallel.empty() || !program.reduced.empty()) return false;
+  const Lanes lanes(program, Along::kParallel, 2);
+  const auto gathers = std::ranges::count_if(lanes.program().code, [&](const loop::Instruction& instruction) {
+    return instruction.kind == loop::Instruction::Kind::kLoad && !instruction.operands.empty() &&
+           lanes.varies(instruction.operands[0]);
+  });
+  double reads = static_cast<double>(gathers);
+  for (const loop::Axis& axis : program.parallel) reads *= static_cast<double>(axis.extent.evaluate(typical));
+  return reads >= kManyReads;
+}
+
 class LoopKernel final : public Kernel {
  public:
   LoopKernel(const Gpu& gpu, const Problem& problem, const loop::Program& program, const Schedule& schedule,
-             HostSizes sizes, CodeCache& code)
+             HostSizes sizes, const Bindings& typical, CodeCache& code)
       : sizes_(std::move(sizes)), operands_(program), block_threads_(schedule.block_threads()) {
     LoopSource source = print_loop(problem, program, operands_, schedule);
+    const bool prefers_l1 = gathers_many_elements(program, sizes_.added_to(typical));
     for (LoopSource::Stage& stage : source.stages) {
-      stages_.push_back({Function(gpu, {problem.name, std::move(stage.text)}, code), stage.splits});
+      const KernelSource kernel{.name = problem.name, .text = std::move(stage.text), .prefers_l1 = prefers_l1};
+      stages_.push_back({Function(gpu, kernel, code), stage.splits});
     }
     blocks_ = source.blocks;
     workspace_bytes_ = source.workspace_bytes;
@@ -117,16 +136,17 @@ class LoopTactic final : public Tactic {
     return proposal;
   }
 
-  std::unique_ptr<Kernel> compile(const Problem& given, std::string_view config, const TacticContext& /*context*/,
+  std::unique_ptr<Kernel> compile(const Problem& given, std::string_view config, const TacticContext& context,
                                   CodeCache& code) const override {
     if (!given.program) fail(Code::kDamagedEngine, "a {} step cannot run as a loop", given.kind());
     Problem problem = given;
     const HostSizes sizes(*problem.program);
     const Schedule schedule = Schedule::parse(config, *problem.program);
     if (!schedule.transpose_constants)
-      return std::make_unique<LoopKernel>(gpu_, problem, *problem.program, schedule, sizes, code);
+      return std::make_unique<LoopKernel>(gpu_, problem, *problem.program, schedule, sizes, context.typical, code);
     const TransposedConstants transposed = transpose_constants(problem);
-    auto kernel = std::make_unique<LoopKernel>(gpu_, problem, transposed.program, schedule, sizes, code);
+    auto kernel =
+        std::make_unique<LoopKernel>(gpu_, problem, transposed.program, schedule, sizes, context.typical, code);
     for (const TransposedConstants::Input& input : transposed.inputs) {
       const Tensor transposed = input.transposed();
       kernel->keep_copy(input.input, gpu_.upload(transposed.data(), transposed.size_bytes()));
@@ -148,7 +168,7 @@ std::unique_ptr<Kernel> compile_loop(const Gpu& gpu, const Problem& problem, con
   const HostSizes sizes(shorter);
   // Ranked for the same GPU everywhere, since the choice is not part of the caller's configuration.
   const Schedule schedule = rank_schedules(shorter, sizes.added_to(typical), GpuInfo::typical(90))[0].schedule;
-  return std::make_unique<LoopKernel>(gpu, problem, shorter, schedule, sizes, code);
+  return std::make_unique<LoopKernel>(gpu, problem, shorter, schedule, sizes, typical, code);
 }
 
 }  // namespace temper::cuda

@@ -2,12 +2,14 @@
 // up their partial sums, through each other's shared memory.
 #pragma once
 
+#include "backends/cuda/kernels/device/gemm/needed_rows.cuh"
+#include "backends/cuda/kernels/device/gemm/row_norm.cuh"
 #include "backends/cuda/kernels/device/gemm/tile_writer.cuh"
 #include "backends/cuda/kernels/device/gemm/tma_mainloop.cuh"
 
 namespace kernels {
 
-template <class Mainloop, class Output>
+template <class Mainloop, class Output, class Rows, class Norm>
 struct HopperGemm {
   using Tile = typename Mainloop::Tile;
   using Schedule = typename Mainloop::Schedule;
@@ -16,6 +18,7 @@ struct HopperGemm {
   using A = typename Mainloop::A::Source;
   using B = typename Mainloop::B::Source;
   using Sum = typename Output::Sum;
+  using Moments = typename Norm::template Moments<Mainloop::kSlabs>;
   using Writer = TileWriter<Output, Mainloop::kSlabs, Tile::kN, Consumers::kSpareRegisters, Mainloop::B::kIsPacked>;
 
   static constexpr int kRun = Output::kRun;
@@ -43,7 +46,9 @@ struct HopperGemm {
     /// The output row that is the `i`th of this lane in that warp.
     DEVICE int row_of(const TilePosition& tile, int of_warp, int i) const {
       const int slab = of_warp / 4 * Mainloop::kSlabs + i / 2;
-      return Tile::output_row(sizes, tile.first_row + slab * 64 + of_warp % 4 * 16 + Writer::row_in_slab(i, lane));
+      int row = tile.first_row + slab * 64 + of_warp % 4 * 16 + Writer::row_in_slab(i, lane);
+      if constexpr (Rows::kSkips) row = Rows::matrix_row(row);
+      return Tile::output_row(sizes, row);
     }
 
     DEVICE void run_whole_tiles() const {
@@ -61,9 +66,20 @@ struct HopperGemm {
         writer.fetch_constants(output, tile.n_tile * Tile::kN, lane);
         if (job < schedule.first_job + kSides * schedule.stride) grid_dependency_wait();
         writer.fetch_activations(output);
+        u32 is_needed[Writer::kRows];
+        if constexpr (Rows::kSkips)
+          FOR_EACH(i, Writer::kRows) is_needed[i] = output.epilogue.needed_rows()[max(writer.rows[i], 0)];
         if constexpr (kSides > 1) mainloop.await_turn(side, turn);
         typename Writer::Sums sums;
-        mainloop.consume(sums, cursor, side, warp, lane);
+        Moments moments;
+        mainloop.consume(sums, moments, cursor, side, warp, lane);
+        moments.apply(sums, output);
+        if constexpr (Rows::kSkips) {
+          FOR_EACH(i, Writer::kRows) {
+            asm volatile("" : "+r"(is_needed[i]));  // Nothing waits for the load before the main loop.
+            if (is_needed[i] == 0) writer.rows[i] = -1;
+          }
+        }
         writer.finish(output, sums);
         if constexpr (kSides > 1) cursor.skip(Tile::kSteps), turn ^= 1;
       }
@@ -87,7 +103,8 @@ struct HopperGemm {
       FOR_EACH(i, kSlots) runs[i].fetch_activations(output, rows[i], columns[i]);
       typename Mainloop::Cursor cursor;
       typename Writer::Sums sums;
-      mainloop.consume(sums, cursor, side, warp, lane);
+      Moments none;
+      mainloop.consume(sums, none, cursor, side, warp, lane);
       send_partials(sums);
       sync_threads<kTileThreads>();
       wait_for_phase(partials_arrived(), 0);
@@ -153,7 +170,13 @@ struct HopperGemm {
 
   static DEVICE void run(const A& a, const B& b, const Sizes& sizes, const Output& output, char* memory) {
     const u32 shared = shared_address(memory);
-    const Schedule schedule(sizes);
+    u32 rows = sizes.rows;
+    if constexpr (Rows::kSkips) {
+      prefetch_tensor_map(a);
+      grid_dependency_wait();
+      rows = Rows::list(output.epilogue.needed_rows(), sizes.rows);
+    }
+    const Schedule schedule(sizes, rows);
     const Mainloop mainloop{schedule, shared, shared + kBarriers};
     if (kSplitK > 1 && threadIdx.x == 0) init_barrier(shared + kPartialsArrived, 1);
     mainloop.init_barriers();
@@ -164,7 +187,11 @@ struct HopperGemm {
     constexpr int kConsumerWarps = Consumers::kPingPong * Consumers::kTileWarps;
     if (warp >= kConsumerWarps) {
       if constexpr (Consumers::kRegisters > 0) shrink_registers_to<Consumers::kProducerRegisters>();
-      if (warp == kConsumerWarps && is_elected()) mainloop.produce(a, b, sizes);
+      const bool has_jobs = !Rows::kSkips || schedule.first_job < schedule.jobs;
+      if (warp == kConsumerWarps && has_jobs && is_elected()) mainloop.produce(a, b, sizes);
+      if constexpr (Rows::kSkips) {
+        if (warp == kConsumerWarps + 1) Rows::template fill_others<Tile::Shape::kColumns>(output.epilogue, sizes.rows);
+      }
       __syncwarp();
     } else {
       if constexpr (Consumers::kRegisters > 0) grow_registers_to<Consumers::kRegisters>();

@@ -45,11 +45,11 @@ struct PersistentSchedule {
   int first_step;
   int end_step;
 
-  DEVICE explicit PersistentSchedule(const typename Tile::Sizes& sizes) {
+  DEVICE PersistentSchedule(const typename Tile::Sizes& sizes, u32 rows) {
     rank = blockIdx.x % kClusterBlocks;
     first_job = blockIdx.x / kClusterBlocks;
     stride = gridDim.x / kClusterBlocks;
-    m_jobs = ((u32)sizes.rows + Tile::kM * Multicast - 1) / (Tile::kM * Multicast);
+    m_jobs = (rows + Tile::kM * Multicast - 1) / (Tile::kM * Multicast);
     batches = sizes.batches;
     jobs = batches * m_jobs * Tile::kNTiles;
     first_step = SplitK > 1 ? rank * Tile::kSteps / SplitK : 0;

@@ -92,20 +92,23 @@ struct TmaMainloop {
   /// Under ping-pong, waits until the other side has issued its `parity`th tile.
   DEVICE void await_turn(int side, u32 parity) const { wait_for_phase(turn(side), parity); }
 
-  /// By the consumer warps of one `side`, for one tile. `warp` counts within the side.
-  template <class Sum>
-  DEVICE void consume(Sum (&sums)[kSlabs][Tile::kN / 2], Cursor& cursor, int side, int warp, int lane) const {
+  /// By the consumer warps of one `side`, for one tile. `warp` counts within the side. `moments` also sees each stage
+  /// of A: see `row_norm.cuh`.
+  template <class Sum, class Moments>
+  DEVICE void consume(Sum (&sums)[kSlabs][Tile::kN / 2], Moments& moments, Cursor& cursor, int side, int warp,
+                      int lane) const {
     if constexpr (!Mma::kIsAsync) FOR_EACH(slab, kSlabs) FOR_EACH(i, Tile::kN / 2) sums[slab][i] = 0;
     int previous = 0;
 #pragma unroll 1
     for (int step = schedule.first_step; step < schedule.end_step; ++step, cursor.advance()) {
       wait_for_phase(full(cursor.stage), cursor.lap);
-      Mma::template multiply<Tile, A, B>(sums, a_stage(cursor.stage) + warp / 4 * kSlabs * 64 * Tile::kRowBytes,
-                                         b_stage(cursor.stage, step), step <= schedule.first_step);
+      const u32 rows = a_stage(cursor.stage) + warp / 4 * kSlabs * 64 * Tile::kRowBytes;
+      Mma::template multiply<Tile, A, B>(sums, rows, b_stage(cursor.stage, step), step <= schedule.first_step);
       if constexpr (Mma::kIsAsync) {
         wgmma_wait<1>();
         if (step > schedule.first_step) release(previous, lane);
         previous = cursor.stage;
+        moments.add(rows, step);
       } else {
         release(cursor.stage, lane);
       }

@@ -8,6 +8,12 @@
 
 namespace kernels {
 
+/// Where TMA has put the 16 bytes that would be at `address`.
+template <int kRowBytes>
+DEVICE u32 swizzled(u32 address) {
+  return address ^ (address >> 3 & (kRowBytes - 16));
+}
+
 /// Both operands come straight from shared memory.
 template <class Instruction>
 struct WarpgroupMma {
@@ -58,13 +64,6 @@ struct SplitWarpgroupMma {
       pin(part);
       rows.promote(sums[slab], part);
     }
-  }
-
- private:
-  /// Where TMA has put the 16 bytes that would be at `address`.
-  template <int kRowBytes>
-  static DEVICE u32 swizzled(u32 address) {
-    return address ^ (address >> 3 & (kRowBytes - 16));
   }
 };
 
