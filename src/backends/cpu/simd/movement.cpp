@@ -57,11 +57,23 @@ void transpose_blocks(const uint32_t* from, int64_t from_stride, int64_t rows, i
   }
 }
 
+/// A transpose goes through a tile at a time, in more lines than the processor's prefetcher can follow. So it fetches
+/// what comes next in each line itself.
+HWY_INLINE void fetch_beyond(const uint32_t* first, int64_t stride, int64_t lines, int64_t length) {
+  constexpr int64_t kLongestUnfollowed = 256;
+  if (stride < 4 * length || length > kLongestUnfollowed) return;
+  for (int64_t line = 0; line < lines; ++line) {
+    for (int64_t i = length; i < 2 * length; i += kLineElements)
+      __builtin_prefetch(first + line * stride + i + kLineElements - 1, 0, 2);
+  }
+}
+
 void transpose(const void* source, int64_t from_stride, int64_t rows, int64_t columns, void* target,
                int64_t to_stride) {
   constexpr int kRows = kLanes >= 8 ? 8 : 4;
   const auto* from = static_cast<const uint32_t*>(source);
   auto* to = static_cast<uint32_t*>(target);
+  fetch_beyond(from, from_stride, rows, columns);
   if (columns >= 4 && rows >= kRows) return transpose_blocks<kRows>(from, from_stride, rows, columns, to, to_stride);
   if (columns >= 4 && rows >= 4) return transpose_blocks<4>(from, from_stride, rows, columns, to, to_stride);
   if (rows < columns) {
