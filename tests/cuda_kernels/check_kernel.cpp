@@ -124,12 +124,13 @@ void check_kernel(std::string_view tactic, const KernelCase& options) {
   GTEST_SKIP() << "compiled, but there is no GPU to run it on";
 }
 
-std::optional<Tensor> run_kernel(std::string_view tactic, const Graph& graph, const Tensors& inputs, bool allow_tf32) {
+std::optional<Tensor> run_kernel(std::string_view tactic, const Graph& graph, const Tensors& inputs, bool allow_tf32,
+                                 const std::optional<OverflowPolicy>& overflow) {
   const std::shared_ptr<Device> gpu = gpu_for(tactic, graph);
   if (!gpu) return std::nullopt;
   const auto device = std::make_shared<PinnedDevice>(gpu, tactic, std::vector<std::string>());
-  const auto plan =
-      std::make_shared<Plan>(make_plan(graph, *device, {.allow_tf32 = allow_tf32, .tuning_budget_seconds = 0}));
+  const auto plan = std::make_shared<Plan>(
+      make_plan(graph, *device, {.allow_tf32 = allow_tf32, .tuning_budget_seconds = 0, .overflow = overflow}));
   EXPECT_TRUE(uses(*plan, tactic));
   std::vector<std::optional<Tensor>> outputs(graph.outputs.size());
   Session(std::make_shared<Executable>(plan, device, MissingTactic::kFail)).run(inputs, outputs);

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ir/checks.h"
 #include "testing/run_graph.h"
 
 namespace temper::testing {
@@ -24,7 +25,8 @@ struct KernelCase {
 void check_kernel(std::string_view tactic, const KernelCase& options);
 
 /// The graph's first output under the tactic's first choice, or nothing without a GPU that can run it.
-std::optional<Tensor> run_kernel(std::string_view tactic, const Graph& graph, const Tensors& inputs, bool allow_tf32);
+std::optional<Tensor> run_kernel(std::string_view tactic, const Graph& graph, const Tensors& inputs, bool allow_tf32,
+                                 const std::optional<OverflowPolicy>& overflow = {});
 
 /// Expects the tactic's first choice to compile for each of those architectures.
 void expect_compiles(std::string_view tactic, std::string_view graph, const std::vector<int>& architectures);

@@ -3,6 +3,7 @@
 #include "backends/cuda/kernels/hopper_gemm.h"
 #include "backends/cuda/kernels/inverted_bottleneck.h"
 #include "cuda_kernels/check_kernel.h"
+#include "ir/text.h"
 #include "support/tensors.h"
 
 namespace temper::testing {
@@ -12,6 +13,18 @@ constexpr std::string_view kBottleneck = "inverted_bottleneck";
 constexpr std::string_view kSqueezeExcite = "squeeze_excite";
 
 std::string tiled(const cuda::BottleneckScheme::Tiling& tiling) { return cuda::config_of(tiling); }
+
+/// The graph's one f16 input is harmless at a magnitude of 0.001, and makes a value within the region overflow at
+/// 60,000.
+void expect_overflow_reported(std::string_view tactic, std::string_view graph_text) {
+  const Graph graph = with_weights(parse_graph(graph_text), {"w", "bias", "w2", "bias2", "w3", "bias3"});
+  const auto run = [&](double magnitude) {
+    const Tensor x = random_tensor(DType::kF16, evaluate(graph.input_types()[0].shape, {}), 1, -magnitude, magnitude);
+    return run_kernel(tactic, graph, {x}, false, OverflowPolicy{});
+  };
+  if (!run(0.001)) GTEST_SKIP() << "there is no GPU to run it on";
+  EXPECT_THAT([&] { run(60'000); }, ::testing::ThrowsMessage<Error>(::testing::HasSubstr("overflows fp16")));
+}
 
 /// Without `inputs` there is no expansion, and without `outputs` no projection.
 struct BottleneckGraph {
@@ -74,6 +87,10 @@ TEST(InvertedBottleneck, TakesTwoGemmsBackToBack) {
                 {{{"n", 101}}, {{"n", 1}}}});
 }
 
+TEST(InvertedBottleneck, ReportsAnOverflowThatALaterClampHides) {
+  expect_overflow_reported(kBottleneck, BottleneckGraph{"1,5,6", 16, 32, 8}.str());
+}
+
 TEST(InvertedBottleneck, CompilesForAmpereAndBlackwell) {
   expect_compiles(kBottleneck, BottleneckGraph{"1,9,9", 16, 32, 16}.str(), {80, 120});
 }
@@ -119,6 +136,13 @@ TEST(NormedGemm, TakesALayerNormAtAnyNumberOfRows) {
 
 TEST(NormedGemm, TakesAnRmsNormInBf16) {
   check_kernel(kNormedGemm, {.graph = normed_graph("rms_norm", 48, "bf16"), .sizes = {{{"n", 131}}}});
+}
+
+TEST(NormedGemm, ReportsAnOverflowOfTheResidualStream) {
+  expect_overflow_reported(kNormedGemm,
+                           "x: f16[9,32]; w: f16[32,32]; w2: f16[32,32]; wide = mul(tanh(x), 60000);"
+                           "stream = add(matmul(wide, w), wide);"
+                           "return add(matmul(layer_norm(stream, axes=[1]), w2), stream)");
 }
 
 TEST(NormedGemm, KeepsAMeanFromSwampingTheVariance) {
