@@ -2,8 +2,8 @@
 """What `torch.compile(backend="temper", options={"precision": "fp16"})` costs beside a plain engine, on a GPU.
 
 `prepare` builds the plain engines and warms Temper's cache, and `prepare-peer` warms that of PyTorch's own back end.
-`calls` then times calls, and `first` and `first-peer` how long a new process waits for its first answer. The case
-`tiny` is one small layer. Processes that time calls take turns.
+Both sides have the same model and inputs. `calls` then times calls, and `first` and `first-peer` how long a new
+process waits for its first answer. The case `tiny` is one small layer. Processes that time calls take turns.
 """
 
 import argparse
@@ -44,11 +44,11 @@ def prepare(name: str, args: argparse.Namespace) -> None:
     import temper
 
     model, inputs = case_of(name)
-    options: dict[str, Any] = {} if args.float32 else {"io_type": "fp16", "io_layout": "channels-last"}
-    options |= {"precision": "fp16", "device": "cuda", "time_budget": args.time_budget}
-    temper.build(model, example_inputs=inputs, **options).save(engine_file(name, args))
     expected = model.cuda()(*(x.cuda() for x in inputs))
     model, inputs = as_timed((model, inputs), args)
+    options: dict[str, Any] = {} if args.float32 else {"io_layout": "channels-last"}
+    options |= {"precision": "fp16", "device": "cuda", "time_budget": args.time_budget}
+    temper.build(model, example_inputs=inputs, **options).save(engine_file(name, args))
     error = float((compiled(model, args)(*inputs).float() - expected).norm() / expected.norm())
     print(f"{name}: error {error:.1e}")
     if not error < TOLERANCE:
@@ -69,16 +69,16 @@ def latencies_us(*calls: Call) -> list[float]:
 
 
 def stream_ms(call: Call) -> float:
-    """The median time of a call among 100 in a row."""
+    """The median time of a call among 200 in a row."""
     times = []
     for _ in range(5):
         torch.cuda.synchronize()
         start = time.perf_counter()
-        for _ in range(100):
+        for _ in range(200):
             call()
         torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
-    return statistics.median(times) * 10
+    return statistics.median(times) * 5
 
 
 def calls(name: str, args: argparse.Namespace) -> None:
@@ -103,7 +103,7 @@ def calls(name: str, args: argparse.Namespace) -> None:
 
     with (args.folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        engine_ms, call_ms = statistics.median(engine.time_runs(count=200)), stream_ms(lambda: fast(*inputs))
+        engine_ms, call_ms = stream_ms(bare), stream_ms(lambda: fast(*inputs))
         bare_us, least_us, call_us = latencies_us(bare, lambda: least(*inputs), lambda: fast(*inputs))
     print(
         f"{name:16} engine {engine_ms:.4f} ms, compiled {call_ms:.4f} ms ({call_ms / engine_ms - 1:+.1%}); a "
