@@ -48,7 +48,8 @@ std::vector<PagedLayer> paged_layers() {
   layers.insert(layers.end(), {{DType::kF16, 8, 2, 64, 64, ", cos, sin, rotary=halves, scale=0.4"},
                                {DType::kBF16, 11, 1, 80, 136, ", sinks, window=200"},
                                {DType::kF16, 2, 2, 256, 8, ", cos, sin, rotary=interleaved, window=5, soft_cap=2"},
-                               {DType::kF16, 3, 1, 576, 300, ", scale=0.1"}});
+                               {DType::kF16, 3, 1, 576, 300, ", scale=0.1"},
+                               {DType::kF32, 2, 1, 1024, 1024, ", scale=0.1"}});
   return layers;
 }
 

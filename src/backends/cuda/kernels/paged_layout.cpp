@@ -15,15 +15,21 @@ static_assert(kernels::kPagedBlockTokens == PagedAttention::kBlockTokens && Page
 
 constexpr int64_t kWidestMmaHead = 256;
 constexpr int kLargestPagedCluster = 8;
+constexpr int64_t kMostStaticBytes = 48 << 10;
 
-int64_t partial_bytes(int64_t value_size) { return (value_size + 2) * int64_t{sizeof(float)}; }
+int64_t bytes_of_partial(int64_t value_size) { return (value_size + 2) * int64_t{sizeof(float)}; }
 
-/// Equal shares of the group, whose partials fit in the shared memory that any GPU has.
+/// A bound on `SplitKv::Shared`, with so many partials for each head.
+int64_t split_kv_bytes(int64_t heads, int64_t partials, int64_t key_size, int64_t value_size) {
+  return heads * partials * bytes_of_partial(value_size) +
+         ((heads + 1) * key_size + value_size + 4) * int64_t{sizeof(float)};
+}
+
+/// Equal shares of the group.
 int64_t heads_of_block(int64_t group, int64_t key_size, int64_t value_size) {
-  constexpr int64_t kMmaColumns = 8;
-  constexpr int64_t kHeadsBytes = 40 << 10;
-  const int64_t head_bytes = kPagedWarps * partial_bytes(value_size) + key_size * int64_t{sizeof(float)};
-  return ceil_div(group, ceil_div(group, std::clamp<int64_t>(kHeadsBytes / head_bytes, 1, kMmaColumns)));
+  int64_t most = 8;  // The columns of an MMA.
+  while (most > 1 && split_kv_bytes(most, kPagedWarps, key_size, value_size) > kMostStaticBytes) --most;
+  return ceil_div(group, ceil_div(group, most));
 }
 
 }  // namespace
@@ -41,7 +47,7 @@ PagedLayout::PagedLayout(const GpuInfo& gpu, const PagedAttentionProblem& proble
       block_heads_(heads_of_block(heads_ / kv_heads_, key_size_, value_size_)) {}
 
 std::string PagedLayout::definitions() const {
-  constexpr int kPrefetchedRounds = 2;
+  constexpr int kPrefetchedRounds = 1;  // Two or three gain nothing more on an H200.
   const PagedAttention& op = problem_.op;
   const bool rotates = op.rotary != Rotary::kNone;
   const bool has_sinks = count_of(problem_.operands) > op.sinks_input();
@@ -96,16 +102,14 @@ int PagedLayout::tile_bytes(int64_t keys) const {
 }
 
 int PagedLayout::shared_parts() const {
-  constexpr int64_t kMostPartsBytes = 17'000;
-  return block_heads_ * KeyParts::kFew * partial_bytes(value_size_) <= kMostPartsBytes ? KeyParts::kFew : 0;
+  constexpr int64_t kMostForTwoBlocks = 38 << 10;
+  const int64_t bytes = split_kv_bytes(block_heads_, kPagedWarps + KeyParts::kFew, key_size_, value_size_);
+  return bytes <= kMostForTwoBlocks ? KeyParts::kFew : 0;
 }
 
 bool PagedLayout::decodes_by_mma() const {
-  constexpr int kStaticBytes = 48 << 10;
-  const int64_t static_bytes =
-      block_heads_ * (kPagedWarps + shared_parts() + 2) * partial_bytes(std::max(key_size_, value_size_));
-  return uses_mma_ && tile_bytes(kPagedWarps * mma_tile_keys()) + std::min<int64_t>(static_bytes, kStaticBytes) <=
-                          gpu_.shared_bytes_per_block;
+  const int64_t static_bytes = split_kv_bytes(block_heads_, kPagedWarps + shared_parts(), key_size_, value_size_);
+  return uses_mma_ && tile_bytes(kPagedWarps * mma_tile_keys()) + static_bytes <= gpu_.shared_bytes_per_block;
 }
 
 PagedLayout::Split PagedLayout::split(int64_t sequences, int64_t capacity) const {
@@ -123,7 +127,7 @@ PagedLayout::Split PagedLayout::split(int64_t sequences, int64_t capacity) const
 }
 
 int64_t PagedLayout::partials_bytes(int64_t sequences, const Split& split) const {
-  return split.most_parts == 1 ? 0 : checked_mul(sequences * heads_, split.most_parts * partial_bytes(value_size_));
+  return split.most_parts == 1 ? 0 : checked_mul(sequences * heads_, split.most_parts * bytes_of_partial(value_size_));
 }
 
 LaunchShape PagedLayout::shape(Stage stage, int64_t tokens, int64_t sequences, const Split& split) const {

@@ -13,8 +13,6 @@ namespace {
 constexpr int kMostPanelTiles = 8;
 constexpr int kMostRingStages = 16;
 constexpr int64_t kRingStageBytes = 20 << 10;
-constexpr int kRingStagesInFlight = 16;
-constexpr int kRingPrefetchedStages = 0;
 
 }  // namespace
 
@@ -74,15 +72,15 @@ RingTiling RingScheme::with_stages(RingTiling t) const {
   return t;
 }
 
+// TMA starts a copy about every 50 ns, and a quantised tile takes three, so panels are narrow. A layer of a 1B Llama in
+// 4 bits takes 19.6 us so on an H200; 21.1 with one tile, and 21.9 with 16 warps.
 RingTiling RingScheme::for_one_row() const {
-  if (!matmul_.scales) return {.k_warps = 8};
-  return {.k_warps = 16};
+  return {.tiles = matmul_.scales && layout_.tiles() > int64_t{4} * gpu_.sm_count ? 2 : 1, .k_warps = 8};
 }
 
+// Every block reads the rows from L2. Splitting a long K over two halves that; larger clusters do not all fit at once.
 RingTiling RingScheme::for_several_rows() const {
-  int splits = 1;
-  while (splits < 2 && layout_.tiles() * splits * 2 <= int64_t{4} * gpu_.sm_count && layout_.steps() >= 64 * splits)
-    splits *= 2;
+  const int splits = layout_.tiles() <= int64_t{2} * gpu_.sm_count && layout_.steps() >= 64 ? 2 : 1;
   const auto n_warps = static_cast<int>(
       std::min<std::uint64_t>(std::bit_ceil<std::uint64_t>(ceil_div(layout_.tiles() * splits, gpu_.sm_count)), 4));
   const int tiles = std::min(n_warps, 2);
@@ -96,6 +94,11 @@ std::string RingScheme::source(const RingTiling& t, const std::string& prologue)
   const std::string rows = rows_ > 1          ? "Kernel::Element*"
                            : prologue.empty() ? "CopiedRow<Kernel::Element, Weights::kK, Kernel::kConsumers>"
                                               : "Prologue";
+  // Pacing and prefetching take a layer of a 1B Llama from 36.4 to 34.9 us on an H200, for one row; with 32 they lose.
+  // Memory is idle only before the layers that open a residual block, whose epilogues read no activation.
+  const int stages_in_flight = rows_ == 1 ? 2 : t.stages;
+  const std::string_view prefetched_stages =
+      rows_ == 1 && !matmul_.scales ? "Epilogue::kLoadsActivations ? 0 : 4" : "0";
   return prologue +
          text(
              "#include \"backends/cuda/kernels/device/gemm/ring_gemm.cuh\"\n\n"
@@ -111,7 +114,7 @@ std::string RingScheme::source(const RingTiling& t, const std::string& prologue)
              "}}\n"
              "}}\n",
              layout_.definition(), dtype, dtype == DType::kBF16, rows_, t.tiles, t.n_warps, t.k_warps, t.steps,
-             t.stages, t.splits, kRingStagesInFlight, kRingPrefetchedStages, shared_bytes(t), rows);
+             t.stages, t.splits, stages_in_flight, prefetched_stages, shared_bytes(t), rows);
 }
 
 class RingScheme::RingKernel final : public Kernel {

@@ -1,4 +1,4 @@
-// A GEMV, or a GEMM of up to 32 rows, whose packed weights stream through a ring in shared memory.
+// A GEMV, or a GEMM of up to 64 rows, whose packed weights stream through a ring in shared memory.
 //
 // A producer warp fills the ring by TMA, and never waits for the kernels before. A block takes about half of a
 // multiprocessor, so it starts while they still run, and memory stays busy across the boundary between kernels.

@@ -77,7 +77,8 @@ class SplitKv {
   /// upload of the table, which is no kernel, ends the chain of dependent launches from the run before.
   static DEVICE void decode(const PagedParameters& p) {
     release_dependents();
-    const Assignment work(p.splits);
+    Assignment work(p.splits);
+    work.item = sequence_in_turn(p, work.item);
     const Chunk chunk(p, work.item);
     const int position = chunk.first_position;
     const Parts parts(position);
@@ -175,8 +176,10 @@ class SplitKv {
 
   struct Shared {
     alignas(16) Element rows[kValueAt + kValueSize];  // The queries, the key and the value.
-    Partial partials[kBlockHeads][kPagedWarps];
-    Partial parts[kSharedParts > 0 ? kBlockHeads * kSharedParts : 1];
+    Partial partials[kBlockHeads * (kPagedWarps + kSharedParts)];
+
+    DEVICE Partial* of_warps(int head) { return partials + head * kPagedWarps; }
+    DEVICE Partial* of_parts() { return partials + kBlockHeads * kPagedWarps; }
   };
 
   static DEVICE Shared& shared_memory() {
@@ -238,19 +241,36 @@ class SplitKv {
     return chunk.pool_row(p, lesser(tile, parts.end_tile - 1) * kTileKeys);
   }
 
+  /// Into L2. A head's rows are scattered through a tile, so each head's block takes a contiguous share of all heads'.
   static DEVICE void prefetch(const PagedParameters& p, const Assignment& work, const Chunk& chunk, const Parts& parts,
                               Cursor cursor) {
 #if __CUDA_ARCH__ >= 900
-    constexpr int kLineElements = 128 / sizeof(Element);
-    for (int round = 0; round < kPrefetchedRounds && cursor.tile < parts.end_tile; ++round) {
-      const i64 row = tile_row(p, chunk, parts, cursor.tile) + threadIdx.x % kTileKeys;
-      for (int at = 0; at < kKeySize; at += kLineElements)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(pooled_key(p, row, work.kv_head) + at));
-      for (int at = 0; at < kValueSize; at += kLineElements)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(pooled_value(p, row, work.kv_head) + at));
-      cursor = cursor.next(p, parts);
+    const auto prefetch_share = [&](const Element* rows, int size) {
+      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(rows + work.kv_head * kTileKeys * size),
+                   "r"(int(kTileKeys * size * sizeof(Element))));
+    };
+    if (threadIdx.x % 32 == 0 && work.first_head % kGroup == 0) {
+      for (int round = 0; round < kPrefetchedRounds && cursor.tile < parts.end_tile; ++round) {
+        const i64 row = tile_row(p, chunk, parts, cursor.tile);
+        prefetch_share(pooled_key(p, row, 0), kKeySize);
+        prefetch_share(pooled_value(p, row, 0), kValueSize);
+        cursor = cursor.next(p, parts);
+      }
     }
+    __syncwarp();
 #endif
+  }
+
+  /// Within each 32 sequences, the longest start first.
+  static DEVICE int sequence_in_turn(const PagedParameters& p, int turn) {
+    if (p.sequences == 1) return turn;
+    const int lane = threadIdx.x % 32, first = turn / 32 * 32;
+    const bool exists = first + lane < p.sequences;
+    const int length = exists ? within(p.table[(i64)(first + lane) * p.table_width + 1], 0, 1 << 25) : -1;
+    const int key = length * 32 + (31 - lane);
+    int longer = 0;
+    FOR_EACH(other, 32) longer += __shfl_sync(~0u, key, other) > key;
+    return first + __ffs(__ballot_sync(~0u, longer == turn % 32)) - 1;
   }
 
   /// No one reads that row of the pools in this kernel. If it can, a block that does not combine writes it.
@@ -269,18 +289,18 @@ class SplitKv {
 #if __CUDA_ARCH__ >= 900
     if (p.splits > 1) {  // That block must have started.
       asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
-      return static_cast<Partial*>(__cluster_map_shared_rank(shared.parts, 0));
+      return static_cast<Partial*>(__cluster_map_shared_rank(shared.of_parts(), 0));
     }
 #endif
-    return shared.parts;
+    return shared.of_parts();
   }
 
   template <class Visitor>
   static DEVICE void merge_warps(const Attention& attention, const Assignment& work, Shared& shared, Visitor visit) {
-    attention.save(&shared.partials[0][warp()], kPagedWarps);
+    attention.save(shared.of_warps(0) + warp(), kPagedWarps);
     __syncthreads();
     work.for_each_channel([&](int head, int channel) {
-      visit(head, channel, PartialChannel::of(shared.partials[head], kPagedWarps, channel));
+      visit(head, channel, PartialChannel::of(shared.of_warps(head), kPagedWarps, channel));
     });
   }
 
