@@ -164,10 +164,12 @@ class NormedGemmTactic final : public RegionTactic {
     const auto found = find_normed_gemm(gpu_.info(), problem, parts, context);
     if (const auto* reason = std::get_if<std::string>(&found)) return Proposal::decline(*reason);
     const GemmWorkload& work = std::get<NormedGemm>(found).work;
+    // On an H200, ConvNeXt and Whisper's encoder were no faster for regions that were timed as 2 to 6% faster.
+    constexpr double kHandicap = 1.1;
     std::vector<Option> options;
     for (const HopperGemm::Tiling& tiling : HopperGemm::tilings(work))
       if (const HopperGemm scheme(work, tiling); scheme.fits())
-        options.push_back({{config_of(tiling), scheme.estimate_us()}, scheme.traits()});
+        options.push_back({{config_of(tiling), scheme.estimate_us(), kHandicap}, scheme.traits()});
     return shortlist(std::move(options), kCandidates);
   }
 
