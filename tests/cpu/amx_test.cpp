@@ -109,6 +109,12 @@ TEST_F(Amx, HasEveryKindOfEpilogue) {
   }
 }
 
+TEST_F(Amx, AddsToAResidualOfF32) {
+  check_layer(
+      "x: bf16[37,40]; w: bf16[83,40]; b: f32[1,83]; r: f32[37,83];"
+      "return add(add(cast(matmul(x, w), to=f32), b), r)");
+}
+
 TEST_F(Amx, ActivatesNumbersOfAnySize) {
   for (const char* result : {"mul(y, sigmoid(y))", "gelu(y)", "gelu_tanh(y)"}) {
     for (const std::vector<double>& values : {std::vector<double>{-3e38, -1e20, -1e4, -90, -9, -2, -0.5, 0, 0.25, 1},

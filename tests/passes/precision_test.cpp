@@ -23,7 +23,9 @@ void expect_between_layers(std::string_view middle, std::string_view expected, d
 TEST(NarrowFloats, LeavesCastsOnlyAtThePorts) {
   expect_between_layers("b = softmax(layer_norm(add(gelu(a), a), axes=[1]), axis=1)",
                         "gelu:f16 add:f16 layer_norm:f16 softmax:f16");
-  expect_optimised("x: f32[n,4]; w: f32[4,4]; return tanh(matmul(x, w))", "cast:bf16 matmul:bf16 tanh:bf16 cast",
+  // In bf16, what follows the last GEMM stays wide.
+  expect_optimised("x: f32[n,4]; w: f32[4,4]; return tanh(matmul(tanh(matmul(x, w)), w))",
+                   "cast:bf16 matmul:bf16 tanh:bf16 matmul:bf16 cast tanh",
                    {.float_type = DType::kBF16});
 }
 

@@ -162,3 +162,33 @@ def test_verify_takes_an_engine_and_expected_outputs(cli):
 def test_verify_passes_a_trained_network(cli, digits):
     for precision in ("fp32", "fp16", "bf16"):
         assert " ok" in cli("verify", digits, "--device", "cpu", "--time-budget", "0", "--precision", precision).stdout
+
+
+def test_bf16_does_not_round_what_follows_the_last_layer():
+    """As when a detector adds small offsets to the centres of its cells."""
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["offsets"]),
+        helper.make_node("Add", ["offsets", "centres"], ["boxes"]),
+        helper.make_node("Sigmoid", ["offsets"], ["scores"]),
+        helper.make_node("Concat", ["boxes", "scores"], ["y"], axis=1),
+    ]
+    model = model_of(nodes, {"x": [3, 8]}, ["y"], {"w": noise(8, 4), "centres": np.float32([601, 603, 605, 607])})
+    x = {"x": noise(3, 8)}
+    y = temper.build(model, device="cpu", precision="bf16", time_budget=0).run(x)["y"]
+    np.testing.assert_allclose(y, expected(model, x), atol=0.1)
+
+
+def test_bf16_keeps_the_residual_stream_of_layer_norms_wide():
+    """Each block adds less than bf16 can show beside the stream."""
+    nodes, last = [], "x"
+    for i in range(8):
+        nodes += [
+            helper.make_node("LayerNormalization", [last, "gain"], [f"norm{i}"]),
+            helper.make_node("MatMul", [f"norm{i}", "w"], [f"branch{i}"]),
+            helper.make_node("Add", [last, f"branch{i}"], [f"sum{i}"]),
+        ]
+        last = f"sum{i}"
+    model = model_of(nodes, {"x": [3, 16]}, [last], {"gain": np.ones(16, np.float32), "w": noise(16, 16) / 4000})
+    x = {"x": noise(3, 16)}
+    y = temper.build(model, device="cpu", precision="bf16", time_budget=0).run(x)[last]
+    np.testing.assert_allclose(y, expected(model, x), atol=3e-4)

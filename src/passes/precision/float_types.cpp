@@ -89,6 +89,29 @@ std::vector<Demand> find_demands(const Graph& graph) {
   return demands;
 }
 
+/// By value: whether only light arithmetic lies between it and the graph's outputs.
+std::vector<bool> find_tails(const Graph& graph) {
+  std::vector<bool> is_tail(graph.values.size(), true);
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const bool is_light = node->op.is<Map>() || (takes_any_float(node->op) && !is_heavy(graph, *node));
+    if (is_light && is_tail[node->outputs[0]]) continue;
+    for (const ValueId input : node->inputs) is_tail[input] = false;
+  }
+  return is_tail;
+}
+
+/// By value: whether it is in the residual stream of layer norms, where rounding errors add up from block to block.
+/// Models with RMS norms are left alone, since they are trained with that stream in bf16.
+std::vector<bool> find_residual_streams(const Graph& graph) {
+  std::vector<bool> is_stream(graph.values.size());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (node->op.is<LayerNorm>()) is_stream[node->inputs[0]] = true;
+    if (!is_map(node->op, kAdd) || !is_stream[node->outputs[0]]) continue;
+    for (const ValueId input : node->inputs) is_stream[input] = true;
+  }
+  return is_stream;
+}
+
 enum class Content : std::uint8_t {
   kPlain,  ///< Fine in the narrow type.
   kExact,  ///< Worth keeping in f32 until it meets a plain value.
@@ -98,7 +121,12 @@ enum class Content : std::uint8_t {
 class TypeChoice {
  public:
   TypeChoice(const Graph& graph, const FloatPolicy& policy)
-      : graph_(graph), policy_(policy), demands_(find_demands(graph)), contents_(graph.values.size(), Content::kPlain) {
+      : graph_(graph),
+        policy_(policy),
+        demands_(find_demands(graph)),
+        is_tail_(find_tails(graph)),
+        is_stream_(find_residual_streams(graph)),
+        contents_(graph.values.size(), Content::kPlain) {
     for (const Port& input : graph.inputs) contents_[input.value] = Content::kExact;
   }
 
@@ -246,12 +274,20 @@ class TypeChoice {
       contents_[result] = is_normalised ? Content::kPlain : Content::kLarge;
       return DType::kF32;
     }
+    // In bf16, a box's coordinates would be off by pixels, and rounding after the last heavy operators gains nothing.
+    // A layer norm's scale and shift stay wide with it, since its result may be the residual stream.
+    if (policy_.float_type == DType::kBF16 &&
+        (node.op.is<LayerNorm>() || (is_tail_[result] && (in.has_exact || !only_moves(node.op))))) {
+      contents_[result] = Content::kExact;
+      return DType::kF32;
+    }
     if ((in.has_exact && (!in.has_plain || demands_[result].is_mask)) || in.has_tiny_number || is_long_sum(node) ||
         accumulates_in_memory(node) || demands_[result].needs_precision) {
       contents_[result] = is_bounded(node) ? Content::kPlain : Content::kExact;
       return DType::kF32;
     }
-    return policy_.float_type;
+    const bool adds_to_stream = is_stream_[result] && is_map(node.op, kAdd);
+    return policy_.float_type == DType::kBF16 && adds_to_stream ? DType::kF32 : policy_.float_type;
   }
 
   static bool is_bounded(const Node& node) {
@@ -290,6 +326,8 @@ class TypeChoice {
   const Graph& graph_;
   const FloatPolicy& policy_;
   std::vector<Demand> demands_;
+  std::vector<bool> is_tail_;
+  std::vector<bool> is_stream_;
   std::vector<Content> contents_;
   std::map<ValueId, NodeId> epilogue_of_;  // Values that the epilogue of a quantised GEMM can make.
   std::set<ValueId> holds_huge_literal_;

@@ -307,7 +307,6 @@ class AmxTactic final : public HostTactic {
     const auto [x, w, epilogue] = GemmOperands::of(problem);
     if (!is_fixed_constant(problem, w)) return "the weights are not constant";
     if (element_count(w.shape) == 0) return "the weights are empty";
-    if (epilogue.simple && problem.outputs[0].dtype == DType::kF32) return "its output is f32";
     const auto* conv = problem.as<ConvProblem>();
     if (conv == nullptr) {
       if (WeightMatrices(BoundView(w, {}), std::nullopt).count() != 1) return "the weights differ within the batch";

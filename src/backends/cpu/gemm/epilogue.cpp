@@ -41,7 +41,7 @@ BoundEpilogue::BoundEpilogue(const Host& host, const Problem& problem, const Bin
                              WorkspaceLayout& workspace, Rescaling::Sums sums) {
   using enum SimpleEpilogue::Activation;
   const Epilogue& epilogue = *problem.epilogue();
-  if (!epilogue.simple || problem.outputs[0].dtype != DType::kF32) {
+  if (!epilogue.simple || problem.outputs[0].dtype != DType::kF32 || sums == Rescaling::Sums::kRaw) {
     prototype_.row_stride = largest.columns;
     sums_ = workspace.add<float>(checked_mul(largest.rows, largest.columns), host.threads());
     rescaling_ = Rescaling::find(host, problem, bindings, largest.columns, sums);
