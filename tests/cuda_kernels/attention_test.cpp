@@ -187,7 +187,7 @@ TEST(FlashAttention, SplitsTheKeysOfOneQueryAndSharesThemAmongHeads) {
                        "return attention(q, k, v, mask, scale=0.5, causal=true)",
                        dtype),
          .configs = {"query_warps=1,m_tiles=1,key_warps=4,mma_warps=1,warp_keys=16,stages=2"},
-         .sizes = {{{"b", 2}, {"n", 385}}, {{"b", 1}, {"n", 4001}}, {{"b", 3}, {"n", 20}}, {{"b", 1}, {"n", 0}}}});
+         .sizes = {{{"b", 2}, {"n", 769}}, {{"b", 1}, {"n", 4001}}, {{"b", 3}, {"n", 20}}, {{"b", 1}, {"n", 0}}}});
   }
   const Tensor mask = mask_of(DType::kF32, 3, 1, 900, [](int64_t batch, int64_t /*query*/, int64_t key) {
     return batch == 0 && key > 300 && key < 400 ? 0 : batch == 1 ? kLowest : kMinusInfinity;
@@ -205,7 +205,7 @@ TEST(FlashAttention, SplitsTheKeysOfAFewCausalQueries) {
                {"q: f16[1,m,1,24]; k: f16[1,n,1,24]; v: f16[1,n,1,328]; return attention(q, k, v, causal=true)",
                 {"query_warps=2,m_tiles=1,key_warps=1,mma_warps=1,warp_keys=32,stages=2",
                  "query_warps=4,m_tiles=1,key_warps=1,mma_warps=4,warp_keys=48,stages=2"},
-                {{{"m", 300}, {"n", 500}}, {{"m", 5}, {"n", 2100}}}});
+                {{{"m", 400}, {"n", 800}}, {{"m", 5}, {"n", 2100}}}});
 }
 
 // There are more jobs than multiprocessors.

@@ -13,7 +13,8 @@ namespace {
 constexpr int kPanel = 64;
 
 constexpr int kMostSplits = 16;
-// The second kernel costs about as much as 256 keys, so it only pays for three blocks of this many.
+// On an H200, the second kernel still makes 512 keys a microsecond slower, and 4,096 are three times as fast.
+constexpr int64_t kFewestKeysToSplit = 768;
 constexpr int kFewestSplits = 3;
 constexpr int64_t kFewestSplitKeys = 128;
 constexpr int kMergeThreads = 64;
@@ -144,17 +145,18 @@ LaunchShape AttentionLayout::shape(const Bindings& bindings) const {
 
 bool AttentionLayout::may_split() const {
   return !provably(less(gpu_.sm_count, blocks() * kFewestSplits)) &&
-         !provably(less_equal(problem_.k.shape[1], (kFewestSplits - 1) * std::max(kFewestSplitKeys, step_keys())));
+         !provably(less(problem_.k.shape[1], kFewestKeysToSplit));
 }
 
 // It follows each run's sizes, since a cache grows far beyond the length that was tuned for.
 AttentionLayout::KeySplit AttentionLayout::key_split(const Bindings& bindings) const {
-  const int64_t steps = ceil_div(problem_.k.shape[1].evaluate(bindings), step_keys());
+  const int64_t keys = problem_.k.shape[1].evaluate(bindings);
+  const int64_t steps = ceil_div(keys, step_keys());
   const int64_t most =
       std::clamp<int64_t>(gpu_.sm_count / std::max<int64_t>(blocks().evaluate(bindings), 1), 1, kMostSplits);
   const int64_t each = std::max(ceil_div(steps, most), ceil_div(kFewestSplitKeys, step_keys()));
   const int64_t count = ceil_div(steps, each);
-  if (count < kFewestSplits || !may_split()) return {1, static_cast<int>(steps)};
+  if (keys < kFewestKeysToSplit || count < kFewestSplits || !may_split()) return {1, static_cast<int>(steps)};
   return {static_cast<int>(count), static_cast<int>(each)};
 }
 
