@@ -48,6 +48,8 @@ constexpr auto kModelsForCpus = std::to_array<SelfTestModel>({
      "x: f32[1,5,6,12]; return conv_transpose(x, f32[10,3,3,12]#1, strides=[2,2])"},
     {"dot", "f32 matmul", "x: f32[6,70]; return matmul(x, f32[2,70]#1)"},
     {"bf16_gemm", "bf16 matmul", "x: bf16[77,136]; return matmul(x, bf16[72,136]#1)"},
+    {"amx", "bf16 matmul", "x: bf16[77,136]; return matmul(x, bf16[72,136]#1)"},
+    {"amx", "bf16 convolution", "x: bf16[1,20,22,32]; return conv(x, bf16[24,3,3,32]#1, pads_before=[1,1])"},
     {"integer_winograd", "int8 convolution", "x: u8[1,20,22,32]; return conv(x, i8[24,3,3,32]#1, pads_before=[1,1])"},
     {"paged_attention", "two sequences",
      "q: f32[5,4,16]; k: f32[5,2,16]; v: f32[5,2,16]; keys: f32[3,2,16,32]; values: f32[3,2,32,16];"

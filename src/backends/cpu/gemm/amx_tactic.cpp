@@ -271,7 +271,8 @@ class AmxTactic final : public HostTactic {
   std::string_view name() const override { return "amx"; }
 
   Proposal propose(const Problem& problem, const TacticContext& context) const override {
-    if (host_.tiles == nullptr || !is_bf16_gemm(problem)) return {};
+    if (!is_bf16_gemm(problem)) return {};
+    if (host_.tiles == nullptr) return Proposal::decline("this process cannot use AMX");
     if (std::string obstacle = find_obstacle(problem); !obstacle.empty()) return Proposal::decline(std::move(obstacle));
     const ConvGeometry conv = geometry_as_conv(problem, context.typical);
     if (conv.output_pixels() == 0) return Proposal::decline("it has no rows at the sizes that it is tuned for");
