@@ -25,8 +25,7 @@ TEST(NarrowFloats, LeavesCastsOnlyAtThePorts) {
                         "gelu:f16 add:f16 layer_norm:f16 softmax:f16");
   // In bf16, what follows the last GEMM stays wide.
   expect_optimised("x: f32[n,4]; w: f32[4,4]; return tanh(matmul(tanh(matmul(x, w)), w))",
-                   "cast:bf16 matmul:bf16 tanh:bf16 matmul:bf16 cast tanh",
-                   {.float_type = DType::kBF16});
+                   "cast:bf16 matmul:bf16 tanh:bf16 matmul:bf16 cast tanh", {.float_type = DType::kBF16});
 }
 
 TEST(NarrowFloats, PreparesInputsBeforeNarrowingThem) {

@@ -24,9 +24,9 @@ struct LoopSource {
 LoopSource print_loop(const Problem& problem, const loop::Program& program, const Operands& operands,
                       const Schedule& schedule);
 
-/// The program of a `loop::PrologueAndGemm`'s prologue as `struct Prologue`, which holds the operands. The first `threads` of
-/// a block call its `run(row)`, which does the grid dependency wait, and stores the output at `row` with no barrier
-/// after.
+/// The program of a `loop::PrologueAndGemm`'s prologue as `struct Prologue`, which holds the operands. The first
+/// `threads` of a block call its `run(row)`, which does the grid dependency wait, and stores the output at `row` with
+/// no barrier after.
 std::string print_prologue(const Problem& problem, const Operands& operands, int threads);
 
 }  // namespace temper::cuda

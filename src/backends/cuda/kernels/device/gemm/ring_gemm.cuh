@@ -282,6 +282,7 @@ class RingGemm {
         wait_for_phase(has_weights(slot), parity);
         if (kRows > 1) wait_for_phase(has_rows(slot), parity);
         multiply_stage(sums, slot, chunk);
+        // racecheck does not see that this orders the other lanes' reads. With all lanes arriving, it finds no hazard.
         __syncwarp();
         if (lane_ == 0) arrive(is_free(slot));
         if (++slot == kStages) slot = 0, parity ^= 1;
