@@ -98,3 +98,22 @@ def test_public_headers_need_only_each_other_and_the_standard_library():
 
 def test_the_python_extension_uses_only_public_headers():
     assert [entry for entry in includes("python") if entry[1].split("/")[0] in USES.keys() - {"temper"}] == []
+
+
+def test_no_source_hides_a_constant_of_its_components_headers():
+    """Sources are compiled together, so those after it would take its value without a warning."""
+
+    def constants(paths):
+        pattern = re.compile(r"^(?:inline )?constexpr [^=(\n]*?\b(k[A-Z]\w*) =", re.MULTILINE)
+        return [(name, path.name) for path in paths for name in pattern.findall(path.read_text())]
+
+    hidden = []
+    for component in [*(ROOT / "src").iterdir(), *(ROOT / "src/backends").iterdir()]:
+        if component.name == "backends":
+            continue
+        headers = [*component.rglob("*.h"), *component.rglob("parameters.cuh")]
+        shared = dict(constants(path for path in headers if not path.name.endswith("-inl.h")))
+        hidden += [
+            (name, source, shared[name]) for name, source in constants(component.rglob("*.cpp")) if name in shared
+        ]
+    assert hidden == []

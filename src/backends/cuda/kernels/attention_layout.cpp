@@ -17,7 +17,7 @@ constexpr int kMostSplits = 16;
 constexpr int64_t kFewestKeysToSplit = 768;
 constexpr int kFewestSplits = 3;
 constexpr int64_t kFewestSplitKeys = 128;
-constexpr int kMergeThreads = 64;
+constexpr int kSplitMergeThreads = 64;
 
 bool has_one_query_of_grouped_heads(const AttentionProblem& problem) {
   const Dim& heads = problem.q.shape[2];
@@ -167,7 +167,7 @@ int64_t AttentionLayout::workspace_bytes(const Bindings& bindings) const {
 
 KernelText AttentionLayout::merge_source() const {
   KernelText source = start_attention_text("attention_merge.cuh", problem_, slices_);
-  source.set("kThreads", kMergeThreads).set("kMostSplits", kMostSplits);
+  source.set("kThreads", kSplitMergeThreads).set("kMostSplits", kMostSplits);
   source.add(text("#define USES_TF32 {}\n", halves() - 1));
   source.sizes.add_stride("result_rows", result_rows());
   return source;
@@ -175,7 +175,7 @@ KernelText AttentionLayout::merge_source() const {
 
 LaunchShape AttentionLayout::merge_shape(const Bindings& bindings) const {
   const int64_t vectors = result_rows().evaluate(bindings) * problem_.v.shape[3].value() / 8;
-  return {{ceil_div(vectors, kMergeThreads)}, {kMergeThreads}, {}, 0};
+  return {{ceil_div(vectors, kSplitMergeThreads)}, {kSplitMergeThreads}, {}, 0};
 }
 
 Dim AttentionLayout::blocks() const {
