@@ -5,6 +5,7 @@
 #pragma once
 
 #include "backends/cuda/device/checks.cuh"
+#include "backends/cuda/device/math.cuh"
 #include "backends/cuda/kernels/device/paged/parameters.cuh"
 
 namespace kernels {
@@ -125,16 +126,6 @@ DEVICE f32 score_of(f32 product) {
   }
 }
 
-/// Of a score less the largest.
-DEVICE f32 weight_of(f32 difference) {
-#ifdef __CUDA_ARCH__
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(difference));
-  return difference;
-#else
-  return exp2f(difference);
-#endif
-}
-
 DEVICE f32 hidden_score() { return -bit_cast<f32>(u32(float_bits::kInfinity)); }
 
 /// Consecutive keys of one block and one head, of which a query sees those from `first` to `end`. The others are not
@@ -190,7 +181,7 @@ struct PartialChannel {
       all.rescale(largest);
       FOR_EACH(i, kAtOnce) {
         if (first + i >= count) continue;
-        const f32 weight = weight_of(parts[i].largest - largest);
+        const f32 weight = quick_exp2(parts[i].largest - largest);
         all.total = fmaf(parts[i].total, weight, all.total);
         all.sum = fmaf(parts[i].sum, weight, all.sum);
       }
@@ -199,7 +190,7 @@ struct PartialChannel {
   }
 
   DEVICE void rescale(f32 new_largest) {
-    const f32 weight = weight_of(largest - new_largest);
+    const f32 weight = quick_exp2(largest - new_largest);
     *this = {new_largest, __fmul_rn(total, weight), __fmul_rn(sum, weight)};
   }
 
@@ -209,7 +200,7 @@ struct PartialChannel {
     if (kHasSinks) {
       const f32 sink = __fmul_rn(widen(static_cast<const Sink*>(p.sinks)[head]), kLog2E);
       all.rescale(fmaxf(largest, sink));
-      all.total += weight_of(sink - all.largest);
+      all.total += quick_exp2(sink - all.largest);
     }
     return all.total == 0 ? 0 : all.sum / all.total;
   }

@@ -34,9 +34,9 @@ class FmaAttention {
       const f32 score = tile.sees(lane) ? score_of(weights[query]) : hidden_score();
       f32 largest = fmaxf(largest_[query], score);
       FOR_EACH(bit, 5) largest = fmaxf(largest, __shfl_xor_sync(~0u, largest, 1 << bit));
-      const f32 rescale = weight_of(largest_[query] - largest);
+      const f32 rescale = quick_exp2(largest_[query] - largest);
       largest_[query] = largest;
-      weights[query] = weight_of(score - largest);
+      weights[query] = quick_exp2(score - largest);
       totals_[query] = totals_[query] * rescale + weights[query];
       FOR_EACH(i, kLaneChannels) sums_[query][i] *= rescale;
     }

@@ -68,14 +68,14 @@ class MmaAttention {
       largest = fmaxf(largest, weights[i]);
     }
     FOR_EACH(bit, 2) largest = fmaxf(largest, __shfl_xor_sync(~0u, largest, 1 << bit));
-    const f32 rescale = weight_of(largest_ - largest);
+    const f32 rescale = quick_exp2(largest_ - largest);
     largest_ = largest;
     total_ *= rescale;
     FOR_EACH(i, 2) {
       const f32 of_head = __shfl_sync(~0u, rescale, 4 * (2 * column() + i));
       FOR_EACH(step, kValueSteps) FOR_EACH(half, 2) sums_[step][2 * half + i] *= of_head;
     }
-    FOR_EACH(i, kTileKeys / 4) total_ += weights[i] = weight_of(weights[i] - largest);
+    FOR_EACH(i, kTileKeys / 4) total_ += weights[i] = quick_exp2(weights[i] - largest);
 
     const u32 values = receive_rows<kValueSize>(values_, tile.own_value, tile);
     FOR_EACH(n, kTileKeys / 16) {

@@ -129,13 +129,13 @@ class PromptAttention {
       f32 largest = largest_[half];
       FOR_EACH(n, kPromptKeys / 16) FOR_EACH(i, 4) largest = fmaxf(largest, scores[n][index_in(half, i)]);
       FOR_EACH(bit, 2) largest = fmaxf(largest, __shfl_xor_sync(~0u, largest, 1 << bit));
-      const f32 rescale = weight_of(largest_[half] - largest);
+      const f32 rescale = quick_exp2(largest_[half] - largest);
       largest_[half] = largest;
       totals_[half] *= rescale;
       FOR_EACH(step, kValueSteps) FOR_EACH(i, 4) sums_[step][index_in(half, i)] *= rescale;
       FOR_EACH(n, kPromptKeys / 16) FOR_EACH(i, 4) {
         f32& score = scores[n][index_in(half, i)];
-        totals_[half] += score = weight_of(score - largest);
+        totals_[half] += score = quick_exp2(score - largest);
       }
     }
 
