@@ -75,13 +75,18 @@ class PinnedDevice final : public Device {
   std::vector<const Tactic*> tactics_;
 };
 
+int oldest_architecture(std::string_view tactic, DType dtype) {
+  if (tactic == "depthwise_conv") return 0;
+  const bool has_turing_form = tactic == "warp_gemm" || tactic == "stem_conv" || tactic == "flash_attention";
+  return has_turing_form && dtype != DType::kF32 && dtype != DType::kBF16 ? 75 : 80;
+}
+
 /// The GPU, if it can run the tactic on the type of the graph's first input.
-std::shared_ptr<Device> gpu_for(std::string_view tactic, const Graph& graph) {
+std::shared_ptr<Device> gpu_for(std::string_view tactic, const Graph& graph, bool needs_clusters = false) {
   static const std::vector<cuda::GpuInfo> gpus = has_nvidia_hardware() ? describe_cuda().gpus : decltype(gpus){};
   if (gpus.empty()) return nullptr;
   const int architecture = gpus[0].architecture;
-  const DType dtype = graph.type(graph.inputs.at(0).value).dtype;
-  const int oldest = tactic == "depthwise_conv" ? 0 : dtype == DType::kF32 || dtype == DType::kBF16 ? 80 : 75;
+  const int oldest = needs_clusters ? kHopper : oldest_architecture(tactic, graph.input_types().at(0).dtype);
   if (tactic.starts_with("hopper_") ? architecture != kHopper : architecture < oldest) return nullptr;
   static const std::shared_ptr<Device> device = open_cuda_device(0);
   return device;
@@ -104,7 +109,7 @@ void expect_planned(std::string_view tactic, const KernelCase& options, int arch
 }  // namespace
 
 void check_kernel(std::string_view tactic, const KernelCase& options) {
-  if (const std::shared_ptr<Device> gpu = gpu_for(tactic, parse_graph(options.graph))) {
+  if (const std::shared_ptr<Device> gpu = gpu_for(tactic, parse_graph(options.graph), options.needs_clusters)) {
     expect_tactic_matches_reference(std::make_shared<PinnedDevice>(gpu, tactic, options.configs), tactic, options.graph,
                                     {.sizes = options.sizes,
                                      .weights = kWeights,

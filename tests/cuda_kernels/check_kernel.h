@@ -18,6 +18,7 @@ struct KernelCase {
   std::optional<Tensors> inputs = {};
   std::optional<double> tolerance = {};  ///< As in `GraphCase`.
   bool allow_tf32 = false;
+  bool needs_clusters = false;
 };
 
 /// Expects the reference's results from each configuration. Without a GPU that can run the tactic, it only compiles

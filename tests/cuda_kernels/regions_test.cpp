@@ -59,8 +59,9 @@ TEST(InvertedBottleneck, HandlesPartialTilesAndChunksAtAnySize) {
 }
 
 TEST(InvertedBottleneck, AddsUpAProjectionAcrossACluster) {
-  check_kernel(kBottleneck,
-               {BottleneckGraph{"1,7,5", 40, 120, 44}.str(), {tiled({.height = 7, .width = 7, .splits = 8})}});
+  check_kernel(kBottleneck, {.graph = BottleneckGraph{"1,7,5", 40, 120, 44}.str(),
+                             .configs = {tiled({.height = 7, .width = 7, .splits = 8})},
+                             .needs_clusters = true});
 }
 
 TEST(InvertedBottleneck, TakesStridesAndUnevenPaddingWithoutAProjection) {
@@ -103,15 +104,21 @@ std::string squeeze_excite_graph(std::string_view image, int channels, int hidde
       dtype, image, channels, hidden);
 }
 
-TEST(SqueezeExcite, SplitsChannelsOrPixelsAtAnySize) {
+TEST(SqueezeExcite, TakesAnImageInOneBlock) {
   check_kernel(kSqueezeExcite,
-               {squeeze_excite_graph("n,h,w", 88, 13),
-                {"warps=4,channel_splits=3,pixel_splits=1,batch=2", "warps=2,channel_splits=1,pixel_splits=4,batch=3"},
-                {{{"n", 3}, {"h", 9}, {"w", 11}}, {{"n", 1}, {"h", 1}, {"w", 1}}}});
+               {squeeze_excite_graph("3,9,11", 88, 13), {"warps=4,channel_splits=1,pixel_splits=1,batch=2"}});
+}
+
+TEST(SqueezeExcite, SplitsChannelsOrPixelsAtAnySize) {
+  check_kernel(kSqueezeExcite, {.graph = squeeze_excite_graph("n,h,w", 88, 13),
+                                .configs = {"warps=4,channel_splits=3,pixel_splits=1,batch=2",
+                                            "warps=2,channel_splits=1,pixel_splits=4,batch=3"},
+                                .sizes = {{{"n", 3}, {"h", 9}, {"w", 11}}, {{"n", 1}, {"h", 1}, {"w", 1}}},
+                                .needs_clusters = true});
 }
 
 TEST(SqueezeExcite, TakesOneImageOfManyChannels) {
-  check_kernel(kSqueezeExcite, {squeeze_excite_graph("1,5,3", 1048, 70, "bf16")});
+  check_kernel(kSqueezeExcite, {.graph = squeeze_excite_graph("1,5,3", 1048, 70, "bf16"), .needs_clusters = true});
 }
 
 TEST(SqueezeExcite, CompilesForAmpereAndBlackwell) {

@@ -60,7 +60,8 @@ class GemmOverflow : public ::testing::Test {
 };
 
 TEST_F(GemmOverflow, IsNotHiddenByAnInfiniteRowInTheSameTile) {
-  for (const char* tactic : {"warp_gemm", "cublaslt"}) {
+  const bool has_warp_gemm = describe_cuda().gpus.at(0).architecture >= 75;
+  for (const char* tactic : {has_warp_gemm ? "warp_gemm" : "loop", "cublaslt"}) {
     EXPECT_EQ(run(tactic, relu, 1, INFINITY), "6400%") << tactic;
     EXPECT_THAT(run(tactic, relu, 3000, INFINITY), HasSubstr("overflows fp16")) << tactic;
     EXPECT_THAT(run(tactic, relu, NAN, 3000), HasSubstr("overflows fp16")) << tactic;
