@@ -15,15 +15,18 @@ class RegionTactic : public Tactic {
  public:
   /// A quick look at the forms of neighbouring steps, before `propose` sees how they are connected.
   virtual bool may_take(std::span<const Problem* const> steps) const = 0;
+  /// Whether it takes regions in which the result of an earlier part is an output too.
+  virtual bool stores_intermediates() const { return false; }
 
  protected:
-  /// Empty unless the problem is a region whose parts pass `may_take`.
+  /// Empty unless the problem is such a region as the two above allow.
   std::vector<RegionPart> parts_if_taken(const Problem& problem) const {
     std::vector<RegionPart> parts = is_region(problem) ? parts_of(problem) : std::vector<RegionPart>();
     std::vector<const Problem*> steps;
     steps.reserve(parts.size());
     for (const RegionPart& part : parts) steps.push_back(&part.problem);
-    if (parts.size() < 2 || !may_take(steps)) parts.clear();
+    if (parts.size() < 2 || !may_take(steps)) return {};
+    if (problem.outputs.size() > steps.back()->outputs.size() && !stores_intermediates()) return {};
     return parts;
   }
 };
@@ -34,10 +37,12 @@ class PartArguments {
   PartArguments(const RegionPart& part, bool is_last)
       : part_(&part), is_last_(is_last), inputs_(part.inputs.size()), outputs_(part.problem.outputs.size()) {}
 
-  /// `intermediates` are the buffers that follow the region's inputs. Those that are missing are null.
+  /// `intermediates` are the buffers that follow the region's inputs. Those that are missing, and no outputs, are null.
   Arguments of(const Arguments& region, std::span<void* const> intermediates = {}) {
     const auto address = [&](size_t buffer) -> void* {
       if (buffer < region.inputs.size()) return region.inputs[buffer];
+      for (size_t i = 0; i < part_->region_outputs.size(); ++i)
+        if (static_cast<size_t>(part_->region_outputs[i]) == buffer) return region.outputs[i];
       buffer -= region.inputs.size();
       return buffer < intermediates.size() ? intermediates[buffer] : nullptr;
     };

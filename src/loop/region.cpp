@@ -25,6 +25,8 @@ void shift_checks(Problem& problem, int by) {
       problem.form);
 }
 
+bool RegionPart::is_needed_outside() const { return std::ranges::count(region_outputs, first_output) > 0; }
+
 bool is_region(const Step& step) { return holds_steps(*step.body); }
 bool is_region(const Problem& problem) { return problem.body != nullptr && holds_steps(*problem.body); }
 
@@ -51,8 +53,17 @@ std::vector<RegionPart> parts_of(const Problem& region) {
     shift_checks(part.problem, checks_before);
     checks_before += count_of(part.problem.body->nodes);
   }
-  if (!std::ranges::equal(body.outputs, body.nodes.back().outputs, {}, &Port::value))
-    fail(Code::kDamagedEngine, "the outputs of a region are not those of its last step");
+  std::vector<int> outputs;
+  for (const Port& output : body.outputs) {
+    const int buffer = buffer_of[output.value];
+    if (buffer < count_of(body.inputs) || std::ranges::count(outputs, buffer) > 0)
+      fail(Code::kDamagedEngine, "an output of a region is an input, or another output");
+    outputs.push_back(buffer);
+  }
+  const std::vector<ValueId>& last = body.nodes.back().outputs;
+  if (std::ranges::mismatch(last, body.outputs, {}, {}, &Port::value).in1 != last.end())
+    fail(Code::kDamagedEngine, "the outputs of a region do not begin with those of its last step");
+  for (RegionPart& part : parts) part.region_outputs = outputs;
   return parts;
 }
 

@@ -1,5 +1,6 @@
 // A region is several neighbouring steps that run as one kernel. It is itself a `Step`, whose body holds those steps,
-// its parts, with the reshapes between them. Only the last part's results leave it.
+// its parts, with the reshapes between them. Its outputs are the last part's, and then any earlier results that are
+// needed outside too.
 #pragma once
 
 #include <vector>
@@ -14,6 +15,10 @@ struct RegionPart {
   Problem problem;
   std::vector<int> inputs;
   int first_output = 0;
+  std::vector<int> region_outputs = {};  ///< The buffers that leave the region, in the order of its outputs.
+
+  /// Whether its first result is among those.
+  bool is_needed_outside() const;
 };
 
 bool is_region(const Step& step);

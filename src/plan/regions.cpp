@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "backends/region_tactic.h"
 #include "ir/ops.h"
@@ -13,7 +14,14 @@
 namespace temper {
 namespace {
 
-/// Nothing if a result of any part but the last is needed outside.
+/// The value that a step wrote, if this is it under another shape.
+ValueId before_reshapes(const Graph& graph, ValueId value) {
+  while (graph.producer(value)->op.is<Reshape>()) value = graph.producer(value)->inputs[0];
+  return value;
+}
+
+/// Nothing if a step cannot have the outputs that it would need: each is memory of its own, and only a sole one may
+/// go into a concatenation.
 std::optional<Node> cut_region(const Graph& graph, std::span<const Node* const> parts, const std::vector<int>& uses) {
   Graph body;
   Node region{Step{}, {}, parts.back()->outputs};
@@ -41,10 +49,16 @@ std::optional<Node> cut_region(const Graph& graph, std::span<const Node* const> 
     for (const std::string& layer : node.layers)
       if (std::ranges::count(region.layers, layer) == 0) region.layers.push_back(layer);
   }
-  if (std::ranges::any_of(uses_left, [](const auto& entry) { return entry.second > 0; })) return std::nullopt;
+  const Shape& strides = parts.back()->op.as<Step>()->output_strides;
+  std::set<ValueId> stored;
+  for (const auto& [value, count] : uses_left) {
+    if (count == 0) continue;
+    if (!strides.empty() || !stored.insert(before_reshapes(graph, value)).second) return std::nullopt;
+    region.outputs.push_back(value);
+  }
   for (const ValueId output : region.outputs)
     body.outputs.push_back({text("out{}", body.outputs.size()), inner[output]});
-  region.op = Step{std::make_shared<const Graph>(std::move(body)), parts.back()->op.as<Step>()->output_strides};
+  region.op = Step{std::make_shared<const Graph>(std::move(body)), strides};
   return region;
 }
 

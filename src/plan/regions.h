@@ -17,8 +17,7 @@ struct RegionSite {
   std::vector<const Node*> parts;
 };
 
-/// Each run of steps that the filter passes, and of which only the last step's results are used elsewhere. They may
-/// overlap. Subgraphs are not entered.
+/// Each run of steps that the filter passes. They may overlap. Subgraphs are not entered.
 std::vector<RegionSite> find_region_sites(const Graph& fused, const RegionFilter& filter);
 
 /// Replaces the steps of the sites that gain the most in sum, and do not overlap. `gains` has one figure for each site.

@@ -54,7 +54,8 @@ TestBench::TestBench(Device& device, Stream& stream, const Problem& problem, con
       is_region(problem) ? parts_of(problem).back().problem.program : problem.program;
   for (size_t i = 0; i < problem.outputs.size(); ++i) {
     // An output that goes into a concatenation spans more than it holds.
-    const Dim span = program ? program->outputs[i].span_elements : element_count(problem.outputs[i].shape);
+    const bool has_span = program && i < program->outputs.size();
+    const Dim span = has_span ? program->outputs[i].span_elements : element_count(problem.outputs[i].shape);
     outputs_.push_back(allocate_guarded(checked_mul(span.evaluate(sizes), dtype_size_bytes(problem.outputs[i].dtype))));
     output_addresses_.push_back(outputs_.back().data);
   }

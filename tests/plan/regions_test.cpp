@@ -65,6 +65,19 @@ TEST_F(Regions, HideNoResultThatIsUsedElsewhere) {
               ElementsAre("loop", "loop"));
 }
 
+TEST_F(Regions, StoreAResultThatIsUsedElsewhereIfTheirTacticCan) {
+  device_->let_regions_store_intermediates();
+  for (const std::string_view results : {"z, y", "z, r", "z, matmul(transpose(z, order=[1,0]), transpose(r, order=[1,0]))"}) {
+    const std::string graph = text(
+        "x: f32[6,8]; w: f32[8,8]; u: f32[4,4]; y = matmul(x, w); r = reshape(y, shape=[12,4]);"
+        "z = matmul(r, u); return {}",
+        results);
+    EXPECT_THAT(tactics(plan(graph, "quick")), ::testing::Contains("rigged_region")) << results;
+    testing::expect_matches_reference(device_, graph, {.weights = {"w"}});
+  }
+  EXPECT_EQ(warnings_, "");
+}
+
 TEST_F(Regions, GiveTheResultsOfTheirSteps) {
   device_->offer_regions("quick", 3);
   testing::expect_matches_reference(device_, kThreeLayers, {.weights = {"w", "v"}});

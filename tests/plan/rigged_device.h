@@ -78,6 +78,7 @@ class RiggedRegionTactic final : public RegionTactic {
   bool may_take(std::span<const Problem* const> steps) const override {
     return !config.empty() && steps.size() <= longest;
   }
+  bool stores_intermediates() const override { return may_store; }
 
   Proposal propose(const Problem& problem, const TacticContext& context) const override {
     double estimate_us = 0;
@@ -101,6 +102,7 @@ class RiggedRegionTactic final : public RegionTactic {
 
   std::string config;
   size_t longest = 2;
+  bool may_store = false;
 
  private:
   struct InTurn final : Kernel {
@@ -168,6 +170,7 @@ class RiggedDevice final : public Device {
     for_regions_.config = std::move(config);
     for_regions_.longest = longest;
   }
+  void let_regions_store_intermediates() { for_regions_.may_store = true; }
 
   int timings = 0;
   double unit_us = 1;
