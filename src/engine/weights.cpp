@@ -6,6 +6,7 @@
 #include "engine/container.h"
 #include "support/dtype.h"
 #include "support/hash.h"
+#include "support/parallel.h"
 #include "support/weight_block.h"
 
 namespace temper {
@@ -65,10 +66,15 @@ Tensor WeightWriter::gather() && {
   char* next = start;
   const auto append = [&](std::string_view bytes) { next = std::copy(bytes.begin(), bytes.end(), next); };
   if (base_ != nullptr) base_->read(append);
-  for (Stored& stored : distinct_) {
+  for (const Stored& stored : distinct_) {
     append(padding_after(next - start));
-    append(bytes_of(std::exchange(stored.tensor, {})));
+    next += stored.tensor.size_bytes();
   }
+  // Page faults take most of the time. Each thread holds one weight twice.
+  constexpr int64_t kBytesPerThread = 256 << 20;
+  run_jobs(
+      count_of(distinct_), static_cast<int>(std::min<int64_t>(available_cores(), size_bytes_ / kBytesPerThread)),
+      [&](int i) { std::ranges::copy(bytes_of(std::exchange(distinct_[i].tensor, {})), start + distinct_[i].offset); });
   return section;
 }
 

@@ -92,7 +92,12 @@ Value Builder::matmul(Value x, Value y) {
   if (x.rank() == 0 || y.rank() == 0)
     fail(Code::kInvalidModel, "{} and {} cannot be multiplied as matrices", x.type(), y.type());
   Value left = x.rank() == 1 ? with_rank(x, 2) : x;
-  Value right = y.rank() == 1 ? with_rank(y, 2) : move_axis(y, y.rank() - 1, y.rank() - 2);
+  // A linear layer's weights already have K last. Folding two transposes would copy them twice.
+  const auto* transpose = y.produced_by<Transpose>();
+  const bool has_k_last = transpose != nullptr && transpose->order == Axes{1, 0} && y.operand(0).constant() != nullptr;
+  Value right = has_k_last      ? local(y.operand(0))
+                : y.rank() == 1 ? with_rank(y, 2)
+                                : move_axis(y, y.rank() - 1, y.rank() - 2);
   if (right.rank() > 2) {
     const Shape batch = broadcast_shapes({left.shape().begin(), left.shape().end() - 2},
                                          {right.shape().begin(), right.shape().end() - 2});

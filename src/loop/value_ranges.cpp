@@ -1,8 +1,10 @@
 #include "loop/value_ranges.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 
 #include "ir/ops.h"
@@ -54,32 +56,38 @@ ValueRange range_of_constant(const Tensor& constant) {
   return range;
 }
 
-/// An upper bound on the largest L1 norm of a row of f16 weights. It works on their bits, so that it vectorises.
+/// An upper bound on the largest L1 norm of a row of f16 weights. It works on the bits of pairs, so that it vectorises.
 double largest_row_norm(const Tensor& weights, int64_t row_length) {
-  constexpr int kLanes = 16;
+  constexpr int64_t kLanes = 8;
+  constexpr int64_t kLongestRun = 4096;                      // Whose sums in f32 err by far less than the margin.
   constexpr std::uint32_t kExponentBias = (127 - 15) << 23;  // This rounds subnormal numbers up.
-  constexpr std::uint16_t kInfinity = 0x7c00;
   const auto* const bits = static_cast<const std::uint16_t*>(weights.data());
-  std::uint16_t largest_bits = 0;
-  const auto magnitude = [&](int64_t at) {
-    const std::uint16_t unsigned_bits = bits[at] & 0x7fff;
-    largest_bits = std::max(largest_bits, unsigned_bits);
-    return std::bit_cast<float>((std::uint32_t{unsigned_bits} << 13) + kExponentBias);
+  const auto magnitude = [](std::uint32_t shifted) {
+    return std::bit_cast<float>((shifted & 0x0fffe000) + kExponentBias);
+  };
+  std::array<std::uint32_t, kLanes> carries{};  // Only an exponent of all ones carries into the sign.
+  const auto add_pair = [&](int64_t lane, std::uint32_t pair, float& sum) {
+    carries[lane] |= (pair & 0x7c007c00) + 0x04000400;
+    sum += magnitude(pair << 13) + magnitude(pair >> 3);
   };
   double largest = 0;
   for (int64_t at = 0; at < weights.element_count();) {
     const int64_t row_end = at + row_length;
     double norm = 0;
-    while (at + kLanes <= row_end) {
+    while (at + 2 * kLanes <= row_end) {
       std::array<float, kLanes> sums{};
-      for (const int64_t end = std::min(row_end, at + 4096); at + kLanes <= end; at += kLanes)
-        for (int lane = 0; lane < kLanes; ++lane) sums[lane] += magnitude(at + lane);
+      for (const int64_t end = std::min(row_end, at + kLongestRun); at + 2 * kLanes <= end; at += 2 * kLanes) {
+        std::array<std::uint32_t, kLanes> pairs;
+        std::memcpy(pairs.data(), bits + at, sizeof(pairs));
+        for (int64_t lane = 0; lane < kLanes; ++lane) add_pair(lane, pairs[lane], sums[lane]);
+      }
       for (const float sum : sums) norm += sum;
     }
-    for (; at < row_end; ++at) norm += magnitude(at);
-    largest = std::max(largest, norm);
+    float rest = 0;
+    for (; at < row_end; ++at) add_pair(0, bits[at], rest);
+    largest = std::max(largest, norm + rest);
   }
-  return largest_bits < kInfinity ? largest : INFINITY;
+  return std::ranges::any_of(carries, [](std::uint32_t each) { return (each & 0x80008000) != 0; }) ? INFINITY : largest;
 }
 
 class RangeFinder {

@@ -1,6 +1,7 @@
 #include "temper/tensor.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "support/host_memory.h"
@@ -30,6 +31,25 @@ template <size_t kSizeBytes>
 void gather_row(char* to, const char* from, int64_t count, int64_t stride_elements) {
   constexpr auto kSize = static_cast<int64_t>(kSizeBytes);
   for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * kSize, from + i * stride_elements * kSize, kSizeBytes);
+}
+
+/// Neighbouring rows of the result, which are neighbouring columns of the source. A square at a time stays in L1.
+template <size_t kSizeBytes>
+void transpose_rows(char* to, const char* from, int64_t rows, int64_t length, int64_t stride_elements) {
+  constexpr auto kSize = static_cast<int64_t>(kSizeBytes);
+  constexpr int64_t kSide = 64;
+  std::array<char, kSide * kSide * kSize> square;
+  for (int64_t first_row = 0; first_row < rows; first_row += kSide) {
+    const int64_t height = std::min(kSide, rows - first_row);
+    for (int64_t first = 0; first < length; first += kSide) {
+      const int64_t width = std::min(kSide, length - first);
+      for (int64_t i = 0; i < width; ++i)
+        std::memcpy(&square[i * kSide * kSize], from + ((first + i) * stride_elements + first_row) * kSize,
+                    height * kSize);
+      for (int64_t row = 0; row < height; ++row)
+        gather_row<kSizeBytes>(to + ((first_row + row) * length + first) * kSize, &square[row * kSize], width, kSide);
+    }
+  }
 }
 
 }  // namespace
@@ -103,6 +123,14 @@ Tensor Tensor::dense() const {
 
   Tensor result = empty(dtype_, shape_);
   const int64_t size = dtype_size_bytes(dtype_);
+  if (constexpr int64_t kLeastRows = 16; rank() == 2 && strides_[0] == 1 && shape_[0] >= kLeastRows) {
+    const auto transpose = size == 1   ? transpose_rows<1>
+                           : size == 2 ? transpose_rows<2>
+                           : size == 4 ? transpose_rows<4>
+                                       : transpose_rows<8>;
+    transpose(static_cast<char*>(result.data_), static_cast<const char*>(data_), shape_[0], shape_[1], strides_[1]);
+    return result;
+  }
   const auto copy_row = size == 1   ? gather_row<1>
                         : size == 2 ? gather_row<2>
                         : size == 4 ? gather_row<4>

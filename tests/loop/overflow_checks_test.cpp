@@ -79,6 +79,20 @@ TEST(OverflowChecks, AreLeftOutWhereAClampAndTheWeightsBoundAGemm) {
             "check_overflow");
 }
 
+TEST(OverflowChecks, CountEveryWeightOfARow) {
+  constexpr int64_t kLength = 19;  // Pairs in whole vectors, and a rest.
+  for (const double weight : {6e4, double{INFINITY}}) {
+    for (int64_t place = 0; place < 2 * kLength; ++place) {
+      std::vector<double> weights(2 * kLength, 0);
+      weights[place] = weight;
+      Builder b;
+      const Value x = b.min(b.max(b.input("x", {DType::kF16, {4, kLength}}), 0), weight == 6e4 ? 2 : 0.001);
+      b.output("y", b.add(MatMul{}, {x, b.constant(tensor_of_doubles(DType::kF16, {2, kLength}, weights))}));
+      EXPECT_EQ(checks_in(b.finish()), "check_overflow") << place;
+    }
+  }
+}
+
 TEST(OverflowChecks, AreLeftOutAfterANormUnlessItsScaleIsLarge) {
   const auto norm = [](double scale) {
     return [=](Builder& b, Value x) { return b.add(LayerNorm{{1}, 1e-5}, {x}) * scale; };

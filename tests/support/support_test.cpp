@@ -20,6 +20,19 @@ TEST(Tensor, APermutedViewBecomesDenseInItsNewOrder) {
   EXPECT_EQ(to_ints(x), (Ints{0, 3, 1, 4, 2, 5}));
 }
 
+TEST(Tensor, ATransposedMatrixOfSeveralSquaresBecomesDense) {
+  constexpr int64_t kRows = 70;
+  constexpr int64_t kColumns = 131;
+  Ints given;
+  Ints expected;
+  for (int64_t i = 0; i < kRows * kColumns; ++i) {
+    given.push_back(i % 127);
+    expected.push_back((i % kRows * kColumns + i / kRows) % 127);
+  }
+  for (const DType dtype : {DType::kI8, DType::kI16, DType::kI32, DType::kI64})
+    EXPECT_EQ(to_ints(tensor_of_ints(dtype, {kRows, kColumns}, given).permuted(std::array{1, 0}).dense()), expected);
+}
+
 TEST(Tensor, AbsurdSizesAreErrors) {
   EXPECT_THAT(error_of([] { Tensor::empty(DType::kF32, {2, -1}); }), HasSubstr("[2,-1] has a negative size"));
   EXPECT_THAT(error_of([] { Tensor::empty(DType::kF32, {INT64_MAX, 2}); }), HasSubstr("does not fit in 64 bits"));
