@@ -13,6 +13,18 @@ constexpr double kHopelessRatio = 10;
 
 }  // namespace
 
+std::vector<int> shortlist_of(const std::vector<Choice>& choices, int most) {
+  std::vector<int> shortlist;
+  for (int i = 0; i < count_of(choices); ++i)
+    if (choices[i].candidate.estimate_us <= kHopelessRatio * choices[0].candidate.estimate_us) shortlist.push_back(i);
+  if (count_of(shortlist) <= most) return shortlist;
+  // Without a second tactic to agree with, the first would be checked against a loop, which may be very slow.
+  const auto second = std::ranges::find_if(shortlist, [&](int i) { return choices[i].tactic != choices[0].tactic; });
+  if (second != shortlist.end() && second - shortlist.begin() >= most) shortlist[most - 1] = *second;
+  shortlist.resize(most);
+  return shortlist;
+}
+
 CandidateTrials::CandidateTrials(const Problem& problem, const std::vector<Choice>& choices,
                                  const TacticContext& context, CodeCache& code, int most)
     : problem_(&problem),
@@ -20,18 +32,13 @@ CandidateTrials::CandidateTrials(const Problem& problem, const std::vector<Choic
       context_(&context),
       code_(&code),
       tolerance_(tolerance_for(problem, context.allow_tf32)),
-      entries_(choices.size()) {
+      entries_(choices.size()),
+      shortlist_(shortlist_of(choices, most)) {
   for (int i = 0; i < count_of(choices); ++i) {
     entries_[i].trial = {std::string(choices[i].tactic->name()), choices[i].candidate.config};
     const std::string& tactic = entries_[i].trial.tactic;
     if (!trusted_choice_ && (tactic == kLoopTactic || tactic == kSeparateSteps)) trusted_choice_ = i;
-    if (choices[i].candidate.estimate_us <= kHopelessRatio * choices[0].candidate.estimate_us) shortlist_.push_back(i);
   }
-  if (count_of(shortlist_) <= most) return;
-  // Without a second tactic to agree with, the first would be checked against a loop, which may be very slow.
-  const auto second = std::ranges::find_if(shortlist_, [&](int i) { return choices[i].tactic != choices[0].tactic; });
-  if (second != shortlist_.end() && second - shortlist_.begin() >= most) shortlist_[most - 1] = *second;
-  shortlist_.resize(most);
 }
 
 void CandidateTrials::attempt(int choice, const std::function<void()>& action) {

@@ -11,13 +11,19 @@
 
 namespace temper {
 
+/// No problem has more candidates than this timed.
+inline constexpr int kLongestShortlist = 64;
+
+/// The choices that are worth compiling: those not estimated to be far slower than the best. There are at most `most`,
+/// of two tactics if there are two.
+std::vector<int> shortlist_of(const std::vector<Choice>& choices, int most = kLongestShortlist);
+
 class CandidateTrials {
  public:
-  /// All arguments must outlive this object. The shortlist has at most `most` choices, of two tactics if there are two.
+  /// All arguments must outlive this object. `most` bounds the shortlist.
   CandidateTrials(const Problem& problem, const std::vector<Choice>& choices, const TacticContext& context,
                   CodeCache& code, int most);
 
-  /// The choices that are worth compiling: those not estimated to be far slower than the best.
   const std::vector<int>& shortlist() const { return shortlist_; }
   /// Different choices may be compiled side by side, ahead of `run`. A failure is kept as the reason for rejection.
   void compile(int choice);

@@ -78,7 +78,10 @@ void TimingCache::read(std::istream&& file) {
     if (line.ends_with(kHeader)) line.resize(line.size() - kHeader.size());  // Two caches were concatenated here.
     if (line.empty()) continue;
     if (auto entry = parse_line(line)) {
-      entries_.insert(std::move(*entry));
+      const std::vector<Trial>* known = find(entry->first);
+      if (known == nullptr ||
+          std::ranges::count_if(entry->second, was_tried) > std::ranges::count_if(*known, was_tried))
+        entries_[entry->first] = std::move(entry->second);
     } else {
       ++damaged_lines;
     }

@@ -2,7 +2,8 @@
 //
 // The file is text. The first line is `temper timing cache 1`. Each other line is a checksum of the rest of the line,
 // a key, and then four fields for each trial (tactic, configuration, microseconds, reason for rejection), all separated
-// by tabs. Lines are only appended, each in one write, so builds can share a file. The first line with a key counts.
+// by tabs. Lines are only appended, each in one write, so builds can share a file. Of the lines with one key, the one
+// that tried most candidates counts, and among equals the first.
 #pragma once
 
 #include <cstdint>
@@ -15,6 +16,9 @@
 #include "plan/plan.h"
 
 namespace temper {
+
+/// Whether that candidate was timed or rejected, and not passed over.
+inline bool was_tried(const Trial& trial) { return trial.time_us > 0 || !trial.rejected.empty(); }
 
 /// Never throws over its file: what cannot be read or written costs a warning, and time.
 class TimingCache {

@@ -1,11 +1,14 @@
 #include "plan/tuner.h"
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
+#include <list>
 #include <numeric>
 
 #include "loop/region.h"
 #include "plan/candidate_trials.h"
+#include "plan/separate_steps.h"
 #include "plan/timing_cache.h"
 #include "support/hash.h"
 #include "support/log.h"
@@ -46,6 +49,14 @@ double weight_of(const TuningTask* task) {
   return task->step_count * task->choices.by_estimate[0].candidate.estimate_us;
 }
 
+/// Whether a budget has cut its shortlist.
+bool is_partly_tuned(const TuningTask& task) {
+  return !task.trials.empty() && !std::ranges::all_of(shortlist_of(task.choices.by_estimate),
+                                                      [&](int choice) { return was_tried(task.trials[choice]); });
+}
+
+/// Compiling for a GPU takes far longer than timing. So a pool compiles the candidates of the next few problems, while
+/// this thread times those that are ready. The CPU has nothing slow to compile, and its timings need all the cores.
 class Tuner {
  public:
   Tuner(Device& device, const TacticContext& context, const PlanOptions& options)
@@ -60,79 +71,140 @@ class Tuner {
     for (TuningTask& task : tasks) {
       if (!is_worth_timing(task)) continue;
       const std::vector<Trial>* known = cache_.find(timing_key(task, device_, context_));
-      if (known != nullptr && known->size() == task.choices.by_estimate.size()) {
-        task.trials = *known;
-      } else {
-        waiting_.push_back(&task);
-      }
+      if (known != nullptr && known->size() == task.choices.by_estimate.size()) task.trials = *known;
+      if (task.trials.empty() || is_partly_tuned(task)) waiting_.push_back(&task);
     }
     if (waiting_.empty() || options_.tuning_budget_seconds <= 0) return;
-    std::stable_sort(waiting_.begin(), waiting_.end(), [](TuningTask* a, TuningTask* b) {
-      return std::pair(!is_region(a->problem), weight_of(a)) > std::pair(!is_region(b->problem), weight_of(b));
-    });
+    const auto urgency = [](const TuningTask* task) {
+      return std::tuple(task->trials.empty(), !is_region(task->problem), weight_of(task));
+    };
+    std::ranges::stable_sort(waiting_, std::greater(), urgency);
+    problem_count_ = count_of(waiting_);
 
     stream_ = device_.create_stream();
-    while (done_ < count_of(waiting_) && has_time()) run_round();
-    if (done_ < count_of(waiting_))
-      log(LogLevel::kInfo, "the time budget is spent; {} of {} problems keep their untuned tactic",
-          count_of(waiting_) - done_, waiting_.size());
+    for (start_problems(); !in_flight_.empty(); start_problems()) time_a_problem();
+    report();
   }
 
  private:
+  /// A problem whose candidates are being compiled, or wait to be timed.
+  struct InFlight {
+    InFlight(TuningTask& posed, const TacticContext& context, int most)
+        : task(posed), candidates(posed.problem, posed.choices.by_estimate, context, posed.code, most) {}
+
+    TuningTask& task;
+    CandidateTrials candidates;
+    std::atomic<int> uncompiled = 0;
+  };
+
+  /// A core is left for timing, where there are many.
+  int compiling_threads() const {
+    const int cores = device_.location().is_host() ? 1 : available_cores();
+    return cores > 4 || cores == 1 ? cores - 1 : cores;
+  }
+
   double seconds_spent() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
   bool has_time() const { return seconds_spent() < options_.tuning_budget_seconds; }
 
   // The first few candidates have most of what there is to gain. So where the budget is short, each problem gets fewer
   // before any gets none, and the heavier ones, which come first, get more than an even share.
   int affordable_candidates() const {
-    constexpr double kFewest = 4;
-    constexpr double kAll = 64;
+    constexpr int kFewest = 4;
     constexpr double kShareOfHeavier = 1.15;
-    if (compiled_ == 0) return static_cast<int>(kAll);
-    const double in_all = (options_.tuning_budget_seconds / seconds_spent() - 1) * compiled_;
-    return static_cast<int>(std::clamp(kShareOfHeavier * in_all / (count_of(waiting_) - done_), kFewest, kAll));
+    constexpr double kLeastShareToJudgeBy = 0.1;  // Of the budget. The start is slow, while libraries load.
+    const double share_spent = seconds_spent() / options_.tuning_budget_seconds;
+    if (device_.location().is_host() || timed_ == 0 || share_spent < kLeastShareToJudgeBy) return kLongestShortlist;
+    const double affordable = kShareOfHeavier * (std::max<int>(compiled_, timed_) / share_spent - started_);
+    std::vector<int> lengths;
+    for (const TuningTask* task : waiting_)
+      if (task->trials.empty()) lengths.push_back(count_of(shortlist_of(task->choices.by_estimate)));
+    for (int most = kLongestShortlist; most > kFewest; --most) {
+      int needed = 0;
+      for (const int length : lengths) needed += std::min(length, most);
+      if (needed <= affordable) return most;
+    }
+    return kFewest;
   }
 
   void poll() const {
-    if (options_.progress) options_.progress("tuning", done_, count_of(waiting_));
+    if (options_.progress) options_.progress("tuning", done_, problem_count_);
   }
 
-  // Compiling for a GPU takes far longer than timing, so a few problems' shortlists are compiled side by side first.
-  // Nothing compiles while anything is timed. The CPU has nothing slow to compile.
-  void run_round() {
-    const int threads = device_.location().is_host() ? 1 : available_cores();
-    const int most = affordable_candidates();
-    std::deque<CandidateTrials> batch;
-    std::vector<std::pair<CandidateTrials*, int>> jobs;
-    for (int i = done_; i < count_of(waiting_) && (batch.empty() || (threads > 1 && count_of(jobs) < 6 * threads));
-         ++i) {
-      TuningTask& task = *waiting_[i];
-      if (is_region(task.problem) != is_region(waiting_[done_]->problem)) break;
-      CandidateTrials& candidates =
-          batch.emplace_back(task.problem, task.choices.by_estimate, context_, task.code, most);
-      for (const int choice : candidates.shortlist()) jobs.emplace_back(&candidates, choice);
+  // Each compiled candidate holds its packed weights, which limits how far compiling may run ahead. Under a memory
+  // limit it does not overlap with timing at all, since the two would compete.
+  void start_problems() {
+    constexpr int kAheadPerThread = 6;
+    if (account_ && !in_flight_.empty()) return;
+    while (!waiting_.empty() && has_time() && (in_flight_.empty() || started_ - timed_ < kAheadPerThread * threads_)) {
+      TuningTask& task = *waiting_.front();
+      InFlight& entry =
+          in_flight_.emplace_back(task, context_, task.trials.empty() ? affordable_candidates() : kLongestShortlist);
+      waiting_.pop_front();
+      started_ += count_of(entry.candidates.shortlist());
+      for (const int choice : entry.candidates.shortlist()) {
+        // A region's separate steps are those that won their own trials, which may not be over yet.
+        if (threads_ == 0 || task.choices.by_estimate[choice].tactic->name() == kSeparateSteps) continue;
+        ++entry.uncompiled;
+        pool_.add([this, &entry, choice] { compile(entry, choice); });
+      }
     }
-    const auto compile = [&](int i) {
-      const MemoryAccount::Scope scope(account_ ? &*account_ : nullptr);
-      const auto [candidates, choice] = jobs[i];
-      account_ ? candidates->compile_code_only(choice) : candidates->compile(choice);
-    };
-    if (threads > 1) run_jobs(count_of(jobs), threads, compile, [&](int) { poll(); });
-    const double compiled_at = seconds_spent();
-    for (CandidateTrials& candidates : batch) {
-      run_trials(candidates, *waiting_[done_]);
+  }
+
+  void compile(InFlight& entry, int choice) {
+    const MemoryAccount::Scope scope(account_ ? &*account_ : nullptr);
+    account_ ? entry.candidates.compile_code_only(choice) : entry.candidates.compile(choice);
+    ++compiled_;
+    --entry.uncompiled;
+  }
+
+  std::list<InFlight>::iterator find_ready_problem() {
+    const auto is_compiled = [](const InFlight& entry) { return entry.uncompiled == 0; };
+    if (account_) return std::ranges::all_of(in_flight_, is_compiled) ? in_flight_.begin() : in_flight_.end();
+    bool is_behind_plain_step = false;
+    for (auto entry = in_flight_.begin(); entry != in_flight_.end(); ++entry) {
+      const bool is_plain = !is_region(entry->task.problem);
+      if (is_compiled(*entry) && (is_plain || !is_behind_plain_step)) return entry;
+      is_behind_plain_step |= is_plain;
+    }
+    return in_flight_.end();
+  }
+
+  void time_a_problem() {
+    auto entry = in_flight_.end();
+    pool_.wait_until([&] {
+      poll();
+      return (entry = find_ready_problem()) != in_flight_.end();
+    });
+    TuningTask& task = entry->task;
+    const bool is_first_turn = task.trials.empty();
+    run_trials(entry->candidates, task);
+    timed_ += count_of(entry->candidates.shortlist());
+    in_flight_.erase(entry);
+    // What time is left at the end goes to the candidates that were cut.
+    if (is_first_turn && is_partly_tuned(task)) {
+      waiting_.push_back(&task);
+    } else {
       ++done_;
     }
-    if (device_.location().is_host()) return;
-    compiled_ += count_of(jobs);
-    log(LogLevel::kDebug, "{} candidates for {} problems were compiled by {:.1f} s, and timed by {:.1f} s", jobs.size(),
-        batch.size(), compiled_at, seconds_spent());
+  }
+
+  void report() const {
+    log(LogLevel::kDebug, "{} candidates for {} problems were tried in {:.1f} s", timed_, problem_count_,
+        seconds_spent());
+    if (waiting_.empty()) return;
+    const auto untuned = std::ranges::count_if(waiting_, [](const TuningTask* task) { return task->trials.empty(); });
+    log(LogLevel::kInfo,
+        "the time budget is spent; of {} problems, {} keep their untuned tactic, and {} have candidates left to try",
+        problem_count_, untuned, std::ssize(waiting_) - untuned);
   }
 
   void run_trials(CandidateTrials& candidates, TuningTask& task) {
     const MemoryAccount::Scope scope(account_ ? &*account_ : nullptr);
     try {
-      std::vector<Trial> trials = candidates.run(device_, *stream_, [&] { poll(); });
+      std::vector<Trial> trials = candidates.run(device_, *stream_, [&] {
+        pool_.attend();
+        poll();
+      });
       // A device that has failed altogether says nothing about the tactics.
       if (std::none_of(trials.begin(), trials.end(), [](const Trial& trial) { return trial.time_us > 0; })) return;
       // Trials that ran out of memory are not cached, since the next build may have more.
@@ -150,10 +222,17 @@ class Tuner {
   TimingCache cache_;
   std::optional<MemoryAccount> account_;
   std::unique_ptr<Stream> stream_;
-  std::vector<TuningTask*> waiting_;
-  int done_ = 0;
-  int compiled_ = 0;  // Candidates, on a GPU.
   Clock::time_point start_ = Clock::now();
+  std::deque<TuningTask*> waiting_;
+  std::list<InFlight> in_flight_;
+  int problem_count_ = 0;
+  int done_ = 0;
+  // These three count candidates.
+  int started_ = 0;
+  std::atomic<int> compiled_ = 0;
+  int timed_ = 0;
+  int threads_ = compiling_threads();
+  JobPool pool_{threads_};  // Last, so that its jobs end before what they use.
 };
 
 }  // namespace

@@ -32,7 +32,8 @@ struct TuningTask {
 };
 
 /// Fills in the trials, from the cache or by timing, starting with the tasks that matter most, until the budget is
-/// spent. Regions come after the plain steps, whose results they are compared with.
+/// spent. Regions come after the plain steps, whose results they are compared with. Last come the tasks that had only
+/// some candidates tried, in this build or an earlier one.
 void tune(std::deque<TuningTask>& tasks, Device& device, const TacticContext& context, const PlanOptions& options);
 
 /// Warns of each task that takes over a tenth of a run at over ten times its floor.

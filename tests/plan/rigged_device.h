@@ -151,7 +151,7 @@ class RiggedStream final : public Stream {
 
 class RiggedDevice final : public Device {
  public:
-  Location location() const override { return {}; }
+  Location location() const override { return {kind}; }
   std::string name() const override { return "rigged"; }
   std::string fingerprint() const override { return "rigged"; }
   Memory allocate(int64_t size_bytes) override { return cpu_->allocate(size_bytes); }
@@ -172,6 +172,7 @@ class RiggedDevice final : public Device {
   }
   void let_regions_store_intermediates() { for_regions_.may_store = true; }
 
+  Location::Kind kind = Location().kind;  ///< A GPU's candidates are compiled in the background.
   int timings = 0;
   double unit_us = 1;
 

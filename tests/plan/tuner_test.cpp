@@ -10,6 +10,7 @@
 #include "plan/past_choices.h"
 #include "plan/planner.h"
 #include "plan/rigged_device.h"
+#include "plan/timing_cache.h"
 #include "runtime/session.h"
 #include "temper/log.h"
 #include "testing/errors.h"
@@ -119,6 +120,55 @@ TEST_F(Tuner, TimesNothingTwiceUnlessThereIsANewChoice) {
   EXPECT_EQ(choice(plan({"slow", "quick"}, {.timing_cache = cache_})), "quick");
   EXPECT_EQ(device_->timings, 0);
   EXPECT_EQ(choice(plan({"slow", "quick", "new"}, {.timing_cache = cache_})), "new");
+}
+
+TEST_F(Tuner, FinishesAProblemThatAnEarlierBudgetCutShort) {
+  std::string whole;
+  std::vector<Trial> trials = plan({"slow", "quick"}, {.timing_cache_content = &whole}).trials.begin()->second;
+  std::ranges::find(trials, "quick", &Trial::config)->time_us = 0;
+  TimingCache(cache_).add(std::stoull(whole.substr(whole.find('\t'))), trials);
+
+  EXPECT_EQ(choice(plan({"slow", "quick"}, {.tuning_budget_seconds = 0, .timing_cache = cache_})), "slow");
+  EXPECT_EQ(choice(plan({"slow", "quick"}, {.timing_cache = cache_})), "quick");
+  device_->timings = 0;
+  EXPECT_EQ(choice(plan({"slow", "quick"}, {.timing_cache = cache_})), "quick");
+  EXPECT_EQ(device_->timings, 0);
+}
+
+TEST_F(Tuner, SaysWhatTheBudgetLeftUndone) {
+  set_log_level(LogLevel::kInfo);
+  plan({"slow", "quick"}, {.tuning_budget_seconds = 1e-12});
+  set_log_level(LogLevel::kWarning);
+  EXPECT_THAT(warnings_, HasSubstr("the time budget is spent; of 1 problems, 1 keep their untuned tactic"));
+}
+
+TEST_F(Tuner, TimesEachCandidateOnceWhileLaterOnesCompile) {
+  constexpr int kProblems = 40;
+  std::string graph;
+  std::vector<std::string> results;
+  for (int i = 1; i <= kProblems; ++i) {
+    graph += text("x{}: f32[{}]; ", i, 1000 + i);
+    results.push_back(text("exp(x{})", i));
+  }
+  graph += text("return {}", join(results, ", "));
+  device_->offer({"slow", "uncompilable", "quick"});
+  make_plan(parse_graph(graph), *device_, {});
+  const int timings_in_turn = std::exchange(device_->timings, 0);
+
+  device_->kind = Location::Kind::kCuda;
+  set_log_handler([](LogLevel, std::string_view) {});
+  int quick_steps = 0;
+  const Plan overlapped = make_plan(parse_graph(graph), *device_, {});
+  for (const Node& node : overlapped.graph.nodes)
+    quick_steps += node.op.is<Step>() && node.op.as<Step>()->config == "quick" ? 1 : 0;
+  EXPECT_EQ(quick_steps, kProblems);
+  EXPECT_EQ(device_->timings, timings_in_turn);
+
+  const auto cancel = [](std::string_view stage, int done, int /*total*/) {
+    if (stage == "tuning" && done == 3) fail(Code::kCancelled, "enough");
+  };
+  EXPECT_THAT([&] { make_plan(parse_graph(graph), *device_, {.progress = cancel}); },
+              testing::fails_with(Code::kCancelled, "enough"));
 }
 
 TEST_F(Tuner, IgnoresADamagedLineOfTheCache) {

@@ -81,5 +81,35 @@ TEST(RunJobs, HaveTheCallingThreadDoErrandsEvenAfterOneFails) {
   EXPECT_EQ(error_of([&] { run_jobs(100, 8, job); }), "device: fifty");
 }
 
+TEST(JobPool, WorksWhileItsOwnerDoesAndKeepsASlotForEachThread) {
+  std::weak_ptr<void> left;
+  std::atomic<int> done = 0;
+  {
+    JobPool pool(1);
+    pool.add([&] { left = *slot_of_job_thread() = std::make_shared<int>(7); });
+    pool.add([&] { done = *static_cast<int*>(slot_of_job_thread()->get()); });
+    while (done == 0) std::this_thread::yield();
+    EXPECT_EQ(done, 7);
+    EXPECT_EQ(slot_of_job_thread(), nullptr);
+  }
+  EXPECT_TRUE(left.expired());
+}
+
+TEST(JobPool, EndsByDoingTheErrandsOfRunningJobsAndDroppingTheRest) {
+  std::atomic<bool> has_started = false;
+  int errands = 0;
+  {
+    JobPool pool(1);
+    for (int i = 0; i < 3; ++i) {
+      pool.add([&] {
+        has_started = true;
+        on_calling_thread([&] { ++errands; });
+      });
+    }
+    while (!has_started) std::this_thread::yield();
+  }
+  EXPECT_EQ(errands, 1);
+}
+
 }  // namespace
 }  // namespace temper

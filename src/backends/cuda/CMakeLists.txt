@@ -18,3 +18,7 @@ target_sources(temper_cuda PRIVATE ${embedded})
 temper_separate_sources(${embedded})  # So that no other source needs it to have been generated.
 temper_separate_sources(libraries/cudnn_tactic.cpp)  # It opens the namespace of cuDNN's names.
 temper_hot_sources(kernels/quantized_packing.cpp)
+
+set_property(SOURCE worker/main.cpp PROPERTY HEADER_FILE_ONLY ON)
+add_subdirectory(worker)
+add_dependencies(temper_cuda temper_nvrtc)

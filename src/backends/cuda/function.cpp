@@ -112,11 +112,9 @@ Function::Function(const Gpu& gpu, const KernelSource& source, CodeCache& code) 
     return name + '\0' + gpu.compiler()(text("#define KERNEL_NAME {}\n{}", name, whole), target);
   });
   // The driver never frees some 280 bytes for each thread that has loaded a module, and workers are new for each
-  // engine.
-  module_ = gpu.module(key, [&] {
-    std::shared_ptr<const Module> module;
-    on_calling_thread([&] { module = std::make_shared<const Module>(gpu, *image, source.prefers_l1); });
-    return module;
+  // engine. This also keeps the load, which stalls the GPU, out of that thread's timings.
+  on_calling_thread([&] {
+    module_ = gpu.module(key, [&] { return std::make_shared<const Module>(gpu, *image, source.prefers_l1); });
   });
 }
 

@@ -121,6 +121,7 @@ Memory Gpu::allocate(int64_t size_bytes) const {
 
 Memory Gpu::upload(const void* from_host, int64_t size_bytes) const {
   if (!is_present()) return MemoryAccount::charge(Location::Kind::kCuda, size_bytes);
+  const std::shared_lock untimed = between_timings();
   Memory memory = allocate(size_bytes);
   if (size_bytes == 0) return memory;
   const Scope scope(*this);
@@ -137,6 +138,16 @@ std::shared_ptr<const Module> Gpu::module(std::uint64_t key,
   std::shared_ptr<const Module> module = modules_[key].lock();
   if (!module) modules_[key] = module = load();
   return module;
+}
+
+std::shared_lock<std::shared_mutex> Gpu::between_timings() const {
+  const std::scoped_lock turn(turnstile_);
+  return std::shared_lock(timing_mutex_);
+}
+
+std::unique_lock<std::shared_mutex> Gpu::alone_for_timing() const {
+  const std::scoped_lock turn(turnstile_);
+  return std::unique_lock(timing_mutex_);
 }
 
 Gpu::Scope::Scope(const Gpu& gpu) noexcept : driver_(gpu.driver_) {

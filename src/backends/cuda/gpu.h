@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <shared_mutex>
 #include <string>
 
 #include "backends/cuda/driver/driver.h"
@@ -47,6 +48,11 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   std::shared_ptr<const Module> module(std::uint64_t key,
                                        const std::function<std::shared_ptr<const Module>()>& load) const;
 
+  /// Other threads prepare kernels while one is timed. Their slow calls hold locks in the driver, and so would delay
+  /// the timed launches. They take the first of these, and whoever times takes the second.
+  std::shared_lock<std::shared_mutex> between_timings() const;
+  std::unique_lock<std::shared_mutex> alone_for_timing() const;
+
   /// Makes the GPU's context current on this thread while it lives, and permits allocation although some stream is
   /// being captured. `Launch::run` is always called inside one; `compile`, `bind` and destructors make their own
   /// before they call the driver or a library.
@@ -69,6 +75,8 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   const Driver* driver_ = nullptr;
   int ordinal_ = 0;
   CUcontext context_ = nullptr;
+  mutable std::shared_mutex timing_mutex_;
+  mutable std::mutex turnstile_;  // So that a stream of uploads cannot starve a timing.
   mutable std::mutex modules_mutex_;
   mutable std::map<std::uint64_t, std::weak_ptr<const Module>> modules_;
 };

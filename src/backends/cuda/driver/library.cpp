@@ -198,4 +198,13 @@ const Library& open_nvrtc_12() {
   return *library;
 }
 
+Library open_nvrtc_at(const std::string& path) {
+  Library library{.name = "NVRTC", .path = path};
+  library.handle = os::load_library(path, os::Binding::kLazy, library.failure);
+  if (!library.is_open()) return library;
+  library.version = version_of(LibraryId::kNvrtc, library);
+  load_parts(LibraryId::kNvrtc, library);
+  return library;
+}
+
 }  // namespace temper::cuda

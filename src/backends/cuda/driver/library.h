@@ -36,5 +36,7 @@ void hold_to_cuda_12();
 const Library& open_library(LibraryId id);
 /// The same for the NVRTC of CUDA 12, which a process may need beside that of 13.
 const Library& open_nvrtc_12();
+/// For a worker, which must use the copy that its parent has chosen. It does not throw either.
+Library open_nvrtc_at(const std::string& path);
 
 }  // namespace temper::cuda

@@ -1,58 +1,39 @@
 #include "backends/cuda/driver/nvrtc.h"
 
-#include <nvrtc.h>
-
+#include <atomic>
 #include <memory>
-#include <vector>
 
-#include "backends/cuda/driver/library.h"
+#include "backends/cuda/driver/nvrtc_call.h"
+#include "backends/cuda/driver/nvrtc_worker.h"
 #include "backends/cuda/gpu_info.h"
 #include "support/fail.h"
+#include "support/log.h"
+#include "support/parallel.h"
 
 namespace temper::cuda {
 namespace {
 
-struct Nvrtc {
-  const Library& library;
+// NVRTC holds a process-wide lock for a third of a compilation, so this many at once seldom wait for each other.
+constexpr int kMostCompilationsInProcess = 2;
 
-#define TEMPER_LOAD(name) decltype(&::name) name = reinterpret_cast<decltype(&::name)>(library.require(#name))
-  TEMPER_LOAD(nvrtcCreateProgram);
-  TEMPER_LOAD(nvrtcDestroyProgram);
-  TEMPER_LOAD(nvrtcCompileProgram);
-  TEMPER_LOAD(nvrtcGetProgramLogSize);
-  TEMPER_LOAD(nvrtcGetProgramLog);
-  TEMPER_LOAD(nvrtcGetCUBINSize);
-  TEMPER_LOAD(nvrtcGetCUBIN);
-  TEMPER_LOAD(nvrtcGetPTXSize);
-  TEMPER_LOAD(nvrtcGetPTX);
-  TEMPER_LOAD(nvrtcGetErrorString);
-#undef TEMPER_LOAD
+const Library& nvrtc_for(int architecture) {
+  const bool is_old = architecture < kOldestForCuda13;
+  const Library& library = is_old ? open_nvrtc_12() : open_library(LibraryId::kNvrtc);
+  if (library.is_open()) return library;
+  if (!is_old) fail(Code::kDevice, "{}", library.failure);
+  fail(Code::kDevice, "sm_{} needs the NVRTC of CUDA 12, since CUDA 13 dropped Pascal and Volta, but {}", architecture,
+       library.failure);
+}
 
-  void check(nvrtcResult result) const {
-    if (result != NVRTC_SUCCESS) fail(Code::kDevice, "NVRTC failed: {}", nvrtcGetErrorString(result));
+/// Null if the library was deployed without the worker, or this process may not start others.
+std::shared_ptr<NvrtcWorker> start_nvrtc_worker(const Library& nvrtc) {
+  try {
+    return std::make_shared<NvrtcWorker>(nvrtc);
+  } catch (const Error& error) {
+    static std::atomic<bool> has_told = false;
+    if (!has_told.exchange(true)) log(LogLevel::kInfo, "GPU kernels compile on fewer cores: {}", error.what());
+    return nullptr;
   }
-
-  std::string log_of(nvrtcProgram program) const {
-    std::size_t size_bytes = 0;
-    check(nvrtcGetProgramLogSize(program, &size_bytes));
-    std::string log(size_bytes, '\0');
-    check(nvrtcGetProgramLog(program, log.data()));
-    while (!log.empty() && (log.back() == '\0' || log.back() == '\n')) log.pop_back();
-    return log;
-  }
-};
-
-const Nvrtc& nvrtc_for(int architecture) {
-  if (architecture >= kOldestForCuda13) {
-    static const Nvrtc usual{open_library(LibraryId::kNvrtc)};
-    return usual;
-  }
-  const Library& library = open_nvrtc_12();
-  if (!library.is_open())
-    fail(Code::kDevice, "sm_{} needs the NVRTC of CUDA 12, since CUDA 13 dropped Pascal and Volta, but {}",
-         architecture, library.failure);
-  static const Nvrtc of_cuda_12{library};
-  return of_cuda_12;
 }
 
 }  // namespace
@@ -60,36 +41,16 @@ const Nvrtc& nvrtc_for(int architecture) {
 void require_nvrtc_for(int architecture) { nvrtc_for(architecture); }
 
 std::string compile_with_nvrtc(const std::string& source, const std::string& target) {
-  const Nvrtc& nvrtc = nvrtc_for(std::stoi(target.substr(target.find('_') + 1)));
-  nvrtcProgram program = nullptr;
-  nvrtc.check(nvrtc.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
-  const auto destroy = [&nvrtc](nvrtcProgram* doomed) { nvrtc.nvrtcDestroyProgram(doomed); };
-  const std::unique_ptr<nvrtcProgram, decltype(destroy)> owner(&program, destroy);
-
-  const std::string architecture = "--gpu-architecture=" + target;
-  // Diagnostics 177 and 550 are about names that go unused, which generated code is free to have.
-  std::vector options = {architecture.c_str(), "--std=c++17", "--device-as-default-execution-space",
-                         "--diag-suppress=177,550"};
-  // NVRTC's front end runs under one lock, and so limits a build on many cores. This takes 15% off it.
-  if (std::stoi(nvrtc.library.version) >= 13) options.push_back("--minimal");
-  const nvrtcResult result = nvrtc.nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
-  if (result == NVRTC_ERROR_INVALID_OPTION) {
-    throw Error(Code::kUnsupported,
-                text("NVRTC {} at {} cannot compile for {}", nvrtc.library.version, nvrtc.library.path, target))
-        .add_note("install a release of NVRTC that knows this GPU");
+  static std::atomic<int> in_process = 0;
+  const Library& nvrtc = nvrtc_for(std::stoi(target.substr(target.find('_') + 1)));
+  std::shared_ptr<void>* const slot = slot_of_job_thread();
+  if (slot == nullptr || !*slot) {
+    const bool is_crowded = ++in_process > kMostCompilationsInProcess;
+    const std::unique_ptr<std::atomic<int>, decltype([](std::atomic<int>* count) { --*count; })> leave(&in_process);
+    if (slot != nullptr && is_crowded) *slot = start_nvrtc_worker(nvrtc);
+    if (slot == nullptr || !*slot) return call_nvrtc(nvrtc, source, target);
   }
-  if (result != NVRTC_SUCCESS) {
-    fail(result == NVRTC_ERROR_COMPILATION ? Code::kInternal : Code::kDevice,
-         "NVRTC {} could not compile a kernel for {} ({}):\n{}", nvrtc.library.version, target,
-         nvrtc.nvrtcGetErrorString(result), nvrtc.log_of(program));
-  }
-
-  const bool is_ptx = target.starts_with("compute_");
-  std::size_t size_bytes = 0;
-  nvrtc.check((is_ptx ? nvrtc.nvrtcGetPTXSize : nvrtc.nvrtcGetCUBINSize)(program, &size_bytes));
-  std::string code(size_bytes, '\0');
-  nvrtc.check((is_ptx ? nvrtc.nvrtcGetPTX : nvrtc.nvrtcGetCUBIN)(program, code.data()));
-  return code;
+  return static_cast<NvrtcWorker*>(slot->get())->compile(nvrtc, source, target);
 }
 
 }  // namespace temper::cuda

@@ -1,4 +1,7 @@
 // Compiling CUDA source while Temper runs. It needs no GPU. Thread-safe.
+//
+// NVRTC does not scale over threads. So where many jobs of a pool compile at once, their threads get worker processes,
+// which end with the pool.
 #pragma once
 
 #include <string>

@@ -173,7 +173,10 @@ std::unique_ptr<Kernel> LibraryTactic::compile(const Problem& problem, std::stri
     return bind(problem, chosen, bindings);
   };
   auto kernel = std::make_unique<LibraryKernel>(bind_job, rank);
-  bind_job(context.typical, rank);  // Finds out now, while there are other choices, whether the library can do it.
+  {
+    const std::shared_lock untimed = gpu_.between_timings();
+    bind_job(context.typical, rank);  // Finds out now, while there are other choices, whether the library can do it.
+  }
   if (!is_fused) {
     loop::Program pass = epilogue->as_separate_pass(stored);
     if (check && stored == DType::kF16) pass = with_gemm_check(pass, problem, *check);

@@ -174,6 +174,7 @@ double CudaStream::time_repeats_us(std::span<const Call> calls, int repeats) {
 
 double CudaStream::time_us(std::span<const Call> calls) {
   const Gpu::Scope scope(*gpu_);
+  const std::unique_lock alone = gpu_->alone_for_timing();
   const std::vector<double> direct_ms = time_each_ms(2, [&] { run(calls); });
   double time_us = 1e3 * std::min(direct_ms[0], direct_ms[1]);
   if (time_us > 2000) return time_us;
