@@ -9,6 +9,7 @@
 
 #include "ir/ops.h"
 #include "loop/views.h"
+#include "support/parallel.h"
 #include "support/tensors.h"
 
 namespace temper::loop {
@@ -57,11 +58,10 @@ ValueRange range_of_constant(const Tensor& constant) {
 }
 
 /// An upper bound on the largest L1 norm of a row of f16 weights. It works on the bits of pairs, so that it vectorises.
-double largest_row_norm(const Tensor& weights, int64_t row_length) {
+double largest_row_norm(std::span<const std::uint16_t> bits, int64_t row_length) {
   constexpr int64_t kLanes = 8;
   constexpr int64_t kLongestRun = 4096;                      // Whose sums in f32 err by far less than the margin.
   constexpr std::uint32_t kExponentBias = (127 - 15) << 23;  // This rounds subnormal numbers up.
-  const auto* const bits = static_cast<const std::uint16_t*>(weights.data());
   const auto magnitude = [](std::uint32_t shifted) {
     return std::bit_cast<float>((shifted & 0x0fffe000) + kExponentBias);
   };
@@ -71,14 +71,14 @@ double largest_row_norm(const Tensor& weights, int64_t row_length) {
     sum += magnitude(pair << 13) + magnitude(pair >> 3);
   };
   double largest = 0;
-  for (int64_t at = 0; at < weights.element_count();) {
+  for (int64_t at = 0; at < std::ssize(bits);) {
     const int64_t row_end = at + row_length;
     double norm = 0;
     while (at + 2 * kLanes <= row_end) {
       std::array<float, kLanes> sums{};
       for (const int64_t end = std::min(row_end, at + kLongestRun); at + 2 * kLanes <= end; at += 2 * kLanes) {
         std::array<std::uint32_t, kLanes> pairs;
-        std::memcpy(pairs.data(), bits + at, sizeof(pairs));
+        std::memcpy(pairs.data(), &bits[at], sizeof(pairs));
         for (int64_t lane = 0; lane < kLanes; ++lane) add_pair(lane, pairs[lane], sums[lane]);
       }
       for (const float sum : sums) norm += sum;
@@ -88,6 +88,19 @@ double largest_row_norm(const Tensor& weights, int64_t row_length) {
     largest = std::max(largest, norm + rest);
   }
   return std::ranges::any_of(carries, [](std::uint32_t each) { return (each & 0x80008000) != 0; }) ? INFINITY : largest;
+}
+
+double largest_row_norm(const Tensor& weights, int64_t row_length) {
+  constexpr int64_t kWeightsInJob = 1 << 22;
+  const std::span<const std::uint16_t> bits = weights.elements<const std::uint16_t>();
+  if (std::ssize(bits) <= kWeightsInJob) return largest_row_norm(bits, row_length);
+  const int64_t job_length = round_up(kWeightsInJob, row_length);
+  std::vector<double> norms(ceil_div(std::ssize(bits), job_length));
+  run_jobs(count_of(norms), available_cores(), [&](int job) {
+    const int64_t first = job * job_length;
+    norms[job] = largest_row_norm(bits.subspan(first, std::min(job_length, std::ssize(bits) - first)), row_length);
+  });
+  return std::ranges::max(norms);
 }
 
 class RangeFinder {

@@ -1,8 +1,10 @@
 """From a checkpoint to an engine. This and the modules that it imports are all that need PyTorch."""
 
 import contextlib
+import gc
 import warnings
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -17,13 +19,18 @@ from temper.llm._experts import round_experts
 from temper.llm._packed import Step, UnservableError
 from temper.llm._progress import Progress
 from temper.llm._source import Source
+from temper.torch._exported import ImportedProgram
+from temper.torch._importer import needs_decomposing
+from temper.torch._tracing import Example
 
 _DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
-# (min, opt, max) of the tokens in a step. A GPU has profiles for one sequence, for a batch, and for prompts. A CPU's
-# kernels adapt to the rows by themselves, and with one profile a token is rounded alike in any batch.
+# (min, opt, max) of the tokens in a step. With one profile a token meets the same kernels, and is rounded alike, in any
+# batch. A CPU's adapt to the rows by themselves. A GPU has profiles for one sequence, for a batch and for prompts,
+# except in FP32, which is chosen for its exactness.
 _CPU_STEPS = [(1, 8, MOST_SEQUENCES)]
 _GPU_STEPS = [(1, 1, 1), (1, 32, 64), (1, 512, 2048)]
+_GPU_STEPS_IN_FP32 = [(1, 32, 2048)]
 
 
 @contextlib.contextmanager
@@ -38,6 +45,16 @@ def _tracing() -> Iterator[None]:
     except Exception as error:
         reason = f"{type(error).__name__}: {error}".strip().splitlines()[0]
         raise UnservableError(f"it does not run on packed sequences with a paged KV cache ({reason})") from error
+
+
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Tracing makes millions of objects and drops few, and each collection visits all of PyTorch's."""
+    with contextlib.ExitStack() as stack:
+        if gc.isenabled():
+            stack.callback(gc.enable)
+            gc.disable()
+        yield
 
 
 def _export(step: Step) -> torch.export.ExportedProgram:
@@ -96,16 +113,16 @@ def compile_model(
             windows, vocabulary_size = _probes.adapt(model, max_length)
             if form := options["quantize_weights"]:
                 round_experts(model, form)
-            program = _export(Step(model, windows))
+            with _without_garbage_collection():
+                program = _export(Step(model, windows))
         _probes.check_use_of_indices(program)
-        steps = _GPU_STEPS if is_for_gpu else _CPU_STEPS
+        steps = _CPU_STEPS if not is_for_gpu else _GPU_STEPS_IN_FP32 if precision == "fp32" else _GPU_STEPS
         generation = _checkpoint.generation_fields(model)
         description = Description(source.name, max_length, vocabulary_size, steps[-1][2], **generation, **tokenizer)
 
         show("importing the graph")
-        own: dict[str, Any] = {
-            "precision": precision,
-            "profiles": _profiles(steps, vocabulary_size),
-            "metadata": {**(options.get("metadata") or {}), **description.as_metadata()},
-        }
-        return build(program, **options | own, progress=show)
+        metadata = {**(options.get("metadata") or {}), **description.as_metadata()}
+        given = SimpleNamespace(profiles=_profiles(steps, vocabulary_size), metadata=metadata, states=None)
+        with _without_garbage_collection():  # Decomposing would take longer than the export did.
+            imported = ImportedProgram(program, Example() if needs_decomposing(program.graph_module) else None)
+        return build(**options | imported.build_arguments(given), precision=precision, progress=show)

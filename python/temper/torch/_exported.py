@@ -36,10 +36,10 @@ def _refusal_error(refusals: Sequence[Refusal]) -> Error:
 
 
 class ImportedProgram:
-    """`network` borrows the weights that are on the host."""
+    """`network` borrows the weights that are on the host. With no `example`, the program is read as it is."""
 
-    def __init__(self, source: Any, example: Example, emitter: Emitter | None = None) -> None:
-        original, self._program = trace(source, example)
+    def __init__(self, source: Any, example: Example | None, emitter: Emitter | None = None) -> None:
+        original, self._program = trace(source, example) if example else (source, source)
         self._g = emitter or Emitter()
         self._importer = Importer(self._g)
         self._nodes = {node.name: node for node in self._program.graph.find_nodes(op="placeholder")}

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from temper._error import Error
 from temper.torch import _sizes
 from temper.torch._emitter import ELEMENT_CODES, Emitter, Result, UnsupportedError, Value, host_array, native_dtype
-from temper.torch._operators import COMPLEX_CONVERTERS, CONVERTERS
+from temper.torch._operators import COMPLEX_CONVERTERS, COMPOSITE_CONVERTERS, CONVERTERS
 from temper.torch._operators.complex_numbers import Complex, unpack
 
 # What these assert of types and ranges has been used in tracing, and what is left of it is in `_assert_scalar`.
@@ -62,6 +62,19 @@ def tensors_of(node: Node) -> list[torch.Tensor]:
     """The traced ones that it reads and gives."""
     values = tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
     return [value for value in values if isinstance(value, torch.Tensor)]
+
+
+def needs_decomposing(module: torch.fx.GraphModule) -> bool:
+    """Whether an exported graph writes to a tensor, has complex numbers, or has an operator with no converter."""
+
+    def is_ready(node: Node) -> bool:
+        name = str(node.target)
+        if node.target is operator.getitem or name.startswith(_NO_EFFECT) or is_number(node):
+            return True
+        has_converter = name in CONVERTERS or name in COMPOSITE_CONVERTERS
+        return has_converter and not any(tensor.is_complex() for tensor in tensors_of(node))
+
+    return not all(is_ready(node) for node in module.graph.nodes if node.op not in ("placeholder", "output"))
 
 
 def add_weight(g: Emitter, tensor: torch.Tensor, name: str) -> Value | Complex:
@@ -155,7 +168,7 @@ class Importer:
         is_complex = any(tensor.is_complex() for tensor in tensors)
         if name in ("cond", "while_loop") and not is_complex:
             return lambda: (self._branch if name == "cond" else self._loop)(*node.args)
-        convert = (COMPLEX_CONVERTERS if is_complex else CONVERTERS).get(name)
+        convert = COMPLEX_CONVERTERS.get(name) if is_complex else CONVERTERS.get(name, COMPOSITE_CONVERTERS.get(name))
         if convert is None:
             raise UnsupportedError(f"Temper has no such operator{' for complex numbers' if is_complex else ''}")
         for tensor in tensors:

@@ -3,6 +3,7 @@
 from temper.torch._operators import (  # noqa: F401
     attention,
     complex_numbers,
+    composites,
     counting,
     elementwise,
     indexing,
@@ -17,6 +18,6 @@ from temper.torch._operators import (  # noqa: F401
     vision,
     windows,
 )
-from temper.torch._operators.registry import COMPLEX_CONVERTERS, CONVERTERS
+from temper.torch._operators.registry import COMPLEX_CONVERTERS, COMPOSITE_CONVERTERS, CONVERTERS
 
-__all__ = ["COMPLEX_CONVERTERS", "CONVERTERS"]
+__all__ = ["COMPLEX_CONVERTERS", "COMPOSITE_CONVERTERS", "CONVERTERS"]

@@ -26,13 +26,19 @@ def _statistics(g: Emitter, x: Value, axes: Sequence[int], epsilon: float) -> li
     return [g.reshape(statistic, result.shape) if result else None for statistic, result in pairs]
 
 
+def normalised_layer(
+    g: Emitter, x: Value, shape: Sequence[Size], scale: Value | None, bias: Value | None, epsilon: float
+) -> Value:
+    first = x.rank - len(shape)
+    return g.op("LayerNormalization", x, scale or g.cast(1, x.dtype), bias, axis=first, epsilon=float(epsilon))
+
+
 @converts("native_layer_norm")
 def layer_norm(
     g: Emitter, x: Value, shape: Sequence[Size], scale: Value | None, bias: Value | None, epsilon: float
 ) -> list[Value | None]:
-    first = x.rank - len(shape)
-    normal = g.op("LayerNormalization", x, scale or g.cast(1, x.dtype), bias, axis=first, epsilon=float(epsilon))
-    return [normal, *_statistics(g, x, range(first, x.rank), epsilon)]
+    normal = normalised_layer(g, x, shape, scale, bias, epsilon)
+    return [normal, *_statistics(g, x, range(x.rank - len(shape), x.rank), epsilon)]
 
 
 @converts("rms_norm")

@@ -15,6 +15,8 @@ CONVERTERS: dict[str, Converter] = {}
 """By names such as "aten.add.Tensor"."""
 COMPLEX_CONVERTERS: dict[str, Converter] = {}
 """For where an operand or a result is complex."""
+COMPOSITE_CONVERTERS: dict[str, Converter] = {}
+"""For a program that has not been decomposed."""
 
 
 def converts(names: str, table: dict[str, Converter] = CONVERTERS) -> Callable[[_Function], _Function]:

@@ -189,6 +189,13 @@ struct PartialChannel {
     return all;
   }
 
+  DEVICE void add(const PartialChannel& part) {
+    rescale(fmaxf(largest, part.largest));
+    const f32 weight = quick_exp2(part.largest - largest);
+    total = fmaf(part.total, weight, total);
+    sum = fmaf(part.sum, weight, sum);
+  }
+
   DEVICE void rescale(f32 new_largest) {
     const f32 weight = quick_exp2(largest - new_largest);
     *this = {new_largest, __fmul_rn(total, weight), __fmul_rn(sum, weight)};

@@ -60,9 +60,17 @@ struct Assignment {
     for (u32 at = threadIdx.x; at < heads * kValueSize; at += kPagedThreads) visit(at / kValueSize, at % kValueSize);
   }
 
+  /// In f32 it adds one part at a time, as `attend_each_token` does, so a token gets the same bits in a prompt as
+  /// alone.
   DEVICE void combine(const PagedParameters& p, int token, const Partial* parts, int count) const {
     for_each_channel([&](int head, int channel) {
-      const PartialChannel all = PartialChannel::of(parts + head * p.most_parts, count, channel);
+      const Partial* const own = parts + head * p.most_parts;
+      PartialChannel all;
+      if constexpr (sizeof(Element) == 4) {
+        for (int i = 0; i < count; ++i) all.add({own[i].largest, own[i].total, own[i].sums[channel]});
+      } else {
+        all = PartialChannel::of(own, count, channel);
+      }
       assign(result_row(p, token, first_head + head)[channel], all.result(p, first_head + head));
     });
   }
@@ -160,11 +168,27 @@ class SplitKv {
     const Parts parts(position);
     Attention attention;
     attention.set_queries(shared.rows);
-    attention.clear();
-    for (int tile = parts.first_tile + warp(); tile < parts.end_tile; tile += kPagedWarps)
-      attention.add(KeyTile(p, tile_row(p, chunk, parts, tile), work.kv_head, tile * kTileKeys, position));
-    merge_warps(attention, work, shared, [&](int head, int channel, const PartialChannel& merged) {
-      store_result(p, work, token, head, channel, merged);
+    constexpr int kTurns = (kBlockHeads * kValueSize + kPagedThreads - 1) / kPagedThreads;
+    PartialChannel all[kTurns];
+    const auto for_each_turn = [&](auto visit) {
+      FOR_EACH(turn, kTurns) {
+        const int at = turn * kPagedThreads + threadIdx.x;
+        if (at < work.heads * kValueSize) visit(all[turn], at / kValueSize, at % kValueSize);
+      }
+    };
+    for (int part = 0; part < parts.count; ++part) {
+      attention.clear();
+      for (int tile = parts.begin(part) + warp(); tile < parts.end(part); tile += kPagedWarps)
+        attention.add(KeyTile(p, tile_row(p, chunk, parts, tile), work.kv_head, tile * kTileKeys, position));
+      __syncthreads();
+      attention.save(shared.of_warps(0) + warp(), kPagedWarps);
+      __syncthreads();
+      for_each_turn([&](PartialChannel& so_far, int head, int channel) {
+        so_far.add(PartialChannel::of(shared.of_warps(head), kPagedWarps, channel));
+      });
+    }
+    for_each_turn([&](const PartialChannel& whole, int head, int channel) {
+      store_result(p, work, token, head, channel, whole);
     });
   }
 
