@@ -6,6 +6,7 @@ import inspect
 import logging
 import math
 import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -30,17 +31,23 @@ _OPTIONS = (
 )
 
 
+def _half_precisions(architecture: int) -> tuple[str, ...]:
+    """BF16 has tensor cores from Ampere on."""
+    return ("fp16",) if architecture < 80 else ("fp16", "bf16")
+
+
 def _suitable_precisions(device: str, target: str | None) -> tuple[str, tuple[str, ...]]:
     """What `device` stands for, and the precisions that are fast on it."""
     if target is not None:
-        return target, ("fp16",) if target == "sm_75" else ("fp16", "bf16")
+        digits = re.fullmatch(r"sm_(\d+)", target)  # The build refuses anything else.
+        return target, _half_precisions(int(digits[1]) if digits else 0)
     network = Network()
     network.mark_output(network.add("Identity", network.input("x", "float32", [1])))
     found = _build.build(network, device=device, threads=1, time_budget=0, timing_cache=False).device
     if found == "cpu":
         return found, ("fp32",)
     gpu = _build.describe_system().gpus[int(found.rpartition(":")[2])]
-    return gpu.name, ("fp16",) if gpu.architecture < 80 else ("fp16", "bf16")
+    return gpu.name, _half_precisions(gpu.architecture)
 
 
 def _versions_of(*packages: str) -> list[str | None]:
