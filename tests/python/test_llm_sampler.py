@@ -143,6 +143,8 @@ def test_tokens_are_those_of_the_reference(device, dtype, vocabulary):
         {"top_k": 50, "top_p": 0.9, "frequency_penalty": 1},
         {"top_k": 250},
         {"top_k": 600, "top_p": 0.7},
+        {"top_k": 1200},
+        {"top_k": 5000, "top_p": 0.9},
         {"top_p": 0.2, "logit_bias": {0: 4}},
         {"min_p": 0.2},
     ]

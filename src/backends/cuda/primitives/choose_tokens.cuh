@@ -7,7 +7,8 @@
 #include "backends/cuda/device/thread_group.cuh"
 #include "backends/cuda/primitives/logits.cuh"
 
-constexpr int kListed = 256;  // The most candidates that are ranked by comparing all pairs.
+constexpr int kListed = 256;      // The most candidates that are ranked by comparing all pairs.
+constexpr int kCollected = 2048;  // The most that are selected from in shared memory.
 constexpr int kTokenBits = 24;
 constexpr u32 kTokenMask = (1 << kTokenBits) - 1;
 static_assert(kChoiceThreads == 32 * 32 && kGroup == 32, "");
@@ -29,7 +30,7 @@ DEVICE f32 value_of(u64 entry) {
 DEVICE u64 mass_of(f32 weight) { return u64(weight * f32(u64(1) << 38)); }
 
 struct Shared {
-  u64 slots[kChoiceThreads];
+  u64 slots[kCollected];
   u64 masses[kListed];
   u32 sums[2][256];  // By digit, in two halves: only 32-bit atomics are native to shared memory.
   u64 partial[32];
@@ -133,33 +134,47 @@ class Draw {
   DEVICE u64 nucleus_budget(u64 total) const { return greater(u64(ceil(f64(settings_.top_p) * f64(total))), u64(1)); }
 
   DEVICE int among_top_k(int k, u64 mine) {
-    u64 floor = 0;
-    if (k <= kListed) {
-      floor = floor_for(k, mine);
-      for_each_entry(floor, [&](u64 entry) {
-        const u32 slot = atomicAdd(&shared_.listed, 1u);
-        if (slot >= kListed) return;
-        shared_.slots[slot] = entry;
-        shared_.masses[slot] = mass_of(weight_of(value_of(entry)));
-      });
-      __syncthreads();
-      if (shared_.listed <= kListed) return among_listed(k);
-    }
-    floor = greater(floor, last_within(floor, k, false));
+    if (threadIdx.x == 0) shared_.listed = 0;
+    u64 floor = k <= kListed ? floor_for(k, mine) : floor_of_groups(k);
+    for_each_entry(floor, [&](u64 entry) {
+      const u32 slot = atomicAdd(&shared_.listed, 1u);
+      if (slot < kCollected) shared_.slots[slot] = entry;
+      if (slot < kListed) shared_.masses[slot] = mass_of(weight_of(value_of(entry)));
+    });
+    __syncthreads();
+    const u32 count = shared_.listed;
+    if (count <= kListed) return among_listed(k);
+
+    const auto for_each_candidate = [&](u64 least, auto visit) {
+      if (count > kCollected) return for_each_entry(least, visit);
+      for (u32 slot = threadIdx.x; slot < count; slot += kChoiceThreads)
+        if (const u64 entry = shared_.slots[slot]; entry >= least) visit(entry);
+    };
+    floor = greater(floor, last_within(for_each_candidate, floor, k, false));
     if (settings_.top_p < 1) {
       u64 total = 0;
-      for_each_entry(floor, [&](u64 entry) { total += mass_of(weight_of(value_of(entry))); });
-      floor = greater(floor, last_within(floor, nucleus_budget(sum_in_block(total)), true));
+      for_each_candidate(floor, [&](u64 entry) { total += mass_of(weight_of(value_of(entry))); });
+      floor = greater(floor, last_within(for_each_candidate, floor, nucleus_budget(sum_in_block(total)), true));
     }
     u64 fastest = 0;
-    for_each_entry(floor, [&](u64 entry) { fastest = greater(fastest, runner_of(entry)); });
+    for_each_candidate(floor, [&](u64 entry) { fastest = greater(fastest, runner_of(entry)); });
     return place_of(largest_in_block(fastest));
+  }
+
+  /// An entry that at least `k` reach, or else zero: the k-th largest of the groups' maxima.
+  DEVICE u64 floor_of_groups(int k) {
+    const auto for_each_maximum = [&](u64 least, auto visit) {
+      for_each_group([&](int group, GroupSummary summary) {
+        if (const u64 entry = entry_of(summary.largest, group * kGroup + kGroup - 1); entry >= least) visit(entry);
+      });
+    };
+    return last_within(for_each_maximum, 0, k, false);
   }
 
   /// An entry that at least `k` reach, and usually few more: the k-th largest of the maxima of `kListed` parts.
   DEVICE u64 floor_for(int k, u64 mine) {
     shared_.slots[threadIdx.x] = mine;
-    if (threadIdx.x == 0) shared_.found = shared_.listed = 0;
+    if (threadIdx.x == 0) shared_.found = 0;
     __syncthreads();
     if (threadIdx.x < kListed) {
       FOR_EACH(i, kChoiceThreads / kListed) mine = greater(mine, shared_.slots[i * kListed + threadIdx.x]);
@@ -195,13 +210,14 @@ class Draw {
   }
 
   /// A radix select: the entry at which the count, or the mass, of those from the top reaches `budget`, or else zero.
-  DEVICE u64 last_within(u64 floor, u64 budget, bool is_by_mass) const {
+  template <class ForEach>
+  DEVICE u64 last_within(ForEach for_each, u64 floor, u64 budget, bool is_by_mass) const {
     u64 prefix = 0;
     u64 before = 0;
-    for (int shift = kTokenBits + 24; shift >= 0; shift -= 8) {
+    _Pragma("unroll 1") for (int shift = kTokenBits + 24; shift >= 0; shift -= 8) {
       if (threadIdx.x < 512) shared_.sums[threadIdx.x / 256][threadIdx.x % 256] = 0;
       __syncthreads();
-      for_each_entry(greater(floor, prefix), [&](u64 entry) {
+      for_each(greater(floor, prefix), [&](u64 entry) {
         const u64 digit = (entry - prefix) >> shift;
         if (digit >= 256) return;
         const u64 amount = is_by_mass ? mass_of(weight_of(value_of(entry))) : 1;
@@ -210,20 +226,31 @@ class Draw {
         if (high != 0) atomicAdd(&shared_.sums[1][digit], high);
       });
       __syncthreads();
-      if (threadIdx.x < 256) {
-        const auto sum_of = [&](int digit) { return u64(shared_.sums[1][digit]) << 32 | shared_.sums[0][digit]; };
-        u64 above = before;
-        for (int digit = 255; digit > int(threadIdx.x); --digit) above += sum_of(digit);
-        if (above < budget && (above + sum_of(threadIdx.x) >= budget || threadIdx.x == 0)) {
-          shared_.found = prefix + (u64(threadIdx.x) << shift);
-          shared_.mass = above;
-        }
-      }
+      if (threadIdx.x < 32) find_digit(prefix, shift, before, budget);
       __syncthreads();
       prefix = shared_.found;
       before = shared_.mass;
     }
     return prefix;
+  }
+
+  /// One warp's. A lane has eight digits, from the top down.
+  DEVICE void find_digit(u64 prefix, int shift, u64 before, u64 budget) const {
+    const int top = 255 - 8 * threadIdx.x;
+    u64 sums[8];
+    u64 own = 0;
+    FOR_EACH(i, 8) own += sums[i] = u64(shared_.sums[1][top - i]) << 32 | shared_.sums[0][top - i];
+    u64 through = own;
+    FOR_EACH(i, 5)
+    if (const u64 earlier = __shfl_up_sync(~0u, through, 1 << i); threadIdx.x >= 1 << i) through += earlier;
+    u64 above = before + through - own;
+    FOR_EACH(i, 8) {
+      if (above < budget && (above + sums[i] >= budget || top == i)) {
+        shared_.found = prefix + (u64(top - i) << shift);
+        shared_.mass = above;
+      }
+      above += sums[i];
+    }
   }
 
   // ---- Without it
