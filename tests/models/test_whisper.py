@@ -99,9 +99,13 @@ def test_it_gives_the_tokens_of_transformers():
     settings = {"language": "en", "task": "transcribe", "suppress_tokens": [], "begin_suppress_tokens": []}
     expected = whisper.generate(features, **settings, return_dict_in_generate=True).sequences[0].tolist()
     assert "the quick brown" in processor.decode(expected).lower()
+    check_transcript(whisper, features, expected, time_budget=0)
 
-    encoder = temper.build(exported(whisper.model.encoder, {"features": features}, ["audio"], {}), time_budget=0)
-    decoder = temper.build(merged_decoder(whisper), states={"present.*": "past_key_values.*"}, time_budget=0)
+
+def check_transcript(whisper, features, expected, **options):
+    """The first four tokens are the prompt."""
+    encoder = temper.build(exported(whisper.model.encoder, {"features": features}, ["audio"], {}), **options)
+    decoder = temper.build(merged_decoder(whisper), states={"present.*": "past_key_values.*"}, **options)
     assert [port.name for port in decoder.outputs] == ["logits"] and len(decoder.states) == len(CACHES)
     assert decoder.memory.state_bytes == 4 * 2 * 384 * 4 * (1500 + 128)  # One copy of each cache.
 
