@@ -104,6 +104,15 @@ constexpr auto kModelsForGpus = std::to_array<SelfTestModel>({
     {"hopper_normed_gemm", "f16 norm and matmul",
      "x: f16[77,144]; y = add(mul(layer_norm(x, axes=[1]), f16[1,144]#1), f16[1,144]#2);"
      "return add(matmul(y, f16[72,144]#3), f16[1,72]#4)"},
+    {"hopper_chained_gemm", "three f16 layers",
+     "x: f16[2,9,11,32]; y = max(conv(x, f16[40,3,3,32]#1, pads_before=[1,1], pads_after=[1,1]), 0);"
+     "wide = max(conv(y, f16[136,1,1,40]#2), 0); return conv(wide, f16[24,1,1,136]#3), wide"},
+    {"hopper_gemm_sum", "f16 shortcut",
+     "x: f16[2,9,11,32]; y: f16[2,5,6,24]; return add(conv(y, f16[72,1,1,24]#1), conv(x, f16[72,1,1,32]#2, "
+     "strides=[2,2]))"},
+    {"hopper_pooled_conv", "f16 max pool",
+     "x: f16[2,9,11,32]; y = conv(x, f16[40,3,3,32]#1, pads_before=[1,1], pads_after=[1,1]);"
+     "return pool(y, kernel=[2,2], strides=[2,2])"},
     {"squeeze_excite", "f16 gates",
      "x: f16[3,5,7,40]; mean = cast(div(reduce(cast(x, to=f32), axes=[1,2]), 35), to=f16);"
      "return mul(x, sigmoid(conv(max(conv(mean, f16[10,1,1,40]#1), 0), f16[40,1,1,10]#2)))"},

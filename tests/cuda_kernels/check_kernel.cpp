@@ -1,6 +1,6 @@
 #include "cuda_kernels/check_kernel.h"
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <algorithm>
 
@@ -10,7 +10,9 @@
 #include "ir/text.h"
 #include "loop/fusion.h"
 #include "plan/planner.h"
+#include "plan/regions.h"
 #include "runtime/session.h"
+#include "support/tensors.h"
 
 namespace temper::testing {
 namespace {
@@ -142,6 +144,16 @@ std::optional<Tensor> run_kernel(std::string_view tactic, const Graph& graph, co
   return outputs[0];
 }
 
+void expect_overflow_reported(std::string_view tactic, std::string_view graph_text) {
+  const Graph graph = with_weights(parse_graph(graph_text), kWeights);
+  const auto run = [&](double magnitude) {
+    const Tensor x = random_tensor(DType::kF16, evaluate(graph.input_types()[0].shape, {}), 1, -magnitude, magnitude);
+    return run_kernel(tactic, graph, {x}, false, OverflowPolicy{});
+  };
+  if (!run(0.001)) GTEST_SKIP() << "there is no GPU to run it on";
+  EXPECT_THAT([&] { run(60'000); }, ::testing::ThrowsMessage<Error>(::testing::HasSubstr("overflows fp16")));
+}
+
 void expect_compiles(std::string_view tactic, std::string_view graph, const std::vector<int>& architectures) {
   for (const int architecture : architectures) expect_planned(tactic, {std::string(graph)}, architecture);
 }
@@ -150,9 +162,13 @@ std::string objection(std::string_view tactic, std::string_view graph, int archi
   const Graph steps = fuse(with_weights(parse_graph(graph), kWeights), {[](const auto&, const auto&) { return true; }});
   const std::shared_ptr<Device> device = open_cuda_target(architecture);
   std::string reasons;
-  for (const Node& node : steps.nodes) {
+  std::vector<Node> nodes(steps.nodes.begin(), steps.nodes.end());
+  for (const RegionSite& site : find_region_sites(steps, [](const auto& /*parts*/) { return true; }))
+    nodes.push_back(site.region);
+  for (const Node& node : nodes) {
     for (const Tactic* known : device->tactics()) {
       if (!node.op.is<Step>() || known->name() != tactic) continue;
+      if (is_region(*node.op.as<Step>()) && dynamic_cast<const RegionTactic*>(known) == nullptr) continue;
       reasons += known->propose(describe_step(steps, node), {Bindings{}}).declined_because;
     }
   }

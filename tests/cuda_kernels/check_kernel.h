@@ -29,10 +29,14 @@ void check_kernel(std::string_view tactic, const KernelCase& options);
 std::optional<Tensor> run_kernel(std::string_view tactic, const Graph& graph, const Tensors& inputs, bool allow_tf32,
                                  const std::optional<OverflowPolicy>& overflow = {});
 
+/// The graph's one f16 input is harmless at a magnitude of 0.001, and makes a value within the region overflow at
+/// 60,000.
+void expect_overflow_reported(std::string_view tactic, std::string_view graph_text);
+
 /// Expects the tactic's first choice to compile for each of those architectures.
 void expect_compiles(std::string_view tactic, std::string_view graph, const std::vector<int>& architectures);
 
-/// Why the tactic proposes nothing for the graph's product or attention.
+/// Why the tactic proposes nothing for the graph's steps and regions.
 std::string objection(std::string_view tactic, std::string_view graph, int architecture = 90);
 
 struct Convolution {

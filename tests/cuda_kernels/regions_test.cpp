@@ -14,18 +14,6 @@ constexpr std::string_view kSqueezeExcite = "squeeze_excite";
 
 std::string tiled(const cuda::BottleneckScheme::Tiling& tiling) { return cuda::config_of(tiling); }
 
-/// The graph's one f16 input is harmless at a magnitude of 0.001, and makes a value within the region overflow at
-/// 60,000.
-void expect_overflow_reported(std::string_view tactic, std::string_view graph_text) {
-  const Graph graph = with_weights(parse_graph(graph_text), {"w", "bias", "w2", "bias2", "w3", "bias3"});
-  const auto run = [&](double magnitude) {
-    const Tensor x = random_tensor(DType::kF16, evaluate(graph.input_types()[0].shape, {}), 1, -magnitude, magnitude);
-    return run_kernel(tactic, graph, {x}, false, OverflowPolicy{});
-  };
-  if (!run(0.001)) GTEST_SKIP() << "there is no GPU to run it on";
-  EXPECT_THAT([&] { run(60'000); }, ::testing::ThrowsMessage<Error>(::testing::HasSubstr("overflows fp16")));
-}
-
 /// Without `inputs` there is no expansion, and without `outputs` no projection.
 struct BottleneckGraph {
   std::string image;

@@ -67,7 +67,8 @@ TEST_F(Regions, HideNoResultThatIsUsedElsewhere) {
 
 TEST_F(Regions, StoreAResultThatIsUsedElsewhereIfTheirTacticCan) {
   device_->let_regions_store_intermediates();
-  for (const std::string_view results : {"z, y", "z, r", "z, matmul(transpose(z, order=[1,0]), transpose(r, order=[1,0]))"}) {
+  for (const std::string_view results :
+       {"z, y", "z, r", "z, matmul(transpose(z, order=[1,0]), transpose(r, order=[1,0]))"}) {
     const std::string graph = text(
         "x: f32[6,8]; w: f32[8,8]; u: f32[4,4]; y = matmul(x, w); r = reshape(y, shape=[12,4]);"
         "z = matmul(r, u); return {}",

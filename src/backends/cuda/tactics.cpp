@@ -30,6 +30,9 @@ Tactics make_tactics(const Gpu& gpu) {
   tactics.push_back(make_inverted_bottleneck_tactic(gpu));
   tactics.push_back(make_normed_gemm_tactic(gpu));
   tactics.push_back(make_squeeze_excite_tactic(gpu));
+  tactics.push_back(make_chained_gemm_tactic(gpu));
+  tactics.push_back(make_gemm_sum_tactic(gpu));
+  tactics.push_back(make_pooled_conv_tactic(gpu));
   tactics.push_back(make_flash_attention_tactic(gpu));
   tactics.push_back(make_hopper_attention_tactic(gpu));
   return tactics;

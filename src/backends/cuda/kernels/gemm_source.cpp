@@ -24,11 +24,21 @@ std::string direct_conv_repair(const Gemm& gemm) {
 
 }  // namespace
 
-GemmSource::GemmSource(const Gemm& gemm, std::string_view file) : file_(file) {
+std::string shape_type(const Gemm& gemm) {
   std::string axes;
-  for (const auto& [axis, name] : {std::pair(&gemm.x, "width"), {&gemm.y, "height"}, {&gemm.z, "depth"}}) {
+  for (const ConvAxis* axis : {&gemm.x, &gemm.y, &gemm.z}) {
     axes += text(",\n    Axis</*Kernel=*/{}, /*Stride=*/{}, /*Dilation=*/{}, /*Pad=*/{}>", axis->kernel, axis->stride,
                  axis->dilation, axis->pad_before);
+  }
+  return text(
+      "GemmShape<Sizes, /*ElementBytes=*/{}, /*Rank=*/{}, /*Groups=*/{}, /*Channels=*/{}, /*Columns=*/{}{},\n"
+      "    /*PixelStride=*/{}>",
+      gemm.element_bytes(), gemm.rank, gemm.groups, gemm.channels, gemm.columns, axes,
+      gemm.rank > 0 ? gemm.a.line_stride.value() : 0);
+}
+
+GemmSource::GemmSource(const Gemm& gemm, std::string_view file) : file_(file) {
+  for (const auto& [axis, name] : {std::pair(&gemm.x, "width"), {&gemm.y, "height"}, {&gemm.z, "depth"}}) {
     sizes.add_count(name, axis->input);
     sizes.add_count(text("output_{}", name), axis->output);
     if (gemm.is_transposed) sizes.add_count(text("full_{}", name), axis->phases.output);
@@ -36,10 +46,7 @@ GemmSource::GemmSource(const Gemm& gemm, std::string_view file) : file_(file) {
   sizes.add_count("images", gemm.images);
   sizes.add_count("image_pixels", gemm.z.input * gemm.y.input * gemm.x.input);
   if (gemm.is_transposed) sizes.add_count("full_rows", gemm.rows() * gemm.phase_count());
-  define("Shape", text("GemmShape<Sizes, /*ElementBytes=*/{}, /*Rank=*/{}, /*Groups=*/{}, /*Channels=*/{}, "
-                       "/*Columns=*/{}{},\n    /*PixelStride=*/{}>",
-                       gemm.element_bytes(), gemm.rank, gemm.groups, gemm.channels, gemm.columns, axes,
-                       gemm.rank > 0 ? gemm.a.line_stride.value() : 0));
+  define("Shape", shape_type(gemm));
 }
 
 void GemmSource::define(std::string_view name, std::string_view type) { add(text("using {} = {};\n", name, type)); }
@@ -54,10 +61,14 @@ void GemmSource::define_output(const Gemm& gemm, int run, int chunk) {
   define("Output", text("GemmOutput<Epilogue, Destination, /*Run=*/{}, Repair>", run));
 }
 
+std::string GemmSource::definitions() const {
+  return text("{}#include \"backends/cuda/kernels/device/gemm/{}\"\n\nnamespace kernels {{\n{}}}\n", sizes.definition(),
+              file_, parts_);
+}
+
 std::string GemmSource::str(const LaunchShape& shape, int blocks) const {
   return text(
-      "{}#include \"backends/cuda/kernels/device/gemm/{}\"\n\n"
-      "namespace kernels {{\n{}"
+      "{}\nnamespace kernels {{\n"
       "static_assert(Kernel::kSharedBytes <= {}, \"the host sizes shared memory\");\n\n"
       "extern \"C\" __global__ void __launch_bounds__({}{}) KERNEL_NAME(\n"
       "    const __grid_constant__ Kernel::A a, const __grid_constant__ Kernel::B b,\n"
@@ -67,7 +78,7 @@ std::string GemmSource::str(const LaunchShape& shape, int blocks) const {
       "  Kernel::run(a, b, sizes, Output{{epilogue, sizes, unpacked}}, memory);\n"
       "}}\n"
       "}}\n",
-      sizes.definition(), file_, parts_, shape.shared_bytes, shape.block.x, blocks > 0 ? text(", {}", blocks) : "");
+      definitions(), shape.shared_bytes, shape.block.x, blocks > 0 ? text(", {}", blocks) : "");
 }
 
 }  // namespace temper::cuda

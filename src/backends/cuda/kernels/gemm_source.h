@@ -13,6 +13,9 @@
 
 namespace temper::cuda {
 
+/// The `GemmShape` of `device/gemm/shape.cuh`.
+std::string shape_type(const Gemm& gemm);
+
 class GemmSource {
  public:
   /// Defines `Shape`, and the sizes that every kernel has. `file` is in `kernels/device/gemm/`.
@@ -26,6 +29,8 @@ class GemmSource {
   /// Whether the kernel reads its `UnpackedOperands`: see `device/gemm/repair.cuh`.
   bool repairs_nans() const { return repairs_nans_; }
 
+  /// What comes before the entry point.
+  std::string definitions() const;
   /// `blocks` must fit on a multiprocessor together; 0 leaves that to the compiler.
   std::string str(const LaunchShape& shape, int blocks) const;
 

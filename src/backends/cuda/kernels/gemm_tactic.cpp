@@ -25,7 +25,8 @@ class GemmKernel final : public Kernel {
       : gpu_(gpu),
         gemm_(gemm),
         spec_(std::move(spec)),
-        epilogue_(problem, *gemm.epilogue, spec_.epilogue_width, {.skips_rows = spec_.skips_rows}),
+        epilogue_(problem, *gemm.epilogue, spec_.epilogue_width,
+                  {.is_intermediate = spec_.is_intermediate, .skips_rows = spec_.skips_rows}),
         function_(gpu,
                   {problem.name, epilogue_.definition() + spec_.source.str(spec_.shape, spec_.blocks_per_processor),
                    spec_.tma.has_value()},
@@ -34,8 +35,9 @@ class GemmKernel final : public Kernel {
   }
 
   bool reads_input(int input) const override {
-    return !is_packed() || spec_.source.repairs_nans() || input != gemm_.b.input || input == gemm_.a.input ||
-           reads(*gemm_.epilogue, input);
+    const Gemm& other = spec_.addend ? *spec_.addend : gemm_;
+    return !is_packed() || spec_.source.repairs_nans() || (input != gemm_.b.input && input != other.b.input) ||
+           input == gemm_.a.input || input == other.a.input || reads(*gemm_.epilogue, input);
   }
 
   std::unique_ptr<Launch> bind(const Bindings& bindings) const override {
@@ -60,8 +62,13 @@ class GemmKernel final : public Kernel {
       const Gemm& gemm = kernel_.gemm_;
       const std::optional<TmaBox>& tma = kernel_.spec_.tma;
       KernelArguments values;
-      if (tma) {
-        values.add(map_a(kernel_.gpu_.driver(), gemm, *tma, address_of(gemm.a, arguments), bindings_));
+      const auto map_of = [&](const Gemm& one, const TmaBox& box) {
+        return map_a(kernel_.gpu_.driver(), one, box, address_of(one.a, arguments), bindings_);
+      };
+      if (const std::optional<Gemm>& addend = kernel_.spec_.addend) {
+        values.add(std::array{map_of(gemm, tma.value()), map_of(*addend, tma.value())});
+      } else if (tma) {
+        values.add(map_of(gemm, *tma));
       } else {
         values.add(address_of(gemm.a, arguments));
       }

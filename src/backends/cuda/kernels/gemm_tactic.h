@@ -2,6 +2,7 @@
 // tactic of that.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 
@@ -21,7 +22,9 @@ struct GemmKernelSpec {
   int blocks_per_processor = 0;  ///< As in `GemmSource::str`.
   /// For a kernel that uses Hopper's own instructions, and takes what it reads in place as tensor maps.
   std::optional<TmaBox> tma = std::nullopt;
-  bool skips_rows = false;  ///< As in `EpilogueRole`.
+  bool skips_rows = false;  ///< As in `EpilogueRole`, like the next.
+  bool is_intermediate = false;
+  std::optional<Gemm> addend = std::nullopt;  ///< A second tensor map, of its A, follows the first.
 };
 
 std::unique_ptr<Kernel> make_gemm_kernel(const Gpu& gpu, const Problem& problem, const Gemm& gemm, GemmKernelSpec spec,
@@ -32,6 +35,14 @@ Memory upload_weights(const Gpu& gpu, const PackedWeights& weights, SharedWeight
 
 /// A rough count of an epilogue's instructions for each element.
 double count_operations(const loop::Program& program);
+
+/// A 2x2 max pool of a convolution's result: see `device/gemm/pooled_conv.cuh`.
+struct GemmPool {
+  Dim input_height;
+  Dim height;
+  Dim width;
+  bool stores_input = false;
+};
 
 /// A GEMM on a GPU, with the sizes to be fastest at.
 struct GemmWorkload {
@@ -46,8 +57,11 @@ struct GemmWorkload {
   double epilogue_operations;    ///< A rough count of instructions for each element.
   bool may_skip_rows;            ///< It is a plain matrix by weights, whose epilogue has a `loop::RowMask`.
   bool normalises_rows = false;  ///< See `device/gemm/row_norm.cuh`.
+  std::optional<Gemm> addend = std::nullopt;    ///< See `device/gemm/gemm_sum.cuh`.
+  std::optional<GemmPool> pool = std::nullopt;  ///< The GEMM is then that of the upper line of each pair.
 
   int64_t rows() const { return planes * output_height * output_width; }
+  int channel_bytes() const { return std::max(gemm.channel_bytes(), addend ? addend->channel_bytes() : 0); }
   GemmWorkload with_merged_groups(int count) const;
 };
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <span>
 
 #include "backends/cuda/kernels/hopper_gemm.h"
 
@@ -12,23 +13,20 @@ using Tiling = HopperGemm::Tiling;
 
 double real(int64_t value) { return static_cast<double>(value); }
 
-// The larger of two costs that overlap, and a little more when they are close.
-double soft_maximum(double a, double b, double power) {
-  return std::pow(std::pow(a, power) + std::pow(b, power), 1 / power);
-}
-
-struct ConsumerLayout {
+struct TileLayout {
   int m;
   int warpgroups;
   int ping_pong;
 };
-constexpr std::array<ConsumerLayout, 8> kConsumerLayouts = {
+constexpr std::array<TileLayout, 8> kTileLayouts = {
     {{64, 1, 1}, {128, 2, 1}, {192, 3, 1}, {256, 2, 1}, {64, 1, 2}, {128, 1, 2}, {256, 1, 2}, {128, 2, 2}}};
+// A warpgroup that pools has two slabs.
+constexpr std::array<TileLayout, 4> kPoolingLayouts = {{{128, 1, 1}, {256, 2, 1}, {128, 1, 2}, {256, 2, 2}}};
 
 // The widths that cover the columns with little waste. Narrow stores make long code, so they get narrow tiles.
 std::vector<int> widths_for(const GemmWorkload& work) {
   const int columns = work.gemm.columns;
-  const int granule = HopperGemm::n_granule(work.gemm);
+  const int granule = work.pool ? 32 : HopperGemm::n_granule(work.gemm);
   const int widest = work.epilogue_width == 1 ? 64 : 256;
   std::vector<int> widths;
   for (const int width : {16, 32, 48, 64, 96, 128, 144, 160, 192, 256}) {
@@ -103,8 +101,9 @@ void add_forms(const GemmWorkload& work, Tiling tiling, std::vector<Tiling>& til
 std::vector<Tiling> HopperGemm::tilings(const GemmWorkload& work) {
   std::vector<Tiling> tilings;
   const Gemm& gemm = work.gemm;
-  const int k = row_bytes_for(gemm.channel_bytes()) / gemm.element_bytes();
-  for (const auto& [m, warpgroups, ping_pong] : kConsumerLayouts) {
+  const int k = row_bytes_for(work.channel_bytes()) / gemm.element_bytes();
+  using Layouts = std::span<const TileLayout>;
+  for (const auto& [m, warpgroups, ping_pong] : work.pool ? Layouts(kPoolingLayouts) : Layouts(kTileLayouts)) {
     if (m - 64 >= work.rows()) continue;
     for (const int n : widths_for(work)) {
       add_forms(work, {m, n, k, warpgroups, ping_pong}, tilings);

@@ -275,7 +275,7 @@ RegionKernelSpec BottleneckScheme::spec() const {
       add_stage("ExpandEpilogue", expand ? &*expand : nullptr, kBottleneckRun),
       add_stage("DepthwiseEpilogue", layers_.convolves() ? &depthwise : nullptr, 2),
       add_stage("ProjectEpilogue", project ? &*project : nullptr, kBottleneckRun)};
-  return {std::move(source),
+  return {{source.str(), source.sizes},
           std::move(stages),
           join(arguments, ", "),
           first.a.input,

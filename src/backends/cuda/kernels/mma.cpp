@@ -74,6 +74,30 @@ std::string define_instruction(DType a, DType b, int architecture) {
               define_mma_sync("Part", a, b, m, kMmaBytes / 2), 16 / m);
 }
 
+/// The type `Instruction`, whose `issue` is one wgmma of `n` columns. Without a major axis, A is in registers.
+std::string define_wgmma(const Mma& mma, int n, std::optional<Major> a_major, Major b_major) {
+  const SumType sum = sum_type(mma.a);
+  const int sums = n / 2;
+  // After the operands come their signs, unless they are integers, and for 16 bits whether to transpose them.
+  std::string settings = is_byte_integer(mma.a) ? "" : ", 1, 1";
+  for (const std::optional<Major> major : {a_major, std::optional(b_major)})
+    if (mma.element_bytes() == 2 && major) settings += text(", {:d}", major == Major::kMN);
+  return text(
+      "struct Instruction {{\n"
+      "  static DEVICE void issue({0} (&sums)[{1}], {2}, u64 b, bool adds) {{\n"
+      "    asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{1}, 0;\"\n"
+      "        \"wgmma.mma_async.sync.aligned.m64n{3}k{4}.{5}.{6}.{7} {{{8}}}, {9}, %{10}, p{11}; }}\"\n"
+      "        : {12}\n"
+      "        : \"r\"((int)adds), \"l\"(b), {13});\n"
+      "  }}\n"
+      "}};\n",
+      sum.cpp, sums, a_major ? "u64 a" : "const u32 (&a)[4]", n, kMmaBytes / mma.element_bytes(), sum.ptx,
+      ptx_type(mma.a), ptx_type(mma.b), asm_operands(0, sums),
+      a_major ? asm_operands(sums + 2, 1) : "{" + asm_operands(sums + 2, 4) + "}", sums + 1, settings,
+      asm_bindings(text("+{}", sum.constraint), "sums", sums),
+      a_major ? std::string("\"l\"(a)") : asm_bindings("r", "a", 4));
+}
+
 }  // namespace
 
 std::optional<Mma> Mma::of(DType a, DType b, bool allow_tf32) {
@@ -102,27 +126,14 @@ std::string Mma::define_for_warps(int architecture) const {
 }
 
 std::string Mma::define_for_warpgroups(int n, Major a_major, Major b_major) const {
-  const SumType sum = sum_type(a);
-  const int sums = n / 2;
   const std::string form =
       is_split ? text("SplitWarpgroupMma<Instruction, /*BIsScaled=*/{}>", is_b_scaled) : "WarpgroupMma<Instruction>";
-  // After the operands come their signs, unless they are integers, and for 16 bits whether to transpose them.
-  std::string settings = is_byte_integer(a) ? "" : ", 1, 1";
-  if (element_bytes() == 2) settings += text(", {:d}, {:d}", a_major == Major::kMN, b_major == Major::kMN);
-  return text(
-      "struct Instruction {{\n"
-      "  static DEVICE void issue({0} (&sums)[{1}], {2}, u64 b, bool adds) {{\n"
-      "    asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{1}, 0;\"\n"
-      "        \"wgmma.mma_async.sync.aligned.m64n{3}k{4}.{5}.{6}.{7} {{{8}}}, {9}, %{10}, p{11}; }}\"\n"
-      "        : {12}\n"
-      "        : \"r\"((int)adds), \"l\"(b), {13});\n"
-      "  }}\n"
-      "}};\n"
-      "using Mma = {14};\n",
-      sum.cpp, sums, is_split ? "const u32 (&a)[4]" : "u64 a", n, kMmaBytes / element_bytes(), sum.ptx, ptx_type(a),
-      ptx_type(b), asm_operands(0, sums), is_split ? "{" + asm_operands(sums + 2, 4) + "}" : asm_operands(sums + 2, 1),
-      sums + 1, settings, asm_bindings(text("+{}", sum.constraint), "sums", sums),
-      is_split ? asm_bindings("r", "a", 4) : std::string("\"l\"(a)"), form);
+  return text("{}using Mma = {};\n", define_wgmma(*this, n, is_split ? std::nullopt : std::optional(a_major), b_major),
+              form);
+}
+
+std::string Mma::define_for_registers(int n) const {
+  return define_wgmma(*this, n, std::nullopt, Major::kK) + "using Mma = RegisterWarpgroupMma<Instruction>;\n";
 }
 
 }  // namespace temper::cuda

@@ -42,6 +42,8 @@ struct Mma {
   std::string define_for_warps(int architecture) const;
   /// The same from `device/gemm/warpgroup_mma.cuh`, for `n` columns. Only 16-bit operands may be MN-major.
   std::string define_for_warpgroups(int n, Major a_major, Major b_major) const;
+  /// The same for an A of 16 bits that is in registers.
+  std::string define_for_registers(int n) const;
 };
 
 }  // namespace temper::cuda

@@ -100,38 +100,74 @@ void copy_clipped(const WeightColumn& column, int64_t first, int64_t count, int6
   if (first < end) std::memcpy(to, &column[first], std::min(count, end - first));
 }
 
-}  // namespace
+/// Writes a column into each step of a tile, as `pack_swizzled_tiles` lays them out.
+struct SwizzledTiles {
+  const Gemm& gemm;
+  int tile_n;
+  int tile_k;
+  int taps;
+  int64_t tap_bytes;  ///< In a `WeightColumn`.
+  int64_t chunks = ceil_div(gemm.channels, tile_k);
+  int64_t parts = gemm.mma.is_split ? 2 : 1;
+  int64_t row_bytes = int64_t{tile_k} * gemm.element_bytes();
+  PackedWeights packed = PackedWeights(gemm.tiles_of(tile_n) * gemm.taps() * chunks * parts * tile_n * row_bytes);
 
-PackedWeights pack_swizzled_tiles(const Gemm& gemm, int tile_n, int tile_k, int taps) {
-  const int64_t chunks = ceil_div(gemm.channels, tile_k);
-  const int64_t parts = gemm.mma.is_split ? 2 : 1;
-  const int64_t row_bytes = int64_t{tile_k} * gemm.element_bytes();
-  const int64_t vectors = row_bytes / 16;
-  PackedWeights packed(gemm.tiles_of(tile_n) * gemm.taps() * chunks * parts * tile_n * row_bytes);
-  const auto place_part = [&](int64_t tile, int64_t row, const WeightColumn& column, int part) {
+  void place(int64_t tile, int64_t row, const WeightColumn& column, int part) {
     // The swizzle flips the number of a vector by the number of its line of 128 bytes.
+    const int64_t vectors = row_bytes / 16;
     const int64_t flip = row * vectors / 8 % vectors;
     for (int64_t tap = 0; tap < gemm.taps(); ++tap) {
       for (int64_t chunk = 0; chunk < chunks; ++chunk) {
         const int64_t step = (tile * gemm.taps() + tap) / taps * chunks + chunk;
         std::byte* to = &packed[(((step * taps + tap % taps) * parts + part) * tile_n + row) * row_bytes];
         for (int64_t vector = 0; vector < vectors; ++vector) {
-          copy_clipped(column, tap * gemm.channel_bytes() + chunk * row_bytes + 16 * vector, 16,
-                       (tap + 1) * gemm.channel_bytes(), to + 16 * (vector ^ flip));
+          copy_clipped(column, tap * tap_bytes + chunk * row_bytes + 16 * vector, 16, (tap + 1) * tap_bytes,
+                       to + 16 * (vector ^ flip));
         }
       }
     }
-  };
+  }
+};
+
+}  // namespace
+
+PackedWeights pack_swizzled_tiles(const Gemm& gemm, int tile_n, int tile_k, int taps) {
+  SwizzledTiles tiles{gemm, tile_n, tile_k, taps, gemm.channel_bytes()};
   for_each_column(gemm, tile_n, gemm.run_for(tile_n), [&](int64_t tile, int64_t row, WeightColumn& column) {
     if (gemm.mma.is_split) {
       WeightColumn low = column;
       transform_floats(low, [](float x) { return x - high_part(x); });
-      place_part(tile, row, low, 1);
+      tiles.place(tile, row, low, 1);
       transform_floats(column, high_part);
     }
-    place_part(tile, row, column, 0);
+    tiles.place(tile, row, column, 0);
   });
-  return packed;
+  return std::move(tiles.packed);
+}
+
+PackedWeights pack_for_registers(const Gemm& gemm, int tile_n, int tile_k) {
+  constexpr int kRun = 8;
+  WeightColumn permuted(2 * round_up(gemm.channels, 4 * kRun));
+  SwizzledTiles tiles{gemm, tile_n, tile_k, 1, std::ssize(permuted)};
+  for_each_column(gemm, tile_n, gemm.run_for(tile_n), [&](int64_t tile, int64_t row, WeightColumn& column) {
+    column.resize(permuted.size());
+    for (int64_t k = 0; 2 * k < std::ssize(permuted); k += 2)
+      std::memcpy(&permuted[2 * k], &column[2 * column_at(k, kRun)], 4);
+    tiles.place(tile, row, permuted, 0);
+  });
+  return std::move(tiles.packed);
+}
+
+PackedWeights interleave(const PackedWeights& first, const PackedWeights& second, int64_t count) {
+  PackedWeights both;
+  both.reserve(first.size() + second.size());
+  for (int64_t i = 0; i < count; ++i) {
+    for (const PackedWeights* from : {&first, &second}) {
+      const int64_t piece_bytes = std::ssize(*from) / count;
+      both.insert(both.end(), from->begin() + i * piece_bytes, from->begin() + (i + 1) * piece_bytes);
+    }
+  }
+  return both;
 }
 
 PackedWeights pack_fragments(const Gemm& gemm, int tile_n, int run, int64_t mmas, FragmentOrder order) {

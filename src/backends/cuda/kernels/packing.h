@@ -14,6 +14,11 @@ using PackedWeights = std::vector<std::byte>;
 /// For wgmma: [N tile][set of `taps`][chunk of `tile_k` channels][tap][part of a split float][column][channel], with
 /// each matrix swizzled as TMA would have done it.
 PackedWeights pack_swizzled_tiles(const Gemm& gemm, int tile_n, int tile_k, int taps);
+/// The same for a matrix of 16 bits whose A is in registers, where a thread has runs of eight channels.
+PackedWeights pack_for_registers(const Gemm& gemm, int tile_n, int tile_k);
+
+/// For each of `count` equal pieces, that of `first` and then that of `second`.
+PackedWeights interleave(const PackedWeights& first, const PackedWeights& second, int64_t count);
 
 enum class FragmentOrder : std::uint8_t {
   kPlain,        ///< K is as `ldmatrix` gives A.

@@ -12,9 +12,10 @@ namespace {
 class RegionKernel final : public Kernel {
  public:
   RegionKernel(const Gpu& gpu, const Problem& region, RegionKernelSpec spec, CodeCache& code, SharedWeights* shared)
-      : parts_(parts_of(region)),
+      : gpu_(gpu),
+        parts_(spec.parts.empty() ? parts_of(region) : std::move(spec.parts)),
         spec_(std::move(spec)),
-        function_(gpu, {region.name, define_epilogues() + spec_.source.str() + entry_point()}, code),
+        function_(gpu, {region.name, define_epilogues() + spec_.source.text + entry_point(), spec_.uses_wgmma}, code),
         weights_(upload_weights(gpu, std::exchange(spec_.weights, {}), shared)) {}
 
   bool reads_input(int input) const override { return read_.contains(input); }
@@ -28,6 +29,7 @@ class RegionKernel final : public Kernel {
    public:
     Bound(const RegionKernel& kernel, const Bindings& bindings)
         : kernel_(kernel),
+          bindings_(bindings),
           offset_bytes_(kernel.spec_.input_offset_bytes.evaluate(bindings)),
           sizes_(kernel.spec_.source.sizes.bind(bindings)),
           shape_(kernel.spec_.shape) {
@@ -39,15 +41,21 @@ class RegionKernel final : public Kernel {
     }
 
     void run(const Arguments& arguments, Stream& stream) override {
-      void* const input = arguments.inputs[kernel_.parts_[0].inputs[kernel_.spec_.input]];
+      void* const input = arguments.inputs[kernel_.input()];
       KernelArguments values(static_cast<char*>(input) + offset_bytes_, kernel_.weights_.get());
       add_sizes(values, sizes_);
       for (size_t i = 0; i < epilogues_.size(); ++i) epilogues_[i].add_to(values, arguments_[i].of(arguments));
+      if (const auto& map = kernel_.spec_.map) {
+        char* const a = static_cast<char*>(arguments.inputs[kernel_.mapped_input()]) +
+                        map->gemm.a.offset.evaluate(bindings_) * map->gemm.element_bytes();
+        values.add(map_a(kernel_.gpu_.driver(), map->gemm, map->box, a, bindings_));
+      }
       kernel_.function_.launch(stream, shape_, values);
     }
 
    private:
     const RegionKernel& kernel_;
+    Bindings bindings_;
     int64_t offset_bytes_;
     Ints sizes_;
     LaunchShape shape_;
@@ -55,9 +63,13 @@ class RegionKernel final : public Kernel {
     std::vector<PartArguments> arguments_;
   };
 
+  int input() const { return parts_[spec_.input_part].inputs[spec_.input]; }
+  int mapped_input() const { return parts_[0].inputs[spec_.map.value().gemm.a.input]; }
+
   std::string define_epilogues() {
     std::string definitions;
-    read_.insert(parts_[0].inputs[spec_.input]);
+    read_.insert(input());
+    if (spec_.map) read_.insert(mapped_input());
     for (size_t i = 0; i < parts_.size(); ++i) {
       const auto& [name, program, width, starts_sums] = spec_.stages[i];
       epilogues_.emplace_back(
@@ -74,14 +86,16 @@ class RegionKernel final : public Kernel {
     std::string parameters;
     for (size_t i = 0; i < parts_.size(); ++i)
       parameters += text(",\n    const __grid_constant__ {} epilogue{}", spec_.stages[i].name, i);
+    if (spec_.map) parameters += ",\n    const __grid_constant__ kernels::TensorMap map";
     return text(
         "\nextern \"C\" __global__ void __launch_bounds__({}, {}) KERNEL_NAME(\n"
         "    const Element* input, const char* weights, const __grid_constant__ Sizes sizes{}) {{\n"
-        "  kernels::run_block(input, weights, sizes, {});\n"
+        "  kernels::{}(input, weights, sizes, {});\n"
         "}}\n",
-        spec_.shape.block.x, spec_.blocks_per_processor, parameters, spec_.epilogue_arguments);
+        spec_.shape.block.x, spec_.blocks_per_processor, parameters, spec_.function, spec_.epilogue_arguments);
   }
 
+  const Gpu& gpu_;
   std::vector<RegionPart> parts_;
   RegionKernelSpec spec_;
   std::vector<EpilogueCode> epilogues_;
@@ -110,6 +124,10 @@ bool constants_ignore_row(const Problem& problem, const loop::Program& epilogue)
 bool stores_densely(const loop::Program& epilogue, DType dtype) {
   return epilogue.outputs.size() == 1 && epilogue.outputs[0].dtype == dtype &&
          loop::EpilogueReader(epilogue).output_row_stride() == epilogue.parallel[2].extent;
+}
+
+bool can_stay_in_registers(const Gemm& gemm) {
+  return stores_densely(*gemm.epilogue, gemm.mma.a) && gemm.epilogue_width() == 8;
 }
 
 bool reads_intermediate(const Problem& region, const RegionPart& part, const loop::Program& epilogue) {

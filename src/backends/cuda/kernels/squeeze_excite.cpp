@@ -156,7 +156,7 @@ class SqueezeExciteScheme {
     source.set("kSplits", splits()).set_flag("kSplitsPixels", tiling_.pixel_splits > 1);
     source.set("kSharedBytes", shared_bytes());
     source.sizes.add_count("pixels", layers_.pixels);
-    return {std::move(source),
+    return {{source.str(), source.sizes},
             {{"MeanEpilogue", layers_.mean},
              {"SqueezeEpilogue", *layers_.squeeze.epilogue},
              {"ExciteEpilogue", *layers_.excite.epilogue},

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 
 namespace temper::cuda {
 
@@ -62,6 +63,10 @@ int register_budget(int threads, int blocks) {
 int shared_budget_bytes(const GpuInfo& gpu, int blocks) {
   constexpr int kReservedPerBlock = 1024;
   return std::min(gpu.shared_bytes_per_block, gpu.shared_bytes_per_sm / blocks / 128 * 128 - kReservedPerBlock);
+}
+
+double soft_maximum(double a, double b, double power) {
+  return std::pow(std::pow(a, power) + std::pow(b, power), 1 / power);
 }
 
 double traffic_us(const GpuInfo& gpu, double size_bytes) {

@@ -53,6 +53,9 @@ int shared_budget_bytes(const GpuInfo& gpu, int blocks);
 /// For estimates: what a dependent kernel costs that does nothing.
 inline constexpr double kLaunchUs = 1.1;
 
+/// For estimates: the larger of two costs that overlap, and a little more when they are close.
+double soft_maximum(double a, double b, double power);
+
 /// For estimates: the time to move that many bytes, which are in L2 as far as they fit.
 double traffic_us(const GpuInfo& gpu, double size_bytes);
 

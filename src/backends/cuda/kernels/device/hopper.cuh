@@ -72,6 +72,8 @@ DEVICE void prefetch_into_l2(const void* from, int bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
 }
 
+DEVICE void prefetch_line(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
+
 /// `kIsLastUse` makes the bytes the first that L2 gives up.
 template <bool kIsLastUse>
 DEVICE void copy_bytes(u32 to, const void* from, int bytes, u32 barrier) {

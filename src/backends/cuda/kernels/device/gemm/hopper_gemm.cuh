@@ -9,7 +9,11 @@
 
 namespace kernels {
 
-template <class Mainloop, class Output, class Rows, class Norm>
+template <class Writer>
+using PlainWriter = Writer;
+
+/// `Adapted` may derive another writer from the `TileWriter`.
+template <class Mainloop, class Output, class Rows, class Norm, template <class> class Adapted = PlainWriter>
 struct HopperGemm {
   using Tile = typename Mainloop::Tile;
   using Schedule = typename Mainloop::Schedule;
@@ -19,7 +23,8 @@ struct HopperGemm {
   using B = typename Mainloop::B::Source;
   using Sum = typename Output::Sum;
   using Moments = typename Norm::template Moments<Mainloop::kSlabs>;
-  using Writer = TileWriter<Output, Mainloop::kSlabs, Tile::kN, Consumers::kSpareRegisters, Mainloop::B::kIsPacked>;
+  using Writer =
+      Adapted<TileWriter<Output, Mainloop::kSlabs, Tile::kN, Consumers::kSpareRegisters, Mainloop::B::kIsPacked>>;
 
   static constexpr int kRun = Output::kRun;
   static constexpr int kSplitK = Schedule::kSplitK;

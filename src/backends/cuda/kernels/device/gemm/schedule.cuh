@@ -16,6 +16,9 @@ struct TmaTile : TileShape<Gemm, M, N, K> {
   static constexpr int kSteps = Gemm::kTaps / Taps * kChunks;
   static constexpr int kMmasPerTap = divide_up((kChunks == 1 ? Gemm::kChannels : K) * Gemm::kElementBytes, kMmaBytes);
 
+  /// Where a slab of 64 rows starts in a stage of A.
+  static DEVICE constexpr int slab_bytes(int slab) { return slab * 64 * TmaTile::kRowBytes; }
+
   /// Row `m` as it is numbered without the halos, or -1.
   static DEVICE int output_row(const typename Gemm::Sizes& sizes, u32 m) {
     if (m >= sizes.rows) return -1;
@@ -65,9 +68,10 @@ struct PersistentSchedule {
   }
 };
 
-/// The warpgroups that multiply: `Warpgroups` share a tile. With `PingPong` 2, two such sets take turns at the tensor
-/// cores, so that one's epilogue overlaps the other's main loop. Unless `Registers` is 0, each of their threads grows
-/// to that many, and the producer's shrink to `ProducerRegisters`. `SpareRegisters` may hold the epilogue's operands.
+/// The warpgroups that multiply: `Warpgroups` share a tile. With `PingPong` 2 or more, such sets take turns at the
+/// tensor cores, so that one's epilogue overlaps the other's main loop. Unless `Registers` is 0, each of their threads
+/// grows to that many, and the producer's shrink to `ProducerRegisters`. `SpareRegisters` may hold the epilogue's
+/// operands.
 template <int Warpgroups, int PingPong, int Registers, int ProducerRegisters, int SpareRegisters>
 struct ConsumerLayout {
   static constexpr int kWarpgroups = Warpgroups;

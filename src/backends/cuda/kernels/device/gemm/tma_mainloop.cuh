@@ -7,6 +7,21 @@
 
 namespace kernels {
 
+/// A position in a ring, and the parity of the lap.
+template <int kStages>
+struct RingCursor {
+  int stage = 0;
+  u32 lap = 0;
+
+  DEVICE void advance() {
+    if (++stage == kStages) stage = 0, lap ^= 1;
+  }
+  DEVICE void skip(u32 steps) {
+    lap ^= (stage + steps) / kStages % 2;
+    stage = (stage + steps) % kStages;
+  }
+};
+
 template <class Tile_, class A_, class B_, class Mma, class Schedule_, class Consumers_, int kStages>
 struct TmaMainloop {
   using Tile = Tile_;
@@ -19,21 +34,9 @@ struct TmaMainloop {
   static constexpr int kSlabs = Tile::kM / (64 * Consumers::kWarpgroups);
   static constexpr int kRingBytes =
       kStages * A::kStageBytes + (B::kIsResident ? Tile::kSteps : kStages) * B::kStageBytes;
-  static constexpr int kBarrierBytes = (2 * kStages + 2) * 8;
-
-  /// A position in the ring, and the parity of the lap.
-  struct Cursor {
-    int stage = 0;
-    u32 lap = 0;
-
-    DEVICE void advance() {
-      if (++stage == kStages) stage = 0, lap ^= 1;
-    }
-    DEVICE void skip(u32 steps) {
-      lap ^= (stage + steps) / kStages % 2;
-      stage = (stage + steps) % kStages;
-    }
-  };
+  static constexpr int kSides = Consumers::kPingPong;
+  static constexpr int kBarrierBytes = (2 * kStages + kSides) * 8;
+  using Cursor = RingCursor<kStages>;
 
   const Schedule& schedule;
   u32 ring;  ///< Addresses in shared memory. This one is aligned to 1024 bytes.
@@ -44,7 +47,7 @@ struct TmaMainloop {
     if (threadIdx.x >= kStages) return;
     init_barrier(full(threadIdx.x), 1);
     init_barrier(empty(threadIdx.x), Consumers::kTileWarps * Schedule::kMulticast);
-    if (threadIdx.x == 0) FOR_EACH(side, 2) init_barrier(turn(side), Consumers::kTileWarps);
+    if (kSides > 1 && threadIdx.x == 0) FOR_EACH(side, kSides) init_barrier(turn(side), Consumers::kTileWarps);
     publish_barriers();
   }
 
@@ -89,7 +92,7 @@ struct TmaMainloop {
     }
   }
 
-  /// Under ping-pong, waits until the other side has issued its `parity`th tile.
+  /// Under ping-pong, waits until the side before has issued its `parity`th tile.
   DEVICE void await_turn(int side, u32 parity) const { wait_for_phase(turn(side), parity); }
 
   /// By the consumer warps of one `side`, for one tile. `warp` counts within the side. `moments` also sees each stage
@@ -102,7 +105,7 @@ struct TmaMainloop {
 #pragma unroll 1
     for (int step = schedule.first_step; step < schedule.end_step; ++step, cursor.advance()) {
       wait_for_phase(full(cursor.stage), cursor.lap);
-      const u32 rows = a_stage(cursor.stage) + warp / 4 * kSlabs * 64 * Tile::kRowBytes;
+      const u32 rows = a_stage(cursor.stage) + warp / 4 * Tile::slab_bytes(kSlabs);
       Mma::template multiply<Tile, A, B>(sums, rows, b_stage(cursor.stage, step), step <= schedule.first_step);
       if constexpr (Mma::kIsAsync) {
         wgmma_wait<1>();
@@ -113,7 +116,7 @@ struct TmaMainloop {
         release(cursor.stage, lane);
       }
     }
-    if (Consumers::kPingPong > 1 && lane == 0) arrive(turn(1 - side));
+    if (kSides > 1 && lane == 0) arrive(turn(side + 1 < kSides ? side + 1 : 0));
     if constexpr (Mma::kIsAsync) {
       wgmma_wait<0>();
       release(previous, lane);

@@ -26,10 +26,30 @@ struct WarpgroupMma {
     const u64 right = B::describe(b);
     wgmma_fence();
     FOR_EACH(tap, Tile::kTaps) FOR_EACH(k, Tile::kMmasPerTap) FOR_EACH(slab, kSlabs) {
-      Instruction::issue(sums[slab], advanced(left, slab * 64 * Tile::kRowBytes + A::offset(tap, k)),
+      Instruction::issue(sums[slab], advanced(left, Tile::slab_bytes(slab) + A::offset(tap, k)),
                          advanced(right, B::offset(tap, k)), tap > 0 || k > 0 || !is_first);
     }
     wgmma_commit();
+  }
+};
+
+/// A is in registers, and B is `kMmas` steps of packed weights for one `Tile`. It has finished when it returns:
+/// the assembler serialises wgmmas whose registers are still being read when a loop goes round.
+template <class Instruction>
+struct RegisterWarpgroupMma {
+  template <class Tile, int kCount, int kMmas>
+  static DEVICE void multiply(float (&sums)[kCount], u32 (&a)[kMmas][4], u32 b, bool adds) {
+    constexpr int kRowMmas = Tile::kRowBytes / kMmaBytes;
+    const u64 right = describe_matrix<Tile::kRowBytes>(b);
+    FOR_EACH(k, kMmas) FOR_EACH(i, 4) asm volatile("" : "+r"(a[k][i])::"memory");
+    wgmma_fence();
+    FOR_EACH(k, kMmas) {
+      const int offset = k / kRowMmas * Tile::kN * Tile::kRowBytes + k % kRowMmas * kMmaBytes;
+      Instruction::issue(sums, a[k], advanced(right, offset), adds || k > 0);
+    }
+    wgmma_commit();
+    wgmma_wait<0>();
+    pin(sums);
   }
 };
 
