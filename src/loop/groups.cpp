@@ -362,12 +362,23 @@ class Grouper {
     return true;
   }
 
-  // Small tensors of one shape that one step needs, such as the weights of an interpolation, share the cost of
-  // starting.
+  // Whether the node and the group's leader are parts of one tensor, and the group runs once the node's sizes are
+  // known and before it is needed.
+  bool splits_with(const Group& group, NodeId id, const Demand& demand) const {
+    const Node& node = graph_.nodes[id];
+    const Node& leader = graph_.nodes[group.leader];
+    return node.op.is<Slice>() && leader.op.is<Slice>() && node.inputs == leader.inputs && id < group.turn.anchor &&
+           group.turn < first_turn(demand);
+  }
+
+  // Small tensors of one shape share the cost of starting, if one step needs them, as with the weights of an
+  // interpolation, or if they split one tensor, as a decoder's new key and value do.
   bool try_join_sibling(NodeId id, const Demand& demand) {
     const auto [number, reader] = sibling_;
-    if (number == kNoGroup || reader != first_turn(demand) || reader == Turn()) return false;
+    if (number == kNoGroup) return false;
     Group& group = groups_[number];
+    const bool has_same_reader = reader == first_turn(demand) && reader != Turn();
+    if (!has_same_reader && !splits_with(group, id, demand)) return false;
     const ValueId value = graph_.nodes[id].outputs[0];
     const Shape& shape = graph_.type(value).shape;
     const Use use{number, kAtPoint, typical_count(shape)};

@@ -201,6 +201,13 @@ TEST(Fusion, SmallOperandsOfOneStepAreMadeTogether) {
   EXPECT_EQ(fused.kinds(), "loop loop");
 }
 
+TEST(Fusion, SmallPartsOfOneTensorAreCopiedTogether) {
+  const Fused fused = fuse_and_check(
+      "x: f32[1,24]; k = slice(x, shape=[1,8], starts=[0,8], steps=[1,1]);"
+      "v = slice(x, shape=[1,8], starts=[0,16], steps=[1,1]); return scan(k, axis=1), scan(v, axis=1)");
+  EXPECT_EQ(fused.kinds(), "loop scan scan");
+}
+
 TEST(Fusion, AttentionThatTheBackEndDeclinesIsExpanded) {
   const Graph graph =
       parse_graph("q: f32[2,3,2,4]; k: f32[2,5,2,4]; return attention(q, k, k, scale=0.5, causal=true)");
