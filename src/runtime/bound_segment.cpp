@@ -168,8 +168,8 @@ void BoundSegment::resolve(std::span<void* const> addresses, void* arena) {
   }
 }
 
-void BoundSegment::run(Stream& stream, std::span<void* const> addresses, void* arena) {
-  if (calls_.empty()) return;
+bool BoundSegment::run(Stream& stream, std::span<void* const> addresses, void* arena) {
+  if (calls_.empty()) return false;
   bool has_moved = graph_cache_.empty() || current_.back() != arena;
   current_.back() = arena;
   for (size_t i = 0; i < segment_->movable.size(); ++i) {
@@ -181,8 +181,9 @@ void BoundSegment::run(Stream& stream, std::span<void* const> addresses, void* a
   auto seen = std::find_if(graph_cache_.begin(), graph_cache_.end(),
                            [&](const GraphCacheEntry& entry) { return entry.addresses == current_; });
   const bool is_new = seen == graph_cache_.end();
+  const bool evicts = is_new && graph_cache_.size() == kGraphCacheSize;
   if (is_new) {
-    if (graph_cache_.size() < kGraphCacheSize) graph_cache_.emplace_back();
+    if (!evicts) graph_cache_.emplace_back();
     seen = graph_cache_.end() - 1;
     seen->recording.reset();
     seen->has_tried_recording = false;
@@ -197,6 +198,7 @@ void BoundSegment::run(Stream& stream, std::span<void* const> addresses, void* a
   } else {
     stream.run(calls_);
   }
+  return evicts;
 }
 
 }  // namespace temper

@@ -24,8 +24,8 @@ class BoundSegment {
   /// For each of `Segment::kept`.
   const Ints& kept_bytes() const { return kept_bytes_; }
 
-  /// `addresses` has that of each storage outside the arena.
-  void run(Stream& stream, std::span<void* const> addresses, void* arena);
+  /// `addresses` has that of each storage outside the arena. True if they evicted others from the graph cache.
+  bool run(Stream& stream, std::span<void* const> addresses, void* arena);
 
   /// One for each step that has anything to do, with the addresses of the last run.
   std::span<const Call> calls() const { return calls_; }

@@ -96,13 +96,14 @@ void Frame::run_segment(size_t segment) {
   reserve_kept(segment, bound);
   void* const arena =
       at_place([] { return "the activations"; }, [&] { return reserve_arena(bound.arena().size_bytes); });
-  bound.run(*machine_->stream, addresses_, arena);
+  was_evicting_ |= bound.run(*machine_->stream, addresses_, arena);
   ++finished_segments_;
   if (machine_->observe) machine_->observe(bound);
 }
 
 void Frame::run() {
   finished_segments_ = 0;
+  was_evicting_ = false;
   for (size_t i = 0; i < routine_->segments.size(); ++i) {
     poll_interruption();
     if (const size_t last = last_joined_to(i); last == i) {

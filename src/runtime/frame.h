@@ -44,6 +44,8 @@ class Frame {
 
   /// Whether the last run, which may have failed, got through the segment that writes an output.
   bool has_written(int output) const;
+  /// Whether the last run's addresses evicted others from a segment's graph cache.
+  bool was_evicting() const { return was_evicting_; }
 
   /// Valid until the next run.
   void* output(int index) const { return address(routine_->graph->outputs[index].value); }
@@ -88,6 +90,7 @@ class Frame {
   const Routine* routine_;
   Machine* machine_;
   int finished_segments_ = 0;
+  bool was_evicting_ = false;
   // By storage.
   std::vector<void*> addresses_;
   std::vector<bool> is_callers_;

@@ -122,7 +122,7 @@ void Frame::run_joined(size_t first, size_t last) {
   const bool is_due = !is_new && !std::exchange(joined.has_tried_recording, true);
   for (size_t i = first; i <= last; ++i) {
     BoundSegment& bound = bind(i);
-    bound.run(*machine_->stream, addresses_, arena);
+    was_evicting_ |= bound.run(*machine_->stream, addresses_, arena);
     ++finished_segments_;
     if (is_due) calls.add_segment(bound.calls());
     if (i == last) break;

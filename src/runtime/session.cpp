@@ -7,6 +7,7 @@
 #include "runtime/footprint.h"
 #include "runtime/frame.h"
 #include "runtime/interface_checks.h"
+#include "runtime/moving_tensors.h"
 #include "runtime/pitched.h"
 #include "runtime/recent_addresses.h"
 #include "runtime/report.h"
@@ -31,6 +32,18 @@ bool only_mentions(const Dim& dim, const SymbolNames& names) {
   return is_within;
 }
 
+// What is updated in place must stay where it is.
+MovingTensors moving_tensors_of(const Routine& routine) {
+  const int input_count = count_of(routine.graph->inputs);
+  std::vector<bool> can_stage(input_count + routine.updated_inputs.size(), true);
+  for (int output = 0; output < count_of(routine.updated_inputs); ++output)
+    if (const int input = routine.updated_inputs[output]; input >= 0)
+      can_stage[input] = can_stage[input_count + output] = false;
+  int64_t step_count = 0;
+  for (const Segment& segment : routine.segments) step_count += count_of(segment.steps);
+  return {can_stage, step_count};
+}
+
 }  // namespace
 
 class Session::State {
@@ -42,7 +55,8 @@ class Session::State {
         frame_(executable->main(), machine),
         location_(machine.device.location()),
         is_written_in_place_(graph.outputs.size()),
-        host_outputs_(graph.outputs.size()) {
+        host_outputs_(graph.outputs.size()),
+        moving_(moving_tensors_of(executable->main())) {
     for (const TensorType& type : graph.output_types())
       is_sized_by_inputs_.push_back(std::all_of(type.shape.begin(), type.shape.end(),
                                                 [&](const Dim& dim) { return depends_on_inputs_only(dim); }));
@@ -148,6 +162,7 @@ class Session::State {
  private:
   void enqueue(std::span<const Tensor> inputs, Outputs outputs, const RunSettings& settings) {
     shares_host_tensors_ = may_share_host_tensors(inputs, outputs, settings);
+    if (!location_.is_host()) moving_.note(inputs, outputs, settings.state_count, frame_.was_evicting());
     place_inputs(inputs);
     for (int i = 0; i < count_of(outputs); ++i) place_output(i, inputs, outputs, settings);
     has_started_ = true;
@@ -177,9 +192,9 @@ class Session::State {
            std::ranges::none_of(executable->main().segments, calls_host) && host_addresses_.recur(inputs, outputs);
   }
 
-  /// Null if kernels cannot use the tensor where it is.
-  void* address_in_place(const Tensor& tensor) const {
-    if (!tensor.is_dense() || tensor.element_count() == 0) return nullptr;
+  /// Null if kernels cannot use the tensor where it is, or had better not. The outputs' ports follow the inputs'.
+  void* address_in_place(int port, const Tensor& tensor) const {
+    if (!tensor.is_dense() || tensor.element_count() == 0 || moving_.is_staged(port)) return nullptr;
     void* address = tensor.location() == location_ ? tensor.data() : nullptr;
     if (shares_host_tensors_ && tensor.location().is_host())
       address = machine.stream->address_in_place(tensor.data(), tensor.size_bytes());
@@ -203,7 +218,7 @@ class Session::State {
   void place_inputs(std::span<const Tensor> inputs) {
     small_.clear();
     for (int i = 0; i < count_of(inputs); ++i) {
-      if (void* const address = address_in_place(inputs[i])) {
+      if (void* const address = address_in_place(i, inputs[i])) {
         frame_.set_input(i, address);
       } else if (!location_.is_host() && SmallInputs::suits(inputs[i])) {
         small_.push_back(i);
@@ -238,7 +253,8 @@ class Session::State {
       const TensorType& type = graph.type(graph.outputs[index].value);
       output = allocate_on_host(index, type.dtype, evaluate(type.shape, machine.bindings));
     }
-    void* const address = output && is_sized_by_inputs_[index] ? address_in_place(*output) : nullptr;
+    void* const address =
+        output && is_sized_by_inputs_[index] ? address_in_place(count_of(inputs) + index, *output) : nullptr;
     bool is_in_place = address != nullptr;
     // Callers feed a state back by giving one buffer as both an input and an output. A context's own states can meet
     // nothing but their own inputs, and a decoder has too many to try every pair.
@@ -278,6 +294,7 @@ class Session::State {
   std::vector<bool> is_written_in_place_;
   std::vector<BlockRecycler> host_outputs_;
   RecentAddresses host_addresses_;
+  MovingTensors moving_;
   SmallInputs small_inputs_;
   std::vector<int> small_;            // Those of the run in progress.
   bool shares_host_tensors_ = false;  // In the run in progress.
