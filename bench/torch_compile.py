@@ -8,6 +8,7 @@ process waits for its first answer. The case `tiny` is one small layer. Processe
 
 import argparse
 import fcntl
+import functools
 import statistics
 import time
 from collections.abc import Callable
@@ -40,6 +41,13 @@ def compiled(model: Any, args: argparse.Namespace) -> Any:
     return torch.compile(model, backend="temper", options=options | {"freeze_weights": args.freeze_weights})
 
 
+def require_close(name: str, actual: torch.Tensor, expected: torch.Tensor) -> float:
+    error = float((actual.float() - expected.float()).norm() / expected.float().norm())
+    if not error < TOLERANCE:
+        raise SystemExit(f"{name}: the outputs are wrong")
+    return error
+
+
 def prepare(name: str, args: argparse.Namespace) -> None:
     import temper
 
@@ -49,18 +57,15 @@ def prepare(name: str, args: argparse.Namespace) -> None:
     options: dict[str, Any] = {} if args.float32 else {"io_layout": "channels-last"}
     options |= {"precision": "fp16", "device": "cuda", "time_budget": args.time_budget}
     temper.build(model, example_inputs=inputs, **options).save(engine_file(name, args))
-    error = float((compiled(model, args)(*inputs).float() - expected).norm() / expected.norm())
-    print(f"{name}: error {error:.1e}")
-    if not error < TOLERANCE:
-        raise SystemExit(f"{name}: the outputs are wrong")
+    print(f"{name}: error {require_close(name, compiled(model, args)(*inputs), expected):.1e}")
 
 
 def latencies_us(*calls: Call) -> list[float]:
     """The median time of each call with a wait for its result. They take turns, so that drift affects all alike."""
     times: list[list[float]] = [[] for _ in calls]
-    for _ in range(10):
+    for _ in range(60):
         for call, own in zip(calls, times, strict=True):
-            for _ in range(30):
+            for _ in range(5):
                 start = time.perf_counter()
                 call()
                 torch.cuda.synchronize()
@@ -68,17 +73,32 @@ def latencies_us(*calls: Call) -> list[float]:
     return [statistics.median(own) * 1e6 for own in times]
 
 
-def stream_ms(call: Call) -> float:
-    """The median time of a call among 200 in a row."""
-    times = []
-    for _ in range(5):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(200):
-            call()
-        torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * 5
+def stream_ms(*calls: Call) -> list[float]:
+    """The median time of each call among 50 in a row. They take turns too."""
+    times: list[list[float]] = [[] for _ in calls]
+    for _ in range(9):
+        for call, own in zip(calls, times, strict=True):
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            for _ in range(50):
+                call()
+            torch.cuda.synchronize()
+            own.append(time.perf_counter() - start)
+    return [statistics.median(own) * 1e3 / 50 for own in times]
+
+
+def dynamo_alone(model: Any, launch: Call, result: torch.Tensor) -> tuple[Any, Any]:
+    """Back ends that do nothing but `launch`. One does when it is called, and one when Dynamo begins its guards."""
+    from temper.torch import _guards
+
+    def late(*_: Any) -> Callable[..., Any]:
+        return lambda *_: (launch(), result)[1:]
+
+    def early(*_: Any) -> Callable[..., Any]:
+        _guards.run_first(lambda _: launch())  # type: ignore[arg-type]
+        return lambda *_: (result,)
+
+    return torch.compile(model, backend=late), torch.compile(model, backend=early)
 
 
 def calls(name: str, args: argparse.Namespace) -> None:
@@ -87,28 +107,27 @@ def calls(name: str, args: argparse.Namespace) -> None:
     model, inputs = as_timed(case_of(name), args)
     engine = temper.load(engine_file(name, args), device="cuda")
     fast = compiled(model, args)
-    result = fast(*inputs)
+    expected = torch.empty_like(fast(*inputs))
 
     context, stream = engine.create_context(), torch.cuda.current_stream().cuda_stream
     given = {info.name: x for info, x in zip(engine.inputs, inputs, strict=True)}
-    context.run(given, out={engine.outputs[0].name: result}, stream=stream)
-
-    def bare(*_: Any) -> tuple[torch.Tensor]:
-        context._native.enqueue(stream)
-        return (result,)
-
-    # The least that any back end could take: Dynamo's guards, and then the engine on tensors that are already bound.
-    least = torch.compile(model, backend=lambda *_: bare)
-    least(*inputs)
+    context.run(given, out={engine.outputs[0].name: expected}, stream=stream)
+    bare = functools.partial(context._native.enqueue, stream)
+    late, early = dynamo_alone(model, bare, expected)
+    sides = [bare, *(functools.partial(each, *inputs) for each in (late, early, fast))]
+    for call in sides:
+        call()
 
     with (args.folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        engine_ms, call_ms = stream_ms(bare), stream_ms(lambda: fast(*inputs))
-        bare_us, least_us, call_us = latencies_us(bare, lambda: least(*inputs), lambda: fast(*inputs))
+        engine_ms, call_ms = stream_ms(bare, sides[-1])
+        bare_us, late_us, early_us, call_us = latencies_us(*sides)
+    require_close(name, fast(*inputs), expected)
     print(
-        f"{name:16} engine {engine_ms:.4f} ms, compiled {call_ms:.4f} ms ({call_ms / engine_ms - 1:+.1%}); a "
-        f"call that is waited for takes {call_us:.0f} us: {bare_us:.0f} the engine, {least_us - bare_us:.0f} Dynamo, "
-        f"{call_us - least_us:.0f} the back end"
+        f"{name:16} engine {engine_ms:.4f} ms, compiled {call_ms:.4f} ms ({call_ms / engine_ms - 1:+.1%}); a call that "
+        f"is waited for adds {call_us - bare_us:.0f} us to the engine's {bare_us:.0f}: {early_us - bare_us:.0f} in "
+        f"Dynamo and {call_us - early_us:.0f} in the back end. Launched after its guards, Dynamo alone adds "
+        f"{late_us - bare_us:.0f}"
     )
 
 
@@ -126,7 +145,7 @@ def main() -> None:
     stages = {"prepare": prepare, "prepare-peer": first, "calls": calls, "first": first, "first-peer": first}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("stage", choices=stages)
-    parser.add_argument("cases", nargs="*", default=["tiny", "resnext-b8", "convnext-b8", "video_r3d-b1"])
+    parser.add_argument("cases", nargs="*", default=["tiny", "resnet50-b1", "resnext-b8", "unet-b1", "esrgan-b1"])
     parser.add_argument("--folder", type=Path, default=Path("build/torch_compile"))
     parser.add_argument("--time-budget", type=float)
     parser.add_argument("--freeze-weights", action=argparse.BooleanOptionalAction)

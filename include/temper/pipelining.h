@@ -14,4 +14,7 @@ TEMPER_API std::int64_t start_run(Context& context, const TensorMap& inputs, con
 /// Waits for that run, but not for the next three. It throws a fault that any run has reported by then.
 TEMPER_API void finish_run(Context& context, std::int64_t run);
 
+/// Whether every run that `Context::enqueue` started has ended, and `stream` is not being captured. It does not wait.
+TEMPER_API bool is_ready(Context& context, void* stream);
+
 }  // namespace temper

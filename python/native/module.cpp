@@ -7,6 +7,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "exchange.h"
 #include "network.h"
 #include "strings.h"
 #include "temper/checksums.h"
@@ -330,6 +331,7 @@ void bind_checksums(nb::module_& module) {
   nb::class_<GpuChecksums>(module, "GpuChecksums")
       .def(nb::init<int, const std::vector<Tensor>&>(), WithoutGil())
       .def("follow", [](GpuChecksums& sums, std::uintptr_t stream) { sums.follow(reinterpret_cast<void*>(stream)); })
+      .def("have_changed", &GpuChecksums::have_changed, WithoutGil())
       .def("compute", [](GpuChecksums& sums) {
         const std::vector<std::uint64_t> results = [&] {
           const nb::gil_scoped_release unlocked;
@@ -440,6 +442,7 @@ NB_MODULE(_native, module) {
   python::bind_reports(module);
   python::bind_engine(module);
   python::bind_checksums(module);
+  python::bind_exchange(module);
   module.def("set_log_level", set_log_level);
   module.def("version", version);
 }

@@ -29,4 +29,8 @@ std::vector<std::uint64_t> GpuChecksums::compute() {
   return guarded([&] { return state().checksums->compute(); });
 }
 
+bool GpuChecksums::have_changed() {
+  return guarded([&] { return state().checksums->have_changed(); });
+}
+
 }  // namespace temper

@@ -41,6 +41,10 @@ void finish_run(Context& context, std::int64_t run) {
   guarded([&] { context.state().finish_run(run); });
 }
 
+bool is_ready(Context& context, void* stream) {
+  return guarded([&] { return context.state().is_ready(stream); });
+}
+
 void Context::synchronize() {
   guarded([&] { state().synchronize(); });
 }

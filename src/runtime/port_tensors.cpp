@@ -22,6 +22,12 @@ Tensor in_memory_order(const TensorInfo& port, const Tensor& tensor, std::string
   return view;
 }
 
+// Searching the ports for each name is quadratic, which tells when a model's weights are among its inputs.
+void require_names_of(const TensorMap& given, const std::vector<TensorInfo>& ports, std::string_view role) {
+  const auto is_given = [&](const TensorInfo& port) { return given.contains(port.name); };
+  if (std::ranges::count_if(ports, is_given) != std::ssize(given)) require_known_names(given, ports, role);
+}
+
 bool is_unchanged(const std::optional<Tensor>& before, const Tensor& now) {
   return before && before->is_same_view(now);
 }
@@ -60,8 +66,8 @@ PortTensors::PortTensors(const LoadedEngine& engine)
       input_shapes_(inputs.size()) {}
 
 void PortTensors::set(const TensorMap& given_inputs, const TensorMap& given_outputs) {
-  require_known_names(given_inputs, engine_.inputs, "input");
-  require_known_names(given_outputs, engine_.outputs, "output");
+  require_names_of(given_inputs, engine_.inputs, "input");
+  require_names_of(given_outputs, engine_.outputs, "output");
   for (size_t index = 0; index < given_inputs_.size(); ++index) {
     const TensorInfo& port = engine_.inputs[index];
     const auto found = given_inputs.find(port.name);

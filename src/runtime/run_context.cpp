@@ -1,6 +1,7 @@
 #include "runtime/run_context.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "plan/memory_plan.h"
@@ -12,6 +13,15 @@ namespace temper {
 namespace {
 
 std::uintptr_t stream_handle(void* stream) { return reinterpret_cast<std::uintptr_t>(stream); }
+
+/// As an assignment, but with the same names it allocates nothing.
+void hold(const TensorMap& tensors, TensorMap& held) {
+  if (std::ranges::equal(std::views::keys(tensors), std::views::keys(held))) {
+    std::ranges::copy(std::views::values(tensors), std::views::values(held).begin());
+  } else {
+    held = tensors;
+  }
+}
 
 void check_activation_memory(const Tensor& memory, Location device) {
   const auto name_of = [](Location place) { return place.is_host() ? "the host" : text("cuda:{}", place.index); };
@@ -46,14 +56,17 @@ void RunContext::run(const TensorMap& inputs, TensorMap& outputs, std::optional<
 }
 
 void RunContext::bind(const TensorMap& inputs, const TensorMap& outputs) {
-  bound_.reset();
-  PortTensors ports(*engine_);
-  ports.set(inputs, outputs);
-  require_all_outputs(outputs);
-  if (engine_->states.empty()) ports.complete();
-  bound_inputs_ = inputs;
-  bound_outputs_ = outputs;
-  bound_.emplace(std::move(ports));
+  try {
+    if (!bound_) bound_.emplace(*engine_);
+    bound_->set(inputs, outputs);
+    require_all_outputs(outputs);
+    if (engine_->states.empty()) bound_->complete();
+    hold(inputs, bound_inputs_);
+    hold(outputs, bound_outputs_);
+  } catch (...) {
+    bound_.reset();
+    throw;
+  }
 }
 
 void RunContext::require_all_outputs(const TensorMap& outputs) const {
@@ -148,6 +161,12 @@ void RunContext::synchronize() {
   for (const std::unique_ptr<Session>& session : sessions_)
     if (session) session->synchronize();
   raise_earlier_faults();
+}
+
+bool RunContext::is_ready(void* stream) {
+  session(0);  // Only a session can ask about the stream.
+  return std::ranges::all_of(sessions_,
+                             [&](const auto& each) { return !each || each->is_ready(stream_handle(stream)); });
 }
 
 void RunContext::stop_if_cancelled() const {

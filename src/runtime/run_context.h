@@ -29,6 +29,7 @@ class RunContext {
   void finish_run(int64_t run);
   /// Waits for all runs, and throws the fault of one that met any.
   void synchronize();
+  bool is_ready(void* stream);
 
   void cancel() { is_cancelled_ = true; }
   void set_cancellation_check(std::function<bool()> should_stop) { should_stop_ = std::move(should_stop); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/pollable.h"
 #include "runtime/block_recycler.h"
 #include "runtime/footprint.h"
 #include "runtime/frame.h"
@@ -313,6 +314,11 @@ void Session::run(std::span<const Tensor> inputs, Outputs outputs, const RunSett
 bool Session::has_written(int output) const { return state_->has_written(output); }
 
 void Session::synchronize() { state_->machine.stream->synchronize(); }
+
+bool Session::is_ready(std::uintptr_t native_stream) const {
+  auto* const stream = dynamic_cast<Pollable*>(state_->machine.stream.get());
+  return stream == nullptr || stream->is_ready(native_stream);
+}
 
 void Session::mark_end(Stream& fence) {
   // A stream that is sent to another's queue waits only for its own work there, which here is nothing.

@@ -82,6 +82,8 @@ class Session {
 
   /// Waits for the runs that were only enqueued.
   void synchronize();
+  /// Whether all runs on streams of the caller's have ended, and this one is not being captured.
+  bool is_ready(std::uintptr_t native_stream) const;
   /// Makes `fence.synchronize()` wait for those, and for no later ones. It is a stream that has no other use.
   void mark_end(Stream& fence);
   /// Throws if one of those has reported a fault by now.

@@ -19,7 +19,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._python_dispatch import _disable_current_modes
 
-from temper.torch import _decompositions
+from temper.torch import _decompositions, _guards
 from temper.torch._cache import key_of
 from temper.torch._compiled import CompiledPiece
 from temper.torch._partition import Partition
@@ -41,9 +41,9 @@ def backend(
     key = _key_of_call(module, inputs)
     if record := key and settings.cache.read_record(key):
         with contextlib.suppress(TypeError):
-            return CompiledPiece(Interface(**record), _tracing_later(module, inputs), module.forward, settings)
+            return _called_directly(module, Interface(**record), _tracing_later(module, inputs), settings)
 
-    direct: list[Compiled] = []
+    direct: list[tuple[Interface, GraphModule]] = []
 
     def compile_graph(graph: GraphModule) -> Compiled:
         facts = TracingContext.get().fw_metadata
@@ -59,11 +59,23 @@ def backend(
             return CompiledPiece(interface, lambda: graph, graph.forward, settings)
         if key:
             settings.cache.write(key, dataclasses.asdict(interface))
-        direct.append(CompiledPiece(interface, lambda: graph, module.forward, settings))
-        return direct[0]
+        direct.append((interface, graph))
+        return graph.forward  # type: ignore[no-any-return]
 
     wrapped = _trace(module, inputs, compile_graph)
-    return direct[0] if direct else wrapped
+    if not direct:
+        return wrapped
+    ((interface, graph),) = direct
+    return _called_directly(module, interface, lambda: graph, settings)
+
+
+def _called_directly(
+    module: GraphModule, interface: Interface, graph: Callable[[], GraphModule], settings: Settings
+) -> Compiled:
+    piece = CompiledPiece(interface, graph, module.forward, settings)
+    if _guards.calls_directly(backend, module):
+        piece.launch_before_guards(module)
+    return piece
 
 
 def _needs_gradients(module: GraphModule) -> bool:

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from temper import _native
-from temper.torch._weights import Strides
 
 aten = torch.ops.aten
 _address_of = torch.Tensor.data_ptr
@@ -63,21 +62,17 @@ class Watch:
     def __init__(self, weights: Sequence[torch.Tensor]) -> None:
         self._gpu = weights[0].get_device()
         self._addresses = list(map(_address_of, weights))
-        self._strides = Strides(weights)
-        self._checksums = _native.GpuChecksums(self._gpu, list(map(_bytes_of, weights)))
+        self._snapshot = _native.TensorSnapshot(torch.Tensor, weights)
+        self.checksums = _native.GpuChecksums(self._gpu, list(map(_bytes_of, weights)))
         self.begin()
-        self.sums = self._checksums.compute()
+        self.sums = self.checksums.compute()
 
     def begin(self) -> None:
         """The next check follows what is on the current stream now."""
-        self._checksums.follow(torch._C._cuda_getCurrentRawStream(self._gpu))
+        self.checksums.follow(torch._C._cuda_getCurrentRawStream(self._gpu))
 
     def is_intact(self, weights: Sequence[torch.Tensor]) -> bool:
-        return (
-            list(map(_address_of, weights)) == self._addresses
-            and self._strides.are_kept(weights)
-            and self._checksums.compute() == self.sums
-        )
+        return self._snapshot.matches(weights) and not self.checksums.have_changed()
 
     def suspects(self, weights: Sequence[torch.Tensor]) -> list[bool]:
         """For each, whether it has moved, and so can no longer be checked."""

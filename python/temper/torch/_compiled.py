@@ -7,7 +7,6 @@ with `freeze_weights` by watching PyTorch, which costs less but misses writes th
 
 import collections
 import functools
-import operator
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -18,12 +17,12 @@ import torch
 from temper._build import build
 from temper._engine import Engine
 from temper._error import Error
-from temper.torch import _checksums, _weights
+from temper.torch import _checksums, _guards, _weights
 from temper.torch._cache import key_of
 from temper.torch._log import log
 from temper.torch._piece import Interface, make_network
-from temper.torch._runner import PrebindingRunner, Runner
 from temper.torch._settings import Settings
+from temper.torch._variant import Arguments, Variant, is_asynchronous
 
 # A weight becomes an input of the engine once it has outdated this many that had served fewer calls than that.
 _MOST_SHORT_LIVES = 2
@@ -31,60 +30,10 @@ _SHORT_LIFE_CALLS = 1000
 # Likewise if it moves, or something clears its mark, before each of so many calls in a row.
 _MOST_ALARMS = 32
 
-Arguments = Sequence[Any]
 
-
-def _picker(indices: Sequence[int]) -> Callable[[Arguments], Sequence[Any]]:
-    if len(indices) > 1:
-        return operator.itemgetter(*indices)
-    return operator.itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))
-
-
-class _Variant:
-    """An engine, and the weights that are built into it."""
-
-    def __init__(self, engine: Engine, interface: Interface, digests: dict[int, str]) -> None:
-        self.digests = digests
-        self.weights_in = _picker(list(digests))
-        self.watch: _weights.Watch | _checksums.Watch | None = None
-        self.calls = self.alarms = 0
-        inputs = {index: order for index, order in interface.tensors if index not in digests}
-        self._inputs_in = _picker(list(inputs))
-        kind = Runner if interface.device == "cpu" else PrebindingRunner
-        self._runner = kind(engine, list(inputs.values()), [order for order, _ in interface.outputs])
-        self._interface = interface
-        self._devices = [device for _, device in interface.outputs]
-        self._is_plain = not interface.sizes and not interface.numbers and set(self._devices) == {interface.device}
-        self._turn = threading.Lock()
-
-    def run_if_current(self, arguments: Arguments) -> list[torch.Tensor] | None:
-        """None if a weight may have changed. A GPU gets on with the run while that is found out."""
-        watch = self.watch
-        if watch is None:
-            return self.run(arguments)
-        if isinstance(watch, _checksums.Watch):
-            with self._turn:
-                watch.begin()
-                results: list[torch.Tensor] | None = self.run(arguments)
-                is_intact = watch.is_intact(self.weights_in(arguments))
-        else:
-            results = None if self._interface.device == "cpu" else self.run(arguments)
-            is_intact = watch.is_intact(self.weights_in(arguments))
-        if not is_intact:
-            return None
-        self.alarms = 0
-        return self.run(arguments) if results is None else results
-
-    def run(self, arguments: Arguments) -> list[torch.Tensor]:
-        self.calls += 1
-        if self._is_plain:
-            return self._runner(self._inputs_in(arguments))
-        sizes = [
-            torch.empty(arguments[i], 0, dtype=torch.uint8, device=self._runner.device) for i in self._interface.sizes
-        ]
-        numbers = [torch.tensor(arguments[index], device="cpu") for index in self._interface.numbers]
-        results = self._runner([*self._inputs_in(arguments), *sizes, *numbers])
-        return [result.to(device) for result, device in zip(results, self._devices, strict=True)]
+class _Early(threading.local):
+    ticket: int | None = None
+    """Of the run that this thread launched when Dynamo last began to check the piece's guards."""
 
 
 class CompiledPiece:
@@ -110,22 +59,38 @@ class CompiledPiece:
         self._is_on_gpu = interface.device != "cpu"
         self._uses_checksums = settings.freezes_weights is None
         self._freezable = {None: interface.checked, True: interface.weights, False: []}[settings.freezes_weights]
-        self._variants: dict[int, _Variant] = {}  # By the identity of their first weight.
+        self._variants: dict[int, Variant] = {}  # By the identity of their first weight.
         self._first_weight = interface.weights[0] if interface.weights else None
         self._short_lives: collections.Counter[int] = collections.Counter()
-        self._captured: set[_Variant] = set()  # The caller's CUDA graphs point into these, so they are never freed.
-        self._without_weights: _Variant | None = None
+        self._captured: set[Variant] = set()  # The caller's CUDA graphs point into these, so they are never freed.
+        self._without_weights: Variant | None = None
+        self._retired: list[Variant] = []  # At most one. It has no weights, so the next owner can have it.
         self._weight_forms: list[tuple[torch.Size, torch.dtype]] = []
         self._has_failed = False
         self._lock = threading.RLock()
+        self._early = _Early()
+
+    def launch_before_guards(self, module: torch.fx.GraphModule) -> None:
+        """For a piece that Dynamo will call in place of `module`, which it is compiling now."""
+        if not is_asynchronous(self._interface.device) or not _guards.can_run_first(module):
+            return
+        finders, variants, early = _guards.finders_of(module), self._variants, self._early
+        find_owner = None if self._first_weight is None else finders[self._first_weight].find
+
+        def launch(scope: _guards.Scope) -> None:
+            variant = variants.get(0 if find_owner is None else id(find_owner(scope)))
+            early.ticket = None if variant is None else variant.launch_early(finders, scope)
+
+        _guards.run_first(launch)
 
     def __call__(self, *arguments: Any) -> Sequence[torch.Tensor]:
         is_captured = self._is_on_gpu and torch._C._cuda_isCurrentStreamCapturing()
         owner = 0 if self._first_weight is None else id(arguments[self._first_weight])
         variant = self._variants.get(owner)
+        ticket, self._early.ticket = self._early.ticket, None
         if is_captured and self._uses_checksums and (variant is None or variant.digests):
             variant, results = self._for_capture(), None
-        elif variant is None or (results := variant.run_if_current(arguments)) is None:
+        elif variant is None or (results := variant.run_if_current(arguments, ticket)) is None:
             with self._lock:
                 variant, results = None if self._has_failed else self._renew(owner, arguments), None
         if variant is None:
@@ -134,16 +99,16 @@ class CompiledPiece:
             self._captured.add(variant)
         return variant.run(arguments) if results is None else results
 
-    def _for_capture(self) -> _Variant | None:
+    def _for_capture(self) -> Variant | None:
         """No check runs when the caller's CUDA graph is replayed, so its engine must read the weights."""
         with self._lock:
             if self._interface.has_gpu_constants:
                 self._settings.report_fallback('a captured call; set "freeze_weights", and call once before capturing')
             elif self._without_weights is None and not self._has_failed and (engine := self._engine({}, ())):
-                self._without_weights = _Variant(engine, self._interface, {})
+                self._without_weights = Variant(engine, self._interface, {})
             return self._without_weights
 
-    def _renew(self, owner: int, arguments: Arguments) -> _Variant | None:
+    def _renew(self, owner: int, arguments: Arguments) -> Variant | None:
         # Some releases of Dynamo do not look at a module's weights again while it has the same parameter objects.
         forms = [(arguments[index].shape, arguments[index].dtype) for index in self._freezable]
         self._weight_forms = self._weight_forms or forms
@@ -163,9 +128,11 @@ class CompiledPiece:
         self._variants[owner] = variant
         return variant
 
-    def _replacement(self, old: _Variant | None, digests: dict[int, str], arguments: Arguments) -> _Variant | None:
+    def _replacement(self, old: Variant | None, digests: dict[int, str], arguments: Arguments) -> Variant | None:
         if old is not None:
             log.info("the weights have changed, so the engine is replaced")
+        if not digests and self._retired:
+            return self._retired.pop()
         if variable := len(self._freezable) - len(digests):
             log.info("%d weights keep changing or are not in PyTorch's own memory, so each call reads them", variable)
         try:
@@ -176,9 +143,9 @@ class CompiledPiece:
             log.warning("the GPU has no room for a copy of the weights, so each call reads them: %s", error)
             self._short_lives.update(dict.fromkeys(digests, _MOST_SHORT_LIVES))
             return self._replacement(None, {}, arguments)
-        return None if engine is None else _Variant(engine, self._interface, digests)
+        return None if engine is None else Variant(engine, self._interface, digests)
 
-    def _digests(self, old: _Variant | None, arguments: Arguments) -> dict[int, str]:
+    def _digests(self, old: Variant | None, arguments: Arguments) -> dict[int, str]:
         """Of the weights that are to be built in."""
         known: dict[int, str] = {}
         if old is not None and old.watch is not None:
@@ -204,7 +171,9 @@ class CompiledPiece:
     def retire(self, owner: int) -> None:
         """Frees the engine of a module that is gone."""
         variant = self._variants.pop(owner, None)
-        if variant is not None and variant.calls == 1:  # As with `functional_call` on new tensors each time.
+        if variant is not None and not variant.digests and variant.calls < _SHORT_LIFE_CALLS:
+            self._retired = [variant]
+        elif variant is not None and variant.calls == 1:  # As with `functional_call` on new tensors each time.
             self._short_lives.update(variant.digests.keys())
 
     def _engine(self, digests: dict[int, str], arguments: Arguments) -> Engine | None:

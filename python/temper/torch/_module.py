@@ -77,7 +77,9 @@ class Module(torch.nn.Module):
         results = self._runner(tensors)
         if device.type == "cpu":
             self.context.synchronize()  # The copies would wait anyway, and this raises the run's own faults.
-        outputs = {name: x.to(device) for name, x in zip(self._output_names, results, strict=True)}
+        if device != self._runner.device:
+            results = [x.to(device) for x in results]
+        outputs = dict(zip(self._output_names, results, strict=True))
         for output, name in self._signature["updates"].items():
             found[name].copy_(outputs[output])
         result = _signature.assemble(self._signature["result"], outputs)
@@ -118,7 +120,9 @@ class Module(torch.nn.Module):
             if is_narrowed or value.is_complex():
                 raise Error(f'input "{name}" is {value.dtype}, but the engine was built for {dtype}')
             value = value.to(dtype)
-        return (value if value.is_cpu else value.to(self.device)).resolve_neg()
+        if not value.is_cpu and value.device != self._runner.device:
+            value = value.to(self._runner.device)
+        return value.resolve_neg() if value.is_neg() else value
 
 
 def _signature_of(engine: Engine) -> Tree:

@@ -1,13 +1,13 @@
 """Running an engine on PyTorch's tensors, with as little work for each call as can be.
 
-What follows from the inputs' shapes and strides is worked out once. PyTorch's allocator hands out the same few
-addresses again and again, so the engine's views of those are kept too.
+What follows from the inputs' shapes and strides is worked out once. After that, native code compares those and reads
+the addresses.
 """
 
+import contextlib
 import dataclasses
 import functools
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,12 +19,12 @@ from temper._tensor_info import TensorInfo
 from temper.torch._emitter import native_dtype, torch_dtype
 from temper.torch._layouts import Order, inverse
 
-_MOST_REMEMBERED = 64
+_MOST_PLANS = 64
 _MOST_SPARE_BYTES = 16 << 20
 
-_address_of = torch.Tensor.data_ptr
+_is_inference_mode = torch.is_inference_mode_enabled
 
-Views = dict[str, _native.Tensor]
+Tensors = Sequence[torch.Tensor]
 
 
 class _Port:
@@ -63,27 +63,20 @@ class _Port:
         return _native.Tensor.at_address(tensor.data_ptr(), native_dtype(tensor.dtype), shape, gpu, strides)
 
 
-def _views(ports: Sequence[_Port], tensors: Sequence[torch.Tensor]) -> Views:
-    return {port.name: port.view(tensor) for port, tensor in zip(ports, tensors, strict=True)}
-
-
-def _remember(memo: dict[Any, Any], key: Any, value: Any) -> Any:
-    if len(memo) >= _MOST_REMEMBERED:
-        memo.clear()
-    memo[key] = value
-    return value
+def _views(ports: Sequence[_Port], tensors: Tensors) -> list[tuple[str, _native.Tensor]]:
+    return [(port.name, port.view(tensor)) for port, tensor in zip(ports, tensors, strict=True)]
 
 
 @dataclasses.dataclass(slots=True, eq=False)
 class _Plan:
-    """For inputs of certain shapes and strides."""
+    """For inputs of certain layouts."""
 
+    inputs: _native.TensorSnapshot
     needs_copies: bool
-    allocators: list[Callable[[], torch.Tensor]] | None
+    binding: _native.Binding | None = None
     """None if an output's shape depends on data or on the states."""
-    views: dict[tuple[int, ...], tuple[Views, Views]]
-    """By the addresses of the inputs and the outputs."""
-    output_bytes: int
+    allocators: Sequence[Callable[[], torch.Tensor]] = ()
+    output_bytes: int = 0
 
 
 class Runner:
@@ -92,49 +85,55 @@ class Runner:
     def __init__(self, engine: Engine, input_orders: Sequence[Order] = (), output_orders: Sequence[Order] = ()) -> None:
         self.context = engine.create_context()
         self.device = torch.device(engine.device)
-        self._gpu = self.device.index
+        gpu = self.device.index
+        self._current_stream = int if gpu is None else functools.partial(torch._C._cuda_getCurrentRawStream, gpu)
+        self._is_capturing = bool if gpu is None else torch._C._cuda_isCurrentStreamCapturing
         self._native, self._lock = self.context._native, self.context._lock
         self._inputs = list(itertools.starmap(_Port, itertools.zip_longest(engine.inputs, input_orders)))
         self._outputs = list(itertools.starmap(_Port, itertools.zip_longest(engine.outputs, output_orders)))
         self._has_growing_states = any(isinstance(size, str) for port in engine.states for size in port.shape)
         self._plans: dict[Any, _Plan] = {}
+        self._last_plan: _Plan | None = None
 
-    def __call__(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    def __call__(self, tensors: Tensors) -> list[torch.Tensor]:
         """The inputs are in the engine's order and types, and on its device or the host."""
-        forms = tuple([(tensor.shape, tensor.stride()) for tensor in tensors])
-        plan = self._plans.get(forms) or _remember(self._plans, forms, self._plan(tensors))
+        plan = self._last_plan
+        if plan is None or not plan.inputs.matches_layouts(tensors):
+            plan = self._last_plan = self._plan_for(tensors)
         if plan.needs_copies:
-            tensors = [port.made_dense(tensor) for port, tensor in zip(self._inputs, tensors, strict=True)]
-        stream = 0 if self._gpu is None else torch._C._cuda_getCurrentRawStream(self._gpu)
-        if plan.allocators is None:
-            return self._run_and_allocate(tensors, stream)
+            tensors = self._made_dense(tensors)
+        if plan.binding is None:
+            return self._run_and_allocate(tensors)
+        results = [allocate() for allocate in plan.allocators]
         with self._lock:
-            return self._enqueue(plan, tensors, stream)
-
-    def _enqueue(self, plan: _Plan, tensors: Sequence[torch.Tensor], stream: int) -> list[torch.Tensor]:
-        results = self._bind_new_outputs(plan, tensors)
-        self._native.enqueue(stream)
+            plan.binding.invalidate()
+            plan.binding.enqueue(tensors, results, self._current_stream())
         return results
 
-    def _bind_new_outputs(self, plan: _Plan, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        results = [allocate() for allocate in plan.allocators or ()]
-        addresses = tuple(map(_address_of, (*tensors, *results)))
-        views = plan.views.get(addresses)
-        if views is None:
-            views = _remember(plan.views, addresses, (_views(self._inputs, tensors), _views(self._outputs, results)))
-        self._native.bind(*views)
-        return results
+    def _made_dense(self, tensors: Tensors) -> list[torch.Tensor]:
+        return [port.made_dense(tensor) for port, tensor in zip(self._inputs, tensors, strict=True)]
 
-    def _plan(self, tensors: Sequence[torch.Tensor]) -> _Plan:
+    def _plan_for(self, tensors: Tensors) -> _Plan:
+        layouts = tuple([(x.shape, x.stride(), x.dtype, x.is_cpu) for x in tensors])
+        if (plan := self._plans.get(layouts)) is None:
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            plan = self._plans[layouts] = self._new_plan(tensors)
+        return plan
+
+    def _new_plan(self, tensors: Tensors) -> _Plan:
         given = list(zip(self._inputs, tensors, strict=True))
         shapes = self.context.output_shapes({port.name: port.engine_sizes(tensor.shape) for port, tensor in given})
-        allocators = None
+        plan = _Plan(_native.TensorSnapshot(torch.Tensor, tensors), not all(port.is_dense(x) for port, x in given))
         if not self._has_growing_states and not any(-1 in shape for shape in shapes.values()):
-            allocators = [port.allocator(shapes[port.name], self.device) for port in self._outputs]
-        output_bytes = sum(math.prod(shapes[port.name]) * port.dtype.itemsize for port in self._outputs)
-        return _Plan(not all(port.is_dense(tensor) for port, tensor in given), allocators, {}, output_bytes)
+            plan.allocators = [port.allocator(shapes[port.name], self.device) for port in self._outputs]
+            examples = [allocate() for allocate in plan.allocators]
+            plan.output_bytes = sum(example.nbytes for example in examples)
+            views = _views(self._inputs, tensors), _views(self._outputs, examples)
+            plan.binding = _native.Binding(self._native, torch.Tensor, *views)
+        return plan
 
-    def _run_and_allocate(self, tensors: Sequence[torch.Tensor], stream: int) -> list[torch.Tensor]:
+    def _run_and_allocate(self, tensors: Tensors) -> list[torch.Tensor]:
         ports, results = {port.name: port for port in self._outputs}, {}
 
         def allocate(output: _native.TensorInfo) -> _native.Tensor:
@@ -142,29 +141,70 @@ class Runner:
             return ports[output.name].view(results[output.name])
 
         with self._lock:
-            self._native.run(_views(self._inputs, tensors), {}, stream, allocate)
+            self._native.run(dict(_views(self._inputs, tensors)), {}, self._current_stream(), allocate)
         return [results[name] for name in ports]
 
 
 class PrebindingRunner(Runner):
-    """For a GPU, and a context that nobody else uses.
+    """For a GPU, one thread at a time, and a context that nobody else uses.
 
-    While the inputs stay where they are, it allocates and binds the next call's outputs as soon as a run is under way.
-    That call then only launches.
+    While calls are alike, it allocates and binds the next one's outputs as soon as a run is under way. That call then
+    only launches.
     """
 
-    _spare: tuple[object, list[torch.Tensor]] | None = None
-    _last_call: object = None
+    _spare: list[torch.Tensor] | None = None
+    _last_call: tuple[Any, int, bool] = (None, 0, False)
+    """Its plan, its stream, and whether its outputs were inference tensors. No plan if it is not to be repeated."""
 
-    def _enqueue(self, plan: _Plan, tensors: Sequence[torch.Tensor], stream: int) -> list[torch.Tensor]:
-        spare, self._spare = self._spare, None
-        # A capture has a memory pool of its own.
-        if plan.output_bytes > _MOST_SPARE_BYTES or torch._C._cuda_isCurrentStreamCapturing():
-            return super()._enqueue(plan, tensors, stream)
-        call = plan, stream, torch.is_inference_mode_enabled(), *map(_address_of, tensors)
-        results = spare[1] if spare is not None and spare[0] == call else self._bind_new_outputs(plan, tensors)
-        self._native.enqueue(stream)
-        if call == self._last_call:
-            self._spare = call, self._bind_new_outputs(plan, tensors)
-        self._last_call = call
+    def _would_repeat(self, objects: Sequence[Any]) -> bool:
+        """Whether these are tensors for which a call would be like the last, and would copy nothing."""
+        plan, stream, is_inference = self._last_call
+        return (
+            plan is not None
+            and plan.inputs.matches_layouts(objects)
+            and stream == self._current_stream()
+            and is_inference is _is_inference_mode()
+            and not self._is_capturing()  # A capture has a memory pool of its own.
+        )
+
+    def _repeat(self, tensors: Tensors) -> list[torch.Tensor]:
+        plan, stream, _ = self._last_call
+        results = self._spare or [allocate() for allocate in plan.allocators]
+        plan.binding.enqueue(tensors, results, stream)
+        self._prebind(plan, tensors)
+        return results
+
+    def try_to_repeat(
+        self, finders: Sequence[_native.TensorFinder], scope: object, checksums: _native.GpuChecksums | None
+    ) -> list[torch.Tensor] | None:
+        """A call on what is found in `scope`, but only if it is like the last and all earlier runs have ended."""
+        plan, stream, is_inference = self._last_call
+        if plan is None or stream != self._current_stream() or is_inference is not _is_inference_mode():
+            return None
+        results = self._spare or [allocate() for allocate in plan.allocators]
+        tensors = plan.binding.try_enqueue(finders, scope, plan.inputs, results, stream, checksums)
+        if tensors is None:
+            return None
+        self._prebind(plan, tensors)
+        return results
+
+    def _prebind(self, plan: Any, tensors: Tensors) -> None:
+        self._spare = None
+        if plan.output_bytes <= _MOST_SPARE_BYTES:
+            with contextlib.suppress(torch.OutOfMemoryError):
+                self._spare = spare = [allocate() for allocate in plan.allocators]
+                plan.binding.bind(tensors, spare)
+
+    def had_inputs(self, tensors: Tensors) -> bool:
+        """Whether the last call was one with these."""
+        return self._would_repeat(tensors) and self._last_call[0].binding.has_inputs(tensors)
+
+    def __call__(self, tensors: Tensors) -> list[torch.Tensor]:
+        if self._would_repeat(tensors):
+            return self._repeat(tensors)
+        self._spare, self._last_call = None, (None, 0, False)
+        results = super().__call__(tensors)
+        plan = self._last_plan
+        if plan is not None and plan.binding is not None and not plan.needs_copies and not self._is_capturing():
+            self._last_call = plan, self._current_stream(), _is_inference_mode()
         return results

@@ -71,6 +71,8 @@ class Strides:
 class Watch:
     """Some weights as they are now. It keeps none of them alive."""
 
+    checksums = None
+
     def __init__(self, weights: Sequence[torch.Tensor]) -> None:
         self.remarked = {_address_of(weight) for weight in weights if not mark(weight)}
         """The addresses of the storages whose marks prove nothing."""
@@ -87,6 +89,9 @@ class Watch:
             _watches.setdefault(storage, weakref.WeakSet()).add(self)
             # The address of a storage that is freed may be given to another, which someone else may mark.
             self._references.append(weakref.ref(storage, functools.partial(_note_freed, self.remarked, address)))
+
+    def begin(self) -> None:
+        """Marks are the host's, so a check need not follow any stream."""
 
     def is_intact(self, weights: Sequence[torch.Tensor]) -> bool:
         """The same as having no `suspects`, but quicker."""

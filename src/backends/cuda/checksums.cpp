@@ -14,7 +14,8 @@
 namespace temper::cuda {
 namespace {
 
-/// As in `device/checksum.cuh`.
+// Both are as in `device/checksum.cuh`.
+constexpr unsigned kChecksumThreads = 256;
 struct ChecksumChunk {
   const std::byte* address;
   int64_t size_bytes;
@@ -60,7 +61,8 @@ class ChunkedChecksums final : public Checksums {
     }
     count_ = std::ssize(chunks);
     chunks_ = kernel.gpu->upload(chunks.data(), count_ * int64_t{sizeof(ChecksumChunk)});
-    sums_ = stream_.allocate_mapped((count_ + 1) * int64_t{sizeof(std::uint64_t)});
+    sums_ = kernel.gpu->allocate((count_ + 1) * int64_t{sizeof(std::uint64_t)});
+    has_changed_ = stream_.allocate_mapped(sizeof(std::uint32_t));
   }
 
   void follow(void* native_stream) override {
@@ -69,13 +71,10 @@ class ChunkedChecksums final : public Checksums {
   }
 
   std::vector<std::uint64_t> compute() override {
-    const Gpu& gpu = *kernel_.gpu;
-    const Gpu::Scope scope(gpu);
-    gpu.driver().check(gpu.driver().cuStreamWaitEvent(stream_.native(), start_.native(), 0), "use the stream");
-    if (count_ > 0) launch();
-    stream_.synchronize();
+    run(nullptr);
+    has_sums_ = true;
+    const std::vector<std::uint64_t> sums = download_sums();
 
-    const auto* sums = static_cast<const std::uint64_t*>(sums_.get());
     std::vector<std::uint64_t> results;
     results.reserve(ends_.size());
     int64_t chunk = 0;
@@ -86,16 +85,43 @@ class ChunkedChecksums final : public Checksums {
     return results;
   }
 
+  bool have_changed() override {
+    if (!has_sums_) return true;
+    auto* const has_changed = static_cast<std::uint32_t*>(has_changed_.get());
+    *has_changed = 0;
+    run(has_changed);
+    return *has_changed != 0;
+  }
+
  private:
+  // Not through the stream's staging, whose pinned memory would stay.
+  std::vector<std::uint64_t> download_sums() {
+    std::vector<std::uint64_t> sums(count_ + 1);
+    const Gpu::Scope scope(*kernel_.gpu);
+    const Driver& driver = kernel_.gpu->driver();
+    driver.check(driver.cuMemcpyDtoHAsync(sums.data(), device_address(sums_.get()), std::span(sums).size_bytes(),
+                                          stream_.native()),
+                 "copy from the GPU");
+    stream_.synchronize();
+    return sums;
+  }
+
+  void run(void* has_changed) {
+    const Gpu& gpu = *kernel_.gpu;
+    const Gpu::Scope scope(gpu);
+    gpu.driver().check(gpu.driver().cuStreamWaitEvent(stream_.native(), start_.native(), 0), "use the stream");
+    if (count_ > 0) launch(has_changed);
+    stream_.synchronize();
+  }
+
   // At the highest priority, or a chain of kernels that start early would keep it waiting until their end.
-  void launch() {
-    constexpr int kWarps = 4;
+  void launch(void* has_changed) {
     CUlaunchAttribute priority{.id = CU_LAUNCH_ATTRIBUTE_PRIORITY};
     priority.value.priority = -5;  // The driver clamps it to the card's range.
-    const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(ceil_div(count_, kWarps)),
+    const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(count_),
                                 .gridDimY = 1,
                                 .gridDimZ = 1,
-                                .blockDimX = kWarps * 32,
+                                .blockDimX = kChecksumThreads,
                                 .blockDimY = 1,
                                 .blockDimZ = 1,
                                 .hStream = stream_.native(),
@@ -103,7 +129,8 @@ class ChunkedChecksums final : public Checksums {
                                 .numAttrs = 1};
     void* chunks = chunks_.get();
     void* sums = sums_.get();
-    std::array<void*, 3> parameters = {static_cast<void*>(&chunks), &count_, static_cast<void*>(&sums)};
+    std::array<void*, 3> parameters = {static_cast<void*>(&chunks), static_cast<void*>(&sums),
+                                       static_cast<void*>(&has_changed)};
     const Driver& driver = kernel_.gpu->driver();
     driver.check(driver.cuLaunchKernelEx(&config, kernel_.function.native(), parameters.data(), nullptr),
                  "launch the checksum kernel");
@@ -114,6 +141,8 @@ class ChunkedChecksums final : public Checksums {
   std::vector<int64_t> ends_;  // Of each tensor's chunks.
   Memory chunks_;
   Memory sums_;
+  Memory has_changed_;  // Mapped.
+  bool has_sums_ = false;
   Event start_;
   CudaStream stream_;
 };

@@ -15,6 +15,7 @@ class Checksums {
   virtual ~Checksums() = default;
   virtual void follow(void* native_stream) = 0;
   virtual std::vector<std::uint64_t> compute() = 0;
+  virtual bool have_changed() = 0;
 };
 
 std::unique_ptr<Checksums> make_checksums(int ordinal, std::span<const Tensor> tensors);

@@ -119,6 +119,12 @@ void CudaStream::synchronize() {
   }
 }
 
+bool CudaStream::is_ready(std::uintptr_t native_stream) {
+  const Gpu::Scope scope(*gpu_);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return done_.has_happened() && !is_capturing(*gpu_, reinterpret_cast<CUstream>(native_stream));
+}
+
 Memory CudaStream::allocate_mapped(int64_t size_bytes) {
   const Gpu::Scope scope(*gpu_);
   const Driver& driver = gpu_->driver();

@@ -8,10 +8,11 @@
 #include "backends/capture_probe.h"
 #include "backends/cuda/stream/capture.h"
 #include "backends/cuda/stream/staging.h"
+#include "backends/pollable.h"
 
 namespace temper::cuda {
 
-class CudaStream final : public Stream, public CaptureProbeSource {
+class CudaStream final : public Stream, public CaptureProbeSource, public Pollable {
  public:
   /// Needs a `Gpu::Scope`. The other methods make their own.
   explicit CudaStream(const Gpu& gpu);
@@ -25,6 +26,7 @@ class CudaStream final : public Stream, public CaptureProbeSource {
   void copy(void* to, const void* from, int64_t size_bytes) override;
   void copy_rows(void* to, const void* from, int64_t rows, int64_t row_bytes, int64_t pitch_bytes) override;
   void synchronize() override;
+  bool is_ready(std::uintptr_t native_stream) override;
   Memory allocate_mapped(int64_t size_bytes) override;
   void* address_in_place(void* host, int64_t size_bytes) override;
   void lend(const std::function<void(void*)>& enqueue) override;
