@@ -195,7 +195,9 @@ class Session::State {
 
   /// Null if kernels cannot use the tensor where it is, or had better not. The outputs' ports follow the inputs'.
   void* address_in_place(int port, const Tensor& tensor) const {
-    if (!tensor.is_dense() || tensor.element_count() == 0 || moving_.is_staged(port)) return nullptr;
+    if (!tensor.is_dense() || tensor.element_count() == 0) return nullptr;
+    // A graph of the caller's gains nothing, and would point into a buffer that may be replaced by a larger one.
+    if (moving_.is_staged(port) && !dynamic_cast<Pollable&>(*machine.stream).is_captured()) return nullptr;
     void* address = tensor.location() == location_ ? tensor.data() : nullptr;
     if (shares_host_tensors_ && tensor.location().is_host())
       address = machine.stream->address_in_place(tensor.data(), tensor.size_bytes());

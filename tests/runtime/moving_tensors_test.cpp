@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "backends/cuda/cuda_device.h"
+#include "backends/cuda/stream/cuda_stream.h"
 #include "fake_gpu/fake_gpu.h"
 #include "ir/text.h"
 #include "plan/planner.h"
@@ -62,6 +63,21 @@ class RunningSums {
     return driver_calls;
   }
 
+  /// Of one run on new tensors, into a graph of the caller's.
+  DriverCalls capture() {
+    const std::vector<Tensor> both = tensors(2);
+    std::optional<Tensor> y = both[1];
+    const std::unique_ptr<Stream> outer = device_->create_stream();
+    auto& stream = dynamic_cast<cuda::CudaStream&>(*outer);
+    const cuda::Gpu::Scope scope(stream.gpu());
+    driver_calls = {};
+    stream.capture([&] {
+      session_.run(std::span(both).first(1), std::span(&y, 1),
+                   {.stream = reinterpret_cast<std::uintptr_t>(stream.native()), .wait = false});
+    });
+    return driver_calls;
+  }
+
  private:
   std::shared_ptr<Executable> executable() const {
     const Graph graph = parse_graph(text("x: i32[2]; return scan(scan(scan({})))", steps_ == 4 ? "scan(x)" : "x"));
@@ -91,6 +107,12 @@ TEST(MovingTensors, AreStagedSoThatAGraphReplaysAndOnlyWhileTheyMove) {
     EXPECT_EQ(calls.graph_launches, 10) << inputs << " and " << outputs;
     EXPECT_EQ(calls.copies, copies) << inputs << " and " << outputs;
   }
+}
+
+TEST(MovingTensors, AreUsedInPlaceByAGraphOfTheCallers) {
+  RunningSums sums(4);
+  EXPECT_EQ(sums.settle(20, 20).copies, 20);
+  EXPECT_EQ(sums.capture().copies, 0);
 }
 
 TEST(MovingTensors, AreUsedInPlaceIfTheCopiesWouldCostMoreThanTheLaunches) {

@@ -125,6 +125,11 @@ bool CudaStream::is_ready(std::uintptr_t native_stream) {
   return done_.has_happened() && !is_capturing(*gpu_, reinterpret_cast<CUstream>(native_stream));
 }
 
+bool CudaStream::is_captured() {
+  const Gpu::Scope scope(*gpu_);
+  return is_being_captured();
+}
+
 Memory CudaStream::allocate_mapped(int64_t size_bytes) {
   const Gpu::Scope scope(*gpu_);
   const Driver& driver = gpu_->driver();

@@ -27,6 +27,7 @@ class CudaStream final : public Stream, public CaptureProbeSource, public Pollab
   void copy_rows(void* to, const void* from, int64_t rows, int64_t row_bytes, int64_t pitch_bytes) override;
   void synchronize() override;
   bool is_ready(std::uintptr_t native_stream) override;
+  bool is_captured() override;
   Memory allocate_mapped(int64_t size_bytes) override;
   void* address_in_place(void* host, int64_t size_bytes) override;
   void lend(const std::function<void(void*)>& enqueue) override;
