@@ -90,7 +90,12 @@ AttentionLayout::AttentionLayout(const GpuInfo& gpu, const AttentionProblem& pro
       splits_floats_(problem.q.dtype == DType::kF32 && !allow_tf32),
       slices_(problem, uses_wgmma() || problem.q.shape[3].value() <= 256 ? 256 : 128),
       head_(round_up(problem.q.shape[3].value(), uses_wgmma() ? kPanel : 16)),
-      value_(round_up(slices_.size, uses_wgmma() ? kPanel : 16)) {}
+      value_(round_up(slices_.size, uses_wgmma() ? kPanel : 16)),
+      blocks_(problem_.q.shape[0] * problem_.q.shape[2] * slices_.count *
+              ceil_div(problem_.q.shape[1], block_queries())),
+      result_rows_(problem_.q.shape[0] * problem_.q.shape[1] * problem_.q.shape[2]),
+      may_split_(!provably(less(gpu_.sm_count, blocks_ * kFewestSplits)) &&
+                 !provably(less(problem_.k.shape[1], kFewestKeysToSplit))) {}
 
 bool AttentionLayout::fits() const {
   const Tiling& t = tiling_;
@@ -107,7 +112,7 @@ double AttentionLayout::estimate_us(const Bindings& typical) const {
   const KeySplit split = key_split(typical);
   const int64_t keys = std::min(problem_.k.shape[1].evaluate(typical), split.steps * step_keys());
   const auto steps = static_cast<double>(split.steps);
-  const auto rounds = static_cast<double>(ceil_div(blocks().evaluate(typical) * split.count, gpu_.sm_count));
+  const auto rounds = static_cast<double>(ceil_div(blocks_.evaluate(typical) * split.count, gpu_.sm_count));
   const auto size = static_cast<double>(head_ + value_);
   // In cycles: a warp's step on its quarter of a multiprocessor, and what the whole block fetches.
   const double effort = splits_floats_ ? 8 : halves() > 1 ? 2.5 : 1;
@@ -142,12 +147,7 @@ KernelText AttentionLayout::source() const {
 }
 
 LaunchShape AttentionLayout::shape(const Bindings& bindings) const {
-  return {{blocks().evaluate(bindings), key_split(bindings).count}, {threads()}, {}, static_cast<int>(shared_bytes())};
-}
-
-bool AttentionLayout::may_split() const {
-  return !provably(less(gpu_.sm_count, blocks() * kFewestSplits)) &&
-         !provably(less(problem_.k.shape[1], kFewestKeysToSplit));
+  return {{blocks_.evaluate(bindings), key_split(bindings).count}, {threads()}, {}, static_cast<int>(shared_bytes())};
 }
 
 // It follows each run's sizes, since a cache grows far beyond the length that was tuned for.
@@ -155,7 +155,7 @@ AttentionLayout::KeySplit AttentionLayout::key_split(const Bindings& bindings) c
   const int64_t keys = problem_.k.shape[1].evaluate(bindings);
   const int64_t steps = ceil_div(keys, step_keys());
   const int64_t most =
-      std::clamp<int64_t>(gpu_.sm_count / std::max<int64_t>(blocks().evaluate(bindings), 1), 1, kMostSplits);
+      std::clamp<int64_t>(gpu_.sm_count / std::max<int64_t>(blocks_.evaluate(bindings), 1), 1, kMostSplits);
   const int64_t each = std::max(ceil_div(steps, most), ceil_div(kFewestSplitKeys, step_keys()));
   const int64_t count = ceil_div(steps, each);
   if (keys < kFewestKeysToSplit || count < kFewestSplits || !may_split()) return {1, static_cast<int>(steps)};
@@ -164,24 +164,20 @@ AttentionLayout::KeySplit AttentionLayout::key_split(const Bindings& bindings) c
 
 int64_t AttentionLayout::workspace_bytes(const Bindings& bindings) const {
   const int splits = key_split(bindings).count;
-  return splits > 1 ? 4 * result_rows().evaluate(bindings) * splits * (problem_.v.shape[3].value() + 8) : 0;
+  return splits > 1 ? 4 * result_rows_.evaluate(bindings) * splits * (problem_.v.shape[3].value() + 8) : 0;
 }
 
 KernelText AttentionLayout::merge_source() const {
   KernelText source = start_attention_text("attention_merge.cuh", problem_, slices_);
   source.set("kThreads", kSplitMergeThreads).set("kMostSplits", kMostSplits);
   source.add(text("#define USES_TF32 {}\n", halves() - 1));
-  source.sizes.add_stride("result_rows", result_rows());
+  source.sizes.add_stride("result_rows", result_rows_);
   return source;
 }
 
 LaunchShape AttentionLayout::merge_shape(const Bindings& bindings) const {
-  const int64_t vectors = result_rows().evaluate(bindings) * problem_.v.shape[3].value() / 8;
+  const int64_t vectors = result_rows_.evaluate(bindings) * problem_.v.shape[3].value() / 8;
   return {{ceil_div(vectors, kSplitMergeThreads)}, {kSplitMergeThreads}, {}, 0};
-}
-
-Dim AttentionLayout::blocks() const {
-  return problem_.q.shape[0] * problem_.q.shape[2] * slices_.count * ceil_div(problem_.q.shape[1], block_queries());
 }
 
 int64_t AttentionLayout::registers() const {

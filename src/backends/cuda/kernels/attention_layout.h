@@ -48,7 +48,7 @@ class AttentionLayout {
   LaunchShape shape(const Bindings& bindings) const;
 
   /// Whether any sizes need the second kernel, which merges a split.
-  bool may_split() const;
+  bool may_split() const { return may_split_; }
   KeySplit key_split(const Bindings& bindings) const;
   int64_t workspace_bytes(const Bindings& bindings) const;
   KernelText merge_source() const;
@@ -60,9 +60,6 @@ class AttentionLayout {
   int threads() const { return kWarpThreads * tiling_.query_warps * tiling_.key_warps; }
   int64_t block_queries() const { return int64_t{16} * tiling_.query_warps * tiling_.m_tiles; }
   int64_t step_keys() const { return int64_t{tiling_.key_warps} * tiling_.warp_keys; }
-  /// Without a split.
-  Dim blocks() const;
-  Dim result_rows() const { return problem_.q.shape[0] * problem_.q.shape[1] * problem_.q.shape[2]; }
   int64_t registers() const;
   int64_t shared_bytes() const;
   int blocks_per_processor() const;
@@ -75,6 +72,10 @@ class AttentionLayout {
   ValueSlices slices_;
   int64_t head_;  // Both with their padding.
   int64_t value_;
+  // These are kept because arithmetic on symbols is too slow to do for each new shape.
+  Dim blocks_;  // Without a split.
+  Dim result_rows_;
+  bool may_split_;
 };
 
 }  // namespace temper::cuda

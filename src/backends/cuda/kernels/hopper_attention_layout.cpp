@@ -29,7 +29,14 @@ std::vector<HopperAttentionLayout::Tiling> HopperAttentionLayout::tilings(const 
 }
 
 HopperAttentionLayout::HopperAttentionLayout(const GpuInfo& gpu, const AttentionProblem& problem, const Tiling& tiling)
-    : gpu_(gpu), problem_(problem), tiling_(tiling), head_(problem.q.shape[3].value()), slices_(problem, 256) {}
+    : gpu_(gpu),
+      problem_(problem),
+      tiling_(tiling),
+      head_(problem.q.shape[3].value()),
+      slices_(problem, 256),
+      jobs_(problem.q.shape[0] * problem.q.shape[2] * slices_.count * ceil_div(problem.q.shape[1], tile_queries())),
+      block_mask_words_(
+          uses_block_mask() ? mask_extent(0) * mask_tiles() * ceil_div(problem.k.shape[1], tiling.step_keys) : 0) {}
 
 bool HopperAttentionLayout::fits() const {
   const Tiling& t = tiling_;
@@ -56,7 +63,7 @@ double HopperAttentionLayout::estimate_us(const Bindings& typical) const {
 
   const int64_t keys = problem_.k.shape[1].evaluate(typical);
   const auto job = [&](int64_t seen) { return static_cast<double>(ceil_div(seen, t.step_keys)) * step + overhead; };
-  const double share = static_cast<double>(jobs().evaluate(typical)) / gpu_.sm_count;
+  const double share = static_cast<double>(jobs_.evaluate(typical)) / gpu_.sm_count;
   double cycles = std::ceil(share) * job(keys);
   if (problem_.op.causal) {
     const int64_t first_seen =
@@ -77,7 +84,7 @@ KernelText HopperAttentionLayout::source() const {
   source.add(define_multiply(problem_.q.dtype, t.step_keys) +
              define_multiply_from_registers(problem_.q.dtype, t.step_keys));
   source.add(define_multiply_across(problem_.q.dtype, static_cast<int>(slices_.size)));
-  source.sizes.add_count("jobs", jobs());
+  source.sizes.add_count("jobs", jobs_);
   const Dim head_bytes = max(problem_.k.shape[1], 1) * 2 * (head_ + problem_.v.shape[3].value());
   const Dim group = max(floor_div(problem_.q.shape[2], max(problem_.k.shape[2], 1)), 1) * slices_.count;
   source.sizes.add_count("section_heads",
@@ -86,17 +93,17 @@ KernelText HopperAttentionLayout::source() const {
 }
 
 LaunchShape HopperAttentionLayout::shape(const Bindings& bindings) const {
-  const int64_t blocks = std::min<int64_t>(jobs().evaluate(bindings), gpu_.sm_count);
+  const int64_t blocks = std::min<int64_t>(jobs_.evaluate(bindings), gpu_.sm_count);
   return {{blocks}, {threads()}, {}, static_cast<int>(shared_bytes())};
 }
 
 LaunchShape HopperAttentionLayout::preparation_shape(const Bindings& bindings) const {
-  const bool counts_jobs = has_dynamic_schedule() && jobs().evaluate(bindings) > gpu_.sm_count;
-  return {{std::max<int64_t>(block_mask_words().evaluate(bindings), counts_jobs ? 1 : 0)}, {2 * tile_queries()}};
+  const bool counts_jobs = has_dynamic_schedule() && jobs_.evaluate(bindings) > gpu_.sm_count;
+  return {{std::max<int64_t>(block_mask_words_.evaluate(bindings), counts_jobs ? 1 : 0)}, {2 * tile_queries()}};
 }
 
 int64_t HopperAttentionLayout::workspace_bytes(const Bindings& bindings) const {
-  return has_dynamic_schedule() ? 4 * (1 + block_mask_words().evaluate(bindings)) : 0;
+  return has_dynamic_schedule() ? 4 * (1 + block_mask_words_.evaluate(bindings)) : 0;
 }
 
 KernelText HopperAttentionLayout::start_text(std::string_view file) const {
@@ -120,15 +127,6 @@ Dim HopperAttentionLayout::mask_extent(int axis) const {
 
 Dim HopperAttentionLayout::mask_tiles() const {
   return ceil_div(problem_.op.causal ? problem_.q.shape[1] : mask_extent(2), tile_queries());
-}
-
-Dim HopperAttentionLayout::block_mask_words() const {
-  return uses_block_mask() ? mask_extent(0) * mask_tiles() * ceil_div(problem_.k.shape[1], tiling_.step_keys) : 0;
-}
-
-Dim HopperAttentionLayout::jobs() const {
-  const Shape& q = problem_.q.shape;
-  return q[0] * q[2] * slices_.count * ceil_div(q[1], tile_queries());
 }
 
 int HopperAttentionLayout::consumer_registers() const {

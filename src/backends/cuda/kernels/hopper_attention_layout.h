@@ -52,8 +52,6 @@ class HopperAttentionLayout {
   /// The size of an axis of the scores, or 1 if the masks repeat along it.
   Dim mask_extent(int axis) const;
   Dim mask_tiles() const;
-  Dim block_mask_words() const;
-  Dim jobs() const;
   int threads() const { return 128 * (tiling_.warpgroups + 1); }
   int producer_registers() const { return tiling_.warpgroups == 2 ? 40 : 32; }
   int consumer_registers() const;
@@ -66,6 +64,8 @@ class HopperAttentionLayout {
   Tiling tiling_;
   int64_t head_;
   ValueSlices slices_;
+  Dim jobs_;
+  Dim block_mask_words_;
 };
 
 }  // namespace temper::cuda
