@@ -130,6 +130,7 @@ std::string Body::expression(loop::Register value) const {
     case Kind::kInRange:
       return index_->all_hold(instruction.guards);
     case Kind::kAccumulator:
+      if (instruction.buffer > 0) return text("accumulators[{} + lane]", instruction.buffer * lanes_->width());
       return lanes_->varies(value) ? "accumulators[lane]" : "accumulators[0]";
     case Kind::kMap:
       if (is_check(instruction))

@@ -82,11 +82,13 @@ class EpiloguePrinter {
     const auto& axes = program_.parallel;
     const bool is_small =
         fits_in_int(axes[0].extent) && fits_in_int(axes[1].extent) && fits_in_int(axes[2].extent * lanes_.width());
-    out_.line("static constexpr int kWidth = {};", lanes_.width());
+    out_.line("static constexpr int kWidth = {};", lanes_.width() * (role_.is_gated ? 2 : 1));
     out_.line("static constexpr bool kConstantsIgnoreRow = {};",
               std::all_of(constants_.begin(), constants_.end(),
                           [&](loop::Register r) { return ignores_row(program_, program_.code[r]); }));
     out_.line("static constexpr bool kLoadsActivations = {};", !activations_.empty());
+    out_.line("static constexpr bool kReturnsResult = {};", role_.returns_result);
+    out_.line("using Result = Packed<{}, kWidth>;", element_type(program_.outputs[0].dtype));
     out_.line("using Accumulator = {};", wide_type(accumulator_dtype(problem_)));
     out_.line("using Index = {};\n", is_small ? "int" : "i64");
     for (const auto& [type, name] : operands_.members()) out_.line("{} {};", type, name);
@@ -105,6 +107,7 @@ class EpiloguePrinter {
 
   void print_loads(std::string_view group, const Registers& loads) {
     out_.open("DEVICE void load_{}({}, Loaded& loaded) const", group, kPoint);
+    if (role_.is_gated) out_.line("column /= 2;");
     for (const loop::Register r : loads) {
       const std::string member = text("loaded.{}.fetched{}", group, r);
       body_.fetch(r, member);
@@ -136,13 +139,19 @@ class EpiloguePrinter {
     const std::optional<loop::Register> check = check_after_relu(problem_, program_);
     const bool is_watched = check && lanes_.varies(*check);
     if (is_watched) body_.omit_check(*check);
-    out_.open("DEVICE void finish({}, {}, const Loaded& loaded, ReluWatch& watch{}) const", kPoint, kAccumulators,
+    out_.open("DEVICE {} finish({}, {}, const Loaded& loaded, ReluWatch& watch{}) const",
+              role_.returns_result ? "Result" : "void", kPoint, kAccumulators,
               role_.is_intermediate ? text(", {}* to", element_type(program_.outputs[0].dtype)) : "");
+    if (role_.is_gated) out_.line("column /= 2;");
     body_.compute(stored_registers(program_.stores));
     for (const loop::Store& store : program_.stores) body_.store(store, role_.is_intermediate ? "*to" : "");
     if (is_watched)
-      out_.line("watch.add<kWidth>(r{}, accumulators[0]);",
+      out_.line("watch.add<{}>(r{}, accumulators[0]);", lanes_.width(),
                 before_relu(program_, program_.code[*check].operands[0]).value());
+    if (role_.returns_result) {
+      out_.line("f32 result[kWidth]; FOR_EACH(lane, kWidth) result[lane] = {};", body_[program_.stores[0].value]);
+      out_.line("return pack<{}>(result);", element_type(program_.outputs[0].dtype));
+    }
     out_.close("\n");
 
     out_.open("DEVICE void report(const ReluWatch& watch) const");

@@ -19,6 +19,8 @@
 //     // Whether what load_constants reads is the same for all batches and rows, so that it can be copied.
 //     static constexpr bool kConstantsIgnoreRow;
 //     static constexpr bool kLoadsActivations;
+//     static constexpr bool kReturnsResult;  // See `EpilogueRole`.
+//     using Result;                          // `kWidth` elements of the first output, packed.
 //   };
 //
 // `column` is a multiple of `kWidth`, and the caller keeps all three in range. Accesses are single vector instructions
@@ -52,6 +54,11 @@ struct EpilogueRole {
   bool skips_rows = false;
   /// Whether the sums begin as `start(loaded, sums)` sets them. That saves adding a bias.
   bool starts_sums = false;
+  /// Whether the `finish` with a `ReluWatch` also returns what it stores in the one output, as a `Result`.
+  bool returns_result = false;
+  /// Whether the program has two accumulators, which their `buffer` tells apart. The kernel's columns are then `width`
+  /// of the first and as many of the second in turn, and `kWidth` is twice that.
+  bool is_gated = false;
 };
 
 class EpilogueCode {

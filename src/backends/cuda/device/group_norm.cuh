@@ -21,6 +21,14 @@ struct Moments {
     count += other.count;
   }
 
+  /// Among that many neighbouring lanes, of which the first gets the result. The whole warp must call it.
+  template <int kCount>
+  DEVICE void merge_lanes() {
+    UNROLL for (int distance = 1; distance < kCount; distance *= 2) {
+      merge({value_across(count, distance), value_across(mean, distance), value_across(squares, distance)});
+    }
+  }
+
   DEVICE f32 sum() const { return count * mean; }
   DEVICE f32 squares_about(f32 centre) const { return squares + count * (mean - centre) * (mean - centre); }
 };
@@ -55,22 +63,39 @@ struct GroupNorm {
     own_pixels = first_pixel < pixels ? (pixels - first_pixel - 1) / stride + 1 : 0;
   }
 
-  /// Calls `fetch(pixel, operands)` and then `visit(pixel, operands, is_first)` for this thread's pixels.
-  template <class Operands, bool kIsBackwards = false, class Fetch, class Visit>
-  DEVICE void for_each_pixel(Fetch fetch, Visit visit) const {
-    const auto pixel = [&](Index i) { return first_pixel + (kIsBackwards ? own_pixels - 1 - i : i) * stride; };
-    Operands ahead[kBatch] = {};
-    FOR_EACH(i, kBatch) {
-      if (i < own_pixels) fetch(pixel(i), ahead[i]);
+  /// This thread's pixels, of which the first few are on their way.
+  template <class Operands, bool kIsBackwards, class Fetch>
+  struct Pixels {
+    const GroupNorm& norm;
+    Fetch fetch;
+    Operands ahead[kBatch];
+
+    DEVICE Index pixel(Index i) const {
+      return norm.first_pixel + (kIsBackwards ? norm.own_pixels - 1 - i : i) * norm.stride;
     }
+
+    /// Calls `visit(pixel, operands, is_first)`.
+    template <class Visit>
+    DEVICE void for_each(Visit visit) {
 #pragma unroll 1
-    for (Index done = 0; done < own_pixels; done += kBatch) {
-      FOR_EACH(i, kBatch) {
-        const Operands operands = ahead[i];
-        if (done + kBatch + i < own_pixels) fetch(pixel(done + kBatch + i), ahead[i]);
-        if (i == 0 || done + i < own_pixels) visit(pixel(done + i), operands, i == 0 && done == 0);
+      for (Index done = 0; done < norm.own_pixels; done += kBatch) {
+        FOR_EACH(i, kBatch) {
+          const Operands operands = ahead[i];
+          if (done + kBatch + i < norm.own_pixels) fetch(pixel(done + kBatch + i), ahead[i]);
+          if (i == 0 || done + i < norm.own_pixels) visit(pixel(done + i), operands, i == 0 && done == 0);
+        }
       }
     }
+  };
+
+  /// `fetch(pixel, operands)` loads what a pixel needs.
+  template <class Operands, bool kIsBackwards, class Fetch>
+  DEVICE Pixels<Operands, kIsBackwards, Fetch> start(Fetch fetch) const {
+    Pixels<Operands, kIsBackwards, Fetch> pixels{*this, fetch, {}};
+    FOR_EACH(i, kBatch) {
+      if (i < own_pixels) fetch(pixels.pixel(i), pixels.ahead[i]);
+    }
+    return pixels;
   }
 
   /// By all threads. `compute(pixel, operands, x)` gives the lanes of a pixel. Without other blocks, `moments` is then
@@ -83,7 +108,7 @@ struct GroupNorm {
     f32 pivots[kLanes] = {};
     f32 sums[kLanes] = {};
     f32 squares[kLanes] = {};
-    for_each_pixel<Operands, true>(fetch, [&](Index pixel, const Operands& operands, bool is_first) {
+    start<Operands, true>(fetch).for_each([&](Index pixel, const Operands& operands, bool is_first) {
       f32 x[kLanes];
       compute(pixel, operands, x);
       FOR_EACH(lane, kLanes) {
@@ -113,13 +138,15 @@ struct GroupNorm {
       __syncthreads();
       publish(total);
     } else if (is_first_merger()) {
-      partials(workspace, threadIdx.x / kMergers)[blockIdx.y] = {{total.count, total.mean, total.squares, 0}};
+      partials(workspace, threadIdx.x / kMergers,
+               gridDim.y)[blockIdx.y] = {{total.count, total.mean, total.squares, 0}};
     }
   }
 
-  DEVICE void gather(u8* workspace) const {
-    publish(merged(gridDim.y, [&](int group, int split) {
-      const Partial partial = partials(workspace, group)[split];
+  /// The workspace has that many `Partial`s for each group of each image.
+  DEVICE void gather(u8* workspace, int parts) const {
+    publish(merged(parts, [&](int group, int part) {
+      const Partial partial = partials(workspace, group, parts)[part];
       return Moments{partial[0], partial[1], partial[2]};
     }));
   }
@@ -137,8 +164,8 @@ struct GroupNorm {
  private:
   static DEVICE bool is_first_merger() { return threadIdx.x % kMergers == 0 && threadIdx.x / kMergers < kGroups; }
 
-  static DEVICE Partial* partials(u8* workspace, int group) {
-    return reinterpret_cast<Partial*>(workspace) + (i64(blockIdx.x) * kGroups + group) * gridDim.y;
+  static DEVICE Partial* partials(u8* workspace, int group, int parts) {
+    return reinterpret_cast<Partial*>(workspace) + (i64(blockIdx.x) * kGroups + group) * parts;
   }
 
   /// Each thread takes `kLanes` rows of one channel.
@@ -168,10 +195,7 @@ struct GroupNorm {
         if (first + i * kMergers < count) total.merge(next[i]);
       }
     }
-    UNROLL for (int distance = 1; distance < kMergers; distance *= 2) {
-      total.merge({value_across(total.count, distance), value_across(total.mean, distance),
-                   value_across(total.squares, distance)});
-    }
+    total.merge_lanes<kMergers>();
     return total;
   }
 

@@ -32,6 +32,7 @@ int Gemm::epilogue_width() const { return std::gcd(EpilogueCode::widest(*epilogu
 int Gemm::run_for(int warp_columns) const {
   if (weights == nullptr) return 8;  // What shuffles within a quad make.
   if (element_bytes() == 4) return 4;
+  if (is_gated) return 16;
   // On an H200, runs of 16 bytes take 7 to 12% off a wide tile, but add 5% to one that needs registers for a residual.
   if (warp_columns % 128 == 0 && epilogue_width() == 16 && epilogue_activations == 0) return 16;
   return warp_columns % 32 == 0 ? 8 : 4;

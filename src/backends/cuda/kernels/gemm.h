@@ -78,6 +78,7 @@ struct Gemm {
   int columns = 0;
 
   const loop::Program* epilogue = nullptr;
+  bool is_gated = false;         ///< As in `EpilogueRole`.
   int epilogue_activations = 0;  ///< How many of its loads are not of constants.
 
   int element_bytes() const { return mma.element_bytes(); }

@@ -25,6 +25,8 @@ struct GemmKernelSpec {
   bool skips_rows = false;  ///< As in `EpilogueRole`, like the next.
   bool is_intermediate = false;
   std::optional<Gemm> addend = std::nullopt;  ///< A second tensor map, of its A, follows the first.
+  /// Whether the kernel also measures its output: see `output_moments.cuh` and `row_moments.cuh` in `device/gemm/`.
+  bool is_measured = false;
 };
 
 std::unique_ptr<Kernel> make_gemm_kernel(const Gpu& gpu, const Problem& problem, const Gemm& gemm, GemmKernelSpec spec,

@@ -1,23 +1,15 @@
-// A norm and the linear layer that reads it, as `hopper_gemm` with `device/gemm/row_norm.cuh`.
+#include "backends/cuda/kernels/normed_gemm.h"
+
 #include <algorithm>
 #include <cmath>
 
 #include "backends/cuda/codegen/scalar_code.h"
-#include "backends/cuda/kernels/folded_norm.h"
-#include "backends/cuda/kernels/hopper_gemm.h"
 #include "backends/cuda/kernels/region_tactics.h"
 #include "loop/epilogue_reader.h"
 #include "support/tensors.h"
 
 namespace temper::cuda {
 namespace {
-
-/// It refers to the region's parts.
-struct NormedGemm {
-  GemmWorkload work;
-  RowNorm norm;
-  std::optional<int> bias;  ///< The input of the GEMM's step that takes up the norm's shifts.
-};
 
 std::optional<int> sole_bias_input(const Problem& problem, DType dtype) {
   const loop::Program& program = problem.epilogue()->program;
@@ -30,37 +22,19 @@ std::optional<int> sole_bias_input(const Problem& problem, DType dtype) {
   return input && std::ranges::count_if(program.code, is_use) == 2 ? input : std::nullopt;
 }
 
-std::variant<NormedGemm, std::string> find_normed_gemm(const GpuInfo& gpu, const Problem& region,
-                                                       const std::vector<RegionPart>& parts,
-                                                       const TacticContext& context) {
-  const std::optional<Gemm> gemm = narrow_gemm_of(parts[1]);
-  if (!gemm) return "it takes f16 or bf16, with constant weights";
-  const std::optional<RowNorm> norm = find_row_norm(parts[0].problem, gemm->mma.a);
-  if (!norm) return "the first step is no plain layer or RMS norm";
-  if (norm->channels % 16 != 0) return "the channels are not a multiple of 16";
-  if (!reads_result_of(parts[0], parts[1], *gemm, static_cast<int>(norm->channels)) ||
-      reads_intermediate(region, parts[1], *gemm->epilogue))
-    return "the matmul does not read just what the norm makes";
-  const std::optional<int> bias = sole_bias_input(parts[1].problem, gemm->mma.a);
-  if (norm->shifts && !bias) return "the matmul has no bias to take up the norm's";
-  auto found = find_workload(gpu, parts[1].problem, context);
-  auto* work = std::get_if<GemmWorkload>(&found);
-  if (work == nullptr) return std::get<std::string>(found);
-  if (std::optional<std::string> objection = HopperGemm::objection(*work)) return std::move(*objection);
-  work->normalises_rows = true;
-  return NormedGemm{*work, *norm, bias};
-}
-
 class NormedGemmKernel final : public Kernel {
  public:
-  NormedGemmKernel(const Gpu& gpu, const Problem& region, std::string_view config, const TacticContext& context,
-                   std::vector<RegionPart> parts, CodeCache& code)
+  NormedGemmKernel(const Gpu& gpu, const Problem& region, std::vector<RegionPart> parts,
+                   const HopperGemm::Tiling& tiling, std::optional<int> measured_tile_columns,
+                   const TacticContext& context, CodeCache& code)
       : parts_(std::move(parts)) {
+    const std::string config = config_of(tiling);
     auto found = find_normed_gemm(gpu.info(), region, parts_, context);
     require_fit(std::holds_alternative<NormedGemm>(found), config);
     auto& [work, norm, bias] = std::get<NormedGemm>(found);
-    const HopperGemm scheme(work, parse_tiling<HopperGemm::Tiling>(config));
-    require_fit(scheme.fits(), config);
+    work.normalises_rows = !measured_tile_columns;
+    const HopperGemm scheme(work, tiling);
+    require_fit(scheme.fits() && tiling.split_k == 1, config);
     x_ = parts_[0].inputs[norm.x];
 
     Problem& problem = parts_[1].problem;
@@ -70,15 +44,18 @@ class NormedGemmKernel final : public Kernel {
     work.gemm.b.major = Major::kK;
     work.gemm.b.line_stride = norm.channels;
     if (norm.shifts) upload_bias(gpu, bias.value(), folded.shifts, context.shared_weights);
+    loop::Program& epilogue = std::get<MatMulProblem>(problem.form).epilogue.program;
+    // No store has this output, but it gives the epilogue the address of the moments.
+    if (measured_tile_columns) epilogue.outputs.push_back({DType::kF32, 0});
     if (norm.check) {
       // Nothing reads its result, but it gives the epilogue the status word.
-      loop::Program& epilogue = std::get<MatMulProblem>(problem.form).epilogue.program;
       epilogue.code.push_back({.kind = loop::Instruction::Kind::kAccumulator});
       epilogue.code.push_back(
           {.kind = norm.check->kind, .operands = {count_of(epilogue.code) - 1}, .op = norm.check->op});
     }
     // The weights' values stay out of the source, which layers of one shape share.
-    GemmKernelSpec spec = scheme.spec(define_norm(work.gemm, norm));
+    GemmKernelSpec spec = scheme.spec(define_norm(work.gemm, norm, measured_tile_columns.has_value()));
+    if (measured_tile_columns) add_row_part_sizes(spec.source.sizes, norm, *measured_tile_columns);
     spec.source.sizes.add_count("weight_exponent", Dim::index(kExponent, 2 * kExponentBias) - kExponentBias);
     exponent_ = folded.exponent;
     gemm_ = make_gemm_kernel(gpu, problem, work.gemm, std::move(spec), code, context.shared_weights);
@@ -103,11 +80,16 @@ class NormedGemmKernel final : public Kernel {
   class Bound final : public Launch {
    public:
     Bound(const NormedGemmKernel& kernel, const Bindings& bindings)
-        : kernel_(kernel), gemm_(kernel.gemm_->bind(bindings)), arguments_(kernel.parts_[1], true) {}
+        : kernel_(kernel),
+          gemm_(kernel.gemm_->bind(bindings)),
+          arguments_(kernel.parts_[1], true),
+          outputs_(kernel.parts_[1].problem.outputs.size() + 1) {}
 
     void run(const Arguments& arguments, Stream& stream) override {
       // The GEMM reads the norm's input in the place of its result.
-      const Arguments own = arguments_.of(arguments, arguments.inputs.subspan(kernel_.x_, 1));
+      Arguments own = arguments_.of(arguments, arguments.inputs.subspan(kernel_.x_, 1));
+      *std::ranges::copy(own.outputs, outputs_.begin()).out = arguments.workspace;
+      own.outputs = outputs_;
       if (kernel_.bias_input_) arguments_.set_input(*kernel_.bias_input_, kernel_.bias_.get());
       gemm_->run(own, stream);
     }
@@ -116,16 +98,21 @@ class NormedGemmKernel final : public Kernel {
     const NormedGemmKernel& kernel_;
     std::unique_ptr<Launch> gemm_;
     PartArguments arguments_;
+    std::vector<void*> outputs_;  // And then the moments.
   };
 
-  static std::string define_norm(const Gemm& gemm, const RowNorm& norm) {
+  static std::string define_norm(const Gemm& gemm, const RowNorm& norm, bool is_measured) {
     return text(
         "struct NormConstants {{\n"
         "  static constexpr float kEpsilon = {};\n"
         "  static constexpr int kCheck = {};\n"
+        "  static DEVICE auto moments(const Epilogue& epilogue) {{ return epilogue.out{}; }}\n"
         "}};\n"
-        "using Norm = RowNorm<Tile, {}, /*Centres=*/{}, NormConstants>;\n",
-        float_literal(DType::kF32, norm.epsilon), norm.check ? norm.check->int_value : -1, gemm.mma.a, norm.centres);
+        "using Norm = {};\n",
+        float_literal(DType::kF32, norm.epsilon), norm.check ? norm.check->int_value : -1,
+        gemm.epilogue->outputs.size() - 1,
+        is_measured ? "MeasuredRowNorm<Sizes, NormConstants>"
+                    : text("RowNorm<Tile, {}, /*Centres=*/{}, NormConstants>", gemm.mma.a, norm.centres));
   }
 
   void upload_bias(const Gpu& gpu, int input, std::vector<double> sums, SharedWeights* shared) {
@@ -177,7 +164,8 @@ class NormedGemmTactic final : public RegionTactic {
                                   CodeCache& code) const override {
     std::vector<RegionPart> parts = parts_if_taken(problem);
     require_fit(!parts.empty(), config);
-    return std::make_unique<NormedGemmKernel>(gpu_, problem, config, context, std::move(parts), code);
+    return make_normed_gemm_kernel(gpu_, problem, std::move(parts), parse_tiling<HopperGemm::Tiling>(config), {},
+                                   context, code);
   }
 
  private:
@@ -185,6 +173,41 @@ class NormedGemmTactic final : public RegionTactic {
 };
 
 }  // namespace
+
+std::variant<NormedGemm, std::string> find_normed_gemm(const GpuInfo& gpu, const Problem& region,
+                                                       std::span<const RegionPart> parts,
+                                                       const TacticContext& context) {
+  const std::optional<Gemm> gemm = narrow_gemm_of(parts[1]);
+  if (!gemm) return "it takes f16 or bf16, with constant weights";
+  const std::optional<RowNorm> norm = find_row_norm(parts[0].problem, gemm->mma.a);
+  if (!norm) return "the first step is no plain layer or RMS norm";
+  if (norm->channels % 16 != 0) return "the channels are not a multiple of 16";
+  if (!reads_result_of(parts[0], parts[1], *gemm, static_cast<int>(norm->channels)) ||
+      reads_intermediate(region, parts[1], *gemm->epilogue))
+    return "the matmul does not read just what the norm makes";
+  const std::optional<int> bias = sole_bias_input(parts[1].problem, gemm->mma.a);
+  if (norm->shifts && !bias) return "the matmul has no bias to take up the norm's";
+  auto found = find_workload(gpu, parts[1].problem, context);
+  auto* work = std::get_if<GemmWorkload>(&found);
+  if (work == nullptr) return std::get<std::string>(found);
+  if (std::optional<std::string> objection = HopperGemm::objection(*work)) return std::move(*objection);
+  work->normalises_rows = true;
+  return NormedGemm{*work, *norm, bias};
+}
+
+void add_row_part_sizes(KernelSizes& sizes, const RowNorm& norm, int tile_columns) {
+  sizes.add_count("norm_channels", norm.channels);
+  sizes.add_count("norm_tile_columns", tile_columns);
+  sizes.add_count("norm_centres", norm.centres ? 1 : 0);
+}
+
+std::unique_ptr<Kernel> make_normed_gemm_kernel(const Gpu& gpu, const Problem& region, std::vector<RegionPart> parts,
+                                                const HopperGemm::Tiling& tiling,
+                                                std::optional<int> measured_tile_columns, const TacticContext& context,
+                                                CodeCache& code) {
+  return std::make_unique<NormedGemmKernel>(gpu, region, std::move(parts), tiling, measured_tile_columns, context,
+                                            code);
+}
 
 std::unique_ptr<Tactic> make_normed_gemm_tactic(const Gpu& gpu) { return std::make_unique<NormedGemmTactic>(gpu); }
 

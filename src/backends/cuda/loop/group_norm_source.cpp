@@ -107,18 +107,24 @@ class GroupNormPrinter {
       body_.use_fetched(r, text("fetched{}", r));
     }
     out_.line("grid_dependency_wait();");
-    print_measuring(body_);
-    out_.line("if (!applies) return;");
-    out_.line("if (gridDim.y > 1 && measures) Norm::wait_for_other_blocks();");
-    out_.line("if (gridDim.y > 1) norm.gather(workspace);");
+    if (!norm_.is_measured) print_measuring(body_);
+    // What the kernel before left in L2 is the end of the image, unless that kernel measured it.
+    print_fetch(body_, stored);
+    out_.line("auto pixels = norm.start<Fetched, /*IsBackwards=*/{}>(fetch);", norm_.is_measured);
+    if (norm_.is_measured) {
+      out_.line("norm.gather(workspace, parts);");
+    } else {
+      out_.line("if (gridDim.y > 1 && measures) Norm::wait_for_other_blocks();");
+      out_.line("if (gridDim.y > 1) norm.gather(workspace, gridDim.y);");
+    }
     print_reduction(moments_.sum, "sum()");
     body_.compute({moments_.centre});
     print_reduction(moments_.squares, text("squares_about({})", body_[moments_.centre]));
-    Body inner = print_fetching(body_, stored);
-    out_.open("norm.for_each_pixel<Fetched>(fetch, [&](Index pixel, const Fetched& loaded, bool)");
+    print_invariants(body_, stored);
+    out_.open("pixels.for_each([&](Index pixel, const Fetched& loaded, bool)");
     print_coordinates(program_.reduced, "pixel", 'k');
-    inner.compute(stored);
-    for (const loop::Store& store : program_.stores) inner.store(store);
+    body_.compute(stored);
+    for (const loop::Store& store : program_.stores) body_.store(store);
     out_.close(");");
     out_.close();
     return out_.take();
@@ -143,7 +149,8 @@ class GroupNormPrinter {
     for (const auto& [type, name] : operands_.members()) out_.line("{} {};", type, name);
     out_.close(";\n");
     out_.line("extern \"C\" __global__ void __launch_bounds__(Norm::kThreads)");
-    out_.open("    KERNEL_NAME(const Operands operands, u8* workspace, const bool measures, const bool applies)");
+    out_.open("    KERNEL_NAME(const Operands operands, u8* workspace, {})",
+              norm_.is_measured ? "const int parts" : "const bool measures, const bool applies");
     out_.line("__shared__ Norm::Shared shared;");
     out_.line("release_dependents();");
     for (const auto& [type, name] : operands_.members()) out_.line("{0} const {1} = operands.{1};", type, name);
@@ -161,14 +168,19 @@ class GroupNormPrinter {
     }
   }
 
-  /// Prints what `roots` need that is the same for all pixels, and then `Fetched` and `fetch` for their other loads.
-  /// The result computes the rest from a `Fetched` called `loaded`.
-  Body print_fetching(Body body, const Registers& roots) {
+  /// What `roots` need that is the same for all pixels.
+  void print_invariants(Body& body, const Registers& roots) const {
     Registers invariant = body.missing(roots);
     std::erase_if(invariant, [&](loop::Register r) { return program_.code[r].is_inner; });
     body.compute(invariant);
+  }
+
+  /// Prints `Fetched` and `fetch` for the loads of `roots` that differ between pixels. The body then takes those from a
+  /// `Fetched` called `loaded`.
+  void print_fetch(Body& body, const Registers& roots) {
     Registers loads = body.missing(roots);
-    std::erase_if(loads, [&](loop::Register r) { return !is_direct_load(program_.code[r]); });
+    std::erase_if(loads,
+                  [&](loop::Register r) { return !is_direct_load(program_.code[r]) || !program_.code[r].is_inner; });
     out_.open("struct Fetched");
     for (const loop::Register r : loads) out_.line("{} fetched{};", body.fetched_type(r), r);
     out_.close(";");
@@ -179,12 +191,12 @@ class GroupNormPrinter {
       body.use_fetched(r, text("loaded.fetched{}", r));
     }
     out_.close(";");
-    return body;
   }
 
-  void print_measuring(const Body& outer) {
+  void print_measuring(Body body) {
     out_.open("if (measures)");
-    Body body = print_fetching(outer, {moments_.x});
+    print_invariants(body, {moments_.x});
+    print_fetch(body, {moments_.x});
     out_.open("const auto compute = [&](Index pixel, const Fetched& loaded, f32 (&x)[{}])", block_.lanes);
     print_coordinates(program_.reduced, "pixel", 'k');
     body.compute({moments_.x});
@@ -192,6 +204,7 @@ class GroupNormPrinter {
     out_.close(";");
     out_.line("norm.measure<Fetched>(fetch, compute, workspace);");
     out_.close();
+    out_.line("if (!applies) return;");
   }
 
   void print_reduction(loop::Register result, std::string_view call) {
@@ -214,8 +227,21 @@ class GroupNormPrinter {
 
 }  // namespace
 
-std::optional<GroupNormProgram> find_group_norm(const loop::Program& program) {
+std::optional<int> GroupNormProgram::measured_input() const {
+  const loop::Register x = find_moments(program).value().x;
+  const loop::Instruction& load = program.code[checked_for_infinity(program, program.code[x]).value_or(x)];
+  std::vector<loop::Axis> axes = program.parallel;
+  axes.insert(axes.end() - 1, program.reduced.begin(), program.reduced.end());
+  Dim dense = 0;
+  for (const loop::Axis& axis : axes) dense = dense * axis.extent + axis.variable;
+  if (!is_direct_load(load) || !load.guards.empty() || load.index != dense) return std::nullopt;
+  return load.buffer;
+}
+
+std::optional<GroupNormProgram> find_group_norm(const Problem& step) {
   constexpr int64_t kMostChannels = 1 << 12;
+  if (step.as<LoopProblem>() == nullptr || !step.program) return std::nullopt;
+  const loop::Program& program = *step.program;
   if (program.parallel.empty() || !find_moments(program)) return std::nullopt;
   const loop::Axis& group = program.parallel.back();
   const int64_t groups = group.extent.constant().value_or(0);

@@ -9,6 +9,7 @@ struct Place {
   int row;  ///< Negative if it lies outside.
   int column;
   bool has_column;
+  int phase = 0;  ///< Of a transposed convolution.
 };
 
 template <class Tile>
@@ -52,7 +53,7 @@ struct PhaseDestination {
     const bool is_inside = row >= 0 && x < sizes.full_width && y < sizes.full_height && z < sizes.full_depth;
     const int full_row = ((pixel.image * sizes.full_depth + z) * sizes.full_height + y) * sizes.full_width + x;
     return {is_inside ? full_row : -1, (int)(group * kChannels + within % kChannels),
-            kPadded == Shape::kColumns || within < Shape::kColumns};
+            kPadded == Shape::kColumns || within < Shape::kColumns, (int)phase};
   }
 };
 
@@ -63,15 +64,19 @@ struct GemmOutput {
   using Epilogue = GeneratedEpilogue;
   using Sum = typename Epilogue::Accumulator;
   using Loaded = typename Epilogue::Loaded;
+  using Result = typename Epilogue::Result;
+  using Sizes = typename Destination::Sizes;
   static constexpr int kRun = Run;
+  static constexpr bool kIsMeasured = Epilogue::kReturnsResult;  ///< See `TileWriter::measure`.
   static constexpr bool kRepairsNans = Repair::kIsNeeded;
 
   const Epilogue& epilogue;
-  const typename Destination::Sizes& sizes;
+  const Sizes& sizes;
   UnpackedOperands unpacked;
   int batch = 0;
 
   DEVICE GemmOutput in_batch(int number) const { return {epilogue, sizes, unpacked, number}; }
+  DEVICE Place place(int row, int column) const { return Destination::place(sizes, row, column); }
 
   // A point that is dropped loads the operands of one that is not, which costs less than a branch.
   DEVICE void load_constants(int row, int column, Loaded& loaded) const {
@@ -84,10 +89,19 @@ struct GemmOutput {
     epilogue.load_activations(batch, max(place.row, 0), place.has_column ? place.column : 0, loaded);
   }
 
-  DEVICE void finish(int row, int column, const Sum (&sums)[Epilogue::kWidth], const Loaded& loaded,
+  /// Returns what the epilogue does.
+  DEVICE auto finish(int row, int column, const Sum (&sums)[Epilogue::kWidth], const Loaded& loaded,
                      ReluWatch& watch) const {
     const Place place = Destination::place(sizes, row, column);
-    if (place.row >= 0 && place.has_column) epilogue.finish(batch, place.row, place.column, sums, loaded, watch);
+    if (place.row >= 0 && place.has_column) return epilogue.finish(batch, place.row, place.column, sums, loaded, watch);
+    if constexpr (kIsMeasured) return Result{};
+  }
+
+  /// What this thread has stored in a measured output, which is dense.
+  DEVICE Result stored(int row, int column) const {
+    const Place place = Destination::place(sizes, row, column);
+    if (place.row < 0 || !place.has_column) return {};
+    return load_pack<Epilogue::kWidth>(epilogue.out0 + (i64)place.row * Sizes::measured_channels + place.column);
   }
 
   /// Stores a run again, with sums from `Repair`.

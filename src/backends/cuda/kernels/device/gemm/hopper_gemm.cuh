@@ -77,6 +77,7 @@ struct HopperGemm {
         if constexpr (kSides > 1) mainloop.await_turn(side, turn);
         typename Writer::Sums sums;
         Moments moments;
+        moments.fetch(output, writer.rows);
         mainloop.consume(sums, moments, cursor, side, warp, lane);
         moments.apply(sums, output);
         if constexpr (Rows::kSkips) {
@@ -86,6 +87,7 @@ struct HopperGemm {
           }
         }
         writer.finish(output, sums);
+        if constexpr (Output::kIsMeasured) writer.measure(output, tile.first_row);
         if constexpr (kSides > 1) cursor.skip(Tile::kSteps), turn ^= 1;
       }
     }

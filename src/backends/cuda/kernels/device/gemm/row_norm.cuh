@@ -6,6 +6,7 @@
 #pragma once
 
 #include "backends/cuda/device/checks.cuh"
+#include "backends/cuda/kernels/device/gemm/row_moments.cuh"
 #include "backends/cuda/kernels/device/gemm/warpgroup_mma.cuh"
 
 namespace kernels {
@@ -13,6 +14,8 @@ namespace kernels {
 struct NoNorm {
   template <int kSlabs>
   struct Moments {
+    template <class Output, class Rows>
+    DEVICE void fetch(const Output&, const Rows&) {}
     DEVICE void add(u32 /*rows*/, int /*step*/) {}
     template <class Sums, class Output>
     DEVICE void apply(Sums&, const Output&) const {}
@@ -27,7 +30,7 @@ struct RowNorm {
 
   /// A thread has two rows of each slab, as in `TileWriter`, and shares each with the rest of its quad.
   template <int kSlabs>
-  struct Moments {
+  struct Moments : NoNorm::Moments<kSlabs> {
     // A layer norm measures half the deviations from a row's first element. Those neither cancel nor overflow.
     u32 pivots[kSlabs][2];
     float sums[kSlabs][2] = {};
@@ -51,6 +54,8 @@ struct RowNorm {
           FOR_EACH(i, 4) add_pair(slab, i % 2, words[k][i]);
         }
       }
+      // A loop over the steps uses each load before it branches. Without one, the stage's release could overtake them.
+      if constexpr (Tile::kSteps == 1) publish_shared_writes();
     }
 
     template <class Sums, class Output>
@@ -82,10 +87,7 @@ struct RowNorm {
   };
 
  private:
-  static DEVICE float mean_in_quad(float part) {
-    part += __shfl_xor_sync(~0u, part, 1);
-    return (part + __shfl_xor_sync(~0u, part, 2)) * (1.0F / kChannels);
-  }
+  static DEVICE float mean_in_quad(float part) { return sum_in_quad(part) * (1.0F / kChannels); }
 
   static DEVICE u32 pair_of(float value) {
     const float both[2] = {value, value};

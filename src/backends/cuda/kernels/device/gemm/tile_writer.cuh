@@ -6,7 +6,8 @@
 // registers go.
 #pragma once
 
-#include "backends/cuda/kernels/device/gemm/destination.cuh"
+#include "backends/cuda/kernels/device/gemm/output_moments.cuh"
+#include "backends/cuda/kernels/device/gemm/row_moments.cuh"
 
 namespace kernels {
 
@@ -18,6 +19,7 @@ struct OutputRun {
   static constexpr int kPieces = Output::kRun / kWidth;
 
   typename Output::Loaded operands[kPieces];
+  typename Output::Result results[kPieces];  ///< Only kept if the output is measured.
 
   DEVICE void fetch_constants(const Output& output, int row, int first_column) {
     FOR_EACH(piece, kPieces) output.load_constants(row, first_column + piece * kWidth, operands[piece]);
@@ -28,11 +30,16 @@ struct OutputRun {
   }
 
   DEVICE void finish(const Output& output, int row, int first_column, const Sum (&sums)[Output::kRun],
-                     ReluWatch& watch) const {
+                     ReluWatch& watch) {
     FOR_EACH(piece, kPieces) {
       Sum values[kWidth];
       FOR_EACH(i, kWidth) values[i] = sums[piece * kWidth + i];
-      output.finish(row, first_column + piece * kWidth, values, operands[piece], watch);
+      const int column = first_column + piece * kWidth;
+      if constexpr (Output::kIsMeasured) {
+        results[piece] = output.finish(row, column, values, operands[piece], watch);
+      } else {
+        output.finish(row, column, values, operands[piece], watch);
+      }
     }
   }
 };
@@ -128,8 +135,39 @@ struct TileWriter {
     }
   }
 
+  /// After `finish`, by the whole warp. `first_row` is the tile's.
+  DEVICE void measure(const Output& output, int first_row) const {
+    if constexpr (Output::Sizes::measures_rows != 0) {
+      measure_rows(output);
+    } else {
+      measure_images(output, first_row);
+    }
+  }
+
  private:
-  DEVICE void repair(const Output& output) const {
+  DEVICE void measure_rows(const Output& output) const {
+    FOR_EACH(row, kRows) {
+      int columns[kRuns * Run::kPieces];
+      typename Output::Result results[kRuns * Run::kPieces];
+      FOR_EACH(run, kRuns) FOR_EACH(piece, Run::kPieces) {
+        columns[run * Run::kPieces + piece] = column_of(run) + piece * Run::kWidth;
+        results[run * Run::kPieces + piece] = runs[run][row].results[piece];
+      }
+      measure_row(output, rows[row], columns, results);
+    }
+  }
+
+  DEVICE void measure_images(const Output& output, int first_row) const {
+    OutputMoments<Output, kRows>::for_each_image(output, first_row, [&](auto& moments) {
+      FOR_EACH(run, kRuns) FOR_EACH(piece, Run::kPieces) {
+        typename Output::Result results[kRows];
+        FOR_EACH(row, kRows) results[row] = runs[run][row].results[piece];
+        moments.add(rows, column_of(run) + piece * Run::kWidth, results, run + piece == 0);
+      }
+    });
+  }
+
+  DEVICE void repair(const Output& output) {
     int waiting[kRows];  // They move up, since indexing them would put them in memory.
     FOR_EACH(i, kRows) waiting[i] = rows[i];
 #pragma unroll 1
@@ -137,6 +175,12 @@ struct TileWriter {
 #pragma unroll 1
       for (int run = 0; run < kRuns; ++run) output.repair(waiting[0], column_of(run));
       FOR_EACH(i, kRows - 1) waiting[i] = waiting[i + 1];
+    }
+    if constexpr (Output::kIsMeasured) {
+      asm volatile("" ::: "memory");  // The epilogue may have stored them as another type.
+      FOR_EACH(run, kRuns) FOR_EACH(row, kRows) FOR_EACH(piece, Run::kPieces) {
+        runs[run][row].results[piece] = output.stored(rows[row], column_of(run) + piece * Run::kWidth);
+      }
     }
   }
 
