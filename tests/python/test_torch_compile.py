@@ -141,6 +141,16 @@ def test_pytorchs_own_transformer_is_one_engine(compiled, device, caplog):
     assert count(caplog, "built") == 1
 
 
+def test_vector_norms_are_in_the_engine_with_any_release_of_pytorch(compiled, device):
+    layer = nn.utils.parametrizations.weight_norm(nn.Linear(4, 4)).to(device)
+
+    def embed(x):
+        return F.normalize(layer(x)), F.cosine_similarity(x, x.flip(0)), x.norm(1)
+
+    x = torch.randn(3, 4, device=device)
+    assert_close(compiled(embed)(x), embed(x))
+
+
 def test_mutations_and_aliases_are_kept(compiled, device):
     def function(x, total):
         total += x.sum()

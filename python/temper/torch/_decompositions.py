@@ -19,10 +19,10 @@ from temper.torch._operators import CONVERTERS
 aten = torch.ops.aten
 Table = dict[torch._ops.OpOverload, Callable[..., Any]]
 
-# PyTorch can decompose these, but by default does not.
+# PyTorch can decompose these, but by default does not, at least in 2.11.
 _ALSO_DECOMPOSED = """
     _addmm_activation _batch_norm_with_update_functional _native_batch_norm_legit_functional dist ldexp lift narrow_copy
-    unbind_copy tril_indices triu_indices
+    unbind_copy tril_indices triu_indices linalg_vector_norm
 """
 # These decompositions have a copy of the cell for each step.
 _UNROLLED = {
