@@ -161,9 +161,9 @@ class PaddedRows {
   bool is_large_matmul(const Node& node, const Bindings& typical) const {
     // On an H200, finding the needed rows costs a kernel about 1.5 microseconds, and this much work takes 7.
     constexpr double kLeastFlops = 4e9;
-    // Fewer rows are about one wave of tiles, which fewer tiles do not shorten. Skipping made BERT a quarter slower on
-    // 2,048 tokens without padding.
-    constexpr int64_t kFewestRows = 4096;
+    // Fewer rows are only a wave or two of tiles. On 4,096 tokens, skipping makes BERT 10% faster with 43% of padding,
+    // and 28% slower with none.
+    constexpr int64_t kFewestRows = 8192;
     if (!node.op.is<MatMul>() || graph_.constant(node.inputs[1]) == nullptr || !passes_rows_on(node, 0)) return false;
     const int64_t rows = (batch_ * length_).evaluate(typical);
     const auto weights = static_cast<double>(graph_.constant(node.inputs[1])->element_count());

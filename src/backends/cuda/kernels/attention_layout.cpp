@@ -49,8 +49,6 @@ std::vector<AttentionLayout::Tiling> AttentionLayout::tilings(const AttentionPro
                                                               const Bindings& typical) {
   const int64_t queries = with_heads_as_queries(problem).q.shape[1].evaluate(typical);
   const int64_t keys = problem.k.shape[1].evaluate(typical);
-  // A decoder's cache outgrows the length that is tuned for, and then each step would wait for its own loads.
-  const int fewest_stages = problem.q.shape[1] == 1 && problem.k.shape[1].bounds().max > keys ? 2 : 1;
   constexpr std::array<Tiling, 13> kCrews = {{{1, 1, 1, 1},
                                               {1, 1, 4, 1},
                                               {1, 1, 8, 1},
@@ -71,7 +69,7 @@ std::vector<AttentionLayout::Tiling> AttentionLayout::tilings(const AttentionPro
       if (warp_keys > 16 && int64_t{tiling.key_warps} * (warp_keys - 16) >= keys) continue;
       const int64_t steps = ceil_div(keys, int64_t{tiling.key_warps} * warp_keys);
       tiling.warp_keys = warp_keys;
-      tiling.stages = static_cast<int>(std::clamp<int64_t>(steps, fewest_stages, 2));
+      tiling.stages = static_cast<int>(std::clamp<int64_t>(steps, 1, 2));
       tilings.push_back(tiling);
       if (steps < 3 || steps > 5) continue;
       tiling.stages = static_cast<int>(steps);
