@@ -6,34 +6,14 @@
 #include "support/log.h"
 
 namespace temper {
-namespace {
-
-// A candidate whose estimate is this many times the best is not timed: the cost models are never that wrong.
-constexpr double kHopelessRatio = 10;
-
-}  // namespace
-
-std::vector<int> shortlist_of(const std::vector<Choice>& choices, int most) {
-  std::vector<int> shortlist;
-  for (int i = 0; i < count_of(choices); ++i)
-    if (choices[i].candidate.estimate_us <= kHopelessRatio * choices[0].candidate.estimate_us) shortlist.push_back(i);
-  if (count_of(shortlist) <= most) return shortlist;
-  // Without a second tactic to agree with, the first would be checked against a loop, which may be very slow.
-  const auto second = std::ranges::find_if(shortlist, [&](int i) { return choices[i].tactic != choices[0].tactic; });
-  if (second != shortlist.end() && second - shortlist.begin() >= most) shortlist[most - 1] = *second;
-  shortlist.resize(most);
-  return shortlist;
-}
-
 CandidateTrials::CandidateTrials(const Problem& problem, const std::vector<Choice>& choices,
-                                 const TacticContext& context, CodeCache& code, int most)
+                                 const TacticContext& context, CodeCache& code)
     : problem_(&problem),
       choices_(&choices),
       context_(&context),
       code_(&code),
       tolerance_(tolerance_for(problem, context.allow_tf32)),
-      entries_(choices.size()),
-      shortlist_(shortlist_of(choices, most)) {
+      entries_(choices.size()) {
   for (int i = 0; i < count_of(choices); ++i) {
     entries_[i].trial = {std::string(choices[i].tactic->name()), choices[i].candidate.config};
     const std::string& tactic = entries_[i].trial.tactic;
@@ -121,9 +101,10 @@ void CandidateTrials::reject_wrong(const Outcome& reference) {
   }
 }
 
-std::vector<Trial> CandidateTrials::run(Device& device, Stream& stream, const std::function<void()>& poll) {
+std::vector<Trial> CandidateTrials::run(const std::vector<int>& round, Device& device, Stream& stream,
+                                        const std::function<void()>& poll) {
   TestBench bench(device, stream, *problem_, context_->typical);
-  for (const int choice : shortlist_) {
+  for (const int choice : round) {
     poll();
     measure(choice, bench, true);
   }

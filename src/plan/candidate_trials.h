@@ -11,27 +11,21 @@
 
 namespace temper {
 
-/// No problem has more candidates than this timed.
-inline constexpr int kLongestShortlist = 64;
-
-/// The choices that are worth compiling: those not estimated to be far slower than the best. There are at most `most`,
-/// of two tactics if there are two.
-std::vector<int> shortlist_of(const std::vector<Choice>& choices, int most = kLongestShortlist);
-
 class CandidateTrials {
  public:
-  /// All arguments must outlive this object. `most` bounds the shortlist.
+  /// All arguments must outlive this object.
   CandidateTrials(const Problem& problem, const std::vector<Choice>& choices, const TacticContext& context,
-                  CodeCache& code, int most);
+                  CodeCache& code);
 
-  const std::vector<int>& shortlist() const { return shortlist_; }
   /// Different choices may be compiled side by side, ahead of `run`. A failure is kept as the reason for rejection.
   void compile(int choice);
   /// The same, but only the code is kept, in the cache, and not the kernel with its packed weights.
   void compile_code_only(int choice);
 
-  /// One trial for each choice. `poll` is called between them.
-  std::vector<Trial> run(Device& device, Stream& stream, const std::function<void()>& poll);
+  /// Tries the choices in `round`, and calls `poll` between them. Returns a trial for every choice, with the results of
+  /// all rounds so far.
+  std::vector<Trial> run(const std::vector<int>& round, Device& device, Stream& stream,
+                         const std::function<void()>& poll);
   bool has_lacked_memory() const;
 
  private:
@@ -53,7 +47,6 @@ class CandidateTrials {
   CodeCache* code_;
   double tolerance_;
   std::vector<Entry> entries_;
-  std::vector<int> shortlist_;
   std::optional<int> trusted_choice_;  // The loop tactic's first, or a region's separate steps.
 };
 

@@ -9,6 +9,7 @@
 #include "loop/region.h"
 #include "plan/candidate_trials.h"
 #include "plan/separate_steps.h"
+#include "plan/shortlist.h"
 #include "plan/timing_cache.h"
 #include "support/hash.h"
 #include "support/log.h"
@@ -51,8 +52,7 @@ double weight_of(const TuningTask* task) {
 
 /// Whether a budget has cut its shortlist.
 bool is_partly_tuned(const TuningTask& task) {
-  return !task.trials.empty() && !std::ranges::all_of(shortlist_of(task.choices.by_estimate),
-                                                      [&](int choice) { return was_tried(task.trials[choice]); });
+  return !task.trials.empty() && !next_round(task.choices.by_estimate, task.trials).empty();
 }
 
 /// Compiling for a GPU takes far longer than timing. So a pool compiles the candidates of the next few problems, while
@@ -82,18 +82,22 @@ class Tuner {
     problem_count_ = count_of(waiting_);
 
     stream_ = device_.create_stream();
-    for (start_problems(); !in_flight_.empty(); start_problems()) time_a_problem();
+    for (start_problems(); !in_flight_.empty(); start_problems()) time_a_round();
     report();
   }
 
  private:
   /// A problem whose candidates are being compiled, or wait to be timed.
   struct InFlight {
-    InFlight(TuningTask& posed, const TacticContext& context, int most)
-        : task(posed), candidates(posed.problem, posed.choices.by_estimate, context, posed.code, most) {}
+    InFlight(TuningTask& posed, const TacticContext& context, int most_candidates)
+        : task(posed),
+          candidates(posed.problem, posed.choices.by_estimate, context, posed.code),
+          most(most_candidates) {}
 
     TuningTask& task;
     CandidateTrials candidates;
+    int most;
+    std::vector<int> round;
     std::atomic<int> uncompiled = 0;
   };
 
@@ -107,17 +111,16 @@ class Tuner {
   bool has_time() const { return seconds_spent() < options_.tuning_budget_seconds; }
 
   // The first few candidates have most of what there is to gain. So where the budget is short, each problem gets fewer
-  // before any gets none, and the heavier ones, which come first, get more than an even share.
+  // before any gets none. Second rounds are not counted, which favours the heavier problems, since they come first.
   int affordable_candidates() const {
     constexpr int kFewest = 4;
-    constexpr double kShareOfHeavier = 1.15;
     constexpr double kLeastShareToJudgeBy = 0.1;  // Of the budget. The start is slow, while libraries load.
     const double share_spent = seconds_spent() / options_.tuning_budget_seconds;
     if (device_.location().is_host() || timed_ == 0 || share_spent < kLeastShareToJudgeBy) return kLongestShortlist;
-    const double affordable = kShareOfHeavier * (std::max<int>(compiled_, timed_) / share_spent - started_);
+    const double affordable = std::max<int>(compiled_, timed_) / share_spent - started_;
     std::vector<int> lengths;
     for (const TuningTask* task : waiting_)
-      if (task->trials.empty()) lengths.push_back(count_of(shortlist_of(task->choices.by_estimate)));
+      if (task->trials.empty()) lengths.push_back(count_of(next_round(task->choices.by_estimate, {})));
     for (int most = kLongestShortlist; most > kFewest; --most) {
       int needed = 0;
       for (const int length : lengths) needed += std::min(length, most);
@@ -140,13 +143,19 @@ class Tuner {
       InFlight& entry =
           in_flight_.emplace_back(task, context_, task.trials.empty() ? affordable_candidates() : kLongestShortlist);
       waiting_.pop_front();
-      started_ += count_of(entry.candidates.shortlist());
-      for (const int choice : entry.candidates.shortlist()) {
-        // A region's separate steps are those that won their own trials, which may not be over yet.
-        if (threads_ == 0 || task.choices.by_estimate[choice].tactic->name() == kSeparateSteps) continue;
-        ++entry.uncompiled;
-        pool_.add([this, &entry, choice] { compile(entry, choice); });
-      }
+      const std::vector<Choice>& choices = task.choices.by_estimate;
+      start_round(entry, device_.location().is_host() ? shortlist_of(choices) : next_round(choices, {}, entry.most));
+    }
+  }
+
+  void start_round(InFlight& entry, std::vector<int> round) {
+    entry.round = std::move(round);
+    started_ += count_of(entry.round);
+    for (const int choice : entry.round) {
+      // A region's separate steps are those that won their own trials, which may not be over yet.
+      if (threads_ == 0 || entry.task.choices.by_estimate[choice].tactic->name() == kSeparateSteps) continue;
+      ++entry.uncompiled;
+      pool_.add([this, &entry, choice] { compile(entry, choice); });
     }
   }
 
@@ -169,16 +178,21 @@ class Tuner {
     return in_flight_.end();
   }
 
-  void time_a_problem() {
+  void time_a_round() {
     auto entry = in_flight_.end();
     pool_.wait_until([&] {
       poll();
       return (entry = find_ready_problem()) != in_flight_.end();
     });
     TuningTask& task = entry->task;
+    std::vector<Trial> trials = run_round(*entry);
+    timed_ += count_of(entry->round);
+    if (!trials.empty()) {
+      std::vector<int> round = next_round(task.choices.by_estimate, trials, entry->most);
+      if (!round.empty()) return start_round(*entry, std::move(round));
+    }
     const bool is_first_turn = task.trials.empty();
-    run_trials(entry->candidates, task);
-    timed_ += count_of(entry->candidates.shortlist());
+    record(*entry, std::move(trials));
     in_flight_.erase(entry);
     // What time is left at the end goes to the candidates that were cut.
     if (is_first_turn && is_partly_tuned(task)) {
@@ -198,22 +212,28 @@ class Tuner {
         problem_count_, untuned, std::ssize(waiting_) - untuned);
   }
 
-  void run_trials(CandidateTrials& candidates, TuningTask& task) {
+  /// Empty if the operands do not fit.
+  std::vector<Trial> run_round(InFlight& entry) {
     const MemoryAccount::Scope scope(account_ ? &*account_ : nullptr);
     try {
-      std::vector<Trial> trials = candidates.run(device_, *stream_, [&] {
+      return entry.candidates.run(entry.round, device_, *stream_, [&] {
         pool_.attend();
         poll();
       });
-      // A device that has failed altogether says nothing about the tactics.
-      if (std::none_of(trials.begin(), trials.end(), [](const Trial& trial) { return trial.time_us > 0; })) return;
-      // Trials that ran out of memory are not cached, since the next build may have more.
-      if (!candidates.has_lacked_memory()) trials = cache_.add(timing_key(task, device_, context_), std::move(trials));
-      task.trials = std::move(trials);
     } catch (const Error& error) {
       if (error.code() != Code::kOutOfMemory) throw;
-      log(LogLevel::kWarning, "{}: not tuned: {}", task.problem.name, error.what());
+      log(LogLevel::kWarning, "{}: not tuned: {}", entry.task.problem.name, error.what());
+      return {};
     }
+  }
+
+  void record(InFlight& entry, std::vector<Trial> trials) {
+    // A device that has failed altogether says nothing about the tactics.
+    if (std::ranges::none_of(trials, [](const Trial& trial) { return trial.time_us > 0; })) return;
+    // Trials that ran out of memory are not cached, since the next build may have more.
+    if (!entry.candidates.has_lacked_memory())
+      trials = cache_.add(timing_key(entry.task, device_, context_), std::move(trials));
+    entry.task.trials = std::move(trials);
   }
 
   Device& device_;

@@ -5,11 +5,10 @@
 
 #include "ir/text.h"
 #include "loop/fusion.h"
-#include "plan/candidate_trials.h"
-#include "plan/code_store.h"
 #include "plan/past_choices.h"
 #include "plan/planner.h"
 #include "plan/rigged_device.h"
+#include "plan/shortlist.h"
 #include "plan/timing_cache.h"
 #include "runtime/session.h"
 #include "temper/log.h"
@@ -18,6 +17,7 @@
 namespace temper {
 namespace {
 
+using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
 class Tuner : public ::testing::Test {
@@ -79,10 +79,26 @@ TEST_F(Tuner, KeepsASecondTacticOnAShortlistThatIsCut) {
   const Bindings sizes;
   const TacticContext context{sizes};
   const Choices choices = gather_choices(*device_, problem, context, {});
-  CodeStore store({}, nullptr);
-  CodeUse code(store, problem.name);
-  EXPECT_THAT(CandidateTrials(problem, choices.by_estimate, context, code, 2).shortlist(),
-              ::testing::ElementsAre(0, 3));
+  EXPECT_THAT(shortlist_of(choices.by_estimate, 2), ElementsAre(0, 3));
+}
+
+TEST_F(Tuner, GivesASecondRoundOnlyToTacticsThatCameCloseOrFailed) {
+  const Tactic& loop = *device_->tactics()[0];
+  const std::array tactics = {testing::RiggedTactic(loop), testing::RiggedTactic(loop), testing::RiggedTactic(loop),
+                              testing::RiggedTactic(loop)};
+  std::vector<Choice> choices;
+  for (int i = 0; i < 8; ++i) choices.push_back({&tactics[i % 4], {"", 1}});
+  EXPECT_THAT(next_round(choices, {}), ElementsAre(0, 1, 2, 3, 4));
+
+  std::vector<Trial> trials(choices.size());
+  trials[0].time_us = 30;
+  trials[4].time_us = 10;
+  trials[1].time_us = 14;
+  trials[2].time_us = 16;
+  trials[3].rejected = "it failed";
+  EXPECT_THAT(next_round(choices, trials), ElementsAre(5, 7));
+  trials[5].time_us = trials[7].time_us = 20;
+  EXPECT_THAT(next_round(choices, trials), ElementsAre());
 }
 
 TEST_F(Tuner, TimesNothingAndKeepsPastChoicesWhenOnlyWeightsChange) {
@@ -152,9 +168,6 @@ TEST_F(Tuner, TimesEachCandidateOnceWhileLaterOnesCompile) {
   }
   graph += text("return {}", join(results, ", "));
   device_->offer({"slow", "uncompilable", "quick"});
-  make_plan(parse_graph(graph), *device_, {});
-  const int timings_in_turn = std::exchange(device_->timings, 0);
-
   device_->kind = Location::Kind::kCuda;
   set_log_handler([](LogLevel, std::string_view) {});
   int quick_steps = 0;
@@ -162,7 +175,7 @@ TEST_F(Tuner, TimesEachCandidateOnceWhileLaterOnesCompile) {
   for (const Node& node : overlapped.graph.nodes)
     quick_steps += node.op.is<Step>() && node.op.as<Step>()->config == "quick" ? 1 : 0;
   EXPECT_EQ(quick_steps, kProblems);
-  EXPECT_EQ(device_->timings, timings_in_turn);
+  EXPECT_EQ(device_->timings, 3 * kProblems);  // The loop tactic is outclassed after its first.
 
   const auto cancel = [](std::string_view stage, int done, int /*total*/) {
     if (stage == "tuning" && done == 3) fail(Code::kCancelled, "enough");
