@@ -12,7 +12,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Most of a large read goes into faulting in the pages that it fills, which threads can do side by side.
-constexpr std::uint64_t kPieceBytes = 16 << 20;
+constexpr std::uint64_t kPieceBytes = 2 << 20;
 constexpr int kMostReaders = 8;
 
 void write_all(const os::File& file, const ByteStream& content) {

@@ -1,9 +1,12 @@
 #include "support/tensors.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
+
+#include "support/parallel.h"
 
 namespace temper {
 namespace {
@@ -26,6 +29,20 @@ std::uint64_t next_random(std::uint64_t& state) {
   z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9U;
   z = (z ^ (z >> 27)) * 0x94d049bb133111ebU;
   return z ^ (z >> 31);
+}
+
+void convert_elements(const Tensor& source, const Tensor& result, int64_t first, int64_t end) {
+  const DType from = source.dtype();
+  const DType to = result.dtype();
+  if (from == DType::kF32 && to == DType::kF16) {
+    const auto* in = static_cast<const float*>(source.data());
+    auto* out = static_cast<std::uint16_t*>(result.data());
+    for (int64_t i = first; i < end; ++i) out[i] = f16_bits(in[i]);
+  } else if (is_float(from) || (from == DType::kU64 && is_float(to))) {
+    for (int64_t i = first; i < end; ++i) store_double(to, result.data(), i, load_as_double(from, source.data(), i));
+  } else {
+    for (int64_t i = first; i < end; ++i) store_int(to, result.data(), i, load_as_int(from, source.data(), i));
+  }
 }
 
 }  // namespace
@@ -59,19 +76,19 @@ Ints to_ints(const Tensor& tensor) {
 }
 
 Tensor convert(const Tensor& tensor, DType dtype) {
-  const DType from = tensor.dtype();
-  if (from == dtype) return tensor;
+  if (tensor.dtype() == dtype) return tensor;
   const Tensor source = tensor.dense();
   Tensor result = Tensor::empty(dtype, source.shape());
   const int64_t count = source.element_count();
-  if (from == DType::kF32 && dtype == DType::kF16) {
-    const float* in = source.elements<float>().data();
-    std::uint16_t* out = result.elements<std::uint16_t>().data();
-    for (int64_t i = 0; i < count; ++i) out[i] = f16_bits(in[i]);
-  } else if (is_float(from) || (from == DType::kU64 && is_float(dtype))) {
-    for (int64_t i = 0; i < count; ++i) store_double(dtype, result.data(), i, load_as_double(from, source.data(), i));
+  // Threads share the work of a large weight, most of which is faulting in the result's pages.
+  constexpr int64_t kPieceElements = 1 << 20;
+  constexpr int kMostThreads = 8;
+  if (count < 2 * kPieceElements) {
+    convert_elements(source, result, 0, count);
   } else {
-    for (int64_t i = 0; i < count; ++i) store_int(dtype, result.data(), i, load_as_int(from, source.data(), i));
+    run_jobs(static_cast<int>((count - 1) / kPieceElements + 1), std::min(available_cores(), kMostThreads), [&](int i) {
+      convert_elements(source, result, i * kPieceElements, std::min((i + 1) * kPieceElements, count));
+    });
   }
   return result;
 }

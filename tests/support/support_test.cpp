@@ -56,6 +56,14 @@ TEST(Error, GathersPlacesOnTheWayOut) {
   EXPECT_EQ(error_of([&] { at_place([] { return "file"; }, inner); }), "invalid_model: file: node: found 3");
 }
 
+TEST(Tensor, ALargeOneIsConvertedWhole) {
+  constexpr int64_t kCount = (3 << 20) + 5;
+  const Tensor x = Tensor::empty(DType::kF32, {kCount});
+  const std::span<float> values = x.elements<float>();
+  for (int64_t i = 0; i < kCount; ++i) values[i] = static_cast<float>(i % 2039);
+  EXPECT_TRUE(identical(convert(convert(x, DType::kF16), DType::kF32), x));
+}
+
 TEST(RunJobs, RunsEachOnceAndPassesOnAFailure) {
   std::atomic<int> total = 0;
   run_jobs(100, 4, [&](int i) { total += i; });

@@ -19,6 +19,8 @@ std::int64_t free_memory_bytes();
 
 /// Gives back the heap's free blocks.
 void trim_heap();
+/// From now on the heap keeps what is freed, for a program that would only fault the same pages in again.
+void keep_freed_heap();
 /// For a heap that gives threads arenas of their own.
 void limit_heap_arenas(int count);
 

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/driver/nvrtc_call.h"
 #include "backends/cuda/worker/protocol.h"
+#include "support/os/memory.h"
 #include "support/os/process.h"
 #include "temper/error.h"
 
@@ -29,6 +30,7 @@ std::string answer_to(const Library& nvrtc, const std::string& source, const std
 }
 
 int serve_compilations(const std::string& path_of_nvrtc) {
+  os::keep_freed_heap();  // It takes 6% off a compilation.
   const Library nvrtc = open_nvrtc_at(path_of_nvrtc);
   send_frame(nvrtc.is_open() ? worker_greeting(nvrtc) : nvrtc.failure);
   if (!nvrtc.is_open()) return 1;

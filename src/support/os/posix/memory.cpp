@@ -33,6 +33,11 @@ std::int64_t free_memory_bytes() { return sysconf(_SC_AVPHYS_PAGES) * sysconf(_S
 
 void trim_heap() { malloc_trim(0); }
 
+void keep_freed_heap() {
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+}
+
 void limit_heap_arenas(int count) { mallopt(M_ARENA_MAX, count); }
 
 }  // namespace temper::os

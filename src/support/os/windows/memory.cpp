@@ -31,6 +31,7 @@ std::int64_t free_memory_bytes() {
 
 // Windows' heap gives back free blocks by itself, and has no arenas.
 void trim_heap() {}
+void keep_freed_heap() {}
 void limit_heap_arenas(int /*count*/) {}
 
 }  // namespace temper::os
