@@ -72,9 +72,15 @@ def test_the_command_and_the_module_do_the_main_job(venv, digits, tmp_path):
 def test_binaries_need_only_each_other_and_the_system(package, moved):
     assert (package / "py.typed").exists()
     for root in (package, moved):
-        for binary in [root / "bin/temper", *root.glob("_*.so"), *root.glob("lib/**/*.so*")]:
+        for binary in [root / "bin/temper", root / "lib/temper-nvrtc", *root.glob("_*.so"), *root.glob("lib/**/*.so*")]:
             needed = [line.split()[2] for line in run("ldd", binary).splitlines() if " => " in line]
             assert [path for path in needed if not path.startswith((str(root), "/lib", "/usr/lib"))] == [], binary
+
+
+def test_the_worker_for_nvrtc_can_be_started(package, moved):
+    for root in (package, moved):
+        done = subprocess.run([root / "lib/temper-nvrtc"], capture_output=True, text=True)
+        assert "compile GPU kernels" in done.stderr
 
 
 def test_bundled_libraries_come_with_their_licences(package, moved):
