@@ -101,14 +101,17 @@ void CandidateTrials::reject_wrong(const Outcome& reference) {
   }
 }
 
-std::vector<Trial> CandidateTrials::run(const std::vector<int>& round, Device& device, Stream& stream,
-                                        const std::function<void()>& poll) {
+void CandidateTrials::run(const std::vector<int>& round, Device& device, Stream& stream,
+                          const std::function<void()>& poll) {
   TestBench bench(device, stream, *problem_, context_->typical);
   for (const int choice : round) {
     poll();
     measure(choice, bench, true);
   }
   if (const Outcome* reference = find_reference(bench)) reject_wrong(*reference);
+}
+
+std::vector<Trial> CandidateTrials::trials() const {
   std::vector<Trial> trials;
   for (const Entry& entry : entries_) trials.push_back(entry.trial);
   return trials;

@@ -22,10 +22,13 @@ class CandidateTrials {
   /// The same, but only the code is kept, in the cache, and not the kernel with its packed weights.
   void compile_code_only(int choice);
 
-  /// Tries the choices in `round`, and calls `poll` between them. Returns a trial for every choice, with the results of
-  /// all rounds so far.
-  std::vector<Trial> run(const std::vector<int>& round, Device& device, Stream& stream,
-                         const std::function<void()>& poll);
+  /// Rejects it without a trial or a warning.
+  void pass_over(int choice, std::string reason) { entries_[choice].trial.rejected = std::move(reason); }
+
+  /// Tries the choices in `round`, and calls `poll` between them.
+  void run(const std::vector<int>& round, Device& device, Stream& stream, const std::function<void()>& poll);
+  /// One for every choice, with the results of all rounds so far.
+  std::vector<Trial> trials() const;
   bool has_lacked_memory() const;
 
  private:

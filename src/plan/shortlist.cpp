@@ -17,6 +17,13 @@ constexpr double kHopelessRatio = 10;
 // networks on an H200, no ratio from 1.2 up lost a winner.
 constexpr double kOutclassedRatio = 1.5;
 
+std::set<std::string_view> configs_of_likeliest_tactic(const std::vector<Choice>& choices) {
+  std::set<std::string_view> configs;
+  for (const int i : shortlist_of(choices))
+    if (choices[i].tactic == choices[0].tactic) configs.insert(choices[i].candidate.config);
+  return configs;
+}
+
 }  // namespace
 
 std::vector<int> shortlist_of(const std::vector<Choice>& choices, int most) {
@@ -55,6 +62,36 @@ std::vector<int> next_round(const std::vector<Choice>& choices, const std::vecto
     }
   }
   return first.empty() ? second : first;
+}
+
+bool are_twins(const std::vector<Choice>& a, const std::vector<Choice>& b) {
+  constexpr double kWidestRatio = 1.5;
+  constexpr size_t kFewestConfigs = 4;  // Fewer may be the same for any problem.
+  const auto [least_us, most_us] = std::minmax(a[0].candidate.estimate_us, b[0].candidate.estimate_us);
+  // The loop tactic's configurations say nothing about what the loop computes.
+  if (a[0].tactic != b[0].tactic || a[0].tactic->name() == kLoopTactic || most_us > kWidestRatio * least_us)
+    return false;
+  const std::set<std::string_view> configs = configs_of_likeliest_tactic(a);
+  return configs.size() >= kFewestConfigs && configs == configs_of_likeliest_tactic(b);
+}
+
+std::vector<int> lost_for_twin(const std::vector<Choice>& choices, const std::vector<Trial>& trials_of_twin) {
+  constexpr double kClearLoss = 1.08;
+  std::map<std::string_view, double> twins_us;
+  for (const Trial& trial : trials_of_twin)
+    if (trial.tactic == choices[0].tactic->name()) twins_us[trial.config] = trial.time_us;
+  std::map<int, double> timed_us;
+  for (const int i : shortlist_of(choices)) {
+    const Candidate& candidate = choices[i].candidate;
+    if (choices[i].tactic == choices[0].tactic && twins_us[candidate.config] > 0)
+      timed_us[i] = twins_us[candidate.config] * candidate.handicap;
+  }
+  double best_us = std::numeric_limits<double>::infinity();
+  for (const auto& [choice, time_us] : timed_us) best_us = std::min(best_us, time_us);
+  std::vector<int> losers;
+  for (const auto& [choice, time_us] : timed_us)
+    if (time_us > kClearLoss * best_us) losers.push_back(choice);
+  return losers;
 }
 
 }  // namespace temper

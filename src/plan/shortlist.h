@@ -18,4 +18,11 @@ std::vector<int> shortlist_of(const std::vector<Choice>& choices, int most = kLo
 std::vector<int> next_round(const std::vector<Choice>& choices, const std::vector<Trial>& trials,
                             int most = kLongestShortlist);
 
+/// Whether two problems are so alike that the likeliest tactic offers both the same configurations, at similar
+/// estimates. Such twins differ in little but their epilogues, and rank those configurations alike.
+bool are_twins(const std::vector<Choice>& a, const std::vector<Choice>& b);
+
+/// The choices of the likeliest tactic that clearly lost to another of its own in a twin's trials.
+std::vector<int> lost_for_twin(const std::vector<Choice>& choices, const std::vector<Trial>& trials_of_twin);
+
 }  // namespace temper

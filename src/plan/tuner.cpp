@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <list>
+#include <map>
 #include <numeric>
 
 #include "loop/region.h"
@@ -80,6 +81,7 @@ class Tuner {
     };
     std::ranges::stable_sort(waiting_, std::greater(), urgency);
     problem_count_ = count_of(waiting_);
+    if (!device_.location().is_host()) find_twins(tasks);
 
     stream_ = device_.create_stream();
     for (start_problems(); !in_flight_.empty(); start_problems()) time_a_round();
@@ -97,9 +99,30 @@ class Tuner {
     TuningTask& task;
     CandidateTrials candidates;
     int most;
-    std::vector<int> round;
+    std::vector<int> round;  ///< Empty while it waits for its twin.
     std::atomic<int> uncompiled = 0;
   };
+
+  /// Of problems that are alike, the first has all its candidates tried, and the others learn from that.
+  void find_twins(const std::deque<TuningTask>& tasks) {
+    std::vector<const TuningTask*> leaders;
+    for (const TuningTask& task : tasks)
+      if (!task.trials.empty() && !is_partly_tuned(task)) leaders.push_back(&task);
+    for (const TuningTask* task : waiting_) {
+      const auto leader = std::ranges::find_if(leaders, [&](const TuningTask* other) {
+        return are_twins(task->choices.by_estimate, other->choices.by_estimate);
+      });
+      if (leader != leaders.end()) {
+        twins_[task] = *leader;
+      } else {
+        leaders.push_back(task);
+      }
+    }
+  }
+
+  const TuningTask* twin_of(const TuningTask& task) const {
+    return twins_.contains(&task) ? twins_.at(&task) : nullptr;
+  }
 
   /// A core is left for timing, where there are many.
   int compiling_threads() const {
@@ -114,13 +137,15 @@ class Tuner {
   // before any gets none. Second rounds are not counted, which favours the heavier problems, since they come first.
   int affordable_candidates() const {
     constexpr int kFewest = 4;
-    constexpr double kLeastShareToJudgeBy = 0.1;  // Of the budget. The start is slow, while libraries load.
+    constexpr double kLeastShareToJudgeBy = 0.25;  // Of the budget. The heaviest problems are the slowest to compile.
     const double share_spent = seconds_spent() / options_.tuning_budget_seconds;
     if (device_.location().is_host() || timed_ == 0 || share_spent < kLeastShareToJudgeBy) return kLongestShortlist;
     const double affordable = std::max<int>(compiled_, timed_) / share_spent - started_;
     std::vector<int> lengths;
-    for (const TuningTask* task : waiting_)
-      if (task->trials.empty()) lengths.push_back(count_of(next_round(task->choices.by_estimate, {})));
+    for (const TuningTask* task : waiting_) {
+      const int length = task->trials.empty() ? count_of(next_round(task->choices.by_estimate, {})) : 0;
+      lengths.push_back(twin_of(*task) != nullptr ? std::min(length, kFewest) : length);
+    }
     for (int most = kLongestShortlist; most > kFewest; --most) {
       int needed = 0;
       for (const int length : lengths) needed += std::min(length, most);
@@ -143,9 +168,22 @@ class Tuner {
       InFlight& entry =
           in_flight_.emplace_back(task, context_, task.trials.empty() ? affordable_candidates() : kLongestShortlist);
       waiting_.pop_front();
-      const std::vector<Choice>& choices = task.choices.by_estimate;
-      start_round(entry, device_.location().is_host() ? shortlist_of(choices) : next_round(choices, {}, entry.most));
+      const auto is_twin = [&](const InFlight& other) { return &other.task == twin_of(task); };
+      if (std::ranges::none_of(in_flight_, is_twin)) start_first_round(entry);
     }
+  }
+
+  void start_first_round(InFlight& entry) {
+    const std::vector<Choice>& choices = entry.task.choices.by_estimate;
+    if (device_.location().is_host()) return start_round(entry, shortlist_of(choices));
+    if (const TuningTask* twin = twin_of(entry.task)) {
+      for (const int choice : lost_for_twin(choices, twin->trials))
+        entry.candidates.pass_over(choice, "it was slower for a problem that is almost the same");
+      if (!twin->trials.empty() && !is_partly_tuned(*twin)) entry.most = kLongestShortlist;
+    }
+    const std::vector<Trial> so_far = entry.candidates.trials();
+    if (next_round(choices, so_far, entry.most).empty()) entry.most = kLongestShortlist;
+    start_round(entry, next_round(choices, so_far, entry.most));
   }
 
   void start_round(InFlight& entry, std::vector<int> round) {
@@ -172,7 +210,7 @@ class Tuner {
     bool is_behind_plain_step = false;
     for (auto entry = in_flight_.begin(); entry != in_flight_.end(); ++entry) {
       const bool is_plain = !is_region(entry->task.problem);
-      if (is_compiled(*entry) && (is_plain || !is_behind_plain_step)) return entry;
+      if (!entry->round.empty() && is_compiled(*entry) && (is_plain || !is_behind_plain_step)) return entry;
       is_behind_plain_step |= is_plain;
     }
     return in_flight_.end();
@@ -194,6 +232,8 @@ class Tuner {
     const bool is_first_turn = task.trials.empty();
     record(*entry, std::move(trials));
     in_flight_.erase(entry);
+    for (InFlight& other : in_flight_)
+      if (other.round.empty() && twin_of(other.task) == &task) start_first_round(other);
     // What time is left at the end goes to the candidates that were cut.
     if (is_first_turn && is_partly_tuned(task)) {
       waiting_.push_back(&task);
@@ -216,10 +256,11 @@ class Tuner {
   std::vector<Trial> run_round(InFlight& entry) {
     const MemoryAccount::Scope scope(account_ ? &*account_ : nullptr);
     try {
-      return entry.candidates.run(entry.round, device_, *stream_, [&] {
+      entry.candidates.run(entry.round, device_, *stream_, [&] {
         pool_.attend();
         poll();
       });
+      return entry.candidates.trials();
     } catch (const Error& error) {
       if (error.code() != Code::kOutOfMemory) throw;
       log(LogLevel::kWarning, "{}: not tuned: {}", entry.task.problem.name, error.what());
@@ -245,6 +286,7 @@ class Tuner {
   Clock::time_point start_ = Clock::now();
   std::deque<TuningTask*> waiting_;
   std::list<InFlight> in_flight_;
+  std::map<const TuningTask*, const TuningTask*> twins_;
   int problem_count_ = 0;
   int done_ = 0;
   // These three count candidates.

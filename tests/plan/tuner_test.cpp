@@ -184,6 +184,22 @@ TEST_F(Tuner, TimesEachCandidateOnceWhileLaterOnesCompile) {
               testing::fails_with(Code::kCancelled, "enough"));
 }
 
+TEST_F(Tuner, OnAGpuSparesAProblemWhatLostForItsTwin) {
+  device_->kind = Location::Kind::kCuda;
+  device_->offer({"slow", "slowest", "quick", "handicapped"});
+  const auto timings_for = [&](int other_length) {
+    device_->timings = 0;
+    const Plan tuned =
+        make_plan(parse_graph(text("x: f32[1000000]; y: f32[{}]; return exp(x), exp(y)", other_length)), *device_, {});
+    for (const Node& node : tuned.graph.nodes)
+      EXPECT_TRUE(!node.op.is<Step>() || node.op.as<Step>()->config == "quick");
+    return device_->timings;
+  };
+  // Each also times the loop tactic once.
+  EXPECT_EQ(timings_for(900'000), 5 + 2);
+  EXPECT_EQ(timings_for(100'000), 5 + 5);
+}
+
 TEST_F(Tuner, IgnoresADamagedLineOfTheCache) {
   plan({"slow", "quick"}, {.timing_cache = cache_});
   std::string damaged = cache_text();
