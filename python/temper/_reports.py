@@ -56,7 +56,7 @@ class Memory:
     largest_activation_bytes: int
     """At the profiles' largest sizes."""
     host_copy_bytes: int
-    """An engine on a GPU keeps its weights on the host too, so that it can be saved."""
+    """What an engine on a GPU keeps of its weights on the host too, so that it can be saved."""
 
 
 @dataclass(frozen=True)

@@ -166,13 +166,15 @@ std::function<bool(const StoredPlan&)> is_plan_for(const Device& device, int pro
 
 namespace {
 
+bool is_paged_on_gpu(const Interface& interface, const Device& device) {
+  return !device.location().is_host() && interface.states.count() > 0 && interface.states.unpaged_count() == 0;
+}
+
 /// A decoder's profiles range from one token to thousands, and a GPU's kernels for few rows need that as a bound. Other
 /// states give their symbols values that no profile has.
-Graph portable_for_plan(const EngineContents& contents, int profile, bool is_for_cpu) {
+Graph portable_for_plan(const EngineContents& contents, int profile, const Device& device) {
   const Interface& interface = contents.interface;
-  if (is_for_cpu || interface.profiles.size() < 2 || interface.states.count() == 0 ||
-      interface.states.unpaged_count() > 0)
-    return contents.portable;
+  if (!is_paged_on_gpu(interface, device) || interface.profiles.size() < 2) return contents.portable;
   return substitute_symbols(contents.portable, [&](const Atom& symbol) -> std::optional<Dim> {
     const auto found = interface.profiles[profile].find(symbol.name);
     if (found == interface.profiles[profile].end()) return std::nullopt;
@@ -186,6 +188,10 @@ Graph portable_for_plan(const EngineContents& contents, int profile, bool is_for
 void add_plan(EngineContents& contents, int profile, Device& device, const BuildOptions& options, const Plan* past) {
   PlanOptions planning;
   planning.past = past;
+  if (is_paged_on_gpu(contents.interface, device)) {
+    planning.shares_weights = contents.interface.profiles.size() > 1;
+    planning.is_batch_invariant = !planning.shares_weights && contents.interface.precision == Precision::kFP32;
+  }
   planning.overflow = contents.interface.overflow;
   planning.allow_tf32 = contents.interface.precision == Precision::kTF32;
   planning.typical = sizes_in_profile(contents.portable, contents.interface, profile, &Range::opt);
@@ -206,9 +212,8 @@ void add_plan(EngineContents& contents, int profile, Device& device, const Build
   };
 
   const RewriteGate gate(options.disabled_rules, options.max_rewrites);
-  const Graph graph = with_padding_skipped(
-      graph_for_device(portable_for_plan(contents, profile, device.location().is_host()), device, gate),
-      device.fingerprint(), planning.typical, gate);
+  const Graph graph = with_padding_skipped(graph_for_device(portable_for_plan(contents, profile, device), device, gate),
+                                           device.fingerprint(), planning.typical, gate);
   std::optional<Graph> split;
   if (device.location().is_host()) {
     split = split_batch(graph, input_sizes(graph, complete_typical_sizes(graph, planning.typical)),

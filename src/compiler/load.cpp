@@ -54,7 +54,10 @@ class Loader {
     use_stored_plan(profile);
   }
 
-  LoadedEngine finish() { return {std::move(held_), std::move(executables_)}; }
+  LoadedEngine finish() {
+    for (const std::shared_ptr<const Executable>& each : executables_) each->release_uploaded_weights(held_.weights());
+    return {std::move(held_), std::move(executables_)};
+  }
 
  private:
   HeldEngine held_;

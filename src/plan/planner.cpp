@@ -8,6 +8,7 @@
 #include "ir/rebuild.h"
 #include "loop/fusion.h"
 #include "loop/prologue.h"
+#include "plan/in_place_weights.h"
 #include "plan/past_choices.h"
 #include "plan/regions.h"
 #include "plan/separate_steps.h"
@@ -22,6 +23,15 @@ namespace {
 
 // How far a region's estimate may be off, beside that of its steps. Unless it is timed, it must promise more than that.
 constexpr double kEstimateError = 1.2;
+
+/// cuBLASLt chooses its algorithm, and so the order of its sums, for each shape.
+void drop_shape_dependent(std::vector<Choice>& choices) {
+  const auto is_library = [](const Choice& choice) { return choice.tactic->name() == "cublaslt"; };
+  const auto is_own_gemm = [&](const Choice& choice) {
+    return !is_library(choice) && choice.tactic->name() != kLoopTactic;
+  };
+  if (std::ranges::any_of(choices, is_own_gemm)) std::erase_if(choices, is_library);
+}
 
 class Planner {
  public:
@@ -42,6 +52,7 @@ class Planner {
     plan_.typical = complete_typical_sizes(fused, options_.typical);
     if (!device_.location().is_host())
       fused = loop::with_prologues(std::move(fused), std::bind_front(&Planner::has_tactic_for, this));
+    if (options_.shares_weights) fused = with_weights_in_place(fused, device_, context_);
 
     // A limit that no choice of tactics can meet is reported before anything is timed.
     if (options_.memory_limit) fitter_for(fused);
@@ -149,6 +160,7 @@ class Planner {
         if (regions_.contains(i) != of_regions) return;
         tasks_[i].choices = gather_choices(device_, tasks_[i].problem, context_, options_.tactics,
                                            of_regions ? &regions_.at(i).separate : nullptr);
+        if (options_.is_batch_invariant) drop_shape_dependent(tasks_[i].choices.by_estimate);
       });
       if (regions_.empty()) return;
     }

@@ -27,6 +27,10 @@ struct PlanOptions {
   CodeCache* kept_code = nullptr;
   /// A plan for the same network with other weights. If set, its tactics are taken, and nothing is timed.
   const Plan* past = nullptr;
+  /// Other plans of the engine multiply by the same weights, which must not be packed once for each.
+  bool shares_weights = false;
+  /// A row must be rounded alike however many there are, wherever some tactic but the loop can do that.
+  bool is_batch_invariant = false;
   /// Only these tactics are considered, besides the loop tactic. Empty means all.
   std::vector<std::string> tactics;
   /// Called often, on the calling thread. It may throw to stop the build.

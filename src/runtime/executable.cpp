@@ -1,6 +1,7 @@
 #include "runtime/executable.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -78,7 +79,7 @@ std::vector<Storage*> needed_constants(Routine& main) {
   return needed;
 }
 
-/// Copies each distinct constant once. Those that are not worth sharing with other plans go into one block.
+/// Copies each distinct constant once. Those that are not worth sharing with other plans go into the first block.
 std::vector<Memory> upload_constants(const std::vector<Storage*>& constants, Device& device, SharedWeights* shared) {
   constexpr int64_t kLeastSharedBytes = 1 << 20;
   using Source = std::pair<void*, int64_t>;
@@ -217,5 +218,19 @@ Executable::Executable(std::shared_ptr<const Plan> plan, std::shared_ptr<Device>
 }
 
 Executable::~Executable() = default;
+
+void Executable::release_uploaded_weights(WeightBlock& block) const {
+  std::map<const void*, Memory> by_address;
+  for (const Memory& memory : weights_ | std::views::drop(1)) by_address[memory.get()] = memory;
+  for_each_routine(*main_, [&](const Routine& routine) {
+    for (const Storage& storage : routine.storages) {
+      const auto upload = by_address.extract(storage.constant_address);
+      if (upload.empty()) continue;
+      block.release(*storage.constant,
+                    [device = device_, memory = upload.mapped(), size_bytes = storage.constant->size_bytes()](
+                        void* to) { device->create_stream()->download(to, memory.get(), size_bytes); });
+    }
+  });
+}
 
 }  // namespace temper

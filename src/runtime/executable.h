@@ -36,6 +36,8 @@ class Executable {
   const Routine& main() const { return *main_; }
   /// What it has allocated on the device for weights, packed or not. One that plans share counts for the first.
   int64_t allocated_bytes() const { return allocated_bytes_; }
+  /// Releases the host's copy of each large constant that a GPU holds as it is. No other plan may be loaded after that.
+  void release_uploaded_weights(WeightBlock& block) const;
 
  private:
   std::shared_ptr<Device> device_;

@@ -85,6 +85,7 @@ void WeightBlock::release(const Tensor& weight, Unpack unpack) {
   const std::optional<int64_t> begin = offset_to_give_up(weight);
   if (!begin || !unpack) return;
   const int64_t end = *begin + weight.size_bytes();
+  if (const auto hole = holes_.find(*begin); hole != holes_.end() && hole->second.end == end) return;
   if (!std::exchange(avoids_huge_pages_, true)) os::avoid_huge_pages(at(0), at(size_bytes()));
   restore(*begin, end);
   holes_[*begin] = {end, std::move(unpack)};

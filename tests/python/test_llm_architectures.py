@@ -27,6 +27,45 @@ def test_greedy_tokens_equal_those_of_transformers(kind, tmp_path, device):
     assert [finished(each).tokens for each in generations] == [greedy_tokens(reference, each, 30) for each in prompts]
 
 
+def test_in_fp32_a_gpu_gives_a_sequence_the_same_bits_in_any_batch(tmp_path, device, monkeypatch):
+    """The sampler is shown only the low bits of the logits, so any difference in rounding changes the tokens."""
+    if device == "cpu":
+        pytest.skip("needs a GPU")
+    from temper.llm import _packed
+
+    choose = _packed.choose_tokens
+    monkeypatch.setattr(_packed, "choose_tokens", lambda x, *rest: choose((x.view(torch.int32) % 4093).float(), *rest))
+    sizes = {"hidden_size": 512, "intermediate_size": 2048, "head_dim": 64, "max_position_embeddings": 2048}
+    model = build(save(random_model("llama", **sizes), tmp_path), device=device, cache=False)
+    # The first five are one more than a step takes, so in the batch the last token of one is read by itself.
+    prompts = [prompt_of(length, length) for length in (1, 2, 40, 700, 1306, 1100, *range(3, 29))]
+
+    def start(prompt):
+        return model.generate(prompt, max_tokens=8 + len(prompt) % 9, stop_tokens=[])
+
+    alone = [finished(start(prompt)).tokens for prompt in prompts]
+    assert [finished(each).tokens for each in list(map(start, prompts))] == alone
+
+
+def test_a_gpu_holds_large_weights_once(tmp_path, device):
+    if device == "cpu":
+        pytest.skip("needs a GPU")
+    sizes = {"hidden_size": 1024, "intermediate_size": 4096, "vocab_size": 8200, "num_hidden_layers": 1}
+    reference = random_model("llama", tie_word_embeddings=True, **sizes)
+    for weight in reference.parameters():
+        weight.data *= 0.1 if weight.dim() > 1 else 1
+    model = build(save(reference, tmp_path), device=device, precision="fp16", cache=False)
+    assert model.engine.memory.weight_bytes < 1.05 * 2 * reference.num_parameters()
+    model.save(tmp_path / "model.temper")
+    for each in model, temper.llm.load(tmp_path / "model.temper", device=device, strict=True):
+        generations = [each.generate(prompt_of(n, n), max_tokens=4 + n % 4, stop_tokens=[]) for n in (3, 30, 201)]
+        for generation in map(finished, generations):
+            logits = reference(torch.tensor([generation.prompt_tokens + generation.tokens[:-1]])).logits[0]
+            logits = logits[-len(generation.tokens) :]
+            chosen = logits.gather(1, torch.tensor(generation.tokens)[:, None])[:, 0]
+            assert (logits.amax(1) - chosen < 0.02 * logits.std()).all()
+
+
 LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [3.0] * 4, "factor": 8.0}
 REFUSED = {
     "mamba": ({}, "recurrent"),

@@ -65,7 +65,7 @@ class ExpandedGemm final : public Kernel {
       const QuantizedLayout& layout = kernel_.layout_;
       kernel_.expand_.launch(
           stream, {{ceil_div(layout.tiles() * layout.steps(), kExpandingWarps)}, {kExpandingWarps * kWarpThreads}},
-          KernelArguments(layout.loader_at(kernel_.packed_), arguments.workspace));
+          KernelArguments(layout.loader_at(kernel_.packed_, arguments), arguments.workspace));
       std::ranges::copy(arguments.inputs, inputs_.begin());
       inputs_.back() = arguments.workspace;
       dense_->run(

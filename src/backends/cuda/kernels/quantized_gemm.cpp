@@ -202,7 +202,8 @@ class WideningGemm final : public Kernel {
         : kernel_(kernel), rows_(rows), epilogue_(std::move(epilogue)) {}
 
     void run(const Arguments& arguments, Stream& stream) override {
-      KernelArguments values(arguments.inputs[kernel_.matmul_.x], kernel_.layout_.loader_at(kernel_.packed_), rows_);
+      KernelArguments values(arguments.inputs[kernel_.matmul_.x], kernel_.layout_.loader_at(kernel_.packed_, arguments),
+                             rows_);
       epilogue_.add_to(values, arguments);
       kernel_.function_.launch(stream, kernel_.scheme_.shape(kernel_.tiling_, rows_), values);
     }
@@ -259,7 +260,8 @@ class StreamedGemmTactic final : public Tactic {
     if (!step || step->matmul.scales.has_value() != is_quantized_) return {};
     const StreamedMatMul& matmul = step->matmul;
     const int64_t most_rows = matmul.m.bounds().max;
-    const bool is_large = QuantizedLayout(matmul).size_bytes() >= kLargeWeightBytes && uses_ring(matmul, most_rows);
+    const bool is_large = QuantizedLayout(matmul).size_bytes() >= kLargeWeightBytes &&
+                          (uses_ring(matmul, most_rows) || (matmul.is_read_in_place() && most_rows <= kMostGemvRows));
     if (!is_quantized_ && most_rows > kMostGemvRows && !is_large) return {};
     if (step->halves && !uses_ring(matmul, 1)) return {};
     if (!is_quantized_ && !can_widen()) return Proposal::decline("it needs compute capability 8.0");
@@ -270,15 +272,17 @@ class StreamedGemmTactic final : public Tactic {
     const double passes = std::max(static_cast<double>(rows) / 32, 1.0);
     const double estimate =
         kLaunchUs + passes * traffic_us(gpu_.info(), static_cast<double>(QuantizedLayout(matmul).size_bytes()));
-    // A kernel is timed alone and with its weights in L2, where the ring gains nothing from loading them early.
-    constexpr double kRingHandicap = 0.3;
-    const double handicap = is_large ? kRingHandicap : 1;
+    // A kernel is timed alone and with its weights in L2, where it gains nothing from loading them early. And
+    // another tactic would pack a second copy.
+    constexpr double kStreamingHandicap = 0.3;
+    const double handicap = is_large ? kStreamingHandicap : 1;
     if (uses_ring(matmul, range))
       return {{{config_of(RingScheme(gpu_.info(), matmul, static_cast<int>(range)).usual()), estimate * handicap,
                 handicap}}};
     Proposal proposal;
     for (std::string& config : QuantizedScheme(gpu_.info(), matmul, range).configs()) {
-      proposal.candidates.push_back({std::move(config), estimate * (1 + 0.02 * count_of(proposal.candidates))});
+      proposal.candidates.push_back(
+          {std::move(config), estimate * handicap * (1 + 0.02 * count_of(proposal.candidates)), handicap});
       if (!can_widen() || (rows > kRowRanges.back() && may_expand(matmul))) break;
     }
     return proposal;

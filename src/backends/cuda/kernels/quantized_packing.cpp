@@ -72,8 +72,10 @@ std::optional<StreamedMatMul> StreamedMatMul::of(const Problem& problem) {
                         x.shape[0], sizes->front(), sizes->back(), w.dtype, QuantizedLayout::kStepDepth};
 }
 
+bool StreamedMatMul::is_read_in_place() const { return !scales && k % QuantizedLayout::kStepDepth == 0; }
+
 bool StreamedMatMul::is_packed(int input) const {
-  return (input == codes || input == scales || input == zero_points) && input != x &&
+  return !is_read_in_place() && (input == codes || input == scales || input == zero_points) && input != x &&
          std::ranges::none_of(epilogue().code, [&](const loop::Instruction& instruction) {
            return instruction.kind == loop::Instruction::Kind::kLoad && instruction.buffer == input;
          });
@@ -102,6 +104,8 @@ int64_t QuantizedLayout::most_bytes_of_steps(int64_t count) const {
 }
 
 std::string QuantizedLayout::definition() const {
+  if (matmul_.is_read_in_place())
+    return text("using Weights = InPlaceLoader</*N=*/{}, /*K=*/{}>;\n", matmul_.n, matmul_.k);
   const bool has_bytes = matmul_.zero_points && problem_.inputs[*matmul_.zero_points].dtype == DType::kU8;
   const std::string_view zero_points = has_bytes ? "Bytes" : matmul_.zero_points ? "Floats" : "Default";
   return text(
@@ -142,7 +146,7 @@ void QuantizedLayout::pack_parameters(int input, char* to) const {
 }
 
 Memory QuantizedLayout::upload(const Gpu& gpu, SharedWeights* shared) const {
-  if (!gpu.is_present()) return nullptr;
+  if (!gpu.is_present() || matmul_.is_read_in_place()) return nullptr;
   const auto make = [&] {
     std::vector<char> packed(size_bytes());
     pack_codes(packed.data());
@@ -159,7 +163,8 @@ Memory QuantizedLayout::upload(const Gpu& gpu, SharedWeights* shared) const {
       make);
 }
 
-std::array<const char*, 3> QuantizedLayout::loader_at(const Memory& packed) const {
+std::array<const char*, 3> QuantizedLayout::loader_at(const Memory& packed, const Arguments& arguments) const {
+  if (matmul_.is_read_in_place()) return {static_cast<const char*>(arguments.inputs[matmul_.codes])};
   const auto* const start = static_cast<const char*>(packed.get());
   return {start, start + starts_[1], start + starts_[2]};
 }

@@ -3,7 +3,8 @@
 //   codes                   [tile, step, vector, lane] of 16 bytes
 //   scales and zero points  [tile, record, column % 8, span, column / 8]
 //
-// There is a record for each step, or for each group if that is whole steps.
+// There is a record for each step, or for each group if that is whole steps. Plain weights whose K is whole steps are
+// not packed, so that the kernels for any number of rows can share them.
 #pragma once
 
 #include <array>
@@ -33,6 +34,7 @@ struct StreamedMatMul {
 
   DType activation_type() const { return problem->inputs[x].dtype; }
   const loop::Program& epilogue() const { return problem->epilogue()->program; }
+  bool is_read_in_place() const;
   /// Whether the packed copy is all that a kernel needs of that input.
   bool is_packed(int input) const;
 };
@@ -52,12 +54,12 @@ class QuantizedLayout {
   int64_t most_bytes_of_steps(int64_t count) const;
   int64_t size_bytes() const { return starts_.back(); }
 
-  /// Defines the type `Weights`, a `QuantizedLoader`.
+  /// Defines the type `Weights`, a `QuantizedLoader` or an `InPlaceLoader`.
   std::string definition() const;
-  /// Null if the GPU is not present.
+  /// Null if the GPU is not present, or the weights are read in place.
   Memory upload(const Gpu& gpu, SharedWeights* shared) const;
   /// The value of a `Weights`, for the result of `upload`.
-  std::array<const char*, 3> loader_at(const Memory& packed) const;
+  std::array<const char*, 3> loader_at(const Memory& packed, const Arguments& arguments) const;
 
  private:
   int64_t record_depth() const { return span_ == kStepDepth ? matmul_.group_size : kStepDepth; }

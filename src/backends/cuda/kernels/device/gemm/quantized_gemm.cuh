@@ -130,8 +130,11 @@ struct QuantizedGemm {
         FOR_EACH(m, kMmas) {
           u32 columns[4];
           FOR_EACH(i, 4) columns[i] = w[tile].template pair<Pair>(i % 2, 2 * (span * kMmas + m) + i / 2);
-          FOR_EACH(piece, kPieces) FOR_EACH(r, kRowTiles) multiply_halves<Pair>(parts[r], columns, rows[r][m][piece]);
+          FOR_EACH(piece, kPieces)
+          FOR_EACH(r, kRowTiles)
+          multiply_halves<Pair>(Weights::kHasScales ? parts[r] : sums[tile][r], columns, rows[r][m][piece]);
         }
+        if constexpr (!Weights::kHasScales) continue;
         FOR_EACH(r, kRowTiles) FOR_EACH(i, 4) {
           if constexpr (Weights::kHasFloatZeros) parts[r][i] -= w[tile].excess(span, i / 2) * row_sums[r][i];
           sums[tile][r][i] = fmaf(parts[r][i], w[tile].scale(span, i / 2), sums[tile][r][i]);

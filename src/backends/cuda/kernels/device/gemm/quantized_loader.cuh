@@ -238,4 +238,26 @@ struct QuantizedLoader {
   }
 };
 
+/// Weights of 16 bits as they lie in the model, [N, K], where K is whole steps.
+template <int N, int K>
+struct InPlaceLoader : QuantizedLoader<PlainCodes, NoScale, ZeroPoints::kDefault, N, K, 64, 64> {
+  struct Cursor {
+    const Pack<u32, 4>* columns[2];
+
+    DEVICE void load(typename InPlaceLoader::Fragment& to, int steps_on) const {
+      FOR_EACH(i, 4) load_streaming(to.vectors[i], columns[i % 2] + (steps_on * 8 + i / 2 * 4));
+    }
+  };
+
+  /// What lies past the last column repeats it.
+  DEVICE Cursor cursor(u32 tile, u32 step, u32 lane) const {
+    Cursor cursor;
+    FOR_EACH(half, 2) {
+      const u64 column = min(tile * 16 + half * 8 + lane / 4, N - 1);
+      cursor.columns[half] = opaque(this->codes + column * (K / 8) + (step * 8 + lane % 4));
+    }
+    return cursor;
+  }
+};
+
 }  // namespace kernels

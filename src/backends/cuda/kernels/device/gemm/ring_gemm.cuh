@@ -1,4 +1,4 @@
-// A GEMV, or a GEMM of up to 64 rows, whose packed weights stream through a ring in shared memory.
+// A GEMV, or a GEMM of up to 64 rows, whose weights stream through a ring in shared memory.
 //
 // A producer warp fills the ring by TMA, and never waits for the kernels before. A block takes about half of a
 // multiprocessor, so it starts while they still run, and memory stays busy across the boundary between kernels.
@@ -8,7 +8,7 @@
 #pragma once
 
 #include "backends/cuda/kernels/device/gemm/quantized_gemm.cuh"
-#include "backends/cuda/kernels/device/hopper.cuh"
+#include "backends/cuda/kernels/device/gemm/ring_stages.cuh"
 
 namespace kernels {
 
@@ -28,10 +28,20 @@ struct CopiedRow {
   }
 };
 
+/// When a kernel loads what it does not need yet, and when the next one starts to.
+template <int StagesInFlight, int PrefetchedStages, int HandoverStages>
+struct RingPacing {
+  static constexpr int kStagesInFlight = StagesInFlight;      ///< While the ring first fills.
+  static constexpr int kPrefetchedStages = PrefetchedStages;  ///< Into L2, after that.
+  /// The next kernel starts when so many stages are left to request. Its ring then fills while memory would be idle.
+  static constexpr int kHandoverStages = HandoverStages;
+};
+
 /// With one row, that stays in shared memory, and a prologue computes it. More rows go through the ring, from a second
-/// producer warp. A stage has `kWarpSteps` steps of each warp. K is whole steps, and the activations have 16 bits.
-template <class Weights, class Activations, class Epilogue, int kRows, int kTiles, int kNWarps, int kKWarps,
-          int kWarpSteps, int kStages, int kSplits, int kStagesInFlight, int kPrefetchedStages>
+/// producer warp, and `kMulticast` blocks of a cluster load a share of them each for all. A stage has `kWarpSteps`
+/// steps of each warp. K is whole steps, and the activations have 16 bits.
+template <class Weights, template <class, int, int> class StageOf, class Activations, class Epilogue, int kRows,
+          int kTiles, int kNWarps, int kKWarps, int kWarpSteps, int kStages, int kSplits, int kMulticast, class Pacing>
 class RingGemm {
   static constexpr int kRowTiles = divide_up(kRows, 8);
   static constexpr int kWarps = kNWarps * kKWarps;
@@ -42,22 +52,17 @@ class RingGemm {
   static constexpr int kChunks = divide_up(Weights::kSteps, kStageSteps* kSplits);  ///< Stages of a block's panel.
   static constexpr bool kHasWholeChunks = kChunks * kStageSteps * kSplits == Weights::kSteps;
   static constexpr int kWidth = Epilogue::kWidth;
+  static constexpr int kStagesInFlight = Pacing::kStagesInFlight;
+  static constexpr int kPrefetchedStages = Pacing::kPrefetchedStages;
+  static constexpr int kHandoverStages = Pacing::kHandoverStages;
 
   using Mma = QuantizedGemm<Weights, Activations, Epilogue, kRowTiles, kTiles, kNWarps, kKWarps, 1, 1>;
-  using Vector = Pack<u32, 4>;
-  using Scales = typename Weights::Scales;
-  using Zeros = typename Weights::Zeros;
+  using Stage = StageOf<Weights, kPanelTiles, kStageSteps>;
+  using RowBox = SwizzledBox<kRows>;
 
-  // A tile's part of a stage is its codes, its scales and its zero points.
-  static constexpr int kStepBytes = 512 * Weights::kStepVectors;
-  static constexpr int kScaleBytes = Weights::kHasScales ? 8 * sizeof(Scales) : 0;
-  static constexpr int kZeroBytes = Weights::kHasZeros ? 8 * sizeof(Zeros) : 0;
-  static constexpr int kStageRecords = (kStageSteps + Weights::kStepsPerRecord - 2) / Weights::kStepsPerRecord + 1;
-  static constexpr int kScalesAt = kStageSteps * kStepBytes;
-  static constexpr int kZerosAt = kScalesAt + kStageRecords * kScaleBytes;
-  static constexpr int kTileBytes = kZerosAt + kStageRecords * kZeroBytes;
-  static constexpr int kRowsAt = kPanelTiles * kTileBytes;
-  static constexpr int kStageBytes = kRowsAt + (kRows == 1 ? 0 : kStageSteps * kRows * 128);
+  static constexpr int kRowsAt = Stage::kBytes;
+  static constexpr int kRowBytes = kRows == 1 ? 0 : kStageSteps * RowBox::kStepBytes;
+  static constexpr int kStageBytes = kRowsAt + kRowBytes;
 
   /// The padding spreads a warp's stores over all the banks.
   using Partials = float[kKWarps][kRows][kColumns + 4];
@@ -68,28 +73,32 @@ class RingGemm {
 
  public:
   using Element = typename Activations::Type;
+  using Source = typename Stage::Source;
   static constexpr int kConsumers = 32 * kWarps;
   static constexpr int kThreads = kConsumers + (kRows == 1 ? 32 : 64);
-  static constexpr int kSharedBytes = kBarriersAt + 3 * 8 * kStages;
+  static constexpr int kSharedBytes = kBarriersAt + 4 * 8 * kStages;
 
-  /// `x` is a prologue for one row, and otherwise the rows' address.
+  /// `x` is a prologue for one row, and otherwise the rows' tensor map.
   template <class Rows>
-  static DEVICE void run(const Rows& x, const Weights& weights, int rows, const Epilogue& epilogue, char* memory) {
-    release_dependents();
+  static DEVICE void run(const Rows& x, const Source& weights, int rows, const Epilogue& epilogue, char* memory) {
     const RingGemm block(memory);
+    if (block.panels_ * kChunks <= kHandoverStages) release_dependents();
+    if (block.warp_ == kWarps) Stage::prepare(weights);
     if (threadIdx.x < kStages) {
       init_barrier(block.has_weights(threadIdx.x), 1);
-      init_barrier(block.has_rows(threadIdx.x), 32);
-      init_barrier(block.is_free(threadIdx.x), kWarps);
+      init_barrier(block.has_rows(threadIdx.x), 1);
+      init_barrier(block.is_free(threadIdx.x), kConsumers);
+      init_barrier(block.is_free_in_all(threadIdx.x), kMulticast);
       publish_barriers();
     }
     __syncthreads();
+    if constexpr (kMulticast > 1) sync_cluster();
     if (block.warp_ < kWarps) {
-      block.consume(x, rows, epilogue);
+      block.consume(x, block.is_idle_ ? 0 : rows, epilogue);
     } else if (block.warp_ == kWarps) {
       block.produce_weights(weights);
     } else if constexpr (kRows > 1) {
-      block.produce_rows(x, rows);
+      if (is_elected()) block.produce_rows(x);
     }
   }
 
@@ -98,73 +107,49 @@ class RingGemm {
     const u32 owner = blockIdx.x / kSplits;
     first_panel_ = kRows == 1 ? owner * kPanels / gridDim.x : owner;
     panels_ = kRows == 1 ? (owner + 1) * kPanels / gridDim.x - first_panel_ : owner < kPanels;
+    is_idle_ = panels_ == 0;
+    // The last panel's partner loads its share of the rows even so. It repeats another panel, and drops the sums.
+    if (kMulticast > 1 && is_idle_ && owner / kMulticast * kMulticast < kPanels) first_panel_ %= kPanels, panels_ = 1;
   }
 
   DEVICE u32 has_weights(int slot) const { return shared_address(memory_) + kBarriersAt + 8 * slot; }
   DEVICE u32 has_rows(int slot) const { return has_weights(kStages + slot); }
   DEVICE u32 is_free(int slot) const { return has_weights(2 * kStages + slot); }
+  DEVICE u32 is_free_in_all(int slot) const { return has_weights(3 * kStages + slot); }
 
   static DEVICE int first_step(int chunk) { return (blockIdx.x % kSplits * kChunks + chunk) * kStageSteps; }
   static DEVICE int step_count(int chunk) {
     return kHasWholeChunks ? kStageSteps : clamped(Weights::kSteps - first_step(chunk), 0, kStageSteps);
   }
 
-  /// One lane's copy for a stage.
-  struct Run {
-    const char* from;
-    int to;
-    int bytes;
-    int stage_bytes;
-  };
-
-  DEVICE Run run_of(const Weights& weights, u32 stage) const {
-    const u32 step = first_step(stage % kChunks), steps = step_count(stage % kChunks);
-    const u32 record = step / Weights::kStepsPerRecord;
-    const int records = steps == 0 ? 0 : (step + steps - 1) / Weights::kStepsPerRecord - record + 1;
-    const int in_panel = lane_ % kPanelTiles, part = lane_ / kPanelTiles;
-    // What lies past the last tile repeats it, and is dropped.
-    const u64 tile = min((first_panel_ + stage / kChunks) * kPanelTiles + in_panel, Weights::kTiles - 1);
-    Run run{reinterpret_cast<const char*>(weights.codes) + (tile * Weights::kSteps + step) * kStepBytes,
-            in_panel * kTileBytes, part == 0 ? (int)steps * kStepBytes : 0,
-            kPanelTiles * ((int)steps * kStepBytes + records * (kScaleBytes + kZeroBytes))};
-    if (Weights::kHasScales && (part == 1 || part == 2)) {
-      const int record_bytes = part == 1 ? kScaleBytes : kZeroBytes;
-      const void* const all = part == 1 ? (const void*)weights.scales : weights.zero_points;
-      run.from = static_cast<const char*>(all) + (tile * Weights::kRecords + record) * record_bytes;
-      run.to += part == 1 ? kScalesAt : kZerosAt;
-      run.bytes = records * record_bytes;
-    }
-    return run;
+  DEVICE StagePart part_of(u32 stage) const {
+    return {(first_panel_ + stage / kChunks) * kPanelTiles, (u32)first_step(stage % kChunks),
+            (u32)step_count(stage % kChunks)};
   }
 
   /// A deep queue at the memory delays the loads on which the running kernel's progress depends. So the ring first
   /// fills at the pace at which stages arrive, and the stages after it are prefetched into L2 at the pace of memory.
-  DEVICE void produce_weights(const Weights& weights) const {
-    static_assert(3 * kPanelTiles <= 32, "");
+  DEVICE void produce_weights(const Source& weights) const {
     const u32 stages = panels_ * kChunks;
     for (u32 stage = 0; stage < stages; ++stage) {
       const u32 slot = stage % kStages;
-      const Run run = run_of(weights, stage);
+      if (stage + kHandoverStages == stages) release_dependents();
       if (stage == kStages) prefetch(weights, stages);
       if (stage >= kStages) {
         wait_for_phase(is_free(slot), (stage / kStages - 1) % 2);
       } else if (stage >= kStagesInFlight) {
         wait_for_phase(has_weights(stage - kStagesInFlight), 0);
       }
-      if (lane_ == 0) arrive_expecting(has_weights(slot), run.stage_bytes);
-      __syncwarp();
-      if (run.bytes != 0)
-        copy_bytes<true>(shared_address(memory_) + slot * kStageBytes + run.to, run.from, run.bytes, has_weights(slot));
+      Stage::load(weights, part_of(stage), shared_address(memory_) + slot * kStageBytes, has_weights(slot));
     }
   }
 
-  DEVICE void prefetch(const Weights& weights, u32 stages) const {
+  DEVICE void prefetch(const Source& weights, u32 stages) const {
     if constexpr (kPrefetchedStages > 0) {
       constexpr int kBytesPerCycle = 16;
       wait_for_phase(has_weights(kStages - 1), 0);
       for (u32 stage = kStages; stage < min(stages, kStages + kPrefetchedStages); ++stage) {
-        const Run run = run_of(weights, stage);
-        if (run.bytes != 0) prefetch_into_l2(run.from, run.bytes);
+        Stage::prefetch(weights, part_of(stage));
         const u32 start = clock();
         while (__all_sync(~0u, (u32)clock() - start < kRowsAt / kBytesPerCycle)) {
           if (__any_sync(~0u, has_phase_ended(is_free(0), 0))) return;
@@ -183,29 +168,29 @@ class RingGemm {
     return has_ended;
   }
 
-  /// A step of a row is 8 vectors. Odd rows swap its halves, so that a read meets every bank.
-  static DEVICE int row_offset(int step, int row, int vector) {
-    return kRowsAt + (step * kRows + row) * 128 + (vector ^ row % 2 * 4) * 16;
-  }
-
-  /// Past the last row a stage holds anything, which reaches only that row's sums.
-  DEVICE void produce_rows(const Element* x, int rows) const {
-    const Element* const first = x + lane_ / 8 * Weights::kK + lane_ % 8 * 8;
-    const u32 place = shared_address(memory_) + row_offset(0, lane_ / 8, lane_ % 8);
+  DEVICE void produce_rows(const TensorMap& x) const {
+    constexpr int kShareSteps = kStageSteps / kMulticast;
+    const u32 split = blockIdx.x % kSplits, share = blockIdx.x / kSplits % kMulticast * kShareSteps;
+    u32 receivers = 0;
+    FOR_EACH(i, kMulticast) receivers |= 1 << (split + i * kSplits);
+    prefetch_tensor_map(x);
     grid_dependency_wait();
 #pragma unroll 1
     for (u32 chunk = 0; chunk < panels_ * kChunks; ++chunk) {
-      const u32 slot = chunk % kStages;
-      const Element* const from = opaque(first + first_step(chunk) * 64);
-      if (chunk >= kStages) wait_for_phase(is_free(slot), (chunk / kStages - 1) % 2);
-      FOR_EACH(step, kStageSteps) FOR_EACH(i, kRows / 4) {
-        if (step < step_count(chunk) && 4 * i + lane_ / 8 < rows)
-          copy_async(place + slot * kStageBytes + (step * kRows + 4 * i) * 128,
-                     from + (4 * i * Weights::kK + 64 * step));
+      const u32 slot = chunk % kStages, parity = (chunk / kStages - 1) % 2;
+      const u32 to = shared_address(memory_) + slot * kStageBytes + kRowsAt + share * RowBox::kStepBytes;
+      if (chunk >= kStages) wait_for_phase(is_free(slot), parity);
+      arrive_expecting(has_rows(slot), kRowBytes);
+      if constexpr (kMulticast == 1) {
+        RowBox::load(to, x, first_step(chunk), has_rows(slot));
+      } else {
+        if (chunk >= kStages) {
+          FOR_EACH(i, kMulticast) arrive_in_cluster(in_block(is_free_in_all(slot), split + i * kSplits));
+          wait_for_phase(is_free_in_all(slot), parity);
+        }
+        RowBox::multicast(to, x, first_step(chunk) + share, has_rows(slot), receivers);
       }
-      asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(has_rows(slot)) : "memory");
     }
-    asm volatile("cp.async.wait_all;" ::: "memory");
   }
 
   DEVICE void multiply_stage(typename Mma::Sums& sums, int slot, int chunk) const {
@@ -214,24 +199,16 @@ class RingGemm {
       const u32 step = turn * kKWarps + warp_ % kKWarps;
       if (!kHasWholeChunks && step >= step_count(chunk)) break;
       typename Mma::RowFragment x[kRowTiles];
-      FOR_EACH(r, kRowTiles) FOR_EACH(half, 2) {
-        const int vector = 4 * half + lane_ % 4;
-        const Vector words = *reinterpret_cast<const Vector*>(
-            kRows == 1 ? memory_ + kRowAt + (first_step(chunk) + step) * 128 + 16 * vector
-                       : stage + row_offset(step, 8 * r + lane_ / 4, vector));
-        FOR_EACH(i, 4) x[r][4 * half + i] = words[i];
+      FOR_EACH(r, kRowTiles) FOR_EACH(block, 2) {
+        const u32 vector = Stage::vector_of(block);
+        const Pack<u32, 4> words =
+            kRows == 1
+                ? reinterpret_cast<const Pack<u32, 4>*>(memory_ + kRowAt)[(first_step(chunk) + step) * 8 + vector]
+                : RowBox::read(stage + kRowsAt, step, 8 * r + lane_ / 4, vector);
+        FOR_EACH(i, 4) x[r][4 * block + i] = words[i];
       }
-      const u32 record = (first_step(chunk) % (u32)Weights::kStepsPerRecord + step) / Weights::kStepsPerRecord;
       typename Weights::Fragment w[kTiles];
-      FOR_EACH(i, kTiles) {
-        const char* const tile = stage + (warp_ / kKWarps * kTiles + i) * kTileBytes;
-        FOR_EACH(v, Weights::kStepVectors)
-        w[i].vectors[v] = reinterpret_cast<const Vector*>(tile + step * kStepBytes)[32 * v + lane_];
-        if constexpr (Weights::kHasScales)
-          w[i].scales = reinterpret_cast<const Scales*>(tile + kScalesAt)[8 * record + lane_ / 4];
-        if constexpr (Weights::kHasZeros)
-          w[i].zeros = reinterpret_cast<const Zeros*>(tile + kZerosAt)[8 * record + lane_ / 4];
-      }
+      FOR_EACH(i, kTiles) w[i] = Stage::read(stage, warp_ / kKWarps * kTiles + i, step, first_step(chunk));
       Mma::multiply(sums, w, x);
     }
   }
@@ -282,9 +259,9 @@ class RingGemm {
         wait_for_phase(has_weights(slot), parity);
         if (kRows > 1) wait_for_phase(has_rows(slot), parity);
         multiply_stage(sums, slot, chunk);
-        // racecheck does not see that this orders the other lanes' reads. With all lanes arriving, it finds no hazard.
-        __syncwarp();
-        if (lane_ == 0) arrive(is_free(slot));
+        // Without this fence the arrival can overtake the loads before it, and TMA then overwrites what they read.
+        publish_shared_writes();
+        arrive(is_free(slot));
         if (++slot == kStages) slot = 0, parity ^= 1;
       }
       finish(panel, rows, sums, epilogue, loaded);
@@ -308,7 +285,10 @@ class RingGemm {
       float totals[kWidth] = {};
       FOR_EACH(split, kSplits) FOR_EACH(slice, kKWarps) {
         const float* from = &partials[slice][piece.row][piece.in_panel];
-        if constexpr (kSplits > 1) from = static_cast<const float*>(__cluster_map_shared_rank(from, split));
+        if constexpr (kSplits > 1) {
+          const u32 first_rank = blockIdx.x / kSplits % kMulticast * kSplits;
+          from = static_cast<const float*>(__cluster_map_shared_rank(from, first_rank + split));
+        }
         const auto part = *reinterpret_cast<const Pack<float, kWidth>*>(from);
         FOR_EACH(i, kWidth) totals[i] += part[i];
       }
@@ -322,6 +302,7 @@ class RingGemm {
   const u32 warp_ = warp_number();
   int first_panel_;
   int panels_;
+  bool is_idle_;
 };
 
 }  // namespace kernels
