@@ -9,13 +9,16 @@
 namespace temper {
 namespace {
 
+bool is_worth_sharing(const Tensor& weights) {
+  constexpr int64_t kLeastBytes = 4 << 20;
+  return bit_width(weights.dtype()) == 16 && weights.size_bytes() >= kLeastBytes;
+}
+
 /// The step's input that is weights which a tactic might pack, if there is one that is worth sharing.
 std::optional<int> packable_weights(const Graph& graph, const Node& node, const Device& device,
                                     const TacticContext& context) {
   const auto is_large = [&](ValueId input) {
-    constexpr int64_t kLeastBytes = 4 << 20;
-    const Tensor* constant = graph.constant(input);
-    return constant != nullptr && bit_width(constant->dtype()) == 16 && constant->size_bytes() >= kLeastBytes;
+    return graph.constant(input) != nullptr && is_worth_sharing(*graph.constant(input));
   };
   if (!node.op.is<Step>() || std::ranges::none_of(node.inputs, is_large)) return std::nullopt;
   const Problem problem = describe_step(graph, node);
@@ -28,6 +31,10 @@ std::optional<int> packable_weights(const Graph& graph, const Node& node, const 
 }
 
 }  // namespace
+
+bool has_large_weights(const Problem& problem) {
+  return std::ranges::any_of(problem.constants, [](const auto& each) { return each && is_worth_sharing(*each); });
+}
 
 Graph with_weights_in_place(const Graph& fused, const Device& device, const TacticContext& context) {
   Graph result;

@@ -149,6 +149,8 @@ class Planner {
     return find_region_sites(graph, [&](std::span<const Node* const> steps) {
       std::vector<const Problem*> problems;
       for (const Node* step : steps) problems.push_back(&tasks_[task_of(*step)].problem);
+      const auto would_pack = [](const Problem* problem) { return has_large_weights(*problem); };
+      if (options_.shares_weights && std::ranges::any_of(problems, would_pack)) return false;
       return std::ranges::any_of(region_tactics_,
                                  [&](const RegionTactic* tactic) { return tactic->may_take(problems); });
     });
