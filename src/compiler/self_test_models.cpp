@@ -74,14 +74,8 @@ constexpr auto kModelsForCpus = std::to_array<SelfTestModel>({
 
 constexpr auto kModelsForGpus = std::to_array<SelfTestModel>({
     {"group_norm", "f16 norm", "x: f16[2,31,33,8,4]; return layer_norm(x, axes=[1,2,4])"},
-    {"hopper_gemm_group_norm", "f16 convolution and norm",
-     "x: f16[2,13,11,16]; y = conv(x, f16[32,3,3,16]#1, pads_before=[1,1], pads_after=[1,1]);"
-     "return layer_norm(reshape(y, shape=[2,13,11,8,4]), axes=[1,2,4])"},
     {"hopper_gemm_gated", "f16 SwiGLU",
      "x: f16[77,144]; gate = matmul(x, f16[88,144]#1); return mul(mul(gate, sigmoid(gate)), matmul(x, f16[88,144]#2))"},
-    {"warp_gemm_group_norm", "f16 convolution and norm",
-     "x: f16[2,13,11,6]; y = conv(x, f16[32,3,3,6]#1, pads_before=[1,1], pads_after=[1,1]);"
-     "return layer_norm(reshape(y, shape=[2,13,11,8,4]), axes=[1,2,4])"},
     {"warp_gemm_gated", "f16 SwiGLU",
      "x: f16[77,140]; gate = matmul(x, f16[72,140]#1); return mul(mul(gate, sigmoid(gate)), matmul(x, f16[72,140]#2))"},
     {"hopper_norm_between_gemms", "f16 matmuls around a norm",

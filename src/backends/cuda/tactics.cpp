@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/cuda/kernels/gemm_schemes.h"
 #include "backends/cuda/kernels/normed_gemm.h"
 #include "backends/cuda/kernels/paged_attention.h"
 #include "backends/cuda/kernels/quantized_gemm.h"
@@ -26,8 +25,6 @@ Tactics make_tactics(const Gpu& gpu) {
   tactics.push_back(make_warp_gemm_tactic(gpu));
   tactics.push_back(make_hopper_gemm_gated_tactic(gpu));
   tactics.push_back(make_warp_gemm_gated_tactic(gpu));
-  tactics.push_back(make_hopper_gemm_group_norm_tactic(gpu));
-  tactics.push_back(make_warp_gemm_group_norm_tactic(gpu));
   tactics.push_back(make_norm_between_gemms_tactic(gpu));
   tactics.push_back(make_quantized_gemm_tactic(gpu));
   tactics.push_back(make_gemv_tactic(gpu));

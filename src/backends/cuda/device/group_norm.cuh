@@ -21,14 +21,6 @@ struct Moments {
     count += other.count;
   }
 
-  /// Among that many neighbouring lanes, of which the first gets the result. The whole warp must call it.
-  template <int kCount>
-  DEVICE void merge_lanes() {
-    UNROLL for (int distance = 1; distance < kCount; distance *= 2) {
-      merge({value_across(count, distance), value_across(mean, distance), value_across(squares, distance)});
-    }
-  }
-
   DEVICE f32 sum() const { return count * mean; }
   DEVICE f32 squares_about(f32 centre) const { return squares + count * (mean - centre) * (mean - centre); }
 };
@@ -138,15 +130,13 @@ struct GroupNorm {
       __syncthreads();
       publish(total);
     } else if (is_first_merger()) {
-      partials(workspace, threadIdx.x / kMergers,
-               gridDim.y)[blockIdx.y] = {{total.count, total.mean, total.squares, 0}};
+      partials(workspace, threadIdx.x / kMergers)[blockIdx.y] = {{total.count, total.mean, total.squares, 0}};
     }
   }
 
-  /// The workspace has that many `Partial`s for each group of each image.
-  DEVICE void gather(u8* workspace, int parts) const {
-    publish(merged(parts, [&](int group, int part) {
-      const Partial partial = partials(workspace, group, parts)[part];
+  DEVICE void gather(u8* workspace) const {
+    publish(merged(gridDim.y, [&](int group, int split) {
+      const Partial partial = partials(workspace, group)[split];
       return Moments{partial[0], partial[1], partial[2]};
     }));
   }
@@ -164,8 +154,8 @@ struct GroupNorm {
  private:
   static DEVICE bool is_first_merger() { return threadIdx.x % kMergers == 0 && threadIdx.x / kMergers < kGroups; }
 
-  static DEVICE Partial* partials(u8* workspace, int group, int parts) {
-    return reinterpret_cast<Partial*>(workspace) + (i64(blockIdx.x) * kGroups + group) * parts;
+  static DEVICE Partial* partials(u8* workspace, int group) {
+    return reinterpret_cast<Partial*>(workspace) + (i64(blockIdx.x) * kGroups + group) * gridDim.y;
   }
 
   /// Each thread takes `kLanes` rows of one channel.
@@ -195,7 +185,10 @@ struct GroupNorm {
         if (first + i * kMergers < count) total.merge(next[i]);
       }
     }
-    total.merge_lanes<kMergers>();
+    UNROLL for (int distance = 1; distance < kMergers; distance *= 2) {
+      total.merge({value_across(total.count, distance), value_across(total.mean, distance),
+                   value_across(total.squares, distance)});
+    }
     return total;
   }
 

@@ -4,9 +4,11 @@
 // The first result is rounded and checked as if it were stored.
 #include <algorithm>
 #include <array>
+#include <type_traits>
 
-#include "backends/cuda/kernels/gemm_schemes.h"
+#include "backends/cuda/kernels/hopper_gemm.h"
 #include "backends/cuda/kernels/region_tactics.h"
+#include "backends/cuda/kernels/warp_gemm.h"
 #include "loop/epilogue_reader.h"
 
 namespace temper::cuda {
@@ -84,14 +86,19 @@ std::variant<std::unique_ptr<GatedGemm>, std::string> find_gated_gemm(const GpuI
   work.epilogue_width = kGateWidth;
   work.epilogue_operations /= 2;
   work.traffic_bytes = static_cast<double>(region.traffic_bytes().evaluate(context.typical));
-  if (std::optional<std::string> objection = object_to_region<Scheme>(work)) return std::move(*objection);
+  // Each candidate takes time to compile, so only the faster main loop is tried.
+  if (std::is_same_v<Scheme, WarpGemm> && !HopperGemm::objection(work)) return "Hopper's main loop takes it";
+  if (std::optional<std::string> objection = Scheme::objection(work)) return std::move(*objection);
   return both;
 }
+
+int warp_columns(const HopperGemm::Tiling& tiling) { return tiling.n; }
+int warp_columns(const WarpGemm::Tiling& tiling) { return tiling.n / tiling.n_warps; }
 
 /// A quad of threads must have a whole run each.
 template <class Scheme>
 bool fits_gated(const GemmWorkload& work, const typename Scheme::Tiling& tiling) {
-  return warp_tiles(work, tiling).columns % (4 * 2 * kGateWidth) == 0 && Scheme(work, tiling).fits();
+  return warp_columns(tiling) % (4 * 2 * kGateWidth) == 0 && Scheme(work, tiling).fits();
 }
 
 PackedWeights interleaved_weights(const std::vector<RegionPart>& parts) {

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/cuda/kernels/gemm_schemes.h"
 #include "backends/cuda/kernels/normed_gemm.h"
 #include "backends/cuda/kernels/region_tactics.h"
 
@@ -78,10 +77,14 @@ class NormBetweenGemmsKernel final : public Kernel {
         second_(make_normed_gemm_kernel(gpu, rest_of_region(region, parts_[0]), {parts_[1], parts_[2]}, tilings.second,
                                         tilings.first.n, context, code)) {
     GemmKernelSpec spec = HopperGemm(gemms.first, tilings.first).spec();
-    spec.source.sizes.add_count("measures_rows", 1);
+    spec.is_measured = true;
     add_row_part_sizes(spec.source.sizes, gemms.second.norm, tilings.first.n);
-    first_ = make_measuring_gemm_kernel(gpu, parts_[0].problem, gemms.first.gemm, std::move(spec), 1, code,
-                                        context.shared_weights);
+    // No store has this output, but it gives the epilogue the address of the moments.
+    Problem& problem = parts_[0].problem;
+    auto* const conv = std::get_if<ConvProblem>(&problem.form);
+    Epilogue& epilogue = conv != nullptr ? conv->epilogue : std::get<MatMulProblem>(problem.form).epilogue;
+    epilogue.program.outputs.push_back({DType::kF32, 0});
+    first_ = make_gemm_kernel(gpu, problem, gemms.first.gemm, std::move(spec), code, context.shared_weights);
   }
 
   bool reads_input(int input) const override {

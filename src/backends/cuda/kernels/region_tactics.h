@@ -13,6 +13,8 @@
 
 namespace temper::cuda {
 
+std::unique_ptr<Tactic> make_hopper_gemm_gated_tactic(const Gpu& gpu);
+std::unique_ptr<Tactic> make_warp_gemm_gated_tactic(const Gpu& gpu);
 std::unique_ptr<Tactic> make_inverted_bottleneck_tactic(const Gpu& gpu);
 std::unique_ptr<Tactic> make_normed_gemm_tactic(const Gpu& gpu);
 std::unique_ptr<Tactic> make_squeeze_excite_tactic(const Gpu& gpu);

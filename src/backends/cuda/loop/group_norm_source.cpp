@@ -107,16 +107,12 @@ class GroupNormPrinter {
       body_.use_fetched(r, text("fetched{}", r));
     }
     out_.line("grid_dependency_wait();");
-    if (!norm_.is_measured) print_measuring(body_);
-    // What the kernel before left in L2 is the end of the image, unless that kernel measured it.
+    print_measuring(body_);
+    out_.line("if (!applies) return;");
     print_fetch(body_, stored);
-    out_.line("auto pixels = norm.start<Fetched, /*IsBackwards=*/{}>(fetch);", norm_.is_measured);
-    if (norm_.is_measured) {
-      out_.line("norm.gather(workspace, parts);");
-    } else {
-      out_.line("if (gridDim.y > 1 && measures) Norm::wait_for_other_blocks();");
-      out_.line("if (gridDim.y > 1) norm.gather(workspace, gridDim.y);");
-    }
+    out_.line("auto pixels = norm.start<Fetched, /*IsBackwards=*/false>(fetch);");
+    out_.line("if (gridDim.y > 1 && measures) Norm::wait_for_other_blocks();");
+    out_.line("if (gridDim.y > 1) norm.gather(workspace);");
     print_reduction(moments_.sum, "sum()");
     body_.compute({moments_.centre});
     print_reduction(moments_.squares, text("squares_about({})", body_[moments_.centre]));
@@ -149,8 +145,7 @@ class GroupNormPrinter {
     for (const auto& [type, name] : operands_.members()) out_.line("{} {};", type, name);
     out_.close(";\n");
     out_.line("extern \"C\" __global__ void __launch_bounds__(Norm::kThreads)");
-    out_.open("    KERNEL_NAME(const Operands operands, u8* workspace, {})",
-              norm_.is_measured ? "const int parts" : "const bool measures, const bool applies");
+    out_.open("    KERNEL_NAME(const Operands operands, u8* workspace, const bool measures, const bool applies)");
     out_.line("__shared__ Norm::Shared shared;");
     out_.line("release_dependents();");
     for (const auto& [type, name] : operands_.members()) out_.line("{0} const {1} = operands.{1};", type, name);
@@ -204,7 +199,6 @@ class GroupNormPrinter {
     out_.close(";");
     out_.line("norm.measure<Fetched>(fetch, compute, workspace);");
     out_.close();
-    out_.line("if (!applies) return;");
   }
 
   void print_reduction(loop::Register result, std::string_view call) {
@@ -227,21 +221,8 @@ class GroupNormPrinter {
 
 }  // namespace
 
-std::optional<int> GroupNormProgram::measured_input() const {
-  const loop::Register x = find_moments(program).value().x;
-  const loop::Instruction& load = program.code[checked_for_infinity(program, program.code[x]).value_or(x)];
-  std::vector<loop::Axis> axes = program.parallel;
-  axes.insert(axes.end() - 1, program.reduced.begin(), program.reduced.end());
-  Dim dense = 0;
-  for (const loop::Axis& axis : axes) dense = dense * axis.extent + axis.variable;
-  if (!is_direct_load(load) || !load.guards.empty() || load.index != dense) return std::nullopt;
-  return load.buffer;
-}
-
-std::optional<GroupNormProgram> find_group_norm(const Problem& step) {
+std::optional<GroupNormProgram> find_group_norm(const loop::Program& program) {
   constexpr int64_t kMostChannels = 1 << 12;
-  if (step.as<LoopProblem>() == nullptr || !step.program) return std::nullopt;
-  const loop::Program& program = *step.program;
   if (program.parallel.empty() || !find_moments(program)) return std::nullopt;
   const loop::Axis& group = program.parallel.back();
   const int64_t groups = group.extent.constant().value_or(0);

@@ -17,16 +17,12 @@ struct GroupNormProgram {
   /// its two reductions also run over the channels of a group.
   loop::Program program;
   int group_channels = 1;
-  /// Whether the kernel is given the moments, and only applies them.
-  bool is_measured = false;
 
   int64_t channels() const { return program.parallel.back().extent.value(); }
-  /// The input whose moments it takes, if that is a dense [images, pixels, channels] which is read as it is.
-  std::optional<int> measured_input() const;
 };
 
-/// If the step normalises such groups by their mean and variance, however the model spelled that.
-std::optional<GroupNormProgram> find_group_norm(const Problem& step);
+/// If the program normalises such groups by their mean and variance, however the model spelled that.
+std::optional<GroupNormProgram> find_group_norm(const loop::Program& program);
 
 /// A block, as `device/group_norm.cuh` describes it.
 struct GroupNormBlock {
@@ -36,8 +32,7 @@ struct GroupNormBlock {
 };
 
 /// The kernel's parameters are the operands, the workspace, and two bools: whether it measures, and whether it applies.
-/// To do both with several blocks a slab, those must be a cluster. For a norm that `is_measured`, an int takes the
-/// place of the bools: how many parts of each group's moments the workspace has.
+/// To do both with several blocks a slab, those must be a cluster.
 std::string print_group_norm(const Problem& problem, const GroupNormProgram& norm, const Operands& operands,
                              const GroupNormBlock& block);
 

@@ -9,7 +9,6 @@ struct Place {
   int row;  ///< Negative if it lies outside.
   int column;
   bool has_column;
-  int phase = 0;  ///< Of a transposed convolution.
 };
 
 template <class Tile>
@@ -53,7 +52,7 @@ struct PhaseDestination {
     const bool is_inside = row >= 0 && x < sizes.full_width && y < sizes.full_height && z < sizes.full_depth;
     const int full_row = ((pixel.image * sizes.full_depth + z) * sizes.full_height + y) * sizes.full_width + x;
     return {is_inside ? full_row : -1, (int)(group * kChannels + within % kChannels),
-            kPadded == Shape::kColumns || within < Shape::kColumns, (int)phase};
+            kPadded == Shape::kColumns || within < Shape::kColumns};
   }
 };
 
@@ -76,7 +75,6 @@ struct GemmOutput {
   int batch = 0;
 
   DEVICE GemmOutput in_batch(int number) const { return {epilogue, sizes, unpacked, number}; }
-  DEVICE Place place(int row, int column) const { return Destination::place(sizes, row, column); }
 
   // A point that is dropped loads the operands of one that is not, which costs less than a branch.
   DEVICE void load_constants(int row, int column, Loaded& loaded) const {
@@ -95,13 +93,6 @@ struct GemmOutput {
     const Place place = Destination::place(sizes, row, column);
     if (place.row >= 0 && place.has_column) return epilogue.finish(batch, place.row, place.column, sums, loaded, watch);
     if constexpr (kIsMeasured) return Result{};
-  }
-
-  /// What this thread has stored in a measured output, which is dense.
-  DEVICE Result stored(int row, int column) const {
-    const Place place = Destination::place(sizes, row, column);
-    if (place.row < 0 || !place.has_column) return {};
-    return load_pack<Epilogue::kWidth>(epilogue.out0 + (i64)place.row * Sizes::measured_channels + place.column);
   }
 
   /// Stores a run again, with sums from `Repair`.

@@ -87,7 +87,7 @@ struct HopperGemm {
           }
         }
         writer.finish(output, sums);
-        if constexpr (Output::kIsMeasured) writer.measure(output, tile.first_row);
+        if constexpr (Output::kIsMeasured) writer.measure(output);
         if constexpr (kSides > 1) cursor.skip(Tile::kSteps), turn ^= 1;
       }
     }

@@ -6,7 +6,6 @@
 // registers go.
 #pragma once
 
-#include "backends/cuda/kernels/device/gemm/output_moments.cuh"
 #include "backends/cuda/kernels/device/gemm/row_moments.cuh"
 
 namespace kernels {
@@ -135,17 +134,9 @@ struct TileWriter {
     }
   }
 
-  /// After `finish`, by the whole warp. `first_row` is the tile's.
-  DEVICE void measure(const Output& output, int first_row) const {
-    if constexpr (Output::Sizes::measures_rows != 0) {
-      measure_rows(output);
-    } else {
-      measure_images(output, first_row);
-    }
-  }
-
- private:
-  DEVICE void measure_rows(const Output& output) const {
+  /// After `finish`, by the whole warp: see `row_moments.cuh`.
+  DEVICE void measure(const Output& output) const {
+    static_assert(!Output::kRepairsNans, "a repair would change what was kept");
     FOR_EACH(row, kRows) {
       int columns[kRuns * Run::kPieces];
       typename Output::Result results[kRuns * Run::kPieces];
@@ -157,17 +148,8 @@ struct TileWriter {
     }
   }
 
-  DEVICE void measure_images(const Output& output, int first_row) const {
-    OutputMoments<Output, kRows>::for_each_image(output, first_row, [&](auto& moments) {
-      FOR_EACH(run, kRuns) FOR_EACH(piece, Run::kPieces) {
-        typename Output::Result results[kRows];
-        FOR_EACH(row, kRows) results[row] = runs[run][row].results[piece];
-        moments.add(rows, column_of(run) + piece * Run::kWidth, results, run + piece == 0);
-      }
-    });
-  }
-
-  DEVICE void repair(const Output& output) {
+ private:
+  DEVICE void repair(const Output& output) const {
     int waiting[kRows];  // They move up, since indexing them would put them in memory.
     FOR_EACH(i, kRows) waiting[i] = rows[i];
 #pragma unroll 1
@@ -175,12 +157,6 @@ struct TileWriter {
 #pragma unroll 1
       for (int run = 0; run < kRuns; ++run) output.repair(waiting[0], column_of(run));
       FOR_EACH(i, kRows - 1) waiting[i] = waiting[i + 1];
-    }
-    if constexpr (Output::kIsMeasured) {
-      asm volatile("" ::: "memory");  // The epilogue may have stored them as another type.
-      FOR_EACH(run, kRuns) FOR_EACH(row, kRows) FOR_EACH(piece, Run::kPieces) {
-        runs[run][row].results[piece] = output.stored(rows[row], column_of(run) + piece * Run::kWidth);
-      }
     }
   }
 

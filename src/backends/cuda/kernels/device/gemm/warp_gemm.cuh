@@ -192,9 +192,7 @@ struct WarpGemm {
     writer.fetch_activations(output);
     mainloop.run(warp, a, sizes);
     if constexpr (Warps::kK > 1) warp.add_slices(shared);
-    if (warp.slice > 0) return;
-    writer.finish(output, warp.sums);
-    if constexpr (Output::kIsMeasured) writer.measure(output, tile.first_row);
+    if (warp.slice == 0) writer.finish(output, warp.sums);
   }
 };
 
