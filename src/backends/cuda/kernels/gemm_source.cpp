@@ -1,5 +1,7 @@
 #include "backends/cuda/kernels/gemm_source.h"
 
+#include "backends/cuda/kernels/ballast.h"
+
 namespace temper::cuda {
 namespace {
 
@@ -66,11 +68,11 @@ std::string GemmSource::definitions() const {
               file_, parts_);
 }
 
-std::string GemmSource::str(const LaunchShape& shape, int blocks) const {
+std::string GemmSource::str(const LaunchShape& shape, int blocks, bool takes_ballast) const {
   return text(
       "{}\nnamespace kernels {{\n"
       "static_assert(Kernel::kSharedBytes <= {}, \"the host sizes shared memory\");\n\n"
-      "extern \"C\" __global__ void __launch_bounds__({}{}) KERNEL_NAME(\n"
+      "extern \"C\" __global__ void {} KERNEL_NAME(\n"
       "    const __grid_constant__ Kernel::A a, const __grid_constant__ Kernel::B b,\n"
       "    const __grid_constant__ Sizes sizes, const __grid_constant__ Epilogue epilogue,\n"
       "    const UnpackedOperands unpacked) {{\n"
@@ -78,7 +80,7 @@ std::string GemmSource::str(const LaunchShape& shape, int blocks) const {
       "  Kernel::run(a, b, sizes, Output{{epilogue, sizes, unpacked}}, memory);\n"
       "}}\n"
       "}}\n",
-      definitions(), shape.shared_bytes, shape.block.x, blocks > 0 ? text(", {}", blocks) : "");
+      definitions(), shape.shared_bytes, launch_bounds(shape.block.x, blocks, takes_ballast));
 }
 
 }  // namespace temper::cuda

@@ -31,8 +31,8 @@ class GemmSource {
 
   /// What comes before the entry point.
   std::string definitions() const;
-  /// `blocks` must fit on a multiprocessor together; 0 leaves that to the compiler.
-  std::string str(const LaunchShape& shape, int blocks) const;
+  /// The last two are as for `launch_bounds`.
+  std::string str(const LaunchShape& shape, int blocks, bool takes_ballast) const;
 
   KernelSizes sizes;
 

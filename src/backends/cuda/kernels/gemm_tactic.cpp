@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backends/cuda/codegen/epilogue.h"
+#include "backends/cuda/kernels/ballast.h"
 #include "loop/row_mask.h"
 #include "support/hash.h"
 
@@ -30,10 +31,12 @@ class GemmKernel final : public Kernel {
                    .skips_rows = spec_.skips_rows,
                    .returns_result = spec_.is_measured,
                    .is_gated = gemm.is_gated}),
-        function_(gpu,
-                  {problem.name, epilogue_.definition() + spec_.source.str(spec_.shape, spec_.blocks_per_processor),
-                   spec_.tma.has_value()},
-                  code) {
+        function_(
+            gpu,
+            {problem.name,
+             epilogue_.definition() + spec_.source.str(spec_.shape, spec_.blocks_per_processor, spec_.takes_ballast),
+             spec_.tma.has_value()},
+            code) {
     if (is_packed()) weights_ = upload_weights(gpu, std::exchange(spec_.weights, {}), shared);
   }
 
@@ -59,6 +62,7 @@ class GemmKernel final : public Kernel {
           shape_(kernel.spec_.shape),
           epilogue_(kernel.epilogue_.bind(bindings)) {
       shape_.grid.x = kernel.spec_.blocks.evaluate(bindings);
+      if (kernel.spec_.takes_ballast) shape_ = with_ballast(kernel.gpu_, kernel.function_, shape_);
     }
 
     void run(const Arguments& arguments, Stream& stream) override {

@@ -25,6 +25,7 @@ struct GemmKernelSpec {
   bool skips_rows = false;  ///< As in `EpilogueRole`, like the next.
   bool is_intermediate = false;
   std::optional<Gemm> addend = std::nullopt;  ///< A second tensor map, of its A, follows the first.
+  bool takes_ballast = false;                 ///< See `ballast.h`.
   /// Whether the kernel also measures its output: see `device/gemm/row_moments.cuh`.
   bool is_measured = false;
 };

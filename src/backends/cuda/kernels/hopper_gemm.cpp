@@ -144,6 +144,11 @@ void HopperGemm::define_b(GemmSource& source) const {
                      b_parts(), tiling_.multicast, is_b_resident(), is_streamed, prefetch_bytes / b_stage_bytes()));
 }
 
+bool HopperGemm::takes_ballast() const {
+  return tile_count() <= work_.gpu.sm_count && !moves_registers() && !skips_rows() &&
+         shared_bytes() <= shared_budget_bytes(work_.gpu, 2);
+}
+
 Dim HopperGemm::jobs() const {
   return gemm_.batch_count() * ceil_div(rows(), int64_t{tiling_.m} * tiling_.multicast) * n_tiles();
 }
@@ -209,7 +214,8 @@ GemmKernelSpec HopperGemm::spec(std::string_view norm) const {
           box(),
           skips_rows(),
           work_.pool.has_value(),
-          work_.addend};
+          work_.addend,
+          takes_ballast()};
 }
 
 std::unique_ptr<Tactic> make_hopper_gemm_tactic(const Gpu& gpu, std::optional<int> candidates) {

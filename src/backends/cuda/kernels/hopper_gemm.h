@@ -128,6 +128,9 @@ class HopperGemm {
   }
   int spare_registers() const { return consumers().registers() - sum_registers() - working_registers(); }
 
+  /// Whether each block could have a multiprocessor to itself, but two would fit.
+  bool takes_ballast() const;
+
   void define_tile_and_a(GemmSource& source) const;
   void define_b(GemmSource& source) const;
 

@@ -275,15 +275,19 @@ RegionKernelSpec BottleneckScheme::spec() const {
       add_stage("ExpandEpilogue", expand ? &*expand : nullptr, kBottleneckRun),
       add_stage("DepthwiseEpilogue", layers_.convolves() ? &depthwise : nullptr, 2),
       add_stage("ProjectEpilogue", project ? &*project : nullptr, kBottleneckRun)};
-  return {{source.str(), source.sizes},
-          std::move(stages),
-          join(arguments, ", "),
-          first.a.input,
-          first.a.offset * first.element_bytes(),
-          pack(),
-          {{}, {threads()}, {project ? t.splits : 1}, static_cast<int>(shared_bytes())},
-          blocks,
-          t.blocks};
+  RegionKernelSpec spec{{source.str(), source.sizes},
+                        std::move(stages),
+                        join(arguments, ", "),
+                        first.a.input,
+                        first.a.offset * first.element_bytes(),
+                        pack(),
+                        {{}, {threads()}, {project ? t.splits : 1}, static_cast<int>(shared_bytes())},
+                        blocks,
+                        t.blocks};
+  const int64_t typical_blocks =
+      layers_.images * ceil_div(layers_.output_height, t.height) * ceil_div(layers_.output_width, t.width) * t.splits;
+  spec.takes_ballast = layers_.gpu.architecture == 90 && typical_blocks <= layers_.gpu.sm_count;
+  return spec;
 }
 
 std::unique_ptr<Tactic> make_inverted_bottleneck_tactic(const Gpu& gpu) {

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "backends/cuda/codegen/body.h"
+#include "backends/cuda/kernels/ballast.h"
 #include "backends/cuda/kernels/gemm_tactic.h"
 #include "backends/cuda/kernels/region_tactics.h"
 #include "loop/epilogue_reader.h"
@@ -34,6 +35,7 @@ class RegionKernel final : public Kernel {
           sizes_(kernel.spec_.source.sizes.bind(bindings)),
           shape_(kernel.spec_.shape) {
       shape_.grid.x = kernel.spec_.blocks.evaluate(bindings);
+      if (kernel.spec_.takes_ballast) shape_ = with_ballast(kernel.gpu_, kernel.function_, shape_);
       for (size_t i = 0; i < kernel.parts_.size(); ++i) {
         epilogues_.push_back(kernel.epilogues_[i].bind(bindings));
         arguments_.emplace_back(kernel.parts_[i], i + 1 == kernel.parts_.size());
@@ -88,11 +90,12 @@ class RegionKernel final : public Kernel {
       parameters += text(",\n    const __grid_constant__ {} epilogue{}", spec_.stages[i].name, i);
     if (spec_.map) parameters += ",\n    const __grid_constant__ kernels::TensorMap map";
     return text(
-        "\nextern \"C\" __global__ void __launch_bounds__({}, {}) KERNEL_NAME(\n"
+        "\nextern \"C\" __global__ void {} KERNEL_NAME(\n"
         "    const Element* input, const char* weights, const __grid_constant__ Sizes sizes{}) {{\n"
         "  kernels::{}(input, weights, sizes, {});\n"
         "}}\n",
-        spec_.shape.block.x, spec_.blocks_per_processor, parameters, spec_.function, spec_.epilogue_arguments);
+        launch_bounds(spec_.shape.block.x, spec_.blocks_per_processor, spec_.takes_ballast), parameters, spec_.function,
+        spec_.epilogue_arguments);
   }
 
   const Gpu& gpu_;

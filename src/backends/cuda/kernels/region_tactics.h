@@ -71,6 +71,7 @@ struct RegionKernelSpec {
   int input_part = 0;
   std::optional<Map> map = std::nullopt;  ///< It adds the parameter `map`.
   bool uses_wgmma = false;
+  bool takes_ballast = false;  ///< See `ballast.h`.
 };
 
 std::unique_ptr<Kernel> make_region_kernel(const Gpu& gpu, const Problem& region, RegionKernelSpec spec,

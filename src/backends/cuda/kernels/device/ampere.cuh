@@ -18,6 +18,9 @@ DEVICE constexpr int divide_up(int value, int divisor) { return (value + divisor
 /// The shuffle tells the compiler that the whole warp agrees.
 DEVICE int warp_number() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 
+/// The rest of the life of a warp that only holds registers: see `kernels/ballast.h`.
+DEVICE void idle_as_ballast() { grid_dependency_wait(); }
+
 DEVICE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
 constexpr bool kHasAsyncCopies = __CUDA_ARCH__ >= 800;

@@ -11,6 +11,10 @@ struct __align__(64) TensorMap {
   u64 opaque[16];
 };
 
+/// As `shared_address`, by the whole warp. The shuffle keeps it in a register: the assembler would otherwise read the
+/// block's rank in its cluster again wherever it is used, even at each step of a main loop.
+DEVICE u32 held_address(const void* pointer) { return __shfl_sync(~0u, (u32)__cvta_generic_to_shared(pointer), 0); }
+
 DEVICE void init_barrier(u32 barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }

@@ -232,6 +232,11 @@ template <class Expand, class Depthwise, class Project>
 DEVICE void run_block(const Element* input, const char* weights, const Sizes& sizes, const Expand& expand,
                       const Depthwise& depthwise, const Project& project) {
   extern __shared__ __align__(1024) char memory[];
+  if (threadIdx.x >= 32 * kWarps) {
+    if constexpr (kExchangesSums || !kExpands) __syncthreads();
+    if constexpr (kExchangesSums) sync_cluster();
+    return idle_as_ballast();
+  }
   const Block block(sizes, memory);
   Expander<Expand> expander(block);
   Convolver<Depthwise> convolver;

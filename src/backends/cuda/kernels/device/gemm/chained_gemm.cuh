@@ -141,7 +141,7 @@ struct ChainedGemm {
                          const typename Head::Epilogue& head, const typename Middle::Epilogue& middle,
                          const typename Tail::Epilogue& tail, const void* residual) {
     extern __shared__ __align__(1024) char memory[];
-    const u32 shared = shared_address(memory);
+    const u32 shared = held_address(memory);
     const Schedule schedule(sizes, sizes.rows);
     const Mainloop mainloop{schedule, shared, shared + kBarriers};
     const Weights weights{shared + Mainloop::kRingBytes, shared + kBarriers + Mainloop::kBarrierBytes};

@@ -176,7 +176,7 @@ struct HopperGemm {
   };
 
   static DEVICE void run(const A& a, const B& b, const Sizes& sizes, const Output& output, char* memory) {
-    const u32 shared = shared_address(memory);
+    const u32 shared = held_address(memory);
     u32 rows = sizes.rows;
     if constexpr (Rows::kSkips) {
       prefetch_tensor_map(a);
@@ -198,6 +198,8 @@ struct HopperGemm {
       if (warp == kConsumerWarps && has_jobs && is_elected()) mainloop.produce(a, b, sizes);
       if constexpr (Rows::kSkips) {
         if (warp == kConsumerWarps + 1) Rows::template fill_others<Tile::Shape::kColumns>(output.epilogue, sizes.rows);
+      } else if constexpr (Consumers::kRegisters == 0) {
+        if (warp > kConsumerWarps) idle_as_ballast();
       }
       __syncwarp();
     } else {

@@ -100,27 +100,42 @@ struct TmaMainloop {
   template <class Sum, class Moments>
   DEVICE void consume(Sum (&sums)[kSlabs][Tile::kN / 2], Moments& moments, Cursor& cursor, int side, int warp,
                       int lane) const {
-    if constexpr (!Mma::kIsAsync) FOR_EACH(slab, kSlabs) FOR_EACH(i, Tile::kN / 2) sums[slab][i] = 0;
-    int previous = 0;
-#pragma unroll 1
-    for (int step = schedule.first_step; step < schedule.end_step; ++step, cursor.advance()) {
-      wait_for_phase(full(cursor.stage), cursor.lap);
-      const u32 rows = a_stage(cursor.stage) + warp / 4 * Tile::slab_bytes(kSlabs);
-      Mma::template multiply<Tile, A, B>(sums, rows, b_stage(cursor.stage, step), step <= schedule.first_step);
-      if constexpr (Mma::kIsAsync) {
-        wgmma_wait<1>();
-        if (step > schedule.first_step) release(previous, lane);
-        previous = cursor.stage;
-        moments.add(rows, step);
-      } else {
-        release(cursor.stage, lane);
-      }
-    }
-    if (kSides > 1 && lane == 0) arrive(turn(side + 1 < kSides ? side + 1 : 0));
+    const u32 own_rows = Consumers::kWarpgroups > 1 ? warp / 4 * Tile::slab_bytes(kSlabs) : 0;
     if constexpr (Mma::kIsAsync) {
+      // A narrow tile's wgmmas are too short to hide much between steps, so little is left there.
+      const u64 left = A::describe(a_stage(0) + own_rows);
+      const u64 right = B::describe(b_stage(0, 0));
+      const auto issue = [&](int step, bool is_first) {
+        const u64 a = advanced(left, cursor.stage * A::kStageBytes);
+        const u64 b = advanced(right, (B::kIsResident ? step : cursor.stage) * B::kStageBytes);
+        wait_for_phase(full(cursor.stage), cursor.lap);
+        Mma::template multiply<Tile, A, B>(sums, a, b, is_first);
+      };
+      issue(schedule.first_step, true);
+      moments.add(a_stage(cursor.stage) + own_rows, schedule.first_step);
+      int previous = cursor.stage;
+      cursor.advance();
+#pragma unroll 1
+      for (int step = schedule.first_step + 1; step < schedule.end_step; ++step, cursor.advance()) {
+        issue(step, false);
+        wgmma_wait<1>();
+        release(previous, lane);
+        previous = cursor.stage;
+        moments.add(a_stage(cursor.stage) + own_rows, step);
+      }
+      pass_turn(side, lane);
       wgmma_wait<0>();
       release(previous, lane);
       FOR_EACH(slab, kSlabs) pin(sums[slab]);
+    } else {
+      FOR_EACH(slab, kSlabs) FOR_EACH(i, Tile::kN / 2) sums[slab][i] = 0;
+#pragma unroll 1
+      for (int step = schedule.first_step; step < schedule.end_step; ++step, cursor.advance()) {
+        wait_for_phase(full(cursor.stage), cursor.lap);
+        Mma::template multiply<Tile, A, B>(sums, a_stage(cursor.stage) + own_rows, b_stage(cursor.stage, step));
+        release(cursor.stage, lane);
+      }
+      pass_turn(side, lane);
     }
   }
 
@@ -138,6 +153,10 @@ struct TmaMainloop {
     if (B::kIsResident && job != schedule.first_job) return arrive_expecting(full(stage), A::kBytes);
     arrive_expecting(full(stage), A::kBytes + B::kBytes);
     b.load(source, b_stage(stage, step), full(stage));
+  }
+
+  DEVICE void pass_turn(int side, int lane) const {
+    if (kSides > 1 && lane == 0) arrive(turn(side + 1 < kSides ? side + 1 : 0));
   }
 
   DEVICE void release(int stage, int lane) const {

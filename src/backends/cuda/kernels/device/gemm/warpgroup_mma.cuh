@@ -14,16 +14,14 @@ DEVICE u32 swizzled(u32 address) {
   return address ^ (address >> 3 & (kRowBytes - 16));
 }
 
-/// Both operands come straight from shared memory.
+/// Both operands come straight from shared memory, as their loaders describe them.
 template <class Instruction>
 struct WarpgroupMma {
   /// `multiply` returns with one group of wgmmas still running, and overwrites the sums at the first step.
   static constexpr bool kIsAsync = true;
 
   template <class Tile, class A, class B, class Sum, int kSlabs, int kCount>
-  static DEVICE void multiply(Sum (&sums)[kSlabs][kCount], u32 a, u32 b, bool is_first) {
-    const u64 left = A::describe(a);
-    const u64 right = B::describe(b);
+  static DEVICE void multiply(Sum (&sums)[kSlabs][kCount], u64 left, u64 right, bool is_first) {
     wgmma_fence();
     FOR_EACH(tap, Tile::kTaps) FOR_EACH(k, Tile::kMmasPerTap) FOR_EACH(slab, kSlabs) {
       Instruction::issue(sums[slab], advanced(left, Tile::slab_bytes(slab) + A::offset(tap, k)),
@@ -60,7 +58,7 @@ struct SplitWarpgroupMma {
   static constexpr bool kIsAsync = false;
 
   template <class Tile, class A, class B, int kSlabs, int kCount>
-  static DEVICE void multiply(float (&sums)[kSlabs][kCount], u32 a, u32 b, bool /*is_first*/) {
+  static DEVICE void multiply(float (&sums)[kSlabs][kCount], u32 a, u32 b) {
     constexpr int kMmas = Tile::kMmasPerTap;
     const u64 right = B::describe(b);
     const u32 lane_address = a + (threadIdx.x / 32 % 4 * 16 + threadIdx.x % 16) * Tile::kRowBytes + (threadIdx.x & 16);
