@@ -55,6 +55,11 @@ static T __shfl_xor_sync(unsigned mask, T value, int lane_mask) {
   return __shfl_sync(mask, value, threadIdx.x ^ lane_mask);
 }
 
+template <class T>
+static T __shfl_up_sync(unsigned mask, T value, unsigned delta) {
+  return __shfl_sync(mask, value, threadIdx.x % 32 < delta ? threadIdx.x : threadIdx.x - delta);
+}
+
 template <auto kKernel, class... Parameters>
 static ShimKernel describe_kernel(void (*)(Parameters...)) {
   static const unsigned long bytes[] = {sizeof(Parameters)..., 0};
