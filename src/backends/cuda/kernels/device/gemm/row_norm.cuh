@@ -55,7 +55,8 @@ struct RowNorm {
         }
       }
       // A loop over the steps uses each load before it branches. Without one, the stage's release could overtake them.
-      if constexpr (Tile::kSteps == 1) publish_shared_writes();
+      // The first step is peeled, so two steps leave no loop either.
+      if constexpr (Tile::kSteps <= 2) publish_shared_writes();
     }
 
     template <class Sums, class Output>
