@@ -168,6 +168,7 @@ TEST(FlashAttention, AddsAFullMaskInBf16WithWideHeadsAndANegativeScale) {
 // At this tolerance, losing any of the three products of the split would show.
 TEST(FlashAttention, KeepsTheAccuracyOfF32) {
   const std::vector<std::string> forms = {"query_warps=4,m_tiles=2,key_warps=1,mma_warps=1,warp_keys=32,stages=2",
+                                          "query_warps=4,m_tiles=2,key_warps=2,mma_warps=1,warp_keys=32,stages=2",
                                           "query_warps=1,m_tiles=1,key_warps=4,mma_warps=1,warp_keys=16,stages=1"};
   check_kernel(kFlashAttention, {.graph = "q: f32[1,m,4,40]; k: f32[1,n,2,40]; v: f32[1,n,2,24]; mask: f32[1,1,m,n];"
                                           "return attention(q, k, v, mask, scale=0.3, causal=true)",

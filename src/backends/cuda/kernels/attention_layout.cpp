@@ -49,7 +49,7 @@ std::vector<AttentionLayout::Tiling> AttentionLayout::tilings(const AttentionPro
                                                               const Bindings& typical) {
   const int64_t queries = with_heads_as_queries(problem).q.shape[1].evaluate(typical);
   const int64_t keys = problem.k.shape[1].evaluate(typical);
-  constexpr std::array<Tiling, 13> kCrews = {{{1, 1, 1, 1},
+  constexpr std::array<Tiling, 14> kCrews = {{{1, 1, 1, 1},
                                               {1, 1, 4, 1},
                                               {1, 1, 8, 1},
                                               {2, 1, 2, 1},
@@ -57,6 +57,7 @@ std::vector<AttentionLayout::Tiling> AttentionLayout::tilings(const AttentionPro
                                               {4, 1, 1, 1},
                                               {8, 1, 1, 1},
                                               {4, 2, 1, 1},
+                                              {4, 2, 2, 1},
                                               {4, 1, 1, 4},
                                               {4, 1, 2, 4},
                                               {4, 1, 4, 4},

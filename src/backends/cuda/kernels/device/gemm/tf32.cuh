@@ -14,9 +14,14 @@
 
 namespace kernels {
 
+/// Before Hopper this is several instructions, and ties go away from zero.
 DEVICE u32 round_to_tf32(u32 bits) {
   u32 rounded;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(__uint_as_float(bits)));
+  if constexpr (__CUDA_ARCH__ >= 900) {
+    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(__uint_as_float(bits)));
+  } else {
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(__uint_as_float(bits)));
+  }
   return rounded;
 }
 
@@ -25,7 +30,13 @@ DEVICE u32 round_to_tf32(u32 bits) {
 DEVICE void split_tf32(u32 bits, u32& high, u32& low) {
   const float largest = __uint_as_float(0x7f7fe000);
   const float value = __uint_as_float(bits);
-  high = (__float_as_uint(fminf(fmaxf(value, -largest), largest)) + 0x1000) & 0xffffe000;
+  if constexpr (__CUDA_ARCH__ >= 900) {
+    float finite;
+    asm("min.xorsign.abs.f32 %0, %1, %2;" : "=f"(finite) : "f"(value), "f"(largest));
+    high = round_to_tf32(__float_as_uint(finite));
+  } else {
+    high = (__float_as_uint(fminf(fmaxf(value, -largest), largest)) + 0x1000) & 0xffffe000;
+  }
   low = __float_as_uint(value - __uint_as_float(high));
 }
 
@@ -71,7 +82,7 @@ struct SplitRows {
  private:
   static DEVICE bool is_moderate(float size) { return size == 0 || (size >= kTiny && size < 0x1p100f); }
 
-  /// Veltkamp's split, in half the time of `split_tf32`: adding 2^13 times a float rounds its last 13 bits away.
+  /// Veltkamp's split, on the faster FMA units: adding 2^13 times a float rounds its last 13 bits away.
   static DEVICE void split_moderate(u32 bits, u32& high, u32& low) {
     const float value = __uint_as_float(bits);
     const float rounded = fmaf(value, -0x1p13f, fmaf(value, 0x1p13f, value));
