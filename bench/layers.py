@@ -2,15 +2,18 @@
 """Look for cliffs, by timing single layers beside a peer: `layers.py cpu|cuda [LAYER ...]`.
 
 On a CPU it is FP32 on two threads, beside ONNX Runtime. On a GPU it is FP16 unless told otherwise, beside eager
-PyTorch, and both sides are replayed as CUDA graphs where they can be. Errors are against PyTorch in FP32.
+PyTorch, and both sides are replayed as CUDA graphs where they can be. Attention has PyTorch's fastest back end. Errors
+are against PyTorch in FP32.
 """
 
 import argparse
+import contextlib
 import json
 import multiprocessing
 import statistics
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -19,6 +22,7 @@ import torch
 from cpu import load_onnxruntime
 from gpu import TOLERANCES
 from single_layers import LAYERS, make_layer
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch_peer import capture, median_ms, on_gpu
 
 CPU_THREADS = 2
@@ -63,6 +67,15 @@ def gpu_ms(run: Callable[[], object]) -> float:
         return waiting_ms
 
 
+def fastest_attention_ms(run: Callable[[], object]) -> float:
+    times = []
+    for backend in (SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION):
+        # A back end refuses the types and head sizes that it lacks.
+        with sdpa_kernel(backend), warnings.catch_warnings(action="ignore"), contextlib.suppress(RuntimeError):
+            times.append(gpu_ms(run))
+    return min(times)
+
+
 def relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
     return float((actual.double() - expected.double()).norm() / expected.double().norm())
 
@@ -102,7 +115,8 @@ def measure_on_gpu(name: str, path: Path, args: argparse.Namespace) -> Result:
     (actual,) = outputs.values()
     error = relative_error(actual, expected)
     temper_ms = gpu_ms(lambda: context.run(feed, outputs, torch.cuda.current_stream()))
-    return Result(name, temper_ms, gpu_ms(lambda: model(*inputs)), error)
+    peer_ms = (fastest_attention_ms if name.startswith("attention") else gpu_ms)(lambda: model(*inputs))
+    return Result(name, temper_ms, peer_ms, error)
 
 
 def measure(name: str, args: argparse.Namespace) -> Result:
