@@ -196,9 +196,7 @@ class Grouper {
 
     if (id == group.leader && group.kind != Group::Kind::kLoop) {
       for (int operand = 0; operand < count_of(node.inputs); ++operand) {
-        Layout layout = unfused_.contains(id) ? Layout::kDense : operand_layout(node.op, operand);
-        if (layout == Layout::kChannelSlice && !(options_.reads_channel_slices && suits_channel_slice(graph_, node)))
-          layout = Layout::kDense;
+        const Layout layout = unfused_.contains(id) ? Layout::kDense : layout_to_read(node, operand);
         group.operands.push_back(read_in_place(graph_, node.inputs[operand], layout));
         need_in_memory(group.operands.back().base, group.turn);
       }
@@ -207,6 +205,15 @@ class Grouper {
     } else {
       need_operands(id, {number, position, typical_count(graph_.type(node.outputs[0]).shape)});
     }
+  }
+
+  Layout layout_to_read(const Node& node, int operand) const {
+    const Layout layout = operand_layout(node.op, operand);
+    if (layout == Layout::kChannelSlice && !(options_.reads_channel_slices && suits_channel_slice(graph_, node)))
+      return Layout::kDense;
+    if (layout == Layout::kMatrix && !options_.is_for_cpu && gains_from_aligned_copy(graph_, node, operand))
+      return Layout::kDense;
+    return layout;
   }
 
   void settle_free_node(NodeId id) {

@@ -4,12 +4,14 @@
 
 #include "ir/dim_limits.h"
 #include "ir/ops/paged_attention.h"
+#include "loop/costs.h"
 #include "loop/position.h"
 
 namespace temper::loop {
 namespace {
 
 constexpr int kLongestChain = 12;
+constexpr int64_t kAlignmentBytes = 16;
 
 bool has_loop_variable(const Dim& dim) {
   bool found = false;
@@ -50,7 +52,6 @@ bool is_matrix(const View& view) {
 }
 
 bool is_channel_slice(View view) {
-  constexpr int64_t kAlignmentBytes = 16;
   constexpr int64_t kLongestStride = 1 << 20;
   const auto is_aligned = [&](const Dim& count) {
     return count.is_constant() && count.value() * dtype_size_bytes(view.dtype) % kAlignmentBytes == 0;
@@ -128,6 +129,24 @@ bool suits_channel_slice(const Graph& graph, const Node& conv) {
   const bool is_depthwise =
       weights->shape().back() == 1 && graph.type(conv.inputs[0]).shape.back() == weights->shape().front();
   return is_depthwise || weights->element_count() / weights->shape().front() >= kFewestSummed;
+}
+
+bool gains_from_aligned_copy(const Graph& graph, const Node& matmul, int operand) {
+  // Then the copy, a launch of 2 us and two passes over memory, costs less than the slower loads do.
+  constexpr double kFewestMultiplyAdds = 1 << 29;
+  constexpr double kFewestUses = 512;
+  const TensorType& type = graph.type(matmul.inputs[operand]);
+  const Dim& depth = type.shape.back();
+  const double multiply_adds = typical_count(graph.type(matmul.outputs[0]).shape) * typical_count({depth});
+  const int64_t element_bytes = dtype_size_bytes(type.dtype);
+  if (multiply_adds < std::max(kFewestMultiplyAdds, kFewestUses * typical_count(type.shape)) ||
+      !provably(divisible(depth * element_bytes, kAlignmentBytes)))
+    return false;
+  const View view = read_in_place(graph, matmul.inputs[operand], Layout::kMatrix).view;
+  const auto is_misaligned = [&](const Dim& count) {
+    return count.is_constant() && count.value() * element_bytes % kAlignmentBytes != 0;
+  };
+  return is_misaligned(view.offset) || is_misaligned(view.strides[type.rank() - (view.strides.back() == 1 ? 2 : 1)]);
 }
 
 bool is_movement(const Node& node) {

@@ -24,6 +24,10 @@ Layout operand_layout(const Op& op, int operand);
 /// Whether a convolution is of the common kinds, whose kernels can step over channels that are not theirs.
 bool suits_channel_slice(const Graph& graph, const Node& conv);
 
+/// Whether a large matmul would read that operand in place by lines that start off the multiples of 16 bytes, which a
+/// GPU's fastest loads need, while a dense copy's would not.
+bool gains_from_aligned_copy(const Graph& graph, const Node& matmul, int operand);
+
 /// A transpose, slice, broadcast, reshape, or reindex without padding.
 bool is_movement(const Node& node);
 

@@ -55,6 +55,19 @@ TEST(MatMulProblem, AnOperandWithoutAUnitStrideIsCopied) {
             "loop matmul");
 }
 
+TEST(MatMulProblem, AMisalignedOperandIsCopiedIfItIsUsedOftenAndThatAlignsIt) {
+  const auto kinds = [](int depth, int rows, int columns) {
+    return fuse_and_check(text("x: f16[n,s,{0},{1}]; w: f16[{2},{0}]; return matmul(transpose(x, order=[0,1,3,2]), w)",
+                               depth, rows, columns),
+                          {{{"n", 1}, {"s", 1}}})
+        .kinds();
+  };
+  EXPECT_EQ(kinds(8, 33, 515), "loop matmul");
+  EXPECT_EQ(kinds(8, 40, 515), "matmul");
+  EXPECT_EQ(kinds(9, 33, 515), "matmul");
+  EXPECT_EQ(kinds(8, 333, 51), "matmul");
+}
+
 TEST(AttentionProblem, ReadsMergedProjectionsInPlace) {
   const Fused fused = fuse_and_check(R"(x: f32[n,s,8]; w: f32[24,8]; mask: f32[n,1,1,s]; all = matmul(x, w)
       q = reshape(slice(all, shape=[n,s,8], starts=[0,0,0], steps=[1,1,1]), shape=[n,s,2,4])
