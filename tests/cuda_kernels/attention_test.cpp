@@ -78,6 +78,10 @@ TEST_P(AttentionKernels, AreCausalWithSharedHeadsAndUnequalLengths) {
         {{{"m", 70}, {"n", 70}}, {{"m", 1}, {"n", 150}}, {{"m", 250}, {"n", 9}}, {{"m", 3}, {"n", 0}}});
 }
 
+TEST_P(AttentionKernels, AreCausalWithAnyNumberOfHeads) {
+  check("q: f16[b,150,3,8]; return attention(q, q, q, scale=0.5, causal=true)", {{{"b", 3}}, {{"b", 7}}, {{"b", 8}}});
+}
+
 // The maxima of scores that far apart keep growing, and the largest are too large to share a rounding with the scale.
 TEST_P(AttentionKernels, FollowScoresOfAnySize) {
   for (const double range : {4.0, 30000.0}) {

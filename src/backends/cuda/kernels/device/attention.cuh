@@ -34,6 +34,25 @@ struct KeySplit {
   alignas(8) int steps;  ///< Of each block.
 };
 
+struct GridPlace {
+  u32 tile;   ///< Of queries.
+  u32 slice;  ///< Among those of all heads and sequences.
+};
+
+/// Blocks start in the order of their numbers. When attention is causal the last queries have the most keys, so in each
+/// band of slices they start first, and the kernel ends on short blocks. A band's keys and values stay in L2.
+DEVICE GridPlace place_in_grid(u32 tiles) {
+  if constexpr (!kIsCausal) return {blockIdx.x % tiles, blockIdx.x / tiles};
+  constexpr u32 kBandSlices = 8;
+  const u32 slices = gridDim.x / tiles;
+  const u32 last_band = max(slices / kBandSlices, 1u) - 1;  // It takes the remainder too.
+  const u32 band = min(blockIdx.x / tiles / kBandSlices, last_band);
+  const u32 first = band * kBandSlices;
+  const u32 width = band == last_band ? slices - first : kBandSlices;
+  const u32 within = blockIdx.x - first * tiles;
+  return {tiles - 1 - within / width, first + within % width};
+}
+
 /// The part of the problem that a block has.
 struct Block {
   int batch;
@@ -45,11 +64,11 @@ struct Block {
 
   DEVICE Block(const Sizes& sizes, const KeySplit& split) {
     const u32 tiles = divide_up(sizes.queries, kBlockQueries);
-    // The last queries have the most keys when attention is causal, so they start first.
-    first_query = (tiles - 1 - blockIdx.x % tiles) * kBlockQueries;
-    first_column = blockIdx.x / tiles % kValueSlices * kSliceSize;
-    head = blockIdx.x / tiles / kValueSlices % sizes.heads;
-    batch = blockIdx.x / tiles / kValueSlices / sizes.heads;
+    const auto [tile, slice] = place_in_grid(tiles);
+    first_query = tile * kBlockQueries;
+    first_column = slice % kValueSlices * kSliceSize;
+    head = slice / kValueSlices % sizes.heads;
+    batch = slice / kValueSlices / sizes.heads;
     steps = divide_up(max(keys_seen_by(first_query + kBlockQueries - 1, sizes), 0), kStepKeys);
     if constexpr (kMaySplit) {
       first_key = blockIdx.y * split.steps * kStepKeys;
