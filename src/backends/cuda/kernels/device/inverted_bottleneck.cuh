@@ -223,6 +223,9 @@ DEVICE void finish_split_projection(const Block& block, const Epilogue& epilogue
   epilogue.report(watch);
 }
 
+/// The block's warps, without its ballast.
+DEVICE void sync_workers() { sync_threads<32 * kWarps>(); }
+
 /// The epilogue of a layer that is not there.
 struct Absent {
   struct Loaded {};
@@ -233,7 +236,6 @@ DEVICE void run_block(const Element* input, const char* weights, const Sizes& si
                       const Depthwise& depthwise, const Project& project) {
   extern __shared__ __align__(1024) char memory[];
   if (threadIdx.x >= 32 * kWarps) {
-    if constexpr (kExchangesSums || !kExpands) __syncthreads();
     if constexpr (kExchangesSums) sync_cluster();
     return idle_as_ballast();
   }
@@ -246,10 +248,10 @@ DEVICE void run_block(const Element* input, const char* weights, const Sizes& si
   block.clear_patch();
   if constexpr (kExchangesSums) {
     if (threadIdx.x == 0) init_barrier(block.shared(kBarrierAt), 1), publish_barriers();
-    __syncthreads();
+    sync_workers();
     sync_cluster();
   } else if constexpr (!kExpands) {
-    __syncthreads();
+    sync_workers();
   }
   if constexpr (kExpands) {
     expander.request_window(block, input);
@@ -257,7 +259,7 @@ DEVICE void run_block(const Element* input, const char* weights, const Sizes& si
     grid_dependency_wait();
   }
   release_dependents();
-  if constexpr (kExpands) wait_for_copies<0>(), __syncthreads();
+  if constexpr (kExpands) wait_for_copies<0>(), sync_workers();
 
   Projection projection;
   ReluWatch expand_watch;
@@ -273,7 +275,7 @@ DEVICE void run_block(const Element* input, const char* weights, const Sizes& si
       commit_copies();
       wait_for_copies<0>();
     }
-    __syncthreads();
+    sync_workers();
     if (kStages * kSplits < kChunks && chunk > block.first_chunk) block.request_weights(weights, chunk + kStages - 1);
     if constexpr (kConvolves) convolver.run(block, depthwise, chunk, depthwise_watch);
     if (is_last) break;
@@ -283,14 +285,14 @@ DEVICE void run_block(const Element* input, const char* weights, const Sizes& si
     if constexpr (kConvolves) convolver.fetch_constants(depthwise, chunk + 1);
     if constexpr (!kConvolves) add_projection();
     wait_for_copies<(kStages > 2 ? kStages - 2 : 0)>();
-    __syncthreads();
+    sync_workers();
     if constexpr (kConvolves && kProjects) add_projection();
     ++chunk;
   }
   if constexpr (kExpands) expand.report(expand_watch);
   if constexpr (kConvolves) depthwise.report(depthwise_watch);
   if constexpr (kProjects) {
-    __syncthreads();
+    sync_workers();
     const u32 last_weights = block.weights_at(block.end_chunk - 1) + kProjectionAt;
     if constexpr (kSplits > 1) {
       finish_split_projection(block, project, projection, last_weights);
