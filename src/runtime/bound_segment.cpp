@@ -156,7 +156,10 @@ bool BoundSegment::is_for(const Bindings& bindings) const {
   return true;
 }
 
-void BoundSegment::resolve(std::span<void* const> addresses, void* arena) {
+void BoundSegment::resolve(std::span<void* const> addresses) {
+  if (resolved_for_ == current_) return;
+  resolved_for_ = current_;
+  void* const arena = current_.back();
   for (size_t i = 0; i < launches_.size(); ++i) {
     BoundStep& bound = launches_[i];
     for (size_t k = 0; k < bound.operands.size(); ++k) {
@@ -170,13 +173,8 @@ void BoundSegment::resolve(std::span<void* const> addresses, void* arena) {
 
 bool BoundSegment::run(Stream& stream, std::span<void* const> addresses, void* arena) {
   if (calls_.empty()) return false;
-  bool has_moved = graph_cache_.empty() || current_.back() != arena;
+  for (size_t i = 0; i < segment_->movable.size(); ++i) current_[i] = addresses[segment_->movable[i]];
   current_.back() = arena;
-  for (size_t i = 0; i < segment_->movable.size(); ++i) {
-    void* const address = addresses[segment_->movable[i]];
-    has_moved |= std::exchange(current_[i], address) != address;
-  }
-  if (has_moved) resolve(addresses, arena);
 
   auto seen = std::find_if(graph_cache_.begin(), graph_cache_.end(),
                            [&](const GraphCacheEntry& entry) { return entry.addresses == current_; });
@@ -192,6 +190,7 @@ bool BoundSegment::run(Stream& stream, std::span<void* const> addresses, void* a
   std::rotate(graph_cache_.begin(), seen, seen + 1);
 
   GraphCacheEntry& entry = graph_cache_.front();
+  if (!entry.recording) resolve(addresses);
   if (!is_new && !std::exchange(entry.has_tried_recording, true)) entry.recording = stream.record(calls_);
   if (entry.recording) {
     entry.recording->replay(stream);

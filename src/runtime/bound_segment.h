@@ -27,7 +27,9 @@ class BoundSegment {
   /// `addresses` has that of each storage outside the arena. True if they evicted others from the graph cache.
   bool run(Stream& stream, std::span<void* const> addresses, void* arena);
 
-  /// One for each step that has anything to do, with the addresses of the last run.
+  /// Gives the calls the addresses of the last run, which a run that replays a CUDA graph does not.
+  void resolve(std::span<void* const> addresses);
+  /// One for each step that has anything to do.
   std::span<const Call> calls() const { return calls_; }
   const CompiledStep& step_of(size_t call) const { return segment_->steps[launches_[call].step]; }
   int64_t live_bytes_at(size_t call) const { return arena_.live_bytes[launches_[call].step]; }
@@ -60,7 +62,6 @@ class BoundSegment {
 
   void place_operands(const Bindings& bindings);
   void find_dependencies();
-  void resolve(std::span<void* const> addresses, void* arena);
 
   const Routine* routine_;
   const Segment* segment_;
@@ -71,6 +72,7 @@ class BoundSegment {
   ArenaLayout arena_;
   std::vector<Call> calls_;
   std::vector<void*> current_;                // The movable addresses, then the arena's.
+  std::vector<void*> resolved_for_;           // Those that the calls have.
   std::vector<GraphCacheEntry> graph_cache_;  // Most recent first.
 };
 

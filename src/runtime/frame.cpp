@@ -98,7 +98,9 @@ void Frame::run_segment(size_t segment) {
       at_place([] { return "the activations"; }, [&] { return reserve_arena(bound.arena().size_bytes); });
   was_evicting_ |= bound.run(*machine_->stream, addresses_, arena);
   ++finished_segments_;
-  if (machine_->observe) machine_->observe(bound);
+  if (!machine_->observe) return;
+  bound.resolve(addresses_);
+  machine_->observe(bound);
 }
 
 void Frame::run() {

@@ -124,7 +124,10 @@ void Frame::run_joined(size_t first, size_t last) {
     BoundSegment& bound = bind(i);
     was_evicting_ |= bound.run(*machine_->stream, addresses_, arena);
     ++finished_segments_;
-    if (is_due) calls.add_segment(bound.calls());
+    if (is_due) {
+      bound.resolve(addresses_);
+      calls.add_segment(bound.calls());
+    }
     if (i == last) break;
 
     const auto enqueue = [this, &call = *routine_->segments[i].then] {
