@@ -11,6 +11,8 @@ import torch.multiprocessing as mp
 from zoo import Case, make_case
 
 COMPILE_WAIT_SECONDS = 400
+# The host takes up to 20 us to send a replay. Unless it is ahead of the GPU, that is what a shorter graph measures.
+HEAD_START_CYCLES = 10**7
 
 
 def on_gpu(case: Case, precision: str, channels_last: bool = True) -> Case:
@@ -43,6 +45,7 @@ def median_ms(graph: torch.cuda.CUDAGraph) -> float:
     for _ in range(30):
         graph.replay()
     events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(200)]
+    torch.cuda._sleep(HEAD_START_CYCLES)
     for start, end in events:
         start.record()
         graph.replay()
