@@ -61,15 +61,19 @@ def prepare(name: str, args: argparse.Namespace) -> None:
 
 
 def latencies_us(*calls: Call) -> list[float]:
-    """The median time of each call with a wait for its result. They take turns, so that drift affects all alike."""
+    """The median time of each call with a wait for its result. They take turns, so that drift affects all alike.
+
+    A turn's first calls are left out, since they find another's code and weights in the caches.
+    """
     times: list[list[float]] = [[] for _ in calls]
-    for _ in range(60):
+    for _ in range(20):
         for call, own in zip(calls, times, strict=True):
-            for _ in range(5):
+            for number in range(16):
                 start = time.perf_counter()
                 call()
                 torch.cuda.synchronize()
-                own.append(time.perf_counter() - start)
+                if number >= 4:
+                    own.append(time.perf_counter() - start)
     return [statistics.median(own) * 1e6 for own in times]
 
 
@@ -95,7 +99,7 @@ def dynamo_alone(model: Any, launch: Call, result: torch.Tensor) -> tuple[Any, A
         return lambda *_: (launch(), result)[1:]
 
     def early(*_: Any) -> Callable[..., Any]:
-        _guards.run_first(lambda _: launch())  # type: ignore[arg-type]
+        _guards.check_first(lambda _: launch() is None)
         return lambda *_: (result,)
 
     return torch.compile(model, backend=late), torch.compile(model, backend=early)

@@ -32,8 +32,8 @@ endif()
 add_compile_options("SHELL:-idirafter /usr/include")
 set(CMAKE_UNITY_BUILD OFF)  # nanobind's own sources are compiled here too.
 set(package ${PROJECT_BINARY_DIR}/python/temper)
-nanobind_add_module(temper_python NB_DOMAIN temper NB_SUPPRESS_WARNINGS native/exchange.cpp native/module.cpp
-                    native/network.cpp native/tensors.cpp)
+nanobind_add_module(temper_python NB_DOMAIN temper NB_SUPPRESS_WARNINGS native/early_launch.cpp native/exchange.cpp
+                    native/module.cpp native/network.cpp native/tensors.cpp)
 target_link_libraries(temper_python PRIVATE temper::temper)
 file(CONFIGURE OUTPUT exports.map CONTENT "{ global: PyInit_*; local: *; };\n")
 target_link_options(temper_python PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map)

@@ -7,6 +7,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "early_launch.h"
 #include "exchange.h"
 #include "network.h"
 #include "strings.h"
@@ -443,6 +444,7 @@ NB_MODULE(_native, module) {
   python::bind_engine(module);
   python::bind_checksums(module);
   python::bind_exchange(module);
+  python::bind_early_launch(module);
   module.def("set_log_level", set_log_level);
   module.def("version", version);
 }

@@ -159,16 +159,24 @@ class Binding:
     def has_inputs(self, inputs: Sequence[Any], /) -> bool: ...
     def bind(self, inputs: Sequence[Any], outputs: Sequence[Any], /) -> None: ...
     def enqueue(self, inputs: Sequence[Any], outputs: Sequence[Any], stream: int, /) -> None: ...
-    def try_enqueue(
+
+class EarlyRun:
+    def __init__(self, inputs: list[int], gpu: int | None, /) -> None: ...
+    def offer(
         self,
-        finders: Sequence[TensorFinder],
-        scope: object,
+        binding: Binding,
         layouts: TensorSnapshot,
-        outputs: Sequence[Any],
+        spare: list[Any] | None,
+        allocators: Sequence[Callable[[], Any]],
         stream: int,
         checksums: GpuChecksums | None,
         /,
-    ) -> list[Any] | None: ...
+    ) -> None: ...
+    def withdraw(self) -> tuple[list[Any], bool] | None: ...
+
+class LaunchingGuard:
+    def __init__(self, finders: list[TensorFinder], owner: int | None, variants: dict[int, Any], /) -> None: ...
+    def check(self, scope: object, /) -> bool: ...
 
 class Context:
     def run(

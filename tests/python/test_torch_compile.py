@@ -323,6 +323,32 @@ def test_instances_of_a_class_keep_an_engine_each(either, model, image, caplog):
     assert count(caplog, "built") == 2
 
 
+def test_an_engine_goes_when_its_weights_are_offloaded(either, model, image, caplog):
+    from temper.torch._variant import Variant
+
+    def engines_with_weights():
+        gc.collect()
+        return sum(type(each) is Variant and bool(each.digests) for each in gc.get_objects())
+
+    fast, others = either(model, cache=False), engines_with_weights()
+    for round in range(5):
+        assert_close(fast(image), model(image), 1e-4)
+        assert engines_with_weights() - others == (round < 2)  # From then on they are its inputs.
+        model.double()
+        assert engines_with_weights() == others
+        model.float()
+    assert count(caplog, "built") == 3
+
+
+def test_models_that_come_and_go_all_have_their_weights_built_in(either, model, image, caplog):
+    fast = either(lambda instance, x: instance(x))
+    for _ in range(4):
+        instance = copy.deepcopy(model)
+        for _ in range(2):
+            assert_close(fast(instance, image), model(image), 1e-4)
+    assert not any("keep changing" in message for message in caplog.messages)
+
+
 # ---- The cache
 
 

@@ -15,20 +15,21 @@ def runs(monkeypatch):
     """Counts the early runs that were launched, and those that were dropped."""
     from temper.torch import _compiled, _variant
 
-    counts, variant = collections.Counter(), _variant.Variant
-    launch, drop = variant.launch_early, variant._drop_early_run
+    counts, take = collections.Counter(), _variant.Variant._take_early_results
 
-    def counted_launch(*arguments):
-        ticket = launch(*arguments)
-        counts["launched"] += ticket is not None
-        return ticket
+    class CountedRun(_variant.EarlyRun):
+        def withdraw(self):
+            self.launched = super().withdraw()
+            return self.launched
 
-    def counted_drop(self):
-        counts["dropped"] += 1
-        drop(self)
+    def counted_take(self, arguments):
+        results = take(self, arguments)
+        if self.early_run.launched:
+            counts.update(["launched", "dropped"] if results is None else ["launched"])
+        return results
 
-    monkeypatch.setattr(variant, "launch_early", counted_launch)
-    monkeypatch.setattr(variant, "_drop_early_run", counted_drop)
+    monkeypatch.setattr(_variant, "EarlyRun", CountedRun)
+    monkeypatch.setattr(_variant.Variant, "_take_early_results", counted_take)
     for module in (_compiled, _variant):
         monkeypatch.setattr(module, "is_asynchronous", lambda device: True)
     torch.compiler.reset()
@@ -83,17 +84,41 @@ def test_a_run_whose_guards_fail_is_dropped_and_soon_no_longer_tried(runs, devic
     assert 0 < runs["dropped"] <= 4
 
 
-def test_a_run_that_was_left_over_is_not_taken_when_guards_are_skipped(runs, device):
-    def function(x, is_negated):
-        return -x if is_negated else x * 2
+@pytest.mark.parametrize("skips_guards", [False, True])
+def test_a_run_that_was_left_over_is_not_taken_by_a_later_call(runs, device, skips_guards):
+    def function(x, is_step):
+        return x.add_(1) if is_step else x * 2
 
     fast, x = compiled(function), torch.ones(3, device=device)
-    for is_negated in (True, False, False, True):
-        check(fast, function, x, is_negated)
-    assert runs["launched"] - runs["dropped"] >= 2
-    x += 1
-    with torch.compiler.set_stance(skip_guard_eval_unsafe=True):
+    for is_step in (True, False, False, True):
+        check(fast, function, x, is_step)
+    with torch.compiler.set_stance(skip_guard_eval_unsafe=skips_guards):
         check(fast, function, x, False)
+    assert runs == {"launched": 2, "dropped": 1}
+
+
+@pytest.mark.parametrize("size", [8, 5 << 20])
+def test_outputs_are_each_calls_own_and_follow_the_inference_mode(runs, device, size):
+    """The larger ones are allocated by the guard."""
+    fast, results = compiled(lambda x: x.expand(size) * 2), []
+    for step in range(8):
+        with torch.inference_mode(step == 7):
+            results.append(fast(torch.tensor([1.0 * step], device=device)))
+            assert results[-1][-1] == 2 * step
+    assert [(y[0].item(), y.is_inference()) for y in results] == [(2 * step, step == 7) for step in range(8)]
+    assert runs["launched"] >= 6
+
+
+def test_runs_start_early_only_on_the_current_stream(runs, device):
+    if device == "cpu":
+        pytest.skip("needs --device cuda")
+    model = Scaled().to(device)
+    fast = compiled(model)
+    for stream in (torch.cuda.current_stream(), torch.cuda.Stream(), torch.cuda.current_stream()):
+        with torch.cuda.stream(stream):
+            for _ in range(3):
+                check(fast, model, batch_on(device))
+    assert runs == {"launched": 6}
 
 
 def test_a_back_end_that_wraps_ours_may_change_the_inputs_first(runs, device):

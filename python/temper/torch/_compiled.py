@@ -2,7 +2,7 @@
 
 Dynamo passes a module's weights as arguments, and reuses a graph for other instances of the module's class. Folding and
 packing them is much of an engine's speed, so they are built in where a change can be noticed: by checksums on a GPU, or
-with `freeze_weights` by watching PyTorch, which costs less but misses writes that bypass it. Others are inputs.
+with `freeze_weights` by watching PyTorch, which spares the GPU but misses writes that bypass it. Others are inputs.
 """
 
 import collections
@@ -17,6 +17,7 @@ import torch
 from temper._build import build
 from temper._engine import Engine
 from temper._error import Error
+from temper._native import LaunchingGuard
 from temper.torch import _checksums, _guards, _weights
 from temper.torch._cache import key_of
 from temper.torch._log import log
@@ -29,11 +30,6 @@ _MOST_SHORT_LIVES = 2
 _SHORT_LIFE_CALLS = 1000
 # Likewise if it moves, or something clears its mark, before each of so many calls in a row.
 _MOST_ALARMS = 32
-
-
-class _Early(threading.local):
-    ticket: int | None = None
-    """Of the run that this thread launched when Dynamo last began to check the piece's guards."""
 
 
 class CompiledPiece:
@@ -60,7 +56,7 @@ class CompiledPiece:
         self._uses_checksums = settings.freezes_weights is None
         self._freezable = {None: interface.checked, True: interface.weights, False: []}[settings.freezes_weights]
         self._variants: dict[int, Variant] = {}  # By the identity of their first weight.
-        self._first_weight = interface.weights[0] if interface.weights else None
+        self._first_weight = next(iter(self._freezable or interface.weights), None)
         self._short_lives: collections.Counter[int] = collections.Counter()
         self._captured: set[Variant] = set()  # The caller's CUDA graphs point into these, so they are never freed.
         self._without_weights: Variant | None = None
@@ -68,29 +64,19 @@ class CompiledPiece:
         self._weight_forms: list[tuple[torch.Size, torch.dtype]] = []
         self._has_failed = False
         self._lock = threading.RLock()
-        self._early = _Early()
 
     def launch_before_guards(self, module: torch.fx.GraphModule) -> None:
         """For a piece that Dynamo will call in place of `module`, which it is compiling now."""
-        if not is_asynchronous(self._interface.device) or not _guards.can_run_first(module):
-            return
-        finders, variants, early = _guards.finders_of(module), self._variants, self._early
-        find_owner = None if self._first_weight is None else finders[self._first_weight].find
-
-        def launch(scope: _guards.Scope) -> None:
-            variant = variants.get(0 if find_owner is None else id(find_owner(scope)))
-            early.ticket = None if variant is None else variant.launch_early(finders, scope)
-
-        _guards.run_first(launch)
+        if is_asynchronous(self._interface.device) and _guards.can_run_first(module):
+            _guards.check_first(LaunchingGuard(_guards.finders_of(module), self._first_weight, self._variants).check)
 
     def __call__(self, *arguments: Any) -> Sequence[torch.Tensor]:
         is_captured = self._is_on_gpu and torch._C._cuda_isCurrentStreamCapturing()
         owner = 0 if self._first_weight is None else id(arguments[self._first_weight])
         variant = self._variants.get(owner)
-        ticket, self._early.ticket = self._early.ticket, None
         if is_captured and self._uses_checksums and (variant is None or variant.digests):
             variant, results = self._for_capture(), None
-        elif variant is None or (results := variant.run_if_current(arguments, ticket)) is None:
+        elif variant is None or (results := variant.run_if_current(arguments)) is None:
             with self._lock:
                 variant, results = None if self._has_failed else self._renew(owner, arguments), None
         if variant is None:
@@ -120,11 +106,12 @@ class CompiledPiece:
         variant = old if old is not None and old.digests == digests else self._replacement(old, digests, arguments)
         if variant is None:
             return None
-        if variant.digests:
-            kind = _checksums.Watch if self._uses_checksums else _weights.Watch
-            variant.watch = kind(variant.weights_in(arguments))
-        if old is None and self._first_weight is not None:
-            weakref.finalize(arguments[self._first_weight], _retire, weakref.ref(self), owner).atexit = False
+        variant.references = []
+        if self._first_weight is not None:
+            variant.references.append(_upon_death(arguments[self._first_weight], self._retire, owner))
+        if weights := variant.weights_in(arguments):
+            variant.watch = (_checksums.Watch if self._uses_checksums else _weights.Watch)(weights)
+            variant.references.append(_upon_death(weights[0].untyped_storage(), self._release, owner))
         self._variants[owner] = variant
         return variant
 
@@ -168,12 +155,18 @@ class CompiledPiece:
     def _is_steady(self, weight: int) -> bool:
         return self._short_lives[weight] < _MOST_SHORT_LIVES
 
-    def retire(self, owner: int) -> None:
+    def _retire(self, owner: int) -> None:
         """Frees the engine of a module that is gone."""
         variant = self._variants.pop(owner, None)
         if variant is not None and not variant.digests and variant.calls < _SHORT_LIFE_CALLS:
             self._retired = [variant]
         elif variant is not None and variant.calls == 1:  # As with `functional_call` on new tensors each time.
+            self._short_lives.update(variant.digests.keys())
+
+    def _release(self, owner: int) -> None:
+        """Frees the engine of a module whose weights have moved, as they do when it is offloaded to the host."""
+        variant = self._variants.pop(owner, None)
+        if variant is not None and variant.calls < _SHORT_LIFE_CALLS:
             self._short_lives.update(variant.digests.keys())
 
     def _engine(self, digests: dict[int, str], arguments: Arguments) -> Engine | None:
@@ -206,6 +199,12 @@ class CompiledPiece:
         return engine
 
 
-def _retire(piece: "weakref.ref[CompiledPiece]", owner: int) -> None:
-    if (alive := piece()) is not None:
-        alive.retire(owner)
+def _upon_death(target: object, method: Callable[[int], None], owner: int) -> object:
+    """A reference to `target` that calls `method` for as long as it is kept. It keeps neither alive."""
+    weak_method = weakref.WeakMethod(method)
+
+    def call(_reference: object) -> None:
+        if (alive := weak_method()) is not None:
+            alive(owner)
+
+    return weakref.ref(target, call)

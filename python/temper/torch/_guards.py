@@ -46,12 +46,11 @@ def can_run_first(module: GraphModule) -> bool:
     return not has_branches and not any(node.meta.get("unbacked_bindings") for node in module.graph.nodes)
 
 
-def run_first(action: Callable[[Scope], None]) -> None:
-    """Adds a guard to the frame that is being compiled. `action` must not raise."""
+def check_first(guard: Callable[[Scope], object]) -> None:
+    """Adds it to the frame that is being compiled. It must not raise, and must give something true."""
 
     def add_guard(builder: Any, _guard: Any) -> None:
-        code = ["___temper_launch(L) is None"]
-        builder.add_python_lambda_leaf_guard_to_root(code, code, {"___temper_launch": action}, is_epilogue=False)
+        builder.guard_manager.root.add_lambda_guard(guard, ["Temper's early launch"], None)
 
     InstructionTranslator.current_tx().output.guards.add(GlobalStateSource().make_guard(add_guard))
 

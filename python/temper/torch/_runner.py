@@ -174,19 +174,19 @@ class PrebindingRunner(Runner):
         self._prebind(plan, tensors)
         return results
 
-    def try_to_repeat(
-        self, finders: Sequence[_native.TensorFinder], scope: object, checksums: _native.GpuChecksums | None
-    ) -> list[torch.Tensor] | None:
-        """A call on what is found in `scope`, but only if it is like the last and all earlier runs have ended."""
-        plan, stream, is_inference = self._last_call
-        if plan is None or stream != self._current_stream() or is_inference is not _is_inference_mode():
-            return None
-        results = self._spare or [allocate() for allocate in plan.allocators]
-        tensors = plan.binding.try_enqueue(finders, scope, plan.inputs, results, stream, checksums)
-        if tensors is None:
-            return None
-        self._prebind(plan, tensors)
-        return results
+    def offer(self, run: _native.EarlyRun, checksums: _native.GpuChecksums | None) -> None:
+        """Lets a guard repeat the last call. The run must be withdrawn before anything else is done here."""
+        plan, stream, _ = self._last_call
+        if plan is not None:
+            run.offer(plan.binding, plan.inputs, self._spare, plan.allocators, stream, checksums)
+
+    def adopt(self, tensors: Tensors) -> bool:
+        """Whether the run that a guard launched was a call with these. If so, it counts as one."""
+        plan = self._last_call[0]
+        is_same = self._would_repeat(tensors) and plan.binding.has_inputs(tensors)
+        if is_same:
+            self._prebind(plan, tensors)
+        return bool(is_same)
 
     def _prebind(self, plan: Any, tensors: Tensors) -> None:
         self._spare = None
@@ -194,10 +194,6 @@ class PrebindingRunner(Runner):
             with contextlib.suppress(torch.OutOfMemoryError):
                 self._spare = spare = [allocate() for allocate in plan.allocators]
                 plan.binding.bind(tensors, spare)
-
-    def had_inputs(self, tensors: Tensors) -> bool:
-        """Whether the last call was one with these."""
-        return self._would_repeat(tensors) and self._last_call[0].binding.has_inputs(tensors)
 
     def __call__(self, tensors: Tensors) -> list[torch.Tensor]:
         if self._would_repeat(tensors):
